@@ -1,0 +1,1 @@
+"""Private. The model folder, and the import of other programs' checkpoints."""

@@ -1,0 +1,65 @@
+"""Mixture-of-experts attention: the chosen experts' queries share one set of keys and values."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sut_kernels.shapes import MAX_DISTANCE, RELATIVE_CENTRE, RELATIVE_POSITIONS, SideShape
+from sut_runtime.model.experts import Experts, Router, Routing
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a batch of queries attends to."""
+
+    keys_values: Tensor  # [batch, keys, 2 * attention_width]
+    bias: Tensor  # [batch, queries, keys]: 0 where a key is visible, else -inf
+
+
+class Attention(nn.Module):
+    def __init__(self, shape: SideShape, key_input_width: int, *, relative: bool) -> None:
+        super().__init__()
+        experts, inner = shape.attention_experts, shape.attention_width
+        self.heads, self.head_width = shape.heads, shape.head_width
+        self.norm = nn.LayerNorm(shape.width)
+        self.router = Router(shape, experts, shape.attention_top_k)
+        self.key_value = nn.Linear(key_input_width, 2 * inner, bias=False)
+        self.query = Experts(experts, shape.width, inner, bias=False)
+        self.output = Experts(experts, inner, shape.width, bias=False)
+        table = torch.zeros(shape.heads, shape.head_width, RELATIVE_POSITIONS)
+        self.relative = nn.Parameter(table) if relative else None
+
+    def forward(self, x: Tensor, routing: Routing, places: Tensor, context: Context) -> Tensor:
+        """x is [tokens, width]; `places` gives each token's flat index in [batch, queries]."""
+        batch, length, _ = context.bias.shape
+        top_k, heads, head_width = self.router.top_k, self.heads, self.head_width
+        slots = places[routing.tokens] * top_k + routing.pairs % top_k
+        packed = self.query(routing.gather(x), routing)
+        padded = packed.new_zeros(batch * length * top_k, heads * head_width)
+        queries = padded.index_copy_(0, slots, packed).view(batch, -1, heads, head_width)
+        attended = self._attend(queries.permute(2, 0, 1, 3).contiguous(), context)
+        attended = attended.permute(1, 2, 0, 3).reshape(padded.shape).index_select(0, slots)
+        return routing.combine(self.output(attended, routing))
+
+    def _attend(self, queries: Tensor, context: Context) -> Tensor:
+        """Queries and result are [heads, batch, queries * top_k, head_width]."""
+        batch, length, key_count = context.bias.shape
+        per_head = context.keys_values.view(batch, key_count, 2, self.heads, self.head_width)
+        keys, values = per_head.permute(2, 3, 0, 1, 4).contiguous()
+        scores = (queries @ keys.mT).view(self.heads, batch, length, -1, key_count)
+        if self.relative is not None:
+            scores = scores + _relative_scores(queries, self.relative, scores.shape)
+        scores = torch.add(context.bias[:, :, None], scores, alpha=self.head_width**-0.5)
+        return scores.softmax(dim=-1).flatten(2, 3).to(values.dtype) @ values
+
+
+def _relative_scores(queries: Tensor, table: Tensor, shape: torch.Size) -> Tensor:
+    """Each query's product with the vector for each key's distance from it."""
+    length = shape[-1]
+    reach = min(length - 1, MAX_DISTANCE)
+    in_reach = table[:, :, RELATIVE_CENTRE - reach : RELATIVE_CENTRE + reach + 1]
+    by_distance = (queries.flatten(1, 2) @ in_reach).view(*shape[:-1], -1)
+    index = torch.arange(length, device=queries.device)
+    distance = (index - index[:, None]).clamp(-reach, reach) + reach
+    return by_distance.gather(-1, distance[:, None].expand(shape))

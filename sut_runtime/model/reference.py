@@ -1,0 +1,55 @@
+"""The whole model as a plain module over padded batches."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sut_kernels.shapes import PAD_ID, ModelShape, SideName
+from sut_runtime.model.side import Side, SideOutput
+
+
+@dataclass(frozen=True)
+class ModelOutput:
+    encoder: SideOutput | None
+    decoder: SideOutput
+
+
+class ReferenceModel(nn.Module):
+    """Its state dict holds exactly the tensors that `shape.tensors()` lists."""
+
+    def __init__(self, shape: ModelShape, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.shape = shape
+        self.embeddings = nn.ParameterDict()
+        for name, size in shape.tensors().items():
+            group, _, role = name.partition(".")
+            if group == "embeddings":
+                self.embeddings[role] = nn.Parameter(torch.randn(size) * size[1] ** -0.5)
+        self.encoder = None if shape.encoder is None else Side(shape, "encoder", dropout)
+        self.decoder = Side(shape, "decoder", dropout)
+
+    def forward(
+        self,
+        source_ids: Tensor | None,  # [batch, source_length], PAD_ID on the right
+        input_ids: Tensor,  # [batch, length], END_ID first, PAD_ID on the right
+        thresholds: Tensor | float = 1.0,  # one, or [batch]
+        max_steps: int | None = None,
+    ) -> ModelOutput:
+        thresholds = torch.as_tensor(thresholds, dtype=torch.float64, device=input_ids.device)
+        thresholds = thresholds.expand(len(input_ids))
+        encoded = None
+        if self.encoder is not None:
+            assert source_ids is not None
+            encoded = self.encoder(*self._embed("encoder", source_ids), thresholds, max_steps)
+        decoded = self.decoder(*self._embed("decoder", input_ids), thresholds, max_steps, encoded)
+        return ModelOutput(encoded, decoded)
+
+    def logits(self, states: Tensor) -> Tensor:
+        return functional.linear(states, self.get_parameter(self.shape.embedding_name("output")))
+
+    def _embed(self, side: SideName, ids: Tensor) -> tuple[Tensor, Tensor]:
+        mask = ids != PAD_ID
+        table = self.get_parameter(self.shape.embedding_name(side))
+        return functional.embedding(ids[mask], table), mask

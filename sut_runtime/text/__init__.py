@@ -1,0 +1,1 @@
+"""Private. Text to ids and back. Never imports torch."""

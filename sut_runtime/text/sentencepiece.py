@@ -1,0 +1,84 @@
+"""SentencePiece. Pieces are matched to ids by their string, never by SentencePiece's own ids."""
+
+import codecs
+import functools
+import re
+
+from sentencepiece import SentencePieceProcessor
+
+from sut_kernels.shapes import UNKNOWN_ID
+from sut_runtime.errors import ModelError
+from sut_runtime.text.tokenizer import Detokenizer, Encoding, Language, Tokenizer
+from sut_runtime.text.vocabulary import Vocabulary
+
+WORD_START = "▁"
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class SentencePieceTokenizer(Tokenizer):
+    kind = "sentencepiece"
+    file_name = "sentencepiece.model"
+
+    def __init__(self, content: bytes, source: Vocabulary, target: Vocabulary) -> None:
+        super().__init__(content, source, target)
+        self.processor = _open_processor(content)
+        self._token_bytes = [_piece_bytes(symbol) for symbol in target.symbols]
+        self._token_bytes[:UNKNOWN_ID] = [b""] * UNKNOWN_ID
+
+    @classmethod
+    def with_own_pieces(cls, content: bytes) -> "SentencePieceTokenizer":
+        """For a SentencePiece model that was trained with the special symbols at our ids."""
+        processor = _open_processor(content)
+        vocabulary = Vocabulary(processor.id_to_piece(i) for i in range(len(processor)))
+        return cls(content, vocabulary, vocabulary)
+
+    def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
+        processor = self._continuation_processor if continues else self.processor
+        encoded = processor.encode_as_offset_mapping(text)
+        return Encoding(self.vocabularies[language].ids(encoded["pieces"]), encoded["offsets"])
+
+    def detokenizer(self, *, continues: bool = False) -> Detokenizer:
+        return _Detokenizer(self._token_bytes, strip_space=not continues)
+
+    def token_text(self, token_id: int, language: Language) -> str:
+        return self.vocabularies[language].symbols[token_id].replace(WORD_START, " ")
+
+    def pieces(self) -> set[str]:
+        return {self.processor.id_to_piece(i) for i in range(len(self.processor))}
+
+    @functools.cached_property
+    def _continuation_processor(self) -> SentencePieceProcessor:
+        processor = _open_processor(self.content)
+        processor.override_normalizer_spec(add_dummy_prefix=False, remove_extra_whitespaces=False)
+        return processor
+
+
+class _Detokenizer(Detokenizer):
+    def __init__(self, token_bytes: list[bytes], *, strip_space: bool) -> None:
+        super().__init__()
+        self._token_bytes = token_bytes
+        self._strip_space = strip_space
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def push(self, token_id: int) -> None:
+        start, content = len(self.text), self._token_bytes[token_id]
+        added = self._decoder.decode(content)
+        self.text += added.lstrip(" ") if self._strip_space and not start else added
+        self.spans.append((start, len(self.text)) if content else None)
+
+    def finish(self) -> None:
+        self.text += self._decoder.decode(b"", final=True)
+
+
+def _open_processor(content: bytes) -> SentencePieceProcessor:
+    processor = SentencePieceProcessor()
+    try:
+        processor.load_from_serialized_proto(content)
+    except (RuntimeError, ValueError, OSError):
+        raise ModelError("not a SentencePiece model, or a damaged one") from None
+    return processor
+
+
+def _piece_bytes(piece: str) -> bytes:
+    byte = _BYTE_PIECE.fullmatch(piece)
+    return bytes.fromhex(byte[1]) if byte else piece.replace(WORD_START, " ").encode()

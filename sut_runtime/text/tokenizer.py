@@ -1,0 +1,63 @@
+"""What the rest of the runtime asks of a tokenizer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from sut_runtime.text.vocabulary import Vocabulary
+
+Language = Literal["source", "target"]
+Span = tuple[int, int]  # character offsets
+
+
+@dataclass(frozen=True)
+class Encoding:
+    ids: list[int]  # no start or end token
+    spans: list[Span | None]
+
+
+class Detokenizer(ABC):
+    """Builds one output's text token by token. `text` only ever grows, by whole characters."""
+
+    def __init__(self) -> None:
+        self.text = ""
+        self.spans: list[Span | None] = []
+
+    @abstractmethod
+    def push(self, token_id: int) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Add whatever text was being held back."""
+
+
+class Tokenizer(ABC):
+    kind: ClassVar[str]
+    file_name: ClassVar[str]
+
+    def __init__(self, content: bytes, source: Vocabulary, target: Vocabulary) -> None:
+        self.content = content
+        self.vocabularies: dict[Language, Vocabulary] = {"source": source, "target": target}
+
+    @abstractmethod
+    def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
+        """With `continues`, the text follows a prompt, and starts a new word only after a space."""
+
+    @abstractmethod
+    def detokenizer(self, *, continues: bool = False) -> Detokenizer:
+        """With `continues`, the text follows a prompt and keeps its leading space."""
+
+    @abstractmethod
+    def token_text(self, token_id: int, language: Language) -> str:
+        """One token as a reader would see it."""
+
+    @abstractmethod
+    def pieces(self) -> set[str]:
+        """Pieces that this tokenizer can produce."""
+
+    def decode(self, ids: list[int]) -> str:
+        detokenizer = self.detokenizer()
+        for token_id in ids:
+            detokenizer.push(token_id)
+        detokenizer.finish()
+        return detokenizer.text

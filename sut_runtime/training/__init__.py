@@ -1,0 +1,1 @@
+"""Private. `sut train`."""

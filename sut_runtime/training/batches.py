@@ -1,0 +1,75 @@
+"""Batches of examples of like length, in an order that depends on the seed alone."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sut_kernels.shapes import END_ID, PAD_ID
+from sut_runtime.training.corpus import Example
+
+
+@dataclass(frozen=True)
+class Batch:
+    source_ids: Tensor | None  # [batch, source_length]
+    input_ids: Tensor  # [batch, length]
+    target_ids: Tensor  # [tokens], packed like the decoder's states
+
+    @classmethod
+    def of(cls, examples: list[Example], device: torch.device) -> "Batch":
+        def padded(rows: list[list[int]]) -> Tensor:
+            length = max(map(len, rows))
+            return torch.tensor([r + [PAD_ID] * (length - len(r)) for r in rows], device=device)
+
+        return cls(
+            padded([example.source for example in examples]) if examples[0].source else None,
+            padded([[END_ID, *example.target[:-1]] for example in examples]),
+            torch.tensor([i for example in examples for i in example.target], device=device),
+        )
+
+
+def group_by_length(examples: list[Example], batch_tokens: int) -> list[list[Example]]:
+    groups: list[list[Example]] = [[]]
+    for example in sorted(examples, key=_length):
+        if groups[-1] and (len(groups[-1]) + 1) * _length(example) > batch_tokens:
+            groups.append([])
+        groups[-1].append(example)
+    return groups
+
+
+class BatchStream:
+    """Endless passes over the data. `(epoch, index)` is all that a resumed run needs."""
+
+    def __init__(
+        self,
+        make_epoch: Callable[[random.Random], list[Example]],
+        batch_tokens: int,
+        seed: int,
+        position: tuple[int, int] = (0, 0),
+    ) -> None:
+        self._make_epoch, self._batch_tokens, self._seed = make_epoch, batch_tokens, seed
+        self.epoch, self.index = position
+        self._groups = self._shuffled_groups()
+
+    @property
+    def passes(self) -> float:
+        return self.epoch + self.index / len(self._groups)
+
+    def __next__(self) -> list[Example]:
+        if self.index >= len(self._groups):
+            self.epoch, self.index = self.epoch + 1, 0
+            self._groups = self._shuffled_groups()
+        self.index += 1
+        return self._groups[self.index - 1]
+
+    def _shuffled_groups(self) -> list[list[Example]]:
+        rng = random.Random(f"{self._seed}/{self.epoch}")
+        groups = group_by_length(self._make_epoch(rng), self._batch_tokens)
+        rng.shuffle(groups)
+        return groups
+
+
+def _length(example: Example) -> int:
+    return max(len(example.source), len(example.target))

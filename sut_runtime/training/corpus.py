@@ -1,0 +1,146 @@
+"""Training text: read from TSV, line-aligned pairs or plain text, and turned into ids."""
+
+import io
+import itertools
+import logging
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import sentencepiece
+
+from sut_kernels.shapes import END_ID, PAD_ID, START_ID, UNKNOWN_ID, ModelShape
+from sut_runtime.checkpoints.config import Task
+from sut_runtime.errors import SutError, first_line
+from sut_runtime.text.lines import read_lines
+from sut_runtime.text.sentencepiece import SentencePieceTokenizer
+from sut_runtime.text.tokenizer import Tokenizer
+from sut_runtime.training.recipe import DataRecipe, ModelRecipe
+
+logger = logging.getLogger(__name__)
+
+_MAX_TOKENIZER_LINES = 2_000_000
+
+
+class Line(NamedTuple):
+    source: str  # empty for a language model
+    target: str
+
+
+class Example(NamedTuple):
+    source: list[int]  # ends with END_ID; empty for a language model
+    target: list[int]  # ends with END_ID, unless a long line goes on in the next example
+
+
+def placeholder_symbol(index: int) -> str:
+    return f"<placeholder{index}>"
+
+
+def read_corpus(task: Task, sources: Sequence[str], targets: Sequence[str] = ()) -> list[Line]:
+    if task == "generate":
+        if targets:
+            raise SutError("a language model reads plain text, so it takes no target files")
+        lines = [Line("", text) for path in sources for text in read_lines(path) if text.strip()]
+    elif not targets:
+        lines = [line for path in sources for line in _read_tsv(path)]
+    elif len(sources) == len(targets):
+        lines = [line for pair in zip(sources, targets, strict=True) for line in _read_pair(*pair)]
+    else:
+        raise SutError(f"{len(sources)} source files need as many target files, not {len(targets)}")
+    if not lines:
+        raise SutError(f"{', '.join(sources)}: no text")
+    return lines
+
+
+def read_train_and_dev(task: Task, data: DataRecipe) -> tuple[list[Line], list[Line]]:
+    train = read_corpus(task, data.train, data.train_target)
+    if data.dev or data.dev_target:
+        return train, read_corpus(task, data.dev, data.dev_target)
+    distinct = list(dict.fromkeys(train))
+    if len(distinct) < 2:
+        raise SutError("one line is too little to train on and validate with")
+    dev = random.Random(0).sample(distinct, max(1, min(data.held_out, len(distinct) // 10)))
+    logger.info("no dev file: %d training lines are held out for validation", len(dev))
+    held_out = set(dev)
+    return [line for line in train if line not in held_out], dev
+
+
+def train_tokenizer(lines: list[Line], model: ModelRecipe) -> SentencePieceTokenizer:
+    if len(lines) > _MAX_TOKENIZER_LINES:
+        lines = random.Random(0).sample(lines, _MAX_TOKENIZER_LINES)
+    written = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(text for line in lines for text in line if text),
+            model_writer=written,
+            model_type="bpe",
+            vocab_size=model.vocab_size,
+            hard_vocab_limit=False,  # a small corpus gets a smaller vocabulary
+            byte_fallback=True,
+            split_digits=True,
+            character_coverage=0.9999,
+            max_sentence_length=1 << 16,
+            control_symbols=[placeholder_symbol(i) for i in range(model.placeholders)],
+            bos_id=START_ID,
+            pad_id=PAD_ID,
+            eos_id=END_ID,
+            unk_id=UNKNOWN_ID,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        cause = first_line(RuntimeError(str(error).rpartition("] ")[2]))
+        raise SutError(f"cannot make model.vocab_size={model.vocab_size} pieces: {cause}") from None
+    return SentencePieceTokenizer.with_own_pieces(written.getvalue())
+
+
+def encode_corpus(lines: Iterable[Line], tokenizer: Tokenizer, shape: ModelShape) -> list[Example]:
+    """A long line of plain text becomes several examples. A pair that is too long is left out."""
+    examples, too_long = [], 0
+    limit = shape.decoder.max_positions
+    for line in lines:
+        target = [*tokenizer.encode(line.target, "target").ids, END_ID]
+        if shape.encoder is None:
+            examples += [Example([], target[i : i + limit]) for i in range(0, len(target), limit)]
+            continue
+        example = Example([*tokenizer.encode(line.source, "source").ids, END_ID], target)
+        if fits(example, shape):
+            examples.append(example)
+        else:
+            too_long += 1
+    if not examples:
+        raise SutError("every pair is longer than model.max_positions")
+    if too_long:
+        logger.warning("%d pairs are longer than model.max_positions, and are left out", too_long)
+    return examples
+
+
+def fits(example: Example, shape: ModelShape) -> bool:
+    source_limit = (shape.encoder or shape.decoder).max_positions
+    return len(example.source) <= source_limit and len(example.target) <= shape.decoder.max_positions
+
+
+def _read_tsv(path: str) -> Iterator[Line]:
+    for number, text in enumerate(read_lines(path), start=1):
+        if not text.strip():
+            continue
+        columns = text.split("\t")
+        if len(columns) != 2:
+            found = f"{len(columns) - 1} tabs"
+            raise SutError(f"{path}, line {number}: expected source TAB target, found {found}")
+        yield _checked_pair(Line(*columns), path, number)
+
+
+def _read_pair(source_path: str, target_path: str) -> Iterator[Line]:
+    both = itertools.zip_longest(read_lines(source_path), read_lines(target_path))
+    for number, (source, target) in enumerate(both, start=1):
+        if source is None or target is None:
+            shorter = source_path if source is None else target_path
+            raise SutError(f"{shorter} ends after line {number - 1}, but its partner goes on")
+        if source.strip() or target.strip():
+            yield _checked_pair(Line(source, target), f"{source_path} and {target_path}", number)
+
+
+def _checked_pair(line: Line, name: str, number: int) -> Line:
+    if not (line.source.strip() and line.target.strip()):
+        raise SutError(f"{name}, line {number}: one side of the pair is empty")
+    return line

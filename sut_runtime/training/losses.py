@@ -1,0 +1,114 @@
+"""What a batch costs: cross-entropy, and the terms that shape routing and halting.
+
+`drawn_share` of the sentences run at a threshold drawn from [0, 1), as they will be served. The
+others run every step, and the terms that need a token's whole path are taken over those.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.model.side import SideOutput
+from sut_runtime.training.batches import Batch
+from sut_runtime.training.recipe import LossRecipe
+
+
+def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple[Tensor, Tensor]:
+    """The loss to minimise and its cross-entropy part, each a mean over target tokens."""
+    device = batch.input_ids.device
+    drawn = torch.rand(len(batch.input_ids), device=device) < recipe.drawn_share
+    thresholds = torch.where(drawn, torch.rand(len(drawn), device=device), 1.0)
+    output = model(batch.source_ids, batch.input_ids, thresholds)
+    logits = model.logits(output.decoder.states)
+    cross_entropy = smoothed_cross_entropy(logits, batch.target_ids, recipe.label_smoothing)[0].mean()
+    loss = cross_entropy
+    for side in filter(None, (output.encoder, output.decoder)):
+        loss = loss + recipe.routing_weight * _routing_loss(side)
+        complete = (~drawn)[:, None].expand_as(side.mask)[side.mask]
+        if side.records[0].halt_logit is None:
+            continue
+        decodes = side is output.decoder
+        if decodes and (recipe.exit_weight or recipe.oracle_weight) and complete.any():
+            loss = loss + _exit_losses(model, side, complete, batch.target_ids, recipe)
+        if decodes and recipe.oracle_weight:
+            continue
+        if recipe.depth_weight and complete.any():
+            remaining = _along_path(side, complete, "log_remaining").exp()
+            depth = 1 + remaining.sum(dim=0).mean()
+            loss = loss + recipe.depth_weight * (depth - recipe.depth_target) ** 2
+        if recipe.prior_weight:
+            halt_logits = torch.cat([r.halt_logit for r in side.records if r.halt_logit is not None])
+            prior = torch.full_like(halt_logits, recipe.prior_halt)
+            divergence = functional.binary_cross_entropy_with_logits(halt_logits, prior)
+            loss = loss + recipe.prior_weight * divergence
+    return loss, cross_entropy.detach()
+
+
+class _SmoothedCrossEntropy(torch.autograd.Function):
+    """As torch's, in a third of the passes over the logits, which are a batch's largest tensor."""
+
+    @staticmethod
+    def forward(ctx, logits, targets, smoothing):  # type: ignore[no-untyped-def]
+        log_probs = logits.log_softmax(dim=1, dtype=torch.promote_types(logits.dtype, torch.float32))
+        likelihood = log_probs.gather(1, targets[:, None])[:, 0]
+        loss = -(1 - smoothing) * likelihood - smoothing * log_probs.mean(dim=1)
+        ctx.save_for_backward(log_probs, targets)
+        ctx.smoothing = smoothing
+        ctx.mark_non_differentiable(likelihood)
+        return loss, likelihood
+
+    @staticmethod
+    def backward(ctx, upstream, _):  # type: ignore[no-untyped-def]
+        log_probs, targets = ctx.saved_tensors
+        gradient = log_probs.exp().sub_(ctx.smoothing / log_probs.shape[1])
+        gradient[torch.arange(len(targets), device=targets.device), targets] -= 1 - ctx.smoothing
+        return gradient.mul_(upstream[:, None]), None, None
+
+
+def smoothed_cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """Each token's loss, and (without gradient) the log-likelihood of its target."""
+    return _SmoothedCrossEntropy.apply(logits, targets, smoothing)  # type: ignore[no-any-return,no-untyped-call]
+
+
+def _routing_loss(side: SideOutput) -> Tensor:
+    """Negative mutual information of token and expert: it makes routing confident and balanced."""
+    terms = []
+    for steps in zip(*(record.router_log_probs for record in side.records), strict=True):
+        log_probs = torch.cat(steps)
+        probs = log_probs.exp()
+        mean = probs.mean(dim=0)
+        terms.append((mean * (mean + 1e-9).log()).sum() - (probs * log_probs).sum(dim=1).mean())
+    return torch.stack(terms).sum()
+
+
+def _along_path(side: SideOutput, complete: Tensor, field: str) -> Tensor:
+    """[gate readings, complete tokens, ...]: a field of the record at every step but the last."""
+    return torch.stack([getattr(r, field)[complete[r.tokens]] for r in side.records[:-1]])
+
+
+def _exit_losses(
+    model: ReferenceModel, side: SideOutput, complete: Tensor, targets: Tensor, recipe: LossRecipe
+) -> Tensor:
+    """Cross-entropy at every early exit, and the gate's loss against an oracle.
+
+    The oracle stops where the reference is likeliest, after paying `oracle_price` a step
+    (Elbayad et al., Depth-Adaptive Transformer).
+    """
+    last = side.records[-1]
+    exits = torch.cat([_along_path(side, complete, "mixture"), last.mixture[complete[last.tokens]][None]])
+    steps = len(exits)
+    with torch.set_grad_enabled(recipe.exit_weight > 0):
+        logits = model.logits(model.decoder.final_norm(exits.flatten(0, 1)))
+        losses, likelihood = smoothed_cross_entropy(
+            logits, targets[complete].repeat(steps), recipe.label_smoothing
+        )
+    step = torch.arange(steps, device=targets.device)[:, None]
+    best = (likelihood.view(steps, -1) - recipe.oracle_price * step).argmax(dim=0)
+    gate_loss = functional.binary_cross_entropy_with_logits(
+        _along_path(side, complete, "halt_logit"),
+        (step[:-1] == best).float(),
+        weight=(step[:-1] <= best).float(),
+        reduction="sum",
+    )
+    return recipe.exit_weight * losses.mean() + recipe.oracle_weight * gate_loss / len(best)

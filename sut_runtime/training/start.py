@@ -1,0 +1,79 @@
+"""Creating a run's folder: a new model and tokenizer, or a copy of one to fine-tune."""
+
+import dataclasses
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sut_kernels.shapes import ModelShape
+from sut_runtime.checkpoints.config import Direction, ModelConfig
+from sut_runtime.checkpoints.folder import ModelFolder, write_folder
+from sut_runtime.checkpoints.weights import WeightsFile, serialise
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.text.tokenizer import Tokenizer
+from sut_runtime.training.corpus import Line, train_tokenizer
+from sut_runtime.training.recipe import ModelRecipe, Recipe
+from sut_runtime.training.state import STATE_FILE, TrainingState
+
+logger = logging.getLogger(__name__)
+
+
+def create_run(
+    out: Path, recipe: Recipe, init: ModelFolder | None, lines: list[Line], state: TrainingState
+) -> None:
+    if init is None:
+        config, tokenizer = _new_model(recipe, lines)
+    else:
+        shape = _with_sides(init.config.shape, recipe.depth.changes())
+        config, tokenizer = dataclasses.replace(init.config, shape=shape), init.load_tokenizer()
+    config = _with_labels(config, recipe)
+    if recipe.train_only == "gate" and not config.shape.halts:
+        raise InvalidValueError("train_only is 'gate', but there is none; set depth.gate_width")
+
+    torch.manual_seed(recipe.seed)
+    tensors = ReferenceModel(config.shape).state_dict()
+    if init is not None:
+        read, stored = WeightsFile(init), init.config.shape.tensors()
+        kept = {name: read(name) for name, t in tensors.items() if stored.get(name) == t.shape}
+        if len(kept) < len(tensors):
+            logger.info("newly initialised: %s", ", ".join(sorted(tensors.keys() - kept.keys())))
+        tensors |= kept
+    weights = serialise(tensors, getattr(torch, recipe.stored_dtype))
+    write_folder(out, config, tokenizer, weights, extra={STATE_FILE: state.to_bytes()})
+
+
+def _new_model(recipe: Recipe, lines: list[Line]) -> tuple[ModelConfig, Tokenizer]:
+    assert recipe.task is not None
+    logger.info("training the tokenizer")
+    tokenizer = train_tokenizer(lines, recipe.model or ModelRecipe())
+    shape = _with_sides(recipe.new_shape(), {"vocab_size": len(tokenizer.vocabularies["target"])})
+    directions: tuple[Direction, ...] = ()
+    if recipe.task == "translate":
+        directions = (Direction(source=str(recipe.source), target=str(recipe.target)),)
+    config = ModelConfig(
+        task=recipe.task, tokenizer="sentencepiece", directions=directions, shape=shape
+    )
+    return config, tokenizer
+
+
+def _with_sides(shape: ModelShape, changes: dict[str, Any]) -> ModelShape:
+    encoder = shape.encoder and dataclasses.replace(shape.encoder, **changes)
+    decoder = dataclasses.replace(shape.decoder, **changes)
+    return dataclasses.replace(shape, encoder=encoder, decoder=decoder)
+
+
+def _with_labels(config: ModelConfig, recipe: Recipe) -> ModelConfig:
+    if recipe.task not in (None, config.task):
+        raise InvalidValueError(f"task is '{recipe.task}', but init is for '{config.task}'", "task")
+    if config.task == "generate" and (recipe.source or recipe.target):
+        raise InvalidValueError("source and target are for translators only", "source")
+    directions = tuple(
+        Direction(source=recipe.source or old.source, target=recipe.target or old.target)
+        for old in config.directions
+    )
+    threshold = recipe.halting_threshold
+    threshold = config.halting_threshold if threshold is None else threshold
+    return dataclasses.replace(config, directions=directions, halting_threshold=threshold)

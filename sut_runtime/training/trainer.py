@@ -1,0 +1,218 @@
+"""The training loop. Its output folder is a model folder that always holds the best weights."""
+
+import ctypes
+import dataclasses
+import functools
+import hashlib
+import logging
+import os
+import platform
+import random
+import statistics
+import time
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from sut_runtime.checkpoints.folder import ModelFolder, open_folder
+from sut_runtime.checkpoints.weights import load_reference, serialise
+from sut_runtime.errors import InvalidValueError, SutError
+from sut_runtime.files import replace_file, require_unused
+from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.training.augment import Augmenter
+from sut_runtime.training.batches import Batch, BatchStream, group_by_length
+from sut_runtime.training.corpus import Line, encode_corpus, read_train_and_dev
+from sut_runtime.training.losses import batch_loss
+from sut_runtime.training.optimiser import Optimiser
+from sut_runtime.training.recipe import Recipe
+from sut_runtime.training.start import create_run
+from sut_runtime.training.state import STATE_FILE, TrainingState
+from sut_runtime.training.validation import validate
+
+logger = logging.getLogger(__name__)
+
+_REPORT_INTERVAL_S = 30
+
+
+def train(recipe: Recipe, out: Path, device: torch.device) -> None:
+    """Start the run in `out`, or resume it. Under torchrun, every process calls this."""
+    if "WORLD_SIZE" not in os.environ:
+        open_run(recipe, out, device).run()
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        open_run(recipe, out, device).run()
+    finally:
+        distributed.destroy_process_group()
+
+
+def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
+    rank, processes = _place()
+    if recipe.schedule.batches_per_update % processes:
+        raise InvalidValueError(
+            f"schedule.batches_per_update must be a multiple of the {processes} processes"
+        )
+    if rank > 0:
+        logging.getLogger(__package__).setLevel(logging.ERROR)
+        distributed.barrier()  # until the first process has made the folder
+    resuming = (out / STATE_FILE).exists()
+    if not resuming:
+        require_unused(out)
+    base = out if resuming else recipe.init
+    start = None if base is None else open_folder(base)
+    task = recipe.task if start is None else start.config.task
+    assert task is not None
+    train_lines, dev_lines = read_train_and_dev(task, recipe.data)
+    digest = _digest(train_lines + dev_lines)
+    if not resuming:
+        create_run(out, recipe, start, train_lines, TrainingState(dataclasses.asdict(recipe), digest))
+    if rank == 0 and processes > 1:
+        distributed.barrier()
+    state = TrainingState.load(out)
+    state.check_resumable(recipe, digest, out)
+    return Trainer(recipe, open_folder(out), state, train_lines, dev_lines, device)
+
+
+class Trainer:
+    def __init__(
+        self,
+        recipe: Recipe,
+        folder: ModelFolder,
+        state: TrainingState,
+        train_lines: list[Line],
+        dev_lines: list[Line],
+        device: torch.device,
+    ) -> None:
+        self._recipe, self._folder, self._state, self._device = recipe, folder, state, device
+        shape, tokenizer = folder.config.shape, folder.load_tokenizer()
+        self.model = ReferenceModel(shape, recipe.loss.dropout)
+        self.model.load_state_dict(state.model or load_reference(folder).state_dict())
+        self.model.to(device)
+        for name, parameter in self.model.named_parameters():
+            parameter.requires_grad_(recipe.train_only == "all" or recipe.train_only in name)
+        self.optimiser = Optimiser(self.model, recipe.schedule)
+        if state.optimiser is not None:
+            self.optimiser.load_state_dict(state.optimiser)
+
+        tokens = recipe.schedule.batch_tokens
+        examples = encode_corpus(train_lines, tokenizer, shape)
+        make_epoch = functools.partial(Augmenter(recipe.data, tokenizer, shape), examples)
+        self._batches = BatchStream(make_epoch, tokens, recipe.seed, state.data_position)
+        dev_groups = group_by_length(encode_corpus(dev_lines, tokenizer, shape), tokens)
+        self._dev_batches = [Batch.of(group, device) for group in dev_groups]
+        has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        self._mixed = recipe.precision == "bfloat16" or (recipe.precision == "auto" and has_bfloat16)
+
+    def run(self) -> None:
+        schedule, state = self._recipe.schedule, self._state
+        _tune_process()
+        size = sum(parameter.numel() for parameter in self.model.parameters())
+        logger.info("%s parameters on %s, from update %d", f"{size:,}", self._device, state.update)
+        progress = _Progress(schedule.updates)
+        while state.update < schedule.updates:
+            loss, tokens = self.accumulate_gradients()
+            norm = torch.nn.utils.clip_grad_norm_(self.optimiser.parameters, schedule.clip_norm)
+            if not norm.isfinite():
+                raise SutError(f"training diverged at update {state.update}; lower the rates")
+            self.optimiser.step(state.update)
+            state.update += 1
+            progress.add(state.update, self._batches.passes, loss, tokens)
+            last = state.update == schedule.updates
+            validating = last or state.update % schedule.validate_every == 0
+            if _place()[0] == 0 and (validating or state.update % schedule.save_every == 0):
+                if validating:
+                    self._keep_if_best()
+                self._save_state()
+        logger.info("done: %s holds the best weights", self._folder.path)
+
+    def accumulate_gradients(self) -> tuple[float, int]:
+        """One update's gradients, the same for any number of processes. Gives loss and tokens."""
+        rank, processes = _place()
+        groups = [next(self._batches) for _ in range(self._recipe.schedule.batches_per_update)]
+        tokens = sum(len(example.target) for group in groups for example in group)
+        reported = torch.zeros((), device=self._device)
+        self.model.train()
+        for index in range(rank, len(groups), processes):
+            seed = f"{self._recipe.seed}/{self._state.update}/{index}"
+            torch.manual_seed(random.Random(seed).getrandbits(63))
+            batch = Batch.of(groups[index], self._device)
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
+                loss, cross_entropy = batch_loss(self.model, batch, self._recipe.loss)
+            share = len(batch.target_ids) / tokens
+            if loss.requires_grad:  # not if only the gate trains, and no token reached it
+                torch.autograd.backward(loss * share)
+            reported += cross_entropy * share
+        if processes > 1:
+            for tensor in (reported, *self.optimiser.gradients):
+                distributed.all_reduce(tensor)
+        return reported.item(), tokens
+
+    def _keep_if_best(self) -> None:
+        self.model.eval()
+        thresholds = self._recipe.validation_thresholds if self.model.shape.halts else (1.0,)
+        results = [validate(self.model, self._dev_batches, t) for t in thresholds]
+        for result in results:
+            logger.info("update %d  dev  %s", self._state.update, result)
+        loss = statistics.fmean(result.loss for result in results)
+        if loss < self._state.best_loss:
+            self._state.best_loss = loss
+            dtype = getattr(torch, self._recipe.stored_dtype)
+            replace_file(self._folder.weights_path, serialise(self.model.state_dict(), dtype))
+
+    def _save_state(self) -> None:
+        state = self._state
+        state.recipe = dataclasses.asdict(self._recipe)
+        state.data_position = (self._batches.epoch, self._batches.index)
+        state.model, state.optimiser = self.model.state_dict(), self.optimiser.state_dict()
+        state.save(self._folder.path)
+
+
+class _Progress:
+    def __init__(self, updates: int) -> None:
+        self._updates = updates
+        self._since = time.monotonic()
+        self._losses: list[float] = []
+        self._tokens = 0
+
+    def add(self, update: int, passes: float, loss: float, tokens: int) -> None:
+        self._losses.append(loss)
+        self._tokens += tokens
+        elapsed_s = time.monotonic() - self._since
+        if elapsed_s < _REPORT_INTERVAL_S and update < self._updates:
+            return
+        left_s = (self._updates - update) * elapsed_s / len(self._losses)
+        logger.info(
+            "update %d/%d  pass %.2f  loss %.3f  %.0f tokens/s  %.0f min left",
+            *(update, self._updates, passes, statistics.fmean(self._losses)),
+            *(self._tokens / elapsed_s, left_s / 60),
+        )
+        self._since, self._losses, self._tokens = time.monotonic(), [], 0
+
+
+def _place() -> tuple[int, int]:
+    """This process's rank, and the number of processes."""
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return 0, 1
+
+
+def _digest(lines: list[Line]) -> str:
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(f"{line.source}\t{line.target}\n".encode())
+    return digest.hexdigest()
+
+
+def _tune_process() -> None:
+    # Halting makes tiny numbers, and arithmetic on denormal ones is many times slower.
+    torch.set_flush_denormal(True)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed tensors in the heap. Otherwise each batch pays to map its pages afresh.
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**30)

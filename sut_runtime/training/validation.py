@@ -1,0 +1,41 @@
+"""Teacher-forced quality and depth on the dev set."""
+
+from dataclasses import dataclass
+
+import torch
+from torch.nn import functional
+
+from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.training.batches import Batch
+
+
+@dataclass(frozen=True)
+class Validation:
+    threshold: float
+    loss: float  # nats per target token, unsmoothed
+    accuracy: float
+    steps: list[float]  # mean per token, for each side
+
+    def __str__(self) -> str:
+        steps = " + ".join(f"{side:.2f}" for side in self.steps)
+        return (
+            f"threshold {self.threshold:<5g}  loss {self.loss:.4f}  "
+            f"accuracy {self.accuracy:.2%}  steps {steps}"
+        )
+
+
+@torch.no_grad()
+def validate(model: ReferenceModel, batches: list[Batch], threshold: float) -> Validation:
+    losses, correct, steps = [], [], []
+    for batch in batches:
+        output = model(batch.source_ids, batch.input_ids, threshold)
+        logits = model.logits(output.decoder.states)
+        losses.append(functional.cross_entropy(logits, batch.target_ids, reduction="none"))
+        correct.append(logits.argmax(dim=1) == batch.target_ids)
+        steps.append([side.steps for side in (output.encoder, output.decoder) if side is not None])
+
+    def mean(parts: list[torch.Tensor]) -> float:
+        return torch.cat(parts).double().mean().item()
+
+    by_side = [mean(list(side)) for side in zip(*steps, strict=True)]
+    return Validation(threshold, mean(losses), mean(correct), by_side)
