@@ -4,6 +4,8 @@
 others run every step, and the terms that need a token's whole path are taken over those.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -45,30 +47,33 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
     return loss, cross_entropy.detach()
 
 
+def smoothed_cross_entropy(
+    logits: Tensor, targets: Tensor, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """Each token's loss, and (without gradient) the log-likelihood of its target."""
+    apply: Any = _SmoothedCrossEntropy.apply
+    loss, likelihood = apply(logits.float(), targets, smoothing)
+    return loss, likelihood
+
+
 class _SmoothedCrossEntropy(torch.autograd.Function):
-    """As torch's, in a third of the passes over the logits, which are a batch's largest tensor."""
+    """As torch's, with one exponential instead of two over a batch's largest tensor."""
 
     @staticmethod
-    def forward(ctx, logits, targets, smoothing):  # type: ignore[no-untyped-def]
-        log_probs = logits.log_softmax(dim=1, dtype=torch.promote_types(logits.dtype, torch.float32))
-        likelihood = log_probs.gather(1, targets[:, None])[:, 0]
-        loss = -(1 - smoothing) * likelihood - smoothing * log_probs.mean(dim=1)
-        ctx.save_for_backward(log_probs, targets)
-        ctx.smoothing = smoothing
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Any:
+        probs = logits.softmax(dim=1)
+        log_total = logits.amax(dim=1) - probs.amax(dim=1).log()
+        likelihood = logits.gather(1, targets[:, None])[:, 0] - log_total
+        loss = -(1 - smoothing) * likelihood - smoothing * (logits.mean(dim=1) - log_total)
+        gradient = probs.sub_(smoothing / probs.shape[1])
+        gradient[torch.arange(len(targets), device=targets.device), targets] -= 1 - smoothing
+        ctx.save_for_backward(gradient)
         ctx.mark_non_differentiable(likelihood)
         return loss, likelihood
 
     @staticmethod
-    def backward(ctx, upstream, _):  # type: ignore[no-untyped-def]
-        log_probs, targets = ctx.saved_tensors
-        gradient = log_probs.exp().sub_(ctx.smoothing / log_probs.shape[1])
-        gradient[torch.arange(len(targets), device=targets.device), targets] -= 1 - ctx.smoothing
-        return gradient.mul_(upstream[:, None]), None, None
-
-
-def smoothed_cross_entropy(logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
-    """Each token's loss, and (without gradient) the log-likelihood of its target."""
-    return _SmoothedCrossEntropy.apply(logits, targets, smoothing)  # type: ignore[no-any-return,no-untyped-call]
+    def backward(ctx: Any, upstream: Tensor, _: Tensor) -> Any:
+        return ctx.saved_tensors[0] * upstream[:, None], None, None
 
 
 def _routing_loss(side: SideOutput) -> Tensor:

@@ -1,0 +1,123 @@
+"""Choosing a backend, device and dtype. A named one is used or refused, never swapped."""
+
+import importlib
+import logging
+import os
+import re
+from dataclasses import dataclass
+
+import torch
+
+from sut_kernels.interface import Backend, ReadTensor
+from sut_kernels.shapes import ModelShape
+from sut_kernels.state import State
+from sut_kernels.torch_backend import TorchBackend
+
+logger = logging.getLogger(__name__)
+
+_FLOATS = ("float32", "float16", "bfloat16")
+_DTYPES = {"native": ("float32", "int8"), "triton": _FLOATS, "torch": _FLOATS}
+_MIN_TRITON_CAPABILITY = (8, 0)
+
+
+class UnavailableError(Exception):
+    """The backend, device or dtype that was asked for cannot run here."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    backend: str
+    device: torch.device
+    dtype: str
+
+    @property
+    def cache_dtype(self) -> torch.dtype:
+        dtype: torch.dtype = getattr(torch, "float32" if self.dtype == "int8" else self.dtype)
+        return dtype
+
+    def create(self, shape: ModelShape, read: ReadTensor, state: State, threads: int) -> Backend:
+        if self.backend == "native":
+            from sut_kernels.native import NativeBackend
+
+            return NativeBackend(shape, read, state, int8=self.dtype == "int8", threads=threads)
+        if self.backend == "triton":
+            from sut_kernels.triton_backend import TritonBackend
+
+            return TritonBackend(shape, read, state)
+        return TorchBackend(shape, read, state)
+
+
+def choose_placement(backend: str, device: str, dtype: str) -> Placement:
+    """Fill in each `auto` with the fastest choice that works."""
+    interpreted = backend == "triton" and _interpreting()
+    if device == "auto" and (backend == "native" or dtype == "int8" or interpreted):
+        device = "cpu"
+    chosen = choose_device(device)
+    if backend == "auto":
+        backend = "triton" if chosen.type == "cuda" else "native"
+        if obstacle := _obstacle(backend, chosen, dtype):
+            logger.warning("%s; using the slower torch backend", obstacle)
+            backend = "torch"
+    if obstacle := _obstacle(backend, chosen, dtype):
+        raise UnavailableError(obstacle)
+    return Placement(backend, chosen, _fastest_dtype(backend, chosen) if dtype == "auto" else dtype)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device("cpu")
+    if not (match := re.fullmatch(r"cuda(?::(\d{1,3}))?", name)):
+        raise UnavailableError(f"device must be auto, cpu, cuda or cuda:N, not '{name}'")
+    index, count = int(match[1] or 0), torch.cuda.device_count()
+    if index >= count:
+        raise UnavailableError(f"there is no {name}: torch finds {count} GPUs; use --device cpu")
+    return torch.device("cuda", index)
+
+
+def _obstacle(backend: str, device: torch.device, dtype: str) -> str | None:
+    if dtype not in ("auto", *_DTYPES[backend]):
+        return f"the {backend} backend runs {' or '.join(_DTYPES[backend])}, not {dtype}"
+    if backend == "native":
+        if device.type != "cpu":
+            return f"the native backend runs on the CPU, not on {device}"
+        if not _importable("sut_kernels.native"):
+            return "the native backend was not built (reinstall sut-serve with a C++17 compiler)"
+    return _triton_obstacle(device, dtype) if backend == "triton" else None
+
+
+def _triton_obstacle(device: torch.device, dtype: str) -> str | None:
+    if not _importable("triton"):
+        return "the triton backend needs the triton package, which is not installed"
+    if _interpreting():
+        return "Triton's interpreter computes bfloat16 wrongly" if dtype == "bfloat16" else None
+    if device.type != "cuda":
+        return "the triton backend needs a GPU, or TRITON_INTERPRET=1"
+    if torch.cuda.get_device_capability(device) < _MIN_TRITON_CAPABILITY:
+        return "the triton backend needs a GPU of compute capability 8.0 or newer"
+    try:
+        importlib.import_module("triton").runtime.driver.active.get_current_target()
+    except Exception as error:  # it builds a helper with the C compiler, which fails in many ways
+        return f"Triton cannot start ({str(error).partition(chr(10))[0]})"
+    return None
+
+
+def _fastest_dtype(backend: str, device: torch.device) -> str:
+    if backend == "native":
+        from sut_kernels.native import instruction_set
+
+        return "int8" if instruction_set() == "avx2" else "float32"
+    return "float16" if device.type == "cuda" else "float32"
+
+
+def _interpreting() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def _importable(module: str) -> bool:
+    try:
+        importlib.import_module(module)
+    except ImportError:
+        return False
+    return True

@@ -1,0 +1,4 @@
+"""Private. Continuous batching for one model. Start at `engine`.
+
+`messages`, `options` and `scheduler` never import torch.
+"""

@@ -1,0 +1,144 @@
+"""The backend's `State`, and the host's view of it.
+
+On a CPU the two are the same memory. On a GPU the small control arrays have a copy on the host,
+which is pushed before a run of ticks and pulled after it. Nothing crosses in between.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sut_kernels.shapes import ModelShape, SideName
+from sut_kernels.state import ENTERING, NEVER_EMITS, Cache, Rows, SideState, State, Tape
+from sut_runtime.engine.messages import Sequence
+from sut_runtime.engine.options import PAGE_CELLS, EngineOptions
+
+Ints = NDArray[Any]
+
+_INT_FIELDS = (
+    *("status", "token", "position", "lane", "step"),
+    *("max_steps", "source_length", "min_position", "last_position"),
+)
+_FLOAT_FIELDS = ("log_floor", "log_remaining", "temperature")
+_MIN_TEMPERATURE = 1e-6  # anything colder is greedy in effect, and would underflow float32
+
+
+class Mirror:
+    def __init__(self, size: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:
+        self.device = torch.zeros(size, dtype=dtype, device=device)
+        self._host = self.device if _shares_memory(device) else self.device.to("cpu", copy=True)
+        self.host: NDArray[Any] = self._host.numpy()
+
+    def push(self) -> None:
+        self.device.copy_(self._host)
+
+    def pull(self) -> None:
+        self._host.copy_(self.device)
+
+
+class SideBuffers:
+    def __init__(
+        self,
+        model: ModelShape,
+        name: SideName,
+        sizes: tuple[int, int, int],  # rows, lanes, cells
+        device: torch.device,
+        cache_dtype: torch.dtype,
+    ) -> None:
+        self._shape = shape = model.sides[name]
+        rows, lanes, cells = sizes
+        self.ints = Mirror((len(_INT_FIELDS), rows), torch.int32, device)
+        self.floats = Mirror((len(_FLOAT_FIELDS), rows), torch.float32, device)
+        self.cells = Mirror((lanes, shape.max_positions), torch.int32, device)
+        self.steps = Mirror((cells,), torch.int32, device)
+        self.status, self.token, self.position, self.lane = self.ints.host[:4]
+
+        raw, settled, mixture = torch.empty(3, rows, shape.width, device=device)
+        fields = zip(_INT_FIELDS + _FLOAT_FIELDS, (*self.ints.device, *self.floats.device), strict=True)
+        size = (cells * shape.steps, 2 * shape.attention_width)
+        routers = model.routers(name)
+        self.state = SideState(
+            Rows(**dict(fields), raw=raw, settled=settled, mixture=mixture),
+            Cache(torch.empty(size, dtype=cache_dtype, device=device), self.cells.device, self.steps.device),
+            torch.zeros(len(routers), max(routers.values()), dtype=torch.int64, device=device),
+        )
+
+    def enter(
+        self,
+        rows: Ints | list[int],
+        sequence: Sequence,
+        lanes: int | list[int],
+        tokens: list[int],
+        positions: Ints | int,
+        temperature: float | None = None,
+    ) -> None:
+        """With a `temperature`, the backend's `emit` carries the row on to the sequence's end."""
+        min_position = len(sequence.prompt_ids) + sequence.min_tokens - 1
+        last_position = NEVER_EMITS if temperature is None else sequence.positions - 1
+        limit = self._shape.step_limit(sequence.max_steps)
+        floor = math.log1p(-sequence.threshold) if sequence.threshold < 1 else -math.inf
+        ints = (ENTERING, 0, 0, 0, 0, limit, len(sequence.source_ids), min_position, last_position)
+        self.ints.host.T[rows] = ints
+        self.floats.host.T[rows] = (floor, 0, usable_temperature(temperature or 0))
+        self.token[rows], self.position[rows], self.lane[rows] = tokens, positions, lanes
+
+
+class Buffers:
+    """Decoder row i belongs to lane i; the `input_budget` rows after them serve prompts."""
+
+    def __init__(
+        self, shape: ModelShape, options: EngineOptions, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.device = device
+        lanes, cells = options.max_batch, options.pages * PAGE_CELLS
+        sizes = (lanes + options.input_budget, lanes, cells)
+        self.decoder = SideBuffers(shape, "decoder", sizes, device, dtype)
+        self.sides: dict[SideName, SideBuffers] = {"decoder": self.decoder}
+        source_positions = 1
+        if shape.encoder is not None:
+            # A source cannot run in pieces. Its entries die with its rows, so row i owns cell i.
+            source_positions = shape.encoder.max_positions
+            rows = max(options.input_budget, source_positions)
+            self.sides["encoder"] = SideBuffers(shape, "encoder", (rows, lanes, rows), device, dtype)
+        self.source_entries = Mirror((lanes, source_positions), torch.int32, device)
+        self.uniforms = Mirror((cells,), torch.float32, device)
+        self.tokens = Mirror((cells,), torch.int32, device)
+        self.log_probs = Mirror((cells,), torch.float32, device)
+        self.state = State(
+            {name: side.state for name, side in self.sides.items()},
+            Tape(self.uniforms.device, self.tokens.device, self.log_probs.device),
+            self.source_entries.device,
+        )
+
+        self.tables_changed = False  # set after writing `cells`, `source_entries` or `uniforms`
+        self._shared = _shares_memory(device)
+        sides = self.sides.values()
+        self._rows = [mirror for side in sides for mirror in (side.ints, side.floats)]
+        self._tables = [self.source_entries, self.uniforms, *(side.cells for side in sides)]
+        self._results = [self.tokens, self.log_probs, *(side.steps for side in sides)]
+
+    def push(self) -> None:
+        if not self._shared:
+            for mirror in self._rows + (self._tables if self.tables_changed else []):
+                mirror.push()
+            self.tables_changed = False
+
+    def pull(self) -> None:
+        if not self._shared:
+            for mirror in self._rows + self._results:
+                mirror.pull()
+
+    def indices(self, values: Ints | list[int]) -> Tensor:
+        return torch.from_numpy(np.asarray(values, dtype=np.int32)).to(self.device)
+
+
+def usable_temperature(temperature: float) -> float:
+    return temperature if temperature >= _MIN_TEMPERATURE else 0.0
+
+
+def _shares_memory(device: torch.device) -> bool:
+    return device.type == "cpu"

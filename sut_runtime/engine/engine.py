@@ -1,0 +1,81 @@
+"""One model's backend, buffers, runner and scheduler, put together."""
+
+import logging
+
+import torch
+
+from sut_kernels.interface import ReadTensor
+from sut_kernels.placement import UnavailableError, choose_placement
+from sut_kernels.shapes import END_ID, ModelShape
+from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.checkpoints.weights import WeightsFile, load_reference
+from sut_runtime.engine.buffers import Buffers
+from sut_runtime.engine.messages import Sequence, Update
+from sut_runtime.engine.options import EngineOptions, available_cpus
+from sut_runtime.engine.runner import Runner
+from sut_runtime.engine.scheduler import Scheduler
+from sut_runtime.engine.self_check import check_against_reference
+from sut_runtime.errors import SutError, first_line
+
+logger = logging.getLogger(__name__)
+
+
+class Engine:
+    """Not thread-safe: one thread adds, aborts and steps, through `scheduler`."""
+
+    def __init__(self, shape: ModelShape, read: ReadTensor, options: EngineOptions) -> None:
+        try:
+            self.placement = choose_placement(options.backend, options.device, options.dtype)
+        except UnavailableError as error:
+            raise SutError(str(error)) from None
+        self.shape = shape
+        self.threads = options.threads or available_cpus()
+        try:
+            self.buffers = Buffers(shape, options, self.placement.device, self.placement.cache_dtype)
+        except (RuntimeError, MemoryError) as error:
+            raise SutError(
+                f"no memory for the cache; lower --cache-tokens ({first_line(error)})"
+            ) from None
+        self.backend = self.placement.create(shape, read, self.buffers.state, self.threads)
+        self.scheduler = Scheduler(
+            Runner(shape, self.buffers, self.backend, options.max_batch),
+            lanes=options.max_batch,
+            pages=options.pages,
+            input_budget=options.input_budget,
+        )
+
+    @classmethod
+    def open(cls, folder: ModelFolder, options: EngineOptions) -> "Engine":
+        """A warmed-up engine. On a GPU it has been compared with the reference model."""
+        engine = cls(folder.config.shape, WeightsFile(folder), options)
+        place = engine.placement
+        if place.device.type == "cuda":
+            check_against_reference(engine.run, load_reference(folder), place.dtype, options)
+        else:
+            source = [] if engine.shape.encoder is None else [END_ID]
+            engine.run([Sequence(id=0, source_ids=source, max_tokens=1, max_steps=1)])
+        engine.take_assignments()
+        logger.info("%s: %s backend on %s, %s", folder.name, place.backend, place.device, place.dtype)
+        return engine
+
+    def run(self, sequences: list[Sequence]) -> list[Update]:
+        """Run unstreamed sequences to their ends on an idle engine. Results are in their order."""
+        self.scheduler.add(sequences)
+        updates = {}
+        while self.scheduler.busy:
+            updates |= {update.sequence_id: update for update in self.scheduler.step()}
+        return [updates[sequence.id] for sequence in sequences]
+
+    def take_assignments(self) -> dict[str, list[int]]:
+        """For each router, the rows sent to each expert since the last call."""
+        counts = {}
+        for side, state in self.buffers.state.sides.items():
+            routers = self.shape.routers(side).items()
+            for (name, experts), row in zip(routers, state.assignments.tolist(), strict=True):
+                counts[f"{side}.{name}"] = row[:experts]
+            state.assignments.zero_()
+        return counts
+
+    def limit_torch_threads(self) -> None:
+        """For a process that does nothing else. Idle torch threads spin, and slow `native`."""
+        torch.set_num_threads(self.threads if self.placement.backend == "torch" else 1)

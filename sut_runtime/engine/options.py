@@ -1,0 +1,50 @@
+"""How an engine is placed and sized."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from sut_kernels.shapes import ModelShape
+from sut_runtime.engine.messages import Sequence
+from sut_runtime.records import option
+
+PAGE_CELLS = 8  # positions per cache page
+
+BackendName = Literal["auto", "triton", "native", "torch"]
+DtypeName = Literal["auto", "float32", "float16", "bfloat16", "int8"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions:
+    device: str = "auto"
+    backend: BackendName = "auto"
+    dtype: DtypeName = "auto"
+    threads: int | None = option(None, ge=1, le=1024)
+    max_batch: int = option(128, ge=1, le=4096)  # sequences at once; a beam counts its size
+    cache_tokens: int = option(32768, ge=PAGE_CELLS, le=1 << 23)
+    input_budget: int = option(256, ge=1, le=65536)  # source and prompt tokens in one tick
+
+    @property
+    def pages(self) -> int:
+        return math.ceil(self.cache_tokens / PAGE_CELLS)
+
+
+def pages_needed(sequence: Sequence, shape: ModelShape) -> int:
+    """The most that a sequence can use. A cell holds `steps` source tokens' cross-attention keys."""
+    source_cells = math.ceil(len(sequence.source_ids) / shape.decoder.steps)
+    return math.ceil((sequence.lanes * sequence.positions + source_cells) / PAGE_CELLS)
+
+
+def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The affinity mask's CPUs, or the container's quota if that is less."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, then v1
+        try:
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+        except (OSError, ValueError):  # no such controller, or a quota of "max"
+            continue
+        if quota > 0:
+            return max(1, min(cpus, quota // period))
+    return cpus

@@ -1,0 +1,116 @@
+"""Who runs when. It deals in integers only, and knows nothing about the model."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from sut_runtime.engine.messages import Sequence, Update
+
+
+@dataclass(frozen=True)
+class Reservation:
+    lanes: list[int]
+    pages: list[int]
+
+
+@dataclass(frozen=True)
+class Load:
+    running: int  # groups with a sequence in the batch
+    waiting: int  # groups with none
+    cache_usage: float  # share of the pages that is reserved
+
+
+class Runs(Protocol):
+    @property
+    def input_tokens(self) -> int:
+        """Known tokens (sources, prompts) that have been started and have not finished."""
+
+    def pages_needed(self, sequence: Sequence) -> int: ...
+
+    def start(self, sequence: Sequence, reservation: Reservation) -> None: ...
+
+    def stop(self, sequence_id: int) -> None: ...
+
+    def run(self, max_ticks: int) -> list[Update]: ...
+
+
+class Scheduler:
+    """Admission reserves all that a sequence may need, so a running one is never pre-empted."""
+
+    def __init__(self, runner: Runs, *, lanes: int, pages: int, input_budget: int) -> None:
+        self._runner, self._input_budget = runner, input_budget
+        self._lane_count, self._page_count = lanes, pages
+        self._free_lanes = list(range(lanes))  # a heap: low lanes keep GPU launches small
+        self._free_pages = list(reversed(range(pages)))  # a stack: reused pages are warm
+        self._waiting: deque[tuple[int, deque[Sequence]]] = deque()
+        self._running: dict[int, tuple[int, Reservation]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running or self._waiting)
+
+    def load(self) -> Load:
+        running = {group for group, _ in self._running.values()}
+        waiting = sum(group not in running for group, _ in self._waiting)
+        return Load(len(running), waiting, 1 - len(self._free_pages) / self._page_count)
+
+    def add(self, group: list[Sequence]) -> None:
+        """Queue one request's sequences. Groups take turns, so a large one starves nobody."""
+        for sequence in group:
+            pages = self._runner.pages_needed(sequence)
+            if sequence.lanes > self._lane_count or pages > self._page_count:
+                raise ValueError(f"sequence {sequence.id} could never be admitted")
+        if group:
+            self._waiting.append((group[0].id, deque(group)))
+
+    def abort(self, sequence_ids: Iterable[int]) -> None:
+        """Ids that have already finished are passed over."""
+        queued = set()
+        for sequence_id in sequence_ids:
+            if sequence_id in self._running:
+                self._runner.stop(sequence_id)
+                self._release(sequence_id)
+            else:
+                queued.add(sequence_id)
+        if queued:
+            kept = ((g, deque(s for s in q if s.id not in queued)) for g, q in self._waiting)
+            self._waiting = deque((group, queue) for group, queue in kept if queue)
+
+    def step(self, max_ticks: int = 1) -> list[Update]:
+        while self._waiting and self._admit_next():
+            pass
+        updates = self._runner.run(max_ticks) if self._running else []
+        for update in updates:
+            if update.finished:
+                self._release(update.sequence_id)
+        return updates
+
+    def _admit_next(self) -> bool:
+        """Nothing overtakes a sequence that does not fit yet, or it could wait for ever."""
+        group, queue = self._waiting[0]
+        sequence = queue[0]
+        if sequence.lanes > len(self._free_lanes):
+            return False
+        in_flight, pages = self._runner.input_tokens, self._runner.pages_needed(sequence)
+        over_budget = in_flight > 0 and in_flight + sequence.known_tokens > self._input_budget
+        if over_budget or pages > len(self._free_pages):
+            return False
+        reservation = Reservation(
+            [heapq.heappop(self._free_lanes) for _ in range(sequence.lanes)],
+            [self._free_pages.pop() for _ in range(pages)],
+        )
+        self._running[sequence.id] = (group, reservation)
+        self._runner.start(queue.popleft(), reservation)
+        if queue:
+            self._waiting.rotate(-1)
+        else:
+            self._waiting.popleft()
+        return True
+
+    def _release(self, sequence_id: int) -> None:
+        _, reservation = self._running.pop(sequence_id)
+        for lane in reservation.lanes:
+            heapq.heappush(self._free_lanes, lane)
+        self._free_pages += reversed(reservation.pages)

@@ -1,0 +1,111 @@
+"""One suite for every backend: each must agree with the reference model."""
+
+import dataclasses
+import random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sut_kernels.state import ENTERING, FREE, LIVE, STOPPED
+from sut_runtime.engine.messages import Beam, Forced, Sequence
+from tests.models import (
+    assert_matches_reference,
+    make_engine,
+    model_shapes,
+    random_reference,
+    random_sequence,
+    small_shape,
+)
+
+BACKENDS = ["torch", "native", "triton"]
+# Triton's interpreter is some thousand times slower than the others.
+EXAMPLES = {"torch": 25, "native": 80, "triton": 8}
+LONGEST = {"torch": 12, "native": 24, "triton": 3}
+
+
+def mixed_sequences(shape, rng, longest):
+    forced = [rng.randrange(3, shape.decoder.vocab_size) for _ in range(rng.randint(1, longest))]
+    kinds = [{}, {}, {"search": Forced(forced), "max_tokens": len(forced)}]
+    kinds.append({"search": Beam(2)} if shape.encoder else {"top_logprobs": 2})
+    return [random_sequence(shape, rng, i, longest=longest, **kind) for i, kind in enumerate(kinds)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_random_shapes_match_the_reference(backend):
+    @settings(max_examples=EXAMPLES[backend])
+    @given(model_shapes(), st.integers(0, 1000))
+    def check(shape, seed):
+        reference = random_reference(shape, seed)
+        sequences = mixed_sequences(shape, random.Random(seed), LONGEST[backend])
+        updates = make_engine(reference, backend).run(sequences)
+        for sequence, update in zip(sequences, updates, strict=True):
+            assert_matches_reference(reference, sequence, update)
+
+    check()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_one_expert_may_take_all_of_17_rows(backend):
+    reference = random_reference(small_shape(translator=False, steps=2, ff_top_k=1))
+    router = reference.decoder.feed_forward.router
+    router.hidden.weight.zero_()
+    engine = make_engine(reference, backend)
+    sequence = Sequence(id=0, prompt_ids=list(range(4, 21)), max_tokens=1)
+    assert_matches_reference(reference, sequence, engine.run([sequence])[0])
+    assert sorted(engine.take_assignments()["decoder.feed_forward"]) == [0, 0, 18 * 2]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("status", [FREE, STOPPED], ids=["no rows", "all rows halted"])
+def test_a_tick_with_nothing_live_changes_nothing(backend, status):
+    engine = make_engine(random_reference(small_shape()), backend)
+    state = engine.buffers.state
+    for side in state.sides.values():
+        side.rows.status.fill_(status)
+    before = [tensor.clone() for tensor in tensors_of(state)]
+    for rows in (0, 1, 17):
+        for side in state.sides:
+            engine.backend.tick(side, rows)
+        engine.backend.emit(rows)
+    nothing = engine.buffers.indices([])
+    engine.backend.project_source(nothing, nothing)
+    assert engine.backend.log_probs(nothing).shape == (0, 53)
+    torch.testing.assert_close(tensors_of(state), before, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_rows_past_the_bound_are_left_alone(backend):
+    engine = make_engine(random_reference(small_shape(translator=False)), backend)
+    buffers = engine.buffers
+    buffers.decoder.cells.host[:2, 0] = [0, 1]
+    buffers.decoder.enter([0, 1], Sequence(id=0, max_tokens=1), [0, 1], [5, 6], 0)
+    buffers.tables_changed = True
+    buffers.push()
+    engine.backend.tick("decoder", 1)
+    buffers.pull()
+    assert buffers.decoder.status[:2].tolist() == [LIVE, ENTERING]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("max_steps", [None, 3])
+def test_a_token_writes_one_entry_more_than_its_steps_up_to_the_limit(backend, max_steps):
+    engine = make_engine(random_reference(small_shape(translator=False)), backend)
+    sequence = Sequence(
+        id=0, prompt_ids=list(range(4, 24)), threshold=0.7, max_steps=max_steps, max_tokens=1
+    )
+    (update,) = engine.run([sequence])
+    steps = update.input_steps + update.output.steps
+    assert len(set(steps)) >= 3
+    entries = engine.buffers.state.sides["decoder"].cache.entries
+    written = entries[:, 0].isfinite().view(-1, 4).sum(dim=1)
+    assert written[written > 0].tolist() == [min(n + 1, max_steps or 4) for n in steps]
+    assert sum(engine.take_assignments()["decoder.self_attention"]) == 3 * sum(steps)
+
+
+def tensors_of(value):
+    if isinstance(value, torch.Tensor):
+        return [value]
+    parts = vars(value).values() if dataclasses.is_dataclass(value) else value.values()
+    return [tensor for part in parts for tensor in tensors_of(part)]
