@@ -1,0 +1,58 @@
+// The two ways in which work is spread over the pool: by blocks of rows, and by tiles of a product.
+#pragma once
+
+#include <algorithm>
+
+#include "matrix.h"
+#include "pool.h"
+
+namespace sut {
+
+constexpr int kRowBlock = 5;      // rows in one task of row-wise work
+constexpr int kProductRows = 40;  // rows in one task of a product: their operands stay in cache
+
+struct Compute {
+  const Ops& ops;
+  Pool pool;
+
+  Compute(const Ops& chosen, int threads) : ops(chosen), pool(threads) {}
+
+  // Calls body(first, last, thread) over blocks of [0, count).
+  template <class Body>
+  void blocks(int count, int64_t macs_per_row, const Body& body) {
+    const int size = std::clamp(count / (2 * pool.threads()), 1, kRowBlock);
+    pool.run(divide_up(count, size), count * macs_per_row, [&](int task, int thread) {
+      body(task * size, std::min(count, (task + 1) * size), thread);
+    });
+  }
+
+  // Calls body(row, thread) for each of [0, count).
+  template <class Body>
+  void rows(int count, int64_t macs_per_row, const Body& body) {
+    blocks(count, macs_per_row, [&](int first, int last, int thread) {
+      for (int row = first; row < last; ++row) body(row, thread);
+    });
+  }
+
+  // All rows through one matrix.
+  void dense(const Matrices& m, const Operand* in, float* const* out, int count,
+             Activation activation = Activation::kNone) {
+    if (count == 0) return;
+    const int chunks = divide_up(count, kProductRows), size = divide_up(count, chunks);
+    const int64_t macs = int64_t(count) * m.inputs() * m.outputs();
+    const int wanted = std::max<int>(2 * pool.threads(), int(macs / kTaskMacs));
+    const int spans = std::clamp(wanted / chunks, 1, m.panels());
+    // Chunks vary fastest, so that a span of weights is read from memory once.
+    pool.run(chunks * spans, macs, [&](int task, int) {
+      const int64_t span = task / chunks;
+      const int first = task % chunks * size;
+      ops.product(m[0], int(span * m.panels() / spans), int((span + 1) * m.panels() / spans),
+                  in + first, out + first, std::clamp(count - first, 0, size), activation);
+    });
+  }
+
+ private:
+  static constexpr int64_t kTaskMacs = 1 << 20;
+};
+
+}  // namespace sut

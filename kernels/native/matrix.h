@@ -1,0 +1,43 @@
+// Weight matrices, packed at load into the panels that `Ops::product` reads.
+#pragma once
+
+#include <vector>
+
+#include "buffer.h"
+#include "ops.h"
+
+namespace sut {
+
+// weight(e, i, o) = data[e * strides[0] + i * strides[1] + o * strides[2]]
+struct StridedWeights {
+  const float* data;
+  int64_t strides[3];
+  int experts, inputs, outputs;
+};
+
+// One matrix per expert; a dense layer is a single expert.
+class Matrices {
+ public:
+  Matrices() = default;
+  // `bias` is [experts][outputs], or null.
+  Matrices(const StridedWeights& weights, const float* bias, bool int8);
+
+  bool empty() const { return views_.empty(); }
+  int count() const { return int(views_.size()); }
+  int inputs() const { return empty() ? 0 : views_[0].inputs; }
+  int outputs() const { return empty() ? 0 : views_[0].outputs; }
+  int panels() const { return divide_up(outputs(), kPanel); }
+  const MatrixView& operator[](int expert) const { return views_[expert]; }
+
+  // A row as these matrices read it. `bytes` is scratch for int8.
+  Operand operand(const Ops& ops, const float* x, uint8_t* bytes) const {
+    return views_[0].scales ? ops.quantise(x, inputs(), bytes) : Operand{x, 1, 0};
+  }
+
+ private:
+  Buffer<uint8_t> packed_;
+  std::vector<float> bias_, scales_, sums_;
+  std::vector<MatrixView> views_;
+};
+
+}  // namespace sut

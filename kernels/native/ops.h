@@ -1,0 +1,65 @@
+// The vectorised inner loops, as a table of functions with one copy per instruction set.
+//
+// Each sums a row in a fixed order, so a result never depends on what shares its batch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace sut {
+
+constexpr int kPanel = 16;  // output columns that are packed together
+constexpr int kGroup = 4;   // int8 inputs that are packed together
+// int8 weights keep 7 bits: AVX2 adds two products in 16 bits, and 2 * 255 * 63 just fits.
+constexpr int kMaxWeight = 63;
+
+enum class Activation { kNone, kGelu, kRelu, kTanh };
+
+// float32: [panel][input][kPanel]. int8: [panel][input / kGroup][kPanel][kGroup]. Zero-padded.
+struct MatrixView {
+  const void* data;
+  const float* bias;    // per column
+  const float* scales;  // per column; null for float32
+  const float* sums;    // per column: the sum of its int8 weights
+  int inputs;
+  int outputs;
+};
+
+// One input row: floats, or for an int8 matrix bytes that stand for scale * byte + offset.
+struct Operand {
+  const void* data;
+  float scale;
+  float offset;
+};
+
+// All of one row's queries against its keys.
+struct AttentionJob {
+  const float* queries;           // [top_k][heads * head_width]
+  const float* const* entries;    // [keys]: keys, then values
+  const float* const* relative;   // [keys]: added to the keys; null in cross-attention
+  float* scores;                  // scratch: 2 * (keys rounded up to 8)
+  float* result;                  // like queries
+  int keys, top_k, heads, head_width;
+};
+
+struct Ops {
+  const char* name;
+  // outputs[r][c] = activation(rows[r] . column c + bias[c]), for panels [first, last).
+  void (*product)(const MatrixView&, int first, int last, const Operand* rows,
+                  float* const* outputs, int count, Activation);
+  // `bytes` needs room for n rounded up to 8.
+  Operand (*quantise)(const float* x, int n, uint8_t* bytes);
+  void (*layer_norm)(const float* x, const float* weight, const float* bias, int n, float* out);
+  // out = base + factor * x. `out` may be `base`.
+  void (*add_scaled)(const float* base, float factor, const float* x, int n, float* out);
+  void (*attend)(const AttentionJob&);
+  // The first of the largest. Always a valid index, whatever the values.
+  int (*arg_max)(const float* x, int n);
+  // The sum of exp((x - shift) * factor). The terms are stored in `out`, unless it is null.
+  float (*sum_exp)(const float* x, int n, float shift, float factor, float* out);
+};
+
+extern const Ops kPortableOps;
+extern const Ops kAvx2Ops;
+
+}  // namespace sut

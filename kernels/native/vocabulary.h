@@ -1,0 +1,37 @@
+// From halted decoder rows to log-probabilities and next tokens.
+#pragma once
+
+#include <vector>
+
+#include "side.h"
+
+namespace sut {
+
+class Vocabulary {
+ public:
+  Vocabulary(Matrices embedding, Side& decoder, const Tape& tape, Compute& compute);
+
+  int size() const { return embedding_.outputs(); }
+  void emit(int bound);
+  void log_probs(const int32_t* rows, int count, float* out);  // out is [count][size]
+
+ private:
+  // The log-probability of a logit x is (x - peak) - log_total.
+  struct Normaliser {
+    float peak, log_total;
+  };
+
+  Normaliser normaliser(const float* logits, int likeliest) const;
+  void choose(int row, float* logits, float* scratch);
+  int sample(const float* logits, float peak, float temperature, float uniform, float* scratch) const;
+
+  Matrices embedding_;
+  Side& decoder_;
+  Tape tape_;
+  Compute& compute_;
+  std::vector<int32_t> emitting_;
+  std::vector<float*> targets_;
+  Table<float> logits_, scratch_;
+};
+
+}  // namespace sut
