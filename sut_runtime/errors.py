@@ -17,6 +17,10 @@ class TooLargeError(InvalidValueError):
     """A request is over a limit of the model or the engine."""
 
 
+class UnknownModelError(InvalidValueError):
+    """No model that is loaded fits a request."""
+
+
 class ModelError(SutError):
     """A model folder, checkpoint or tokenizer cannot be used."""
 

@@ -78,7 +78,9 @@ def _unknown_field(key: str, known: list[str], prefix: str) -> InvalidValueError
 def _check(value: Any, field: dataclasses.Field[Any], hint: Any, name: str) -> Any:
     converted = _convert(value, hint, name)
     if converted is _MISMATCH:
-        raise InvalidValueError(f"{name} must be {_describe(hint)}, not {reprlib.repr(value)}", name)
+        raise InvalidValueError(
+            f"{name} must be {_describe(hint)}, not {reprlib.repr(value)}", name
+        )
     for key, bound in field.metadata.items():
         if key in _BOUNDS and converted is not None and not _BOUNDS[key][0](converted, bound):
             wanted = f"{_BOUNDS[key][1]} {bound}"

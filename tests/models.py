@@ -152,4 +152,6 @@ def _assert_chosen_by_the_rule(allowed, ids, sequence, tolerance):
         else:
             probs = (row / temperature).softmax(dim=0)
             assert probs[token] > 0
-            assert probs[:token].sum() - tolerance <= uniform <= probs[: token + 1].sum() + tolerance
+            assert (
+                probs[:token].sum() - tolerance <= uniform <= probs[: token + 1].sum() + tolerance
+            )

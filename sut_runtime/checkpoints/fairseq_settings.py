@@ -117,7 +117,8 @@ def _read_side(
     if left_over:
         raise ModelError(f"{side}_attn_expert_dim is not a multiple of head_dim")
     router, gate = (
-        fairseq_names(f"{side}.{name}.hidden.weight")[0] for name in ("self_attention.router", "gate")
+        fairseq_names(f"{side}.{name}.hidden.weight")[0]
+        for name in ("self_attention.router", "gate")
     )
     pre_norm = bool(settings.get(f"{side}_normalize_before"))
     language = "source" if side == "encoder" else "target"
@@ -136,5 +137,6 @@ def _read_side(
         "router_width": rows_of(router),
         "gate_width": rows_of(gate) if settings.get(f"{side}_halting") else 0,
         "pre_norm": pre_norm,
-        "final_norm": pre_norm and not (side == "decoder" and settings.get("no_decoder_final_norm")),
+        "final_norm": pre_norm
+        and not (side == "decoder" and settings.get("no_decoder_final_norm")),
     }

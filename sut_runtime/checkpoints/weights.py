@@ -37,7 +37,9 @@ def load_reference(folder: ModelFolder) -> ReferenceModel:
 
 
 def serialise(tensors: Mapping[str, Tensor], dtype: torch.dtype = torch.float32) -> bytes:
-    stored = {name: t.detach().to("cpu", dtype, copy=True).contiguous() for name, t in tensors.items()}
+    stored = {
+        name: t.detach().to("cpu", dtype, copy=True).contiguous() for name, t in tensors.items()
+    }
     return safetensors.torch.save(stored)
 
 

@@ -58,12 +58,18 @@ class SideBuffers:
         self.status, self.token, self.position, self.lane = self.ints.host[:4]
 
         raw, settled, mixture = torch.empty(3, rows, shape.width, device=device)
-        fields = zip(_INT_FIELDS + _FLOAT_FIELDS, (*self.ints.device, *self.floats.device), strict=True)
+        fields = zip(
+            _INT_FIELDS + _FLOAT_FIELDS, (*self.ints.device, *self.floats.device), strict=True
+        )
         size = (cells * shape.steps, 2 * shape.attention_width)
         routers = model.routers(name)
         self.state = SideState(
             Rows(**dict(fields), raw=raw, settled=settled, mixture=mixture),
-            Cache(torch.empty(size, dtype=cache_dtype, device=device), self.cells.device, self.steps.device),
+            Cache(
+                torch.empty(size, dtype=cache_dtype, device=device),
+                self.cells.device,
+                self.steps.device,
+            ),
             torch.zeros(len(routers), max(routers.values()), dtype=torch.int64, device=device),
         )
 
@@ -103,7 +109,9 @@ class Buffers:
             # A source cannot run in pieces. Its entries die with its rows, so row i owns cell i.
             source_positions = shape.encoder.max_positions
             rows = max(options.input_budget, source_positions)
-            self.sides["encoder"] = SideBuffers(shape, "encoder", (rows, lanes, rows), device, dtype)
+            self.sides["encoder"] = SideBuffers(
+                shape, "encoder", (rows, lanes, rows), device, dtype
+            )
         self.source_entries = Mirror((lanes, source_positions), torch.int32, device)
         self.uniforms = Mirror((cells,), torch.float32, device)
         self.tokens = Mirror((cells,), torch.int32, device)

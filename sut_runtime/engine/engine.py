@@ -1,6 +1,8 @@
 """One model's backend, buffers, runner and scheduler, put together."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 
 import torch
 
@@ -21,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Engine:
-    """Not thread-safe: one thread adds, aborts and steps, through `scheduler`."""
+    """Not thread-safe: one thread adds to and aborts from `scheduler`, and calls `step`."""
 
     def __init__(self, shape: ModelShape, read: ReadTensor, options: EngineOptions) -> None:
         try:
@@ -31,12 +33,15 @@ class Engine:
         self.shape = shape
         self.threads = options.threads or available_cpus()
         try:
-            self.buffers = Buffers(shape, options, self.placement.device, self.placement.cache_dtype)
+            self.buffers = Buffers(
+                shape, options, self.placement.device, self.placement.cache_dtype
+            )
         except (RuntimeError, MemoryError) as error:
             raise SutError(
                 f"no memory for the cache; lower --cache-tokens ({first_line(error)})"
             ) from None
-        self.backend = self.placement.create(shape, read, self.buffers.state, self.threads)
+        with self._torch_threads():
+            self.backend = self.placement.create(shape, read, self.buffers.state, self.threads)
         self.scheduler = Scheduler(
             Runner(shape, self.buffers, self.backend, options.max_batch),
             lanes=options.max_batch,
@@ -55,15 +60,23 @@ class Engine:
             source = [] if engine.shape.encoder is None else [END_ID]
             engine.run([Sequence(id=0, source_ids=source, max_tokens=1, max_steps=1)])
         engine.take_assignments()
-        logger.info("%s: %s backend on %s, %s", folder.name, place.backend, place.device, place.dtype)
+        logger.info(
+            "%s: %s backend on %s, %s", folder.name, place.backend, place.device, place.dtype
+        )
         return engine
+
+    def step(self) -> list[Update]:
+        if not self.scheduler.busy:
+            return []
+        with self._torch_threads():
+            return self.scheduler.step()
 
     def run(self, sequences: list[Sequence]) -> list[Update]:
         """Run unstreamed sequences to their ends on an idle engine. Results are in their order."""
         self.scheduler.add(sequences)
         updates = {}
         while self.scheduler.busy:
-            updates |= {update.sequence_id: update for update in self.scheduler.step()}
+            updates |= {update.sequence_id: update for update in self.step()}
         return [updates[sequence.id] for sequence in sequences]
 
     def take_assignments(self) -> dict[str, list[int]]:
@@ -76,6 +89,17 @@ class Engine:
             state.assignments.zero_()
         return counts
 
-    def limit_torch_threads(self) -> None:
-        """For a process that does nothing else. Idle torch threads spin, and slow `native`."""
-        torch.set_num_threads(self.threads if self.placement.backend == "torch" else 1)
+    @contextlib.contextmanager
+    def _torch_threads(self) -> Iterator[None]:
+        """Only the torch backend has use for torch's threads, which spin and slow the others."""
+        wanted, before = (
+            self.threads if self.placement.backend == "torch" else 1,
+            torch.get_num_threads(),
+        )
+        if wanted != before:
+            torch.set_num_threads(wanted)
+        try:
+            yield
+        finally:
+            if wanted != before:
+                torch.set_num_threads(before)

@@ -120,7 +120,9 @@ class Prefixes:
             prefix = self._queue[0]
             tokens = prefix.inputs[prefix.entered : prefix.entered + len(free)]
             rows, positions = free[: len(tokens)], prefix.entered + np.arange(len(tokens))
-            self._decoder.enter(rows, prefix.active.sequence, prefix.active.lanes[0], tokens, positions)
+            self._decoder.enter(
+                rows, prefix.active.sequence, prefix.active.lanes[0], tokens, positions
+            )
             self.bound = max(self.bound, int(rows[-1]) + 1)
             prefix.entered += len(tokens)
             if prefix.entered == len(prefix.inputs):

@@ -1,9 +1,7 @@
 """What goes into the engine, and what comes out. Ids only: the engine never sees text."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-FinishReason = Literal["stop", "length"]
 Candidates = list[tuple[int, float]]  # (id, log-probability), likeliest first
 
 
@@ -27,6 +25,10 @@ class Beam:
     size: int
     length_penalty: float = 1.0
     n_best: int = 1
+
+
+def normalised_score(total_logprob: float, length: int, length_penalty: float) -> float:
+    return float(total_logprob / max(length, 1) ** length_penalty)
 
 
 @dataclass(frozen=True)

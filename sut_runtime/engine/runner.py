@@ -158,7 +158,9 @@ class Runner:
     def _read_tape(self, active: Active, end: int, *, finished: bool) -> None:
         cells = active.cells[0, len(active.sequence.prompt_ids) + active.reported : end]
         tapes = (self._buffers.tokens, self._buffers.log_probs, self._decoder.steps)
-        self._report(active, Output(*(tape.host[cells].tolist() for tape in tapes)), finished=finished)
+        self._report(
+            active, Output(*(tape.host[cells].tolist() for tape in tapes)), finished=finished
+        )
 
     def _advance(self, active: Active, log_probs: Tensor) -> None:
         search, decoder = active.search, self._decoder
@@ -193,7 +195,12 @@ class Runner:
         input_steps = [] if active.reported else active.input_steps
         active.reported += len(output.ids)
         update = Update(
-            active.sequence.id, output, finished, input_steps, active.started_at, active.first_token_at
+            active.sequence.id,
+            output,
+            finished,
+            input_steps,
+            active.started_at,
+            active.first_token_at,
         )
         if not math.isfinite(sum(output.logprobs)):
             update.error, update.finished = _NOT_FINITE, True

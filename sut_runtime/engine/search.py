@@ -10,7 +10,14 @@ from torch import Tensor
 
 from sut_kernels.shapes import END_ID, PAD_ID
 from sut_runtime.engine.buffers import usable_temperature
-from sut_runtime.engine.messages import Beam, Candidates, Output, Sampling, Sequence
+from sut_runtime.engine.messages import (
+    Beam,
+    Candidates,
+    Output,
+    Sampling,
+    Sequence,
+    normalised_score,
+)
 
 
 class Successor(NamedTuple):
@@ -29,10 +36,6 @@ def top_candidates(log_probs: Tensor, count: int) -> list[Candidates]:
         return []
     values, ids = log_probs.topk(min(count, log_probs.shape[1]), dim=1)
     return [list(zip(*row, strict=True)) for row in zip(ids.tolist(), values.tolist(), strict=True)]
-
-
-def normalised_score(total_logprob: float, length: int, length_penalty: float) -> float:
-    return float(total_logprob / max(length, 1) ** length_penalty)
 
 
 class Sampler:

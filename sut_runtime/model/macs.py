@@ -35,7 +35,9 @@ class MacCounter:
     ) -> int:
         """`tokens` are (keys seen, steps)."""
         limit = side.step_limit(self._max_steps)
-        feed_forward = _router(side, side.ff_experts) + side.ff_top_k * 2 * side.width * side.ff_width
+        feed_forward = (
+            _router(side, side.ff_experts) + side.ff_top_k * 2 * side.width * side.ff_width
+        )
         per_step += _attention_projections(side) + feed_forward
         per_key = 3 * side.attention_width * side.attention_top_k
         own_keys = 2 * side.width * side.attention_width

@@ -1,7 +1,6 @@
 """SentencePiece. Pieces are matched to ids by their string, never by SentencePiece's own ids."""
 
 import codecs
-import functools
 import re
 
 from sentencepiece import SentencePieceProcessor
@@ -12,6 +11,8 @@ from sut_runtime.text.tokenizer import Detokenizer, Encoding, Language, Tokenize
 from sut_runtime.text.vocabulary import Vocabulary
 
 WORD_START = "▁"
+# Stands for the prompt before a continuation, and takes the space that SentencePiece puts first.
+_STAND_IN = "\U0010fffd"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -33,9 +34,12 @@ class SentencePieceTokenizer(Tokenizer):
         return cls(content, vocabulary, vocabulary)
 
     def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
-        processor = self._continuation_processor if continues else self.processor
-        encoded = processor.encode_as_offset_mapping(text)
-        return Encoding(self.vocabularies[language].ids(encoded["pieces"]), encoded["offsets"])
+        encoded = self.processor.encode_as_offset_mapping(_STAND_IN + text if continues else text)
+        pieces, spans = encoded["pieces"], encoded["offsets"]
+        if continues:
+            skipped = sum(start == 0 and end <= 1 for start, end in spans)
+            pieces, spans = pieces[skipped:], [(max(a - 1, 0), b - 1) for a, b in spans[skipped:]]
+        return Encoding(self.vocabularies[language].ids(pieces), spans)
 
     def detokenizer(self, *, continues: bool = False) -> Detokenizer:
         return _Detokenizer(self._token_bytes, strip_space=not continues)
@@ -45,12 +49,6 @@ class SentencePieceTokenizer(Tokenizer):
 
     def pieces(self) -> set[str]:
         return {self.processor.id_to_piece(i) for i in range(len(self.processor))}
-
-    @functools.cached_property
-    def _continuation_processor(self) -> SentencePieceProcessor:
-        processor = _open_processor(self.content)
-        processor.override_normalizer_spec(add_dummy_prefix=False, remove_extra_whitespaces=False)
-        return processor
 
 
 class _Detokenizer(Detokenizer):

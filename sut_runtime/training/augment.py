@@ -31,7 +31,9 @@ class Augmenter:
             raise InvalidValueError("data.copy_share and data.join_share are for translators")
         shared = self._symbols == tokenizer.vocabularies["source"].symbols
         if data.copy_share and not (shared and isinstance(tokenizer, SentencePieceTokenizer)):
-            raise InvalidValueError("data.copy_share needs one SentencePiece vocabulary for both sides")
+            raise InvalidValueError(
+                "data.copy_share needs one SentencePiece vocabulary for both sides"
+            )
         symbols = map(placeholder_symbol, range(len(vocabulary)))
         self._placeholders = vocabulary.ids(symbol for symbol in symbols if symbol in vocabulary)
         self._continues_word = [symbol.isalnum() for symbol in self._symbols]

@@ -116,7 +116,9 @@ def encode_corpus(lines: Iterable[Line], tokenizer: Tokenizer, shape: ModelShape
 
 def fits(example: Example, shape: ModelShape) -> bool:
     source_limit = (shape.encoder or shape.decoder).max_positions
-    return len(example.source) <= source_limit and len(example.target) <= shape.decoder.max_positions
+    return (
+        len(example.source) <= source_limit and len(example.target) <= shape.decoder.max_positions
+    )
 
 
 def _read_tsv(path: str) -> Iterator[Line]:

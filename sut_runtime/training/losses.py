@@ -23,7 +23,9 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
     thresholds = torch.where(drawn, torch.rand(len(drawn), device=device), 1.0)
     output = model(batch.source_ids, batch.input_ids, thresholds)
     logits = model.logits(output.decoder.states)
-    cross_entropy = smoothed_cross_entropy(logits, batch.target_ids, recipe.label_smoothing)[0].mean()
+    cross_entropy = smoothed_cross_entropy(logits, batch.target_ids, recipe.label_smoothing)[
+        0
+    ].mean()
     loss = cross_entropy
     for side in filter(None, (output.encoder, output.decoder)):
         loss = loss + recipe.routing_weight * _routing_loss(side)
@@ -40,7 +42,9 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
             depth = 1 + remaining.sum(dim=0).mean()
             loss = loss + recipe.depth_weight * (depth - recipe.depth_target) ** 2
         if recipe.prior_weight:
-            halt_logits = torch.cat([r.halt_logit for r in side.records if r.halt_logit is not None])
+            halt_logits = torch.cat(
+                [r.halt_logit for r in side.records if r.halt_logit is not None]
+            )
             prior = torch.full_like(halt_logits, recipe.prior_halt)
             divergence = functional.binary_cross_entropy_with_logits(halt_logits, prior)
             loss = loss + recipe.prior_weight * divergence
@@ -101,7 +105,9 @@ def _exit_losses(
     (Elbayad et al., Depth-Adaptive Transformer).
     """
     last = side.records[-1]
-    exits = torch.cat([_along_path(side, complete, "mixture"), last.mixture[complete[last.tokens]][None]])
+    exits = torch.cat(
+        [_along_path(side, complete, "mixture"), last.mixture[complete[last.tokens]][None]]
+    )
     steps = len(exits)
     with torch.set_grad_enabled(recipe.exit_weight > 0):
         logits = model.logits(model.decoder.final_norm(exits.flatten(0, 1)))

@@ -66,5 +66,7 @@ class TrainingState:
 def _flatten(recipe: Recipe) -> dict[str, Any]:
     flat = {}
     for key, value in dataclasses.asdict(recipe).items():
-        flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        flat |= (
+            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        )
     return flat

@@ -15,6 +15,8 @@ from pathlib import Path
 import torch
 from torch import distributed
 
+from sut_kernels.placement import UnavailableError, choose_device
+from sut_runtime.engine.options import available_cpus
 from sut_runtime.checkpoints.folder import ModelFolder, open_folder
 from sut_runtime.checkpoints.weights import load_reference, serialise
 from sut_runtime.errors import InvalidValueError, SutError
@@ -35,8 +37,14 @@ logger = logging.getLogger(__name__)
 _REPORT_INTERVAL_S = 30
 
 
-def train(recipe: Recipe, out: Path, device: torch.device) -> None:
+def train(recipe: Recipe, out: Path, device_name: str = "auto", threads: int | None = None) -> None:
     """Start the run in `out`, or resume it. Under torchrun, every process calls this."""
+    try:
+        device = choose_device(device_name)
+    except UnavailableError as error:
+        raise SutError(str(error)) from None
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    torch.set_num_threads(threads or max(1, available_cpus() // neighbours))
     if "WORLD_SIZE" not in os.environ:
         open_run(recipe, out, device).run()
         return
@@ -69,7 +77,9 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
     train_lines, dev_lines = read_train_and_dev(task, recipe.data)
     digest = _digest(train_lines + dev_lines)
     if not resuming:
-        create_run(out, recipe, start, train_lines, TrainingState(dataclasses.asdict(recipe), digest))
+        create_run(
+            out, recipe, start, train_lines, TrainingState(dataclasses.asdict(recipe), digest)
+        )
     if rank == 0 and processes > 1:
         distributed.barrier()
     state = TrainingState.load(out)
@@ -105,7 +115,9 @@ class Trainer:
         dev_groups = group_by_length(encode_corpus(dev_lines, tokenizer, shape), tokens)
         self._dev_batches = [Batch.of(group, device) for group in dev_groups]
         has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        self._mixed = recipe.precision == "bfloat16" or (recipe.precision == "auto" and has_bfloat16)
+        self._mixed = recipe.precision == "bfloat16" or (
+            recipe.precision == "auto" and has_bfloat16
+        )
 
     def run(self) -> None:
         schedule, state = self._recipe.schedule, self._state

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from sut_kernels.state import ENTERING, FREE, LIVE, STOPPED
@@ -34,7 +34,7 @@ def mixed_sequences(shape, rng, longest):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_random_shapes_match_the_reference(backend):
-    @settings(max_examples=EXAMPLES[backend])
+    @settings(max_examples=EXAMPLES[backend], phases=[Phase.generate])
     @given(model_shapes(), st.integers(0, 1000))
     def check(shape, seed):
         reference = random_reference(shape, seed)

@@ -15,10 +15,14 @@ TRITON_SUBSET = {(0, 0.999), (2, 0.1), (3, 0.5), (4, 1.0), (5, 0.9), (20, 0.1)}
 
 def run_all(folder, backend, runs, **fields):
     sequences = [
-        Sequence(id=i, source_ids=s["source_ids"], threshold=t, max_tokens=201, min_tokens=2, **fields)
+        Sequence(
+            id=i, source_ids=s["source_ids"], threshold=t, max_tokens=201, min_tokens=2, **fields
+        )
         for i, (s, t, _) in enumerate(runs)
     ]
-    engine = make_engine(load_reference(folder), backend, max_batch=64, cache_tokens=16384, input_budget=128)
+    engine = make_engine(
+        load_reference(folder), backend, max_batch=64, cache_tokens=16384, input_budget=128
+    )
     return zip(runs, engine.run(sequences), strict=True)
 
 

@@ -1,0 +1,109 @@
+"""Choosing a row's next token from its logits, on the device."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from sut_kernels import shapes
+from sut_kernels import state as status
+from sut_kernels.state import State
+from sut_kernels.triton_backend.selection import Selection, padded
+
+_PAD_ID = tl.constexpr(shapes.PAD_ID)
+_END_ID = tl.constexpr(shapes.END_ID)
+_ENTERING = tl.constexpr(status.ENTERING)
+_STOPPED = tl.constexpr(status.STOPPED)
+
+
+def emit(state: State, emitting: Selection, logits: Tensor) -> None:
+    rows, cells, tape = state.sides["decoder"].rows, state.sides["decoder"].cache.cells, state.tape
+    _emit_kernel[(emitting.bound,)](
+        *(logits, emitting.rows, emitting.count, rows.status, rows.token, rows.position, rows.lane),
+        *(rows.min_position, rows.last_position, rows.temperature, cells),
+        *(tape.uniforms, tape.tokens, tape.log_probs),
+        VOCAB=logits.shape[1],
+        POSITIONS=cells.shape[1],
+        BLOCK=min(2048, padded(logits.shape[1])),
+    )
+
+
+@triton.jit
+def _allowed(logits, ids, banned, VOCAB: tl.constexpr):
+    allowed = (ids < VOCAB) & (ids != _PAD_ID) & (ids != banned)
+    return tl.load(logits + ids, mask=allowed, other=float("-inf"))
+
+
+@triton.jit
+def _sample(logits, banned, peak, temperature, uniform, VOCAB: tl.constexpr, BLOCK: tl.constexpr):
+    sums = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, VOCAB, BLOCK):
+        ids = start + tl.arange(0, BLOCK)
+        sums += tl.exp((_allowed(logits, ids, banned, VOCAB) - peak) / temperature)
+    goal = uniform * tl.sum(sums, 0)
+    before = tl.zeros([], tl.float32)
+    first = tl.full([], VOCAB, tl.int32)
+    last = tl.zeros([], tl.int32)  # the answer if rounding keeps the sum short of the goal
+    for start in range(0, VOCAB, BLOCK):
+        ids = start + tl.arange(0, BLOCK)
+        weights = tl.exp((_allowed(logits, ids, banned, VOCAB) - peak) / temperature)
+        past = (weights > 0.0) & (before + tl.cumsum(weights, 0) > goal)
+        first = tl.minimum(first, tl.min(tl.where(past, ids, VOCAB), 0))
+        last = tl.maximum(last, tl.max(tl.where(weights > 0.0, ids, 0), 0))
+        before += tl.sum(weights, 0)
+    return tl.minimum(first, last)
+
+
+@triton.jit
+def _emit_kernel(
+    all_logits,  # [rows, VOCAB] float32
+    selected,
+    selected_count,
+    status,  # [rows], as are the next six
+    token,
+    position,
+    lane,
+    min_position,
+    last_position,
+    temperature,
+    cells,  # [lanes, POSITIONS]
+    uniforms,  # [cells], as are the next two
+    tape_tokens,
+    tape_log_probs,
+    VOCAB: tl.constexpr,
+    POSITIONS: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
+    if tl.program_id(0) >= tl.load(selected_count):
+        return
+    row = tl.load(selected + tl.program_id(0)).to(tl.int64)
+    logits = all_logits + row * VOCAB
+    place = tl.load(position + row)
+    banned = tl.where(place < tl.load(min_position + row), _END_ID, _PAD_ID)
+    cell = tl.load(cells + tl.load(lane + row).to(tl.int64) * POSITIONS + place)
+
+    peak = tl.full([], float("-inf"), tl.float32)
+    total = tl.zeros([], tl.float32)
+    best = tl.full([], float("-inf"), tl.float32)
+    chosen = tl.zeros([], tl.int32)
+    for start in range(0, VOCAB, BLOCK):
+        ids = start + tl.arange(0, BLOCK)
+        block = tl.load(logits + ids, mask=ids < VOCAB, other=float("-inf"))
+        new_peak = tl.maximum(peak, tl.max(block, 0))
+        total = total * tl.exp(peak - new_peak) + tl.sum(tl.exp(block - new_peak), 0)
+        peak = new_peak
+        allowed = _allowed(logits, ids, banned, VOCAB)
+        block_best = tl.max(allowed, 0)
+        block_choice = tl.min(tl.where(allowed == block_best, ids, VOCAB - 1), 0)
+        chosen = tl.where(block_best > best, block_choice, chosen)
+        best = tl.maximum(best, block_best)
+    heat = tl.load(temperature + row)
+    if heat > 0.0:
+        chosen = _sample(logits, banned, best, heat, tl.load(uniforms + cell), VOCAB, BLOCK)
+
+    ends = (chosen == _END_ID) | (place == tl.load(last_position + row))
+    tl.debug_barrier()  # every thread must have read `position` before one writes it
+    tl.store(tape_tokens + cell, chosen)
+    tl.store(tape_log_probs + cell, tl.load(logits + chosen) - peak - tl.log(total))
+    tl.store(token + row, chosen)
+    tl.store(status + row, tl.where(ends, _STOPPED, _ENTERING))
+    tl.store(position + row, tl.where(ends, place, place + 1))

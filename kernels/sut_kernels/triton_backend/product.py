@@ -1,0 +1,130 @@
+"""One product for every matrix: gather on load, bias, activation and router weight on store."""
+
+from dataclasses import dataclass
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from sut_kernels.triton_backend.routing import Plan, tile_size
+from sut_kernels.triton_backend.selection import Selection, padded
+
+
+@dataclass(frozen=True)
+class Matrices:
+    weight: Tensor  # [experts, inputs, outputs], in the compute dtype; dense layers have 1 expert
+    bias: Tensor | None = None  # [experts, outputs] float32
+    activation: str = "none"
+
+    @property
+    def outputs(self) -> int:
+        return self.weight.shape[2]
+
+    def dense(self, x: Tensor, rows: Selection, out: Tensor, targets: Tensor | None = None) -> None:
+        """out[row] = f(x[row]), or with `targets` out[targets[row]]."""
+        tile = tile_size(rows.bound)
+        work = (rows.rows, None, rows.count, targets, None)
+        self._launch(triton.cdiv(rows.bound, tile), tile, x, out, work, divisor=1, capacity=0)
+
+    def expand(self, x: Tensor, plan: Plan, out: Tensor) -> None:
+        """out[pair] = f(x[row]), with the pair's expert."""
+        self._grouped(x, plan, out, None, divisor=plan.top_k)
+
+    def contract(self, x: Tensor, plan: Plan, out: Tensor) -> None:
+        """out[pair] = router weight * f(x[pair]), with the pair's expert."""
+        self._grouped(x, plan, out, plan.weights, divisor=1)
+
+    def _grouped(
+        self, x: Tensor, plan: Plan, out: Tensor, weights: Tensor | None, divisor: int
+    ) -> None:
+        work = (plan.buckets, plan.tiles, plan.tile_count, None, weights)
+        self._launch(plan.tile_bound, plan.tile_size, x, out, work, divisor, plan.buckets.shape[1])
+
+    def _launch(
+        self,
+        tiles: int,
+        tile: int,
+        x: Tensor,
+        out: Tensor,
+        work: tuple[Tensor | None, ...],
+        divisor: int,
+        capacity: int,
+    ) -> None:
+        _, inputs, outputs = self.weight.shape
+        block_outputs = min(64 if tile < 64 else 128, padded(outputs))
+        _product_kernel[(tiles, triton.cdiv(outputs, block_outputs))](
+            *(x, self.weight, self.bias, out, *work),
+            INPUTS=inputs,
+            OUTPUTS=outputs,
+            DIVISOR=divisor,
+            CAPACITY=capacity,
+            ACTIVATION=self.activation,
+            BLOCK_ITEMS=tile,
+            BLOCK_INPUTS=min(128 // self.weight.element_size(), padded(inputs)),
+            BLOCK_OUTPUTS=block_outputs,
+        )
+
+
+@triton.jit
+def _product_kernel(
+    x,  # [*, INPUTS]; an item reads row item // DIVISOR
+    weight,  # [experts, INPUTS, OUTPUTS]
+    bias,  # [experts, OUTPUTS] or None
+    out,  # [*, OUTPUTS]
+    items,  # grouped: [experts, CAPACITY] pairs. dense: [rows]
+    tiles,  # grouped: [tiles, 3]. dense: None
+    count,  # [1]: of tiles if grouped, of rows if dense
+    targets,  # [rows] or None: where an item is stored, if not at its own index
+    item_weights,  # [pairs] or None
+    INPUTS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    DIVISOR: tl.constexpr,
+    CAPACITY: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    BLOCK_ITEMS: tl.constexpr,
+    BLOCK_INPUTS: tl.constexpr,
+    BLOCK_OUTPUTS: tl.constexpr,
+):
+    tile = tl.program_id(0)
+    if tiles is None:
+        expert = tl.zeros([], tl.int64)
+        first = tile * BLOCK_ITEMS
+        size = tl.load(count) - first
+    else:
+        planned = tile < tl.load(count)
+        expert = tl.load(tiles + tile * 3, mask=planned, other=0).to(tl.int64)
+        first = tl.load(tiles + tile * 3 + 1, mask=planned, other=0)
+        size = tl.load(tiles + tile * 3 + 2, mask=planned, other=0)
+    if size <= 0:
+        return
+    slots = tl.arange(0, BLOCK_ITEMS)
+    real = slots < size
+    item = tl.load(items + expert * CAPACITY + first + slots, mask=real, other=0).to(tl.int64)
+    columns = tl.program_id(1) * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS)[None, :]
+    left_rows = x + (item // DIVISOR)[:, None] * INPUTS
+    right_columns = weight + expert * INPUTS * OUTPUTS + columns
+
+    total = tl.zeros([BLOCK_ITEMS, BLOCK_OUTPUTS], tl.float32)
+    for start in range(0, INPUTS, BLOCK_INPUTS):
+        inner = start + tl.arange(0, BLOCK_INPUTS)
+        left_mask = real[:, None] & (inner[None, :] < INPUTS)
+        left = tl.load(left_rows + inner[None, :], mask=left_mask, other=0.0)
+        right_mask = (inner[:, None] < INPUTS) & (columns < OUTPUTS)
+        right = tl.load(right_columns + inner[:, None] * OUTPUTS, mask=right_mask, other=0.0)
+        total = tl.dot(left.to(right.dtype), right, total, input_precision="ieee")
+
+    if bias is not None:
+        total += tl.load(bias + expert * OUTPUTS + columns, mask=columns < OUTPUTS, other=0.0)
+    if ACTIVATION == "gelu":
+        total = 0.5 * total * (1.0 + tl.erf(total * 0.7071067811865476))
+    elif ACTIVATION == "relu":
+        total = tl.where(total < 0.0, 0.0, total)
+    elif ACTIVATION == "tanh":
+        decay = tl.exp(-2.0 * tl.abs(total))
+        total = tl.where(total < 0.0, decay - 1.0, 1.0 - decay) / (1.0 + decay)
+    if item_weights is not None:
+        total *= tl.load(item_weights + item, mask=real, other=0.0)[:, None]
+    if targets is not None:
+        item = tl.load(targets + item, mask=real, other=0).to(tl.int64)
+    stored = real[:, None] & (columns < OUTPUTS)
+    tl.store(out + item[:, None] * OUTPUTS + columns, total.to(out.dtype.element_ty), mask=stored)

@@ -1,0 +1,1 @@
+"""The HTTP server and the `sut` command. Private: their routes and flags are the interface."""

@@ -1,0 +1,3 @@
+from sut_server.cli import main
+
+main()

@@ -1,0 +1,64 @@
+"""What GET /v1/models says of each model."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from sut_runtime.calibration.record import Calibration, Presets
+from sut_runtime.checkpoints.config import Direction, Task
+from sut_runtime.jobs.served import ServedModel
+from sut_server.wire import Placed
+
+
+class Limits(BaseModel):
+    max_input_tokens: int
+    max_output_tokens: int  # for a language model, prompt and output together
+    max_batch: int
+    cache_tokens: int
+
+
+class ModelEntry(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int
+    owned_by: str = "sut-serve"
+    task: Task
+    directions: list[Direction]
+    digest: str
+    max_steps: int
+    halting_threshold: float | None
+    backend: str | None  # these three are null until the engine is ready
+    device: str | None
+    dtype: str | None
+    limits: Limits
+    presets: Presets | None
+    calibration: Calibration | None
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelEntry]
+
+
+def describe(model: ServedModel, placed: Placed | None, created: int) -> ModelEntry:
+    shape, positions = model.shape, model.shape.decoder.max_positions
+    return ModelEntry(
+        id=model.name,
+        created=created,
+        task=model.config.task,
+        directions=list(model.config.directions),
+        digest=model.folder.digest,
+        max_steps=max(side.steps for side in shape.sides.values()),
+        halting_threshold=model.default_threshold if shape.halts else None,
+        backend=placed.backend if placed else None,
+        device=placed.device if placed else None,
+        dtype=placed.dtype if placed else None,
+        limits=Limits(
+            max_input_tokens=shape.encoder.max_positions if shape.encoder else positions - 1,
+            max_output_tokens=positions,
+            max_batch=model.options.max_batch,
+            cache_tokens=model.options.cache_tokens,
+        ),
+        presets=model.calibration.presets if model.calibration else None,
+        calibration=model.calibration,
+    )

@@ -1,0 +1,1 @@
+"""The subcommands of `sut`. Each imports what it needs when it runs, so that --help is quick."""

@@ -1,0 +1,37 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+from sut_runtime.errors import SutError
+
+
+def env_option(name: str, text: str, **more: Any) -> Any:
+    """`--name`, which is also the environment variable SUT_NAME."""
+    return typer.Option(
+        f"--{name}", envvar=f"SUT_{name.upper().replace('-', '_')}", help=text, **more
+    )
+
+
+Device = Annotated[str, env_option("device", "auto, cpu, cuda or cuda:N.")]
+Backend = Annotated[str, env_option("backend", "auto, triton, native or torch.")]
+Dtype = Annotated[str, env_option("dtype", "auto, float32, float16, bfloat16 or int8.")]
+Threads = Annotated[
+    int | None, env_option("threads", "CPU threads. Default: all that are allowed.", min=1)
+]
+
+Threshold = Annotated[float | None, typer.Option(help="0 to 1; lower is cheaper.")]
+PresetName = Annotated[str | None, typer.Option(help="fastest, fast, balanced or best.")]
+TargetMacs = Annotated[float | None, typer.Option(help="A budget of MACs per output token.")]
+MaxSteps = Annotated[int | None, typer.Option(help="A cap on each token's steps.")]
+MaxTokens = Annotated[int | None, typer.Option(help="Most output tokens.")]
+ModelName = Annotated[str, typer.Option(help="A bundled model, a folder or a Hugging Face id.")]
+
+
+def given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def missing_extra(extra: str, error: ImportError) -> SutError:
+    return SutError(f"this needs {error.name}; install sut-serve's '{extra}' extra")

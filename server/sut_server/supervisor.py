@@ -1,0 +1,134 @@
+"""The server's end of the engine's process: starts it, talks to it, and replaces it if it fails."""
+
+import asyncio
+import logging
+import socket
+import subprocess
+import sys
+import time
+
+from sut_runtime.errors import EngineError, SutError
+from sut_runtime.jobs.dispatch import Dispatcher, Ticket
+from sut_server import wire
+from sut_server.metrics import Metrics
+
+logger = logging.getLogger(__name__)
+
+_FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.25, 30.0
+_STABLE_S = 60.0  # an engine that lived this long resets the back-off
+_WATCH_INTERVAL_S = 0.25
+
+
+class EngineDownError(EngineError):
+    """The engine is starting, has stopped, or is being replaced."""
+
+
+class EngineProcess:
+    def __init__(self) -> None:
+        self.socket, theirs = socket.socketpair()
+        with theirs:
+            # -P keeps the working directory off the import path. A session of its own keeps
+            # the terminal's Ctrl-C for the server, which lets running requests finish.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sut_server.worker", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def kill(self) -> int:
+        self._process.kill()
+        return self._process.wait()
+
+
+class Supervisor:
+    def __init__(self, start: wire.Start, metrics: Metrics, hang_timeout_s: float) -> None:
+        self._start, self._metrics, self._hang_timeout_s = start, metrics, hang_timeout_s
+        self._dispatcher = Dispatcher(lambda ids: self._send(wire.Abort(ids)))
+        self._writer: asyncio.StreamWriter | None = None
+        self._heard_at = 0.0
+        self.placements: dict[str, wire.Placed] = {}  # empty until the first engine is ready
+        self.ready = False
+        self.first_ready = asyncio.Event()
+
+    @property
+    def healthy(self) -> bool:
+        """Loading for the first time counts as healthy; being replaced does not."""
+        return self.ready or not self.first_ready.is_set()
+
+    def submit(self, ticket: Ticket) -> None:
+        if not self.ready:
+            state = "restarting" if self.first_ready.is_set() else "starting"
+            raise EngineDownError(f"the engine is {state}; try again shortly")
+        self._dispatcher.register(ticket)
+        self._send(wire.Add(ticket.job.model.name, ticket.job.sequences))
+
+    def cancel(self, ticket: Ticket) -> None:
+        self._dispatcher.cancel(ticket)
+
+    async def run(self, process: EngineProcess) -> None:
+        """Runs until cancelled. Raises SutError if the first engine never gets ready."""
+        backoff_s = _FIRST_BACKOFF_S
+        while True:
+            began = time.monotonic()
+            try:
+                cause = await self._converse(process)
+            finally:
+                self.ready = False
+                self._dispatcher.fail_all(EngineDownError("the engine stopped; try again shortly"))
+                self._metrics.clear_load()
+                status = process.kill()
+            cause = cause or f"the engine's process ended with status {status}"
+            if not self.first_ready.is_set():
+                raise SutError(cause)
+            backoff_s = _FIRST_BACKOFF_S if time.monotonic() - began > _STABLE_S else backoff_s
+            logger.error("%s; restarting it in %.2f s", cause, backoff_s)
+            await asyncio.sleep(backoff_s)
+            backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
+            self._metrics.engine_restarts.inc()
+            process = EngineProcess()
+
+    async def _converse(self, process: EngineProcess) -> str | None:
+        """Until the engine fails. Gives the cause, unless it simply ended."""
+        reader, self._writer = await asyncio.open_connection(sock=process.socket)
+        watchdog = asyncio.create_task(self._kill_if_silent(process))
+        decoder = wire.Decoder()
+        self._send(self._start)
+        try:
+            while received := await reader.read(1 << 16):
+                self._heard_at = time.monotonic()
+                for message in decoder.feed(received):
+                    if isinstance(message, wire.Failed):
+                        return message.message
+                    self._handle(message)
+        except ConnectionError:
+            pass
+        finally:
+            hung = watchdog.done()
+            watchdog.cancel()
+            self._writer.close()
+        return f"the engine made no progress for {self._hang_timeout_s:g} s" if hung else None
+
+    def _handle(self, message: wire.Ready | wire.Report) -> None:
+        if isinstance(message, wire.Ready):
+            self.placements, self.ready = message.placements, True
+            self._metrics.record_placements(message.placements)
+            self.first_ready.set()
+            return
+        for model, status in message.statuses.items():
+            self._metrics.record_status(model, status)
+        self._dispatcher.deliver(message.updates)
+
+    async def _kill_if_silent(self, process: EngineProcess) -> None:
+        # Silence is counted in checks and not by the clock, so that a pause of the whole
+        # machine, or of this process, is not held against the engine.
+        silent_s, heard_at = 0.0, self._heard_at
+        while silent_s < self._hang_timeout_s:
+            await asyncio.sleep(_WATCH_INTERVAL_S)
+            silent = self.ready and heard_at == self._heard_at
+            silent_s, heard_at = silent_s + _WATCH_INTERVAL_S if silent else 0.0, self._heard_at
+        process.kill()
+
+    def _send(self, message: object) -> None:
+        if self._writer is not None and not self._writer.is_closing():
+            self._writer.write(wire.encode(message))

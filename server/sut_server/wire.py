@@ -1,0 +1,84 @@
+"""Messages between the server and the engine's process, over a socket pair of their own."""
+
+import pickle
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.engine.messages import Sequence, Update
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.engine.scheduler import Load
+
+_LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class Start:
+    folders: list[ModelFolder]
+    options: EngineOptions
+    log_level: str
+
+
+@dataclass(frozen=True)
+class Add:
+    model: str
+    sequences: list[Sequence]
+
+
+@dataclass(frozen=True)
+class Abort:
+    sequence_ids: list[int]
+
+
+@dataclass(frozen=True)
+class Placed:
+    backend: str
+    device: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    placements: dict[str, Placed]
+
+
+@dataclass(frozen=True)
+class Failed:
+    message: str
+
+
+@dataclass(frozen=True)
+class Status:
+    load: Load
+    assignments: dict[str, list[int]]  # since the last status
+
+
+@dataclass(frozen=True)
+class Report:
+    """At most one per step, for all models. An empty one is a heartbeat."""
+
+    updates: list[Update]
+    statuses: dict[str, Status]
+
+
+def encode(message: object) -> bytes:
+    content = pickle.dumps(message, protocol=pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(content)) + content
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, received: bytes) -> list[Any]:
+        """The messages that `received` completes."""
+        self._buffer += received
+        messages = []
+        while len(self._buffer) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
+            if len(self._buffer) < end:
+                break
+            messages.append(pickle.loads(self._buffer[_LENGTH.size : end]))
+            del self._buffer[:end]
+        return messages

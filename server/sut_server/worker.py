@@ -1,0 +1,96 @@
+"""The engine's process: it steps every model's engine, and talks to the server between steps."""
+
+import contextlib
+import ctypes
+import gc
+import select
+import signal
+import socket
+import sys
+import time
+from typing import Any
+
+import torch
+
+from sut_runtime.engine.engine import Engine
+from sut_runtime.errors import SutError
+from sut_server import wire
+from sut_server.logs import configure_logging
+
+_HEARTBEAT_S = 0.5
+_STATUS_INTERVAL_S = 0.05
+_PR_SET_PDEATHSIG = 1
+
+
+class Connection:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)
+        self._decoder = wire.Decoder()
+
+    def send(self, message: object) -> None:
+        self._socket.sendall(wire.encode(message))
+
+    def receive(self, wait_s: float) -> list[Any]:
+        if not select.select([self._socket], [], [], wait_s)[0]:
+            return []
+        if not (received := self._socket.recv(1 << 16)):
+            raise ConnectionResetError("the server has gone")
+        return self._decoder.feed(received)
+
+
+def serve(connection: Connection, engines: dict[str, Engine]) -> None:
+    schedulers = {name: engine.scheduler for name, engine in engines.items()}
+    busy, status_due = False, 0.0
+    while True:
+        for message in connection.receive(0 if busy else _HEARTBEAT_S):
+            if isinstance(message, wire.Add):
+                schedulers[message.model].add(message.sequences)
+            else:
+                for scheduler in schedulers.values():
+                    scheduler.abort(message.sequence_ids)
+        updates = [update for engine in engines.values() for update in engine.step()]
+        busy = any(scheduler.busy for scheduler in schedulers.values())
+        statuses = {}
+        if not busy or time.monotonic() >= status_due:
+            status_due = time.monotonic() + _STATUS_INTERVAL_S
+            statuses = {
+                name: wire.Status(engine.scheduler.load(), engine.take_assignments())
+                for name, engine in engines.items()
+            }
+        if updates or statuses:
+            connection.send(wire.Report(updates, statuses))
+
+
+def start_engines(connection: Connection) -> dict[str, Engine]:
+    while not (messages := connection.receive(_HEARTBEAT_S)):
+        pass
+    start: wire.Start = messages[0]
+    configure_logging(start.log_level)
+    torch.set_num_threads(1)  # an engine on the torch backend raises it while it steps
+    engines = {folder.name: Engine.open(folder, start.options) for folder in start.folders}
+    gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick
+    places = {name: engine.placement for name, engine in engines.items()}
+    connection.send(
+        wire.Ready({n: wire.Placed(p.backend, str(p.device), p.dtype) for n, p in places.items()})
+    )
+    return engines
+
+
+def main() -> None:
+    # The server decides when this process ends, and if the server is killed so is this.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    connection = Connection(int(sys.argv[1]))
+    with contextlib.suppress(ConnectionError):
+        try:
+            engines = start_engines(connection)
+        except SutError as error:
+            connection.send(wire.Failed(str(error)))
+            return
+        serve(connection, engines)
+
+
+if __name__ == "__main__":
+    main()

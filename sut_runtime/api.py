@@ -1,0 +1,94 @@
+"""The Python interface: a model that runs in the caller's process."""
+
+import threading
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.jobs.dispatch import Dispatcher, Ticket
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.replies import Delta, Reply
+from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
+from sut_runtime.jobs.served import ServedModel, choose_model
+from sut_runtime.records import build
+
+Stream = Generator[Delta | Reply, None, None]
+Texts = str | list[str]
+
+
+def load(model: str | Path, **options: Any) -> "Model":
+    """Load a bundled model by name, a model folder, or a Hugging Face repository.
+
+    The options are `device`, `backend`, `dtype`, `threads`, `max_batch`, `cache_tokens` and
+    `input_budget`, as for `sut serve`.
+    """
+    return Model(ServedModel(open_folder(model), build(EngineOptions, options)))
+
+
+class Model:
+    """Made by `load`. Its methods take the fields of the HTTP routes and return their replies.
+
+    With `stream=True` they return a generator of deltas and then the reply; closing it aborts the
+    request. Calls from several threads share one batch.
+    """
+
+    def __init__(self, served: ServedModel) -> None:
+        from sut_runtime.engine.engine import Engine  # imports torch
+
+        self._served = served
+        self._engine = Engine.open(served.folder, served.options)
+        self._dispatcher = Dispatcher(self._engine.scheduler.abort)
+        self._lock = threading.RLock()  # a stream that is garbage-collected takes it too
+
+    @overload
+    def translate(self, text: Texts, *, stream: Literal[True], **fields: Any) -> Stream: ...
+    @overload
+    def translate(self, text: Texts, *, stream: Literal[False] = False, **fields: Any) -> Reply: ...
+    def translate(self, text: Texts, *, stream: bool = False, **fields: Any) -> Reply | Stream:
+        job = self._job(TranslateRequest, text=text, stream=stream, **fields)
+        return self._stream(job) if stream else self._reply(job)
+
+    @overload
+    def generate(self, prompt: Texts, *, stream: Literal[True], **fields: Any) -> Stream: ...
+    @overload
+    def generate(
+        self, prompt: Texts, *, stream: Literal[False] = False, **fields: Any
+    ) -> Reply: ...
+    def generate(self, prompt: Texts, *, stream: bool = False, **fields: Any) -> Reply | Stream:
+        job = self._job(GenerateRequest, prompt=prompt, stream=stream, **fields)
+        return self._stream(job) if stream else self._reply(job)
+
+    def score(self, *, output: Texts, **fields: Any) -> Reply:
+        return self._reply(self._job(ScoreRequest, output=output, **fields))
+
+    def _job(self, kind: type[Request], /, **fields: Any) -> Job:
+        request = build(kind, fields)
+        return Job(choose_model([self._served], request), request)
+
+    def _reply(self, job: Job) -> Reply:
+        for _ in self._run(job, deltas=False):
+            pass
+        return job.reply()
+
+    def _stream(self, job: Job) -> Stream:
+        yield from self._run(job, deltas=True)
+        yield job.reply()
+
+    def _run(self, job: Job, *, deltas: bool) -> Generator[Delta, None, None]:
+        ticket, scheduler = Ticket(job), self._engine.scheduler
+        try:
+            with self._lock:
+                self._dispatcher.register(ticket)
+                scheduler.add(job.sequences)
+            finished = False
+            while not finished:
+                with self._lock:
+                    self._dispatcher.deliver(self._engine.step())
+                    finished = ticket.finished()
+                    news = job.take_deltas() if deltas else []
+                yield from news
+        finally:
+            with self._lock:
+                self._dispatcher.cancel(ticket)

@@ -1,0 +1,1 @@
+"""Private. What each threshold costs and buys, measured by `sut calibrate`."""

@@ -1,0 +1,131 @@
+"""One request, from its arrival to its reply."""
+
+import time
+import uuid
+
+from sut_runtime.engine.messages import Sequence, Update
+from sut_runtime.errors import EngineError
+from sut_runtime.jobs.items import Generation, Item, Scoring, Translation
+from sut_runtime.jobs.plan import Planner
+from sut_runtime.jobs.replies import Delta, Reply, Usage
+from sut_runtime.jobs.requests import (
+    GenerateRequest,
+    Request,
+    ScoreRequest,
+    TranslateRequest,
+    as_list,
+)
+from sut_runtime.jobs.served import ServedModel
+from sut_runtime.jobs.track import PhaseCost
+
+
+class Job:
+    """Give `sequences` to the engine, and `feed` back their updates until `done`."""
+
+    def __init__(
+        self, model: ServedModel, request: Request, arrived_at: float | None = None
+    ) -> None:
+        self.id = uuid.uuid4().hex
+        self.model = model
+        self._arrived_at = arrived_at or time.monotonic()
+        self._started_at = self._first_token_at = float("inf")
+        self.threshold = model.threshold(request)
+        self._items = _make_items(model, request, Planner(model, request, self.threshold))
+        self._open = {
+            track.sequence.id: (index, track)
+            for index, item in enumerate(self._items)
+            for track in item.tracks
+        }
+        self._sent = [0] * len(self._items)
+        self._grown = set(range(len(self._items)))
+        self.costs = {"input": PhaseCost(), "output": PhaseCost()}
+
+    @property
+    def sequences(self) -> list[Sequence]:
+        """Those that are not yet done."""
+        return [track.sequence for _, track in self._open.values()]
+
+    @property
+    def done(self) -> bool:
+        return not self._open
+
+    def feed(self, update: Update) -> bool:
+        """Whether the sequence is now done. If the update is not `finished`, abort it."""
+        if update.error is not None:
+            raise EngineError(update.error)
+        index, track = self._open[update.sequence_id]
+        track.feed(update)
+        self._grown.add(index)
+        self._started_at = min(self._started_at, update.started_at)
+        self._first_token_at = min(self._first_token_at, update.first_token_at)
+        if track.done:
+            del self._open[update.sequence_id]
+            track.add_costs(self.model.shape, self.costs["input"], self.costs["output"])
+        return track.done
+
+    def take_deltas(self) -> list[Delta]:
+        """Text that has become final since the last call."""
+        deltas: list[Delta] = []
+        for index in sorted(self._grown):
+            if delta := self._items[index].text[self._sent[index] :]:
+                deltas.append({"index": index, "delta": delta})
+                self._sent[index] += len(delta)
+        self._grown.clear()
+        return deltas
+
+    def reply(self) -> Reply:
+        results, now = [item.result() for item in self._items], time.monotonic()
+
+        def since_arrival_ms(moment: float) -> float:
+            return round(1000 * (min(moment, now) - self._arrived_at), 3)
+
+        return {
+            "id": self.id,
+            "model": self.model.name,
+            "halting_threshold": self.threshold if self.model.shape.halts else None,
+            "results": results,
+            "usage": _usage(self.costs["input"], self.costs["output"]),
+            "timing": {
+                "queue_ms": since_arrival_ms(self._started_at),
+                "first_token_ms": since_arrival_ms(self._first_token_at),
+                "total_ms": since_arrival_ms(now),
+            },
+        }
+
+
+def _make_items(model: ServedModel, request: Request, planner: Planner) -> list[Item]:
+    if isinstance(request, TranslateRequest):
+        return [
+            Translation(planner, model, request, *pair) for pair in _named(request.text, "text")
+        ]
+    if isinstance(request, GenerateRequest):
+        return [
+            Generation(planner, model, request, *pair) for pair in _named(request.prompt, "prompt")
+        ]
+    assert isinstance(request, ScoreRequest)
+    inputs = _named(request.text, "text") + _named(request.prompt, "prompt")
+    return [
+        Scoring(planner, model, request, given, output, name)
+        for (given, name), output in zip(inputs, as_list(request.output), strict=True)
+    ]
+
+
+def _named(value: str | list[str] | None, field: str) -> list[tuple[str, str]]:
+    """Each string, with the name that an error should call it by."""
+    if isinstance(value, str):
+        return [(value, field)]
+    return [(text, f"{field}[{index}]") for index, text in enumerate(as_list(value))]
+
+
+def _usage(inputs: PhaseCost, outputs: PhaseCost) -> Usage:
+    macs, tokens = inputs.macs + outputs.macs, max(len(inputs.steps) + len(outputs.steps), 1)
+    return {
+        "input_tokens": len(inputs.steps),
+        "output_tokens": len(outputs.steps),
+        "input_macs": inputs.macs,
+        "output_macs": outputs.macs,
+        "macs": macs,
+        "macs_per_token": macs / tokens,
+        "full_depth_macs": inputs.full_depth_macs + outputs.full_depth_macs,
+        "mean_steps": (sum(inputs.steps) + sum(outputs.steps)) / tokens,
+    }

@@ -1,0 +1,75 @@
+"""Replies: plain dicts, the same in Python as in JSON. docs/api.md explains each field."""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+
+class Candidate(TypedDict):
+    id: int
+    text: str
+    logprob: float
+
+
+class Token(TypedDict):
+    id: int
+    text: str
+    start: int | None
+    end: int | None
+    segment: int
+    steps: int
+    logprob: NotRequired[float]
+    top_logprobs: NotRequired[list[Candidate]]
+
+
+class Notice(TypedDict):
+    code: str
+    message: str
+
+
+class Alternative(TypedDict):
+    text: str
+    score: float
+
+
+class Result(TypedDict):
+    text: str
+    source: NotRequired[str]
+    finish_reason: Literal["stop", "length", "repetition"]
+    logprob: float
+    score: NotRequired[float]
+    alternatives: NotRequired[list[Alternative]]
+    warnings: list[Notice]
+    input_tokens: NotRequired[list[Token]]
+    output_tokens: NotRequired[list[Token]]
+
+
+class Usage(TypedDict):
+    input_tokens: int
+    output_tokens: int
+    input_macs: int
+    output_macs: int
+    macs: int
+    macs_per_token: float
+    full_depth_macs: int
+    mean_steps: float
+
+
+class Timing(TypedDict):
+    queue_ms: float
+    first_token_ms: float
+    total_ms: float
+
+
+class Reply(TypedDict):
+    id: str
+    model: str
+    halting_threshold: float | None
+    results: list[Result]
+    usage: Usage
+    timing: Timing
+
+
+class Delta(TypedDict):
+    index: int
+    delta: str

@@ -1,0 +1,108 @@
+"""The fields of each request. `records.build` checks them; `plan` checks them against a model."""
+
+from dataclasses import dataclass
+
+from sut_runtime.calibration.record import Preset
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.records import option
+
+_MAX_STOP_STRINGS, _MAX_STOP_LENGTH = 16, 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    model: str | None = option(None, "Default: the first that fits the task and languages.")
+    halting_threshold: float | None = option(None, "Lower is cheaper.", ge=0, le=1)
+    preset: Preset | None = option(None, "A threshold from the model's calibration.")
+    target_macs_per_token: float | None = option(
+        None, "The best calibrated threshold whose output tokens cost no more than this.", gt=0
+    )
+    max_steps: int | None = option(None, "A cap on each token's steps.", ge=1)
+    details: bool = option(False, "Add a record for every token.")
+    top_logprobs: int = option(0, "Add this many likeliest tokens to each record.", ge=0, le=20)
+
+    def __post_init__(self) -> None:
+        budgets = ("halting_threshold", "preset", "target_macs_per_token")
+        given = [name for name in budgets if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise InvalidValueError(f"give only one of {' and '.join(given)}", given[-1])
+
+    @property
+    def wants_tokens(self) -> bool:
+        return self.details or self.top_logprobs > 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchRequest(Request):
+    max_tokens: int | None = option(None, "Most output tokens, the end token counted.", ge=1)
+    min_tokens: int = option(0, "Fewest output tokens, the end token counted.", ge=0)
+    stream: bool = option(False, "Send the text as it is made, as server-sent events.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_tokens is not None and self.min_tokens > self.max_tokens:
+            raise InvalidValueError("min_tokens is larger than max_tokens", "min_tokens")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslateRequest(SearchRequest):
+    text: str | list[str] = option(description="One text, or a list of them.")
+    source: str | None = option(None, "The text's language code.")
+    target: str | None = option(None, "The language code to translate into.")
+    beam_size: int = option(1, "1 is greedy.", ge=1, le=64)
+    length_penalty: float = option(1.0, "Scores are over length to this power.", ge=-10, le=10)
+    n_best: int = option(1, "Hypotheses to return; the rest are in `alternatives`.", ge=1)
+    raw: bool = option(False, "Give each text to the model as one sequence, untouched.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_best > self.beam_size:
+            raise InvalidValueError("n_best is larger than beam_size", "n_best")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateRequest(SearchRequest):
+    prompt: str | list[str] = option(description="One prompt, or a list of them.")
+    temperature: float = option(1.0, "0 is greedy.", ge=0, le=100)
+    top_k: int | None = option(None, "Sample among this many tokens; 0 is all.", ge=0)
+    top_p: float = option(1.0, "Sample among the tokens that make up this mass.", gt=0, le=1)
+    repetition_penalty: float = option(1.0, "Above 1, discourages tokens seen.", gt=0, le=100)
+    presence_penalty: float = option(0.0, "Subtracted from tokens already output.", ge=-2, le=2)
+    frequency_penalty: float = option(0.0, "The same, once per occurrence.", ge=-2, le=2)
+    seed: int | None = option(None, "Makes sampling repeatable.", ge=-(2**63), le=2**64 - 1)
+    stop: str | list[str] | None = option(None, "End at any of these, and leave it out.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        stops = as_list(self.stop)
+        if len(stops) > _MAX_STOP_STRINGS or not all(0 < len(s) <= _MAX_STOP_LENGTH for s in stops):
+            raise InvalidValueError(
+                f"stop takes up to {_MAX_STOP_STRINGS} strings of 1 to {_MAX_STOP_LENGTH} characters",
+                "stop",
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreRequest(Request):
+    output: str | list[str] = option(description="What to score: one for each text or prompt.")
+    text: str | list[str] | None = option(None, "For a translator: the source, as one sequence.")
+    prompt: str | list[str] | None = option(None, "For a language model: what `output` follows.")
+    source: str | None = option(None, "The text's language code.")
+    target: str | None = option(None, "The output's language code.")
+    end_token: bool | None = option(None, "Score an end token too. Default: only for a `text`.")
+    details: bool = option(True, "Add a record for every token.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.text is None) == (self.prompt is None):
+            raise InvalidValueError("give either text or prompt", "text")
+        for name in ("source", "target"):
+            if self.text is None and getattr(self, name) is not None:
+                raise InvalidValueError(f"{name} goes with text, not with prompt", name)
+        inputs, outputs = len(as_list(self.text) + as_list(self.prompt)), len(as_list(self.output))
+        if inputs != outputs:
+            raise InvalidValueError(f"output has {outputs} items for {inputs} inputs", "output")
+
+
+def as_list(value: str | list[str] | None) -> list[str]:
+    return [] if value is None else [value] if isinstance(value, str) else value

@@ -1,0 +1,88 @@
+"""One sequence's progress, as text: detokenising, stop strings, and what it cost."""
+
+from dataclasses import dataclass, field
+
+from sut_kernels.shapes import END_ID, ModelShape
+from sut_runtime.engine.messages import Output, Sequence, Update
+from sut_runtime.model.macs import MacCounter
+from sut_runtime.text.tokenizer import Detokenizer, Encoding
+
+
+@dataclass
+class PhaseCost:
+    steps: list[int] = field(default_factory=list)  # one per token
+    macs: int = 0
+    full_depth_macs: int = 0
+
+
+class Track:
+    def __init__(
+        self,
+        sequence: Sequence,
+        input_encoding: Encoding,
+        detokenizer: Detokenizer,
+        stops: list[str] | None = None,
+    ) -> None:
+        self.sequence, self.input_encoding = sequence, input_encoding
+        self.detokenizer = detokenizer
+        self._stops = stops or []
+        self._stop_at: int | None = None  # where a stop string starts
+        self.output = Output()
+        self.input_steps: list[int] = []
+        self.runners_up: list[Output] = []
+        self._explored: list[tuple[int, int]] | None = None
+        self.done = False
+
+    @property
+    def text(self) -> str:
+        """What is final so far: text that may yet turn out to start a stop string is held back."""
+        text = self.detokenizer.text
+        if self.done:
+            return text[: self._stop_at]
+        held = (n for stop in self._stops for n in range(1, len(stop)) if text.endswith(stop[:n]))
+        return text[: len(text) - max(held, default=0)]
+
+    @property
+    def ended(self) -> bool:
+        """By itself, and not at the length limit."""
+        return self._stop_at is not None or self.output.ids[-1:] == [END_ID]
+
+    def feed(self, update: Update) -> None:
+        """Tokens that the engine made after a stop string are dropped, and are not counted."""
+        self.input_steps += update.input_steps
+        self.runners_up, self._explored = update.runners_up, update.explored
+        taken = 0
+        for token_id in update.output.ids:
+            taken += 1
+            known = len(self.detokenizer.text)
+            self.detokenizer.push(token_id)
+            if self._stops and len(self.output.ids) + taken >= self.sequence.min_tokens:
+                self._stop_at = self._find_stop(known)
+                if self._stop_at is not None:
+                    break
+        self.output.extend(update.output[:taken])
+        self.done = update.finished or self._stop_at is not None
+        if self.done:
+            self.detokenizer.finish()
+
+    def add_costs(self, shape: ModelShape, inputs: PhaseCost, outputs: PhaseCost) -> None:
+        source_length, start = len(self.sequence.source_ids), len(self.sequence.prompt_ids)
+        emitting = self._explored or list(enumerate(self.output.steps, start))
+        real = MacCounter(shape, source_length, self.sequence.max_steps)
+        full, depth = MacCounter(shape, source_length, None), shape.decoder.steps
+        if shape.encoder is not None:
+            inputs.macs += real.source(self.input_steps)
+            inputs.full_depth_macs += full.source([shape.encoder.steps] * source_length)
+        else:
+            inputs.macs += real.decoder(enumerate(self.input_steps), logits=False)
+            inputs.full_depth_macs += full.decoder(((p, depth) for p in range(start)), logits=False)
+        outputs.macs += real.decoder(emitting, logits=True)
+        outputs.full_depth_macs += full.decoder(((p, depth) for p, _ in emitting), logits=True)
+        inputs.steps += self.input_steps
+        outputs.steps += self.output.steps
+
+    def _find_stop(self, known: int) -> int | None:
+        """The first start of a stop string that ends after the first `known` characters."""
+        text = self.detokenizer.text
+        starts = (text.find(stop, max(0, known - len(stop) + 1)) for stop in self._stops)
+        return min((start for start in starts if start >= 0), default=None)

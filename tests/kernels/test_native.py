@@ -1,0 +1,110 @@
+"""What the native backend promises beyond agreeing with the reference."""
+
+import dataclasses
+import random
+
+import pytest
+import torch
+
+from sut_kernels.native import instruction_set
+from sut_kernels.state import STOPPED
+from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.checkpoints.weights import load_reference
+from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
+from tests.conformance import RUNS
+from tests.models import (
+    assert_matches_reference,
+    make_engine,
+    random_reference,
+    random_sequence,
+    small_shape,
+)
+
+
+@pytest.fixture(params=["best", "portable"])
+def any_instruction_set(request, monkeypatch):
+    if request.param == "portable":
+        monkeypatch.setenv("SUT_NATIVE_PORTABLE", "1")
+        assert instruction_set() == "portable"
+
+
+def varied_sequences(shape, count):
+    rng = random.Random(5)
+    searches = [Sampling(), Sampling(1.2, seed=3), Sampling(0.9, top_k=5), Forced([7, 8, 9, 4])]
+    searches += [Beam(3)] if shape.encoder else []
+    return [
+        random_sequence(shape, rng, i, longest=40, search=searches[i % len(searches)], max_tokens=4)
+        if i % 2
+        else random_sequence(shape, rng, i, longest=20)
+        for i in range(count)
+    ]
+
+
+@pytest.mark.usefixtures("any_instruction_set")
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("translator", [True, False])
+def test_results_are_bit_identical_alone_and_in_any_batch(dtype, translator):
+    # Wide enough that the pool shares the work out.
+    shape = small_shape(translator=translator, width=80, ff_width=200, vocab_size=301)
+    reference, sequences = random_reference(shape), varied_sequences(shape, 60)
+
+    def outcomes(updates):
+        return {u.sequence_id: (u.input_steps, u.output, u.explored) for u in updates}
+
+    alone = make_engine(reference, "native", dtype, threads=1)
+    expected = outcomes(alone.run([sequence])[0] for sequence in sequences)
+    for threads, max_batch, input_budget in [(2, 64, 500), (3, 7, 5), (1, 23, 64)]:
+        sizes = {"max_batch": max_batch, "input_budget": input_budget}
+        engine = make_engine(reference, "native", dtype, threads=threads, **sizes)
+        assert outcomes(engine.run(random.Random(threads).sample(sequences, 60))) == expected
+
+
+def test_the_portable_instruction_set_matches_the_reference(monkeypatch):
+    monkeypatch.setenv("SUT_NATIVE_PORTABLE", "1")
+    reference = random_reference(small_shape(width=21, head_width=45, pre_norm=True))
+    sequences = varied_sequences(reference.shape, 10)
+    for sequence, update in zip(
+        sequences, make_engine(reference, "native").run(sequences), strict=True
+    ):
+        assert_matches_reference(reference, sequence, update)
+
+
+def test_the_fast_and_general_paths_agree_to_the_bit():
+    reference = random_reference(small_shape())
+    fast = [random_sequence(reference.shape, random.Random(i), i) for i in range(20)]
+    general = [dataclasses.replace(sequence, top_logprobs=1) for sequence in fast]
+    engine = make_engine(reference, "native", "int8")
+    for one, other in zip(engine.run(fast), engine.run(general), strict=True):
+        assert (one.output.ids, one.output.logprobs) == (other.output.ids, other.output.logprobs)
+
+
+@pytest.mark.usefixtures("any_instruction_set")
+@pytest.mark.parametrize("width", [21, 48, 512])
+def test_int8_does_not_saturate_at_the_extremes(width):
+    """Every byte is 255 or 0 and every weight at its limit, so the int8 product is exact."""
+    reference = random_reference(small_shape(translator=False, width=width))
+    weights = reference.embeddings["output"]
+    weights.copy_(torch.randn_like(weights).sign() / width)
+    weights[4], weights[5] = 1 / width, -1 / width
+    rows = torch.ones(3, width)
+    rows[0, -1], rows[1, ::3], rows[2] = -1, -1, -4
+    engine = make_engine(reference, "native", "int8")
+    state = engine.buffers.state.sides["decoder"].rows
+    state.mixture[:3], state.status[:3] = rows, STOPPED
+    log_probs = engine.backend.log_probs(engine.buffers.indices([0, 1, 2]))
+    torch.testing.assert_close(log_probs, (rows @ weights.T).log_softmax(1), atol=1e-4, rtol=0)
+
+
+@pytest.mark.usefixtures("any_instruction_set")
+def test_int8_stays_close_to_the_authors_outputs(conformance_model):
+    engine = make_engine(load_reference(open_folder(conformance_model)), "native", "int8")
+    runs = [run for run in RUNS if run[1] == 1 and run[0]["index"] < 16]
+    forced = [Forced(expected["greedy_ids"]) for _, _, expected in runs]
+    sequences = [
+        Sequence(id=i, source_ids=s["source_ids"], max_tokens=len(f.ids), search=f)
+        for i, ((s, _, _), f) in enumerate(zip(runs, forced, strict=True))
+    ]
+    got = torch.tensor([p for update in engine.run(sequences) for p in update.output.logprobs])
+    errors = (got - torch.tensor([p for _, _, e in runs for p in e["greedy_logprobs"]])).abs()
+    assert 0 < errors.median() < 0.01
+    assert errors.mean() < 0.05

@@ -1,0 +1,129 @@
+"""The scheduler, against a runner that only counts."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sut_runtime.engine.messages import Beam, Output, Sampling, Sequence, Update
+from sut_runtime.engine.options import available_cpus
+from sut_runtime.engine.scheduler import Load, Scheduler
+
+
+class CountingRunner:
+    """A sequence holds its input for one tick, and needs a tick and a page for each token."""
+
+    def __init__(self):
+        self.left, self.held, self.started = {}, {}, []
+        self.input_tokens = 0
+
+    def pages_needed(self, sequence):
+        return sequence.max_tokens
+
+    def start(self, sequence, reservation):
+        for other in self.held.values():
+            assert not set(other.lanes) & set(reservation.lanes)
+            assert not set(other.pages) & set(reservation.pages)
+        assert (len(reservation.lanes), len(reservation.pages)) == (
+            sequence.lanes,
+            sequence.max_tokens,
+        )
+        self.left[sequence.id], self.held[sequence.id] = sequence.max_tokens, reservation
+        self.input_tokens += sequence.known_tokens
+        self.started.append(sequence.id)
+
+    def stop(self, sequence_id):
+        del self.left[sequence_id], self.held[sequence_id]
+
+    def run(self, max_ticks):
+        self.input_tokens = 0
+        self.left = {i: left - 1 for i, left in self.left.items()}
+        done = [i for i, left in self.left.items() if left == 0]
+        for i in done:
+            self.stop(i)
+        return [Update(i, Output(), True, [], 0, 0) for i in done]
+
+
+def make(lanes=4, pages=20, input_budget=10):
+    runner = CountingRunner()
+    return runner, Scheduler(runner, lanes=lanes, pages=pages, input_budget=input_budget)
+
+
+def sequence(number, tokens=2, source=1, beam=1):
+    search = Beam(beam) if beam > 1 else Sampling()
+    return Sequence(id=number, source_ids=[2] * source, max_tokens=tokens, search=search)
+
+
+def test_a_large_request_does_not_starve_a_later_small_one():
+    runner, scheduler = make(lanes=2)
+    scheduler.add([sequence(i) for i in range(50)])
+    scheduler.step()
+    scheduler.add([sequence(99)])
+    assert scheduler.load() == Load(running=1, waiting=1, cache_usage=pytest.approx(0.2))
+    scheduler.step()
+    scheduler.step()
+    assert 99 in runner.started
+
+
+def test_small_requests_do_not_starve_one_that_needs_the_whole_cache():
+    runner, scheduler = make()
+    scheduler.add([sequence(0, tokens=3)])
+    scheduler.add([sequence(1, tokens=20)])
+    for number in range(2, 6):
+        scheduler.add([sequence(number)])
+        scheduler.step()
+    assert runner.started == [0, 1]
+
+
+def test_inputs_are_admitted_under_the_budget_but_a_long_one_still_runs():
+    runner, scheduler = make()
+    scheduler.add([sequence(0, source=6), sequence(1, source=4), sequence(2, source=30)])
+    scheduler.step()
+    assert runner.started == [0, 1]
+    scheduler.step()
+    assert runner.started == [0, 1, 2]
+
+
+def test_a_sequence_that_can_never_fit_is_refused():
+    with pytest.raises(ValueError, match="never"):
+        make()[1].add([sequence(0, tokens=21)])
+
+
+SEQUENCE_SIZES = st.tuples(st.integers(1, 20), st.integers(1, 15), st.integers(1, 4))
+
+
+@given(st.lists(st.one_of(st.lists(SEQUENCE_SIZES, max_size=4), st.integers(0, 20), st.none())))
+def test_every_sequence_ends_once_and_everything_is_returned(actions):
+    runner, scheduler = make()
+    count, finished, aborted = 0, [], set()
+    for action in actions:
+        if isinstance(action, list):
+            scheduler.add([sequence(count + i, *sizes) for i, sizes in enumerate(action)])
+            count += len(action)
+        elif action is None:
+            finished += [update.sequence_id for update in scheduler.step()]
+        elif action < count:
+            scheduler.abort([action])
+            aborted |= {action} - set(finished)
+    while scheduler.busy:
+        finished += [update.sequence_id for update in scheduler.step()]
+    assert sorted([*finished, *aborted]) == list(range(count))
+    assert scheduler.load() == Load(0, 0, 0.0)
+    assert not runner.held
+
+
+@pytest.mark.parametrize(
+    ("files", "limited"),
+    [
+        ({"cpu.max": "100000 100000\n"}, True),
+        ({"cpu.max": "50000 100000\n"}, True),
+        ({"cpu.max": "max 100000\n"}, False),
+        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, True),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, False),
+    ],
+)
+def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, limited):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    assert available_cpus(tmp_path) == (1 if limited else 8)
