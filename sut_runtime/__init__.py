@@ -3,7 +3,20 @@
 The names in `__all__` are public. Every submodule is private, and may change in any release.
 """
 
-from sut_runtime.api import Model, load
+from typing import TYPE_CHECKING, Any
+
 from sut_runtime.errors import SutError
 
+if TYPE_CHECKING:
+    from sut_runtime.api import Model, load
+
 __all__ = ["Model", "SutError", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that the engine can be imported where the tokenizers are not installed."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from sut_runtime import api
+
+    return getattr(api, name)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
@@ -14,6 +14,9 @@ from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, Tr
 from sut_runtime.jobs.served import ServedModel, choose_model
 from sut_runtime.records import build
 
+if TYPE_CHECKING:
+    from sut_runtime.engine.engine import Engine
+
 Stream = Generator[Delta | Reply, None, None]
 Texts = str | list[str]
 
@@ -21,10 +24,13 @@ Texts = str | list[str]
 def load(model: str | Path, **options: Any) -> "Model":
     """Load a bundled model by name, a model folder, or a Hugging Face repository.
 
-    The options are `device`, `backend`, `dtype`, `threads`, `max_batch`, `cache_tokens` and
-    `input_budget`, as for `sut serve`.
+    The options are `device`, `backend`, `dtype`, `threads`, `max_batch`, `cache_tokens`,
+    `input_budget` and `cuda_graphs`, as for `sut serve`.
     """
-    return Model(ServedModel(open_folder(model), build(EngineOptions, options)))
+    served = ServedModel(open_folder(model), build(EngineOptions, options))
+    from sut_runtime.engine.startup import open_engine  # late: it imports torch
+
+    return Model(served, open_engine(served.folder, served.options))
 
 
 class Model:
@@ -34,11 +40,8 @@ class Model:
     request. Calls from several threads share one batch.
     """
 
-    def __init__(self, served: ServedModel) -> None:
-        from sut_runtime.engine.engine import Engine  # imports torch
-
-        self._served = served
-        self._engine = Engine.open(served.folder, served.options)
+    def __init__(self, served: ServedModel, engine: "Engine") -> None:
+        self._served, self._engine = served, engine
         self._dispatcher = Dispatcher(self._engine.scheduler.abort)
         self._lock = threading.RLock()  # a stream that is garbage-collected takes it too
 

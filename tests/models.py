@@ -4,7 +4,6 @@ import math
 
 import pytest
 import torch
-from hypothesis import strategies as st
 
 from sut_kernels.shapes import END_ID, PAD_ID, ModelShape, SideShape
 from sut_runtime.engine.engine import Engine
@@ -35,45 +34,6 @@ def small_shape(*, translator=True, **changes):
     return ModelShape(encoder=side if translator else None, decoder=side)
 
 
-@st.composite
-def side_shapes(draw):
-    attention_experts, ff_experts = draw(st.integers(1, 7)), draw(st.sampled_from([1, 3, 5, 19]))
-    pre_norm = draw(st.booleans())
-    return SideShape(
-        vocab_size=draw(st.sampled_from([17, 64, 301])),
-        max_positions=96,
-        width=draw(st.sampled_from([48, 80, 21, 32])),
-        steps=draw(st.integers(1, 4)),
-        heads=draw(st.integers(1, 3)),
-        head_width=draw(st.sampled_from([12, 16, 5, 40])),
-        attention_experts=attention_experts,
-        attention_top_k=min(draw(st.integers(1, 5)), attention_experts),
-        ff_experts=ff_experts,
-        ff_top_k=min(draw(st.integers(1, 3)), ff_experts),
-        ff_width=draw(st.sampled_from([48, 7, 80])),
-        router_width=draw(st.sampled_from([48, 0, 9])),
-        gate_width=draw(st.sampled_from([16, 48, 3, 0])),
-        pre_norm=pre_norm,
-        final_norm=pre_norm and draw(st.booleans()),
-        gate_norm=draw(st.booleans()),
-    )
-
-
-@st.composite
-def model_shapes(draw):
-    decoder = draw(side_shapes())
-    encoder = draw(st.one_of(side_shapes(), st.just(decoder), st.none()))
-    return ModelShape(
-        encoder=encoder,
-        decoder=decoder,
-        activation=draw(st.sampled_from(["gelu", "relu"])),
-        scale_embeddings=draw(st.booleans()),
-        add_positions=draw(st.booleans()),
-        tie_source_embedding=encoder == decoder and draw(st.booleans()),
-        tie_output_embedding=draw(st.booleans()),
-    )
-
-
 def random_reference(shape, seed=0):
     """Every tensor matters: none is left at the zeros or ones that would hide a fault."""
     torch.manual_seed(seed)
@@ -90,6 +50,7 @@ def make_engine(reference, backend, dtype="float32", **options):
     """Its scratch starts as NaN, so reading anything unwritten spoils the result."""
     device = "auto" if backend == "triton" else "cpu"
     defaults = {"max_batch": 20, "cache_tokens": 2048, "input_budget": 32, "device": device}
+    defaults["cuda_graphs"] = False
     options = EngineOptions(backend=backend, dtype=dtype, **defaults | options)
     engine = Engine(reference.shape, reference.state_dict().__getitem__, options)
     for side in engine.buffers.state.sides.values():

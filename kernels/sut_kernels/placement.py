@@ -35,15 +35,21 @@ class Placement:
         dtype: torch.dtype = getattr(torch, "float32" if self.dtype == "int8" else self.dtype)
         return dtype
 
-    def create(self, shape: ModelShape, read: ReadTensor, state: State, threads: int) -> Backend:
+    def create(
+        self, shape: ModelShape, read: ReadTensor, state: State, threads: int, *, cuda_graphs: bool
+    ) -> Backend:
         if self.backend == "native":
             from sut_kernels.native import NativeBackend
 
             return NativeBackend(shape, read, state, int8=self.dtype == "int8", threads=threads)
         if self.backend == "triton":
             from sut_kernels.triton_backend import TritonBackend
+            from sut_kernels.triton_backend.graphs import GraphedBackend, record_cuda_graph
 
-            return TritonBackend(shape, read, state)
+            backend = TritonBackend(shape, read, state)
+            if not cuda_graphs or self.device.type != "cuda" or _interpreting():
+                return backend
+            return GraphedBackend(backend, state, lambda call: record_cuda_graph(call, self.device))
         return TorchBackend(shape, read, state)
 
 

@@ -7,11 +7,20 @@ from typing import Annotated, NoReturn
 import typer
 
 from sut_runtime.errors import SutError
-from sut_server.commands import make, run, serve
+from sut_server.commands import bench, calibrate, distill, make, run, serve
 from sut_server.logs import configure_logging
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve, run.translate, run.generate, make.import_fairseq, make.train):
+for command in (
+    serve.serve,
+    run.translate,
+    run.generate,
+    make.import_fairseq,
+    make.train,
+    distill.distill,
+    calibrate.calibrate,
+    bench.bench,
+):
     app.command()(command)
 
 

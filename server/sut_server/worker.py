@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from sut_runtime.engine.engine import Engine
+from sut_runtime.engine.startup import open_engine
 from sut_runtime.errors import SutError
 from sut_server import wire
 from sut_server.logs import configure_logging
@@ -68,7 +69,7 @@ def start_engines(connection: Connection) -> dict[str, Engine]:
     start: wire.Start = messages[0]
     configure_logging(start.log_level)
     torch.set_num_threads(1)  # an engine on the torch backend raises it while it steps
-    engines = {folder.name: Engine.open(folder, start.options) for folder in start.folders}
+    engines = {folder.name: open_engine(folder, start.options) for folder in start.folders}
     gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick
     places = {name: engine.placement for name, engine in engines.items()}
     connection.send(

@@ -6,12 +6,11 @@ import statistics
 from dataclasses import dataclass
 from typing import Literal
 
-from sut_runtime.checkpoints.folder import ModelFolder, blaming
+from sut_runtime.checkpoints.folder import CALIBRATION_FILE, ModelFolder, blaming
 from sut_runtime.errors import ModelError
 from sut_runtime.files import replace_file
 from sut_runtime.records import build, option
 
-CALIBRATION_FILE = "calibration.json"
 CALIBRATION_VERSION = 1
 
 Preset = Literal["fastest", "fast", "balanced", "best"]

@@ -20,6 +20,7 @@ from sut_runtime.text.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 VOCABULARY_FILE = "vocabulary.json"
+CALIBRATION_FILE = "calibration.json"
 BUNDLED_MODELS = ("en-de", "stories")
 
 _BUNDLED_ROOT = Path(__file__).parent.parent / "bundled"
@@ -77,6 +78,11 @@ def write_folder(
         tokenizer.file_name: tokenizer.content,
     }
     create_folder(path, files | (extra or {}))
+
+
+def copy_folder(folder: ModelFolder, path: Path) -> ModelFolder:
+    write_folder(path, folder.config, folder.load_tokenizer(), folder.weights_path.read_bytes())
+    return open_folder(path)
 
 
 def make_tokenizer(
@@ -147,4 +153,6 @@ def _download(repository: str) -> Path:
     tokenizer = open_folder(path).config.tokenizer
     for name in (WEIGHTS_FILE, VOCABULARY_FILE, _TOKENIZER_FILES[tokenizer]):
         fetch(name)
+    with contextlib.suppress(ModelError):  # a model need not have one
+        fetch(CALIBRATION_FILE)
     return path

@@ -1,25 +1,22 @@
 """One model's backend, buffers, runner and scheduler, put together."""
 
 import contextlib
-import logging
 from collections.abc import Iterator
 
 import torch
 
 from sut_kernels.interface import ReadTensor
 from sut_kernels.placement import UnavailableError, choose_placement
-from sut_kernels.shapes import END_ID, ModelShape
-from sut_runtime.checkpoints.folder import ModelFolder
-from sut_runtime.checkpoints.weights import WeightsFile, load_reference
+from sut_kernels.shapes import ModelShape
 from sut_runtime.engine.buffers import Buffers
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import EngineOptions, available_cpus
 from sut_runtime.engine.runner import Runner
 from sut_runtime.engine.scheduler import Scheduler
-from sut_runtime.engine.self_check import check_against_reference
 from sut_runtime.errors import SutError, first_line
 
-logger = logging.getLogger(__name__)
+# A GPU is read back this often while only the fast path runs. A row that ends waits for the rest.
+_GPU_TICKS_PER_STEP = 6
 
 
 class Engine:
@@ -31,6 +28,8 @@ class Engine:
         except UnavailableError as error:
             raise SutError(str(error)) from None
         self.shape = shape
+        on_gpu = (self.placement.backend, self.placement.device.type) == ("triton", "cuda")
+        self._ticks_per_step = _GPU_TICKS_PER_STEP if on_gpu else 1
         self.threads = options.threads or available_cpus()
         try:
             self.buffers = Buffers(
@@ -41,7 +40,9 @@ class Engine:
                 f"no memory for the cache; lower --cache-tokens ({first_line(error)})"
             ) from None
         with self._torch_threads():
-            self.backend = self.placement.create(shape, read, self.buffers.state, self.threads)
+            self.backend = self.placement.create(
+                shape, read, self.buffers.state, self.threads, cuda_graphs=options.cuda_graphs
+            )
         self.scheduler = Scheduler(
             Runner(shape, self.buffers, self.backend, options.max_batch),
             lanes=options.max_batch,
@@ -49,27 +50,11 @@ class Engine:
             input_budget=options.input_budget,
         )
 
-    @classmethod
-    def open(cls, folder: ModelFolder, options: EngineOptions) -> "Engine":
-        """A warmed-up engine. On a GPU it has been compared with the reference model."""
-        engine = cls(folder.config.shape, WeightsFile(folder), options)
-        place = engine.placement
-        if place.device.type == "cuda":
-            check_against_reference(engine.run, load_reference(folder), place.dtype, options)
-        else:
-            source = [] if engine.shape.encoder is None else [END_ID]
-            engine.run([Sequence(id=0, source_ids=source, max_tokens=1, max_steps=1)])
-        engine.take_assignments()
-        logger.info(
-            "%s: %s backend on %s, %s", folder.name, place.backend, place.device, place.dtype
-        )
-        return engine
-
     def step(self) -> list[Update]:
         if not self.scheduler.busy:
             return []
         with self._torch_threads():
-            return self.scheduler.step()
+            return self.scheduler.step(self._ticks_per_step)
 
     def run(self, sequences: list[Sequence]) -> list[Update]:
         """Run unstreamed sequences to their ends on an idle engine. Results are in their order."""

@@ -25,6 +25,7 @@ class EngineOptions:
     max_batch: int = option(128, ge=1, le=4096)  # sequences at once; a beam counts its size
     cache_tokens: int = option(32768, ge=PAGE_CELLS, le=1 << 23)
     input_budget: int = option(256, ge=1, le=65536)  # source and prompt tokens in one tick
+    cuda_graphs: bool = True
 
     @property
     def pages(self) -> int:
@@ -32,7 +33,7 @@ class EngineOptions:
 
 
 def pages_needed(sequence: Sequence, shape: ModelShape) -> int:
-    """The most that a sequence can use. A cell holds `steps` source tokens' cross-attention keys."""
+    """The most that a sequence can use. A cell holds the keys of `steps` source tokens."""
     source_cells = math.ceil(len(sequence.source_ids) / shape.decoder.steps)
     return math.ceil((sequence.lanes * sequence.positions + source_cells) / PAGE_CELLS)
 

@@ -73,6 +73,8 @@ class Runner:
         self._prefixes.fill_rows()
         source_bound, lane_bound = self._sources.bound, self._lane_bound
         decoder_bound = max(lane_bound, self._prefixes.bound)
+        if max_ticks > 1 and (self.input_tokens or any(a.search for a in self._decoding.values())):
+            max_ticks = 1  # some row will need the host as soon as it halts
         self._buffers.push()
         for _ in range(max_ticks):
             if source_bound:

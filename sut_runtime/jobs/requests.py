@@ -6,7 +6,7 @@ from sut_runtime.calibration.record import Preset
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import option
 
-_MAX_STOP_STRINGS, _MAX_STOP_LENGTH = 16, 256
+_MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +75,9 @@ class GenerateRequest(SearchRequest):
     def __post_init__(self) -> None:
         super().__post_init__()
         stops = as_list(self.stop)
-        if len(stops) > _MAX_STOP_STRINGS or not all(0 < len(s) <= _MAX_STOP_LENGTH for s in stops):
+        if len(stops) > _MAX_STOPS or not all(0 < len(s) <= _MAX_STOP_LENGTH for s in stops):
             raise InvalidValueError(
-                f"stop takes up to {_MAX_STOP_STRINGS} strings of 1 to {_MAX_STOP_LENGTH} characters",
+                f"stop takes {_MAX_STOPS} strings at most, of 1 to {_MAX_STOP_LENGTH} characters",
                 "stop",
             )
 

@@ -1,7 +1,8 @@
 """What a batch costs: cross-entropy, and the terms that shape routing and halting.
 
-`drawn_share` of the sentences run at a threshold drawn from [0, 1), as they will be served. The
-others run every step, and the terms that need a token's whole path are taken over those.
+`drawn_share` of the sentences run at a threshold drawn from [0, 1), as they will be served, and
+`zero_share` of those draws are exactly 0. The other sentences run every step, and the terms that
+need a token's whole path are taken over them.
 """
 
 from typing import Any
@@ -20,7 +21,8 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
     """The loss to minimise and its cross-entropy part, each a mean over target tokens."""
     device = batch.input_ids.device
     drawn = torch.rand(len(batch.input_ids), device=device) < recipe.drawn_share
-    thresholds = torch.where(drawn, torch.rand(len(drawn), device=device), 1.0)
+    draws = (torch.rand(len(drawn), device=device) - recipe.zero_share) / (1 - recipe.zero_share)
+    thresholds = torch.where(drawn, draws.clamp(min=0), 1.0)
     output = model(batch.source_ids, batch.input_ids, thresholds)
     logits = model.logits(output.decoder.states)
     cross_entropy = smoothed_cross_entropy(logits, batch.target_ids, recipe.label_smoothing)[

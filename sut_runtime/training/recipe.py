@@ -80,6 +80,7 @@ class LossRecipe:
     label_smoothing: float = option(0.1, ge=0, lt=1)
     routing_weight: float = option(0.01, ge=0)
     drawn_share: float = option(0.5, ge=0, le=1)
+    zero_share: float = option(0.0, ge=0, lt=1)
     depth_target: float = option(3.5, ge=1)
     depth_weight: float = option(0.02, ge=0)
     prior_halt: float = option(0.35, gt=0, lt=1)

@@ -1,12 +1,10 @@
 """The training loop. Its output folder is a model folder that always holds the best weights."""
 
-import ctypes
 import dataclasses
 import functools
 import hashlib
 import logging
 import os
-import platform
 import random
 import statistics
 import time
@@ -15,8 +13,6 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from sut_kernels.placement import UnavailableError, choose_device
-from sut_runtime.engine.options import available_cpus
 from sut_runtime.checkpoints.folder import ModelFolder, open_folder
 from sut_runtime.checkpoints.weights import load_reference, serialise
 from sut_runtime.errors import InvalidValueError, SutError
@@ -25,6 +21,7 @@ from sut_runtime.model.reference import ReferenceModel
 from sut_runtime.training.augment import Augmenter
 from sut_runtime.training.batches import Batch, BatchStream, group_by_length
 from sut_runtime.training.corpus import Line, encode_corpus, read_train_and_dev
+from sut_runtime.training.devices import prepare_device
 from sut_runtime.training.losses import batch_loss
 from sut_runtime.training.optimiser import Optimiser
 from sut_runtime.training.recipe import Recipe
@@ -39,12 +36,7 @@ _REPORT_INTERVAL_S = 30
 
 def train(recipe: Recipe, out: Path, device_name: str = "auto", threads: int | None = None) -> None:
     """Start the run in `out`, or resume it. Under torchrun, every process calls this."""
-    try:
-        device = choose_device(device_name)
-    except UnavailableError as error:
-        raise SutError(str(error)) from None
-    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    torch.set_num_threads(threads or max(1, available_cpus() // neighbours))
+    device = prepare_device(device_name, threads)
     if "WORLD_SIZE" not in os.environ:
         open_run(recipe, out, device).run()
         return
@@ -121,7 +113,6 @@ class Trainer:
 
     def run(self) -> None:
         schedule, state = self._recipe.schedule, self._state
-        _tune_process()
         size = sum(parameter.numel() for parameter in self.model.parameters())
         logger.info("%s parameters on %s, from update %d", f"{size:,}", self._device, state.update)
         progress = _Progress(schedule.updates)
@@ -217,14 +208,3 @@ def _digest(lines: list[Line]) -> str:
     for line in lines:
         digest.update(f"{line.source}\t{line.target}\n".encode())
     return digest.hexdigest()
-
-
-def _tune_process() -> None:
-    # Halting makes tiny numbers, and arithmetic on denormal ones is many times slower.
-    torch.set_flush_denormal(True)
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed tensors in the heap. Otherwise each batch pays to map its pages afresh.
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**31 - 1)
-        libc.mallopt(mmap_threshold, 2**30)

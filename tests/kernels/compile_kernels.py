@@ -34,18 +34,21 @@ def record_launches(dtype):
     launches = {}
 
     def record(kernel, *args, grid, warmup, **constants):
+        options = {
+            name: constants.pop(name) for name in ("num_warps", "num_stages") if name in constants
+        }
         values = dict(zip(kernel.arg_names, args, strict=False)) | constants
         fixed = {name: v for name, v in values.items() if name in constants or v is None}
         types = {n: "constexpr" if n in fixed else mangle_type(values[n]) for n in kernel.arg_names}
-        launches[repr((kernel.__name__, types, fixed))] = (kernel, types, fixed)
+        launches[repr((kernel.__name__, types, fixed))] = (kernel, types, fixed, options)
 
     JITFunction.run = record
     buffers = Buffers(SHAPE, EngineOptions(cache_tokens=8), torch.device("cpu"), dtype)
     sizes = SHAPE.tensors()
     backend = TritonBackend(SHAPE, lambda name: torch.empty(sizes[name]), buffers.state)
-    backend.tick("encoder", 200)  # large tiles
+    backend.tick("encoder", 200)  # middling tiles
     backend.tick("decoder", 8)  # small tiles
-    backend.emit(100)
+    backend.emit(300)  # large tiles
     backend.project_source(buffers.indices([0]), buffers.indices([0]))
     return launches
 
@@ -54,14 +57,16 @@ def main(architecture):
     built, done = {}, set()
     for dtype in ("float16", "bfloat16"):
         launches = record_launches(getattr(torch, dtype))
-        for key, (kernel, types, fixed) in launches.items():
+        for key, (kernel, types, fixed, options) in launches.items():
             if key not in done:
                 source = ASTSource(kernel, types, fixed)
-                binary = triton.compile(source, target=GPUTarget("cuda", architecture, 32))
+                binary = triton.compile(
+                    source, target=GPUTarget("cuda", architecture, 32), options=options
+                )
                 assert binary.asm["cubin"]
                 assert binary.metadata.shared <= SHARED_MEMORY_BYTES, key
                 done.add(key)
-        built[dtype] = sorted({kernel.__name__ for kernel, _, _ in launches.values()})
+        built[dtype] = sorted({kernel.__name__ for kernel, *_ in launches.values()})
     print(json.dumps(built))
 
 

@@ -13,11 +13,11 @@ from sut_runtime.engine.messages import Beam, Forced, Sequence
 from tests.models import (
     assert_matches_reference,
     make_engine,
-    model_shapes,
     random_reference,
     random_sequence,
     small_shape,
 )
+from tests.shapes import model_shapes
 
 BACKENDS = ["torch", "native", "triton"]
 # Triton's interpreter is some thousand times slower than the others.

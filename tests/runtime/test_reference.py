@@ -8,7 +8,8 @@ from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
 from sut_runtime.model.reference import ReferenceModel
 from tests.conformance import CONFORMANCE, SENTENCES
-from tests.models import model_shapes, random_reference, small_shape
+from tests.models import random_reference, small_shape
+from tests.shapes import model_shapes
 
 
 @pytest.mark.parametrize("index", [4, 14, 22])

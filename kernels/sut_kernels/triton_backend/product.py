@@ -6,8 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sut_kernels.triton_backend.routing import Plan, tile_size
+from sut_kernels.triton_backend.routing import Plan
 from sut_kernels.triton_backend.selection import Selection, padded
+from sut_kernels.triton_backend.tiles import Tile, choose_tile
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,9 @@ class Matrices:
 
     def dense(self, x: Tensor, rows: Selection, out: Tensor, targets: Tensor | None = None) -> None:
         """out[row] = f(x[row]), or with `targets` out[targets[row]]."""
-        tile = tile_size(rows.bound)
+        tile = choose_tile(rows.bound)
         work = (rows.rows, None, rows.count, targets, None)
-        self._launch(triton.cdiv(rows.bound, tile), tile, x, out, work, divisor=1, capacity=0)
+        self._launch(triton.cdiv(rows.bound, tile.items), tile, x, out, work, divisor=1, capacity=0)
 
     def expand(self, x: Tensor, plan: Plan, out: Tensor) -> None:
         """out[pair] = f(x[row]), with the pair's expert."""
@@ -38,12 +39,12 @@ class Matrices:
         self, x: Tensor, plan: Plan, out: Tensor, weights: Tensor | None, divisor: int
     ) -> None:
         work = (plan.buckets, plan.tiles, plan.tile_count, None, weights)
-        self._launch(plan.tile_bound, plan.tile_size, x, out, work, divisor, plan.buckets.shape[1])
+        self._launch(plan.tile_bound, plan.tile, x, out, work, divisor, plan.buckets.shape[1])
 
     def _launch(
         self,
         tiles: int,
-        tile: int,
+        tile: Tile,
         x: Tensor,
         out: Tensor,
         work: tuple[Tensor | None, ...],
@@ -51,7 +52,7 @@ class Matrices:
         capacity: int,
     ) -> None:
         _, inputs, outputs = self.weight.shape
-        block_outputs = min(64 if tile < 64 else 128, padded(outputs))
+        block_outputs = min(tile.outputs, padded(outputs))
         _product_kernel[(tiles, triton.cdiv(outputs, block_outputs))](
             *(x, self.weight, self.bias, out, *work),
             INPUTS=inputs,
@@ -59,9 +60,11 @@ class Matrices:
             DIVISOR=divisor,
             CAPACITY=capacity,
             ACTIVATION=self.activation,
-            BLOCK_ITEMS=tile,
-            BLOCK_INPUTS=min(128 // self.weight.element_size(), padded(inputs)),
+            BLOCK_ITEMS=tile.items,
+            BLOCK_INPUTS=min(tile.input_bytes // self.weight.element_size(), padded(inputs)),
             BLOCK_OUTPUTS=block_outputs,
+            num_warps=tile.warps,
+            num_stages=tile.stages,
         )
 
 

@@ -17,12 +17,7 @@ from torch import Tensor
 
 from sut_kernels.shapes import ROUTER_EPSILON
 from sut_kernels.triton_backend.selection import MIN_DOT, Selection, padded, selected_rows
-
-_SMALL_TILE, _LARGE_TILE = 16, 64
-
-
-def tile_size(rows_per_matrix: float) -> int:
-    return _SMALL_TILE if rows_per_matrix <= 2 * _SMALL_TILE else _LARGE_TILE
+from sut_kernels.triton_backend.tiles import SMALLEST_TILE, choose_tile
 
 
 class Plan:
@@ -33,17 +28,19 @@ class Plan:
         self.experts, self.top_k = experts, top_k
         self.buckets = ints(experts, capacity)  # pairs; a row picks an expert at most once
         self.weights = torch.empty(capacity * top_k, device=device)  # by pair
-        self.tiles = ints(capacity * top_k // _SMALL_TILE + experts, 3)  # expert, from, size
+        self.tiles = ints(
+            capacity * top_k // SMALLEST_TILE.items + experts, 3
+        )  # expert, from, size
         self.tile_count = ints(1)
-        self.tile_size = _SMALL_TILE
+        self.tile = SMALLEST_TILE
         self.tile_bound = 0
         self._bucket_sizes = ints(experts)  # zero between calls
 
     def route(self, x: Tensor, scores: Tensor, live: Selection, assignments: Tensor) -> None:
         """x is [rows, inputs] and scores [experts, inputs], both float32."""
         pairs = live.bound * self.top_k
-        self.tile_size = tile_size(pairs / self.experts)
-        self.tile_bound = min(pairs, pairs // self.tile_size + self.experts)
+        self.tile = choose_tile(pairs / self.experts)
+        self.tile_bound = min(pairs, pairs // self.tile.items + self.experts)
         _route_kernel[(triton.cdiv(live.bound, MIN_DOT),)](
             *(x, scores, live.rows, live.count, self.buckets, self._bucket_sizes, self.weights),
             INPUTS=x.shape[1],
@@ -58,7 +55,7 @@ class Plan:
         _plan_kernel[(1,)](
             *(self._bucket_sizes, self.tiles, self.tile_count, assignments),
             EXPERTS=self.experts,
-            TILE=self.tile_size,
+            TILE=self.tile.items,
             BLOCK_EXPERTS=padded(self.experts),
             BLOCK_TILES=128,
         )

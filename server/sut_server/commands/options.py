@@ -1,10 +1,15 @@
-"""Options that several commands share."""
+"""Options and helpers that several commands share."""
 
+import shutil
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from sut_runtime.errors import SutError
+
+_PLOT_SUFFIXES = (".svg", ".png", ".pdf")
+_TABLE_WIDTH = 100
 
 
 def env_option(name: str, text: str, **more: Any) -> Any:
@@ -35,3 +40,14 @@ def given(**fields: Any) -> dict[str, Any]:
 
 def missing_extra(extra: str, error: ImportError) -> SutError:
     return SutError(f"this needs {error.name}; install sut-serve's '{extra}' extra")
+
+
+def check_plot_path(plot: Path | None) -> None:
+    if plot is not None and (plot.suffix.lower() not in _PLOT_SUFFIXES or not plot.parent.is_dir()):
+        raise SutError(f"--plot needs a folder that exists and one of {', '.join(_PLOT_SUFFIXES)}")
+
+
+def print_table(table: object) -> None:
+    from rich.console import Console
+
+    Console(width=max(_TABLE_WIDTH, shutil.get_terminal_size().columns)).print(table)

@@ -43,6 +43,9 @@ def serve(
     input_budget: Annotated[
         int, env_option("input-budget", "Source and prompt tokens in one tick.")
     ] = _ENGINE.input_budget,
+    cuda_graphs: Annotated[
+        bool, typer.Option(envvar="SUT_CUDA_GRAPHS", help="Replay the tick as a CUDA graph.")
+    ] = True,
     max_body_bytes: Annotated[int, env_option("max-body-bytes", "Largest request.", min=1)] = 2
     << 20,
     hang_timeout: Annotated[
@@ -57,7 +60,15 @@ def serve(
     budget = build(Request, given(halting_threshold=halting_threshold, preset=preset))
     sizes = {"max_batch": max_batch, "cache_tokens": cache_tokens, "input_budget": input_budget}
     engine = build(
-        EngineOptions, given(device=device, backend=backend, dtype=dtype, threads=threads, **sizes)
+        EngineOptions,
+        given(
+            device=device,
+            backend=backend,
+            dtype=dtype,
+            threads=threads,
+            cuda_graphs=cuda_graphs,
+            **sizes,
+        ),
     )
     configure_logging(log_level)
     from sut_server import server

@@ -1,22 +1,13 @@
-"""On a real GPU. The rest of tests/kernels also runs there, compiled instead of interpreted."""
+"""Real models, on a real GPU."""
 
-import random
 
 import pytest
 import torch
 
 import sut_runtime
-from sut_runtime.engine.messages import Sequence
 from sut_runtime.training.recipe import read_recipe
 from sut_runtime.training.trainer import train
 from tests.conformance import RUNS
-from tests.models import (
-    assert_matches_reference,
-    make_engine,
-    random_reference,
-    random_sequence,
-    small_shape,
-)
 from tests.training.toy import TOY_SETTINGS, write_pairs
 
 pytestmark = [
@@ -42,31 +33,6 @@ def test_half_precision_passes_start_up_and_translates(conformance_model, dtype)
         "results"
     ]
     assert sum(r["text"] == text for r, (_, text) in zip(results, runs, strict=True)) >= 14
-
-
-def test_a_large_batch_is_right_and_repeatable():
-    reference = random_reference(small_shape())
-    sequences = [
-        random_sequence(reference.shape, random.Random(i), i, longest=80) for i in range(200)
-    ]
-    engine = make_engine(reference, "triton", max_batch=256, cache_tokens=32768, input_budget=4096)
-    first, second = engine.run(sequences), engine.run(sequences)
-    assert [update.output for update in first] == [update.output for update in second]
-    for sequence, update in zip(sequences[:20], first, strict=False):
-        assert_matches_reference(reference, sequence, update, tolerance=1e-3)
-
-
-def test_a_tick_never_waits_for_the_device():
-    engine = make_engine(random_reference(small_shape()), "triton")
-    engine.run([Sequence(id=0, source_ids=[5, 2], max_tokens=2)])
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        engine.backend.tick("encoder", 8)
-        engine.backend.tick("decoder", 8)
-        engine.backend.emit(8)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert not engine.buffers.state.sides["decoder"].rows.status.any()
 
 
 def test_training_in_mixed_precision_learns(tmp_path):

@@ -1,0 +1,54 @@
+# docker build -t sut-serve .                       the CPU image
+# docker build -t sut-serve:cuda --target cuda .    the GPU image
+
+FROM python:3.12-slim-bookworm AS base
+ENV PATH=/opt/sut/bin:$PATH \
+    PIP_DISABLE_PIP_VERSION_CHECK=1
+
+FROM base AS build
+# Debian drops superseded versions, so pinning them would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends g++ \
+    && rm -rf /var/lib/apt/lists/*
+WORKDIR /src
+COPY . .
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheels . \
+    && python -m venv /opt/sut
+
+FROM build AS install-cpu
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# The import fails the build if the native backend did not compile.
+RUN pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" torch==2.13.0 \
+    && pip install --no-cache-dir -c constraints.txt "$(echo /wheels/*.whl)[moses]" \
+    && python -P -c "import sut_kernels.native"
+
+FROM build AS install-cuda
+RUN pip install --no-cache-dir -c constraints.txt "$(echo /wheels/*.whl)[moses]" \
+    && python -P -c "import sut_kernels.native, triton"
+
+FROM base AS runtime
+RUN useradd --uid 10001 --create-home sut \
+    && install -d -o sut /models
+ENV SUT_HOST=0.0.0.0 \
+    SUT_PORT=8000
+WORKDIR /models
+EXPOSE 8000
+HEALTHCHECK --interval=15s --timeout=5s --start-period=120s \
+    CMD ["python", "-P", "-m", "sut_server.probe"]
+ENTRYPOINT ["sut"]
+CMD ["serve"]
+
+FROM runtime AS cuda
+# Triton compiles a small launcher at run time.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=install-cuda /opt/sut /opt/sut
+ENV SUT_DEVICE=cuda
+USER 10001
+
+FROM runtime AS cpu
+COPY --from=install-cpu /opt/sut /opt/sut
+USER 10001

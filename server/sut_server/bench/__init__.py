@@ -1,0 +1,1 @@
+"""The parts of `sut bench`. The scripts in benchmarks/ use them too."""

@@ -1,0 +1,42 @@
+"""The memory of a process and its children."""
+
+import contextlib
+import threading
+from types import TracebackType
+
+import psutil
+
+
+def memory_mb(pid: int) -> float:
+    """Summed PSS, which counts shared pages once. Unique memory, where the system has no PSS."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            info = process.memory_full_info()
+            total += getattr(info, "pss", info.uss)
+    return total / 1e6
+
+
+class PeakMemory:
+    """Samples while it is entered. A sample costs milliseconds, so they are sparse."""
+
+    def __init__(self, pid: int, interval_s: float = 1.0) -> None:
+        self._pid, self._interval_s = pid, interval_s
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+        self.peak_mb = 0.0
+
+    def __enter__(self) -> "PeakMemory":
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        done = False
+        while not done:
+            done = self._done.wait(self._interval_s)
+            self.peak_mb = max(self.peak_mb, memory_mb(self._pid))

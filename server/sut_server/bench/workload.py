@@ -1,0 +1,51 @@
+"""The requests that a benchmark sends."""
+
+import itertools
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.errors import SutError
+from sut_runtime.text.lines import read_lines
+
+
+class Workload:
+    """Fresh made-up sentences of fixed lengths, or the first column of a file, round and round."""
+
+    def __init__(
+        self,
+        folder: ModelFolder,
+        input_tokens: int = 25,
+        output_tokens: int = 25,
+        data: Path | None = None,
+    ) -> None:
+        self.route = folder.config.task
+        translates = self.route == "translate"
+        self._input_field = "text" if translates else "prompt"
+        self._fields: dict[str, Any] = {"min_tokens": output_tokens, "max_tokens": output_tokens}
+        if data is None:
+            self._texts = _made_up(folder, words=input_tokens - translates)  # the end token counts
+            self._fields |= {"raw": True} if translates else {}
+        elif texts := [line.partition("\t")[0] for line in read_lines(data) if line.strip()]:
+            self._texts = itertools.cycle(texts)
+            self._fields = {} if translates else self._fields
+        else:
+            raise SutError(f"{data}: no text")
+
+    def request(self, sentences: int, **fields: Any) -> dict[str, Any]:
+        return {
+            self._input_field: list(itertools.islice(self._texts, sentences)),
+            **self._fields,
+            **fields,
+        }
+
+
+def _made_up(folder: ModelFolder, words: int) -> Iterator[str]:
+    tokenizer, rng = folder.load_tokenizer(), random.Random(0)
+    spellings = (symbol.strip("▁") for symbol in tokenizer.vocabularies["source"].symbols)
+    single = [s for s in spellings if s.isalpha() and len(tokenizer.encode(s, "source").ids) == 1]
+    if not single:
+        raise SutError("no word is a single token in this vocabulary; give --data")
+    return (" ".join(rng.choices(single, k=words)) for _ in itertools.count())

@@ -1,0 +1,101 @@
+"""sut bench"""
+
+import contextlib
+import dataclasses
+import json
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.errors import SutError
+from sut_server.commands import options as o
+
+_THRESHOLDS = [0.3, 0.6, 0.8, 1.0]
+_TOKENS = 25
+
+
+def bench(
+    model: Annotated[
+        str, typer.Argument(help="Any model, or base or big with random weights.")
+    ] = "en-de",
+    thresholds: Annotated[
+        list[float] | None,
+        typer.Option("--halting-threshold", help="May be repeated. Default: 0.3, 0.6, 0.8, 1."),
+    ] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(help="Over HTTP, with this many clients.", min=1, max=512)
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(help="Over HTTP, at this many requests a second.", min=0.001)
+    ] = None,
+    sentences: Annotated[int, typer.Option(help="In each request.", min=1)] = 1,
+    requests: Annotated[int, typer.Option(help="At each threshold.", min=1)] = 32,
+    input_tokens: Annotated[int | None, typer.Option(help="Default: 25.", min=1)] = None,
+    output_tokens: Annotated[int | None, typer.Option(help="Default: 25.", min=1)] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="Real inputs, in place of made-up ones.")
+    ] = None,
+    json_path: Annotated[
+        Path | None, typer.Option("--json", help="Write the figures here.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw them here: .svg, .png or .pdf.")] = None,
+    device: o.Device = "auto",
+    backend: o.Backend = "auto",
+    dtype: o.Dtype = "auto",
+    threads: o.Threads = None,
+) -> None:
+    """Measure speed at several thresholds: in this process, or streamed over HTTP."""
+    try:
+        from sut_server.bench import load, report, targets
+    except ImportError as error:
+        raise o.missing_extra("bench", error) from None
+    from sut_runtime.checkpoints.random_model import write_random_model
+    from sut_runtime.model.random_weights import SHAPE_NAMES
+    from sut_server.bench.workload import Workload
+
+    if concurrency and rate:
+        raise SutError("give --concurrency or --rate, not both")
+    o.check_plot_path(plot)
+    online, options = (
+        bool(concurrency or rate),
+        o.given(device=device, backend=backend, dtype=dtype, threads=threads),
+    )
+    with contextlib.ExitStack() as stack:
+        location = model
+        if model in SHAPE_NAMES:
+            location = f"{stack.enter_context(tempfile.TemporaryDirectory())}/{model}"
+            write_random_model(model, Path(location))
+        folder = open_folder(location)
+        if data and (input_tokens or (output_tokens and folder.config.task == "translate")):
+            raise SutError("with --data, the text sets the lengths; leave out the token counts")
+        workload = Workload(folder, input_tokens or _TOKENS, output_tokens or _TOKENS, data)
+        target: targets.Target = (
+            stack.enter_context(targets.started_server(location, options))
+            if online
+            else targets.InProcess(location, options)
+        )
+        measurements = []
+        for threshold in sorted(thresholds or _THRESHOLDS):
+            warm_up, *batch = (
+                workload.request(sentences, halting_threshold=threshold, stream=online)
+                for _ in range(requests + 1)
+            )
+            target.send(workload.route, warm_up)
+            measurements.append(load.measure(target, workload.route, batch, concurrency or 1, rate))
+
+    o.print_table(report.table(measurements))
+    if json_path is not None:
+        run = {
+            "model": model,
+            "concurrency": concurrency,
+            "rate": rate,
+            "sentences": sentences,
+            **options,
+        }
+        figures = [dataclasses.asdict(measurement) for measurement in measurements]
+        json_path.write_text(json.dumps(run | {"measurements": figures}, indent=1) + "\n")
+    if plot is not None:
+        report.plot(measurements, model, plot)

@@ -1,0 +1,154 @@
+"""Measuring a model at each threshold, through the engine that serves it."""
+
+import hashlib
+import logging
+import math
+import statistics
+import time
+from collections import Counter
+from typing import Any
+
+import sacrebleu
+
+from sut_runtime.api import Model
+from sut_runtime.calibration.record import Calibration, Data, Point, derive_presets
+from sut_runtime.engine.startup import open_engine
+from sut_runtime.errors import SutError
+from sut_runtime.jobs.replies import Reply
+from sut_runtime.jobs.served import ServedModel
+from sut_runtime.training.corpus import Line
+
+logger = logging.getLogger(__name__)
+
+THRESHOLDS = (
+    0,
+    0.05,
+    0.1,
+    0.15,
+    0.2,
+    0.25,
+    0.3,
+    0.4,
+    0.5,
+    0.6,
+    0.7,
+    0.8,
+    0.9,
+    0.95,
+    0.99,
+    0.999,
+    1,
+)
+
+_LINES_PER_REQUEST = 512
+_TIMED_REQUESTS = 50
+_TIMED_TOKENS = 32  # a language model's latency is for this many
+
+
+def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int = 1) -> Calibration:
+    if not served.shape.halts:
+        raise SutError(f"model '{served.name}' has no halting gate, so no threshold to calibrate")
+    if served.config.task == "generate" and beam_size != 1:
+        raise SutError("--beam-size is for translators")
+    engine = open_engine(served.folder, served.options)
+    meter = _Meter(Model(served, engine), served, lines, beam_size)
+    depth = max(side.steps for side in served.shape.sides.values())
+    points = tuple(reversed([meter.measure(t, None) for t in reversed(THRESHOLDS)]))
+    fixed_depth = tuple(meter.measure(1, steps) for steps in range(1, depth))
+    digest = hashlib.sha256(repr([tuple(line) for line in lines]).encode()).hexdigest()
+    return Calibration(
+        digest=served.folder.digest,
+        backend=engine.placement.backend,
+        device=str(engine.placement.device),
+        dtype=engine.placement.dtype,
+        threads=engine.threads,
+        beam_size=beam_size,
+        data=Data(name=name, lines=len(lines), digest=f"sha256:{digest}"),
+        presets=derive_presets(points),
+        points=points,
+        fixed_depth=fixed_depth,
+    )
+
+
+class _Meter:
+    """Its first measurement must be at threshold 1: costs are relative to that."""
+
+    def __init__(
+        self, model: Model, served: ServedModel, lines: list[Line], beam_size: int
+    ) -> None:
+        self._model, self._beam_size = model, beam_size
+        self._translates = served.config.task == "translate"
+        self._lines = lines if self._translates else [w for x in lines for w in _windows(x, served)]
+        self._timed_tokens = min(_TIMED_TOKENS, served.shape.decoder.max_positions)
+        self._full_macs = 0
+
+    def measure(self, threshold: float, max_steps: int | None) -> Point:
+        budget = {"halting_threshold": threshold, "max_steps": max_steps}
+        totals: Counter[str] = Counter()
+        texts, logprob = [], 0.0
+        for start in range(0, len(self._lines), _LINES_PER_REQUEST):
+            reply = self._run(self._lines[start : start + _LINES_PER_REQUEST], budget)
+            totals.update(reply["usage"])
+            for result in reply["results"]:
+                texts.append(result["text"])
+                logprob += result["logprob"]
+                totals["input_steps"] += sum(t["steps"] for t in result["input_tokens"])
+                totals["output_steps"] += sum(t["steps"] for t in result["output_tokens"])
+        inputs, outputs = max(totals["input_tokens"], 1), max(totals["output_tokens"], 1)
+        self._full_macs = self._full_macs or max(totals["macs"], 1)
+        bleu = chrf = perplexity = None
+        if self._translates:
+            references = [[line.target for line in self._lines]]
+            bleu = round(sacrebleu.corpus_bleu(texts, references).score, 2)
+            chrf = round(sacrebleu.corpus_chrf(texts, references).score, 2)
+        else:
+            perplexity = round(math.exp(min(-logprob / outputs, 700)), 3)
+        logger.info(
+            "measured threshold %g%s", threshold, f", max_steps {max_steps}" if max_steps else ""
+        )
+        return Point(
+            halting_threshold=threshold,
+            max_steps=max_steps,
+            bleu=bleu,
+            chrf=chrf,
+            perplexity=perplexity,
+            cost=round(totals["macs"] / self._full_macs, 4),
+            macs_per_token=round(totals["macs"] / (totals["input_tokens"] + outputs)),
+            input_macs_per_token=round(totals["input_macs"] / inputs),
+            output_macs_per_token=round(totals["output_macs"] / outputs),
+            input_steps=round(totals["input_steps"] / inputs, 3),
+            output_steps=round(totals["output_steps"] / outputs, 3),
+            latency_ms=round(self._latency_ms(budget), 2),
+        )
+
+    def _run(self, lines: list[Line], budget: dict[str, Any]) -> Reply:
+        if self._translates:
+            sources = [line.source for line in lines]
+            return self._model.translate(sources, beam_size=self._beam_size, details=True, **budget)
+        outputs = [line.target for line in lines]
+        return self._model.score(prompt=[""] * len(lines), output=outputs, end_token=True, **budget)
+
+    def _latency_ms(self, budget: dict[str, Any]) -> float:
+        times = []
+        stride = math.ceil(len(self._lines) / _TIMED_REQUESTS)
+        for seed, line in enumerate(self._lines[::stride]):
+            began = time.perf_counter()
+            if self._translates:
+                self._model.translate(line.source, beam_size=self._beam_size, **budget)
+            else:
+                length = self._timed_tokens
+                self._model.generate("", min_tokens=length, max_tokens=length, seed=seed, **budget)
+            times.append(time.perf_counter() - began)
+        return 1000 * statistics.median(times)
+
+
+def _windows(line: Line, served: ServedModel) -> list[Line]:
+    """A line that is too long for the model is scored in halves."""
+    text = line.target
+    if len(served.tokenizer.encode(text, "target").ids) < served.shape.decoder.max_positions:
+        return [line]
+    middle = len(text) // 2
+    cut = max(text.rfind(" ", 0, middle), 0) or middle
+    if cut == 0:
+        raise SutError("the model's max_positions is too small to score this text")
+    return [w for part in (text[:cut], text[cut:]) for w in _windows(Line("", part), served)]

@@ -1,0 +1,30 @@
+"""Setting a process up for long work in torch."""
+
+import ctypes
+import os
+import platform
+
+import torch
+
+from sut_kernels.placement import UnavailableError, choose_device
+from sut_runtime.engine.options import available_cpus
+from sut_runtime.errors import SutError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def prepare_device(name: str, threads: int | None) -> torch.device:
+    try:
+        device = choose_device(name)
+    except UnavailableError as error:
+        raise SutError(str(error)) from None
+    neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # set by torchrun
+    torch.set_num_threads(threads or max(1, available_cpus() // neighbours))
+    # Halting makes tiny numbers, and arithmetic on denormal ones is many times slower.
+    torch.set_flush_denormal(True)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed tensors in the heap. Otherwise each batch pays to map its pages afresh.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+    return device

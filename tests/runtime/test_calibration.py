@@ -1,0 +1,120 @@
+import dataclasses
+import json
+import math
+import shutil
+
+import pytest
+import sacrebleu
+
+import sut_runtime
+from sut_runtime.calibration import sweep
+from sut_runtime.calibration.record import Point, Presets, derive_presets, load_calibration
+from sut_runtime.checkpoints.folder import BUNDLED_MODELS, open_folder
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.jobs.served import ServedModel
+from sut_runtime.training.corpus import Line
+from tests.conformance import SENTENCES
+from tests.server.test_cli import fails
+
+OPTIONS = EngineOptions(dtype="float32", device="cpu", threads=1)
+SHORT = SENTENCES[:8]
+
+
+@pytest.fixture(scope="module")
+def calibrated(conformance_model, tmp_path_factory):
+    folder = open_folder(shutil.copytree(conformance_model, tmp_path_factory.mktemp("c") / "fox"))
+    lines = [Line(sentence["source"], sentence["reference"]) for sentence in SHORT]
+    sweep.calibrate(ServedModel(folder, OPTIONS), lines, "short").save(folder)
+    return folder
+
+
+def test_the_sweep_records_what_the_authors_outputs_score_and_cost(calibrated):
+    calibration = load_calibration(calibrated)
+    points = {point.halting_threshold: point for point in calibration.points}
+    full = sum(sentence["runs"]["1.0"]["macs"] for sentence in SHORT)
+    for threshold in (0.5, 0.9, 1.0):
+        runs, point = [sentence["runs"][str(threshold)] for sentence in SHORT], points[threshold]
+        bleu = sacrebleu.corpus_bleu(
+            [r["greedy_text"] for r in runs], [[s["reference"] for s in SHORT]]
+        )
+        steps = [n for run in runs for n in run["decoder_steps"]]
+        assert point.bleu == pytest.approx(bleu.score, abs=0.01)
+        assert point.cost == pytest.approx(sum(run["macs"] for run in runs) / full, abs=1e-4)
+        assert point.output_steps == pytest.approx(sum(steps) / len(steps), abs=1e-3)
+    assert [(p.max_steps, p.output_steps) for p in calibration.fixed_depth] == [
+        (n, n) for n in range(1, 6)
+    ]
+
+
+def test_a_language_models_perplexity_covers_all_of_a_long_line(monkeypatch):
+    monkeypatch.setattr(sweep, "THRESHOLDS", (1,))
+    half = " ".join(["Tim ran to the park."] * 70)
+    served = ServedModel(open_folder("stories"), OPTIONS)
+    (point,) = sweep.calibrate(served, [Line("", f"{half}  {half}")], "long").points
+    reply = sut_runtime.load("stories", **vars(OPTIONS)).score(
+        prompt="", output=half, end_token=True, halting_threshold=1
+    )
+    expected = math.exp(-reply["results"][0]["logprob"] / reply["usage"]["output_tokens"])
+    assert point.perplexity == pytest.approx(expected, rel=1e-3)
+
+
+def test_presets_and_mac_targets_choose_calibrated_thresholds(calibrated):
+    model, calibration = sut_runtime.load(calibrated.path), load_calibration(calibrated)
+    for preset, threshold in vars(calibration.presets).items():
+        assert model.translate("A fox.", preset=preset)["halting_threshold"] == threshold
+    points = {point.halting_threshold: point for point in calibration.points}
+    for limit in points.values():
+        target = limit.output_macs_per_token
+        chosen = points[
+            model.translate("A fox.", target_macs_per_token=target)["halting_threshold"]
+        ]
+        assert chosen.output_macs_per_token <= target
+        assert chosen.bleu == max(
+            p.bleu for p in points.values() if p.output_macs_per_token <= target
+        )
+    with pytest.raises(sut_runtime.SutError, match="below the least"):
+        model.translate("A fox.", target_macs_per_token=1)
+
+
+@pytest.mark.parametrize("budget", [{"preset": "fast"}, {"target_macs_per_token": 1e9}])
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (None, "has none"),
+        ({"digest": "sha256:0"}, "other weights"),
+        ({"format_version": 2}, "newer"),
+        ({"points": []}, "points is empty"),
+    ],
+)
+def test_without_a_valid_calibration_the_error_says_how_to_make_one(
+    calibrated, tmp_path, budget, damage, cause
+):
+    path = shutil.copytree(calibrated.path, tmp_path / "fox") / "calibration.json"
+    content = json.loads(path.read_text())
+    path.unlink()
+    if damage:
+        path.write_text(json.dumps(content | damage))
+    model = sut_runtime.load(path.parent)
+    with pytest.raises(sut_runtime.SutError, match=f"{cause}.*sut calibrate"):
+        model.translate("A fox.", **budget)
+    assert model.translate("A fox.")["results"][0]["text"] == "Ein Fuchs."
+
+
+def test_one_lucky_point_sets_no_preset():
+    numbers = {f.name: 1.0 for f in dataclasses.fields(Point) if f.default is dataclasses.MISSING}
+    curve = {0: 20, 0.1: 36, 0.2: 39.8, 0.3: 37.6, 0.5: 39.7, 0.7: 40.1, 1: 39.9}
+    points = tuple(Point(**numbers | {"halting_threshold": t, "bleu": b}) for t, b in curve.items())
+    assert derive_presets(points) == Presets(fastest=0.1, fast=0.2, balanced=0.5, best=0.7)
+
+
+@pytest.mark.parametrize("name", BUNDLED_MODELS)
+def test_a_bundled_model_is_small_and_calibrated_for_its_weights(name):
+    folder = open_folder(name)
+    assert sum(path.stat().st_size for path in folder.path.iterdir()) <= 15e6
+    presets = load_calibration(folder).presets
+    assert presets.fastest <= presets.fast <= presets.balanced <= presets.best
+    assert presets.fastest < presets.best
+
+
+def test_a_bundled_model_is_not_calibrated_in_place():
+    assert "--out DIR" in fails("calibrate", "en-de", "--data", "unread.tsv")

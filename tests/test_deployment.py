@@ -1,0 +1,52 @@
+"""The Docker files, as far as they can be checked without an engine."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.server.running import serving
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, **options):
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False, **options)
+
+
+def tool(*choices):
+    for command in map(str.split, choices):
+        if shutil.which(command[0]) and run(*command, "--help").returncode == 0:
+            return command
+    assert not os.environ.get("CI"), f"{choices[0]} is missing"
+    return pytest.skip(f"needs {choices[0]}")
+
+
+def test_the_dockerfile_passes_hadolint():
+    done = run(*tool("hadolint"), "Dockerfile")
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("profile", "services"),
+    [((), {"sut", "prometheus"}), (("--profile", "gpu"), {"sut", "sut-gpu", "prometheus"})],
+)
+def test_the_compose_file_is_valid_and_publishes_on_loopback_only(profile, services):
+    done = run(*tool("docker-compose", "docker compose"), *profile, "config", "--format", "json")
+    assert done.returncode == 0, done.stderr
+    config = json.loads(done.stdout)["services"]
+    assert set(config) == services
+    assert {port["host_ip"] for service in config.values() for port in service["ports"]} == {
+        "127.0.0.1"
+    }
+
+
+def test_the_health_check_follows_the_server():
+    with serving("stories") as server:
+        environment = os.environ | {"SUT_PORT": server.url.rpartition(":")[2]}
+        assert run(sys.executable, "-m", "sut_server.probe", env=environment).returncode == 0
+    assert run(sys.executable, "-m", "sut_server.probe", env=environment).returncode == 1

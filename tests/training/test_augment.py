@@ -1,0 +1,46 @@
+import random
+import re
+from pathlib import Path
+
+import pytest
+
+from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.training.augment import Augmenter
+from sut_runtime.training.corpus import Line, encode_corpus
+from sut_runtime.training.recipe import DataRecipe, read_recipe
+
+FOLDER = open_folder("en-de")
+TOKENIZER, SHAPE = FOLDER.load_tokenizer(), FOLDER.config.shape
+
+
+def varied(line, **shares):
+    examples = encode_corpus([line] * 600, TOKENIZER, SHAPE)
+    result = Augmenter(DataRecipe(**shares), TOKENIZER, SHAPE)(examples, random.Random(0))
+    return [tuple(map(TOKENIZER.decode, example)) for example in result]
+
+
+def test_names_and_numbers_are_replaced_alike_on_both_sides():
+    pairs = varied(Line("Tom has 12 Apples.", "Tom hat 12 Äpfel."), copy_share=1)
+    for source, target in pairs:
+        assert source.replace(" has", " hat").replace("Apples", "Äpfel") == target
+        placeholders = re.findall(r"<placeholder\d+>", source)
+        assert len(placeholders) == len(set(placeholders))
+    assert len(set(pairs)) > 500
+    assert any("<placeholder" in source for source, _ in pairs)
+
+
+def test_joining_keeps_every_pair_once_and_joins_the_share_asked_for():
+    counts = [
+        (s.count("Go."), t.count("Geh.")) for s, t in varied(Line("Go.", "Geh."), join_share=0.4)
+    ]
+    assert all(source == target for source, target in counts)
+    assert sum(count for count, _ in counts) == 600
+    assert sum(count for count, _ in counts if count > 1) == pytest.approx(240, abs=50)
+
+
+def test_the_bundled_recipes_are_valid():
+    paths = list((Path(__file__).parents[2] / "recipes").glob("*.toml"))
+    assert len(paths) >= 4
+    for path in paths:
+        start = {} if ".1-" in path.name else {"init": "first-stage"}
+        assert read_recipe(path, {"data.train": ["data"], **start}).schedule.updates > 100
