@@ -13,7 +13,7 @@ import operator
 import reprlib
 import types
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from sut_runtime.errors import InvalidValueError
 
@@ -45,7 +45,7 @@ def build(cls: type[Record], data: object, prefix: str = "") -> Record:
     if not isinstance(data, Mapping):
         name = prefix.rstrip(".")
         raise InvalidValueError(f"{name or 'the top level'} must be an object", name or None)
-    fields = _fields(cls)
+    fields = _fields(cast(Any, cls))
     values = {}
     for key, value in data.items():
         if key not in fields:

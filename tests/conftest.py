@@ -10,6 +10,7 @@ from tests.conformance import CONFORMANCE
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when a kernel is defined
 torch.set_num_threads(1)
+os.environ["SUT_THREADS"] = "1"  # for the commands that tests start, several at a time
 
 settings.register_profile(
     "seeded",

@@ -50,7 +50,7 @@ def make_engine(reference, backend, dtype="float32", **options):
     """Its scratch starts as NaN, so reading anything unwritten spoils the result."""
     device = "auto" if backend == "triton" else "cpu"
     defaults = {"max_batch": 20, "cache_tokens": 2048, "input_budget": 32, "device": device}
-    defaults["cuda_graphs"] = False
+    defaults |= {"cuda_graphs": False, "threads": 2 if backend == "native" else 1}
     options = EngineOptions(backend=backend, dtype=dtype, **defaults | options)
     engine = Engine(reference.shape, reference.state_dict().__getitem__, options)
     for side in engine.buffers.state.sides.values():

@@ -79,7 +79,7 @@ def create_app(service: Service) -> FastAPI:
 
 def _documented(kind: type[Request], **example: str) -> dict[str, Any]:
     """OpenAPI for a route whose body the runtime checks, from the runtime's own definition."""
-    schema = TypeAdapter(kind).json_schema() | {"additionalProperties": False}
+    schema: dict[str, Any] = TypeAdapter(kind).json_schema() | {"additionalProperties": False}
     content = {"schema": schema, "example": example | {"halting_threshold": 0.7}}
     responses: dict[int, Any] = {
         c: {"model": ErrorReply, "description": d} for c, d in _ERRORS.items()

@@ -1,6 +1,7 @@
 """A calibration for people: a table and a curve."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -48,7 +49,7 @@ def draw_curve(calibration: Calibration, title: str, path: Path) -> None:
     """The format follows the path's suffix."""
     figure = Figure(figsize=(6.4, 3.8), layout="constrained")
     axes = figure.subplots()
-    curves = {
+    curves: dict[str, tuple[tuple[Point, ...], dict[str, Any]]] = {
         "halting threshold": (calibration.points, {"marker": "o", "markersize": 4}),
         "cut off by max_steps": (
             (*calibration.fixed_depth, calibration.points[-1]),

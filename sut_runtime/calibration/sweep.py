@@ -124,7 +124,8 @@ class _Meter:
     def _run(self, lines: list[Line], budget: dict[str, Any]) -> Reply:
         if self._translates:
             sources = [line.source for line in lines]
-            return self._model.translate(sources, beam_size=self._beam_size, details=True, **budget)
+            fields = {"beam_size": self._beam_size, "details": True, **budget}
+            return self._model.translate(sources, stream=False, **fields)
         outputs = [line.target for line in lines]
         return self._model.score(prompt=[""] * len(lines), output=outputs, end_token=True, **budget)
 

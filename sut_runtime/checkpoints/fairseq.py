@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, SideShape
+from sut_kernels.shapes import ModelShape, SideShape, TensorShapes
 from sut_runtime.checkpoints.config import Direction, ModelConfig
 from sut_runtime.checkpoints.fairseq_settings import fairseq_names, is_bookkeeping, read_shape
 from sut_runtime.checkpoints.folder import blaming, make_tokenizer, write_folder
@@ -84,7 +84,7 @@ def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 def _convert(theirs: dict[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
     theirs = dict(theirs)
-    expected = {}
+    expected: TensorShapes = {}
     for name, (first, *rest) in shape.tensors().items():
         parts = fairseq_names(name)
         expected |= dict.fromkeys(parts, (first // len(parts), *rest))

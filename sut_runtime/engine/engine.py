@@ -59,7 +59,7 @@ class Engine:
     def run(self, sequences: list[Sequence]) -> list[Update]:
         """Run unstreamed sequences to their ends on an idle engine. Results are in their order."""
         self.scheduler.add(sequences)
-        updates = {}
+        updates: dict[int, Update] = {}
         while self.scheduler.busy:
             updates |= {update.sequence_id: update for update in self.step()}
         return [updates[sequence.id] for sequence in sequences]

@@ -144,7 +144,7 @@ class Prefixes:
         return done
 
     def _spare_rows(self, status: int) -> Ints:
-        return (self._decoder.status[self._first_row :] == status).nonzero()[0] + self._first_row
+        return np.flatnonzero(self._decoder.status[self._first_row :] == status) + self._first_row
 
     def _score(self, prefix: _Prefix, rows: Ints) -> None:
         sequence = prefix.active.sequence

@@ -129,7 +129,7 @@ class BeamSearch:
         at_limit = self._length == self._sequence.max_tokens
         top = top_candidates(log_probs, self._sequence.top_logprobs)
         successors: list[Successor] = []
-        live = []
+        live: list[_Hypothesis] = []
         for rank, (loss, parent, token, logprob) in enumerate(self._candidates(log_probs)):
             node = _Hypothesis(
                 self._live[parent], token, logprob, steps[parent], top[parent : parent + 1], -loss

@@ -51,7 +51,7 @@ class Attention(nn.Module):
         if self.relative is not None:
             scores = scores + _relative_scores(queries, self.relative, scores.shape)
         scores = torch.add(context.bias[:, :, None], scores, alpha=self.head_width**-0.5)
-        return scores.softmax(dim=-1).flatten(2, 3).to(values.dtype) @ values
+        return torch.matmul(scores.softmax(dim=-1).flatten(2, 3).to(values.dtype), values)
 
 
 def _relative_scores(queries: Tensor, table: Tensor, shape: torch.Size) -> Tensor:

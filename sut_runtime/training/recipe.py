@@ -124,7 +124,11 @@ class Recipe:
 
     def new_shape(self) -> ModelShape:
         model = self.model or ModelRecipe()
-        depth = {"steps": 6, "gate_width": 32, "gate_norm": model.pre_norm} | self.depth.changes()
+        depth: dict[str, Any] = {
+            "steps": 6,
+            "gate_width": 32,
+            "gate_norm": model.pre_norm,
+        } | self.depth.changes()
         side = SideShape(
             vocab_size=model.vocab_size,
             max_positions=model.max_positions,

@@ -64,7 +64,7 @@ class TrainingState:
 
 
 def _flatten(recipe: Recipe) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in dataclasses.asdict(recipe).items():
         flat |= (
             {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}

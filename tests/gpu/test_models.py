@@ -1,6 +1,5 @@
 """Real models, on a real GPU."""
 
-
 import pytest
 import torch
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
 
 import sut_runtime
 from sut_kernels.shapes import END_ID
@@ -44,14 +45,13 @@ def test_usage_adds_up(translator):
 def test_macs_equal_the_products_that_the_plain_backend_really_does(conformance_model):
     """Independent of the formula, with beams and max_steps. That backend folds the relative term
     into the keys, so it does two of self-attention's three products."""
-    from torch.utils.flop_counter import FlopCounterMode
-
-    model = sut_runtime.load(conformance_model, backend="torch", device="cpu")
+    model = sut_runtime.load(conformance_model, backend="torch", device="cpu", threads=1)
     fields = {"halting_threshold": 1, "max_steps": 3, "beam_size": 2, "max_tokens": 2, "raw": True}
     with FlopCounterMode(display=False) as counter:
         usage = model.translate("A fox.", **fields)["usage"]
     keys_seen = 4 * 4 + 1 + 2 * 2  # four source tokens, then one hypothesis, then two
-    assert usage["macs"] == counter.get_total_flops() // 2 + keys_seen * 3 * 2 * 32
+    uncounted = keys_seen + 1  # and torch mixes a single value without a matrix product
+    assert usage["macs"] == counter.get_total_flops() // 2 + uncounted * 3 * 2 * 32
 
 
 def test_a_prompts_positions_are_input_and_its_last_token_emits(stories):

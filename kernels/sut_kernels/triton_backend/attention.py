@@ -40,18 +40,18 @@ def attend(
 
 @triton.jit
 def _attention_kernel(
-    queries,  # [pairs, HEADS * HEAD_WIDTH]
-    out,  # like queries
-    entries,  # [entries, 2 * HEADS * HEAD_WIDTH]
-    table,  # [lanes, POSITIONS]
-    cell_steps,  # [cells]
-    relative,  # [129, HEADS * HEAD_WIDTH] or None
-    selected,
-    selected_count,
-    row_lane,  # [rows], as are the next three
-    row_position,
-    row_step,
-    row_source_length,
+    queries: tl.tensor,  # [pairs, HEADS * HEAD_WIDTH]
+    out: tl.tensor,  # like queries
+    entries: tl.tensor,  # [entries, 2 * HEADS * HEAD_WIDTH]
+    table: tl.tensor,  # [lanes, POSITIONS]
+    cell_steps: tl.tensor,  # [cells]
+    relative: tl.tensor,  # [129, HEADS * HEAD_WIDTH] or None
+    selected: tl.tensor,
+    selected_count: tl.tensor,
+    row_lane: tl.tensor,  # [rows], as are the next three
+    row_position: tl.tensor,
+    row_step: tl.tensor,
+    row_source_length: tl.tensor,
     HEADS: tl.constexpr,
     HEAD_WIDTH: tl.constexpr,
     TOP_K: tl.constexpr,
@@ -63,7 +63,7 @@ def _attention_kernel(
     BLOCK_QUERIES: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
     BLOCK_KEYS: tl.constexpr,
-):
+) -> None:
     if tl.program_id(0) >= tl.load(selected_count):
         return
     row = tl.load(selected + tl.program_id(0)).to(tl.int64)

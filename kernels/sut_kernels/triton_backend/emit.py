@@ -28,13 +28,23 @@ def emit(state: State, emitting: Selection, logits: Tensor) -> None:
 
 
 @triton.jit
-def _allowed(logits, ids, banned, VOCAB: tl.constexpr):
+def _allowed(
+    logits: tl.tensor, ids: tl.tensor, banned: tl.tensor, VOCAB: tl.constexpr
+) -> tl.tensor:
     allowed = (ids < VOCAB) & (ids != _PAD_ID) & (ids != banned)
     return tl.load(logits + ids, mask=allowed, other=float("-inf"))
 
 
 @triton.jit
-def _sample(logits, banned, peak, temperature, uniform, VOCAB: tl.constexpr, BLOCK: tl.constexpr):
+def _sample(
+    logits: tl.tensor,
+    banned: tl.tensor,
+    peak: tl.tensor,
+    temperature: tl.tensor,
+    uniform: tl.tensor,
+    VOCAB: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
     sums = tl.zeros([BLOCK], tl.float32)
     for start in range(0, VOCAB, BLOCK):
         ids = start + tl.arange(0, BLOCK)
@@ -55,24 +65,24 @@ def _sample(logits, banned, peak, temperature, uniform, VOCAB: tl.constexpr, BLO
 
 @triton.jit
 def _emit_kernel(
-    all_logits,  # [rows, VOCAB] float32
-    selected,
-    selected_count,
-    status,  # [rows], as are the next six
-    token,
-    position,
-    lane,
-    min_position,
-    last_position,
-    temperature,
-    cells,  # [lanes, POSITIONS]
-    uniforms,  # [cells], as are the next two
-    tape_tokens,
-    tape_log_probs,
+    all_logits: tl.tensor,  # [rows, VOCAB] float32
+    selected: tl.tensor,
+    selected_count: tl.tensor,
+    status: tl.tensor,  # [rows], as are the next six
+    token: tl.tensor,
+    position: tl.tensor,
+    lane: tl.tensor,
+    min_position: tl.tensor,
+    last_position: tl.tensor,
+    temperature: tl.tensor,
+    cells: tl.tensor,  # [lanes, POSITIONS]
+    uniforms: tl.tensor,  # [cells], as are the next two
+    tape_tokens: tl.tensor,
+    tape_log_probs: tl.tensor,
     VOCAB: tl.constexpr,
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     if tl.program_id(0) >= tl.load(selected_count):
         return
     row = tl.load(selected + tl.program_id(0)).to(tl.int64)

@@ -57,7 +57,14 @@ class Halting:
 
 
 @triton.jit
-def _own_cells(cells, lane, position, rows, real, POSITIONS: tl.constexpr):
+def _own_cells(
+    cells: tl.tensor,
+    lane: tl.tensor,
+    position: tl.tensor,
+    rows: tl.tensor,
+    real: tl.tensor,
+    POSITIONS: tl.constexpr,
+) -> tl.tensor:
     lanes = tl.load(lane + rows, mask=real, other=0).to(tl.int64)
     places = lanes * POSITIONS + tl.load(position + rows, mask=real, other=0)
     return tl.load(cells + places, mask=real, other=0)
@@ -65,29 +72,29 @@ def _own_cells(cells, lane, position, rows, real, POSITIONS: tl.constexpr):
 
 @triton.jit
 def _enter_kernel(
-    raw,  # [rows, WIDTH], as are the next two
-    settled,
-    mixture,
-    log_remaining,  # [rows], as are the next four
-    status,
-    step,
-    lane,
-    position,
-    cells,  # [lanes, POSITIONS]
-    cell_steps,  # [cells]
-    next_entry,  # [rows]
-    selected,
-    selected_count,
-    token,  # [rows]
-    embedding,  # [vocab_size, WIDTH]
-    positions,  # [POSITIONS, WIDTH]
+    raw: tl.tensor,  # [rows, WIDTH], as are the next two
+    settled: tl.tensor,
+    mixture: tl.tensor,
+    log_remaining: tl.tensor,  # [rows], as are the next four
+    status: tl.tensor,
+    step: tl.tensor,
+    lane: tl.tensor,
+    position: tl.tensor,
+    cells: tl.tensor,  # [lanes, POSITIONS]
+    cell_steps: tl.tensor,  # [cells]
+    next_entry: tl.tensor,  # [rows]
+    selected: tl.tensor,
+    selected_count: tl.tensor,
+    token: tl.tensor,  # [rows]
+    embedding: tl.tensor,  # [vocab_size, WIDTH]
+    positions: tl.tensor,  # [POSITIONS, WIDTH]
     SCALE: tl.constexpr,
     WIDTH: tl.constexpr,
     STEPS: tl.constexpr,
     POSITIONS: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
-):
+) -> None:
     count = tl.load(selected_count)
     if tl.program_id(0) * BLOCK_ROWS >= count:
         return
@@ -112,24 +119,24 @@ def _enter_kernel(
 
 @triton.jit
 def _halt_kernel(
-    raw,  # the first thirteen are as in _enter_kernel
-    settled,
-    mixture,
-    log_remaining,
-    status,
-    step,
-    lane,
-    position,
-    cells,
-    cell_steps,
-    next_entry,
-    selected,
-    selected_count,
-    max_steps,  # [rows], as are the next two
-    log_floor,
-    last_position,
-    gate_hidden,  # [rows, GATE_WIDTH] or None; unwritten for a row at its last step
-    gate,  # [2, GATE_WIDTH] or None: go, halt
+    raw: tl.tensor,  # the first thirteen are as in _enter_kernel
+    settled: tl.tensor,
+    mixture: tl.tensor,
+    log_remaining: tl.tensor,
+    status: tl.tensor,
+    step: tl.tensor,
+    lane: tl.tensor,
+    position: tl.tensor,
+    cells: tl.tensor,
+    cell_steps: tl.tensor,
+    next_entry: tl.tensor,
+    selected: tl.tensor,
+    selected_count: tl.tensor,
+    max_steps: tl.tensor,  # [rows], as are the next two
+    log_floor: tl.tensor,
+    last_position: tl.tensor,
+    gate_hidden: tl.tensor,  # [rows, GATE_WIDTH] or None; unwritten for a row at its last step
+    gate: tl.tensor,  # [2, GATE_WIDTH] or None: go, halt
     GATE_WIDTH: tl.constexpr,
     BLOCK_GATE: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -137,7 +144,7 @@ def _halt_kernel(
     POSITIONS: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
-):
+) -> None:
     count = tl.load(selected_count)
     if tl.program_id(0) * BLOCK_ROWS >= count:
         return

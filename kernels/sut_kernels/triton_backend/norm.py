@@ -43,19 +43,19 @@ class Norm:
 
 @triton.jit
 def _norm_kernel(
-    x,  # [rows, WIDTH] float32
-    pair_outputs,  # [rows * TOP_K, WIDTH] float32 or None; added in the order of choice
-    weight,  # [WIDTH] or None
-    bias,  # [WIDTH] or None
-    out,  # like x, and may be x
-    selected,
-    selected_count,
+    x: tl.tensor,  # [rows, WIDTH] float32
+    pair_outputs: tl.tensor,  # [rows * TOP_K, WIDTH] float32 or None; added in the order of choice
+    weight: tl.tensor,  # [WIDTH] or None
+    bias: tl.tensor,  # [WIDTH] or None
+    out: tl.tensor,  # like x, and may be x
+    selected: tl.tensor,
+    selected_count: tl.tensor,
     WIDTH: tl.constexpr,
     TOP_K: tl.constexpr,
     EPSILON: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
-):
+) -> None:
     count = tl.load(selected_count)
     if tl.program_id(0) * BLOCK_ROWS >= count:
         return

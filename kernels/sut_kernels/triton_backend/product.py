@@ -70,15 +70,15 @@ class Matrices:
 
 @triton.jit
 def _product_kernel(
-    x,  # [*, INPUTS]; an item reads row item // DIVISOR
-    weight,  # [experts, INPUTS, OUTPUTS]
-    bias,  # [experts, OUTPUTS] or None
-    out,  # [*, OUTPUTS]
-    items,  # grouped: [experts, CAPACITY] pairs. dense: [rows]
-    tiles,  # grouped: [tiles, 3]. dense: None
-    count,  # [1]: of tiles if grouped, of rows if dense
-    targets,  # [rows] or None: where an item is stored, if not at its own index
-    item_weights,  # [pairs] or None
+    x: tl.tensor,  # [*, INPUTS]; an item reads row item // DIVISOR
+    weight: tl.tensor,  # [experts, INPUTS, OUTPUTS]
+    bias: tl.tensor,  # [experts, OUTPUTS] or None
+    out: tl.tensor,  # [*, OUTPUTS]
+    items: tl.tensor,  # grouped: [experts, CAPACITY] pairs. dense: [rows]
+    tiles: tl.tensor,  # grouped: [tiles, 3]. dense: None
+    count: tl.tensor,  # [1]: of tiles if grouped, of rows if dense
+    targets: tl.tensor,  # [rows] or None: where an item is stored, if not at its own index
+    item_weights: tl.tensor,  # [pairs] or None
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     DIVISOR: tl.constexpr,
@@ -87,7 +87,7 @@ def _product_kernel(
     BLOCK_ITEMS: tl.constexpr,
     BLOCK_INPUTS: tl.constexpr,
     BLOCK_OUTPUTS: tl.constexpr,
-):
+) -> None:
     tile = tl.program_id(0)
     if tiles is None:
         expert = tl.zeros([], tl.int64)

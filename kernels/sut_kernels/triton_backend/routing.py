@@ -63,13 +63,13 @@ class Plan:
 
 @triton.jit
 def _route_kernel(
-    x,  # [rows, INPUTS] float32
-    score_weights,  # [EXPERTS, INPUTS] float32
-    selected,
-    selected_count,
-    buckets,  # [EXPERTS, CAPACITY] out
-    bucket_sizes,  # [EXPERTS] in and out
-    pair_weights,  # [rows * TOP_K] out
+    x: tl.tensor,  # [rows, INPUTS] float32
+    score_weights: tl.tensor,  # [EXPERTS, INPUTS] float32
+    selected: tl.tensor,
+    selected_count: tl.tensor,
+    buckets: tl.tensor,  # [EXPERTS, CAPACITY] out
+    bucket_sizes: tl.tensor,  # [EXPERTS] in and out
+    pair_weights: tl.tensor,  # [rows * TOP_K] out
     INPUTS: tl.constexpr,
     EXPERTS: tl.constexpr,
     TOP_K: tl.constexpr,
@@ -78,7 +78,7 @@ def _route_kernel(
     BLOCK_ROWS: tl.constexpr,
     BLOCK_INPUTS: tl.constexpr,
     BLOCK_EXPERTS: tl.constexpr,
-):
+) -> None:
     count = tl.load(selected_count)
     if tl.program_id(0) * BLOCK_ROWS >= count:
         return
@@ -118,15 +118,15 @@ def _route_kernel(
 
 @triton.jit
 def _plan_kernel(
-    bucket_sizes,  # [EXPERTS]; cleared for the next call
-    tiles,  # [tiles, 3] out
-    tile_count,  # [1] out
-    assignments,  # [EXPERTS] int64, added to
+    bucket_sizes: tl.tensor,  # [EXPERTS]; cleared for the next call
+    tiles: tl.tensor,  # [tiles, 3] out
+    tile_count: tl.tensor,  # [1] out
+    assignments: tl.tensor,  # [EXPERTS] int64, added to
     EXPERTS: tl.constexpr,
     TILE: tl.constexpr,
     BLOCK_EXPERTS: tl.constexpr,
     BLOCK_TILES: tl.constexpr,
-):
+) -> None:
     experts = tl.arange(0, BLOCK_EXPERTS)
     real = experts < EXPERTS
     sizes = tl.load(bucket_sizes + experts, mask=real, other=0)

@@ -49,7 +49,9 @@ def row_block(width: int) -> int:
 
 
 @triton.jit
-def selected_rows(selected, count, BLOCK: tl.constexpr):
+def selected_rows(
+    selected: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     """This program's block of a selection: int64 rows, and which of them are real."""
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     real = index < count
@@ -58,16 +60,16 @@ def selected_rows(selected, count, BLOCK: tl.constexpr):
 
 @triton.jit(do_not_specialize=["bound"])
 def _select_kernel(
-    status,  # [rows]
-    step,  # [rows]
-    max_steps,  # [rows]
-    selected,  # [rows] out
-    count,  # [1] out
-    bound,
+    status: tl.tensor,  # [rows]
+    step: tl.tensor,  # [rows]
+    max_steps: tl.tensor,  # [rows]
+    selected: tl.tensor,  # [rows] out
+    count: tl.tensor,  # [1] out
+    bound: tl.tensor,
     STATUS: tl.constexpr,
     CONTINUING: tl.constexpr,
     BLOCK: tl.constexpr,
-):
+) -> None:
     total = tl.zeros([], tl.int32)
     start = tl.zeros([], tl.int32)
     while start < bound:

@@ -7,12 +7,12 @@ from types import TracebackType
 import psutil
 
 
-def memory_mb(pid: int) -> float:
+def memory_mb(pid: int, *, children_only: bool = False) -> float:
     """Summed PSS, which counts shared pages once. Unique memory, where the system has no PSS."""
     total = 0
     with contextlib.suppress(psutil.Error):
         root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
+        for process in root.children(recursive=True) + ([] if children_only else [root]):
             info = process.memory_full_info()
             total += getattr(info, "pss", info.uss)
     return total / 1e6
@@ -21,8 +21,8 @@ def memory_mb(pid: int) -> float:
 class PeakMemory:
     """Samples while it is entered. A sample costs milliseconds, so they are sparse."""
 
-    def __init__(self, pid: int, interval_s: float = 1.0) -> None:
-        self._pid, self._interval_s = pid, interval_s
+    def __init__(self, pid: int, interval_s: float = 1.0, *, children_only: bool = False) -> None:
+        self._pid, self._interval_s, self._children_only = pid, interval_s, children_only
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch)
         self.peak_mb = 0.0
@@ -39,4 +39,6 @@ class PeakMemory:
         done = False
         while not done:
             done = self._done.wait(self._interval_s)
-            self.peak_mb = max(self.peak_mb, memory_mb(self._pid))
+            self.peak_mb = max(
+                self.peak_mb, memory_mb(self._pid, children_only=self._children_only)
+            )

@@ -26,6 +26,7 @@ _TIMEOUT_S = 600
 class Answer:
     reply: Reply
     delta_times: list[float] = field(default_factory=list)  # time.perf_counter(), if streamed
+    first_delta_times: dict[int, float] = field(default_factory=dict)  # by index
 
 
 class Target(Protocol):
@@ -59,10 +60,11 @@ class OverHttp:
             return Answer(json.load(response))
         events = [(time.perf_counter(), line) for line in response if line.startswith(b"data: {")]
         response.read()
-        reply = json.loads(events[-1][1].removeprefix(b"data: "))
+        *deltas, (_, reply) = ((moment, json.loads(line[6:])) for moment, line in events)
         if "error" in reply:
             raise SutError(f"the stream failed: {reply['error']['message']}")
-        return Answer(reply, [moment for moment, _ in events[:-1]])
+        firsts = {delta["index"]: moment for moment, delta in reversed(deltas)}
+        return Answer(reply, [moment for moment, _ in deltas], firsts)
 
     def is_ready(self) -> bool:
         with contextlib.suppress(OSError, http.client.HTTPException):

@@ -33,14 +33,14 @@ def calibrate(
     threads: o.Threads = None,
 ) -> None:
     """Measure quality and cost at each threshold, and derive the presets."""
-    from sut_runtime.calibration import report, sweep
-    from sut_runtime.training.corpus import read_corpus
-
     options = build(
         EngineOptions, o.given(device=device, backend=backend, dtype=dtype, threads=threads)
     )
     folder = open_folder(model)
     _check_destinations(model, folder, out, plot)
+    from sut_runtime.calibration import report, sweep
+    from sut_runtime.training.corpus import read_corpus
+
     lines = read_corpus(folder.config.task, [str(data)], [str(references)] if references else [])
     calibration = sweep.calibrate(ServedModel(folder, options), lines, data.name, beam_size)
     o.print_table(report.table(calibration))

@@ -1,0 +1,70 @@
+"""Runs the CPU benchmarks beside the peers, and rewrites the tables in docs/performance.md.
+
+python -m benchmarks [base] [bundled] [kernels] --data tatoeba.test.en-de.tsv
+"""
+
+import argparse
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from benchmarks import base_shape, bundled
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs" / "performance.md"
+PARTS = ("base", "bundled", "kernels")
+
+
+def time_kernels(scratch: Path) -> dict[str, str]:
+    native, program = ROOT / "kernels" / "native", scratch / "kernels"
+    flags = [
+        "-std=c++17",
+        "-O3",
+        "-ffp-contract=off",
+        "-mavx2",
+        "-mfma",
+        "-DSUT_AVX2",
+        f"-I{native}",
+    ]
+    sources = [ROOT / "benchmarks" / "kernels.cpp", native / "ops.cpp", native / "matrix.cpp"]
+    subprocess.run(["c++", *flags, *sources, "-o", program], check=True)
+    return {"kernels": subprocess.check_output([program], text=True).strip()}
+
+
+def rewrite(name: str, table: str) -> None:
+    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
+    page, count = block.subn(
+        lambda match: f"{match[1]}{table}\n{match[2]}", PAGE.read_text("utf-8")
+    )
+    if count != 1:
+        raise SystemExit(f"{PAGE} has no block called {name}")
+    PAGE.write_text(page, "utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help="default: all")
+    parser.add_argument("--data", type=Path, help="English TAB German, for `bundled`")
+    parser.add_argument("--no-write", action="store_true", help="only print the tables")
+    arguments = parser.parse_args()
+    parts = arguments.parts or PARTS
+    if not set(parts) <= set(PARTS) or ("bundled" in parts and not arguments.data):
+        parser.error(f"the parts are {', '.join(PARTS)}, and bundled needs --data")
+    runners = {
+        "base": base_shape.run,
+        "bundled": lambda scratch: bundled.run(scratch, arguments.data),
+        "kernels": time_kernels,
+    }
+    for part in parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, table in runners[part](Path(scratch)).items():
+                print(f"{table}\n", flush=True)
+                if not arguments.no_write:
+                    rewrite(name, table)
+
+
+if __name__ == "__main__":
+    main()

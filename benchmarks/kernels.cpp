@@ -1,0 +1,128 @@
+// Times each native kernel on one core, beside that core's measured limits. Prints a Markdown table.
+#include <immintrin.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "matrix.h"
+
+using namespace sut;
+
+namespace {
+
+constexpr int kWidth = 512;
+constexpr size_t kColdBytes = 256 << 20;  // far more than any cache holds
+const Ops& ops = kAvx2Ops;
+
+// The best of several runs, in seconds.
+template <class Work>
+double best_time(int calls, Work work) {
+  double best = 1e9;
+  for (int run = 0; run < 7; ++run) {
+    const auto began = std::chrono::steady_clock::now();
+    for (int call = 0; call < calls; ++call) work(call);
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - began;
+    best = std::min(best, spent.count() / calls);
+  }
+  return best;
+}
+
+// The multiply-add instructions alone, on registers. In GMAC/s.
+template <bool kInt8>
+double arithmetic_limit() {
+  constexpr int kRounds = 100000, kChains = 10;
+  return (kInt8 ? 32 : 8) * 1e-9 * kRounds * kChains / best_time(20, [](int) {
+    __m256i sums[kChains] = {}, x = _mm256_set1_epi8(3), ones = _mm256_set1_epi16(1);
+    for (int round = 0; round < kRounds; ++round) {
+#pragma GCC unroll 10
+      for (__m256i& sum : sums) {
+        asm volatile("" : "+x"(x), "+x"(sum));
+        sum = kInt8 ? _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, x), ones))
+                    : __m256i(_mm256_fmadd_ps(__m256(ones), __m256(ones) , __m256(sum)));
+      }
+    }
+  });
+}
+
+// Reading `bytes` from end to end. In GB/s.
+double read_limit(size_t bytes) {
+  const Buffer<uint8_t> data(bytes, true);
+  std::fill_n(data.get(), bytes, 1);
+  return 1e-9 * bytes / best_time(int(std::max<size_t>(1, (64 << 20) / bytes)), [&](int) {
+    __m256i low{}, high{};
+    for (const uint8_t* at = data.get(); at < data.get() + bytes; at += 64) {
+      __builtin_prefetch(at + 1024);
+      low |= *reinterpret_cast<const __m256i*>(at), high |= *reinterpret_cast<const __m256i*>(at + 32);
+    }
+    asm volatile("" : : "x"(low), "x"(high));
+  });
+}
+
+void print(const std::string& kernel, double rate, const char* unit, double limit, const char* bound) {
+  std::printf("| %s | %.1f %s | %.1f (%s) | %.0f%% |\n", kernel.c_str(), rate, unit, limit, bound,
+              100 * rate / limit);
+}
+
+std::vector<float> noise(size_t count) {
+  std::mt19937 rng(0);
+  std::vector<float> values(count);
+  for (float& value : values) value = std::normal_distribution<float>()(rng);
+  return values;
+}
+
+// Experts of 512 by 512, one after another. In GMAC/s.
+double product_rate(bool int8, int rows, size_t weight_bytes) {
+  const std::vector<float> values = noise(kWidth * kWidth);
+  const int experts = int(std::max<size_t>(1, weight_bytes / (kWidth * kWidth * (int8 ? 1 : 4))));
+  const Matrices m({values.data(), {0, kWidth, 1}, experts, kWidth, kWidth}, nullptr, int8);
+  const Table<uint8_t> bytes(rows, kWidth);
+  const Table<float> out(rows, kWidth);
+  std::vector<Operand> in;
+  std::vector<float*> targets;
+  for (int r = 0; r < rows; ++r) {
+    in.push_back(m.operand(ops, &values[r * kWidth], bytes[r]));
+    targets.push_back(out[r]);
+  }
+  return 1e-9 * rows * kWidth * kWidth / best_time(std::max(experts, 50), [&](int call) {
+    ops.product(m[call % experts], 0, m.panels(), in.data(), targets.data(), rows, Activation::kNone);
+  });
+}
+
+double attention_rate(int keys) {
+  constexpr int kTopK = 4, kHeads = 4, kHeadWidth = 64, kInner = kHeads * kHeadWidth;
+  const std::vector<float> values = noise(size_t(keys + kTopK) * 2 * kInner);
+  std::vector<const float*> entries;
+  for (int key = 0; key < keys; ++key) entries.push_back(&values[(key + kTopK) * 2 * kInner]);
+  std::vector<float> scores(2 * keys + 16), result(kTopK * kInner);
+  const AttentionJob job{values.data(), entries.data(), nullptr, scores.data(), result.data(),
+                         keys, kTopK, kHeads, kHeadWidth};
+  return 1e-9 * kTopK * 2 * keys * kInner / best_time(2000, [&](int) { ops.attend(job); });
+}
+
+}  // namespace
+
+int main() {
+  const double int8 = arithmetic_limit<true>(), float32 = arithmetic_limit<false>();
+  const double memory = read_limit(kColdBytes), cache = read_limit(128 << 10);
+  std::printf("| Kernel | Rate | Limit | Share |\n| --- | --- | --- | --- |\n");
+  print("int8 product, 1 row, weights from memory", product_rate(true, 1, kColdBytes), "GB/s", memory, "memory");
+  print("float32 product, 1 row, weights from memory", 4 * product_rate(false, 1, kColdBytes), "GB/s", memory, "memory");
+  for (const int rows : {2, 5, 8, 40})
+    print("int8 product, " + std::to_string(rows) + " rows", product_rate(true, rows, 0), "GMAC/s", int8, "arithmetic");
+  print("float32 product, 40 rows", product_rate(false, 40, 0), "GMAC/s", float32, "arithmetic");
+  print("attention, 25 keys", attention_rate(25), "GMAC/s", float32, "arithmetic");
+
+  std::vector<float> x = noise(37000), out(kWidth);
+  std::vector<uint8_t> bytes(kWidth);
+  const auto pass = [&](const char* name, int n, auto work) {
+    print(name, 4e-9 * n / best_time(2000, [&](int) { work(n); }), "GB/s", cache, "L2 cache");
+  };
+  pass("layer norm, width 512", kWidth, [&](int n) { ops.layer_norm(&x[0], &x[n], &x[2 * n], n, out.data()); });
+  pass("quantising, width 512", kWidth, [&](int n) { ops.quantise(x.data(), n, bytes.data()); });
+  pass("arg-max, 37,000 logits", 37000, [&](int n) { ops.arg_max(x.data(), n); });
+  pass("sum of exponentials, 37,000 logits", 37000, [&](int n) { ops.sum_exp(x.data(), n, 9, 1, nullptr); });
+}
