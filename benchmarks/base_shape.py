@@ -58,14 +58,13 @@ def run(scratch: Path) -> dict[str, str]:
     with stack:
         client = Client(server, model)
         speed, others = _speed(client, peer)
-        others += [_mixed_clients(client), _stream_gap(client), *_scaling(client)]
-        peak_mb = max(starting.peak_mb, memory_mb(server.pid))  # nothing is given back, once used
-    others.append(
-        [
-            "Peak memory of both processes, above a bare `import torch`",
-            f"{peak_mb - baseline_mb:.0f} MB",
-        ]
-    )
+        others.append(_mixed_clients(client))
+        client.send(200)
+        peaks_mb = {"25 tokens out": max(starting.peak_mb, memory_mb(server.pid))}
+        others += [_stream_gap(client), *_scaling(client)]
+        peaks_mb["up to 330 out"] = memory_mb(server.pid)  # cache pages are never given back
+    label = "Peak memory of both processes above a bare `import torch`, {}"
+    others += [[label.format(name), f"{mb - baseline_mb:.0f} MB"] for name, mb in peaks_mb.items()]
     others += _backends(model)
     headings = ["Sentences", "Steps", "sut-serve, tokens/s", "CTranslate2, tokens/s", "Ratio"]
     return {

@@ -116,7 +116,7 @@ def engines(sizes: Sizes) -> list[Row]:
         engine.run([Sequence(id=i, source_ids=ids, **bounds) for i, ids in enumerate(sources)])
 
     common = EngineOptions(
-        device=sizes.device, dtype="float16", backend="triton", input_budget=1024
+        device=sizes.device, dtype="float16", backend="triton", input_budget=1024, threads=1
     )
     variants = {
         "triton, graphs": common,

@@ -1,4 +1,5 @@
-// Times each native kernel on one core, beside that core's measured limits. Prints a Markdown table.
+// Times each native kernel on one core, beside that core's measured limits. Prints a Markdown
+// table.
 #include <immintrin.h>
 
 #include <algorithm>
@@ -22,7 +23,7 @@ const Ops& ops = kAvx2Ops;
 template <class Work>
 double best_time(int calls, Work work) {
   double best = 1e9;
-  for (int run = 0; run < 7; ++run) {
+  for (int run = 0; run < 25; ++run) {
     const auto began = std::chrono::steady_clock::now();
     for (int call = 0; call < calls; ++call) work(call);
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - began;
@@ -31,21 +32,22 @@ double best_time(int calls, Work work) {
   return best;
 }
 
-// The multiply-add instructions alone, on registers. In GMAC/s.
+#define SUT_CHAINS(op) ".irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" op " %%ymm15, %%ymm15, %%ymm\\r\n.endr"
+#define SUT_REGISTERS                                                                      \
+  "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", \
+      "xmm11", "xmm12", "xmm13", "xmm14", "xmm15"
+
+// The multiplying instruction alone, on registers. In GMAC/s.
 template <bool kInt8>
 double arithmetic_limit() {
-  constexpr int kRounds = 100000, kChains = 10;
+  constexpr int kRounds = 100000, kChains = 12;
   return (kInt8 ? 32 : 8) * 1e-9 * kRounds * kChains / best_time(20, [](int) {
-    __m256i sums[kChains] = {}, x = _mm256_set1_epi8(3), ones = _mm256_set1_epi16(1);
-    for (int round = 0; round < kRounds; ++round) {
-#pragma GCC unroll 10
-      for (__m256i& sum : sums) {
-        asm volatile("" : "+x"(x), "+x"(sum));
-        sum = kInt8 ? _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, x), ones))
-                    : __m256i(_mm256_fmadd_ps(__m256(ones), __m256(ones) , __m256(sum)));
-      }
-    }
-  });
+           for (int round = 0; round < kRounds; ++round) {
+             if (round == 0) asm volatile("vzeroall" ::: SUT_REGISTERS);
+             if (kInt8) asm volatile(SUT_CHAINS("vpmaddubsw")::: SUT_REGISTERS);
+             if (!kInt8) asm volatile(SUT_CHAINS("vfmadd231ps")::: SUT_REGISTERS);
+           }
+         });
 }
 
 // Reading `bytes` from end to end. In GB/s.
@@ -53,16 +55,18 @@ double read_limit(size_t bytes) {
   const Buffer<uint8_t> data(bytes, true);
   std::fill_n(data.get(), bytes, 1);
   return 1e-9 * bytes / best_time(int(std::max<size_t>(1, (64 << 20) / bytes)), [&](int) {
-    __m256i low{}, high{};
-    for (const uint8_t* at = data.get(); at < data.get() + bytes; at += 64) {
-      __builtin_prefetch(at + 1024);
-      low |= *reinterpret_cast<const __m256i*>(at), high |= *reinterpret_cast<const __m256i*>(at + 32);
-    }
-    asm volatile("" : : "x"(low), "x"(high));
-  });
+           __m256i low{}, high{};
+           for (const uint8_t* at = data.get(); at < data.get() + bytes; at += 64) {
+             __builtin_prefetch(at + 1024);
+             low |= *reinterpret_cast<const __m256i*>(at),
+                 high |= *reinterpret_cast<const __m256i*>(at + 32);
+           }
+           asm volatile("" : : "x"(low), "x"(high));
+         });
 }
 
-void print(const std::string& kernel, double rate, const char* unit, double limit, const char* bound) {
+void print(const std::string& kernel, double rate, const char* unit, double limit,
+           const char* bound) {
   std::printf("| %s | %.1f %s | %.1f (%s) | %.0f%% |\n", kernel.c_str(), rate, unit, limit, bound,
               100 * rate / limit);
 }
@@ -88,8 +92,9 @@ double product_rate(bool int8, int rows, size_t weight_bytes) {
     targets.push_back(out[r]);
   }
   return 1e-9 * rows * kWidth * kWidth / best_time(std::max(experts, 50), [&](int call) {
-    ops.product(m[call % experts], 0, m.panels(), in.data(), targets.data(), rows, Activation::kNone);
-  });
+           ops.product(m[call % experts], 0, m.panels(), in.data(), targets.data(), rows,
+                       Activation::kNone);
+         });
 }
 
 double attention_rate(int keys) {
@@ -99,7 +104,7 @@ double attention_rate(int keys) {
   for (int key = 0; key < keys; ++key) entries.push_back(&values[(key + kTopK) * 2 * kInner]);
   std::vector<float> scores(2 * keys + 16), result(kTopK * kInner);
   const AttentionJob job{values.data(), entries.data(), nullptr, scores.data(), result.data(),
-                         keys, kTopK, kHeads, kHeadWidth};
+                         keys,          kTopK,          kHeads,  kHeadWidth};
   return 1e-9 * kTopK * 2 * keys * kInner / best_time(2000, [&](int) { ops.attend(job); });
 }
 
@@ -109,10 +114,13 @@ int main() {
   const double int8 = arithmetic_limit<true>(), float32 = arithmetic_limit<false>();
   const double memory = read_limit(kColdBytes), cache = read_limit(128 << 10);
   std::printf("| Kernel | Rate | Limit | Share |\n| --- | --- | --- | --- |\n");
-  print("int8 product, 1 row, weights from memory", product_rate(true, 1, kColdBytes), "GB/s", memory, "memory");
-  print("float32 product, 1 row, weights from memory", 4 * product_rate(false, 1, kColdBytes), "GB/s", memory, "memory");
+  print("int8 product, 1 row, weights from memory", product_rate(true, 1, kColdBytes), "GB/s",
+        memory, "memory");
+  print("float32 product, 1 row, weights from memory", 4 * product_rate(false, 1, kColdBytes),
+        "GB/s", memory, "memory");
   for (const int rows : {2, 5, 8, 40})
-    print("int8 product, " + std::to_string(rows) + " rows", product_rate(true, rows, 0), "GMAC/s", int8, "arithmetic");
+    print("int8 product, " + std::to_string(rows) + " rows", product_rate(true, rows, 0), "GMAC/s",
+          int8, "arithmetic");
   print("float32 product, 40 rows", product_rate(false, 40, 0), "GMAC/s", float32, "arithmetic");
   print("attention, 25 keys", attention_rate(25), "GMAC/s", float32, "arithmetic");
 
@@ -121,8 +129,10 @@ int main() {
   const auto pass = [&](const char* name, int n, auto work) {
     print(name, 4e-9 * n / best_time(2000, [&](int) { work(n); }), "GB/s", cache, "L2 cache");
   };
-  pass("layer norm, width 512", kWidth, [&](int n) { ops.layer_norm(&x[0], &x[n], &x[2 * n], n, out.data()); });
+  pass("layer norm, width 512", kWidth,
+       [&](int n) { ops.layer_norm(&x[0], &x[n], &x[2 * n], n, out.data()); });
   pass("quantising, width 512", kWidth, [&](int n) { ops.quantise(x.data(), n, bytes.data()); });
   pass("arg-max, 37,000 logits", 37000, [&](int n) { ops.arg_max(x.data(), n); });
-  pass("sum of exponentials, 37,000 logits", 37000, [&](int n) { ops.sum_exp(x.data(), n, 9, 1, nullptr); });
+  pass("sum of exponentials, 37,000 logits", 37000,
+       [&](int n) { ops.sum_exp(x.data(), n, 9, 1, nullptr); });
 }

@@ -34,8 +34,11 @@ class Loader {
     const nb::object found = find_(name + ".weight");
     if (found.is_none()) return {};
     const auto w = nb::cast<nb::ndarray<const float, nb::ndim<3>, nb::device::cpu>>(found, false);
-    const StridedWeights strided{w.data(), {w.stride(0), w.stride(1), w.stride(2)},
-                                 int(w.shape(0)), int(w.shape(1)), int(w.shape(2))};
+    const StridedWeights strided{w.data(),
+                                 {w.stride(0), w.stride(1), w.stride(2)},
+                                 int(w.shape(0)),
+                                 int(w.shape(1)),
+                                 int(w.shape(2))};
     return {strided, pointer<const float>(name + ".bias"), int8_ && !exact};
   }
 
@@ -43,13 +46,20 @@ class Loader {
     const nb::object shape = model.attr(name.c_str());
     const auto size = [&](const char* field) { return nb::cast<int>(shape.attr(field)); };
     const bool gelu = nb::cast<std::string>(model.attr("activation")) == "gelu";
-    SideWeights w{size("width"), size("steps"), size("heads"), size("head_width"),
-                  /*causal=*/name == "decoder", gelu ? Activation::kGelu : Activation::kRelu,
+    SideWeights w{size("width"),
+                  size("steps"),
+                  size("heads"),
+                  size("head_width"),
+                  /*causal=*/name == "decoder",
+                  gelu ? Activation::kGelu : Activation::kRelu,
                   nb::cast<float>(model.attr("embedding_scale")(name)),
-                  pointer<const float>(name + ".embedding"), pointer<const float>(name + ".positions"),
+                  pointer<const float>(name + ".embedding"),
+                  pointer<const float>(name + ".positions"),
                   pointer<const float>(name + ".self_attention.relative"),
-                  matrices(name + ".self_attention.key_value"), {},
-                  scorer(name + ".gate", Activation::kGelu), norm(name + ".gate_norm"),
+                  matrices(name + ".self_attention.key_value"),
+                  {},
+                  scorer(name + ".gate", Activation::kGelu),
+                  norm(name + ".gate_norm"),
                   norm(name + ".final_norm")};
     const bool pre_norm = nb::cast<bool>(shape.attr("pre_norm"));
     const auto add = [&](Sublayer::Kind kind, const std::string& part, const char* in,
@@ -61,7 +71,8 @@ class Loader {
                              matrices(part + out), size(top_k)});
     };
     add(Sublayer::kSelfAttention, name + ".self_attention", ".query", ".output", "attention_top_k");
-    add(Sublayer::kCrossAttention, name + ".cross_attention", ".query", ".output", "attention_top_k");
+    add(Sublayer::kCrossAttention, name + ".cross_attention", ".query", ".output",
+        "attention_top_k");
     add(Sublayer::kFeedForward, name + ".feed_forward", ".up", ".down", "ff_top_k");
     return w;
   }
@@ -70,12 +81,25 @@ class Loader {
     const std::string rows = "state." + side + ".rows.", cache = "state." + side + ".cache.";
     const auto ints = [&](const char* field) { return pointer<int32_t>(rows + field); };
     const auto floats = [&](const char* field) { return pointer<float>(rows + field); };
-    return {ints("status"), ints("token"), ints("position"), ints("lane"), ints("step"),
-            ints("max_steps"), ints("source_length"), ints("min_position"), ints("last_position"),
-            floats("log_floor"), floats("log_remaining"), floats("temperature"),
-            grid<float>(rows + "raw"), grid<float>(rows + "settled"), grid<float>(rows + "mixture"),
-            grid<float>(cache + "entries"), grid<int32_t>(cache + "cells"),
-            grid<int32_t>("state.source_entries"), pointer<int32_t>(cache + "steps"),
+    return {ints("status"),
+            ints("token"),
+            ints("position"),
+            ints("lane"),
+            ints("step"),
+            ints("max_steps"),
+            ints("source_length"),
+            ints("min_position"),
+            ints("last_position"),
+            floats("log_floor"),
+            floats("log_remaining"),
+            floats("temperature"),
+            grid<float>(rows + "raw"),
+            grid<float>(rows + "settled"),
+            grid<float>(rows + "mixture"),
+            grid<float>(cache + "entries"),
+            grid<int32_t>(cache + "cells"),
+            grid<int32_t>("state.source_entries"),
+            pointer<int32_t>(cache + "steps"),
             grid<int64_t>("state." + side + ".assignments")};
   }
 
@@ -139,7 +163,8 @@ class Model {
 
   void project_source(const Indices& rows, const Indices& entries) {
     std::vector<float*> targets(checked(encoder_.value(), rows.size()));
-    for (size_t i = 0; i < targets.size(); ++i) targets[i] = decoder_->state().entries[entries.data()[i]];
+    for (size_t i = 0; i < targets.size(); ++i)
+      targets[i] = decoder_->state().entries[entries.data()[i]];
     encoder_->project_outputs(rows.data(), int(targets.size()), cross_key_value_, targets.data());
   }
 
@@ -149,7 +174,8 @@ class Model {
 
  private:
   static int checked(const Side& side, size_t rows) {
-    if (rows > size_t(side.state().capacity())) throw std::out_of_range("more rows than the state has");
+    if (rows > size_t(side.state().capacity()))
+      throw std::out_of_range("more rows than the state has");
     return int(rows);
   }
 

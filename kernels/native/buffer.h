@@ -12,7 +12,9 @@
 
 namespace sut {
 
-constexpr size_t round_up(size_t n, size_t multiple) { return (n + multiple - 1) / multiple * multiple; }
+constexpr size_t round_up(size_t n, size_t multiple) {
+  return (n + multiple - 1) / multiple * multiple;
+}
 constexpr int divide_up(int n, int by) { return (n + by - 1) / by; }
 
 template <class T>
@@ -45,7 +47,8 @@ class Buffer {
 template <class T>
 class Table {
  public:
-  Table(size_t rows, size_t width) : stride_(round_up(width, 64 / sizeof(T))), data_(rows * stride_) {}
+  Table(size_t rows, size_t width)
+      : stride_(round_up(width, 64 / sizeof(T))), data_(rows * stride_) {}
   T* operator[](size_t row) const { return data_.get() + row * stride_; }
 
  private:

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 namespace sut {
 namespace {
@@ -16,34 +15,61 @@ void gather_panel(const StridedWeights& w, int expert, int panel, float* out) {
       out[i * kPanel + c] = c < columns ? first[i * w.strides[1] + c * w.strides[2]] : 0.0f;
 }
 
-void quantise_panel(const float* panel, int inputs, int8_t* out, float* scales, float* sums) {
-  float peaks[kPanel] = {}, factors[kPanel];
-  for (int i = 0; i < inputs; ++i)
-    for (int c = 0; c < kPanel; ++c) peaks[c] = std::max(peaks[c], std::abs(panel[i * kPanel + c]));
-  for (int c = 0; c < kPanel; ++c) {
-    scales[c] = peaks[c] / kMaxWeight;
-    factors[c] = peaks[c] > 1e-30f ? kMaxWeight / peaks[c] : 0.0f;
-  }
-  std::memset(out, 0, round_up(inputs, kGroup) * kPanel);
-  for (int i = 0; i < inputs; ++i) {
-    for (int c = 0; c < kPanel; ++c) {
-      const int level = int(panel[i * kPanel + c] * factors[c] + (kMaxWeight + 1.5f)) - (kMaxWeight + 1);
-      out[(i / kGroup * kPanel + c) * kGroup + i % kGroup] = int8_t(level);
-      sums[c] += float(level);
+// For each column, the most that one 16-bit lane's weights of one sign add up to. `value(i, c)` is
+// the weight of input i, and is 0 in the padding.
+template <class Value>
+void largest_lane_sums(int padded, Value value, float* largest) {
+  std::fill_n(largest, kPanel, 0.0f);
+  for (int span = 0; span < padded; span += kSpan) {
+    for (int half = 0; half < kGroup; half += 2) {
+      float totals[kPanel] = {}, sizes[kPanel] = {};
+      for (int group = span; group < span + kSpan; group += kGroup)
+        for (int i = group + half; i < group + half + 2; ++i)
+          for (int c = 0; c < kPanel; ++c)
+            totals[c] += value(i, c), sizes[c] += std::abs(value(i, c));
+      for (int c = 0; c < kPanel; ++c)
+        largest[c] = std::max(largest[c], (sizes[c] + std::abs(totals[c])) / 2);
     }
   }
+}
+
+// `panel` is [padded][kPanel].
+void quantise_panel(const float* panel, int padded, int8_t* out, float* scales, float* sums) {
+  float factors[kPanel], largest[kPanel];
+  const auto weight = [&](int i, int c) { return panel[i * kPanel + c]; };
+  const auto level = [&](int i, int c) {
+    return float(int(weight(i, c) * factors[c] + 128.5f) - 128);
+  };
+  largest_lane_sums(padded, weight, largest);
+  for (int c = 0; c < kPanel; ++c)
+    factors[c] = largest[c] > 1e-30f ? (kMaxLaneSum - 1) / largest[c] : 0;
+  for (bool over = true; over;) {  // rounding may push a lane past the limit
+    over = false;
+    largest_lane_sums(padded, level, largest);
+    for (int c = 0; c < kPanel; ++c)
+      if (largest[c] > kMaxLaneSum) factors[c] *= 0.98f, over = true;
+  }
+  float products[kPanel] = {}, squares[kPanel] = {};  // for the scale that fits the levels best
+  for (int i = 0; i < padded; ++i) {
+    for (int c = 0; c < kPanel; ++c) {
+      products[c] += level(i, c) * weight(i, c), squares[c] += level(i, c) * level(i, c);
+      out[(i / kGroup * kPanel + c) * kGroup + i % kGroup] = int8_t(level(i, c));
+      sums[c] += level(i, c);
+    }
+  }
+  for (int c = 0; c < kPanel; ++c) scales[c] = squares[c] > 0 ? products[c] / squares[c] : 0;
 }
 
 }  // namespace
 
 Matrices::Matrices(const StridedWeights& w, const float* bias, bool int8) {
-  const size_t columns = round_up(w.outputs, kPanel);
-  const size_t column_bytes = int8 ? round_up(w.inputs, kGroup) : w.inputs * sizeof(float);
+  const size_t columns = round_up(w.outputs, kPanel), padded = round_up(w.inputs, kSpan);
+  const size_t column_bytes = int8 ? padded : w.inputs * sizeof(float);
   packed_ = Buffer<uint8_t>(w.experts * columns * column_bytes, /*huge=*/true);
   bias_.resize(w.experts * columns);
   scales_.resize(int8 ? bias_.size() : 0);
   sums_.resize(scales_.size());
-  std::vector<float> gathered(size_t(w.inputs) * kPanel);
+  std::vector<float> gathered(padded * kPanel);
   for (int expert = 0; expert < w.experts; ++expert) {
     const size_t first = expert * columns;
     if (bias) std::copy_n(bias + size_t(expert) * w.outputs, w.outputs, &bias_[first]);
@@ -52,8 +78,8 @@ Matrices::Matrices(const StridedWeights& w, const float* bias, bool int8) {
       const int panel = int((column - first) / kPanel);
       gather_panel(w, expert, panel, int8 ? gathered.data() : reinterpret_cast<float*>(out));
       if (int8)
-        quantise_panel(gathered.data(), w.inputs, reinterpret_cast<int8_t*>(out), &scales_[column],
-                       &sums_[column]);
+        quantise_panel(gathered.data(), int(padded), reinterpret_cast<int8_t*>(out),
+                       &scales_[column], &sums_[column]);
     }
     views_.push_back({packed_.get() + first * column_bytes, &bias_[first],
                       int8 ? &scales_[first] : nullptr, int8 ? &sums_[first] : nullptr, w.inputs,

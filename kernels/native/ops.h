@@ -10,8 +10,12 @@ namespace sut {
 
 constexpr int kPanel = 16;  // output columns that are packed together
 constexpr int kGroup = 4;   // int8 inputs that are packed together
-// int8 weights keep 7 bits: AVX2 adds two products in 16 bits, and 2 * 255 * 63 just fits.
-constexpr int kMaxWeight = 63;
+// AVX2 multiplies bytes into 16-bit sums, and widening those costs as much as the multiply. So a
+// 16-bit lane gathers a whole span first: two products from each of its groups. To make overflow
+// impossible, a column is scaled so that in every lane the positive weights add up to no more than
+// kMaxLaneSum, and the negative ones likewise (255 * 128 < 2^15). That leaves them about 7 bits.
+constexpr int kSpan = 16;
+constexpr int kMaxLaneSum = 128;
 
 enum class Activation { kNone, kGelu, kRelu, kTanh };
 
@@ -34,11 +38,11 @@ struct Operand {
 
 // All of one row's queries against its keys.
 struct AttentionJob {
-  const float* queries;           // [top_k][heads * head_width]
-  const float* const* entries;    // [keys]: keys, then values
-  const float* const* relative;   // [keys]: added to the keys; null in cross-attention
-  float* scores;                  // scratch: 2 * (keys rounded up to 8)
-  float* result;                  // like queries
+  const float* queries;          // [top_k][heads * head_width]
+  const float* const* entries;   // [keys]: keys, then values
+  const float* const* relative;  // [keys]: added to the keys; null in cross-attention
+  float* scores;                 // scratch: 2 * (keys rounded up to 8)
+  float* result;                 // like queries
   int keys, top_k, heads, head_width;
 };
 
@@ -47,7 +51,7 @@ struct Ops {
   // outputs[r][c] = activation(rows[r] . column c + bias[c]), for panels [first, last).
   void (*product)(const MatrixView&, int first, int last, const Operand* rows,
                   float* const* outputs, int count, Activation);
-  // `bytes` needs room for n rounded up to 8.
+  // `bytes` needs room for n rounded up to kSpan.
   Operand (*quantise)(const float* x, int n, uint8_t* bytes);
   void (*layer_norm)(const float* x, const float* weight, const float* bias, int n, float* out);
   // out = base + factor * x. `out` may be `base`.

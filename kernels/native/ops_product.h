@@ -8,23 +8,39 @@ namespace sut {
 namespace {
 
 constexpr int kTileRows = 5;  // 10 accumulators, and the operands, fill AVX2's 16 registers
-constexpr int kPrefetchBytes = 1024;
+constexpr int kLine = 64;     // bytes of weights that a tile reads per input, or per group of them
+
+// A tile's share of the next panel, to be fetched while it works on this one.
+struct Prefetch {
+  const char* at;
+  int stride;
+  SUT_INLINE void next() { __builtin_prefetch(at), at += stride; }
+};
+
+SUT_INLINE int lines_per_panel(const MatrixView& m) {
+  return m.scales ? (m.inputs + kSpan - 1) / kSpan * (kSpan / kGroup) : m.inputs;
+}
 
 SUT_INLINE Vec activate(Vec x, Activation activation) {
   switch (activation) {
-    case Activation::kGelu: return gelu(x);
-    case Activation::kRelu: return max(Vec{}, x);
-    case Activation::kTanh: return tanh(x);
-    default: return x;
+    case Activation::kGelu:
+      return gelu(x);
+    case Activation::kRelu:
+      return max(Vec{}, x);
+    case Activation::kTanh:
+      return tanh(x);
+    default:
+      return x;
   }
 }
 
 template <int R>
-SUT_INLINE void float_tile(const MatrixView& m, int panel, const Operand* rows, Vec* out) {
+SUT_INLINE void float_tile(const MatrixView& m, int panel, const Operand* rows, Prefetch ahead,
+                           Vec* out) {
   const float* w = static_cast<const float*>(m.data) + size_t(panel) * m.inputs * kPanel;
   Vec sums[2 * R] = {};
   for (int i = 0; i < m.inputs; ++i, w += kPanel) {
-    __builtin_prefetch(w + kPrefetchBytes / sizeof(float));
+    ahead.next();
     for (int r = 0; r < R; ++r) {
       const Vec x = splat(static_cast<const float*>(rows[r].data)[i]);
       sums[2 * r] = fma(x, load(w), sums[2 * r]);
@@ -35,17 +51,25 @@ SUT_INLINE void float_tile(const MatrixView& m, int panel, const Operand* rows, 
 }
 
 template <int R>
-SUT_INLINE void int8_tile(const MatrixView& m, int panel, const Operand* rows, Vec* out) {
-  const int padded = (m.inputs + kGroup - 1) / kGroup * kGroup;
+SUT_INLINE void int8_tile(const MatrixView& m, int panel, const Operand* rows, Prefetch ahead,
+                          Vec* out) {
+  const int padded = lines_per_panel(m) * kGroup;
   const int8_t* w = static_cast<const int8_t*>(m.data) + size_t(panel) * padded * kPanel;
   Ints sums[2 * R] = {};
-  for (int i = 0; i < padded; i += kGroup, w += kGroup * kPanel) {
-    __builtin_prefetch(w + kPrefetchBytes);
-    for (int r = 0; r < R; ++r) {
-      const uint8_t* bytes = static_cast<const uint8_t*>(rows[r].data) + i;
-      sums[2 * r] += dot_bytes(bytes, w);
-      sums[2 * r + 1] += dot_bytes(bytes, w + kGroup * kLanes);
+  for (int span = 0; span < padded; span += kSpan) {
+    Shorts lanes[2 * R] = {};
+#pragma GCC unroll 4
+    for (int i = 0; i < kSpan; i += kGroup, w += kGroup * kPanel) {
+      ahead.next();
+#pragma GCC unroll 10
+      for (int v = 0; v < 2 * R; ++v) {
+        const uint8_t* bytes = static_cast<const uint8_t*>(rows[v / 2].data) + span + i;
+        lanes[v] += multiply_bytes(bytes, w + v % 2 * kGroup * kLanes);
+        pin(lanes[v]);
+      }
     }
+#pragma GCC unroll 10
+    for (int v = 0; v < 2 * R; ++v) sums[v] += add_pairs(lanes[v]);
   }
   for (int v = 0; v < 2 * R; ++v) {
     const Operand& row = rows[v / 2];
@@ -58,12 +82,12 @@ SUT_INLINE void int8_tile(const MatrixView& m, int panel, const Operand* rows, V
 
 template <int R>
 void tile(const MatrixView& m, int panel, const Operand* rows, float* const* outputs,
-          Activation activation) {
+          Prefetch ahead, Activation activation) {
   Vec products[2 * R];
   if (m.scales) {
-    int8_tile<R>(m, panel, rows, products);
+    int8_tile<R>(m, panel, rows, ahead, products);
   } else {
-    float_tile<R>(m, panel, rows, products);
+    float_tile<R>(m, panel, rows, ahead, products);
   }
   for (int v = 0; v < 2 * R; ++v) {
     const int column = panel * kPanel + v % 2 * kLanes;
@@ -80,10 +104,13 @@ void product(const MatrixView& m, int first, int last, const Operand* rows, floa
   const int tiles = (count + kTileRows - 1) / kTileRows;
   if (tiles == 0) return;
   const int size = count / tiles, larger = count % tiles;
+  const int lines = lines_per_panel(m), stride = (kLine + tiles - 1) / tiles;
   for (int panel = first; panel < last; ++panel) {  // a panel stays in L1 for all the rows
+    const char* next = static_cast<const char*>(m.data) + size_t(panel + 1) * lines * kLine;
     for (int t = 0, row = 0; t < tiles; ++t) {
       const int taken = size + (t < larger);
-      kTiles[taken - 1](m, panel, rows + row, outputs + row, activation);
+      kTiles[taken - 1](m, panel, rows + row, outputs + row, {next + t * lines * stride, stride},
+                        activation);
       row += taken;
     }
   }

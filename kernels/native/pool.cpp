@@ -21,7 +21,8 @@ void relax() {
 
 Pool::Pool(int threads) {
   try {
-    for (int thread = 1; thread < threads; ++thread) workers_.emplace_back(&Pool::serve, this, thread);
+    for (int thread = 1; thread < threads; ++thread)
+      workers_.emplace_back(&Pool::serve, this, thread);
   } catch (...) {
     stop();
     throw;
@@ -45,10 +46,13 @@ void Pool::share(int tasks, const void* context, Call call) {
   unclaimed_.store(tasks);
   if (sleepers_.load() > 0) {
     // A worker holds the mutex from counting itself until it waits, so it cannot miss this.
-    { std::lock_guard<std::mutex> lock(mutex_); }
+    {
+      std::lock_guard<std::mutex> lock(mutex_);
+    }
     wake_.notify_all();
   }
-  while (run_one(0)) {}
+  while (run_one(0)) {
+  }
   for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0; ++spins)
     spins < kSpinsBeforeYield ? relax() : std::this_thread::yield();
 }
@@ -66,7 +70,8 @@ bool Pool::run_one(int thread) {
 void Pool::serve(int thread) {
   using Clock = std::chrono::steady_clock;
   for (;;) {
-    while (run_one(thread)) {}
+    while (run_one(thread)) {
+    }
     const auto deadline = Clock::now() + kSpinTime;
     for (int spins = 1; unclaimed_.load(std::memory_order_relaxed) == 0; ++spins) {
       relax();

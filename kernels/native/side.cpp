@@ -136,21 +136,23 @@ void Side::score(const Scorer& scorer, int count) {
     compute_.dense(scorer.hidden, operands_.data(), targets_.data(), count, scorer.activation);
   }
   const Matrices& last = scorer.scores;
-  compute_.blocks(count, kScoreCost * last.inputs() * last.panels() * kPanel, [&](int first, int end, int) {
-    Operand in[kRowBlock];
-    float* out[kRowBlock];
-    for (int i = first; i < end; ++i) {
-      in[i - first] = {has_hidden ? hidden_[i] : inputs_[i], 1, 0};
-      out[i - first] = scores_[i];
-    }
-    ops_.product(last[0], 0, last.panels(), in, out, end - first, Activation::kNone);
-  });
+  compute_.blocks(
+      count, kScoreCost * last.inputs() * last.panels() * kPanel, [&](int first, int end, int) {
+        Operand in[kRowBlock];
+        float* out[kRowBlock];
+        for (int i = first; i < end; ++i) {
+          in[i - first] = {has_hidden ? hidden_[i] : inputs_[i], 1, 0};
+          out[i - first] = scores_[i];
+        }
+        ops_.product(last[0], 0, last.panels(), in, out, end - first, Activation::kNone);
+      });
 }
 
 void Side::choose_experts(const Sublayer& sublayer, int i) {
   float* scores = scores_[i];
   const int experts = sublayer.in.count(), first = i * sublayer.top_k;
-  const float total = ops_.sum_exp(scores, experts, scores[ops_.arg_max(scores, experts)], 1, scores);
+  const float total =
+      ops_.sum_exp(scores, experts, scores[ops_.arg_max(scores, experts)], 1, scores);
   float chosen = 0;
   for (int pair = first; pair < first + sublayer.top_k; ++pair) {
     const int expert = experts_[pair] = ops_.arg_max(scores, experts);
@@ -194,7 +196,8 @@ void Side::multiply(const Matrices& matrices, const Tile& tile, const Operand* i
     gathered[j] = in[pair / in_divisor];
     scattered[j] = out[pair];
   }
-  ops_.product(matrices[tile.expert], 0, matrices.panels(), gathered, scattered, tile.count, activation);
+  ops_.product(matrices[tile.expert], 0, matrices.panels(), gathered, scattered, tile.count,
+               activation);
 }
 
 // Replaces the row's queries in `inner_` by what they attend to.
@@ -211,7 +214,8 @@ void Side::attend(const Sublayer& sublayer, int i, int thread) {
       continue;
     }
     const int64_t cell = state_.cells[lane][j];
-    entries[j] = state_.entries[cell * w_.steps + std::min(state_.step[row], state_.cell_steps[cell])];
+    entries[j] =
+        state_.entries[cell * w_.steps + std::min(state_.step[row], state_.cell_steps[cell])];
     const int distance = std::clamp(j - position, -kMaxDistance, kMaxDistance);
     relative[j] = w_.relative + (distance + kRelativeCentre) * a;
   }

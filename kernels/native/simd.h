@@ -20,6 +20,7 @@ constexpr int kLanes = 8;
 constexpr float kInfinity = __builtin_huge_valf();
 
 using Vec = float __attribute__((vector_size(32)));
+using Shorts = int16_t __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
 
 SUT_INLINE Vec splat(float x) { return Vec{x, x, x, x, x, x, x, x}; }
@@ -57,14 +58,20 @@ SUT_INLINE void store_bytes(uint8_t* p, Ints v) {
   _mm_storel_epi64(reinterpret_cast<__m128i*>(p), _mm_packus_epi16(words, words));
 }
 
-// For each of 8 columns, the product of its 4 weights with the same 4 bytes.
-SUT_INLINE Ints dot_bytes(const uint8_t* bytes, const int8_t* weights) {
+// For each of 8 columns, its 4 weights times the same 4 bytes, as two sums of two.
+SUT_INLINE Shorts multiply_bytes(const uint8_t* bytes, const int8_t* weights) {
   int32_t four;
   std::memcpy(&four, bytes, sizeof four);
   const __m256i columns = _mm256_load_si256(reinterpret_cast<const __m256i*>(weights));
-  const __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi32(four), columns);
-  return Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  return Shorts(_mm256_maddubs_epi16(_mm256_set1_epi32(four), columns));
 }
+
+SUT_INLINE Ints add_pairs(Shorts v) {
+  return Ints(_mm256_madd_epi16(__m256i(v), _mm256_set1_epi16(1)));
+}
+
+// Stops the compiler from reordering sums until they no longer fit in registers.
+SUT_INLINE void pin(Shorts& v) { asm("" : "+x"(v)); }
 
 #else
 
@@ -90,12 +97,20 @@ SUT_INLINE void store_bytes(uint8_t* p, Ints v) {
   for (int i = 0; i < kLanes; ++i) p[i] = uint8_t(v[i] < 0 ? 0 : v[i] > 255 ? 255 : v[i]);
 }
 
-SUT_INLINE Ints dot_bytes(const uint8_t* bytes, const int8_t* weights) {
-  Ints sums{};
-  for (int column = 0; column < kLanes; ++column)
-    for (int i = 0; i < 4; ++i) sums[column] += bytes[i] * weights[column * 4 + i];
+SUT_INLINE Shorts multiply_bytes(const uint8_t* bytes, const int8_t* weights) {
+  Shorts sums{};
+  for (int i = 0; i < 4 * kLanes; i += 2)
+    sums[i / 2] = int16_t(bytes[i % 4] * weights[i] + bytes[i % 4 + 1] * weights[i + 1]);
   return sums;
 }
+
+SUT_INLINE Ints add_pairs(Shorts v) {
+  Ints sums{};
+  for (int i = 0; i < kLanes; ++i) sums[i] = v[2 * i] + v[2 * i + 1];
+  return sums;
+}
+
+SUT_INLINE void pin(Shorts&) {}
 
 #endif
 
@@ -119,7 +134,9 @@ SUT_INLINE void for_vectors(int n, Body body) {
   if (i < n) body(i, n - i);
 }
 
-SUT_INLINE float sum(Vec v) { return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7])); }
+SUT_INLINE float sum(Vec v) {
+  return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+}
 
 SUT_INLINE float largest(Vec v) {
   float best = v[0];
@@ -131,7 +148,8 @@ SUT_INLINE Vec abs(Vec x) { return Vec(Ints(x) & 0x7fffffff); }
 
 // For x <= 0, to about 1e-7 relative. Exactly 0 below -60, which keeps denormals out of later sums.
 SUT_INLINE Vec exp(Vec x) {
-  const Vec rounder = splat(12582912.0f);  // 1.5 * 2^23: adding it leaves an integer in the low bits
+  const Vec rounder =
+      splat(12582912.0f);  // 1.5 * 2^23: adding it leaves an integer in the low bits
   const Vec shifted = fma(x, splat(1.44269504f), rounder);
   const Vec n = shifted - rounder;
   const Vec r = fma(n, splat(-1.42860677e-6f), fma(n, splat(-0.693145752f), x));  // ln 2, in two

@@ -70,7 +70,8 @@ void Vocabulary::choose(int row, float* logits, float* scratch) {
 
 int Vocabulary::sample(const float* logits, float peak, float temperature, float uniform,
                        float* weights) const {
-  const double goal = double(uniform) * compute_.ops.sum_exp(logits, size(), peak, 1 / temperature, weights);
+  const double goal =
+      double(uniform) * compute_.ops.sum_exp(logits, size(), peak, 1 / temperature, weights);
   double running = 0;
   int token = 0;  // if rounding keeps the sum short of the goal, the last id that has any weight
   for (int id = 0, n = size(); id < n && running <= goal; ++id) {

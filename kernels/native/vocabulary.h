@@ -23,7 +23,8 @@ class Vocabulary {
 
   Normaliser normaliser(const float* logits, int likeliest) const;
   void choose(int row, float* logits, float* scratch);
-  int sample(const float* logits, float peak, float temperature, float uniform, float* scratch) const;
+  int sample(const float* logits, float peak, float temperature, float uniform,
+             float* scratch) const;
 
   Matrices embedding_;
   Side& decoder_;

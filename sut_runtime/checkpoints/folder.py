@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +17,8 @@ from sut_runtime.text.moses import MosesTokenizer
 from sut_runtime.text.sentencepiece import SentencePieceTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.text.vocabulary import SPECIAL_SYMBOLS, Vocabulary
+
+logger = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -120,6 +123,8 @@ def _vocabulary(data: object, language: str, size: int) -> Vocabulary:
 
 def _locate(model: str | Path) -> Path:
     if model in BUNDLED_MODELS:
+        if (Path(model) / CONFIG_FILE).exists():
+            logger.warning("'%s' is the bundled model; for the folder, write ./%s", model, model)
         return _BUNDLED_ROOT / model
     path = Path(model).expanduser()
     if path.is_dir():

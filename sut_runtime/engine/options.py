@@ -24,7 +24,7 @@ class EngineOptions:
     threads: int | None = option(None, ge=1, le=1024)
     max_batch: int = option(128, ge=1, le=4096)  # sequences at once; a beam counts its size
     cache_tokens: int = option(32768, ge=PAGE_CELLS, le=1 << 23)
-    input_budget: int = option(256, ge=1, le=65536)  # source and prompt tokens in one tick
+    input_budget: int = option(512, ge=1, le=65536)  # source and prompt tokens in one tick
     cuda_graphs: bool = True
 
     @property

@@ -86,6 +86,11 @@ def test_int8_does_not_saturate_at_the_extremes(width):
     weights = reference.embeddings["output"]
     weights.copy_(torch.randn_like(weights).sign() / width)
     weights[4], weights[5] = 1 / width, -1 / width
+    weights[6:8] = 0
+    weights[6, ::16], weights[7, ::16] = (
+        1 / 32,
+        -1 / 32,
+    )  # alone in their lanes, so the largest levels
     rows = torch.ones(3, width)
     rows[0, -1], rows[1, ::3], rows[2] = -1, -1, -4
     engine = make_engine(reference, "native", "int8")

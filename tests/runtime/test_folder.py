@@ -106,3 +106,11 @@ def test_a_failed_write_leaves_the_old_state_and_no_litter(tmp_path, monkeypatch
     with pytest.raises(OSError, match="no space"):
         files.replace_file(tmp_path / "file", b"new")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("file", b"old")]
+
+
+def test_a_folder_hidden_by_a_bundled_name_gets_a_warning(folder, monkeypatch, caplog):
+    monkeypatch.chdir(folder.rename(folder.with_name("en-de")).parent)
+    assert open_folder("./en-de").config.shape.decoder.width == 64
+    assert not caplog.records
+    assert open_folder("en-de").config.shape.decoder.width != 64
+    assert "write ./en-de" in caplog.text

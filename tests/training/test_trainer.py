@@ -22,8 +22,8 @@ from tests.training.toy import TOY_SETTINGS, write_pairs
 EVERY_OPTION = {
     "loss.dropout": 0.05,
     "data.join_share": 0.1,
-    "loss.oracle_weight": 0.3,
-    "loss.prior_weight": 0.1,
+    "loss.exit_weight": 0.1,
+    "loss.depth_weight": 0.02,
 }
 
 

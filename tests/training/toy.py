@@ -17,7 +17,6 @@ TOY_SETTINGS = {
     "model.max_positions": 64,
     "depth.steps": 3,
     "depth.gate_width": 8,
-    "loss.depth_target": 2,
     "schedule.batch_tokens": 150,
     "schedule.warmup_updates": 10,
     "schedule.matrix_rate": 0.01,

@@ -1,0 +1,66 @@
+"""That the benchmarks run and count correctly. Nothing here looks at how long anything took."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from sut_runtime.model.random_weights import named_shape, random_tensor
+from sut_runtime.model.reference import ReferenceModel
+from tests.server.test_cli import fails, succeeds
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    ("model", "load"),
+    [("en-de", ()), ("stories", ("--concurrency", 3)), ("en-de", ("--rate", 50))],
+    ids=["offline", "concurrency", "rate"],
+)
+def test_sut_bench_sweeps_thresholds_into_a_table_json_and_a_plot(tmp_path, model, load):
+    sizes = ("--requests", 4, "--sentences", 2, "--input-tokens", 5, "--output-tokens", 7)
+    files = ("--json", tmp_path / "out.json", "--plot", tmp_path / "out.png")
+    table = succeeds("bench", model, *load, *sizes, *files, "--halting-threshold", 1, "--halting-threshold", 0)
+    cheap, dear = json.loads((tmp_path / "out.json").read_text())["measurements"]
+    assert (cheap["mean_steps"], dear["mean_steps"]) == (1, 6)
+    tokens_per_s = dear["gmacs_per_s"] * 1e9 / dear["macs_per_token"]
+    assert dear["output_tokens_per_s"] / tokens_per_s == pytest.approx(7 / 12)
+    assert dear["first_token_ms"] <= dear["p50_ms"] <= dear["p99_ms"]
+    assert dear["peak_memory_mb"] > 50
+    assert "p99" in table
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_sut_bench_refuses_two_kinds_of_load():
+    assert "not both" in fails("bench", "--rate", 1, "--concurrency", 1)
+
+
+@torch.no_grad()
+def test_the_random_base_model_spreads_its_routing_and_its_steps_follow_the_threshold():
+    shape = named_shape("base")
+    model = ReferenceModel(shape)
+    model.load_state_dict({name: random_tensor(shape, name) for name in shape.tensors()})
+    untied_output = shape.decoder.vocab_size * shape.decoder.width
+    assert sum(p.numel() for p in model.parameters()) - untied_output == 65_793_024  # the paper's
+    ids = torch.randint(4, 37000, (8, 6), generator=torch.Generator().manual_seed(0))
+    records = model(ids, ids).decoder.records
+    touched = [len(p[5::6].topk(4).indices.unique()) for r in records for p in r.router_log_probs]
+    assert sum(touched) / len(touched) >= 16
+    steps = model(ids[:3], ids[:3], torch.tensor([0.6, 0.8, 1.0])).decoder.steps
+    assert steps.tolist() == [2] * 6 + [3] * 6 + [6] * 6
+
+
+def test_the_gpu_benchmark_runs_on_a_cpu_without_the_other_dependencies(tmp_path):
+    for name in ("sentencepiece", "safetensors", "fastapi", "pydantic", "sentencex"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError('not on the GPU machine')")
+    environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(tmp_path)}
+    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--tiny", "--json", tmp_path / "out.json"]
+    done = subprocess.run(command, env=environment | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    figures = json.loads((tmp_path / "out.json").read_text())
+    assert figures["kernel"][-1]["tiles"] < figures["kernel"][0]["tiles"]
+    assert {row["engine"] for row in figures["engine"]} == {"triton, graphs", "triton", "torch"}
