@@ -14,7 +14,7 @@ TOKENIZER, SHAPE = FOLDER.load_tokenizer(), FOLDER.config.shape
 
 
 def varied(line, **shares):
-    examples = encode_corpus([line] * 600, TOKENIZER, SHAPE)
+    examples = encode_corpus([line] * 5000, TOKENIZER, SHAPE)
     result = Augmenter(DataRecipe(**shares), TOKENIZER, SHAPE)(examples, random.Random(0))
     return [tuple(map(TOKENIZER.decode, example)) for example in result]
 
@@ -25,7 +25,7 @@ def test_names_and_numbers_are_replaced_alike_on_both_sides():
         assert source.replace(" has", " hat").replace("Apples", "Äpfel") == target
         placeholders = re.findall(r"<placeholder\d+>", source)
         assert len(placeholders) == len(set(placeholders))
-    assert len(set(pairs)) > 500
+    assert len(set(pairs)) > 3000
     assert any("<placeholder" in source for source, _ in pairs)
 
 
@@ -34,8 +34,8 @@ def test_joining_keeps_every_pair_once_and_joins_the_share_asked_for():
         (s.count("Go."), t.count("Geh.")) for s, t in varied(Line("Go.", "Geh."), join_share=0.4)
     ]
     assert all(source == target for source, target in counts)
-    assert sum(count for count, _ in counts) == 600
-    assert sum(count for count, _ in counts if count > 1) == pytest.approx(240, abs=50)
+    assert sum(count for count, _ in counts) == 5000
+    assert sum(count for count, _ in counts if count > 1) == pytest.approx(2000, rel=0.08)
 
 
 def test_the_bundled_recipes_are_valid():
