@@ -63,8 +63,8 @@ class Model:
         job = self._job(GenerateRequest, prompt=prompt, stream=stream, **fields)
         return self._stream(job) if stream else self._reply(job)
 
-    def score(self, *, output: Texts, **fields: Any) -> Reply:
-        return self._reply(self._job(ScoreRequest, output=output, **fields))
+    def score(self, **fields: Any) -> Reply:
+        return self._reply(self._job(ScoreRequest, **fields))
 
     def _job(self, kind: type[Request], /, **fields: Any) -> Job:
         request = build(kind, fields)

@@ -5,10 +5,13 @@ installed. Bounds sit in a field's metadata under pydantic's names (`ge`, `gt`, 
 server's OpenAPI document is generated from the same definitions.
 """
 
+import contextlib
 import dataclasses
 import difflib
 import functools
+import json
 import math
+import numbers
 import operator
 import reprlib
 import types
@@ -41,7 +44,10 @@ def option(default: Any = dataclasses.MISSING, description: str = "", **bounds: 
 
 
 def build(cls: type[Record], data: object, prefix: str = "") -> Record:
-    """An instance of `cls`, or an InvalidValueError that names the field at fault."""
+    """An instance of `cls`, or an InvalidValueError that names the field at fault.
+
+    A null stands for the field's default.
+    """
     if not isinstance(data, Mapping):
         name = prefix.rstrip(".")
         raise InvalidValueError(f"{name or 'the top level'} must be an object", name or None)
@@ -50,7 +56,8 @@ def build(cls: type[Record], data: object, prefix: str = "") -> Record:
     for key, value in data.items():
         if key not in fields:
             raise _unknown_field(str(key), list(fields), prefix)
-        values[key] = _check(value, *fields[key], name=prefix + key)
+        if value is not None or fields[key][0].default is dataclasses.MISSING:
+            values[key] = _check(value, *fields[key], name=prefix + key)
     for key, (field, _) in fields.items():
         if key not in values and field.default is field.default_factory:  # both are MISSING
             raise InvalidValueError(f"{prefix}{key} is required", prefix + key)
@@ -78,14 +85,16 @@ def _unknown_field(key: str, known: list[str], prefix: str) -> InvalidValueError
 def _check(value: Any, field: dataclasses.Field[Any], hint: Any, name: str) -> Any:
     converted = _convert(value, hint, name)
     if converted is _MISMATCH:
-        raise InvalidValueError(
-            f"{name} must be {_describe(hint)}, not {reprlib.repr(value)}", name
-        )
+        raise _wrong(name, _describe(hint), value)
     for key, bound in field.metadata.items():
         if key in _BOUNDS and converted is not None and not _BOUNDS[key][0](converted, bound):
-            wanted = f"{_BOUNDS[key][1]} {bound}"
-            raise InvalidValueError(f"{name} must be {wanted}, not {reprlib.repr(value)}", name)
+            raise _wrong(name, f"{_BOUNDS[key][1]} {bound}", value)
     return converted
+
+
+def _wrong(name: str, wanted: str, value: Any) -> InvalidValueError:
+    shown = json.dumps(value) if value is None or isinstance(value, bool) else reprlib.repr(value)
+    return InvalidValueError(f"{name} must be {wanted}, not {shown}", name.partition("[")[0])
 
 
 def _convert(value: Any, hint: Any, name: str) -> Any:
@@ -99,7 +108,10 @@ def _convert(value: Any, hint: Any, name: str) -> Any:
         if not isinstance(value, list | tuple):
             return _MISMATCH
         items = [_convert(item, arguments[0], f"{name}[{i}]") for i, item in enumerate(value)]
-        return _MISMATCH if any(item is _MISMATCH for item in items) else origin(items)
+        for index, item in enumerate(items):
+            if item is _MISMATCH:
+                raise _wrong(f"{name}[{index}]", _describe(arguments[0]), value[index])
+        return origin(items)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return build(hint, value, f"{name}.") if isinstance(value, Mapping) else _MISMATCH
     return _convert_scalar(value, hint, name)
@@ -108,8 +120,11 @@ def _convert(value: Any, hint: Any, name: str) -> Any:
 def _convert_scalar(value: Any, hint: type, name: str) -> Any:
     if isinstance(value, bool) and hint is not bool:
         return _MISMATCH
-    if hint is float and isinstance(value, int | float):
-        return float(value) if abs(value) < 1e300 and not math.isnan(value) else _MISMATCH
+    if hint is int and isinstance(value, numbers.Integral):
+        return int(value)
+    if hint is float and isinstance(value, numbers.Real):
+        with contextlib.suppress(OverflowError):
+            return float(value) if math.isfinite(value) else _MISMATCH
     if hint is str and isinstance(value, str) and not value.isascii():
         try:
             value.encode()

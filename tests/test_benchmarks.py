@@ -24,7 +24,9 @@ ROOT = Path(__file__).parent.parent
 def test_sut_bench_sweeps_thresholds_into_a_table_json_and_a_plot(tmp_path, model, load):
     sizes = ("--requests", 4, "--sentences", 2, "--input-tokens", 5, "--output-tokens", 7)
     files = ("--json", tmp_path / "out.json", "--plot", tmp_path / "out.png")
-    table = succeeds("bench", model, *load, *sizes, *files, "--halting-threshold", 1, "--halting-threshold", 0)
+    table = succeeds(
+        "bench", model, *load, *sizes, *files, "--halting-threshold", 1, "--halting-threshold", 0
+    )
     cheap, dear = json.loads((tmp_path / "out.json").read_text())["measurements"]
     assert (cheap["mean_steps"], dear["mean_steps"]) == (1, 6)
     tokens_per_s = dear["gmacs_per_s"] * 1e9 / dear["macs_per_token"]
@@ -57,9 +59,25 @@ def test_the_random_base_model_spreads_its_routing_and_its_steps_follow_the_thre
 def test_the_gpu_benchmark_runs_on_a_cpu_without_the_other_dependencies(tmp_path):
     for name in ("sentencepiece", "safetensors", "fastapi", "pydantic", "sentencex"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not on the GPU machine')")
-    environment = os.environ | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(tmp_path)}
-    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--tiny", "--json", tmp_path / "out.json"]
-    done = subprocess.run(command, env=environment | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True, check=False)
+    environment = os.environ | {
+        "TRITON_INTERPRET": "1",
+        "CUDA_VISIBLE_DEVICES": "",
+        "PYTHONPATH": str(tmp_path),
+    }
+    command = [
+        sys.executable,
+        ROOT / "benchmarks" / "gpu.py",
+        "--tiny",
+        "--json",
+        tmp_path / "out.json",
+    ]
+    done = subprocess.run(
+        command,
+        env=environment | {"OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     figures = json.loads((tmp_path / "out.json").read_text())
     assert figures["kernel"][-1]["tiles"] < figures["kernel"][0]["tiles"]

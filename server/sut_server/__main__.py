@@ -1,3 +1,14 @@
-from sut_server.cli import main
+import sys
 
-main()
+
+def main() -> None:
+    try:
+        from sut_server import cli  # here, so that Ctrl-C during the imports is quiet too
+
+        cli.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

@@ -59,11 +59,13 @@ def create_app(service: Service) -> FastAPI:
             data=[describe(m, placements.get(m.name), created) for m in service.models]
         )
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", responses=_UNAVAILABLE)
     async def health() -> Response:
         """Whether the engine is alive and making progress."""
         return _probe(supervisor.healthy, "the engine is being restarted")
 
+    @app.head("/ready", include_in_schema=False)
     @app.get("/ready", responses=_UNAVAILABLE)
     async def ready() -> Response:
         """Whether the engine is warmed up and accepts work."""

@@ -110,7 +110,8 @@ class Translation(Item):
     def __init__(
         self, planner: Planner, model: ServedModel, request: TranslateRequest, text: str, name: str
     ) -> None:
-        blank = not (request.raw or text.strip())
+        # Invisible characters make no tokens, and from none a model would invent a sentence.
+        blank = not (request.raw or (text.strip() and model.tokenizer.encode(text, "source").ids))
         super().__init__(
             model, request, text, [] if blank else [planner.translation(request, text, name)]
         )

@@ -1,6 +1,7 @@
 """The fields of each request. `records.build` checks them; `plan` checks them against a model."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from sut_runtime.calibration.record import Preset
 from sut_runtime.errors import InvalidValueError
@@ -52,6 +53,7 @@ class TranslateRequest(SearchRequest):
     beam_size: int = option(1, "1 is greedy.", ge=1, le=64)
     length_penalty: float = option(1.0, "Scores are over length to this power.", ge=-10, le=10)
     n_best: int = option(1, "Hypotheses to return; the rest are in `alternatives`.", ge=1)
+    format: Literal["text"] = option("text", "Plain text.")
     raw: bool = option(False, "Give each text to the model as one sequence, untouched.")
 
     def __post_init__(self) -> None:
@@ -101,7 +103,9 @@ class ScoreRequest(Request):
                 raise InvalidValueError(f"{name} goes with text, not with prompt", name)
         inputs, outputs = len(as_list(self.text) + as_list(self.prompt)), len(as_list(self.output))
         if inputs != outputs:
-            raise InvalidValueError(f"output has {outputs} items for {inputs} inputs", "output")
+            raise InvalidValueError(
+                f"output needs one item per input: {inputs}, not {outputs}", "output"
+            )
 
 
 def as_list(value: str | list[str] | None) -> list[str]:

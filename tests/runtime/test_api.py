@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -182,8 +183,8 @@ def test_threads_share_a_model(translator):
 
 
 def test_nothing_to_translate_costs_nothing(translator):
-    reply = translator.translate(["", " \n"])
-    assert [result["text"] for result in reply["results"]] == ["", " \n"]
+    reply = translator.translate(["", " \n", "\u200b", "\ufeff"])
+    assert [result["text"] for result in reply["results"]] == ["", " \n", "\u200b", "\ufeff"]
     assert reply["usage"]["macs"] == reply["usage"]["macs_per_token"] == 0
     assert translator.translate([])["results"] == []
 
@@ -193,9 +194,21 @@ def test_input_that_the_vocabulary_cannot_spell_gets_a_warning(translator):
     assert [warning["code"] for warning in warnings] == ["unknown_token"]
 
 
+def test_null_is_the_default_and_numpy_numbers_are_numbers(translator):
+    nulls = dict.fromkeys(["beam_size", "details", "min_tokens", "raw", "format", "preset"])
+    reply = translator.translate(
+        "A fox.", halting_threshold=np.float32(0.5), max_steps=np.int64(6), **nulls
+    )
+    assert reply["usage"]["macs"] == SENTENCES[0]["runs"]["0.5"]["macs"]
+
+
 def test_mistakes_raise_the_public_error(translator, conformance_model):
     with pytest.raises(sut_runtime.SutError, match="did you mean 'halting_threshold'"):
         translator.translate("A fox.", threshold=0.5)
+    with pytest.raises(sut_runtime.SutError, match=r"text\[10\] must be a string, not null"):
+        translator.translate(["A fox."] * 10 + [None])
+    with pytest.raises(sut_runtime.SutError, match="output is required"):
+        translator.score(text="A fox.")
     with pytest.raises(sut_runtime.SutError, match="generate"):
         translator.generate("A fox")
     with pytest.raises(sut_runtime.SutError, match="backend must be"):

@@ -1,3 +1,4 @@
+import select
 import subprocess
 
 import pytest
@@ -51,6 +52,14 @@ def test_lines_before_a_bad_one_are_still_written():
     assert done.stdout.decode() == "Ich bin müde.\n"
     assert "line 2: text has 301 tokens" in done.stderr.decode()
     assert done.returncode == 1
+
+
+def test_a_pipe_gets_each_answer_before_it_sends_the_next_line():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([*SUT, "translate"], **pipes) as process:
+        process.stdin.write(b"I am tired.\n")
+        assert select.select([process.stdout], [], [], 120)[0]
+        assert process.stdout.readline().decode() == "Ich bin müde.\n"
 
 
 def test_generate_prints_the_prompt_and_its_continuation():

@@ -183,6 +183,7 @@ def test_probes_and_documentation_answer(server):
     assert [server.http.get(path).status_code for path in ("/health", "/ready", "/docs")] == [
         200
     ] * 3
+    assert server.http.head("/health").status_code == 200
     route = server.http.get("/openapi.json").json()["paths"]["/v1/translate"]["post"]
     fields = route["requestBody"]["content"]["application/json"]["schema"]["properties"]
     assert fields["halting_threshold"]["anyOf"][0] == {"type": "number", "minimum": 0, "maximum": 1}

@@ -1,21 +1,19 @@
 """sut translate and sut generate: a model with no server."""
 
-import itertools
+import io
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
 import sut_runtime
 from sut_runtime.errors import SutError, TooLargeError
-from sut_runtime.text.lines import decode_lines, read_lines
+from sut_runtime.text.lines import decode_batches, read_batches
 from sut_server.commands import options as o
 
 logger = logging.getLogger(__name__)
-
-_LINES_PER_REQUEST = 512
 
 
 def translate(
@@ -50,10 +48,9 @@ def translate(
     loaded = sut_runtime.load(model, device=device, backend=backend, dtype=dtype, threads=threads)
     loaded.translate([], **fields)  # a wrong option is an error even if there is no input
     piped = file is None or file == Path("-")
-    lines = decode_lines(sys.stdin.buffer, "standard input") if piped else read_lines(str(file))
-    size = 1 if piped and sys.stdin.isatty() else _LINES_PER_REQUEST
+    stdin = cast(io.BufferedIOBase, sys.stdin.buffer)
     first = 1
-    while batch := list(itertools.islice(lines, size)):
+    for batch in decode_batches(stdin, "standard input") if piped else read_batches(str(file)):
         _translate_lines(loaded, batch, first, fields)
         first += len(batch)
 
@@ -102,7 +99,7 @@ def _translate_lines(
     model: sut_runtime.Model, lines: list[str], first: int, fields: dict[str, Any]
 ) -> None:
     try:
-        results = model.translate(lines if len(lines) > 1 else lines[0], **fields)["results"]
+        results = model.translate(lines[0] if len(lines) == 1 else lines, **fields)["results"]
     except TooLargeError as error:
         if len(lines) == 1:
             raise SutError(f"line {first}: {error}") from None
