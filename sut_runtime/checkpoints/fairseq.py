@@ -72,9 +72,10 @@ def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
                 raise ModelError(f"its pickle names other code ({named[1]}); not loaded") from None
             raise ModelError("truncated, damaged or not a PyTorch checkpoint") from None
     try:
+        saved = saved if isinstance(saved, dict) else {}
         settings, tensors = saved["cfg"]["model"], dict(saved["model"])
         settings = dict(vars(settings) if isinstance(settings, argparse.Namespace) else settings)
-    except (KeyError, IndexError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError):
         raise ModelError("not a fairseq checkpoint: it lacks cfg.model or model") from None
     for name, tensor in tensors.items():
         if not (isinstance(name, str) and isinstance(tensor, Tensor)):
