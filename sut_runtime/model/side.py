@@ -18,7 +18,7 @@ class StepRecord:
     """One step, over the tokens that ran it. The training losses are functions of these."""
 
     tokens: Tensor  # [live] indices into SideOutput.states
-    mixture: Tensor  # [live, width] the output if the token stops here, before the final norm
+    state: Tensor  # [live, width] the block's output, before it is mixed with earlier steps'
     router_log_probs: list[Tensor]  # [live, experts] for each sublayer
     halt_logit: Tensor | None  # [live]; None at the last step, and without a gate
     log_remaining: Tensor  # [live] after the gate
@@ -88,14 +88,14 @@ class Side(nn.Module):
             states, changed = states.index_copy(0, live, mixture), live
             steps[live] = step
             if self.gate is None or step == limit:
-                records.append(StepRecord(live, mixture, routers, None, log_remaining))
+                records.append(StepRecord(live, raw, routers, None, log_remaining))
                 continue
 
             go, halt = self.gate(self.gate_norm(raw)).unbind(dim=1)
             halt_logit = halt - go
             settled = torch.addcmul(settled, remaining * halt_logit.sigmoid()[:, None], raw)
             log_remaining = log_remaining + functional.logsigmoid(-halt_logit)
-            records.append(StepRecord(live, mixture, routers, halt_logit, log_remaining))
+            records.append(StepRecord(live, raw, routers, halt_logit, log_remaining))
             going = (~(log_remaining < log_floor[live])).nonzero().flatten()
             if len(going) == 0:
                 break

@@ -1,4 +1,4 @@
-"""Variations on training pairs that teach a translator to copy, and to read long inputs."""
+"""Variations on training pairs that teach a translator to copy, and to read untidy inputs."""
 
 import random
 import re
@@ -9,39 +9,51 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.text.sentencepiece import WORD_START, SentencePieceTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.training.corpus import Example, fits, placeholder_symbol
+from sut_runtime.training.lexicon import Word, learn_lexicon
 from sut_runtime.training.recipe import DataRecipe
-
-Word = tuple[int, ...]
 
 _NAME_OR_NUMBER = re.compile(rf"{WORD_START}([A-Z][a-z]{{2,}}|\d+)")
 _EDGE_SHARE = 0.04  # of copy_share: pairs that get a placeholder before or after the sentence
+_NOUN_SHARE = (
+    0.3  # of copy_share: pairs in which nouns become placeholders too
+)
 _PLACEHOLDER_SHARE = 0.4  # of replaced words; the rest become made-up names or numbers
 _MAX_JOINED = 4
+_LEXICON_PAIRS = 200_000  # enough to find the common nouns
 
 
 class Augmenter:
-    """`copy_share` of the names and numbers that stand on both sides of a pair are replaced by
-    made-up ones or by placeholders. `join_share` of the pairs are joined to others."""
+    """In `copy_share` of the pairs, the names and numbers that stand on both sides are replaced
+    by made-up ones or by placeholders. `bare_share` of the pairs lose their full stop, as labels
+    and chat messages do. `join_share` of the pairs are joined to others."""
 
-    def __init__(self, data: DataRecipe, tokenizer: Tokenizer, shape: ModelShape) -> None:
+    def __init__(
+        self, examples: list[Example], data: DataRecipe, tokenizer: Tokenizer, shape: ModelShape
+    ) -> None:
+        self._examples = examples
         self._data, self._tokenizer, self._shape = data, tokenizer, shape
         vocabulary = tokenizer.vocabularies["target"]
         self._symbols = vocabulary.symbols
-        if (data.copy_share or data.join_share) and shape.encoder is None:
-            raise InvalidValueError("data.copy_share and data.join_share are for translators")
+        if (data.copy_share or data.join_share or data.bare_share) and shape.encoder is None:
+            raise InvalidValueError("copy_share, join_share and bare_share are for translators")
         shared = self._symbols == tokenizer.vocabularies["source"].symbols
-        if data.copy_share and not (shared and isinstance(tokenizer, SentencePieceTokenizer)):
+        suits = shared and isinstance(tokenizer, SentencePieceTokenizer)
+        if (data.copy_share or data.bare_share) and not suits:
             raise InvalidValueError(
-                "data.copy_share needs one SentencePiece vocabulary for both sides"
+                "copy_share and bare_share need one SentencePiece vocabulary for both sides"
             )
         symbols = map(placeholder_symbol, range(len(vocabulary)))
         self._placeholders = vocabulary.ids(symbol for symbol in symbols if symbol in vocabulary)
         self._continues_word = [symbol.isalnum() for symbol in self._symbols]
         self._syllables = [s for s in self._symbols if s.isalpha() and s.islower() and len(s) <= 3]
+        self._lexicon = learn_lexicon(
+            (self._inner_words(example.source), self._inner_words(example.target))
+            for example in (examples[:_LEXICON_PAIRS] if data.copy_share else [])
+        )
 
-    def __call__(self, examples: list[Example], rng: random.Random) -> list[Example]:
-        """One pass over `examples`, shuffled, with each of them in it once."""
-        waiting = rng.sample(examples, len(examples))
+    def __call__(self, rng: random.Random) -> list[Example]:
+        """One pass over the examples, shuffled, with each of them in it once."""
+        waiting = rng.sample(self._examples, len(self._examples))
         varied = []
         while waiting:
             # A group has three pairs on average, which the odds of starting one allow for.
@@ -50,6 +62,8 @@ class Augmenter:
             group = [waiting.pop() for _ in range(min(size, len(waiting)))]
             unused = rng.sample(self._placeholders, len(self._placeholders))
             parts = [self._vary(example, unused, rng) for example in group]
+            if len(group) == 1 and rng.random() < self._data.bare_share:
+                parts = [self._bare(parts[0], rng)]
             joined = Example(
                 [*(i for part in parts for i in part.source[:-1]), END_ID],
                 [*(i for part in parts for i in part.target[:-1]), END_ID],
@@ -63,15 +77,42 @@ class Augmenter:
             return example
         source, target = self._words(example.source), self._words(example.target)
         for word in dict.fromkeys(source):
-            text = "".join(self._symbols[i] for i in word)
+            text = self._text(word)
             if source.count(word) == target.count(word) and _NAME_OR_NUMBER.fullmatch(text):
                 new = self._stand_in(text, unused, rng)
                 source, target = ([new if w == word else w for w in ws] for ws in (source, target))
+        for word in source[1:] if rng.random() < _NOUN_SHARE else ():
+            partner = self._lexicon.get(word, ())
+            once = source.count(word) == target.count(partner) == 1
+            if unused and once and partner != target[0] and self._is_name_or_noun(partner):
+                source[source.index(word)] = target[target.index(partner)] = (unused.pop(),)
         if unused and rng.random() < _EDGE_SHARE:
             placeholder, place = (unused.pop(),), rng.choice((0, -1))
             source.insert(place, placeholder)
             target.insert(place, placeholder)
         return Example([i for word in source for i in word], [i for word in target for i in word])
+
+    def _bare(self, example: Example, rng: random.Random) -> Example:
+        """Without the full stop, and half the time without the source's first capital."""
+        source, target = example.source, example.target
+        if len(source) > 2 and len(target) > 2 and self._text((source[-2], target[-2])) == "..":
+            source, target = [*source[:-2], END_ID], [*target[:-2], END_ID]
+        first = self._words(source)[0]
+        text = self._text(first).lstrip(WORD_START)
+        if text.isalpha() and rng.random() < 0.5:
+            source = [*self._tokenizer.encode(text.lower(), "source").ids, *source[len(first) :]]
+        return Example(source, target)
+
+    def _is_name_or_noun(self, word: Word) -> bool:
+        """A language that capitalises its nouns gets the most placeholders."""
+        return self._text(word).lstrip(WORD_START).istitle()
+
+    def _text(self, word: Word) -> str:
+        return "".join(self._symbols[i] for i in word)
+
+    def _inner_words(self, ids: list[int]) -> set[Word]:
+        """All but the first, whose capital says nothing about it."""
+        return set(self._words(ids)[1:])
 
     def _words(self, ids: list[int]) -> list[Word]:
         starts = [at for at, i in enumerate(ids) if at == 0 or not self._continues_word[i]]

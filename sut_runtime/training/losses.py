@@ -104,11 +104,12 @@ def _exit_losses(
     """Cross-entropy at every early exit, and the gate's loss against an oracle.
 
     The oracle stops where the reference is likeliest, after paying `oracle_price` a step
-    (Elbayad et al., Depth-Adaptive Transformer).
+    (Elbayad et al., Depth-Adaptive Transformer). It scores each step's own state. Mixtures would
+    not do: once the gate is sure, all later ones are alike, and the oracle only confirms it.
     """
     last = side.records[-1]
     exits = torch.cat(
-        [_along_path(side, complete, "mixture"), last.mixture[complete[last.tokens]][None]]
+        [_along_path(side, complete, "state"), last.state[complete[last.tokens]][None]]
     )
     steps = len(exits)
     with torch.set_grad_enabled(recipe.exit_weight > 0):

@@ -54,6 +54,7 @@ class DataRecipe:
     dev_target: tuple[str, ...] = ()
     held_out: int = option(200, ge=1)  # training lines set aside when there is no dev file
     copy_share: float = option(0.0, ge=0, le=1)  # see augment.py
+    bare_share: float = option(0.0, ge=0, le=1)
     join_share: float = option(0.0, ge=0, le=1)
 
 

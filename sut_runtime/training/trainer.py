@@ -1,7 +1,6 @@
 """The training loop. Its output folder is a model folder that always holds the best weights."""
 
 import dataclasses
-import functools
 import hashlib
 import logging
 import os
@@ -102,7 +101,7 @@ class Trainer:
 
         tokens = recipe.schedule.batch_tokens
         examples = encode_corpus(train_lines, tokenizer, shape)
-        make_epoch = functools.partial(Augmenter(recipe.data, tokenizer, shape), examples)
+        make_epoch = Augmenter(examples, recipe.data, tokenizer, shape)
         self._batches = BatchStream(make_epoch, tokens, recipe.seed, state.data_position)
         dev_groups = group_by_length(encode_corpus(dev_lines, tokenizer, shape), tokens)
         self._dev_batches = [Batch.of(group, device) for group in dev_groups]

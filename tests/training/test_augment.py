@@ -15,7 +15,7 @@ TOKENIZER, SHAPE = FOLDER.load_tokenizer(), FOLDER.config.shape
 
 def varied(line, **shares):
     examples = encode_corpus([line] * 5000, TOKENIZER, SHAPE)
-    result = Augmenter(DataRecipe(**shares), TOKENIZER, SHAPE)(examples, random.Random(0))
+    result = Augmenter(examples, DataRecipe(**shares), TOKENIZER, SHAPE)(random.Random(0))
     return [tuple(map(TOKENIZER.decode, example)) for example in result]
 
 
@@ -44,3 +44,25 @@ def test_the_bundled_recipes_are_valid():
     for path in paths:
         start = {} if ".1-" in path.name else {"init": "first-stage"}
         assert read_recipe(path, {"data.train": ["data"], **start}).schedule.updates > 100
+
+
+def test_a_noun_and_its_translation_become_the_same_placeholder():
+    lines = [Line("I see the dog.", "Ich sehe den Hund.")] + [Line("Go.", "Geh.")] * 300
+    lines += [Line("We feed a dog.", "Wir füttern einen Hund."), Line("My dog.", "Mein Hund.")]
+    examples = encode_corpus(lines, TOKENIZER, SHAPE)
+    augment = Augmenter(examples, DataRecipe(copy_share=1), TOKENIZER, SHAPE)
+    pairs = {
+        tuple(map(TOKENIZER.decode, e)) for seed in range(20) for e in augment(random.Random(seed))
+    }
+    replaced = [(s, t) for s, t in pairs if "the<placeholder" in s]
+    assert replaced
+    for source, target in replaced:
+        assert re.findall(r"<\w+>", source) == re.findall(r"<\w+>", target)
+        assert "Hund" not in target
+
+
+def test_bare_pairs_lose_their_full_stops_and_some_their_first_capital():
+    assert set(varied(Line("Come here.", "Komm her."), bare_share=1)) == {
+        ("Come here", "Komm her"),
+        ("come here", "Komm her"),
+    }

@@ -231,7 +231,7 @@ def test_tsv_and_aligned_files_read_alike_gzipped_or_saved_on_windows(tmp_path):
         (b"a\tb\nno tab\n", None, "line 2: expected source TAB target"),
         (b"a\tb\nc\td\ne\t \n", None, "line 3: one side"),
         (b"a\tb\ngro\xdf\tbig\n", None, "line 2: not UTF-8"),
-        (gzip.compress(b"a\tb\n" * 99)[:-12], None, "ended before"),
+        (gzip.compress(b"a\tb\n" * 99, mtime=0)[:-12], None, "ended before"),
         (b"\n", None, "no text"),
         (b"a\nb\n", b"c\n", "partner ends after line 1"),
     ],
