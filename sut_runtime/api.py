@@ -1,12 +1,14 @@
 """The Python interface: a model that runs in the caller's process."""
 
 import threading
+import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
+from sut_runtime.errors import DeadlineError
 from sut_runtime.jobs.dispatch import Dispatcher, Ticket
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Delta, Reply
@@ -85,8 +87,10 @@ class Model:
             with self._lock:
                 self._dispatcher.register(ticket)
                 scheduler.add(job.sequences)
-            finished = False
+            finished, limit_ms = False, job.request.deadline_ms
             while not finished:
+                if limit_ms and 1000 * (time.monotonic() - job.arrived_at) > limit_ms:
+                    raise DeadlineError(f"the request was not done in deadline_ms, {limit_ms:g}")
                 with self._lock:
                     self._dispatcher.deliver(self._engine.step())
                     finished = ticket.finished()

@@ -29,6 +29,10 @@ class EngineError(SutError):
     """The engine could not finish a valid request."""
 
 
+class DeadlineError(SutError, TimeoutError):
+    """A request was not done in the time that it had."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's complaint, short enough to quote inside a one-line message."""
     lines = str(error).strip().splitlines()

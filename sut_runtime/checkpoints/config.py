@@ -28,6 +28,7 @@ class ModelConfig:
     tokenizer: Literal["sentencepiece", "moses-bpe"]
     directions: tuple[Direction, ...] = ()
     halting_threshold: float = option(0.999, ge=0, le=1)
+    segment_tokens: int | None = option(None, ge=1)  # longer sentences are split into clauses
     shape: ModelShape
 
     def __post_init__(self) -> None:

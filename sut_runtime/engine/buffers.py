@@ -82,9 +82,11 @@ class SideBuffers:
         positions: Ints | int,
         temperature: float | None = None,
     ) -> None:
-        """With a `temperature`, the backend's `emit` carries the row on to the sequence's end."""
+        """With a `temperature`, the backend's `emit` carries the row on to its next check."""
         min_position = len(sequence.prompt_ids) + sequence.min_tokens - 1
-        last_position = NEVER_EMITS if temperature is None else sequence.positions - 1
+        last_position, before = NEVER_EMITS, len(sequence.prompt_ids) - 1
+        if temperature is not None:
+            last_position = before + sequence.next_check(int(positions) - before)
         limit = self._shape.step_limit(sequence.max_steps)
         floor = math.log1p(-sequence.threshold) if sequence.threshold < 1 else -math.inf
         ints = (ENTERING, 0, 0, 0, 0, limit, len(sequence.source_ids), min_position, last_position)

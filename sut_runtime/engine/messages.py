@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from sut_runtime.engine.loops import ends_in_loop
+
 Candidates = list[tuple[int, float]]  # (id, log-probability), likeliest first
+
+_LOOP_CHECK_INTERVAL = 4
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Sequence:
     search: Sampling | Beam | Forced = Sampling()
     top_logprobs: int = 0
     stream: bool = False  # report tokens as they come, not only at the end
+    loop_check: int | None = None  # from this many output tokens on, a loop ends the sequence
 
     @property
     def lanes(self) -> int:
@@ -58,6 +63,17 @@ class Sequence:
     @property
     def positions(self) -> int:
         return len(self.prompt_ids) + self.max_tokens
+
+    def next_check(self, length: int) -> int:
+        """The next output length, from `length` on, that is checked for a loop or the limit."""
+        if self.loop_check is None:
+            return self.max_tokens
+        check = max(self.loop_check, length + (self.loop_check - length) % _LOOP_CHECK_INTERVAL)
+        return min(check, self.max_tokens)
+
+    def is_cut_after(self, ids: list[int]) -> bool:
+        due = len(ids) == self.next_check(len(ids))
+        return due and (len(ids) == self.max_tokens or ends_in_loop(ids))
 
     @property
     def known_tokens(self) -> int:

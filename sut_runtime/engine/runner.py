@@ -130,7 +130,7 @@ class Runner:
         for lane in (self._decoder.status[:bound] == STOPPED).nonzero()[0].tolist():
             active = self._decoding[lane]
             if active.search is None:
-                self._read_tape(active, int(self._decoder.position[lane]) + 1, finished=True)
+                self._check_tape(active, int(self._decoder.position[lane]) + 1)
             else:
                 stopped[active] = stopped.get(active, 0) + 1
         if self._watched:
@@ -156,6 +156,16 @@ class Runner:
                 else:
                     active.first_token_at = time.monotonic()
                     del self._watched[lane]
+
+    def _check_tape(self, active: Active, end: int) -> None:
+        """The row has stopped: at its end, or to be checked for a loop, and then it goes on."""
+        sequence, lane = active.sequence, active.lanes[0]
+        ids = self._buffers.tokens.host[active.cells[0, len(sequence.prompt_ids) : end]].tolist()
+        if ids[-1] == END_ID or sequence.is_cut_after(ids):
+            self._read_tape(active, end, finished=True)
+        else:
+            assert isinstance(sequence.search, Sampling)
+            self._decoder.enter([lane], sequence, lane, ids[-1:], end, sequence.search.temperature)
 
     def _read_tape(self, active: Active, end: int, *, finished: bool) -> None:
         cells = active.cells[0, len(active.sequence.prompt_ids) + active.reported : end]

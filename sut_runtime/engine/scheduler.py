@@ -1,12 +1,14 @@
 """Who runs when. It deals in integers only, and knows nothing about the model."""
 
 import heapq
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
 from sut_runtime.engine.messages import Sequence, Update
+
+_SPARE = 8  # one part in this many of the lanes and pages is kept for groups with nothing running
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,15 @@ class Scheduler:
         self._free_pages = list(reversed(range(pages)))  # a stack: reused pages are warm
         self._waiting: deque[tuple[int, deque[Sequence]]] = deque()
         self._running: dict[int, tuple[int, Reservation]] = {}
+        self._groups: Counter[int] = Counter()  # sequences running, of each group that has any
 
     @property
     def busy(self) -> bool:
         return bool(self._running or self._waiting)
 
     def load(self) -> Load:
-        running = {group for group, _ in self._running.values()}
-        waiting = sum(group not in running for group, _ in self._waiting)
-        return Load(len(running), waiting, 1 - len(self._free_pages) / self._page_count)
+        waiting = sum(group not in self._groups for group, _ in self._waiting)
+        return Load(len(self._groups), waiting, 1 - len(self._free_pages) / self._page_count)
 
     def add(self, group: list[Sequence]) -> None:
         """Queue one request's sequences. Groups take turns, so a large one starves nobody."""
@@ -88,29 +90,43 @@ class Scheduler:
         return updates
 
     def _admit_next(self) -> bool:
-        """Nothing overtakes a sequence that does not fit yet, or it could wait for ever."""
-        group, queue = self._waiting[0]
-        sequence = queue[0]
-        if sequence.lanes > len(self._free_lanes):
+        """Nothing overtakes a group with nothing running, or it could wait for ever."""
+        if not self._free_lanes:
             return False
-        in_flight, pages = self._runner.input_tokens, self._runner.pages_needed(sequence)
-        over_budget = in_flight > 0 and in_flight + sequence.known_tokens > self._input_budget
-        if over_budget or pages > len(self._free_pages):
-            return False
+        for index, (group, queue) in enumerate(self._waiting):
+            sequence = queue[0]
+            pages = self._runner.pages_needed(sequence)
+            left = (
+                (len(self._free_lanes) - sequence.lanes, self._lane_count),
+                (len(self._free_pages) - pages, self._page_count),
+            )
+            if group in self._groups and any(n < total // _SPARE for n, total in left):
+                continue
+            in_flight = self._runner.input_tokens
+            over_budget = in_flight > 0 and in_flight + sequence.known_tokens > self._input_budget
+            if over_budget or any(n < 0 for n, _ in left):
+                return False
+            del self._waiting[index]
+            self._start(group, queue.popleft(), pages)
+            if queue:
+                self._waiting.append((group, queue))
+            return True
+        return False
+
+    def _start(self, group: int, sequence: Sequence, pages: int) -> None:
         reservation = Reservation(
             [heapq.heappop(self._free_lanes) for _ in range(sequence.lanes)],
             [self._free_pages.pop() for _ in range(pages)],
         )
         self._running[sequence.id] = (group, reservation)
-        self._runner.start(queue.popleft(), reservation)
-        if queue:
-            self._waiting.rotate(-1)
-        else:
-            self._waiting.popleft()
-        return True
+        self._groups[group] += 1
+        self._runner.start(sequence, reservation)
 
     def _release(self, sequence_id: int) -> None:
-        _, reservation = self._running.pop(sequence_id)
+        group, reservation = self._running.pop(sequence_id)
+        self._groups[group] -= 1
+        if not self._groups[group]:
+            del self._groups[group]
         for lane in reservation.lanes:
             heapq.heappush(self._free_lanes, lane)
         self._free_pages += reversed(reservation.pages)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sut_kernels.shapes import END_ID, PAD_ID
 from sut_runtime.engine.buffers import usable_temperature
+from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import (
     Beam,
     Candidates,
@@ -57,7 +58,7 @@ class Sampler:
         token = self._choose(scores, float(self._uniforms[index]))
         top = top_candidates(log_probs, sequence.top_logprobs)
         self.output.extend(Output([token], [float(row[token])], steps, top))
-        ends = token == END_ID or index + 1 == sequence.max_tokens
+        ends = token == END_ID or sequence.is_cut_after(self.output.ids)
         return [] if ends else [Successor(0, token)]
 
     def _penalised(self, scores: NDArray[Any]) -> NDArray[Any]:
@@ -125,8 +126,10 @@ class BeamSearch:
         """`log_probs` is [live hypotheses, vocab_size]."""
         size = self._beam.size
         self.explored += [(self._length, n) for n in steps]
+        due = self._length == self._sequence.next_check(self._length)
+        looping = due and ends_in_loop(self._live[0].output().ids)
         self._length += 1
-        at_limit = self._length == self._sequence.max_tokens
+        at_limit = looping or self._length == self._sequence.max_tokens
         top = top_candidates(log_probs, self._sequence.top_logprobs)
         successors: list[Successor] = []
         live: list[_Hypothesis] = []

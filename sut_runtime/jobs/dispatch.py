@@ -12,7 +12,7 @@ class Ticket:
 
     def __init__(self, job: Job, notify: Callable[[], object] = lambda: None) -> None:
         self.job, self.notify = job, notify
-        self.error: EngineError | None = None
+        self.error: Exception | None = None
 
     def finished(self) -> bool:
         if self.error is not None:
@@ -43,7 +43,7 @@ class Dispatcher:
                     del self._tickets[update.sequence_id]
                     if not update.finished:
                         self._abort([update.sequence_id])
-            except EngineError as error:
+            except Exception as error:  # whatever it is, it is this job's alone
                 ticket.error = error
                 self.cancel(ticket)
             ticket.notify()

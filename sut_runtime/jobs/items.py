@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 
 from sut_kernels.shapes import UNKNOWN_ID
-from sut_runtime.engine.messages import Output, normalised_score
 from sut_runtime.jobs.plan import Planner
-from sut_runtime.jobs.replies import Notice, Result, Token
-from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
+from sut_runtime.jobs.replies import FinishReason, Notice, Result, Token
+from sut_runtime.jobs.requests import Request, ScoreRequest
 from sut_runtime.jobs.served import ServedModel
 from sut_runtime.jobs.track import Track
 from sut_runtime.text.tokenizer import Language, Span
+
+_WORST_FIRST: tuple[FinishReason, ...] = ("length", "repetition")
 
 
 class Item(ABC):
@@ -22,23 +23,38 @@ class Item(ABC):
     @property
     @abstractmethod
     def text(self) -> str:
-        """The part of the output that is final. It only ever grows."""
+        """The whole output, once every track is done."""
+
+    @abstractmethod
+    def take_text(self) -> str:
+        """The output that has become final since the last call."""
+
+    @abstractmethod
+    def _output_spans(self) -> dict[Track, list[Span | None]]:
+        """Where in `text` the tokens are, for the tracks that it shows."""
 
     def result(self) -> Result:
+        answers = self._answers()
+        reasons = {track.finish_reason for track in answers}
         result: Result = {
             "text": self.text,
-            "finish_reason": "stop" if all(track.ended for track in self.tracks) else "length",
-            "logprob": sum((sum(track.output.logprobs) for track in self.tracks), 0.0),
+            "finish_reason": next((r for r in _WORST_FIRST if r in reasons), "stop"),
+            "logprob": sum((sum(track.output.logprobs) for track in answers), 0.0),
             "warnings": self._warnings(),
         }
         if directions := self._model.config.directions:
             result["source"] = directions[0].source
         if self._request.wants_tokens:
-            result["input_tokens"], result["output_tokens"] = [], []
-            for segment, track in enumerate(self.tracks):
+            result["input_tokens"], result["output_tokens"], spans = [], [], self._output_spans()
+            for segment, track in enumerate(dict.fromkeys(answers + self.tracks)):
+                own = spans.get(track, [None] * len(track.output.ids))
                 result["input_tokens"] += self._input_tokens(track, segment)
-                result["output_tokens"] += self._output_tokens(track, segment)
+                result["output_tokens"] += self._output_tokens(track, segment, own)
         return result
+
+    def _answers(self) -> list[Track]:
+        """The tracks whose output is in `text`."""
+        return self.tracks
 
     def _warnings(self) -> list[Notice]:
         if any(UNKNOWN_ID in track.input_encoding.ids for track in self.tracks):
@@ -46,22 +62,14 @@ class Item(ABC):
             return [{"code": "unknown_token", "message": message}]
         return []
 
-    def _output_spans(self, track: Track) -> list[Span | None]:
-        length = len(track.text)  # a stop string's tokens lie past the end
-        spans = track.detokenizer.spans
-        return [span and (min(span[0], length), min(span[1], length)) for span in spans]
-
     def _input_tokens(self, track: Track, segment: int) -> list[Token]:
         encoding = track.input_encoding
         tokens = zip(encoding.ids, encoding.spans, track.input_steps, strict=True)
         return [self._token("source", self._given, segment, *token) for token in tokens]
 
-    def _output_tokens(self, track: Track, segment: int) -> list[Token]:
-        output, text = track.output, self._model.tokenizer.token_text
-        parts, whole = (
-            zip(output.ids, self._output_spans(track), output.steps, strict=True),
-            self.text,
-        )
+    def _output_tokens(self, track: Track, segment: int, spans: list[Span | None]) -> list[Token]:
+        output, text, whole = track.output, self._model.tokenizer.token_text, self.text
+        parts = zip(output.ids, spans, output.steps, strict=True)
         tokens = [self._token("target", whole, segment, *part) for part in parts]
         for token, logprob in zip(tokens, output.logprobs, strict=True):
             token["logprob"] = logprob
@@ -93,49 +101,28 @@ class Item(ABC):
         }
 
 
-class Generation(Item):
-    def __init__(
-        self, planner: Planner, model: ServedModel, request: GenerateRequest, prompt: str, name: str
-    ) -> None:
-        super().__init__(model, request, prompt, [planner.generation(request, prompt, name)])
+class SingleItem(Item):
+    """One sequence, whose text is the output."""
+
+    _taken = 0
 
     @property
     def text(self) -> str:
         return self.tracks[0].text
 
+    def take_text(self) -> str:
+        text = self.text
+        news, self._taken = text[self._taken :], len(text)
+        return news
 
-class Translation(Item):
-    _request: TranslateRequest
-
-    def __init__(
-        self, planner: Planner, model: ServedModel, request: TranslateRequest, text: str, name: str
-    ) -> None:
-        # Invisible characters make no tokens, and from none a model would invent a sentence.
-        blank = not (request.raw or (text.strip() and model.tokenizer.encode(text, "source").ids))
-        super().__init__(
-            model, request, text, [] if blank else [planner.translation(request, text, name)]
-        )
-
-    @property
-    def text(self) -> str:
-        return self.tracks[0].text if self.tracks else self._given
-
-    def result(self) -> Result:
-        result = super().result()
-        result["score"] = self._score(self.tracks[0].output) if self.tracks else 0.0
-        if self._request.n_best > 1:
-            result["alternatives"] = [
-                {"text": self._model.tokenizer.decode(output.ids), "score": self._score(output)}
-                for track in self.tracks
-                for output in track.runners_up
-            ]
-        return result
-
-    def _score(self, output: Output) -> float:
-        return normalised_score(sum(output.logprobs), len(output.ids), self._request.length_penalty)
+    def _output_spans(self) -> dict[Track, list[Span | None]]:
+        track, length = self.tracks[0], len(self.text)  # a stop string's tokens lie past the end
+        return {
+            track: [s and (min(s[0], length), min(s[1], length)) for s in track.detokenizer.spans]
+        }
 
 
-class Scoring(Item):
+class Scoring(SingleItem):
     def __init__(
         self,
         planner: Planner,
@@ -153,5 +140,5 @@ class Scoring(Item):
     def text(self) -> str:
         return self._output
 
-    def _output_spans(self, track: Track) -> list[Span | None]:
-        return self._scored.spans
+    def _output_spans(self) -> dict[Track, list[Span | None]]:
+        return {self.tracks[0]: self._scored.spans}

@@ -5,8 +5,8 @@ import uuid
 
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.errors import EngineError
-from sut_runtime.jobs.items import Generation, Item, Scoring, Translation
-from sut_runtime.jobs.plan import Planner
+from sut_runtime.jobs.items import Item, Scoring, SingleItem
+from sut_runtime.jobs.plan import Bounds, Planner
 from sut_runtime.jobs.replies import Delta, Reply, Usage
 from sut_runtime.jobs.requests import (
     GenerateRequest,
@@ -17,26 +17,34 @@ from sut_runtime.jobs.requests import (
 )
 from sut_runtime.jobs.served import ServedModel
 from sut_runtime.jobs.track import PhaseCost
+from sut_runtime.jobs.translation import DocumentTranslation, RawTranslation
 
 
 class Job:
     """Give `sequences` to the engine, and `feed` back their updates until `done`."""
 
     def __init__(
-        self, model: ServedModel, request: Request, arrived_at: float | None = None
+        self,
+        model: ServedModel,
+        request: Request,
+        *,
+        arrived_at: float | None = None,
+        threshold: float | None = None,  # in place of the one that the request asks for
+        bounds: Bounds | None = None,
     ) -> None:
         self.id = uuid.uuid4().hex
-        self.model = model
-        self._arrived_at = arrived_at or time.monotonic()
+        self.model, self.request = model, request
+        self.arrived_at = arrived_at or time.monotonic()
         self._started_at = self._first_token_at = float("inf")
-        self.threshold = model.threshold(request)
-        self._items = _make_items(model, request, Planner(model, request, self.threshold))
+        self.threshold = model.threshold(request) if threshold is None else threshold
+        self.degraded_from: float | None = None  # what it would have been, but for overload
+        planner = Planner(model, request, self.threshold, bounds or Bounds())
+        self._items = _make_items(model, request, planner)
         self._open = {
             track.sequence.id: (index, track)
             for index, item in enumerate(self._items)
             for track in item.tracks
         }
-        self._sent = [0] * len(self._items)
         self._grown = set(range(len(self._items)))
         self.costs = {"input": PhaseCost(), "output": PhaseCost()}
 
@@ -67,9 +75,8 @@ class Job:
         """Text that has become final since the last call."""
         deltas: list[Delta] = []
         for index in sorted(self._grown):
-            if delta := self._items[index].text[self._sent[index] :]:
+            if delta := self._items[index].take_text():
                 deltas.append({"index": index, "delta": delta})
-                self._sent[index] += len(delta)
         self._grown.clear()
         return deltas
 
@@ -77,9 +84,9 @@ class Job:
         results, now = [item.result() for item in self._items], time.monotonic()
 
         def since_arrival_ms(moment: float) -> float:
-            return round(1000 * (min(moment, now) - self._arrived_at), 3)
+            return round(1000 * (min(moment, now) - self.arrived_at), 3)
 
-        return {
+        reply: Reply = {
             "id": self.id,
             "model": self.model.name,
             "halting_threshold": self.threshold if self.model.shape.halts else None,
@@ -91,16 +98,20 @@ class Job:
                 "total_ms": since_arrival_ms(now),
             },
         }
+        if self.degraded_from is not None:
+            reply["degraded_from"] = self.degraded_from
+        return reply
 
 
 def _make_items(model: ServedModel, request: Request, planner: Planner) -> list[Item]:
     if isinstance(request, TranslateRequest):
-        return [
-            Translation(planner, model, request, *pair) for pair in _named(request.text, "text")
-        ]
+        kind = RawTranslation if request.raw else DocumentTranslation
+        return [kind(planner, model, request, *pair) for pair in _named(request.text, "text")]
     if isinstance(request, GenerateRequest):
         return [
-            Generation(planner, model, request, *pair) for pair in _named(request.prompt, "prompt")
+            SingleItem(model, request, prompt, [planner.generation(request, prompt, name, sample)])
+            for prompt, name in _named(request.prompt, "prompt")
+            for sample in range(request.n)
         ]
     assert isinstance(request, ScoreRequest)
     inputs = _named(request.text, "text") + _named(request.prompt, "prompt")

@@ -2,6 +2,8 @@
 
 import itertools
 import secrets
+import sys
+from dataclasses import dataclass
 from typing import Any
 
 from sut_kernels.shapes import END_ID
@@ -18,7 +20,7 @@ from sut_runtime.jobs.requests import (
 )
 from sut_runtime.jobs.served import ServedModel
 from sut_runtime.jobs.track import Track
-from sut_runtime.text.tokenizer import Encoding
+from sut_runtime.text.tokenizer import Detokenizer, Encoding
 
 _RAW_MAX_TOKENS = 256
 _GENERATE_MAX_TOKENS = 128
@@ -27,30 +29,48 @@ _MIN_TRANSLATION_TOKENS = 2  # a translation may not be the end token alone
 _sequence_ids = itertools.count(1)
 
 
+@dataclass(frozen=True)
+class Bounds:
+    """A server's limits on what a request comes to."""
+
+    sequences: int = sys.maxsize
+    output_tokens: int = sys.maxsize  # of a sequence whose request sets no max_tokens
+
+
 class Planner:
-    def __init__(self, model: ServedModel, request: Request, threshold: float) -> None:
+    def __init__(
+        self, model: ServedModel, request: Request, threshold: float, bounds: Bounds
+    ) -> None:
         self._model, self._request, self._threshold = model, request, threshold
         self._tokenizer = model.tokenizer
+        self._bounds, self._planned = bounds, 0
 
-    def translation(self, request: TranslateRequest, text: str, name: str) -> Track:
+    def translation(
+        self, request: TranslateRequest, source: Encoding, detokenizer: Detokenizer, name: str
+    ) -> Track:
         if request.beam_size > self._model.options.max_batch:
             limit = self._model.options.max_batch
             raise TooLargeError(f"beam_size is over this engine's batch of {limit}", "beam_size")
-        source = self._source(text, name)
-        usual = _RAW_MAX_TOKENS if request.raw else 3 * len(source.ids) + 8
+        source = self._source(source, name)
+        length = len(source.ids)
         beam = Beam(request.beam_size, request.length_penalty, request.n_best)
         sequence = self._sequence(
             name,
             source_ids=source.ids,
-            max_tokens=self._max_tokens(request, usual, prompt_length=0),
+            max_tokens=self._max_tokens(
+                request, _RAW_MAX_TOKENS if request.raw else 3 * length + 8, prompt_length=0
+            ),
             min_tokens=max(request.min_tokens, _MIN_TRANSLATION_TOKENS),
             search=beam if request.beam_size > 1 else Sampling(),
             stream=request.stream,
+            # Until it is well past the source's length, an output may be repeating the source.
+            loop_check=None if request.raw else max(3 * length // 2 + 4, request.min_tokens),
         )
-        return Track(sequence, source, self._tokenizer.detokenizer())
+        return Track(sequence, source, detokenizer)
 
-    def generation(self, request: GenerateRequest, prompt: str, name: str) -> Track:
+    def generation(self, request: GenerateRequest, prompt: str, name: str, sample: int) -> Track:
         encoded, stops = self._prompt(prompt, name), as_list(request.stop)
+        seed = secrets.randbits(64) if request.seed is None else request.seed
         sequence = self._sequence(
             name,
             prompt_ids=encoded.ids,
@@ -58,7 +78,7 @@ class Planner:
             min_tokens=request.min_tokens,
             search=Sampling(
                 temperature=request.temperature,
-                seed=secrets.randbits(64) if request.seed is None else request.seed % 2**64,
+                seed=seed % 2**64 + (sample << 64),
                 top_k=request.top_k or None,
                 top_p=request.top_p,
                 repetition_penalty=request.repetition_penalty,
@@ -74,7 +94,10 @@ class Planner:
         self, request: ScoreRequest, given: str, output: str, name: str
     ) -> tuple[Track, Encoding]:
         translates = request.text is not None
-        encoded = self._source(given, name) if translates else self._prompt(given, name)
+        if translates:
+            encoded = self._source(self._tokenizer.encode(given, "source"), name)
+        else:
+            encoded = self._prompt(given, name)
         continues = not translates and _ends_in_word(given)
         scored = self._tokenizer.encode(output, "target", continues=continues)
         if translates if request.end_token is None else request.end_token:
@@ -93,10 +116,9 @@ class Planner:
         )
         return Track(sequence, encoded, self._tokenizer.detokenizer()), scored
 
-    def _source(self, text: str, name: str) -> Encoding:
+    def _source(self, encoding: Encoding, name: str) -> Encoding:
         assert self._model.shape.encoder is not None
-        encoding = _with_end(self._tokenizer.encode(text, "source"))
-        return _within(encoding, self._model.shape.encoder.max_positions, name)
+        return _within(_with_end(encoding), self._model.shape.encoder.max_positions, name)
 
     def _prompt(self, text: str, name: str) -> Encoding:
         encoding = self._tokenizer.encode(text, "target")
@@ -110,9 +132,17 @@ class Planner:
                 raise TooLargeError(
                     f"{param} is over the {room} that this model allows{after}", param
                 )
+        room = min(room, self._bounds.output_tokens)
         return request.max_tokens or max(min(usual, room), request.min_tokens)
 
     def _sequence(self, name: str, **fields: Any) -> Sequence:
+        self._planned += 1
+        if self._planned > self._bounds.sequences:
+            raise TooLargeError(
+                f"the request has over {self._bounds.sequences} segments, this server's limit "
+                "(--max-segments)",
+                name.partition("[")[0],
+            )
         sequence = Sequence(
             id=next(_sequence_ids),
             threshold=self._threshold,

@@ -4,6 +4,8 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+FinishReason = Literal["stop", "length", "repetition"]
+
 
 class Candidate(TypedDict):
     id: int
@@ -35,7 +37,7 @@ class Alternative(TypedDict):
 class Result(TypedDict):
     text: str
     source: NotRequired[str]
-    finish_reason: Literal["stop", "length", "repetition"]
+    finish_reason: FinishReason
     logprob: float
     score: NotRequired[float]
     alternatives: NotRequired[list[Alternative]]
@@ -65,6 +67,7 @@ class Reply(TypedDict):
     id: str
     model: str
     halting_threshold: float | None
+    degraded_from: NotRequired[float]
     results: list[Result]
     usage: Usage
     timing: Timing

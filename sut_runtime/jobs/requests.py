@@ -19,6 +19,10 @@ class Request:
         None, "The best calibrated threshold whose output tokens cost no more than this.", gt=0
     )
     max_steps: int | None = option(None, "A cap on each token's steps.", ge=1)
+    min_halting_threshold: float | None = option(
+        None, "An overloaded server may lower the threshold as far as this.", ge=0, le=1
+    )
+    deadline_ms: float | None = option(None, "Give up if not done this long after arrival.", gt=0)
     details: bool = option(False, "Add a record for every token.")
     top_logprobs: int = option(0, "Add this many likeliest tokens to each record.", ge=0, le=20)
 
@@ -27,6 +31,11 @@ class Request:
         given = [name for name in budgets if getattr(self, name) is not None]
         if len(given) > 1:
             raise InvalidValueError(f"give only one of {' and '.join(given)}", given[-1])
+        least, asked = self.min_halting_threshold, self.halting_threshold
+        if least is not None and asked is not None and least > asked:
+            raise InvalidValueError(
+                "min_halting_threshold is over halting_threshold", "min_halting_threshold"
+            )
 
     @property
     def wants_tokens(self) -> bool:
@@ -53,18 +62,21 @@ class TranslateRequest(SearchRequest):
     beam_size: int = option(1, "1 is greedy.", ge=1, le=64)
     length_penalty: float = option(1.0, "Scores are over length to this power.", ge=-10, le=10)
     n_best: int = option(1, "Hypotheses to return; the rest are in `alternatives`.", ge=1)
-    format: Literal["text"] = option("text", "Plain text.")
+    format: Literal["text", "html"] = option("text", "In HTML, only the text is translated.")
     raw: bool = option(False, "Give each text to the model as one sequence, untouched.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.n_best > self.beam_size:
             raise InvalidValueError("n_best is larger than beam_size", "n_best")
+        if self.raw and self.format != "text":
+            raise InvalidValueError("raw text goes to the model as it is, in no format", "format")
 
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateRequest(SearchRequest):
     prompt: str | list[str] = option(description="One prompt, or a list of them.")
+    n: int = option(1, "Samples of each prompt, which are neighbours in `results`.", ge=1, le=128)
     temperature: float = option(1.0, "0 is greedy.", ge=0, le=100)
     top_k: int | None = option(None, "Sample among this many tokens; 0 is all.", ge=0)
     top_p: float = option(1.0, "Sample among the tokens that make up this mass.", gt=0, le=1)

@@ -1,11 +1,13 @@
 """A model as requests see it: its tokenizer, limits and budgets, without its weights."""
 
+import functools
 import logging
 from collections.abc import Iterable
 
 from sut_runtime.calibration.record import Calibration, Preset, load_calibration
 from sut_runtime.checkpoints.config import Task
 from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.documents.reader import Reader
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError, ModelError, UnknownModelError
 from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest
@@ -33,6 +35,10 @@ class ServedModel:
             self.default_threshold = self.threshold(Request(preset=default))
         elif default is not None:
             self.default_threshold = default
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        return Reader(self.config, self.tokenizer)
 
     def threshold(self, request: Request) -> float:
         if request.preset is not None:

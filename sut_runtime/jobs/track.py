@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from sut_kernels.shapes import END_ID, ModelShape
+from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import Output, Sequence, Update
+from sut_runtime.jobs.replies import FinishReason
 from sut_runtime.model.macs import MacCounter
 from sut_runtime.text.tokenizer import Detokenizer, Encoding
 
@@ -43,9 +45,13 @@ class Track:
         return text[: len(text) - max(held, default=0)]
 
     @property
-    def ended(self) -> bool:
-        """By itself, and not at the length limit."""
-        return self._stop_at is not None or self.output.ids[-1:] == [END_ID]
+    def finish_reason(self) -> FinishReason:
+        ids, check = self.output.ids, self.sequence.loop_check
+        if self._stop_at is not None or ids[-1:] == [END_ID]:
+            return "stop"
+        cut_early = len(ids) < self.sequence.max_tokens
+        looped = check is not None and len(ids) >= check and (cut_early or ends_in_loop(ids))
+        return "repetition" if looped else "length"
 
     def feed(self, update: Update) -> None:
         """Tokens that the engine made after a stop string are dropped, and are not counted."""

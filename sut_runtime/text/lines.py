@@ -1,8 +1,11 @@
-"""Reading text line by line."""
+"""Reading text line by line, in whichever way an editor saved it."""
 
+import codecs
+import contextlib
 import gzip
 import io
 import itertools
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,49 +14,88 @@ from sut_runtime.errors import SutError, first_line
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 15
+_MARKS = {  # UTF-32's first, since one of them starts with one of UTF-16's
+    codecs.BOM_UTF32_LE: "UTF-32",
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
+_LINE_END = re.compile(r"\r\n?|\n")
+# A lone surrogate, which no decoder gives, stands in for bytes that do not decode.
+_UNDECODABLE = "\udc00"
+codecs.register_error("sut_undecodable", lambda error: (_UNDECODABLE, getattr(error, "end", 0)))
+
+
+class EncodingError(SutError):
+    """A file is not text in the encoding that it was read in."""
 
 
 def read_lines(path: str | Path) -> Iterator[str]:
-    """The lines of a UTF-8 file, gzipped or not, without their ends."""
-    return itertools.chain.from_iterable(read_batches(path))
+    """The lines of a text file, gzipped or not, without their ends."""
+    with _blaming(str(path)), Path(path).open("rb") as file:
+        yield from itertools.chain.from_iterable(decode_batches(file, str(path)))
 
 
-def read_batches(path: str | Path) -> Iterator[list[str]]:
+def decode_batches(
+    file: io.BufferedReader, name: str, encoding: str | None = None
+) -> Iterator[list[str]]:
+    """Lines as they arrive, so a pipe is never kept waiting. Those before a bad one are given.
+
+    With no `encoding`, it is UTF-8 unless a byte order mark says otherwise.
+    """
+    with _blaming(name):
+        chunks = _chunks(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file)
+        head = next(chunks, b"")
+        while any(m.startswith(head) for m in _MARKS) and (more := next(chunks, b"")):
+            head += more
+        encoding = encoding or next((e for m, e in _MARKS.items() if head.startswith(m)), "UTF-8")
+        number = 0
+        for lines in _split_batches(_decoded(itertools.chain([head], chunks), encoding)):
+            lines[0] = lines[0] if number else lines[0].removeprefix("\ufeff")
+            for index, line in enumerate(lines):
+                if _UNDECODABLE in line or "\0" in line:
+                    yield lines[:index]
+                    cause = "NUL bytes, as UTF-16 with no byte order mark or a binary file has"
+                    cause = cause if "\0" in line else "bytes from another encoding"
+                    place = f"{name}, line {number + index + 1}"
+                    raise EncodingError(f"{place}: not {encoding} text; it has {cause}")
+            number += len(lines)
+            yield lines
+
+
+def check_encoding(encoding: str) -> None:
     try:
-        with Path(path).open("rb") as file:
-            zipped = file.peek(2)[:2] == _GZIP_MAGIC
-            yield from decode_batches(gzip.GzipFile(fileobj=file) if zipped else file, str(path))
-    except (OSError, EOFError, zlib.error) as error:
-        raise SutError(f"{path}: {getattr(error, 'strerror', None) or first_line(error)}") from None
+        b"0000".decode(encoding, "sut_undecodable")
+    except (LookupError, ValueError):
+        raise SutError(f"there is no text encoding {encoding!r}; try cp1252 or utf-16-le") from None
 
 
-def decode_batches(file: io.BufferedIOBase, name: str) -> Iterator[list[str]]:
-    """Lines as they arrive, so a pipe is never kept waiting. Those before a bad one are given."""
-    number = 0
-    for lines in _split_batches(file):
-        texts: list[str] = []
-        for line in lines:
-            number += 1
-            try:
-                text = line.decode("utf-8-sig" if number == 1 else "utf-8")
-            except UnicodeDecodeError:
-                text = None
-            if text is None or "\0" in text:
-                yield texts
-                raise SutError(f"{name}, line {number}: not UTF-8 text; save it as UTF-8")
-            texts.append(text)
-        yield texts
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        raise SutError(f"{name}: {getattr(error, 'strerror', None) or first_line(error)}") from None
 
 
-def _split_batches(file: io.BufferedIOBase) -> Iterator[list[bytes]]:
-    unended, after_return = bytearray(), False
-    while chunk := file.read1(_CHUNK_BYTES):
-        skipped = after_return and chunk.startswith(b"\n")  # a CR LF that the chunks cut in two
-        after_return, chunk = chunk.endswith(b"\r"), chunk[skipped:]
-        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
-        if end:
-            yield bytes(unended + chunk[:end]).splitlines()
+def _chunks(file: io.BufferedIOBase) -> Iterator[bytes]:
+    return iter(lambda: file.read1(_CHUNK_BYTES), b"")
+
+
+def _decoded(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
+    return codecs.iterdecode(chunks, encoding, "sut_undecodable")
+
+
+def _split_batches(texts: Iterator[str]) -> Iterator[list[str]]:
+    unended: list[str] = []
+    after_return = False
+    for text in texts:
+        skipped = after_return and text.startswith("\n")  # a CR LF that the chunks cut in two
+        after_return = text.endswith("\r")
+        *lines, rest = _LINE_END.split(text[skipped:])
+        if lines:
+            yield ["".join([*unended, lines[0]]), *lines[1:]]
             unended.clear()
-        unended += chunk[end:]
-    if unended:
-        yield [bytes(unended)]
+        unended.append(rest)
+    if (last := "".join(unended)).removeprefix("\ufeff"):
+        yield [last]

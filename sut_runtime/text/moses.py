@@ -41,7 +41,7 @@ class MosesTokenizer(Tokenizer):
         ids = self.vocabularies[language].ids(self._bpe.segment_tokens(words))
         return Encoding(ids, [None] * len(ids))
 
-    def detokenizer(self, *, continues: bool = False) -> Detokenizer:
+    def detokenizer(self, *, continues: bool = False, placeholder: str = "") -> Detokenizer:
         return _Detokenizer(self._join)
 
     def token_text(self, token_id: int, language: Language) -> str:

@@ -1,7 +1,10 @@
 """SentencePiece. Pieces are matched to ids by their string, never by SentencePiece's own ids."""
 
 import codecs
+import itertools
 import re
+import unicodedata
+from collections.abc import Callable
 
 from sentencepiece import SentencePieceProcessor
 
@@ -16,6 +19,10 @@ _STAND_IN = "\U0010fffd"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
+def placeholder_symbol(index: int) -> str:
+    return f"<placeholder{index}>"
+
+
 class SentencePieceTokenizer(Tokenizer):
     kind = "sentencepiece"
     file_name = "sentencepiece.model"
@@ -25,6 +32,10 @@ class SentencePieceTokenizer(Tokenizer):
         self.processor = _open_processor(content)
         self._token_bytes = [_piece_bytes(symbol) for symbol in target.symbols]
         self._token_bytes[:UNKNOWN_ID] = [b""] * UNKNOWN_ID
+        if source.symbols == target.symbols:
+            symbols = map(placeholder_symbol, itertools.count())
+            self.placeholder_ids = target.ids(itertools.takewhile(target.__contains__, symbols))
+        self._placeholders = frozenset(self.placeholder_ids)
 
     @classmethod
     def with_own_pieces(cls, content: bytes) -> "SentencePieceTokenizer":
@@ -41,8 +52,25 @@ class SentencePieceTokenizer(Tokenizer):
             pieces, spans = pieces[skipped:], [(max(a - 1, 0), b - 1) for a, b in spans[skipped:]]
         return Encoding(self.vocabularies[language].ids(pieces), spans)
 
-    def detokenizer(self, *, continues: bool = False) -> Detokenizer:
-        return _Detokenizer(self._token_bytes, strip_space=not continues)
+    def detokenizer(self, *, continues: bool = False, placeholder: str = "") -> Detokenizer:
+        def token_bytes(token_id: int) -> bytes:
+            replaced = placeholder and token_id in self._placeholders
+            return placeholder.encode() if replaced else self._token_bytes[token_id]
+
+        return _Detokenizer(token_bytes, strip_space=not continues)
+
+    def spells(self, character: str) -> bool:
+        """Not in bytes, which a model hardly learns; and not normalised, as ² is to 2.
+
+        A rare capital may come in bytes, or no sentence that starts with it would be translated.
+        """
+        if not super().spells(character):
+            return False
+        pieces = self.processor.encode(character, out_type=str)
+        if any(map(_BYTE_PIECE.fullmatch, pieces)):
+            return character.isascii() and character.isupper() and self.spells(character.lower())
+        unaltered = "".join(pieces).lstrip(WORD_START) == character
+        return unaltered or unicodedata.category(character)[0] in "LP"
 
     def token_text(self, token_id: int, language: Language) -> str:
         return self.vocabularies[language].symbols[token_id].replace(WORD_START, " ")
@@ -52,14 +80,14 @@ class SentencePieceTokenizer(Tokenizer):
 
 
 class _Detokenizer(Detokenizer):
-    def __init__(self, token_bytes: list[bytes], *, strip_space: bool) -> None:
+    def __init__(self, token_bytes: Callable[[int], bytes], *, strip_space: bool) -> None:
         super().__init__()
         self._token_bytes = token_bytes
         self._strip_space = strip_space
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def push(self, token_id: int) -> None:
-        start, content = len(self.text), self._token_bytes[token_id]
+        start, content = len(self.text), self._token_bytes(token_id)
         added = self._decoder.decode(content)
         self.text += added.lstrip(" ") if self._strip_space and not start else added
         self.spans.append((start, len(self.text)) if content else None)

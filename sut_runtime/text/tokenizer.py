@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from sut_kernels.shapes import UNKNOWN_ID
 from sut_runtime.text.vocabulary import Vocabulary
 
 Language = Literal["source", "target"]
@@ -38,14 +39,23 @@ class Tokenizer(ABC):
     def __init__(self, content: bytes, source: Vocabulary, target: Vocabulary) -> None:
         self.content = content
         self.vocabularies: dict[Language, Vocabulary] = {"source": source, "target": target}
+        self.placeholder_ids: list[int] = []  # tokens that the model was taught to copy
 
     @abstractmethod
     def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
         """With `continues`, the text follows a prompt, and starts a new word only after a space."""
 
     @abstractmethod
-    def detokenizer(self, *, continues: bool = False) -> Detokenizer:
-        """With `continues`, the text follows a prompt and keeps its leading space."""
+    def detokenizer(self, *, continues: bool = False, placeholder: str = "") -> Detokenizer:
+        """With `continues`, the text follows a prompt and keeps its leading space.
+
+        Any `placeholder` is written for each placeholder token, in place of its name.
+        """
+
+    def spells(self, character: str) -> bool:
+        """Whether a source can hold the character, and reach the model as it is."""
+        ids = self.encode(character, "source").ids
+        return bool(ids) and UNKNOWN_ID not in ids
 
     @abstractmethod
     def token_text(self, token_id: int, language: Language) -> str:

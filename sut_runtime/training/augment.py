@@ -8,15 +8,13 @@ from sut_kernels.shapes import END_ID, ModelShape
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.text.sentencepiece import WORD_START, SentencePieceTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
-from sut_runtime.training.corpus import Example, fits, placeholder_symbol
+from sut_runtime.training.corpus import Example, fits
 from sut_runtime.training.lexicon import Word, learn_lexicon
 from sut_runtime.training.recipe import DataRecipe
 
 _NAME_OR_NUMBER = re.compile(rf"{WORD_START}([A-Z][a-z]{{2,}}|\d+)")
 _EDGE_SHARE = 0.04  # of copy_share: pairs that get a placeholder before or after the sentence
-_NOUN_SHARE = (
-    0.3  # of copy_share: pairs in which nouns become placeholders too
-)
+_NOUN_SHARE = 0.3  # of copy_share: pairs in which nouns become placeholders too
 _PLACEHOLDER_SHARE = 0.4  # of replaced words; the rest become made-up names or numbers
 _MAX_JOINED = 4
 _LEXICON_PAIRS = 200_000  # enough to find the common nouns
@@ -25,7 +23,8 @@ _LEXICON_PAIRS = 200_000  # enough to find the common nouns
 class Augmenter:
     """In `copy_share` of the pairs, the names and numbers that stand on both sides are replaced
     by made-up ones or by placeholders. `bare_share` of the pairs lose their full stop, as labels
-    and chat messages do. `join_share` of the pairs are joined to others."""
+    and chat messages do, and single words are added as pairs.
+    `join_share` of the pairs are joined to others."""
 
     def __init__(
         self, examples: list[Example], data: DataRecipe, tokenizer: Tokenizer, shape: ModelShape
@@ -42,13 +41,12 @@ class Augmenter:
             raise InvalidValueError(
                 "copy_share and bare_share need one SentencePiece vocabulary for both sides"
             )
-        symbols = map(placeholder_symbol, range(len(vocabulary)))
-        self._placeholders = vocabulary.ids(symbol for symbol in symbols if symbol in vocabulary)
+        self._placeholders = tokenizer.placeholder_ids
         self._continues_word = [symbol.isalnum() for symbol in self._symbols]
         self._syllables = [s for s in self._symbols if s.isalpha() and s.islower() and len(s) <= 3]
         self._lexicon = learn_lexicon(
             (self._inner_words(example.source), self._inner_words(example.target))
-            for example in (examples[:_LEXICON_PAIRS] if data.copy_share else [])
+            for example in (examples[:_LEXICON_PAIRS] if data.copy_share or data.bare_share else [])
         )
 
     def __call__(self, rng: random.Random) -> list[Example]:
@@ -70,7 +68,7 @@ class Augmenter:
             )
             changed = len(group) > 1 or parts[0] is not group[0]
             varied += [joined] if changed and fits(joined, self._shape) else group
-        return varied
+        return varied + (self._single_words(rng) if self._data.bare_share else [])
 
     def _vary(self, example: Example, unused: list[int], rng: random.Random) -> Example:
         if rng.random() >= self._data.copy_share:
@@ -102,6 +100,16 @@ class Augmenter:
         if text.isalpha() and rng.random() < 0.5:
             source = [*self._tokenizer.encode(text.lower(), "source").ids, *source[len(first) :]]
         return Example(source, target)
+
+    def _single_words(self, rng: random.Random) -> list[Example]:
+        pairs = []
+        for word, partner in sorted(self._lexicon.items()):
+            texts = [self._text(w).lstrip(WORD_START) for w in (word, partner)]
+            if all(map(str.isalpha, texts)):
+                texts = [text.capitalize() for text in texts] if rng.random() < 0.5 else texts
+                sides = ([*self._tokenizer.encode(text, "source").ids, END_ID] for text in texts)
+                pairs.append(Example(*sides))
+        return [pair for pair in pairs if fits(pair, self._shape)]
 
     def _is_name_or_noun(self, word: Word) -> bool:
         """A language that capitalises its nouns gets the most placeholders."""

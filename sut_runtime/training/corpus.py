@@ -13,7 +13,7 @@ from sut_kernels.shapes import END_ID, PAD_ID, START_ID, UNKNOWN_ID, ModelShape
 from sut_runtime.checkpoints.config import Task
 from sut_runtime.errors import SutError, first_line
 from sut_runtime.text.lines import read_lines
-from sut_runtime.text.sentencepiece import SentencePieceTokenizer
+from sut_runtime.text.sentencepiece import SentencePieceTokenizer, placeholder_symbol
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.training.recipe import DataRecipe, ModelRecipe
 
@@ -30,10 +30,6 @@ class Line(NamedTuple):
 class Example(NamedTuple):
     source: list[int]  # ends with END_ID; empty for a language model
     target: list[int]  # ends with END_ID, unless a long line goes on in the next example
-
-
-def placeholder_symbol(index: int) -> str:
-    return f"<placeholder{index}>"
 
 
 def read_corpus(task: Task, sources: Sequence[str], targets: Sequence[str] = ()) -> list[Line]:

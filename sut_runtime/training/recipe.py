@@ -102,6 +102,7 @@ class Recipe:
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     stored_dtype: Literal["float32", "float16"] = "float32"
     halting_threshold: float | None = option(None, ge=0, le=1)  # the model's default
+    segment_tokens: int | None = option(None, ge=1)  # the longest sentence that it is served
     validation_thresholds: tuple[float, ...] = (0.1, 0.5, 0.999)
     model: ModelRecipe | None = None
     depth: DepthRecipe = DepthRecipe()

@@ -68,12 +68,19 @@ def _with_sides(shape: ModelShape, changes: dict[str, Any]) -> ModelShape:
 def _with_labels(config: ModelConfig, recipe: Recipe) -> ModelConfig:
     if recipe.task not in (None, config.task):
         raise InvalidValueError(f"task is '{recipe.task}', but init is for '{config.task}'", "task")
-    if config.task == "generate" and (recipe.source or recipe.target):
-        raise InvalidValueError("source and target are for translators only", "source")
+    if config.task == "generate" and (recipe.source or recipe.target or recipe.segment_tokens):
+        raise InvalidValueError(
+            "source, target and segment_tokens are for translators only", "source"
+        )
     directions = tuple(
         Direction(source=recipe.source or old.source, target=recipe.target or old.target)
         for old in config.directions
     )
     threshold = recipe.halting_threshold
     threshold = config.halting_threshold if threshold is None else threshold
-    return dataclasses.replace(config, directions=directions, halting_threshold=threshold)
+    return dataclasses.replace(
+        config,
+        directions=directions,
+        halting_threshold=threshold,
+        segment_tokens=recipe.segment_tokens or config.segment_tokens,
+    )

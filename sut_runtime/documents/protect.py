@@ -1,0 +1,101 @@
+"""Protected spans: text that must come back unchanged. Each is replaced by one marker character.
+
+Every pattern is anchored or possessive, so that the time taken grows with the text's length alone.
+"""
+
+import re
+from collections.abc import Set
+
+import regex
+
+from sut_runtime.documents.mapped import Mapped
+
+# Unicode sets these noncharacters aside for a program's own use.
+THING = "\ufdd0"  # has a place in the sentence
+ORNAMENT = "\ufdd1"  # an emoji or a separator, which at a sentence's edge is no part of it
+FOREIGN = "\ufdd2"  # words that the vocabulary cannot spell
+MARKERS = THING + ORNAMENT + FOREIGN
+MARKER = re.compile(f"[{MARKERS}]")
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_W = rf"[\w--[{UNSPACED}\p{{Hangul}}]]"
+_MAX_WORD_LENGTH = 48
+LETTERS = regex.compile(rf"[\p{{L}}--[{UNSPACED}]]{{1,{_MAX_WORD_LENGTH}}}", regex.VERSION1)
+
+_PLAIN = re.compile(r"""(?:"?[A-Za-z][a-z']{0,40}+[,.?!"]*+(?:\s++|$))*+""")
+_DELIMITED = regex.compile(
+    r"""
+      ```(?s:.*?)``` | (?<!\w)``.{1,200}?`` | (?<!\w)`[^`\r\n]++`
+    | \b(?i:[a-z][a-z0-9+.-]{1,20}://|www\.|mailto:)
+      (?:[^\s<>"`()\[\]。，、]|\([^\s()]{0,200}\)|\[\w{0,40}\])+ (?<![.,;:!?'*])
+    | \{\{[^{}\r\n]*+\}\} | [$%\#]?(\{(?:[^{}\r\n]++|\{[^{}\r\n]*+\})*+\})     # {name}, {{name}}
+    | %[A-Z_]{2,40}% | %% | (?<!\d)%(?:\d++\$|\(\w++\))?[-+\#0]?\d*+(?:\.\d++)?l{0,2}[a-zA-Z@]
+    | %\d++ | \$[A-Za-z_]\w*+ | \[\[[^\[\]\r\n]*+\]\] | \\[nrt](?![\w\\])
+    | </?\|?\w[^<>\r\n]{0,200}+> | &\#?\w{1,30};                               # <b>, </s>, &amp;
+    """,
+    regex.VERBOSE,
+)
+_UNIT = regex.compile(
+    rf"""
+      (?P<ornament> (?<!\S)(?:[:;]-?[()DP]|<3|:[a-z_]++:)(?!\w) | [|•·→*_=~\#]++(?!\w)(?<!\w.)
+        | (?=[\p{{Extended_Pictographic}}\p{{Regional_Indicator}}])\X )
+    | (?P<thing> [&<>] | \d\d?:\d\d\ ?[apAP][mM]\b
+        | (?<!\w)(?:\p{{Sc}}|[-+−](?=\d))\d(?:[.,]?\d)*+{_W}*+
+        | \d(?:[.,]?\d){{0,9}}+% | \b[A-Z](?:\+\+|\#) )
+    | (?P<word> (?:(?<![\w.])(?:[@\#]|--?|[~.]{{0,2}}[/\\]|\.))? {_W}++
+        (?: (?:[-./\\@=+&\#]|::|:\\|(?<=\d)[:,](?=\d)|:(?=\d)|\?(?=\w++=)) {_W}++ )*+
+        (?:\([^\s()]{{0,40}}\)|\[\w{{0,40}}\]|/(?!\S))? )
+    | (?!\s)\X
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_TECHNICAL = regex.compile(
+    r"""
+      [\\_@=&\#+(\[] | :: | ^(?:[~./]|--|-\w$) | \w\w\.\w | \w\.\w\w  # paths, handles, files
+    | \d{3} | \d[-:.,/]\d                                             # numbers, times, dates
+    | \p{L}:?\d | \d\p{L}(?<!^\d\d?[snrt]) | \p{Ll}\p{Lu} | \p{Lu}-\d # identifiers; not 1st or 80s
+    """,
+    regex.VERBOSE,
+)
+_MEASURE = re.compile(r"([\d.,]++)((?:-[a-z]++)++)")  # 100-year-old
+_NEIGHBOURS = re.compile(
+    f"(?:[{MARKERS}]|(?<={FOREIGN}),? (?={FOREIGN})|(?<={ORNAMENT}) (?={ORNAMENT})){{2,}}+"
+)
+
+
+def protect_delimited(text: Mapped) -> Mapped:
+    """Code, URLs and templates. They come first: they may hold spaces, line ends and markup."""
+    return text if _PLAIN.fullmatch(text.text) else text.sub(_DELIMITED, THING)
+
+
+def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
+    """Identifiers, numbers, emoji, and whatever has an `unknown` character or word."""
+    if not unknown and _PLAIN.fullmatch(text.text):
+        return text
+
+    def is_foreign(unit: str) -> bool:
+        return bool(unknown) and not unknown.isdisjoint([*unit, *LETTERS.findall(unit)])
+
+    edits = []
+    for match in _UNIT.finditer(text.text):
+        (start, end), unit, marker = match.span(), match[0], None
+        if match.lastgroup in ("ornament", "thing"):
+            marker = ORNAMENT if match.lastgroup == "ornament" else THING
+        elif match.lastgroup != "word":
+            if is_foreign(unit):
+                marker = FOREIGN if unit[0].isalpha() else THING
+        elif _TECHNICAL.search(unit) or len(unit) > _MAX_WORD_LENGTH:
+            measure = _MEASURE.fullmatch(unit)
+            marker, end = THING, start + measure.end(1) if measure else end
+        elif is_foreign(unit.replace("/", "")):
+            marker = FOREIGN
+        elif is_foreign(unit):  # and/or
+            edits += [(start + at, start + at + 1, THING) for at, c in enumerate(unit) if c == "/"]
+        if marker:
+            edits.append((start, end, marker))
+    return text.edited(edits).sub(_NEIGHBOURS, _merged)
+
+
+def _merged(match: re.Match[str]) -> str:
+    kinds = set(match[0]) & set(MARKERS)
+    return kinds.pop() if len(kinds) == 1 else THING

@@ -1,0 +1,165 @@
+"""From what a model wrote for a segment to what takes the segment's place in the document."""
+
+import bisect
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sut_runtime.documents.align import Aligner
+from sut_runtime.documents.capitals import upper
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.protect import FOREIGN
+from sut_runtime.documents.segment import Element, Segment
+from sut_runtime.documents.speller import Speller
+from sut_runtime.documents.stand_ins import RESERVED, SLOTS
+from sut_runtime.text.tokenizer import Span
+
+_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_ODD_SPACE = re.compile(r"\s{2,}|[^\S ]")
+_SLOT = re.compile(f"[{SLOTS}]")
+_SLOT_AND_SPACE = re.compile(f" ?([{SLOTS}])")
+_UNNUMBERED = re.compile(r"%[^$(%]*[a-zA-Z@]|\{(?::[^{}]*)?\}")  # %s, {}: filled in by position
+_OPENERS = "([{„‚«¿¡/-"
+_FIRST_WORD = re.compile(r"^\w+")
+_STOPS = ".!"
+
+
+@dataclass(frozen=True)
+class Restored:
+    text: str
+    misplaced_span: bool  # the model dropped one, and its place is a guess
+    emptied_markup: bool
+    _draft: Mapped
+    _pieces: list[str]  # before, then for, each character of the draft; empty if the text is it
+
+    def locate(self, spans: list[Span | None]) -> list[Span | None]:
+        """Offsets into the model's output, as offsets into `text`."""
+        offsets = [0, *itertools.accumulate(map(len, self._pieces))]
+
+        def located(start: int, end: int) -> Span | None:
+            first, last = (bisect.bisect_left(self._draft.starts, at) for at in (start, end))
+            if first == last and start < end:
+                return None
+            if not self._pieces:
+                return first, last
+            return offsets[2 * first + (first < last)], offsets[2 * last]
+
+        return [span and located(*span) for span in spans]
+
+
+class Restorer:
+    def __init__(self, speller: Speller, *, html: bool) -> None:
+        self._speller, self._html = speller, html
+
+    def beginning(self, segment: Segment, output: str) -> str:
+        """As much of the restored text as is sure while the model is still writing."""
+        if segment.spans or segment.spaces or segment.elements or segment.continues:
+            return ""
+        text = _ODD_SPACE.sub(" ", RESERVED.sub("", output)).lstrip(" ").rstrip(" " + _STOPS)
+        return self._shown(segment, text)
+
+    def restore(
+        self, segment: Segment, output: Mapped, translate: Callable[[Segment], Mapped | None]
+    ) -> Restored:
+        """`output` has the spans as slots, and so has what `translate` gives for a content."""
+        draft, misplaced = self._with_ends(segment, output.sub(_ODD_SPACE, " ").strip(" ")), False
+        if segment.spans:
+            draft, misplaced = _with_each_span_once(segment, draft)
+            draft = _with_spaced_spans(segment, draft)
+        if not (segment.spans or segment.spaces or segment.elements or self._html):
+            return Restored(self._shown(segment, draft.text), False, False, draft, [])
+
+        pieces = [""] * (2 * len(draft.text) + 1)
+        pieces[1::2] = (self._shown(segment, character) for character in draft.text)
+        for match, written in zip(_SLOT.finditer(draft.text), _spans(segment, draft), strict=True):
+            opens_tag = self._html and written.endswith("<")
+            pieces[2 * match.start() + 1] = written[:-1] + "&lt;" if opens_tag else written
+        aligner = Aligner(
+            segment.text.text, draft.text, lambda e: _likely_words(segment, e, translate)
+        )
+        for at, markup in aligner.place(segment.elements):
+            pieces[2 * at] += markup
+        _put_back_spaces(segment, draft.text, pieces)
+        return Restored("".join(pieces), misplaced, aligner.emptied, draft, pieces)
+
+    def _shown(self, segment: Segment, text: str) -> str:
+        text = upper(text) if segment.capitals else text
+        return text.translate(_ESCAPES) if self._html else text
+
+    def _with_ends(self, segment: Segment, draft: Mapped) -> Mapped:
+        """A model makes a sentence of anything. A label or a clause stays what it was."""
+        source = segment.text.text
+        if source[-1].isalnum() or RESERVED.match(source[-1]):
+            draft = draft[: len(draft.text.rstrip(" " + _STOPS))]
+        if segment.continues:
+            draft = draft.sub(_FIRST_WORD, lambda match: self._lowered(match[0]))
+        return draft
+
+    def _lowered(self, word: str) -> str:
+        return word.lower() if self._speller.is_common(word.lower(), "target") else word
+
+
+def _likely_words(
+    segment: Segment, element: Element, translate: Callable[[Segment], Mapped | None]
+) -> str:
+    """The translation of an element's content, with its spans as the whole segment's slots."""
+    assert element.content is not None
+    slots = [s for s, span in zip(SLOTS, segment.spans, strict=False) if element.holds(span.at)]
+    words = RESERVED.sub(" ", (translate(element.content) or element.content.text).text)
+    return " ".join([words, *slots])
+
+
+def _with_each_span_once(segment: Segment, draft: Mapped) -> tuple[Mapped, bool]:
+    seen: set[str] = set()
+
+    def first_only(match: re.Match[str]) -> str:
+        repeated = match[1] in seen
+        seen.add(match[1])
+        return "" if repeated else match[0]
+
+    draft = draft.sub(_SLOT_AND_SPACE, first_only).strip(" ")
+    edits = []
+    gaps = [0, *(m.start() for m in re.finditer(" ", draft.text)), len(draft.text.rstrip(".?!"))]
+    for slot, span in zip(SLOTS, segment.spans, strict=False):
+        if slot not in seen:
+            share = span.at / max(len(segment.text.text.rstrip(".?!")) - 1, 1)
+            at = gaps[round(share * (len(gaps) - 1))]
+            edits.append((at, at, slot))
+    return draft.edited(edits), bool(edits)
+
+
+def _with_spaced_spans(segment: Segment, draft: Mapped) -> Mapped:
+    """A placeholder token carries no space. A span touches only what it touched in the source."""
+    source, text, spaces = segment.text.text, draft.text, set()
+    for match in _SLOT.finditer(text):
+        at, own = match.start(), segment.spans[SLOTS.index(match[0])].at
+        before, after = text[at - 1 : at] if at else " ", text[at + 1 : at + 2]
+        opens = before in _OPENERS or (before in "\"'“‘" and text[at - 2 : at - 1].strip() == "")
+        if before != " " and not opens and (own == 0 or before != source[own - 1]):
+            spaces.add(at)
+        suffix = source[own] == FOREIGN and after.islower()  # a name may be inflected
+        if after.isalnum() and not suffix and after != source[own + 1 : own + 2]:
+            spaces.add(at + 1)
+    return draft.edited((at, at, " ") for at in sorted(spaces))
+
+
+def _spans(segment: Segment, draft: Mapped) -> list[str]:
+    """In the draft's order, except that those which are filled in by position keep their own."""
+    positional = (span.written for span in segment.spans if _UNNUMBERED.fullmatch(span.written))
+    found = (segment.spans[SLOTS.index(slot)].written for slot in _SLOT.findall(draft.text))
+    return [next(positional) if _UNNUMBERED.fullmatch(written) else written for written in found]
+
+
+def _put_back_spaces(segment: Segment, text: str, pieces: list[str]) -> None:
+    """Each odd run of whitespace replaces a space as far along as it was, or goes at the end."""
+    gaps = [at for at, character in enumerate(text) if character == " "]
+    source, next_free = segment.text.text, 0
+    for index, (at, written) in enumerate(segment.spaces):
+        ideal = source.count(" ", 0, at) * len(gaps) // source.count(" ")
+        gap = max(next_free, min(ideal, len(gaps) - len(segment.spaces) + index))
+        if gap < len(gaps):
+            pieces[2 * gaps[gap] + 1] = written
+        else:
+            pieces[-1] += written
+        next_free = gap + 1

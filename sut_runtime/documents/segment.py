@@ -1,0 +1,130 @@
+"""A segment: a clean sentence or clause, and all that was taken out of it to make it so."""
+
+import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sut_runtime.documents.clean import tidy_characters
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.marks import Mark, Marks
+from sut_runtime.documents.protect import FOREIGN, MARKER
+
+_MAX_NESTING = 8  # deeper tags keep their order, and are not matched to words
+
+
+class Kept(NamedTuple):
+    at: int  # its character in the segment's text
+    written: str
+
+
+@dataclass
+class Element:
+    """Markup around `text[start:end]`. A comment has no `closing`, and no text."""
+
+    start: int
+    end: int
+    opening: str
+    closing: str = ""
+    children: list["Element"] = field(default_factory=list)
+    unpaired: bool = False  # its partner is in another segment, so nothing may pass it
+    content: "Segment | None" = None  # its words alone, whose translation shows where they went
+
+    def holds(self, at: int) -> bool:
+        return self.start <= at < self.end
+
+
+@dataclass(eq=False)
+class Segment:
+    text: Mapped
+    start: int  # the part of the source that its translation replaces
+    end: int
+    spans: list[Kept] = field(default_factory=list)  # one for each marker in the text
+    spaces: list[Kept] = field(default_factory=list)  # those that were not one plain space
+    elements: list[Element] = field(default_factory=list)
+    capitals: bool = False
+    continues: bool = False  # a later clause of a sentence
+
+    def contents(self) -> Iterator["Segment"]:
+        waiting = list(self.elements)
+        while waiting:
+            element = waiting.pop()
+            waiting += element.children
+            if element.content is not None and has_words(element.content.text):
+                yield element.content
+
+
+def has_words(text: Mapped) -> bool:
+    return any(map(str.isalpha, text.text))
+
+
+def make_segment(text: Mapped, marks: Marks) -> Segment:
+    start, end = text.origin(0, len(text.text))
+    segment = Segment(text, start, end)
+    if marks.written(start, end) == text.text and not MARKER.search(text.text):
+        return segment
+    absorbed: set[Mark] = set()
+    for match in MARKER.finditer(text.text):
+        first, last = marks.widened(*text.origin(*match.span()), enclosing=True)
+        inside = marks.within(first, last)
+        own = {m for m in inside if m.partner and first <= m.partner.start < last}
+        written = marks.written(first, last, without=(m for m in inside if m not in own))
+        if match[0] == FOREIGN and not inside:
+            written = _clean_spelling(written)
+        segment.spans.append(Kept(match.start(), written))
+        absorbed |= own
+        start, end = min(start, first), max(end, last)
+    for at in (at for at, character in enumerate(text.text) if character == " "):
+        place = text.origin(at, at + 1)
+        if (written := marks.written(*place, without=marks.within(*place))) != " ":
+            segment.spaces.append(Kept(at, written))
+    segment.start, segment.end = marks.widened(start, end, enclosing=False)
+    free = [mark for mark in marks.within(segment.start, segment.end) if mark not in absorbed]
+    segment.elements = _nest(text, marks, free)
+    _add_contents(segment, segment.elements, 0, len(text.text))
+    return segment
+
+
+def _clean_spelling(word: str) -> str:
+    """A name with a soft hyphen or a decomposed accent translates as its clean form does."""
+    clean = tidy_characters(Mapped.of(word)).text
+    return clean if max(clean, default="") < "\u0250" else word  # in Latin letters
+
+
+def _nest(text: Mapped, marks: Marks, free: list[Mark]) -> list[Element]:
+    elements: list[Element] = []
+    unclosed: list[tuple[Mark, int]] = []  # each with its element's index
+    for mark in free:
+        at, written = (
+            bisect.bisect_left(text.starts, mark.start),
+            marks.written(mark.start, mark.end),
+        )
+        if unclosed and unclosed[-1][0] is mark.partner:
+            index = unclosed.pop()[1]
+            element = elements[index]
+            element.end, element.closing, element.unpaired = at, written, False
+            element.children, elements[index + 1 :] = elements[index + 1 :], []
+            continue
+        if mark.partner and mark.partner.start > mark.start and len(unclosed) < _MAX_NESTING:
+            unclosed.append((mark, len(elements)))
+        elements.append(Element(at, at, written, unpaired=mark.partner is not mark))
+    return elements
+
+
+def _add_contents(segment: Segment, elements: list[Element], start: int, end: int) -> None:
+    """For each element that holds some, but not all, of the words between `start` and `end`."""
+    text = segment.text.text
+    for element in elements:
+        inner = text[element.start : element.end]
+        if _has_content(inner) and _has_content(
+            text[start : element.start] + text[element.end : end]
+        ):
+            first = element.start + len(inner) - len(inner.lstrip(" "))
+            last = first + len(inner.strip(" "))
+            spans = [Kept(at - first, s) for at, s in segment.spans if first <= at < last]
+            element.content = Segment(segment.text[first:last], 0, 0, spans)
+        _add_contents(segment, element.children, element.start, element.end)
+
+
+def _has_content(text: str) -> bool:
+    return any(map(str.isalnum, text)) or MARKER.search(text) is not None

@@ -1,0 +1,102 @@
+"""Cutting text into lines, lines into sentences, and long sentences into clauses."""
+
+import bisect
+import itertools
+import math
+import re
+from collections.abc import Iterator
+
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.protect import MARKER, MARKERS, ORNAMENT
+from sut_runtime.text.sentences import sentence_spans
+from sut_runtime.text.tokenizer import Tokenizer
+
+_BREAKS = "\t\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
+# A tab or three spaces divide a line into columns, which are no more one sentence than lines are.
+_CELL = re.compile(rf"\S++(?:[^\S{_BREAKS}]{{1,2}}+\S++)*+")
+_LIST_MARKERS = re.compile(
+    r"(?:(?:[-*+•‣◦–—>]++|\#{1,6}|\[[ xX]\]|\(?(?:\d{1,3}(?:\.\d{1,3})*+|[a-z]|[ivx]{2,4})[.)]"
+    r"|[A-Z]\))(?:\s++|$))*+"
+)
+_MAY_END = re.compile(r"[^\w ,'].")
+_FOR_SPLITTER = str.maketrans(dict.fromkeys(MARKERS, "あ"))  # a word that is no abbreviation
+_DIVIDER = re.compile(rf" {ORNAMENT} (?=[^\Wa-z])|(?<=\w[.?!])(?=[{MARKERS}]$)")
+_CONJUNCTIONS = {
+    "en": "and|but|or|because|while|which|who|that|when|where|although|after|before|if|so|as",
+    "de": "und|aber|oder|sondern",
+    "fr": "et|mais|ou|qui|que|car",
+    "es": "y|pero|o|que|porque",
+}
+
+
+def lines(text: Mapped) -> Iterator[Mapped]:
+    """Without the whitespace around them, and without their list markers."""
+    for cell in _CELL.finditer(text.text):
+        markers = _LIST_MARKERS.match(text.text, *cell.span())
+        assert markers is not None
+        if markers.end() < cell.end():
+            yield text[markers.end() : cell.end()]
+
+
+def sentences(line: Mapped, language: str) -> Iterator[Mapped]:
+    """Without the spaces and ornaments around them."""
+    cuts = {0, len(line.text)}
+    if _MAY_END.search(line.text):
+        cuts.update(end for _, end in sentence_spans(line.text.translate(_FOR_SPLITTER), language))
+        cuts.update(match.start() for match in _DIVIDER.finditer(line.text))
+    for start, end in itertools.pairwise(sorted(cuts)):
+        yield line[start:end].strip(" " + ORNAMENT)
+
+
+class ClauseSplitter:
+    def __init__(self, tokenizer: Tokenizer, language: str, tokens: int, spans: int) -> None:
+        """A piece has at most about `tokens` tokens, and at most `spans` protected spans."""
+        self._tokenizer, self._tokens, self._spans = tokenizer, tokens, spans
+        conjunction = rf"(?:{_CONJUNCTIONS.get(language, '(?!)')})\b"
+        self._boundaries = [  # best first; each match is left out of the pieces
+            re.compile(pattern)
+            for pattern in (
+                r"[;:] | [-–—]++ |[；：]|(?<=[.?!]) ",
+                rf", (?={conjunction})",
+                r", |[，、]",
+                rf" (?={conjunction})",
+                r" ",
+            )
+        ]
+
+    def __call__(self, sentence: Mapped) -> Iterator[Mapped]:
+        text = sentence.text
+        markers = [match.start() for match in MARKER.finditer(text)]
+        if len(text) < self._tokens and len(markers) <= self._spans:
+            yield sentence
+            return
+        before, start = self._tokens_before(text), 0
+        while start < len(text):
+            reach = bisect.bisect_right(before, before[start] + self._tokens) - 1
+            if (excess := bisect.bisect_left(markers, start) + self._spans) < len(markers):
+                reach = min(reach, markers[excess])
+            end = resume = len(text)
+            if reach < len(text):
+                left = before[-1] - before[start]
+                even = bisect.bisect_left(
+                    before, before[start] + left / math.ceil(left / self._tokens)
+                )
+                end, resume = self._cut(text, start, max(reach, start + 1), min(even, reach))
+            yield sentence[start:end].strip(" ")
+            start = resume
+
+    def _tokens_before(self, text: str) -> list[float]:
+        """For each offset. A word's tokens are spread evenly over its characters."""
+        weights: list[float] = []
+        for word in MARKER.sub("X", text).split(" "):
+            count = len(self._tokenizer.encode(word, "source").ids)
+            weights += [count / len(word) for _ in word] + [0]
+        return [0, *itertools.accumulate(weights[:-1])]
+
+    def _cut(self, text: str, start: int, reach: int, ideal: int) -> tuple[int, int]:
+        for boundary in self._boundaries:
+            earliest = start + 1 + (0 if boundary is self._boundaries[-1] else (reach - start) // 4)
+            found = [m.span() for m in boundary.finditer(text, earliest, reach + 1)]
+            if found:
+                return min(found, key=lambda span: abs(span[0] - ideal))
+        return reach, reach

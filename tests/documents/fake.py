@@ -1,0 +1,75 @@
+"""Jobs that are answered by a function instead of an engine."""
+
+import copy
+import functools
+
+from sut_kernels.shapes import END_ID
+from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.documents.reader import Reader
+from sut_runtime.engine.messages import Output, Update
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.served import ServedModel
+
+
+@functools.cache
+def served(name="en-de", placeholders=True):
+    model = ServedModel(open_folder(name), EngineOptions())
+    if not placeholders:
+        model.tokenizer = copy.copy(model.tokenizer)
+        model.tokenizer.placeholder_ids = []
+        model.reader = Reader(model.config, model.tokenizer)
+    return model
+
+
+def answer(job, write, rng=None):
+    """The reply and the deltas. With `rng`, tokens come one by one, from sequences in any order."""
+    waiting = [(s, [*write(s.source_ids[:-1]), END_ID], 0) for s in job.sequences]
+    deltas = job.take_deltas()
+    while waiting:
+        sequence, ids, sent = waiting.pop(rng.randrange(len(waiting)) if rng else 0)
+        new = ids[sent : sent + 1 if rng else None]
+        steps = [] if sent else [1] * (len(sequence.source_ids) + len(sequence.prompt_ids))
+        output = Output(new, [-0.1] * len(new), [1] * len(new))
+        if not job.feed(Update(sequence.id, output, sent + len(new) == len(ids), steps, 0, 0)):
+            waiting.append((sequence, ids, sent + len(new)))
+        deltas += job.take_deltas()
+    return job.reply(), "".join(delta["delta"] for delta in deltas)
+
+
+def translate(text, write=list, *, placeholders=True, rng=None, **fields):
+    """By default the model copies its source."""
+    job = Job(served(placeholders=placeholders), TranslateRequest(text=text, **fields))
+    reply, streamed = answer(job, write, rng)
+    assert streamed == reply["results"][0]["text"]
+    return reply["results"][0]
+
+
+def seen(text, **fields):
+    """What the model is given, with _ for a placeholder."""
+    sources, tokenizer = [], served().tokenizer
+    translate(text, lambda ids: sources.append(ids) or ids, **fields)
+    names = dict.fromkeys(tokenizer.placeholder_ids, " _")
+    return [
+        "".join(names.get(i) or tokenizer.token_text(i, "source") for i in s).strip()
+        for s in sources
+    ]
+
+
+def phrasebook(pairs):
+    """A model that knows these translations, where _0 is the first placeholder."""
+    tokenizer = served().tokenizer
+
+    def encode(text):
+        ids = []
+        for word in text.split(" "):
+            if word.startswith("_"):
+                ids += [tokenizer.placeholder_ids[int(word[1])]]
+                ids += tokenizer.encode(word[2:], "source", continues=True).ids
+            else:
+                ids += tokenizer.encode(word, "source").ids
+        return ids
+
+    known = {tuple(encode(source)): encode(target) for source, target in pairs.items()}
+    return lambda ids: known[tuple(ids)]

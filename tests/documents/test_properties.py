@@ -1,0 +1,121 @@
+"""Whatever a model writes, nothing of the document's own is lost."""
+
+import random
+import re
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.requests import GenerateRequest
+from tests.documents.fake import answer, served, translate
+
+WORDS = st.sampled_from(
+    ["the", "dog", "Tom", "isn't", "here.", "Why?", "well,", "STOP", "(so)", "12"]
+)
+SPANS = [
+    "https://a.org/b?c",
+    "{{guest}}",
+    "%2$d",
+    "`a b`",
+    "🧑🏽‍🍳",
+    "ZX4477700",
+    "Łucja",
+    "@river",
+]
+SPACES = st.sampled_from(
+    [" "] * 12 + ["  ", "\u00a0", "\t", "\n", "\r\n\r\n", "\n  ", "    ", "\u2028"]
+)
+TEXTS = st.lists(st.tuples(WORDS | st.sampled_from(SPANS), SPACES).map("".join), max_size=40).map(
+    "".join
+)
+SEEDS = st.integers(0, 10**6)
+
+
+def wayward(rng):
+    """A model that drops, repeats, shuffles and invents tokens, even placeholders and bytes."""
+
+    def write(ids):
+        kept = [i for i in ids for _ in range(rng.choice((0, 1, 1, 1, 2)))]
+        kept += [rng.randrange(3, rng.choice((300, 4000))) for _ in range(rng.randint(1, 3))]
+        return rng.sample(kept, len(kept)) if rng.random() < 0.5 else kept
+
+    return write
+
+
+@settings(max_examples=300)
+@given(TEXTS, SEEDS, st.booleans())
+def test_no_whitespace_or_protected_span_is_lost(text, seed, placeholders):
+    rng = random.Random(seed)
+    output = translate(text, wayward(rng), placeholders=placeholders, rng=rng, details=True)["text"]
+    assert [output.count(span) for span in SPANS] == [text.count(span) for span in SPANS]
+    assert re.findall(r"[^\S ]", output) == re.findall(r"[^\S ]", text)
+    for run in set(re.findall(r"\s{2,}", text)):
+        assert output.count(run) >= text.count(run)
+
+
+@settings(max_examples=200)
+@given(TEXTS, st.booleans())
+def test_a_model_that_copies_gives_the_document_back(text, placeholders):
+    # Stress on a word, and the case of a clause's first letter, are the translation's to choose.
+    assert translate(text, placeholders=placeholders)["text"].lower() == text.lower()
+
+
+@settings(max_examples=300)
+@given(st.text() | st.text("ab A.<>&/*`{}[]()\n\u0301\u200d\ufdd0\ufde1é!-"), SEEDS, st.booleans())
+def test_any_text_is_answered_and_its_deltas_join_to_the_reply(text, seed, html):
+    rng = random.Random(seed)
+    form = "html" if html else "text"
+    output = translate(text, wayward(rng), rng=rng, format=form, details=True)["text"]
+    assert html or output.count("\n") == text.count("\n")
+
+
+LEAVES = st.tuples(
+    WORDS | st.sampled_from([*SPANS, "&amp;", "<!--c-->", "<br>"]),
+    st.sampled_from(["", " ", " ", "\n "]),
+)
+PAGES = st.recursive(
+    LEAVES.map("".join),
+    lambda inner: st.tuples(
+        st.sampled_from(["b", "i", "a", "p", ""]), st.lists(inner, max_size=5)
+    ).map(
+        lambda pair: (
+            f"<{pair[0]} x='1'>{''.join(pair[1])}</{pair[0]}>" if pair[0] else "".join(pair[1])
+        )
+    ),
+    max_leaves=30,
+)
+
+
+@settings(max_examples=300)
+@given(PAGES, SEEDS)
+def test_html_comes_back_balanced_with_every_tag(page, seed):
+    rng = random.Random(seed)
+    output = translate(page, wayward(rng), rng=rng, format="html")["text"]
+    assert sorted(re.findall("<[^>]*>", output)) == sorted(re.findall("<[^>]*>", page))
+    unclosed = []
+    for slash, tag in re.findall(r"<(/?)([biap])[ >]", output):
+        if slash:
+            assert unclosed.pop() == tag
+        else:
+            unclosed.append(tag)
+    assert unclosed == []
+
+
+@settings(max_examples=200)
+@given(
+    st.text("ab ü😀", max_size=20),
+    st.lists(st.text("ab ü😀", min_size=1, max_size=4), max_size=3),
+    SEEDS,
+)
+def test_a_stream_joins_to_the_plain_reply_with_stop_strings_across_tokens(text, stops, seed):
+    model = served("stories")
+    ids = model.tokenizer.encode(text, "target").ids
+
+    def run(rng):
+        return answer(Job(model, GenerateRequest(prompt="", stop=stops)), lambda _: ids, rng)
+
+    (plain, _), (streamed, deltas) = run(None), run(random.Random(seed))
+    assert deltas == streamed["results"][0]["text"] == plain["results"][0]["text"]
+    assert model.tokenizer.decode(ids).startswith(deltas)
+    assert not any(stop in deltas for stop in stops)

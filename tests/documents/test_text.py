@@ -1,0 +1,145 @@
+import pytest
+
+from tests.documents.fake import phrasebook, seen, served, translate
+
+SPANS = [
+    *("https://example.org/a_(b)?c=1&d=2#e", "www.example.org", "example.org/page?x=1"),
+    *("a.b+c@example.co.uk", "@river", "@river@example.social", "#cats"),
+    *("report-2.final.pdf", "x.py", ".gitignore", "src/main.c", "~/notes", "/etc/hosts"),
+    *(r"C:\Users\a", "f(x)"),
+    *("`git log -p`", "``a`b``", "```\nif x:\n    y()\n```", "--force", "-v", "print()", "C++"),
+    *("{0}", "{}", "{name}", "{{ user.name }}", "${HOME}", "$PATH", "%s", "%2$d", "%(n)s", "%.2f"),
+    *("{n, plural, one {# cat} other {# cats}}", "%APPDATA%", "[[page]]", "&amp;"),
+    *("🧑🏽‍🍳", "🇩🇪", "1️⃣", "❤️", ":-)"),
+    *("1110", "1,234.50", "3.5", "-273", "$5.99", "20%", "7:30", "7:30 pm", "2024-01-05", "100th"),
+    *("ZX4477700", "max_fan_rpm", "getUser", "COVID-19", "H2O", "v1.2.3", "a" * 60, "NASA"),
+    *("Łucja", "Привет, мир", "東京", "½", "\x07"),
+    *("</s>", "<unk>", "<pad>", "<placeholder0>", "<|endoftext|>", "\ufdd0", "\ufde0"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("span", SPANS, ids=ascii)
+def test_a_protected_span_is_hidden_from_the_model_and_comes_back(span):
+    text = f"We like {span} a lot."
+    assert seen(text) == ["We like _ a lot."]
+    assert translate(text)["text"] == translate(text, placeholders=False)["text"] == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "He and she came 1st, e.g. in the 80s.",
+        "My 5-year-old isn't well-known in the U.S. yet.",
+        "Wait...what?",
+        "Dr. Vale has 12 keys; I have none.",
+    ],
+)
+def test_ordinary_words_are_not_protected(text):
+    assert "_" not in " ".join(seen(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "sources"),
+    [
+        ("Go home. Dr. Vale is here!  Is he?", ["Go home.", "Dr. Vale is here!", "Is he?"]),
+        ("# Title\n- [x] one\r\n  2) two\n> > three", ["Title", "one", "two", "three"]),
+        ("name\tage   town", ["name", "age", "town"]),
+        ("See a.org/b?c=d. Then go.", ["See _.", "Then go."]),
+        ("🎉 Thanks 🙏 See you :)", ["Thanks", "See you"]),
+        ("Tea and/or milk (hot).", ["Tea and _or milk hot.", "hot"]),
+        ("A 100-year-old tree.", ["A _-year-old tree."]),
+        ("I don’t say “no”…", ['I don\'t say "no"...']),
+        ("\ufeffwon\u00adder\u200bful\u00a0ﬁsh", ["wonderful fish"]),
+        ("Mu\u0308ller is here.", ["Müller is here."]),
+        ("TOM AND I AREN'T AT HOME.", ["Tom and I aren't at home."]),
+        ("I am VERY tired.", ["I am very tired."]),
+        ("It is **very** cold.", ["It is very cold.", "very"]),
+    ],
+)
+def test_the_model_is_given_clean_sentences(text, sources):
+    assert seen(text) == sources
+
+
+@pytest.mark.parametrize(
+    "text", ["", " \r\n", "***", "42", "https://a.org 🎉", "Привет!", "\u200b"]
+)
+def test_nothing_to_translate_costs_nothing(text):
+    assert seen(text) == []
+    assert translate(text)["text"] == text
+
+
+def test_capitals_come_back_as_capitals_around_untouched_spans():
+    model = phrasebook({"It is hot at _0.": "Es ist heiß bei _0."})
+    assert translate("IT IS HOT AT www.a.org.", model)["text"] == "ES IST HEIẞ BEI www.a.org."
+
+
+def test_a_long_sentence_is_cut_at_its_clauses_and_nothing_is_lost():
+    text = ", ".join(["and the dog saw the old cat by the door"] * 40) + "."
+    sources = seen(text)
+    assert len(sources) > 2
+    assert all(
+        source.startswith("and") and source.rstrip(".").endswith("door") for source in sources
+    )
+    assert translate(text)["text"] == text
+
+
+@pytest.mark.parametrize(
+    "text", ["ab " * 3000, "see {a} " * 100, "a" * 40 + "-b" * 4 + "," + "ab," * 900]
+)
+def test_text_without_sentences_is_still_cut_to_fit(text):
+    assert translate(text)["text"] == text
+
+
+def test_spans_follow_the_translations_order_unless_they_are_filled_in_by_position():
+    model = phrasebook({"Give _0 to _1.": "Gib _1 das _0."})
+    assert translate("Give {a} to {b}.", model)["text"] == "Gib {b} das {a}."
+    assert translate("Give %d to %s.", model)["text"] == "Gib %d das %s."
+
+
+@pytest.mark.parametrize(
+    ("written", "expected", "warnings"),
+    [
+        ("Frag heute.", "Frag @a heute.", ["span_placed"]),
+        ("Frag _0 heute _0.", "Frag @a heute.", []),
+        ("Frag _0 heute _5.", "Frag @a heute.", []),
+        ("Frag _0ung heute.", "Frag @a ung heute.", []),
+    ],
+)
+def test_a_span_that_is_dropped_repeated_invented_or_extended_is_mended(
+    written, expected, warnings
+):
+    result = translate("Ask @a today.", phrasebook({"Ask _0 today.": written}))
+    assert (result["text"], [w["code"] for w in result["warnings"]]) == (expected, warnings)
+
+
+def test_a_label_gets_no_full_stop():
+    assert translate("Save\n", phrasebook({"Save": "Speichern."}))["text"] == "Speichern\n"
+
+
+def test_an_output_that_loops_or_is_far_too_short_is_flagged():
+    source = "We would all like to go to the park with you today."
+    for written, code in (
+        ("Wir wir wir wir wir wir wir gehen.", "repetition"),
+        ("Ja.", "short_output"),
+    ):
+        (warning,) = translate(f"\n{source}", phrasebook({source: written}))["warnings"]
+        assert warning["code"] == code
+        assert "at character 1" in warning["message"]
+    assert translate("No no no no no no no no.")["warnings"] == []
+
+
+def test_token_offsets_point_into_the_document_and_its_translation():
+    text = "  Hel\u00adlo 🧑🏽‍🍳 you.\n- Ask <b>@a</b> now."
+    result = translate(text, details=True)
+    for tokens, whole in (
+        (result["input_tokens"], text),
+        (result["output_tokens"], result["text"]),
+    ):
+        placed = [token for token in tokens if token["start"] is not None]
+        assert all(whole[token["start"] : token["end"]] == token["text"] for token in placed)
+        assert {"🧑🏽‍🍳", "<b>@a</b>"} <= {token["text"].strip() for token in placed}
+        assert {token["segment"] for token in tokens} == {0, 1}
+
+
+def test_the_bundled_translator_has_placeholders():
+    assert len(served().tokenizer.placeholder_ids) == 16
