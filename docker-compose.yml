@@ -1,5 +1,5 @@
-# docker compose up                                      the CPU server and Prometheus
-# docker compose --profile gpu up sut-gpu prometheus     the GPU server and Prometheus
+# docker compose up                                    the CPU server, Prometheus and Grafana
+# docker compose --profile gpu up sut-gpu grafana      the same, with the GPU server
 #
 # Folders in ./models are served by name: SUT_MODELS="en-de my-model" docker compose up
 
@@ -11,6 +11,7 @@ x-server: &server
   stop_grace_period: 30s
   environment:
     SUT_MODELS: ${SUT_MODELS:-en-de stories}
+    SUT_API_KEYS: ${SUT_API_KEYS:-}
   volumes:
     - ${SUT_MODELS_DIR:-./models}:/models:ro
     - cache:/home/sut
@@ -43,7 +44,23 @@ services:
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/alerts.yml:/etc/prometheus/alerts.yml:ro
       - prometheus:/prometheus
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    depends_on: [prometheus]
+    ports: ["127.0.0.1:3000:3000"]
+    environment:  # anyone who reaches the port may look, and nobody may log in
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/sut-serve.json
+    volumes:
+      - ./deploy/grafana:/etc/grafana/provisioning:ro
 
 volumes:
   cache:  # Hugging Face downloads and compiled kernels

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from sut_runtime.checkpoints.fairseq import import_fairseq
 from tests.conformance import CONFORMANCE
+from tests.server.running import FILE_KEY, KEY, STRICT_OPTIONS, serving
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when a kernel is defined
@@ -34,3 +35,22 @@ def conformance_model(tmp_path_factory):
         out=out,
     )
     return out
+
+
+@pytest.fixture(scope="session")
+def server(conformance_model):
+    """The bundled models, and the authors' checkpoint as `fox`."""
+    models = ("en-de", "stories", f"fox={conformance_model}")
+    with serving(*models, "--backend", "native", "--dtype", "float32") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def strict_server(tmp_path_factory):
+    """With keys, CORS, JSON logs and low limits."""
+    keys = tmp_path_factory.mktemp("keys") / "keys.txt"
+    keys.write_text(f"# one key a line\n{FILE_KEY}\n")
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in STRICT_OPTIONS.items()]
+    with serving(*flags, "--api-keys-file", keys, SUT_API_KEYS=f"{KEY},spare") as running:
+        running.http.headers["authorization"] = f"Bearer {KEY}"
+        yield running

@@ -2,28 +2,22 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
+from sut_server.settings import Settings
 from tests.server.running import serving
+from tests.tools import tool
 
 ROOT = Path(__file__).parent.parent
 
 
 def run(*command, **options):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False, **options)
-
-
-def tool(*choices):
-    for command in map(str.split, choices):
-        if shutil.which(command[0]) and run(*command, "--help").returncode == 0:
-            return command
-    assert not os.environ.get("CI"), f"{choices[0]} is missing"
-    return pytest.skip(f"needs {choices[0]}")
 
 
 def test_the_dockerfile_passes_hadolint():
@@ -33,7 +27,10 @@ def test_the_dockerfile_passes_hadolint():
 
 @pytest.mark.parametrize(
     ("profile", "services"),
-    [((), {"sut", "prometheus"}), (("--profile", "gpu"), {"sut", "sut-gpu", "prometheus"})],
+    [
+        ((), {"sut", "prometheus", "grafana"}),
+        (("--profile", "gpu"), {"sut", "sut-gpu", "prometheus", "grafana"}),
+    ],
 )
 def test_the_compose_file_is_valid_and_publishes_on_loopback_only(profile, services):
     done = run(*tool("docker-compose", "docker compose"), *profile, "config", "--format", "json")
@@ -50,3 +47,13 @@ def test_the_health_check_follows_the_server():
         environment = os.environ | {"SUT_PORT": server.url.rpartition(":")[2]}
         assert run(sys.executable, "-m", "sut_server.probe", env=environment).returncode == 0
     assert run(sys.executable, "-m", "sut_server.probe", env=environment).returncode == 1
+
+
+def test_kubernetes_probes_real_routes_and_waits_out_the_grace_period(server):
+    deployment, _ = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
+    pod = deployment["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        assert server.http.get(container[probe]["httpGet"]["path"]).json() == {"status": "ok"}
+    pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert pod["terminationGracePeriodSeconds"] > pause + Settings.grace_period

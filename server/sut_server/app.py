@@ -1,32 +1,30 @@
-"""The routes."""
+"""The application: every dialect's routes, and those for operators."""
 
 import time
+from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import TypeAdapter
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 
-from sut_runtime.jobs.replies import Reply
-from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
+from sut_server import playground
 from sut_server.catalogue import ModelList, describe
-from sut_server.exchange import Exchange, Service
+from sut_server.dialects import libretranslate, native, openai
 from sut_server.failures import ErrorReply, Failure
+from sut_server.service import Service
 
-_ERRORS = {
-    400: "An invalid request; `param` names the field",
-    404: "No such model",
-    413: "Over a size limit",
-    503: "The engine is not ready",
-}
 _UNAVAILABLE: dict[int | str, dict[str, Any]] = {503: {"model": ErrorReply}}
 
+Scrape = Callable[[], Awaitable[bytes]]
 
-def create_app(service: Service) -> FastAPI:
+
+def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
+    """`scrape` gives the metrics page, where there is more to it than this process."""
     app = FastAPI(
         title="sut-serve",
         version=version("sut-serve"),
@@ -34,67 +32,62 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         exception_handlers={HTTPException: _http_error},
     )
+    for dialect in (native, openai, libretranslate):
+        dialect.add_routes(app.router, service)
+    _add_status_routes(app.router, service, scrape)
+    playground.add_routes(app.router)
+    if service.keys.required:
+        _declare_keys(app.openapi())
+    if service.settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=service.settings.cors_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", "X-Request-Id"],
+        )
+    return app
+
+
+def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | None) -> None:
     supervisor, created = service.supervisor, int(time.time())
 
-    @app.post("/v1/translate", **_documented(TranslateRequest, text="Where is the station?"))
-    async def translate() -> Response:
-        """Translate one text or a list of them."""
-        return Exchange(service, TranslateRequest, "/v1/translate")
-
-    @app.post("/v1/generate", **_documented(GenerateRequest, prompt="Once upon a time"))
-    async def generate() -> Response:
-        """Continue one prompt or a list of them."""
-        return Exchange(service, GenerateRequest, "/v1/generate")
-
-    @app.post("/v1/score", **_documented(ScoreRequest, text="Thank you.", output="Danke."))
-    async def score() -> Response:
-        """The log-probabilities and steps of a given output."""
-        return Exchange(service, ScoreRequest, "/v1/score")
-
-    @app.get("/v1/models")
+    @router.get("/v1/models")
     async def models() -> ModelList:
         """The models that are being served."""
-        placements = supervisor.placements
+        placed = supervisor.placements
         return ModelList(
-            data=[describe(m, placements.get(m.name), created) for m in service.models]
+            data=[describe(m, placed.get(m.name), service.limits, created) for m in service.models]
         )
 
-    @app.head("/health", include_in_schema=False)
-    @app.get("/health", responses=_UNAVAILABLE)
+    @router.head("/health", include_in_schema=False)
+    @router.get("/health", responses=_UNAVAILABLE)
     async def health() -> Response:
         """Whether the engine is alive and making progress."""
         return _probe(supervisor.healthy, "the engine is being restarted")
 
-    @app.head("/ready", include_in_schema=False)
-    @app.get("/ready", responses=_UNAVAILABLE)
+    @router.head("/ready", include_in_schema=False)
+    @router.get("/ready", responses=_UNAVAILABLE)
     async def ready() -> Response:
         """Whether the engine is warmed up and accepts work."""
-        return _probe(supervisor.ready, "the engine is not ready")
+        cause = "is shutting down" if service.admission.draining else "is not ready"
+        return _probe(service.ready, f"the server {cause}")
 
-    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    @router.get(
+        "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
+    )
     async def metrics() -> Response:
         """Prometheus metrics."""
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        page = await scrape() if scrape else generate_latest(service.metrics.registry)
+        return Response(page, media_type=CONTENT_TYPE_LATEST)
 
-    return app
 
-
-def _documented(kind: type[Request], **example: str) -> dict[str, Any]:
-    """OpenAPI for a route whose body the runtime checks, from the runtime's own definition."""
-    schema: dict[str, Any] = TypeAdapter(kind).json_schema() | {"additionalProperties": False}
-    content = {"schema": schema, "example": example | {"halting_threshold": 0.7}}
-    responses: dict[int, Any] = {
-        c: {"model": ErrorReply, "description": d} for c, d in _ERRORS.items()
-    }
-    if "stream" in schema["properties"]:
-        responses[200] = {"content": {"text/event-stream": {}}}
-    return {
-        "response_model": Reply,
-        "responses": responses,
-        "openapi_extra": {
-            "requestBody": {"required": True, "content": {"application/json": content}}
-        },
-    }
+def _declare_keys(document: dict[str, Any]) -> None:
+    """So that /docs can send one."""
+    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for methods in document["paths"].values():
+        if "post" in methods:
+            methods["post"]["security"] = [{"key": []}]
 
 
 def _probe(good: bool, complaint: str) -> Response:
@@ -104,6 +97,7 @@ def _probe(good: bool, complaint: str) -> Response:
 
 
 async def _http_error(_: HttpRequest, error: HTTPException) -> Response:
-    response = Failure.of(error).response()
+    code = error.detail.lower().replace(" ", "_")
+    response = Failure(error.status_code, code, "invalid", error.detail).response()
     response.headers.update(error.headers or {})
     return response

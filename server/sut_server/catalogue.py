@@ -6,15 +6,21 @@ from pydantic import BaseModel
 
 from sut_runtime.calibration.record import Calibration, Presets
 from sut_runtime.checkpoints.config import Direction, Task
+from sut_runtime.jobs.requests import Request
 from sut_runtime.jobs.served import ServedModel
+from sut_server.limits import Limits
 from sut_server.wire import Placed
 
 
-class Limits(BaseModel):
+class ModelLimits(BaseModel):
     max_input_tokens: int
     max_output_tokens: int  # for a language model, prompt and output together
     max_batch: int
     cache_tokens: int
+    max_texts: int
+    max_characters: int
+    max_beam_size: int
+    max_halting_threshold: float
 
 
 class ModelEntry(BaseModel):
@@ -30,7 +36,7 @@ class ModelEntry(BaseModel):
     backend: str | None  # these three are null until the engine is ready
     device: str | None
     dtype: str | None
-    limits: Limits
+    limits: ModelLimits
     presets: Presets | None
     calibration: Calibration | None
 
@@ -40,7 +46,7 @@ class ModelList(BaseModel):
     data: list[ModelEntry]
 
 
-def describe(model: ServedModel, placed: Placed | None, created: int) -> ModelEntry:
+def describe(model: ServedModel, placed: Placed | None, limits: Limits, created: int) -> ModelEntry:
     shape, positions = model.shape, model.shape.decoder.max_positions
     return ModelEntry(
         id=model.name,
@@ -49,15 +55,19 @@ def describe(model: ServedModel, placed: Placed | None, created: int) -> ModelEn
         directions=list(model.config.directions),
         digest=model.folder.digest,
         max_steps=max(side.steps for side in shape.sides.values()),
-        halting_threshold=model.default_threshold if shape.halts else None,
+        halting_threshold=limits.threshold(model, Request()) if shape.halts else None,
         backend=placed.backend if placed else None,
         device=placed.device if placed else None,
         dtype=placed.dtype if placed else None,
-        limits=Limits(
+        limits=ModelLimits(
             max_input_tokens=shape.encoder.max_positions if shape.encoder else positions - 1,
-            max_output_tokens=positions,
+            max_output_tokens=min(positions, limits.max_output_tokens),
             max_batch=model.options.max_batch,
             cache_tokens=model.options.cache_tokens,
+            max_texts=limits.max_texts,
+            max_characters=limits.max_characters,
+            max_beam_size=limits.max_beam_size,
+            max_halting_threshold=limits.max_halting_threshold,
         ),
         presets=model.calibration.presets if model.calibration else None,
         calibration=model.calibration,

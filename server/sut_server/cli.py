@@ -7,14 +7,14 @@ from typing import Annotated, NoReturn
 import typer
 
 from sut_runtime.errors import SutError
-from sut_server.commands import bench, calibrate, distill, make, run, serve
+from sut_server.commands import bench, calibrate, distill, generate, make, serve, translate
 from sut_server.logs import configure_logging
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     serve.serve,
-    run.translate,
-    run.generate,
+    translate.translate,
+    generate.generate,
     make.import_fairseq,
     make.train,
     distill.distill,
@@ -36,7 +36,7 @@ def root(
 
 
 def main() -> None:
-    configure_logging("info", timestamps=False)
+    configure_logging("info", "command")
     try:
         sys.exit(app(prog_name="sut", standalone_mode=False))
     except SutError as error:

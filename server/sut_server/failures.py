@@ -4,11 +4,19 @@ import logging
 from dataclasses import dataclass
 
 from pydantic import BaseModel
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
-from sut_runtime.errors import EngineError, InvalidValueError, TooLargeError, UnknownModelError
+from sut_runtime.errors import (
+    DeadlineError,
+    EngineError,
+    InvalidValueError,
+    TooLargeError,
+    UnknownModelError,
+)
+from sut_server.access import MissingKeyError, WrongKeyError
+from sut_server.admission import QueueFullError
+from sut_server.body import SlowClientError
 from sut_server.supervisor import EngineDownError
 
 logger = logging.getLogger(__name__)
@@ -18,6 +26,11 @@ _KINDS: list[tuple[type[Exception], int, str, str]] = [
     (UnknownModelError, 404, "model_not_found", "invalid"),
     (TooLargeError, 413, "too_large", "invalid"),
     (InvalidValueError, 400, "invalid_value", "invalid"),
+    (MissingKeyError, 401, "missing_api_key", "unauthorised"),
+    (WrongKeyError, 401, "invalid_api_key", "unauthorised"),
+    (SlowClientError, 408, "request_timeout", "invalid"),
+    (QueueFullError, 429, "queue_full", "refused"),
+    (DeadlineError, 504, "deadline_exceeded", "deadline"),
     (ClientDisconnect, 499, "cancelled", "cancelled"),
     (EngineDownError, 503, "engine_unavailable", "unavailable"),
     (EngineError, 500, "engine_error", "error"),
@@ -44,15 +57,12 @@ class Failure:
     param: str | None = None
 
     @classmethod
-    def of(cls, error: Exception) -> "Failure":
+    def of(cls, error: Exception, request_id: str) -> "Failure":
         for kind, status, code, outcome in _KINDS:
             if isinstance(error, kind):
                 return cls(status, code, outcome, str(error), getattr(error, "param", None))
-        if isinstance(error, HTTPException):
-            return cls(
-                error.status_code, error.detail.lower().replace(" ", "_"), "invalid", error.detail
-            )
-        logger.error("a request failed unexpectedly", exc_info=error)
+        fields = {"request_id": request_id}
+        logger.error("a request failed unexpectedly", exc_info=error, extra={"fields": fields})
         return cls(500, "internal_error", "error", "internal error; see the server's log")
 
     def body(self) -> dict[str, object]:
@@ -60,6 +70,11 @@ class Failure:
         detail = ErrorDetail(message=self.message, type=kind, param=self.param, code=self.code)
         return ErrorReply(error=detail).model_dump()
 
+    @property
+    def headers(self) -> dict[str, str]:
+        if self.status == 401:
+            return {"WWW-Authenticate": "Bearer"}
+        return {"Retry-After": "1"} if self.status in (429, 503) else {}
+
     def response(self) -> JSONResponse:
-        headers = {"Retry-After": "1"} if self.status == 503 else None
-        return JSONResponse(self.body(), self.status, headers)
+        return JSONResponse(self.body(), self.status, self.headers)

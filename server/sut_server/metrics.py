@@ -1,13 +1,24 @@
 """Prometheus metrics. Every label takes its values from a fixed set."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
 
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Reply
 from sut_runtime.jobs.served import ServedModel
 from sut_server import wire
+
+if TYPE_CHECKING:
+    from sut_server.admission import Admission
 
 NO_MODEL = "none"  # the `model` label of a request that failed before one was chosen
 
@@ -24,7 +35,8 @@ def budget_band(threshold: float | None) -> str:
 
 
 class Metrics:
-    def __init__(self, models: list[ServedModel]) -> None:
+    def __init__(self, models: list[ServedModel], admission: "Admission") -> None:
+        disable_created_metrics()
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._models = models
@@ -54,6 +66,7 @@ class Metrics:
         self._assignments = counter(
             "expert_assignments", "Rows sent to an expert", "model", "router", "expert"
         )
+        self._degraded = counter("degraded_requests", "Answered at a lowered threshold", "model")
         self.engine_restarts = counter("engine_restarts", "Times that the engine was replaced")
         self._macs_per_token = histogram(
             "macs_per_token", "A request's MACs per token", _MACS, "phase", "budget"
@@ -70,9 +83,16 @@ class Metrics:
         self._info = gauge(
             "model_info", "What is being served", "digest", "backend", "device", "dtype"
         )
+        for name, text, read in (
+            ("requests_held", "Requests that count towards --max-queue", lambda: admission.held),
+            ("overload_ratio", "How far thresholds are being lowered", lambda: admission.pressure),
+        ):
+            Gauge(f"sut_{name}", text, registry=registry).set_function(read)
+        self._ready = Gauge("sut_engine_ready", "1 while it takes work", registry=registry)
 
         self.clear_load()
         for model in models:  # so that rate() sees the first request
+            self._degraded.labels(model.name)
             for total in (self._macs, self._full_macs, self._tokens):
                 for phase in ("input", "output"):
                     total.labels(model.name, phase)
@@ -94,6 +114,8 @@ class Metrics:
                 steps.observe(count)
         if threshold is not None:
             self._threshold.labels(model).observe(threshold)
+        if "degraded_from" in reply:
+            self._degraded.labels(model).inc()
         self._duration.labels(model, band).observe(timing["total_ms"] / 1000)
         self._queue.labels(model, band).observe(timing["queue_ms"] / 1000)
         self._first_token.labels(model, band).observe(timing["first_token_ms"] / 1000)
@@ -112,6 +134,7 @@ class Metrics:
 
     def record_placements(self, placements: dict[str, wire.Placed]) -> None:
         self._info.clear()
+        self._ready.set(1)
         for model in self._models:
             place = placements[model.name]
             self._info.labels(
@@ -123,6 +146,7 @@ class Metrics:
                         self._assignments.labels(model.name, f"{side}.{router}", str(expert))
 
     def clear_load(self) -> None:
+        self._ready.set(0)
         for model in self._models:
             for gauge in (self._running, self._waiting, self._cache):
                 gauge.labels(model.name).set(0)

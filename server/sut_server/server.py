@@ -1,77 +1,89 @@
-"""Starting and stopping: the models, the port, the engine's process and uvicorn."""
+"""Starting and stopping: the port, the engine's process and uvicorn."""
 
 import asyncio
 import contextlib
+import gc
 import logging
-import re
 import signal
 import socket
-from pathlib import Path
+from collections.abc import Generator
 
 import uvicorn
 
-from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.served import ServedModel
-from sut_server import wire
 from sut_server.app import create_app
-from sut_server.exchange import Service
-from sut_server.metrics import Metrics
+from sut_server.service import Service
 from sut_server.settings import Settings
-from sut_server.supervisor import EngineProcess, Supervisor
+from sut_server.supervisor import EngineProcess
 
 logger = logging.getLogger(__name__)
 
-_NAMED_MODEL = re.compile(r"([\w.-]+)=(.+)")
-_GRACE_S = 25
+_FLUSH_S = 2  # after the grace period, for the last replies to leave
+_KEEP_ALIVE_S = 75  # longer than the usual proxy's, so that it is the proxy that hangs up
 
 
-def serve(settings: Settings) -> None:
-    with _listen(settings.host, settings.port) as listener:
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        yield  # uvicorn would stop listening at once, and /ready could not answer
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    with _listen(host, port, settings.limits.client_timeout) as listener:
         process = EngineProcess()  # it imports torch while this process opens the tokenizers
         try:
-            models = _open_models(settings)
-            metrics = Metrics(models)
-            start = wire.Start([m.folder for m in models], settings.engine, settings.log_level)
-            supervisor = Supervisor(start, metrics, settings.hang_timeout_s)
+            service = Service(settings)
             config = uvicorn.Config(
-                create_app(Service(models, supervisor, metrics, settings.max_body_bytes)),
+                create_app(service),
                 log_config=None,
                 access_log=False,
                 lifespan="off",
                 ws="none",
-                timeout_graceful_shutdown=_GRACE_S,
+                timeout_keep_alive=_KEEP_ALIVE_S,
+                timeout_graceful_shutdown=_FLUSH_S,
             )
-            # uvicorn raises the signal again once it has drained, which would end with status 143.
-            for stop_signal in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(stop_signal, lambda *_: None)
+            gc.freeze()  # or each full collection walks every module, and stalls the streams
             with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-                runner.run(_run(uvicorn.Server(config), listener, supervisor, process))
+                runner.run(_run(_Server(config), listener, service, process))
         finally:
             process.kill()
 
 
 async def _run(
-    server: uvicorn.Server, listener: socket.socket, supervisor: Supervisor, process: EngineProcess
+    server: uvicorn.Server, listener: socket.socket, service: Service, process: EngineProcess
 ) -> None:
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    stop = asyncio.Event()
 
-    async def announce() -> None:
-        await supervisor.first_ready.wait()
-        logger.info("ready on %s (API documentation at %s/docs)", url, url)
+    async def stop_when_told() -> None:
+        await stop.wait()
+        logger.info("shutting down; %d requests are left", service.admission.held)
+        await service.admission.drain(service.settings.grace_period)
 
-    announcement = asyncio.create_task(announce())
-    supervision = asyncio.create_task(supervisor.run(process))
-    supervision.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    stopping = asyncio.create_task(stop_when_told())
+    for stop_signal in (signal.SIGTERM, signal.SIGINT):  # a second one ends the grace period
+        asyncio.get_running_loop().add_signal_handler(
+            stop_signal, lambda: stopping.cancel() if stop.is_set() else stop.set()
+        )
+    announcement = asyncio.create_task(_announce(service, *listener.getsockname()[:2]))
+    supervision = asyncio.create_task(service.supervisor.run(process))
+    for task in (stopping, supervision):
+        task.add_done_callback(lambda _: setattr(server, "should_exit", True))
     await server.serve([listener])
-    announcement.cancel()
-    supervision.cancel()
+    for task in (announcement, stopping, supervision):
+        task.cancel()
     with contextlib.suppress(asyncio.CancelledError):
         await supervision
 
 
-def _listen(host: str, port: int) -> socket.socket:
+async def _announce(service: Service, host: str, port: int) -> None:
+    await service.supervisor.first_ready.wait()
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    if not service.keys.required and not host.startswith(("127.", "::1")):
+        logger.warning("anyone who can reach this port may use it; set SUT_API_KEYS to limit that")
+    logger.info("ready on %s (the playground; API documentation at %s/docs)", url, url)
+
+
+def _listen(host: str, port: int, client_timeout_s: float) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -80,16 +92,9 @@ def _listen(host: str, port: int) -> socket.socket:
         raise SutError(
             f"cannot listen on {host}:{port}: {cause}; change --host or --port"
         ) from None
+    # Connections inherit both. With the second, the kernel drops a client that stops reading.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        timeout_ms = max(1, round(1000 * client_timeout_s))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
     return listener
-
-
-def _open_models(settings: Settings) -> list[ServedModel]:
-    models: dict[str, ServedModel] = {}
-    for argument in settings.models:
-        named = None if Path(argument).is_dir() else _NAMED_MODEL.fullmatch(argument)
-        folder = open_folder(named[2], named[1]) if named else open_folder(argument)
-        if folder.name in models:
-            raise SutError(f"two models are called '{folder.name}'; name one with NAME=MODEL")
-        models[folder.name] = ServedModel(folder, settings.engine, settings.default_budget)
-    return list(models.values())

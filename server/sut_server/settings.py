@@ -1,18 +1,56 @@
-"""Everything that `sut serve` is told."""
+"""Everything that a server is told, apart from where it listens."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
 from sut_runtime.calibration.record import Preset
+from sut_runtime.checkpoints.folder import BUNDLED_MODELS
 from sut_runtime.engine.options import EngineOptions
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.records import build, option
+from sut_server.limits import Limits
+
+LogLevel = Literal["debug", "info", "warning", "error"]
+LogFormat = Literal["plain", "json"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    models: list[str]  # each MODEL or NAME=MODEL
-    host: str
-    port: int
-    default_budget: float | Preset | None
-    engine: EngineOptions
-    max_body_bytes: int
-    hang_timeout_s: float
-    log_level: str
+    models: tuple[str, ...] = tuple(BUNDLED_MODELS)  # each MODEL or NAME=MODEL
+    halting_threshold: float | None = option(None, ge=0, le=1)
+    preset: Preset | None = None
+    min_halting_threshold: float | None = option(None, ge=0, le=1)
+    engine: EngineOptions = field(default_factory=EngineOptions)
+    limits: Limits = field(default_factory=Limits)
+    hang_timeout: float = option(60.0, ge=1)
+    grace_period: float = option(25.0, ge=0)
+    api_keys_file: str | None = None
+    cors_origins: tuple[str, ...] = ()
+    log_level: LogLevel = "info"
+    log_format: LogFormat = "plain"
+
+    def __post_init__(self) -> None:
+        if not self.models:
+            raise InvalidValueError("models is empty", "models")
+        if self.halting_threshold is not None and self.preset is not None:
+            raise InvalidValueError("give only one of halting_threshold and preset", "preset")
+        for name in ("halting_threshold", "min_halting_threshold"):
+            if (getattr(self, name) or 0) > self.limits.max_halting_threshold:
+                raise InvalidValueError(f"{name} is over max_halting_threshold", name)
+        for origin in self.cors_origins:
+            scheme, _, host = origin.partition("://")
+            if origin != "*" and (not scheme or not host or "/" in host):
+                raise InvalidValueError(
+                    f"a CORS origin looks like https://example.org, or is *; not {origin!r}"
+                )
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any]) -> "Settings":
+        """From one flat table, whose names are those of `sut serve`'s options."""
+        own = dict(options)
+        engine, limits = (
+            build(kind, {f.name: own.pop(f.name) for f in fields(kind) if f.name in own})
+            for kind in (EngineOptions, Limits)
+        )
+        return build(cls, own | {"engine": vars(engine), "limits": vars(limits)})

@@ -3,7 +3,7 @@
 import pickle
 import struct
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.messages import Sequence, Update
@@ -18,6 +18,7 @@ class Start:
     folders: list[ModelFolder]
     options: EngineOptions
     log_level: str
+    log_format: Literal["plain", "json"]
 
 
 @dataclass(frozen=True)

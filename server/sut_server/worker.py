@@ -67,7 +67,7 @@ def start_engines(connection: Connection) -> dict[str, Engine]:
     while not (messages := connection.receive(_HEARTBEAT_S)):
         pass
     start: wire.Start = messages[0]
-    configure_logging(start.log_level)
+    configure_logging(start.log_level, start.log_format)
     torch.set_num_threads(1)  # an engine on the torch backend raises it while it steps
     engines = {folder.name: open_engine(folder, start.options) for folder in start.folders}
     gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick

@@ -100,6 +100,7 @@ def _open_processor(content: bytes) -> SentencePieceProcessor:
     processor = SentencePieceProcessor()
     try:
         processor.load_from_serialized_proto(content)
+        processor.id_to_piece(list(range(len(processor))))  # loading does not check for UTF-8
     except (RuntimeError, ValueError, OSError):
         raise ModelError("not a SentencePiece model, or a damaged one") from None
     return processor

@@ -4,20 +4,19 @@ import pytest
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
-from sut_runtime.engine.messages import Beam, Sequence
+from sut_runtime.engine.messages import Beam, Forced, Sequence
 from sut_runtime.model.macs import MacCounter
 from tests.conformance import BEAM_RUNS, RUNS
 from tests.models import make_engine
 
-# Short sentences at spread thresholds, and one of 73 tokens, where relative positions clamp.
-TRITON_SUBSET = {(0, 0.999), (2, 0.1), (3, 0.5), (4, 1.0), (5, 0.9), (20, 0.1)}
+# Short sentences at spread thresholds. The interpreter takes a second for each tick.
+TRITON_SUBSET = {(0, 0.999), (2, 0.1), (3, 0.5), (4, 1.0), (5, 0.9)}
 
 
 def run_all(folder, backend, runs, **fields):
+    fields = {"max_tokens": 201, "min_tokens": 2} | fields
     sequences = [
-        Sequence(
-            id=i, source_ids=s["source_ids"], threshold=t, max_tokens=201, min_tokens=2, **fields
-        )
+        Sequence(id=i, source_ids=s["source_ids"], threshold=t, **fields)
         for i, (s, t, _) in enumerate(runs)
     ]
     engine = make_engine(
@@ -31,7 +30,7 @@ def test_greedy_runs_match(conformance_model, backend):
     folder = open_folder(conformance_model)
     tokenizer = folder.load_tokenizer()
     runs = [r for r in RUNS if backend != "triton" or (r[0]["index"], r[1]) in TRITON_SUBSET]
-    assert len(runs) == (6 if backend == "triton" else 120)
+    assert len(runs) == (5 if backend == "triton" else 120)
     for (sentence, _, expected), update in run_all(folder, backend, runs):
         output = update.output
         assert output.ids == expected["greedy_ids"]
@@ -42,6 +41,21 @@ def test_greedy_runs_match(conformance_model, backend):
         macs = MacCounter(folder.config.shape, len(sentence["source_ids"]), None)
         total = macs.source(update.input_steps) + macs.decoder(enumerate(output.steps), logits=True)
         assert total == expected["macs"]
+
+
+def test_triton_matches_on_a_sentence_long_enough_for_relative_positions_to_clamp(
+    conformance_model,
+):
+    """All positions at once: each one's likeliest token is the one that greedy search took."""
+    (run,) = (run for run in RUNS if (run[0]["index"], run[1]) == (20, 0.1))
+    (sentence, _, expected), ids = run, run[2]["greedy_ids"]
+    assert min(len(sentence["source_ids"]), len(ids)) > 64
+    fields = {"search": Forced(ids), "max_tokens": len(ids), "top_logprobs": 1}
+    ((_, update),) = run_all(open_folder(conformance_model), "triton", [run], **fields)
+    assert [top[0][0] for top in update.output.top] == ids
+    assert update.input_steps == expected["encoder_steps"]
+    assert update.output.steps == expected["decoder_steps"]
+    assert update.output.logprobs == pytest.approx(expected["greedy_logprobs"], abs=1e-4)
 
 
 @pytest.mark.parametrize("backend", ["torch", "native", "triton"])

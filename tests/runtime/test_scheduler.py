@@ -127,3 +127,13 @@ def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, limited):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     assert available_cpus(tmp_path) == (1 if limited else 8)
+
+
+def test_large_requests_leave_lanes_for_a_newcomer_however_long_they_run():
+    runner, scheduler = make(lanes=16, pages=2000, input_budget=100)
+    scheduler.add([sequence(i, tokens=50) for i in range(50)])
+    scheduler.add([sequence(i, tokens=50) for i in range(50, 99)])
+    scheduler.step()
+    scheduler.add([sequence(99)])
+    scheduler.step()
+    assert (len(runner.started), runner.started[-1]) == (15, 99)

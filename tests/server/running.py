@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import re
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,24 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 SUT = [sys.executable, "-m", "sut_server"]
+KEY, FILE_KEY = "key-from-the-environment", "key-from-a-file"
+STRICT_OPTIONS = {
+    "max_body_bytes": 50_000,
+    "max_json_depth": 4,
+    "max_texts": 64,
+    "max_characters": 5000,
+    "max_segments": 100,
+    "max_beam_size": 4,
+    "max_output_tokens": 500,
+    "max_halting_threshold": 0.9,
+    "max_queue": 4,
+    "request_timeout": 100,
+    "client_timeout": 1,
+    "cors_origins": "https://app.example",
+    "log_format": "json",
+}
+# Some seconds' work for the bundled `stories`.
+LONG = {"prompt": ["Once"] * 64, "min_tokens": 500, "max_tokens": 500}
 
 
 def wait_until(condition, timeout_s=60):
@@ -24,22 +44,9 @@ def wait_until(condition, timeout_s=60):
     return result
 
 
-class Server:
-    def __init__(self, process, log_path):
-        self.process, self._log_path = process, log_path
-        wait_until(lambda: "ready on" in self.log or process.poll() is not None)
-        assert process.poll() is None, self.log
-        self.url = re.search(r"ready on (http://[\d.:]+)", self.log)[1]
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
-
-    @property
-    def log(self):
-        return self._log_path.read_text()
-
-    @property
-    def engine_pid(self):
-        pid = self.process.pid
-        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+class Client:
+    def __init__(self, url):
+        self.url, self.http = url, httpx.Client(base_url=url, timeout=120, trust_env=False)
 
     def post(self, route, **fields):
         response = self.http.post(f"/v1/{route}", json=fields)
@@ -53,6 +60,26 @@ class Server:
             data = (line.removeprefix("data: ") for line in response.iter_lines() if line)
             yield (item if item == "[DONE]" else json.loads(item) for item in data)
 
+    def connect(self):
+        """A bare socket, which reads little unless it is told to."""
+        connection = socket.socket()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+        connection.settimeout(30)
+        connection.connect(("127.0.0.1", int(self.url.rpartition(":")[2])))
+        return connection
+
+    def send(self, route, **fields):
+        """Sends a request, and leaves its socket unread."""
+        body, connection = json.dumps(fields).encode(), self.connect()
+        head = f"POST /v1/{route} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {KEY}\r\n"
+        connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        return connection
+
+    def wait_until_idle(self):
+        gauges = ("requests_held", "requests_running", "requests_waiting", "kv_cache_usage_ratio")
+        names = {f"sut_{name}" for name in gauges}
+        wait_until(lambda: not any(s.value for s in self.samples() if s.name in names))
+
     def samples(self):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
         return [sample for family in families for sample in family.samples]
@@ -61,6 +88,33 @@ class Server:
         return sum(
             s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items()
         )
+
+
+class Server(Client):
+    def __init__(self, process, log_path):
+        self.process, self._log_path = process, log_path
+        wait_until(lambda: "ready on" in self.log or process.poll() is not None)
+        assert process.poll() is None, self.log
+        super().__init__(re.search(r"ready on (http://[\d.:]+)", self.log)[1])
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    @property
+    def engine_pid(self):
+        pid = self.process.pid
+        return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+    @contextlib.contextmanager
+    def engine_paused(self):
+        """So that requests pile up, however fast the machine is."""
+        os.kill(engine := self.engine_pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(engine, signal.SIGCONT)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,11 @@
+import logging
+import os
 import select
 import subprocess
 
 import pytest
 
+from sut_server.cli import main
 from tests.conformance import CONFORMANCE
 from tests.server.running import SUT
 
@@ -29,8 +32,22 @@ def fails(*arguments, stdin=b""):
     return last
 
 
-def test_import_then_translate_line_for_line(tmp_path):
-    succeeds(
+@pytest.fixture
+def run(monkeypatch, capfd):
+    """The command in this process, which saves importing torch again: status, output, errors."""
+
+    def call(*arguments):
+        monkeypatch.setattr("sys.argv", ["sut", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capfd.readouterr()
+
+    monkeypatch.setattr(logging.root, "handlers", [])
+    return call
+
+
+def test_import_then_translate_line_for_line(run, tmp_path):
+    run(
         *(
             "import-fairseq",
             CONFORMANCE / "checkpoint.pt",
@@ -41,7 +58,7 @@ def test_import_then_translate_line_for_line(tmp_path):
         *("--out", tmp_path / "fox"),
     )
     (tmp_path / "in.txt").write_bytes(b"\xef\xbb\xbfA fox.\r\n\r\nA turtle.")
-    output = succeeds(
+    _, output, _ = run(
         "translate", tmp_path / "in.txt", "--model", tmp_path / "fox", "--halting-threshold", 0.9
     )
     assert output.splitlines() == ["Ein Fuchs.", "", "Eine Schildkröte."]
@@ -62,8 +79,8 @@ def test_a_pipe_gets_each_answer_before_it_sends_the_next_line():
         assert process.stdout.readline().decode() == "Ich bin müde.\n"
 
 
-def test_generate_prints_the_prompt_and_its_continuation():
-    output = succeeds("generate", "Once upon a time", "--temperature", 0, "--stop", " was")
+def test_generate_prints_the_prompt_and_its_continuation(run):
+    _, output, _ = run("generate", "Once upon a time", "--temperature", 0, "--stop", " was")
     assert output == "Once upon a time, there\n"
 
 
@@ -75,9 +92,68 @@ def test_generate_prints_the_prompt_and_its_continuation():
         (("generate", "Once", "--model", "en-de"), "generate"),
         (("serve", "--port", "many"), "--port"),
         (("serve", "--dtype", "int4"), "dtype must be"),
+        (("translate", "--encoding", "klingon"), "no text encoding 'klingon'"),
+        (("serve", "--max-queue", 0), "max_queue must be at least 1"),
+        (("serve", "--cors-origins", "example.org"), "a CORS origin looks like"),
+        (("serve", "--port", 0, "--api-keys-file", "/dev/null"), "holds no key"),
         (("serve", "--speed"), "--speed"),
         (("train", "--out", "unused"), "--train FILE"),
     ],
 )
-def test_a_mistake_gets_one_line(arguments, complaint):
-    assert complaint in fails(*arguments)
+def test_a_mistake_gets_one_line(run, arguments, complaint):
+    status, _, errors = run(*arguments)
+    assert status != 0
+    assert errors.splitlines()[-1].startswith("sut: error: ")
+    assert complaint in errors.splitlines()[-1]
+    assert all(" backend on " in line for line in errors.splitlines()[:-1])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "mark", "line_end", "flags"),
+    [
+        ("utf-8", "", "\n", ()),
+        ("utf-8", "\ufeff", "\r\n", ()),
+        ("utf-16-le", "\ufeff", "\r\n", ()),
+        ("utf-16-be", "\ufeff", "\r", ()),
+        ("cp1252", "", "\r\n", ("--encoding", "cp1252")),
+        ("mac-roman", "", "\r", ("--encoding", "mac-roman")),
+    ],
+)
+def test_a_file_translates_alike_however_it_was_saved(
+    run, tmp_path, encoding, mark, line_end, flags
+):
+    text = mark + "I am tired.\n\n  “Where is the station?” I am tired.\nZoë".replace(
+        "\n", line_end
+    )
+    (tmp_path / "in.txt").write_bytes(text.encode(encoding))
+    assert run("translate", tmp_path / "in.txt", *flags)[:2] == (
+        0,
+        "Ich bin müde.\n\n  „Wo ist der Bahnhof?“ Ich bin müde.\nZoë\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("encoding", "cause"), [("cp1252", "another encoding"), ("utf-16-le", "UTF-16")]
+)
+def test_another_encoding_is_named_and_the_flag_offered(run, tmp_path, encoding, cause):
+    (tmp_path / "in.txt").write_bytes("café".encode(encoding))
+    status, _, errors = run("translate", tmp_path / "in.txt")
+    assert status == 1
+    assert all(part in errors for part in ("line 1", cause, "--encoding"))
+
+
+def test_an_html_file_is_one_page(run, tmp_path):
+    (tmp_path / "in.html").write_text("<p\nclass=a>I am\ntired.</p>\n")
+    output = run("translate", tmp_path / "in.html", "--format", "html")[1]
+    assert output.split() == ["<p", "class=a>Ich", "bin", "müde.</p>"]
+
+
+def test_a_terminal_shows_progress_while_the_translation_goes_to_a_file(tmp_path):
+    (tmp_path / "in.txt").write_text("I am tired.\n" * 50)
+    screen, terminal = os.openpty()
+    command, environment = [*SUT, "translate", tmp_path / "in.txt"], os.environ | {"TERM": "xterm"}
+    output = subprocess.check_output(command, stderr=terminal, env=environment, timeout=120)
+    shown = os.read(screen, 1 << 16)
+    os.close(screen), os.close(terminal)
+    assert output.decode() == "Ich bin müde.\n" * 50
+    assert b"100%" in shown

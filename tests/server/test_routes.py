@@ -62,12 +62,12 @@ def test_a_streams_deltas_join_to_the_plain_reply(server, route, fields):
 
 def test_a_request_sent_during_a_long_generation_finishes_before_it(server):
     with ThreadPoolExecutor(1) as pool:
-        long = pool.submit(server.post, "generate", **LONG)
+        long = pool.submit(server.post, "generate", **LONG | {"prompt": ["Once"] * 10})
         wait_until(lambda: server.metric("sut_requests_running", model="stories"))
         server.post("generate", prompt="Tim", max_tokens=3)
         server.post("translate", text="Hello.")
         assert not long.done()
-        assert long.result()["usage"]["output_tokens"] == 40 * 500
+        assert long.result()["usage"]["output_tokens"] == 10 * 500
 
 
 def test_a_client_that_leaves_frees_the_cache_and_is_not_charged(server):
@@ -104,6 +104,13 @@ def test_a_client_that_leaves_frees_the_cache_and_is_not_charged(server):
         ("translate", {"text": "a", "max_tokens": 10**30}, 413, "max_tokens"),
         ("translate", {"text": "a", "min_tokens": 5000}, 413, "min_tokens"),
         ("translate", {"text": "a", "min_tokens": 9, "max_tokens": 8}, 400, "min_tokens"),
+        ("translate", {"text": "a", "raw": True, "format": "html"}, 400, "format"),
+        (
+            "translate",
+            {"text": "a", "halting_threshold": 0, "min_halting_threshold": 1},
+            400,
+            "min_halting_threshold",
+        ),
         ("translate", {"text": "a", "n_best": 2}, 400, "n_best"),
         ("translate", {"text": "a", "beam_size": 1000}, 400, "beam_size"),
         ("translate", {"text": "a", "target": "fr"}, 400, "target"),
@@ -140,8 +147,8 @@ def test_an_invalid_request_names_its_field_and_never_reaches_the_engine(
         (b"{", 400),
         (b"[]", 400),
         (b"\xff\xfe\xfd", 400),
-        (b"[" * 100_000, 400),
-        (b" " * 3_000_000, 413),
+        (b"[" * 100_000, 413),
+        (b" " * 5_000_000, 413),
     ],
     ids=["empty", "cut", "list", "binary", "nested", "huge"],
 )

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 import sut_runtime
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.replies import Reply
+from sut_server.access import KEYS_VARIABLE
 
 _HOST = "127.0.0.1"
 _TIMEOUT_S = 600
@@ -48,7 +49,7 @@ class OverHttp:
     """Each thread keeps one connection."""
 
     def __init__(self, port: int, pid: int) -> None:
-        self._port, self.pid = port, pid
+        self.port, self.pid = port, pid
         self._local = threading.local()
         self.start_up_s = 0.0
 
@@ -76,7 +77,7 @@ class OverHttp:
     def _request(self, method: str, path: str, body: bytes | None) -> http.client.HTTPResponse:
         if not hasattr(self._local, "connection"):
             self._local.connection = http.client.HTTPConnection(
-                _HOST, self._port, timeout=_TIMEOUT_S
+                _HOST, self.port, timeout=_TIMEOUT_S
             )
         connection: http.client.HTTPConnection = self._local.connection
         try:
@@ -89,7 +90,7 @@ class OverHttp:
 
 
 @contextlib.contextmanager
-def started_server(model: str, options: dict[str, Any]) -> Iterator[OverHttp]:
+def started_server(model: str | None, options: dict[str, Any]) -> Iterator[OverHttp]:
     with socket.create_server((_HOST, 0)) as probe:
         port = probe.getsockname()[1]
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
@@ -99,14 +100,15 @@ def started_server(model: str, options: dict[str, Any]) -> Iterator[OverHttp]:
         "-m",
         "sut_server",
         "serve",
-        model,
+        *([model] if model else []),
         f"--host={_HOST}",
         f"--port={port}",
     ]
+    environment = {name: value for name, value in os.environ.items() if name != KEYS_VARIABLE}
     began = time.perf_counter()
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen([*command, *flags], stderr=log) as process,
+        subprocess.Popen([*command, *flags], stderr=log, env=environment) as process,
     ):
         try:
             server = OverHttp(port, process.pid)

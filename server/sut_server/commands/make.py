@@ -78,7 +78,7 @@ def train(
     overrides |= {f"data.{name}": files for name, files in data.items()}
     overrides |= o.given(**{"schedule.updates": updates}) | dict(map(parse_setting, settings or []))
     chosen = read_recipe(recipe, overrides)
-    configure_logging("info")
+    configure_logging("info", "plain")
     from sut_runtime.training import trainer
 
     trainer.train(chosen, out, device, threads)

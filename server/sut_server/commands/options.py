@@ -1,6 +1,7 @@
 """Options and helpers that several commands share."""
 
 import shutil
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,6 +46,12 @@ def missing_extra(extra: str, error: ImportError) -> SutError:
 def check_plot_path(plot: Path | None) -> None:
     if plot is not None and (plot.suffix.lower() not in _PLOT_SUFFIXES or not plot.parent.is_dir()):
         raise SutError(f"--plot needs a folder that exists and one of {', '.join(_PLOT_SUFFIXES)}")
+
+
+def write(text: str) -> None:
+    """In UTF-8, whatever the locale, and at once."""
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
 
 
 def print_table(table: object) -> None:

@@ -1,21 +1,20 @@
 """sut serve"""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from sut_runtime.checkpoints.folder import BUNDLED_MODELS
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.requests import Request
-from sut_runtime.records import build
-from sut_server.commands.options import Backend, Device, Dtype, Threads, env_option, given
+from sut_server.commands.options import Backend, Device, Dtype, Threads, env_option
+from sut_server.limits import Limits
 from sut_server.logs import configure_logging
-from sut_server.settings import Settings
+from sut_server.settings import LogFormat, LogLevel, Settings
 
-_ENGINE = EngineOptions()
+_ENGINE, _LIMITS = EngineOptions(), Limits()
 
 
 def serve(
+    context: typer.Context,
     models: Annotated[
         list[str] | None,
         typer.Argument(
@@ -30,6 +29,10 @@ def serve(
         float | None, env_option("halting-threshold", "For requests that name no budget.")
     ] = None,
     preset: Annotated[str | None, env_option("preset", "The same, as a calibrated preset.")] = None,
+    min_halting_threshold: Annotated[
+        float | None,
+        env_option("min-halting-threshold", "Under overload, for requests that name none."),
+    ] = None,
     device: Device = "auto",
     backend: Backend = "auto",
     dtype: Dtype = "auto",
@@ -46,42 +49,62 @@ def serve(
     cuda_graphs: Annotated[
         bool, typer.Option(envvar="SUT_CUDA_GRAPHS", help="Replay the tick as a CUDA graph.")
     ] = True,
-    max_body_bytes: Annotated[int, env_option("max-body-bytes", "Largest request.", min=1)] = 2
-    << 20,
+    max_body_bytes: Annotated[
+        int, env_option("max-body-bytes", "Largest request.")
+    ] = _LIMITS.max_body_bytes,
+    max_json_depth: Annotated[
+        int, env_option("max-json-depth", "Deepest nesting in a body.")
+    ] = _LIMITS.max_json_depth,
+    max_texts: Annotated[
+        int, env_option("max-texts", "Texts or prompts in a request.")
+    ] = _LIMITS.max_texts,
+    max_characters: Annotated[
+        int, env_option("max-characters", "Characters in a request's texts.")
+    ] = _LIMITS.max_characters,
+    max_segments: Annotated[
+        int, env_option("max-segments", "Sentences in a request.")
+    ] = _LIMITS.max_segments,
+    max_beam_size: Annotated[
+        int, env_option("max-beam-size", "Widest beam.")
+    ] = _LIMITS.max_beam_size,
+    max_output_tokens: Annotated[
+        int, env_option("max-output-tokens", "Longest output of one sequence.")
+    ] = _LIMITS.max_output_tokens,
+    max_halting_threshold: Annotated[
+        float, env_option("max-halting-threshold", "A ceiling on the threshold.")
+    ] = _LIMITS.max_halting_threshold,
+    max_queue: Annotated[
+        int, env_option("max-queue", "Requests held at once, running or waiting.")
+    ] = _LIMITS.max_queue,
+    request_timeout: Annotated[
+        float, env_option("request-timeout", "Seconds for a request.")
+    ] = _LIMITS.request_timeout,
+    client_timeout: Annotated[
+        float, env_option("client-timeout", "Seconds to send a body, or to go without reading.")
+    ] = _LIMITS.client_timeout,
     hang_timeout: Annotated[
-        float,
-        env_option("hang-timeout", "Seconds of silence before the engine is replaced.", min=1),
-    ] = 60,
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], env_option("log-level", "What to log.")
-    ] = "info",
+        float, env_option("hang-timeout", "Seconds of silence before the engine is replaced.")
+    ] = Settings.hang_timeout,
+    grace_period: Annotated[
+        float, env_option("grace-period", "Seconds for running work after SIGTERM.")
+    ] = Settings.grace_period,
+    api_keys_file: Annotated[
+        str | None, env_option("api-keys-file", "One key a line. SUT_API_KEYS may hold keys too.")
+    ] = None,
+    cors_origins: Annotated[
+        str, env_option("cors-origins", "Sites whose pages may call, with commas, or *.")
+    ] = "",
+    log_level: Annotated[LogLevel, env_option("log-level", "What to log.")] = "info",
+    log_format: Annotated[LogFormat, env_option("log-format", "How to log.")] = "plain",
 ) -> None:
     """Serve models over HTTP."""
-    budget = build(Request, given(halting_threshold=halting_threshold, preset=preset))
-    sizes = {"max_batch": max_batch, "cache_tokens": cache_tokens, "input_budget": input_budget}
-    engine = build(
-        EngineOptions,
-        given(
-            device=device,
-            backend=backend,
-            dtype=dtype,
-            threads=threads,
-            cuda_graphs=cuda_graphs,
-            **sizes,
-        ),
-    )
-    configure_logging(log_level)
+    options = context.params | {
+        "models": models or None,
+        "cors_origins": cors_origins.replace(",", " ").split(),
+    }
+    del options["host"], options["port"]
+    settings = Settings.from_options(options)
+    configure_logging(log_level, log_format)
     from sut_server import server
 
-    server.serve(
-        Settings(
-            models=models or list(BUNDLED_MODELS),
-            host=host,
-            port=port,
-            default_budget=budget.preset or budget.halting_threshold,
-            engine=engine,
-            max_body_bytes=max_body_bytes,
-            hang_timeout_s=hang_timeout,
-            log_level=log_level,
-        )
-    )
+    server.serve(settings, host, port)

@@ -1,19 +1,25 @@
-"""sut translate and sut generate: a model with no server."""
+"""sut translate"""
 
-import io
+import contextlib
+import itertools
 import logging
+import os
 import sys
+from collections.abc import Generator
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal
 
 import typer
 
 import sut_runtime
 from sut_runtime.errors import SutError, TooLargeError
-from sut_runtime.text.lines import decode_batches, read_batches
+from sut_runtime.jobs.replies import Result
+from sut_runtime.text.lines import EncodingError, check_encoding, decode_batches
 from sut_server.commands import options as o
 
 logger = logging.getLogger(__name__)
+
+_LINES_PER_REQUEST = 1024
 
 
 def translate(
@@ -26,6 +32,12 @@ def translate(
     max_tokens: o.MaxTokens = None,
     beam_size: Annotated[int, typer.Option(help="1 is greedy.")] = 1,
     length_penalty: Annotated[float, typer.Option(help="For beam search.")] = 1.0,
+    text_format: Annotated[
+        Literal["text", "html"], typer.Option("--format", help="html reads the file as one page.")
+    ] = "text",
+    encoding: Annotated[
+        str | None, typer.Option(help="Such as cp1252. Default: UTF-8, or UTF-16 with its mark.")
+    ] = None,
     raw: Annotated[
         bool, typer.Option("--raw", help="Give each line to the model untouched.")
     ] = False,
@@ -34,7 +46,7 @@ def translate(
     dtype: o.Dtype = "auto",
     threads: o.Threads = None,
 ) -> None:
-    """Translate a file or standard input, line for line."""
+    """Translate a file or standard input, line for line. The output is UTF-8."""
     fields = o.given(
         halting_threshold=halting_threshold,
         preset=preset,
@@ -43,56 +55,47 @@ def translate(
         max_tokens=max_tokens,
         beam_size=beam_size,
         length_penalty=length_penalty,
+        format=text_format,
         raw=raw,
     )
+    if encoding is not None:
+        check_encoding(encoding)
     loaded = sut_runtime.load(model, device=device, backend=backend, dtype=dtype, threads=threads)
     loaded.translate([], **fields)  # a wrong option is an error even if there is no input
-    piped = file is None or file == Path("-")
-    stdin = cast(io.BufferedIOBase, sys.stdin.buffer)
-    first = 1
-    for batch in decode_batches(stdin, "standard input") if piped else read_batches(str(file)):
-        _translate_lines(loaded, batch, first, fields)
-        first += len(batch)
+    with contextlib.closing(_read(file, encoding)) as batches:
+        if text_format == "html":
+            page = "\n".join(itertools.chain.from_iterable(batches))
+            _write_results(loaded.translate(page, **fields)["results"], None)
+            return
+        first = 1
+        for batch in batches:
+            for start in range(0, len(batch), _LINES_PER_REQUEST):
+                lines = batch[start : start + _LINES_PER_REQUEST]
+                _translate_lines(loaded, lines, first, fields)
+                first += len(lines)
 
 
-def generate(
-    prompt: Annotated[str, typer.Argument(help="The text to continue.")],
-    model: o.ModelName = "stories",
-    halting_threshold: o.Threshold = None,
-    preset: o.PresetName = None,
-    target_macs_per_token: o.TargetMacs = None,
-    max_steps: o.MaxSteps = None,
-    max_tokens: o.MaxTokens = None,
-    temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 1.0,
-    top_k: Annotated[int | None, typer.Option(help="Sample among this many tokens.")] = None,
-    top_p: Annotated[float, typer.Option(help="Sample among this much probability.")] = 1.0,
-    repetition_penalty: Annotated[float, typer.Option(help="Above 1, fewer repeats.")] = 1.0,
-    seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
-    stop: Annotated[list[str] | None, typer.Option(help="End here. May be repeated.")] = None,
-    device: o.Device = "auto",
-    backend: o.Backend = "auto",
-    dtype: o.Dtype = "auto",
-    threads: o.Threads = None,
-) -> None:
-    """Print a prompt and its continuation."""
-    fields = o.given(
-        halting_threshold=halting_threshold,
-        preset=preset,
-        target_macs_per_token=target_macs_per_token,
-        max_steps=max_steps,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        repetition_penalty=repetition_penalty,
-        seed=seed,
-        stop=stop,
+def _read(path: Path | None, encoding: str | None) -> Generator[list[str], None, None]:
+    """Batches of lines, with a progress bar if it has a terminal to itself."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    piped = path is None or path == Path("-")
+    name, shown = "standard input" if piped else str(path), sys.stderr.isatty()
+    bar = Progress(
+        console=Console(stderr=True),
+        redirect_stdout=False,
+        disable=sys.stdout.isatty() or not shown,
     )
-    loaded = sut_runtime.load(model, device=device, backend=backend, dtype=dtype, threads=threads)
-    events = loaded.generate(prompt, stream=True, **fields)
-    _write(prompt)
-    for event in events:
-        _write(str(event.get("delta", "\n")))
+    with open(sys.stdin.fileno() if piped else name, "rb", closefd=not piped) as file, bar:
+        size = os.fstat(file.fileno()).st_size if file.seekable() else None
+        task = bar.add_task("Translating", total=size)
+        try:
+            for batch in decode_batches(file, name, encoding):
+                yield batch
+                bar.update(task, completed=file.tell() if size else 0)
+        except EncodingError as error:
+            raise SutError(f"{error}. Name its encoding, as in --encoding cp1252") from None
 
 
 def _translate_lines(
@@ -108,14 +111,16 @@ def _translate_lines(
         _translate_lines(model, lines[:half], first, fields)
         _translate_lines(model, lines[half:], first + half, fields)
         return
-    for number, result in enumerate(results, start=first):
+    for result in results:  # only a raw translation can have a line end of its own
+        result["text"] = result["text"].replace("\r", " ").replace("\n", " ")
+    _write_results(results, first)
+
+
+def _write_results(results: list[Result], first_line: int | None) -> None:
+    for index, result in enumerate(results):
+        complaints = {warning["code"]: warning["message"] for warning in result["warnings"]}
         if result["finish_reason"] == "length":
-            logger.warning("line %d: the translation was cut at its token limit", number)
-        for warning in result["warnings"]:
-            logger.warning("line %d: %s", number, warning["message"])
-    _write("".join(" ".join(result["text"].splitlines()) + "\n" for result in results))
-
-
-def _write(text: str) -> None:
-    sys.stdout.buffer.write(text.encode())
-    sys.stdout.buffer.flush()
+            complaints.setdefault("length", "the translation was cut at its token limit")
+        for complaint in complaints.values():
+            logger.warning("%s%s", f"line {first_line + index}: " if first_line else "", complaint)
+    o.write("".join(result["text"] + "\n" for result in results))

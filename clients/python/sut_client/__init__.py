@@ -1,0 +1,38 @@
+"""A client for sut-serve. Requests take the server's fields, and replies are its JSON, typed."""
+
+from sut_client._async import AsyncClient
+from sut_client._errors import (
+    ApiError,
+    AuthenticationError,
+    DeadlineError,
+    InvalidRequestError,
+    NotFoundError,
+    OverloadedError,
+    SutClientError,
+    TimedOutError,
+    TransportError,
+    UnavailableError,
+)
+from sut_client._sync import Client
+from sut_client._types import Delta, Model, Reply, Result, Token, Usage
+
+__all__ = [
+    "ApiError",
+    "AsyncClient",
+    "AuthenticationError",
+    "Client",
+    "DeadlineError",
+    "Delta",
+    "InvalidRequestError",
+    "Model",
+    "NotFoundError",
+    "OverloadedError",
+    "Reply",
+    "Result",
+    "SutClientError",
+    "TimedOutError",
+    "Token",
+    "TransportError",
+    "UnavailableError",
+    "Usage",
+]

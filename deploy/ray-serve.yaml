@@ -1,0 +1,16 @@
+# serve run deploy/ray-serve.yaml       on this machine
+# serve deploy deploy/ray-serve.yaml    on a cluster whose nodes all have sut-serve[ray]
+http_options: {host: 127.0.0.1, port: 8000}
+logging_config: {enable_access_log: false}  # some LibreTranslate clients put text and key in the URL
+applications:
+  - name: sut-serve
+    import_path: sut_server.ray_serve:build
+    args:  # the options of sut serve
+      models: [en-de, stories]
+    deployments:
+      - name: sut
+        ray_actor_options: {num_cpus: 2}  # and its threads; add num_gpus: 1 for a replica per GPU
+        autoscaling_config:
+          min_replicas: 1
+          max_replicas: 8
+          target_ongoing_requests: 64  # half a batch

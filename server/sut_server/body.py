@@ -1,0 +1,89 @@
+"""Reading a request's body, within the server's limits."""
+
+import asyncio
+import json
+from typing import Any
+from urllib.parse import parse_qsl
+
+import python_multipart
+from starlette.requests import Request as HttpRequest
+
+from sut_runtime.errors import InvalidValueError, SutError, TooLargeError, first_line
+from sut_server.limits import Limits
+
+_SPARE_FIELDS = 64  # in a form, beside its texts
+
+
+class SlowClientError(SutError):
+    """A client stopped sending its request."""
+
+
+async def read_body(http: HttpRequest, limits: Limits) -> bytes:
+    declared = http.headers.get("content-length", "")
+    if declared.isdecimal():
+        limits.require("max_body_bytes", int(declared), f"the body has {declared} bytes")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(limits.client_timeout):
+            async for chunk in http.stream():
+                body += chunk
+                limits.require("max_body_bytes", len(body), "the body has too many bytes")
+    except TimeoutError:
+        raise SlowClientError(
+            f"the body did not arrive in {limits.client_timeout:g} s (--client-timeout)"
+        ) from None
+    return bytes(body)
+
+
+def parse_json(body: bytes, limits: Limits) -> Any:
+    try:
+        parsed = json.loads(body)
+        depth = _depth(parsed, limits.max_json_depth)
+    except RecursionError:
+        depth = limits.max_json_depth + 1
+    except ValueError as error:
+        raise InvalidValueError(f"the body is not valid JSON: {first_line(error)}") from None
+    limits.require("max_json_depth", depth, "the body's JSON is nested too deeply")
+    return parsed
+
+
+def parse_form(content: bytes, content_type: str, limits: Limits) -> list[tuple[str, str]]:
+    """A form of either encoding, or a query string."""
+    most = limits.max_texts + _SPARE_FIELDS
+    too_many = TooLargeError(f"the form has over {limits.max_texts} texts (--max-texts)")
+    try:
+        if not content_type.lower().startswith("multipart/form-data"):
+            if content.count(b"&") > most:
+                raise too_many
+            return parse_qsl(content.decode(), keep_blank_values=True, errors="strict")
+        fields: list[tuple[str, str]] = []
+
+        def add(field: Any) -> None:
+            fields.append((field.field_name.decode(), (field.value or b"").decode()))
+            if len(fields) > most:
+                raise too_many
+
+        def refuse(_: Any) -> None:
+            raise ValueError("it holds a file")
+
+        parser = python_multipart.create_form_parser(
+            {"Content-Type": content_type.encode("latin-1")},
+            add,
+            refuse,
+            {"MAX_MEMORY_FILE_SIZE": len(content)},
+        )
+        parser.write(content)
+        parser.finalize()
+    except TooLargeError:
+        raise
+    except ValueError as error:
+        raise InvalidValueError(f"the form cannot be read: {first_line(error)}") from None
+    return fields
+
+
+def _depth(value: Any, limit: int) -> int:
+    depth, level = 0, [value]
+    while depth <= limit and (level := [v for v in level if isinstance(v, dict | list)]):
+        level = [item for v in level for item in (v.values() if isinstance(v, dict) else v)]
+        depth += 1
+    return depth

@@ -1,0 +1,148 @@
+"""What a route's handler works with: one HTTP request, and the way to the engine."""
+
+import asyncio
+import contextlib
+import time
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+
+from sut_runtime.errors import DeadlineError
+from sut_runtime.jobs.dispatch import Ticket
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.replies import Delta, Reply
+from sut_runtime.jobs.requests import Request
+from sut_runtime.jobs.served import choose_model
+from sut_server.access import key_in
+from sut_server.admission import Seat
+from sut_server.body import parse_json, read_body
+from sut_server.metrics import NO_MODEL
+from sut_server.service import Service
+
+Result = TypeVar("Result")
+
+_INLINE_CHARACTERS = 4096  # more than this is worked on in a thread, off the event loop
+
+
+class Call:
+    def __init__(self, service: Service, http: HttpRequest) -> None:
+        self.service, self.http = service, http
+        self.id = uuid.uuid4().hex
+        self.model = NO_MODEL
+        self.arrived_at = time.monotonic()
+        self.replies: list[Reply] = []
+        self._seat = Seat(self.interrupt)
+        self._cleanup = contextlib.ExitStack()
+        self._timeout: asyncio.Timeout | None = None
+        self._interruption: Exception | None = None
+        self._limit = f"{service.limits.request_timeout:g} s (--request-timeout)"
+        self._characters = 0
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Inside, a deadline or an interruption raises. After, the call holds nothing."""
+        try:
+            with self._cleanup:
+                async with asyncio.timeout(self.service.limits.request_timeout) as self._timeout:
+                    yield
+        except TimeoutError:
+            late = DeadlineError(f"the request was not done in {self._limit}")
+            raise self._interruption or late from None
+        finally:
+            self._timeout = None
+
+    def interrupt(self, error: Exception) -> None:
+        if self._timeout is not None and not self._timeout.expired():
+            self._interruption = self._interruption or error
+            self._timeout.reschedule(0)
+
+    def authorise(self, key: str | None = None) -> None:
+        self.service.keys.check(key or key_in(self.http.headers))
+
+    async def read(self) -> bytes:
+        body = await read_body(self.http, self.service.limits)
+        departure = asyncio.ensure_future(self.http.receive())  # all that is left to hear
+        departure.add_done_callback(lambda _: self.interrupt(ClientDisconnect()))
+        self._cleanup.callback(departure.cancel)
+        return body
+
+    async def read_json(self) -> Any:
+        """For a route whose key is in the headers, so that a stranger's body is never read."""
+        self.authorise()
+        body = await self.read()
+        self.enter_queue()
+        return await self.work(len(body), lambda: parse_json(body, self.service.limits))
+
+    def enter_queue(self) -> None:
+        self.service.admission.enter(self._seat)
+        self._cleanup.callback(self.service.admission.leave, self._seat)
+
+    async def work(self, characters: int, function: Callable[[], Result]) -> Result:
+        return function() if characters <= _INLINE_CHARACTERS else await asyncio.to_thread(function)
+
+    async def plan(self, request: Request) -> Job:
+        service, limits = self.service, self.service.limits
+        model = choose_model(service.models, request)
+        self.model, self._characters = model.name, limits.check(request)
+        if request.deadline_ms is not None:
+            self._set_deadline(request.deadline_ms)
+        wanted, least = limits.threshold(model, request), request.min_halting_threshold
+        least = service.settings.min_halting_threshold if least is None else least
+        threshold = service.admission.degraded(wanted, least) if model.shape.halts else wanted
+        job = await self.work(
+            self._characters,
+            lambda: Job(
+                model,
+                request,
+                arrived_at=self.arrived_at,
+                threshold=threshold,
+                bounds=limits.bounds,
+            ),
+        )
+        job.id, job.degraded_from = self.id, wanted if threshold < wanted else None
+        return job
+
+    async def run(self, request: Request) -> Reply:
+        job = await self.plan(request)
+        async for _ in self.start(job, deltas=False):
+            pass
+        return await self.finish(job)
+
+    def start(self, job: Job, *, deltas: bool = True) -> AsyncGenerator[list[Delta], None]:
+        """A refusal is raised here, before a stream has sent its status."""
+        news = asyncio.Event()
+        ticket = Ticket(job, news.set)
+        self.service.admission.load(self._seat, len(job.sequences))
+        self.service.supervisor.submit(ticket)
+        self._cleanup.callback(self.service.supervisor.cancel, ticket)
+        return _progress(ticket, news, deltas)
+
+    async def finish(self, job: Job) -> Reply:
+        reply = await self.work(self._characters, job.reply)
+        self.service.metrics.record_reply(job, reply)
+        self.replies.append(reply)
+        return reply
+
+    def _set_deadline(self, deadline_ms: float) -> None:
+        assert self._timeout is not None
+        self._limit = f"its deadline_ms of {deadline_ms:g}"
+        if self._interruption is None and not self._timeout.expired():
+            left_s = self.arrived_at + deadline_ms / 1000 - time.monotonic()
+            self._timeout.reschedule(asyncio.get_running_loop().time() + left_s)
+
+
+async def _progress(
+    ticket: Ticket, news: asyncio.Event, deltas: bool
+) -> AsyncGenerator[list[Delta], None]:
+    while True:
+        news.clear()
+        finished = ticket.finished()
+        # While a slow reader holds this up, text gathers in the job and then goes as one delta.
+        if deltas and (taken := ticket.job.take_deltas()):
+            yield taken
+        if finished:
+            return
+        await news.wait()

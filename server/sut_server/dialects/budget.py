@@ -1,0 +1,21 @@
+"""The fields of ours that every dialect accepts beside its own."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from sut_runtime.calibration.record import Preset
+from sut_runtime.records import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    halting_threshold: float | None = option(None, "Lower is cheaper.", ge=0, le=1)
+    preset: Preset | None = option(None, "A threshold from the model's calibration.")
+    target_macs_per_token: float | None = option(None, "A budget per output token.", gt=0)
+    max_steps: int | None = option(None, "A cap on each token's steps.", ge=1)
+    min_halting_threshold: float | None = option(None, "The least under overload.", ge=0, le=1)
+    deadline_ms: float | None = option(None, "Give up if not done by then.", gt=0)
+
+    def budget(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(Budget)}

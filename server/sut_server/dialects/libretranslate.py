@@ -1,0 +1,230 @@
+"""LibreTranslate's API."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired, TypeVar
+
+from fastapi import APIRouter
+from fastapi.responses import JSONResponse, Response
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.jobs.replies import Notice, Result
+from sut_runtime.jobs.requests import TranslateRequest, as_list
+from sut_runtime.records import build, option
+from sut_server.body import parse_form, parse_json
+from sut_server.call import Call
+from sut_server.dialects.budget import Budget
+from sut_server.dialects.languages import Detection, detect, language_name, primary
+from sut_server.exchange import Answer, Exchange
+from sut_server.failures import Failure
+from sut_server.schema import documented
+from sut_server.service import Service
+
+Record = TypeVar("Record", "Translation", "Text")
+
+_ERRORS = {
+    400: "A bad field, an unsupported language, a size limit or a missing key",
+    403: "The API key is wrong",
+    408: "The body did not arrive in time",
+    429: "The queue is full; see Retry-After",
+    503: "Starting, shutting down, or the engine is being replaced",
+    504: "Not done by the deadline",
+}
+_STATUSES = {
+    "missing_api_key": 400,
+    "invalid_api_key": 403,
+    "too_large": 400,
+    "model_not_found": 400,
+}
+_NUMBERS = {"alternatives"} | {f.name for f in dataclasses.fields(Budget)} - {"preset"}
+_FRONTEND_TIMEOUT_MS = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text:
+    q: str | list[str] = option(description="One text, or a list of them.")
+    api_key: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.q:
+            raise InvalidValueError("q is empty", "q")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Translation(Text, Budget):
+    source: str = option(description="A language code, or auto.")
+    target: str = option(description="A language code.")
+    format: Literal["text", "html"] = "text"
+    alternatives: int = option(0, "Other translations to return, at most.", ge=0, le=63)
+
+
+class Translated(TypedDict):
+    translatedText: str | list[str]
+    detectedLanguage: NotRequired[Detection | list[Detection]]
+    alternatives: NotRequired[list[str] | list[list[str]]]
+    warnings: NotRequired[list[Notice] | list[list[Notice]]]
+
+
+class Language(TypedDict):
+    code: str
+    name: str
+    targets: list[str]
+
+
+class Error(BaseModel):
+    error: str
+
+
+def add_routes(router: APIRouter, service: Service) -> None:
+    def describe(request: type[Text], reply: Any, **example: str) -> dict[str, Any]:
+        return documented(request, reply, example, error=Error, errors=_ERRORS, strict=False)
+
+    @router.post(
+        "/translate", **describe(Translation, Translated, q="Hi!", source="en", target="de")
+    )
+    async def translate_as_libretranslate() -> Response:
+        """Translate, as LibreTranslate does. Fields may also come as a form or in the query."""
+        return Exchange(service, "/translate", _translate, _refuse)
+
+    @router.post("/detect", **describe(Text, list[Detection], q="Wo ist der Bahnhof?"))
+    async def detect_language() -> Response:
+        """The languages that a text may be in, best first."""
+        return Exchange(service, "/detect", _detect, _refuse)
+
+    @router.get("/languages")
+    async def languages() -> list[Language]:
+        """The languages, each with those that it can be translated into."""
+        return [
+            Language(code=code, name=language_name(code), targets=targets)
+            for code, targets in _targets(service).items()
+        ]
+
+    @router.get("/frontend/settings")
+    async def frontend_settings() -> dict[str, Any]:
+        """What LibreTranslate's apps ask before they start."""
+        pairs = [(s, t) for s, targets in _targets(service).items() for t in targets]
+        first = zip(("source", "target"), pairs[0] if pairs else (), strict=False)
+        return {
+            "charLimit": service.limits.max_characters,
+            "apiKeys": service.keys.required,
+            "keyRequired": service.keys.required,
+            "suggestions": False,
+            "filesTranslation": False,
+            "supportedFilesFormat": [],
+            "frontendTimeout": _FRONTEND_TIMEOUT_MS,
+            "language": {side: {"code": code, "name": language_name(code)} for side, code in first},
+        }
+
+
+async def _translate(call: Call) -> Answer:
+    request = await _read(call, Translation)
+    texts, targets = as_list(request.q), _targets(call.service)
+    target = _served(request.target, targets)
+    detections = None
+    if request.source.lower() == "auto":
+        html = request.format == "html"
+        found = await asyncio.to_thread(lambda: [detect(t, targets, html=html) for t in texts])
+        detections = [f[0] if f else Detection(confidence=0, language=target) for f in found]
+    named = [d["language"] for d in detections] if detections else [request.source] * len(texts)
+    sources = [_served(code, targets, detected=bool(detections)) for code in named]
+    for source in set(sources) - {target}:
+        if target not in targets[source]:
+            raise InvalidValueError(f"cannot translate {_named(source)} into {_named(target)}")
+
+    results = [Result(text=text, finish_reason="stop", logprob=0, warnings=[]) for text in texts]
+    for source in sorted(set(sources) - {target}):
+        indices = [index for index, code in enumerate(sources) if code == source]
+        fields = {"source": source, "target": target, "format": request.format}
+        search = dict.fromkeys(("beam_size", "n_best"), request.alternatives + 1)
+        own = {"text": [texts[index] for index in indices], **fields, **search, **request.budget()}
+        reply = await call.run(build(TranslateRequest, own))
+        for index, result in zip(indices, reply["results"], strict=True):
+            results[index] = result
+
+    columns: dict[str, list[Any]] = {"translatedText": [result["text"] for result in results]}
+    if detections:
+        columns["detectedLanguage"] = detections
+    if request.alternatives:
+        columns["alternatives"] = [_alternatives(result) for result in results]
+    if any(result["warnings"] for result in results):
+        columns["warnings"] = [result["warnings"] for result in results]
+    return {
+        key: values[0] if isinstance(request.q, str) else values for key, values in columns.items()
+    }
+
+
+async def _detect(call: Call) -> Answer:
+    text, served = " ".join(as_list((await _read(call, Text)).q)), _targets(call.service)
+    found = await asyncio.to_thread(detect, text, served)
+    return list(found or [Detection(confidence=0, language=next(iter(served), "en"))])
+
+
+async def _read(call: Call, kind: type[Record]) -> Record:
+    """Fields from the query and the body alike. Unknown ones are ignored, as the dialect has it."""
+    body, limits = await call.read(), call.service.limits
+    query, content_type = call.http.scope["query_string"], call.http.headers.get("content-type", "")
+
+    def parse() -> dict[str, Any]:
+        fields = _grouped(parse_form(query, "", limits))
+        if not body or ("json" not in content_type and not body.lstrip().startswith(b"{")):
+            return fields | _grouped(parse_form(body, content_type, limits))
+        if not isinstance(parsed := parse_json(body, limits), dict):
+            raise InvalidValueError("the body must be a JSON object")
+        return fields | parsed
+
+    fields = await call.work(len(body), parse)
+    key = fields.pop("api_key", None)
+    call.authorise(key if isinstance(key, str) else None)
+    call.enter_queue()
+    for name in _NUMBERS & fields.keys():
+        if isinstance(fields[name], str):
+            with contextlib.suppress(ValueError, RecursionError):
+                fields[name] = json.loads(fields[name] or "null")
+    known = {field.name for field in dataclasses.fields(kind)}
+    request = build(kind, {name: value for name, value in fields.items() if name in known})
+    limits.check_texts(as_list(request.q), "q")
+    return request
+
+
+def _grouped(pairs: list[tuple[str, str]]) -> dict[str, Any]:
+    texts = [value for name, value in pairs if name == "q"]
+    return dict(pairs) | ({"q": texts} if len(texts) > 1 else {})
+
+
+def _targets(service: Service) -> dict[str, list[str]]:
+    targets: dict[str, list[str]] = {}
+    for direction in (d for model in service.models for d in model.config.directions):
+        if direction.target not in targets.setdefault(direction.source, []):
+            targets[direction.source].append(direction.target)
+        targets.setdefault(direction.target, [])
+    return targets
+
+
+def _served(code: str, targets: dict[str, list[str]], *, detected: bool = False) -> str:
+    """Our code for a language: the same in any case, or else the same but for a region."""
+    exact = [own for own in targets if own.lower() == code.lower()]
+    if matches := exact or [own for own in targets if primary(own) == primary(code)]:
+        return matches[0]
+    subject = f"the text is in {_named(code)}, which" if detected else _named(code[:20])
+    raise InvalidValueError(f"{subject} is not supported; there is {', '.join(targets) or 'none'}")
+
+
+def _named(code: str) -> str:
+    return f"{name} ({code})" if (name := language_name(code)) != code else repr(code)
+
+
+def _alternatives(result: Result) -> list[str]:
+    texts = dict.fromkeys(alternative["text"] for alternative in result.get("alternatives", []))
+    return [text for text in texts if text != result["text"]]
+
+
+def _refuse(failure: Failure) -> Response:
+    status = _STATUSES.get(failure.code, failure.status)
+    missing = failure.code == "missing_api_key"
+    message = "this server needs an API key, in api_key" if missing else failure.message
+    return JSONResponse({"error": message}, status, failure.headers if status > 403 else None)

@@ -1,0 +1,52 @@
+"""Our own routes: the body is a request, and the answer is its reply."""
+
+import functools
+from collections.abc import AsyncGenerator
+
+from fastapi import APIRouter
+from fastapi.responses import Response
+
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.replies import Delta, Reply
+from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
+from sut_runtime.records import build
+from sut_server.call import Call
+from sut_server.exchange import Answer, Events, Exchange
+from sut_server.schema import documented
+from sut_server.service import Service
+
+
+def add_routes(router: APIRouter, service: Service) -> None:
+    def exchange(route: str, kind: type[Request]) -> Response:
+        return Exchange(service, route, functools.partial(_answer, kind))
+
+    example = {"text": "Where is the station?", "halting_threshold": 0.7}
+
+    @router.post("/v1/translate", **documented(TranslateRequest, Reply, example))
+    async def translate() -> Response:
+        """Translate one text or a list of them."""
+        return exchange("/v1/translate", TranslateRequest)
+
+    @router.post("/v1/generate", **documented(GenerateRequest, Reply, {"prompt": "Once upon a"}))
+    async def generate() -> Response:
+        """Continue one prompt or a list of them."""
+        return exchange("/v1/generate", GenerateRequest)
+
+    @router.post("/v1/score", **documented(ScoreRequest, Reply, {"text": "No.", "output": "Nein."}))
+    async def score() -> Response:
+        """The log-probabilities and steps of a given output."""
+        return exchange("/v1/score", ScoreRequest)
+
+
+async def _answer(kind: type[Request], call: Call) -> Answer:
+    request = build(kind, await call.read_json())
+    if not getattr(request, "stream", False):
+        return await call.run(request)
+    job = await call.plan(request)
+    return _events(call, job, call.start(job))
+
+
+async def _events(call: Call, job: Job, progress: AsyncGenerator[list[Delta], None]) -> Events:
+    async for deltas in progress:
+        yield deltas
+    yield [await call.finish(job)]

@@ -1,0 +1,235 @@
+"""OpenAI's completions API."""
+
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired
+
+from fastapi import APIRouter
+from fastapi.responses import Response
+from typing_extensions import TypedDict
+
+from sut_kernels.shapes import END_ID
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.replies import Delta, Reply, Result, Token
+from sut_runtime.jobs.requests import GenerateRequest, ScoreRequest, as_list
+from sut_runtime.records import build, option
+from sut_server.call import Call
+from sut_server.dialects.budget import Budget
+from sut_server.exchange import Answer, Events, Exchange
+from sut_server.schema import documented
+from sut_server.service import Service
+
+_PASSED_ON = (
+    *("model", "prompt", "n", "stream", "temperature", "top_k", "top_p", "seed", "stop"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty", "min_tokens"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamOptions:
+    include_usage: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompletionRequest(Budget):
+    model: str | None = None
+    prompt: str | list[str] = option("", "Text; token ids are refused.")
+    max_tokens: int = option(16, "0, with echo, only scores the prompt.", ge=0)
+    temperature: float = option(1.0, ge=0, le=100)
+    top_p: float = option(1.0, ge=0, le=1)
+    n: int = option(1, ge=1, le=128)
+    stop: str | list[str] | None = None
+    seed: int | None = None
+    logprobs: int | None = option(None, ge=0, le=20)
+    echo: bool = False
+    presence_penalty: float = option(0.0, ge=-2, le=2)
+    frequency_penalty: float = option(0.0, ge=-2, le=2)
+    best_of: int | None = option(None, "Only 1, or n.")
+    suffix: str = option("", "Only an empty one.")
+    user: str | None = option(None, "Has no effect on the reply, and is not logged.")
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    top_k: int | None = option(None, ge=0)
+    repetition_penalty: float = option(1.0, gt=0, le=100)
+    min_tokens: int = option(0, ge=0)
+
+    def __post_init__(self) -> None:
+        if self.suffix:
+            raise InvalidValueError("suffix is not supported", "suffix")
+        if self.best_of not in (None, 1, self.n):
+            raise InvalidValueError("best_of is not supported, unless it equals n", "best_of")
+        if self.max_tokens == 0 and (not self.echo or self.min_tokens):
+            raise InvalidValueError("max_tokens may be 0 only with echo", "max_tokens")
+
+
+class Logprobs(TypedDict):
+    tokens: list[str]
+    token_logprobs: list[float]
+    top_logprobs: list[dict[str, float]]
+    text_offset: list[int]
+
+
+class Choice(TypedDict):
+    index: int
+    text: str
+    finish_reason: Literal["stop", "length"] | None
+    logprobs: Logprobs | None
+
+
+class CompletionUsage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    macs: int
+    macs_per_token: float
+    full_depth_macs: int
+    halting_threshold: float | None
+
+
+class Completion(TypedDict):
+    id: str
+    object: Literal["text_completion"]
+    created: int
+    model: str
+    choices: list[Choice]
+    usage: NotRequired[CompletionUsage]
+
+
+def add_routes(router: APIRouter, service: Service) -> None:
+    example = {"model": "stories", "prompt": "Once upon a time", "halting_threshold": 0.7}
+
+    @router.post("/v1/completions", **documented(CompletionRequest, Completion, example))
+    async def completions() -> Response:
+        """Continue a prompt, as OpenAI's API does."""
+        return Exchange(service, "/v1/completions", _answer)
+
+
+async def _answer(call: Call) -> Answer:
+    fields = await call.read_json()
+    if isinstance(fields, dict) and fields.pop("logit_bias", None) not in (None, {}):
+        raise InvalidValueError("logit_bias is not supported", "logit_bias")
+    request = build(CompletionRequest, fields)
+    completer = _Completer(call, request)
+    job = await call.plan(_generation(request)) if request.max_tokens else None
+    if request.echo and (request.logprobs is not None or job is None):
+        await completer.score_prompts(job)
+    progress = call.start(job, deltas=request.stream) if job else None
+    return (
+        completer.events(job, progress) if request.stream else await completer.whole(job, progress)
+    )
+
+
+def _generation(request: CompletionRequest) -> GenerateRequest:
+    fields = {name: getattr(request, name) for name in _PASSED_ON} | request.budget()
+    if request.top_p == 0:  # the likeliest token alone
+        fields |= {"top_p": 1, "top_k": 1}
+    fields |= {"details": request.logprobs is not None, "top_logprobs": request.logprobs}
+    return build(GenerateRequest, fields | {"max_tokens": request.max_tokens})
+
+
+class _Completer:
+    def __init__(self, call: Call, request: CompletionRequest) -> None:
+        self._call, self._request, self._created = call, request, int(time.time())
+        call.service.limits.check_texts(as_list(request.prompt), "prompt", request.n)
+        self._prompts = [p for p in as_list(request.prompt) for _ in range(request.n)]
+        self._scored: dict[str, list[Token]] = {}
+
+    async def score_prompts(self, job: Job | None) -> None:
+        request = self._request
+        prompts = [prompt for prompt in dict.fromkeys(self._prompts) if prompt.strip()]
+        fields = request.budget() | {"model": request.model, "top_logprobs": request.logprobs}
+        if job is not None:  # at the threshold that the completions run at
+            fields |= dict.fromkeys(("preset", "target_macs_per_token"))
+            fields |= dict.fromkeys(("halting_threshold", "min_halting_threshold"), job.threshold)
+        fields |= {"prompt": [""] * len(prompts), "output": prompts}
+        results = (await self._call.run(build(ScoreRequest, fields)))["results"]
+        self._scored = {p: r["output_tokens"] for p, r in zip(prompts, results, strict=True)}
+
+    async def whole(
+        self, job: Job | None, progress: AsyncGenerator[list[Delta], None] | None
+    ) -> Completion:
+        if progress is not None:
+            async for _ in progress:
+                pass
+        reply = await self._call.finish(job) if job else None
+        return {**self._completion(self._choices(reply)), "usage": self._usage(reply)}
+
+    async def events(
+        self, job: Job | None, progress: AsyncGenerator[list[Delta], None] | None
+    ) -> Events:
+        """Text as it comes. A choice's last chunk has its finish reason and its logprobs."""
+
+        def chunk(index: int, text: str) -> Completion:
+            return self._completion(
+                [Choice(index=index, text=text, finish_reason=None, logprobs=None)]
+            )
+
+        if self._request.echo:
+            yield [chunk(*pair) for pair in enumerate(self._prompts)]
+        if progress is not None:
+            async for deltas in progress:
+                yield [chunk(delta["index"], delta["delta"]) for delta in deltas]
+        reply = await self._call.finish(job) if job else None
+        yield [self._completion([{**choice, "text": ""}]) for choice in self._choices(reply)]
+        if self._request.stream_options.include_usage:
+            yield [{**self._completion([]), "usage": self._usage(reply)}]
+
+    def _completion(self, choices: list[Choice]) -> Completion:
+        return {
+            "id": f"cmpl-{self._call.id}",
+            "object": "text_completion",
+            "created": self._created,
+            "model": self._call.model,
+            "choices": choices,
+        }
+
+    def _choices(self, reply: Reply | None) -> list[Choice]:
+        nothing = Result(text="", finish_reason="length", logprob=0, warnings=[], output_tokens=[])
+        results = reply["results"] if reply else [nothing] * len(self._prompts)
+        return [
+            {
+                "index": index,
+                "text": (prompt if self._request.echo else "") + result["text"],
+                "finish_reason": "stop" if result["finish_reason"] == "stop" else "length",
+                "logprobs": self._logprobs(prompt, result),
+            }
+            for index, (prompt, result) in enumerate(zip(self._prompts, results, strict=True))
+        ]
+
+    def _logprobs(self, prompt: str, result: Result) -> Logprobs | None:
+        """Offsets count from the start of the prompt, as OpenAI's do."""
+        if self._request.logprobs is None:
+            return None
+        placed = [(0, token) for token in self._scored.get(prompt, [])]
+        placed += [(len(prompt), t) for t in result["output_tokens"] if t["id"] != END_ID]
+        return {
+            "tokens": [token["text"] for _, token in placed],
+            "token_logprobs": [token["logprob"] for _, token in placed],
+            "top_logprobs": [_top(token) for _, token in placed],
+            "text_offset": [offset + (token["start"] or 0) for offset, token in placed],
+        }
+
+    def _usage(self, reply: Reply | None) -> CompletionUsage:
+        usages: list[Any] = [each["usage"] for each in self._call.replies]
+        macs = sum(usage["macs"] for usage in usages)
+        tokens = sum(usage["input_tokens"] + usage["output_tokens"] for usage in usages)
+        read = sum(len(self._scored.get(prompt, [])) for prompt in self._prompts)
+        prompt_tokens = (reply["usage"]["input_tokens"] if reply else read) // self._request.n
+        completion_tokens = reply["usage"]["output_tokens"] if reply else 0
+        return {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+            "macs": macs,
+            "macs_per_token": macs / max(tokens, 1),
+            "full_depth_macs": sum(usage["full_depth_macs"] for usage in usages),
+            "halting_threshold": self._call.replies[-1]["halting_threshold"],
+        }
+
+
+def _top(token: Token) -> dict[str, float]:
+    """The likeliest tokens, and the chosen one."""
+    others = (c for c in token.get("top_logprobs", []) if c["id"] != token["id"])
+    return {c["text"]: c["logprob"] for c in others} | {token["text"]: token["logprob"]}

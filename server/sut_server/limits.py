@@ -1,0 +1,72 @@
+"""What one request may ask of a server. Each refusal names the option that raises the limit."""
+
+from dataclasses import dataclass
+
+from sut_runtime.errors import InvalidValueError, TooLargeError
+from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.requests import Request, as_list
+from sut_runtime.jobs.served import ServedModel
+from sut_runtime.records import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    max_body_bytes: int = option(4 << 20, ge=1)
+    max_json_depth: int = option(16, ge=2, le=256)
+    max_texts: int = option(4096, ge=1)
+    max_characters: int = option(500_000, ge=1)
+    max_segments: int = option(20_000, ge=1)
+    max_beam_size: int = option(16, ge=1, le=64)
+    max_output_tokens: int = option(4096, ge=1)
+    max_halting_threshold: float = option(1.0, ge=0, le=1)
+    max_queue: int = option(512, ge=1)
+    request_timeout: float = option(300.0, gt=0, le=86400)
+    client_timeout: float = option(30.0, gt=0, le=86400)
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(self.max_segments, self.max_output_tokens)
+
+    def require(self, limit: str, amount: int, what: str, param: str | None = None) -> None:
+        if amount > getattr(self, limit):
+            raise TooLargeError(self._complaint(limit, what), param)
+
+    def check_texts(self, texts: list[str], param: str, copies: int = 1) -> int:
+        """Gives the number of characters."""
+        count, characters = copies * len(texts), copies * sum(map(len, texts))
+        self.require("max_texts", count, f"{param} comes to {count} texts", param)
+        self.require("max_characters", characters, f"{param} has {characters} characters", param)
+        return characters
+
+    def check(self, request: Request) -> int:
+        """Gives the number of characters."""
+        for param, limit in (
+            ("beam_size", "max_beam_size"),
+            ("max_tokens", "max_output_tokens"),
+            ("min_tokens", "max_output_tokens"),
+        ):
+            value = getattr(request, param, None) or 0
+            self.require(limit, value, f"{param} is {value}", param)
+        if (request.deadline_ms or 0) > 1000 * self.request_timeout:
+            what = f"deadline_ms comes to {(request.deadline_ms or 0) / 1000:g} s"
+            raise InvalidValueError(self._complaint("request_timeout", what), "deadline_ms")
+        return sum(
+            self.check_texts(
+                as_list(getattr(request, param, None)), param, getattr(request, "n", 1)
+            )
+            for param in ("text", "prompt", "output")
+        )
+
+    def threshold(self, model: ServedModel, request: Request) -> float:
+        """One over the ceiling is refused if the request named it, and otherwise lowered."""
+        threshold = model.threshold(request)
+        if threshold > self.max_halting_threshold and model.shape.halts:
+            for param in ("halting_threshold", "preset"):
+                if getattr(request, param) is not None:
+                    what = f"{param} gives a threshold of {threshold:g}"
+                    raise InvalidValueError(self._complaint("max_halting_threshold", what), param)
+        return min(threshold, self.max_halting_threshold)
+
+    def _complaint(self, limit: str, what: str) -> str:
+        flag = limit.replace("_", "-")
+        return f"{what}; this server's limit is {getattr(self, limit):.12g} (--{flag})"

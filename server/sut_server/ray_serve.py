@@ -1,0 +1,129 @@
+"""The same application as Ray Serve replicas. `build` is public; deploy/ray-serve.yaml uses it.
+
+Ray routes, scales and checks the replicas. Each has an engine of its own, as `sut serve` has.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import ray
+from fastapi import FastAPI
+from prometheus_client import Metric, generate_latest
+from prometheus_client.registry import Collector
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+
+from sut_server.app import create_app
+from sut_server.logs import configure_logging
+from sut_server.service import Service
+from sut_server.settings import Settings
+from sut_server.supervisor import EngineProcess
+
+_POST_INTERVAL_S = 2.0
+_FORGET_AFTER_S = 15.0
+
+Families = list[Metric]
+
+
+def build(options: Mapping[str, Any]) -> Any:
+    """`options` are those of `sut serve`, with underscores. Ray's proxy has the host and port."""
+    lists = {
+        k: v.split() for k in ("models", "cors_origins") if isinstance(v := options.get(k), str)
+    }
+    settings = Settings.from_options({**options, **lists})
+    quiet = {"enable_access_log": False}  # it would show a LibreTranslate client's query
+    board = serve.deployment(
+        _Board, name="metrics", ray_actor_options={"num_cpus": 0}, logging_config=quiet
+    )
+    replica = serve.deployment(
+        serve.ingress()(_Replica),
+        name="sut",
+        max_ongoing_requests=settings.limits.max_queue
+        + 64,  # so that it is the replica that refuses
+        graceful_shutdown_timeout_s=settings.grace_period,
+        health_check_period_s=2,
+        logging_config=quiet,
+    )
+    return replica.bind(settings, board.bind())
+
+
+class _Board:
+    """Every replica's latest metrics, so that a scrape may land on any of them."""
+
+    def __init__(self) -> None:
+        self._posts: dict[str, tuple[float, Families]] = {}
+
+    async def post(self, replica: str, families: Families) -> None:
+        now = time.monotonic()
+        self._posts = {
+            r: post for r, post in self._posts.items() if now - post[0] < _FORGET_AFTER_S
+        }
+        self._posts[replica] = (now, families)
+
+    async def read(self) -> dict[str, Families]:
+        return {replica: families for replica, (_, families) in self._posts.items()}
+
+
+class _Replica:
+    async def __init__(self, settings: Settings, board: Any) -> None:  # type: ignore[misc]
+        configure_logging(settings.log_level, settings.log_format)
+        if settings.engine.threads is None:
+            cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+            engine = dataclasses.replace(settings.engine, threads=max(1, int(cpus)))
+            settings = dataclasses.replace(settings, engine=engine)
+        self._service, self._board = Service(settings), board
+        self._name = serve.get_replica_context().replica_id.unique_id
+        supervisor = self._service.supervisor
+        supervision = asyncio.create_task(supervisor.run(EngineProcess()))
+        ready = asyncio.create_task(supervisor.first_ready.wait())
+        await asyncio.wait([supervision, ready], return_when=asyncio.FIRST_COMPLETED)
+        if supervision.done():
+            supervision.result()  # raises the cause
+        self._tasks = [supervision, asyncio.create_task(self._keep_posting())]
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return create_app(self._service, self._scrape)
+
+    async def check_health(self) -> None:
+        if not self._service.supervisor.healthy:
+            raise RuntimeError("the engine is being restarted")
+
+    async def _keep_posting(self) -> None:
+        while True:
+            with contextlib.suppress(RayError, RayServeException):  # the board is being replaced
+                await self._board.post.remote(self._name, self._families())
+            await asyncio.sleep(_POST_INTERVAL_S)
+
+    async def _scrape(self) -> bytes:
+        posts = {}
+        with contextlib.suppress(RayError, RayServeException, TimeoutError):
+            async with asyncio.timeout(_POST_INTERVAL_S):
+                posts = await self._board.read.remote()
+        # Its own too as it was posted: a fresher one would make the next scrape's counters fall.
+        return generate_latest(_ByReplica(posts or {self._name: self._families()}))
+
+    def _families(self) -> Families:
+        return list(self._service.metrics.registry.collect())
+
+
+class _ByReplica(Collector):
+    def __init__(self, posts: dict[str, Families]) -> None:
+        self._posts = posts
+
+    def collect(self) -> Iterable[Metric]:
+        merged: dict[str, Metric] = {}
+        for replica, families in self._posts.items():
+            for family in families:
+                whole = merged.setdefault(
+                    family.name, Metric(family.name, family.documentation, family.type)
+                )
+                for sample in family.samples:
+                    whole.add_sample(
+                        sample.name, sample.labels | {"replica": replica}, sample.value
+                    )
+        return merged.values()

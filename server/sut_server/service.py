@@ -1,0 +1,44 @@
+"""All that the routes share: the models, the engine's supervisor, the queue and the metrics."""
+
+import re
+from pathlib import Path
+
+from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.errors import SutError
+from sut_runtime.jobs.served import ServedModel
+from sut_server import wire
+from sut_server.access import Keys
+from sut_server.admission import Admission
+from sut_server.metrics import Metrics
+from sut_server.settings import Settings
+from sut_server.supervisor import Supervisor
+
+_NAMED_MODEL = re.compile(r"([\w.-]+)=(.+)")
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.limits = settings, settings.limits
+        self.keys = Keys(settings.api_keys_file)
+        self.models = _open_models(settings)
+        self.admission = Admission(settings.limits, settings.engine.max_batch)
+        self.metrics = Metrics(self.models, self.admission)
+        folders = [model.folder for model in self.models]
+        start = wire.Start(folders, settings.engine, settings.log_level, settings.log_format)
+        self.supervisor = Supervisor(start, self.metrics, settings.hang_timeout)
+
+    @property
+    def ready(self) -> bool:
+        return self.supervisor.ready and not self.admission.draining
+
+
+def _open_models(settings: Settings) -> list[ServedModel]:
+    models: dict[str, ServedModel] = {}
+    for argument in settings.models:
+        named = None if Path(argument).is_dir() else _NAMED_MODEL.fullmatch(argument)
+        folder = open_folder(named[2], named[1]) if named else open_folder(argument)
+        if folder.name in models:
+            raise SutError(f"two models are called '{folder.name}'; name one with NAME=MODEL")
+        default = settings.preset or settings.halting_threshold
+        models[folder.name] = ServedModel(folder, settings.engine, default)
+    return list(models.values())

@@ -1,0 +1,97 @@
+"""A damaged model either still works, or gets one line that says what is wrong."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import sut_runtime
+from sut_runtime.checkpoints.fairseq import import_fairseq
+from sut_runtime.errors import SutError
+from tests.conformance import CONFORMANCE
+
+ODD_VALUES = st.sampled_from(
+    [None, True, -1, 0, 3, 10**6, 10**12, 0.5, "", "x", [], [[]], {}, {"a": 1}]
+)
+
+
+def damaged(content, data):
+    # The ends of these files hold their structure, and the middles mostly numbers.
+    edge = min(len(content) - 1, 6000)
+    at = data.draw(st.integers(0, edge) | st.integers(len(content) - 1 - edge, len(content) - 1))
+    junk = data.draw(st.binary(min_size=1, max_size=8))
+    rest = data.draw(st.sampled_from([at, at + len(junk), at + 50, len(content)]))
+    return content[:at] + junk + content[rest:]
+
+
+def with_odd_value(value, data):
+    keys = (
+        list(value)
+        if isinstance(value, dict)
+        else range(len(value))
+        if isinstance(value, list)
+        else []
+    )
+    if not keys or data.draw(st.integers(0, 9)) == 9:
+        return data.draw(ODD_VALUES)
+    key = data.draw(st.sampled_from(keys))
+    value[key] = with_odd_value(value[key], data)
+    return value
+
+
+def is_refused(action):
+    try:
+        action()
+    except SutError as error:
+        message = str(error)
+    else:
+        return False
+    assert "\n" not in message
+    assert 10 < len(message) < 1000
+    return True
+
+
+def test_damage_to_a_model_folder(conformance_model):
+    outcomes = []
+
+    @settings(max_examples=200)
+    @given(st.sampled_from(sorted(path.name for path in conformance_model.iterdir())), st.data())
+    def check(name, data):
+        with tempfile.TemporaryDirectory() as scratch:
+            path = shutil.copytree(conformance_model, Path(scratch) / "model") / name
+            if name.endswith(".json") and data.draw(st.booleans()):
+                path.write_text(json.dumps(with_odd_value(json.loads(path.read_bytes()), data)))
+            else:
+                path.write_bytes(damaged(path.read_bytes(), data))
+            options = {"cache_tokens": 512, "max_batch": 2, "threads": 1}
+            outcomes.append(
+                is_refused(lambda: sut_runtime.load(path.parent, **options).translate("A fox."))
+            )
+
+    check()
+    assert sum(outcomes) > len(outcomes) / 2
+
+
+def test_damage_to_a_checkpoint():
+    inputs, outcomes = (
+        {"checkpoint": "checkpoint.pt", "source_dict": "dict.txt", "sentencepiece": "spm.model"},
+        [],
+    )
+
+    @settings(max_examples=100)
+    @given(st.sampled_from(["checkpoint", *inputs]), st.data())
+    def check(argument, data):
+        with tempfile.TemporaryDirectory() as scratch:
+            paths = {key: CONFORMANCE / name for key, name in inputs.items()}
+            (path := Path(scratch) / "damaged").write_bytes(
+                damaged(paths[argument].read_bytes(), data)
+            )
+            paths |= {argument: path, "out": Path(scratch) / "out"}
+            outcomes.append(is_refused(lambda: import_fairseq(**paths, source="en", target="de")))
+            assert paths["out"].exists() != outcomes[-1]
+
+    check()
+    assert sum(outcomes) > len(outcomes) / 3
