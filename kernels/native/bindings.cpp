@@ -172,6 +172,12 @@ class Model {
     vocabulary_->log_probs(rows.data(), checked(*decoder_, rows.size()), out.data());
   }
 
+  void likeliest(const Indices& rows, int wanted, const Array<float>& values,
+                 const Array<int32_t>& ids) {
+    vocabulary_->likeliest(rows.data(), checked(*decoder_, rows.size()), wanted, values.data(),
+                           ids.data());
+  }
+
  private:
   static int checked(const Side& side, size_t rows) {
     if (rows > size_t(side.state().capacity()))
@@ -199,5 +205,6 @@ NB_MODULE(_native, m) {
       .def("tick", &Model::tick, no_gil)
       .def("emit", &Model::emit, no_gil)
       .def("project_source", &Model::project_source, no_gil)
+      .def("likeliest", &Model::likeliest, no_gil)
       .def("log_probs", &Model::log_probs, no_gil);
 }

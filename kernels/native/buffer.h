@@ -29,7 +29,7 @@ class Buffer {
     data_.reset(static_cast<T*>(std::aligned_alloc(alignment, round_up(bytes, alignment))));
     if (!data_) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
-    if (alignment == kHugePage) madvise(data_.get(), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+    if (alignment == kHugePage) madvise(data_.get(), round_up(bytes - 1, kHugePage), MADV_HUGEPAGE);
 #endif
   }
 
@@ -43,15 +43,17 @@ class Buffer {
   std::unique_ptr<T, Free> data_;
 };
 
-// [rows][width], each row on cache lines of its own so that threads do not share them.
+// [rows][width], each row on cache lines of its own so that threads do not share them. An odd
+// number of lines, or one column of many rows would crowd into a few sets of the cache.
 template <class T>
 class Table {
  public:
   Table(size_t rows, size_t width)
-      : stride_(round_up(width, 64 / sizeof(T))), data_(rows * stride_) {}
+      : stride_(((width + kPerLine - 1) / kPerLine | 1) * kPerLine), data_(rows * stride_) {}
   T* operator[](size_t row) const { return data_.get() + row * stride_; }
 
  private:
+  static constexpr size_t kPerLine = 64 / sizeof(T);
   size_t stride_;
   Buffer<T> data_;
 };

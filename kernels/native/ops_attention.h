@@ -62,10 +62,21 @@ SUT_INLINE void mix_values(const AttentionJob& job, const QueryPair& pair, const
       store(pair.result[q] + offset + v * kLanes, sums[q][v] * (1.0f / totals[q]), lanes);
 }
 
+// The weights have pushed the entries out of the cache, and they lie too far apart for the
+// processor to see them coming.
+SUT_INLINE void prefetch_head(const AttentionJob& job, int column) {
+  for (int key = 0; key < job.keys; ++key)
+    for (int i = 0; i < job.head_width; i += 2 * kLanes)
+      __builtin_prefetch(job.entries[key] + column + i, 0, /*into L2*/ 2);
+}
+
 void attend(const AttentionJob& job) {
   const int width = job.heads * job.head_width, padded = (job.keys + kLanes - 1) / kLanes * kLanes;
   const float scale = 1.0f / __builtin_sqrtf(float(job.head_width));
+  prefetch_head(job, 0);
   for (int column = 0; column < width; column += job.head_width) {
+    prefetch_head(job, width + column);
+    if (column + job.head_width < width) prefetch_head(job, column + job.head_width);
     for (int first = 0; first < job.top_k; first += 2) {
       const int a = first * width + column;
       const int b = first + 1 < job.top_k ? a + width : a;  // an odd query pairs with itself

@@ -84,6 +84,8 @@ template <int R>
 void tile(const MatrixView& m, int panel, const Operand* rows, float* const* outputs,
           Prefetch ahead, Activation activation) {
   Vec products[2 * R];
+  // The rows' outputs are scattered, and a store that misses the cache holds up the next tile.
+  for (int r = 0; r < R; ++r) __builtin_prefetch(outputs[r] + (panel + 1) * kPanel, /*write=*/1);
   if (m.scales) {
     int8_tile<R>(m, panel, rows, ahead, products);
   } else {
@@ -106,7 +108,8 @@ void product(const MatrixView& m, int first, int last, const Operand* rows, floa
   const int size = count / tiles, larger = count % tiles;
   const int lines = lines_per_panel(m), stride = (kLine + tiles - 1) / tiles;
   for (int panel = first; panel < last; ++panel) {  // a panel stays in L1 for all the rows
-    const char* next = static_cast<const char*>(m.data) + size_t(panel + 1) * lines * kLine;
+    const size_t coming = panel + ((panel + 1) * kPanel < m.outputs);  // never another expert's
+    const char* next = static_cast<const char*>(m.data) + coming * lines * kLine;
     for (int t = 0, row = 0; t < tiles; ++t) {
       const int taken = size + (t < larger);
       kTiles[taken - 1](m, panel, rows + row, outputs + row, {next + t * lines * stride, stride},

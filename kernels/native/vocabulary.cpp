@@ -19,20 +19,37 @@ Vocabulary::Vocabulary(Matrices embedding, Side& decoder, const Tape& tape, Comp
       logits_(kProductRows, size()),
       scratch_(compute.pool.threads(), size()) {}
 
+template <class Body>
+void Vocabulary::with_logits(const int32_t* rows, int total, const Body& body) {
+  for (int first = 0, chunks = divide_up(total, kProductRows); chunks > 0; --chunks) {
+    const int count = (total - first) / chunks;
+    for (int i = 0; i < count; ++i) targets_[i] = logits_[i];
+    decoder_.project_outputs(rows + first, count, embedding_, targets_.data());
+    compute_.rows(count, int64_t(kLogitCost) * size(),
+                  [&](int i, int thread) { body(first + i, logits_[i], thread); });
+    first += count;
+  }
+}
+
 void Vocabulary::emit(int bound) {
   emitting_.clear();
   for (int row = 0; row < bound; ++row)
     if (decoder_.state().status[row] == kEmitting) emitting_.push_back(row);
-  const int total = int(emitting_.size());
-  for (int first = 0, chunks = divide_up(total, kProductRows); chunks > 0; --chunks) {
-    const int count = (total - first) / chunks;
-    const int32_t* rows = &emitting_[first];
-    for (int i = 0; i < count; ++i) targets_[i] = logits_[i];
-    decoder_.project_outputs(rows, count, embedding_, targets_.data());
-    compute_.rows(count, int64_t(kLogitCost) * size(),
-                  [&](int i, int thread) { choose(rows[i], logits_[i], scratch_[thread]); });
-    first += count;
-  }
+  with_logits(emitting_.data(), int(emitting_.size()), [&](int i, float* logits, int thread) {
+    choose(emitting_[i], logits, scratch_[thread]);
+  });
+}
+
+void Vocabulary::likeliest(const int32_t* rows, int count, int wanted, float* values,
+                           int32_t* ids) {
+  with_logits(rows, count, [&](int i, float* logits, int) {
+    const auto [peak, log_total] = normaliser(logits, compute_.ops.arg_max(logits, size()));
+    for (int at = i * wanted; at < (i + 1) * wanted; ++at) {
+      ids[at] = compute_.ops.arg_max(logits, size());
+      values[at] = (logits[ids[at]] - peak) - log_total;
+      logits[ids[at]] = -INFINITY;
+    }
+  });
 }
 
 void Vocabulary::log_probs(const int32_t* rows, int count, float* out) {

@@ -14,6 +14,8 @@ class Vocabulary {
   int size() const { return embedding_.outputs(); }
   void emit(int bound);
   void log_probs(const int32_t* rows, int count, float* out);  // out is [count][size]
+  // `values` and `ids` are [count][wanted].
+  void likeliest(const int32_t* rows, int count, int wanted, float* values, int32_t* ids);
 
  private:
   // The log-probability of a logit x is (x - peak) - log_total.
@@ -21,6 +23,9 @@ class Vocabulary {
     float peak, log_total;
   };
 
+  // Calls body(index, logits, thread) for each of the rows, a chunk of logits at a time.
+  template <class Body>
+  void with_logits(const int32_t* rows, int count, const Body& body);
   Normaliser normaliser(const float* logits, int likeliest) const;
   void choose(int row, float* logits, float* scratch);
   int sample(const float* logits, float peak, float temperature, float uniform,

@@ -1,4 +1,4 @@
-"""The four calls that every backend answers. `torch_backend` is the plain statement of each."""
+"""The five calls that every backend answers. `torch_backend` is the plain statement of each."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -43,3 +43,6 @@ class Backend(Protocol):
 
     def log_probs(self, rows: Tensor) -> Tensor:
         """[count, vocab_size] float32 for halted decoder rows, given as [count] int32."""
+
+    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The largest `count` of each row's `log_probs`, in falling order, and their ids."""

@@ -43,6 +43,14 @@ class NativeBackend:
         self._model.log_probs(rows.numpy(), out.numpy())
         return out
 
+    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        values, ids = (
+            torch.empty(len(rows), count),
+            torch.empty(len(rows), count, dtype=torch.int32),
+        )
+        self._model.likeliest(rows.numpy(), count, values.numpy(), ids.numpy())
+        return values, ids
+
 
 class _Arrays:
     """Answers the extension's requests for weights and buffers by name, in its layouts."""

@@ -63,6 +63,10 @@ class TorchBackend:
         projected = self._sides["encoder"].output(rows).to(weight.dtype) @ weight.T
         self._state.sides["decoder"].cache.entries[entries] = projected
 
+    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        values, ids = self.log_probs(rows).topk(count, dim=1)
+        return values, ids
+
     def log_probs(self, rows: Tensor) -> Tensor:
         weight = self._weights[self._shape.embedding_name("output")]
         logits = self._sides["decoder"].output(rows).to(weight.dtype) @ weight.T

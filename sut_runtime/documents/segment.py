@@ -1,6 +1,7 @@
 """A segment: a clean sentence or clause, and all that was taken out of it to make it so."""
 
 import bisect
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.marks import Mark, Marks
 from sut_runtime.documents.protect import FOREIGN, MARKER
 
-_MAX_NESTING = 8  # deeper tags keep their order, and are not matched to words
+_MAX_PAIRS = 16  # in one segment; later tags keep their order, and are not matched to words
 
 
 class Kept(NamedTuple):
@@ -94,6 +95,7 @@ def _clean_spelling(word: str) -> str:
 def _nest(text: Mapped, marks: Marks, free: list[Mark]) -> list[Element]:
     elements: list[Element] = []
     unclosed: list[tuple[Mark, int]] = []  # each with its element's index
+    pairs = itertools.count()
     for mark in free:
         at, written = (
             bisect.bisect_left(text.starts, mark.start),
@@ -105,7 +107,7 @@ def _nest(text: Mapped, marks: Marks, free: list[Mark]) -> list[Element]:
             element.end, element.closing, element.unpaired = at, written, False
             element.children, elements[index + 1 :] = elements[index + 1 :], []
             continue
-        if mark.partner and mark.partner.start > mark.start and len(unclosed) < _MAX_NESTING:
+        if mark.partner and mark.partner.start > mark.start and next(pairs) < _MAX_PAIRS:
             unclosed.append((mark, len(elements)))
         elements.append(Element(at, at, written, unpaired=mark.partner is not mark))
     return elements

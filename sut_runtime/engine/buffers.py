@@ -94,6 +94,23 @@ class SideBuffers:
         self.floats.host.T[rows] = (floor, 0, usable_temperature(temperature or 0))
         self.token[rows], self.position[rows], self.lane[rows] = tokens, positions, lanes
 
+    def last_steps(self, lanes: list[int]) -> list[int]:
+        """Of the tokens that these lanes' own rows have just run."""
+        steps: list[int] = self.steps.host[self.cells.host[lanes, self.position[lanes]]].tolist()
+        return steps
+
+    def follow(self, lanes: list[int], parents: list[int], tokens: list[int]) -> None:
+        """Each lane's own row enters one position after its parent's, of the same sequence.
+
+        It takes the parent's table of cells so far. No keys or values are copied.
+        """
+        positions, cells = self.position[parents] + 1, self.cells.host
+        if lanes != parents:
+            width = positions.max()
+            inherited = np.arange(width) < positions[:, None]
+            cells[lanes, :width] = np.where(inherited, cells[parents, :width], cells[lanes, :width])
+        self.status[lanes], self.token[lanes], self.position[lanes] = ENTERING, tokens, positions
+
 
 class Buffers:
     """Decoder row i belongs to lane i; the `input_budget` rows after them serve prompts."""

@@ -11,9 +11,10 @@ import numpy as np
 from sut_kernels.interface import Backend
 from sut_kernels.shapes import END_ID
 from sut_kernels.state import FREE, LIVE, STOPPED
+from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.buffers import Buffers, Ints
 from sut_runtime.engine.messages import Candidates, Forced, Output, Sequence
-from sut_runtime.engine.search import BeamSearch, Sampler, top_candidates
+from sut_runtime.engine.search import Sampler, top_candidates
 
 
 @dataclass(eq=False)

@@ -1,24 +1,24 @@
 """Takes admitted sequences from their inputs to their last token, a tick at a time.
 
 Greedy choice and plain sampling take the fast path: the backend's `emit` chooses each token and
-re-enters the row, and the host only reads the tape. The others hand their rows to `search`.
+re-enters the row, and the host only reads the tape. The others hand their rows to the host.
 """
 
 import math
 import time
 
 import numpy as np
-from torch import Tensor
 
 from sut_kernels.interface import Backend
 from sut_kernels.shapes import END_ID, ModelShape
 from sut_kernels.state import FREE, STOPPED
+from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.buffers import Buffers
 from sut_runtime.engine.inputs import Active, Prefixes, Sources
 from sut_runtime.engine.messages import Beam, Forced, Output, Sampling, Sequence, Update
 from sut_runtime.engine.options import PAGE_CELLS, pages_needed
 from sut_runtime.engine.scheduler import Reservation
-from sut_runtime.engine.search import BeamSearch, Sampler, Successor, draw_uniforms
+from sut_runtime.engine.search import Sampler, draw_uniforms
 
 _NOT_FINITE = "the model's output is not finite; its weights overflow in this dtype"
 
@@ -121,7 +121,8 @@ class Runner:
             active.search = Sampler(sequence, search)
         active.hypotheses = 1
         token = sequence.prompt_ids[-1] if position else END_ID
-        self._decoder.enter([lane], sequence, lane, [token], position, temperature)
+        self._decoder.enter(active.lanes, sequence, active.lanes, [token], position, temperature)
+        self._decoder.status[active.lanes[1:]] = FREE  # until the beam branches
         self._decoding |= dict.fromkeys(active.lanes, active)
         self._lane_bound = max(self._lane_bound, max(active.lanes) + 1)
 
@@ -136,17 +137,11 @@ class Runner:
         if self._watched:
             self._watch_tapes(self._decoder.position[:bound].tolist())
         # The hypotheses of a beam wait for each other.
-        if ready := [active for active, count in stopped.items() if count == active.hypotheses]:
-            rows = [lane for active in ready for lane in active.lanes[: active.hypotheses]]
-            log_probs = self._backend.log_probs(self._buffers.indices(rows))
-            finite = log_probs.sum(dim=1).isfinite().tolist()
-            start = 0
-            for active in ready:
-                part = slice(start, start := start + active.hypotheses)
-                if all(finite[part]):
-                    self._advance(active, log_probs[part])
-                else:
-                    self._report(active, Output(), finished=True).error = _NOT_FINITE
+        ready = [active for active, count in stopped.items() if count == active.hypotheses]
+        if beams := {a: a.search for a in ready if isinstance(a.search, BeamSearch)}:
+            self._advance_beams(beams)
+        if samplers := {a: a.search for a in ready if isinstance(a.search, Sampler)}:
+            self._advance_samplers(samplers)
 
     def _watch_tapes(self, positions: list[int]) -> None:
         for lane, active in list(self._watched.items()):
@@ -174,33 +169,51 @@ class Runner:
             active, Output(*(tape.host[cells].tolist() for tape in tapes)), finished=finished
         )
 
-    def _advance(self, active: Active, log_probs: Tensor) -> None:
-        search, decoder = active.search, self._decoder
-        assert search is not None
-        position = int(decoder.position[active.lanes[0]])
-        steps = decoder.steps.host[active.cells[: active.hypotheses, position]].tolist()
-        successors = search.advance(log_probs, steps)
-        active.first_token_at = active.first_token_at or time.monotonic()
-        if successors:
-            self._branch(active, successors, position + 1)
-        if isinstance(search, Sampler):
-            if active.sequence.stream or not successors:
-                self._report(active, search.output[active.reported :], finished=not successors)
-        elif not successors:
-            best, *others = search.best()
-            update = self._report(active, best, finished=True)
-            update.runners_up, update.explored = others, search.explored
+    def _advance_samplers(self, samplers: dict[Active, Sampler]) -> None:
+        rows = [active.lanes[0] for active in samplers]
+        log_probs = self._backend.log_probs(self._buffers.indices(rows))
+        finite, steps = log_probs.sum(dim=1).isfinite().tolist(), self._decoder.last_steps(rows)
+        going, tokens = [], []
+        for at, (active, sampler) in enumerate(samplers.items()):
+            if not finite[at]:
+                self._report(active, Output(), finished=True).error = _NOT_FINITE
+                continue
+            token = sampler.advance(log_probs[at : at + 1], steps[at : at + 1])
+            active.first_token_at = active.first_token_at or time.monotonic()
+            if token is not None:
+                going.append(rows[at])
+                tokens.append(token)
+            if active.sequence.stream or token is None:
+                self._report(active, sampler.output[active.reported :], finished=token is None)
+        self._decoder.follow(going, going, tokens)
 
-    def _branch(self, active: Active, successors: list[Successor], position: int) -> None:
-        """Each successor takes its parent's table of cells. No keys or values are copied."""
-        decoder, lanes = self._decoder, active.lanes[: len(successors)]
-        if len(active.lanes) > 1:
-            parents = [active.lanes[successor.parent] for successor in successors]
-            decoder.cells.host[lanes, :position] = decoder.cells.host[parents, :position]
-            self._buffers.tables_changed = True
-            decoder.status[active.lanes] = FREE
-        active.hypotheses = len(lanes)
-        decoder.enter(lanes, active.sequence, lanes, [s.token for s in successors], position)
+    def _advance_beams(self, beams: dict[Active, BeamSearch]) -> None:
+        rows = [lane for active in beams for lane in active.lanes[: active.hypotheses]]
+        count = min(
+            max(b.candidates_needed for b in beams.values()), self._shape.decoder.vocab_size
+        )
+        values, ids = (
+            t.tolist() for t in self._backend.likeliest(self._buffers.indices(rows), count)
+        )
+        steps, start = self._decoder.last_steps(rows), 0
+        self._decoder.status[rows] = FREE
+        lanes, parents, tokens = [], [], []
+        for active, beam in beams.items():
+            part = slice(start, start := start + active.hypotheses)
+            if not math.isfinite(sum(map(sum, values[part]))):
+                self._report(active, Output(), finished=True).error = _NOT_FINITE
+            elif live := beam.advance(values[part], ids[part], steps[part]):
+                active.first_token_at = active.first_token_at or time.monotonic()
+                active.hypotheses = len(live)
+                lanes += active.lanes[: len(live)]
+                parents += [active.lanes[hypothesis.parent_index] for hypothesis in live]
+                tokens += [hypothesis.token for hypothesis in live]
+            else:
+                best, *others = beam.best()
+                update = self._report(active, best, finished=True)
+                update.runners_up, update.explored = others, beam.explored
+        self._decoder.follow(lanes, parents, tokens)
+        self._buffers.tables_changed = True
 
     def _report(self, active: Active, output: Output, *, finished: bool) -> Update:
         active.first_token_at = active.first_token_at or time.monotonic()

@@ -43,6 +43,7 @@ def test_ordinary_words_are_not_protected(text):
     [
         ("Go home. Dr. Vale is here!  Is he?", ["Go home.", "Dr. Vale is here!", "Is he?"]),
         ("# Title\n- [x] one\r\n  2) two\n> > three", ["Title", "one", "two", "three"]),
+        ("Show me. So do I. Is it No. 5?", ["Show me.", "So do I.", "Is it No. 5?"]),
         ("name\tage   town", ["name", "age", "town"]),
         ("See a.org/b?c=d. Then go.", ["See _.", "Then go."]),
         ("🎉 Thanks 🙏 See you :)", ["Thanks", "See you"]),

@@ -72,6 +72,7 @@ def test_a_tick_with_nothing_live_changes_nothing(backend, status):
     nothing = engine.buffers.indices([])
     engine.backend.project_source(nothing, nothing)
     assert engine.backend.log_probs(nothing).shape == (0, 53)
+    assert engine.backend.likeliest(nothing, 3)[1].shape == (0, 3)
     torch.testing.assert_close(tensors_of(state), before, rtol=0, atol=0, equal_nan=True)
 
 

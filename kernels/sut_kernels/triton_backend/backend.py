@@ -46,6 +46,10 @@ class TritonBackend:
                     x, halted, self._decoder.cache.entries, self._cross_targets
                 )
 
+    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        values, ids = self.log_probs(rows).topk(count, dim=1)
+        return values, ids
+
     def log_probs(self, rows: Tensor) -> Tensor:
         if len(rows):
             with self._on_device():

@@ -66,6 +66,9 @@ class GraphedBackend:
     def log_probs(self, rows: Tensor) -> Tensor:
         return self.inner.log_probs(rows)
 
+    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        return self.inner.likeliest(rows, count)
+
     def _replay(self, call: str, rows: int) -> None:
         rungs, replays = self._calls[call]
         replays[bisect.bisect_left(rungs, rows)]()
