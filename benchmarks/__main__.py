@@ -1,6 +1,6 @@
 """Runs the CPU benchmarks beside the peers, and rewrites the tables in docs/performance.md.
 
-python -m benchmarks [base] [bundled] [kernels] --data tatoeba.test.en-de.tsv
+python -m benchmarks [PART ...] --data tatoeba.test.en-de.tsv
 """
 
 import argparse
@@ -9,11 +9,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from benchmarks import base_shape, bundled
+from benchmarks import base_shape, bundled, documents, overload, soak
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "performance.md"
-PARTS = ("base", "bundled", "kernels")
+PARTS = ("base", "bundled", "kernels", "documents", "overload", "soak")
+NEED_DATA = {"bundled", "documents"}
 
 
 def time_kernels(scratch: Path) -> dict[str, str]:
@@ -46,17 +47,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", help="default: all")
-    parser.add_argument("--data", type=Path, help="English TAB German, for `bundled`")
+    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; default: all")
+    parser.add_argument("--data", type=Path, help="English TAB German")
     parser.add_argument("--no-write", action="store_true", help="only print the tables")
     arguments = parser.parse_args()
     parts = arguments.parts or PARTS
-    if not set(parts) <= set(PARTS) or ("bundled" in parts and not arguments.data):
-        parser.error(f"the parts are {', '.join(PARTS)}, and bundled needs --data")
+    if not set(parts) <= set(PARTS) or (NEED_DATA & set(parts) and not arguments.data):
+        parser.error(f"the parts are {', '.join(PARTS)}, and bundled and documents need --data")
     runners = {
         "base": base_shape.run,
         "bundled": lambda scratch: bundled.run(scratch, arguments.data),
         "kernels": time_kernels,
+        "documents": lambda _: documents.run(arguments.data),
+        "overload": overload.run,
+        "soak": lambda _: soak.run(),
     }
     for part in parts:
         with tempfile.TemporaryDirectory() as scratch:

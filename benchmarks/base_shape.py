@@ -123,9 +123,9 @@ def _stream_gap(client: Client) -> list[str]:
         times, large_answer = np.array(stream.result().delta_times), large.result()
     starts = sorted(large_answer.first_delta_times.values())
     ends, gaps = times[1:], np.diff(times)
-    # The batch holds 128 sequences, so the rest are admitted when the first ones end.
-    admitting = (ends > sent) & (times[:-1] < starts[126])
-    running = (times[:-1] >= starts[126]) & (ends < starts[127] - 1)
+    # Large requests may fill 112 lanes, so the rest are admitted when the first ones end.
+    admitting = (ends > sent) & (times[:-1] < starts[110])
+    running = (times[:-1] >= starts[110]) & (ends < starts[111] - 1)
     ratio = np.percentile(gaps[admitting], 99) / np.percentile(gaps[running], 99)
     return [
         "p99 gap in a stream while a 200-sentence request is admitted, over the gap once it runs",

@@ -21,23 +21,45 @@ SUT_INLINE int lines_per_panel(const MatrixView& m) {
   return m.scales ? (m.inputs + kSpan - 1) / kSpan * (kSpan / kGroup) : m.inputs;
 }
 
-SUT_INLINE Vec activate(Vec x, Activation activation) {
-  switch (activation) {
-    case Activation::kGelu:
-      return gelu(x);
-    case Activation::kRelu:
-      return max(Vec{}, x);
-    case Activation::kTanh:
-      return tanh(x);
-    default:
-      return x;
-  }
+// In place, after the tiles: their loops stay short, and this one has independent work to overlap.
+template <Vec (*function)(Vec)>
+void apply(float* x, int n) {
+  for_vectors(n, [&](int i, int lanes) { store(x + i, function(load(x + i, lanes)), lanes); });
 }
 
+SUT_INLINE Vec relu(Vec x) { return max(Vec{}, x); }
+
+void activate(float* x, int n, Activation activation) {
+  if (activation == Activation::kGelu) apply<gelu>(x, n);
+  if (activation == Activation::kRelu) apply<relu>(x, n);
+  if (activation == Activation::kTanh) apply<tanh>(x, n);
+}
+
+// Where a tile's vector v goes: to row v / 2, and to that half of the panel.
+struct Destination {
+  const MatrixView& m;
+  float* const* outputs;
+  int panel;
+
+  SUT_INLINE int column(int v) const { return panel * kPanel + v % 2 * kLanes; }
+
+  template <int R, class Product>
+  SUT_INLINE void write(const Product& product) const {
+    const Vec bias[2] = {load(m.bias + column(0)), load(m.bias + column(1))};
+    if (const int outputs_left = m.outputs - column(0); outputs_left < kPanel) {
+      for (int v = 0; v < 2 * R; ++v)
+        store(outputs[v / 2] + column(v), product(v) + bias[v % 2], outputs_left - v % 2 * kLanes);
+      return;
+    }
+#pragma GCC unroll 10
+    for (int v = 0; v < 2 * R; ++v) store(outputs[v / 2] + column(v), product(v) + bias[v % 2]);
+  }
+};
+
 template <int R>
-SUT_INLINE void float_tile(const MatrixView& m, int panel, const Operand* rows, Prefetch ahead,
-                           Vec* out) {
-  const float* w = static_cast<const float*>(m.data) + size_t(panel) * m.inputs * kPanel;
+SUT_INLINE void float_tile(const Destination& to, const Operand* rows, Prefetch ahead) {
+  const MatrixView& m = to.m;
+  const float* w = static_cast<const float*>(m.data) + size_t(to.panel) * m.inputs * kPanel;
   Vec sums[2 * R] = {};
   for (int i = 0; i < m.inputs; ++i, w += kPanel) {
     ahead.next();
@@ -47,14 +69,14 @@ SUT_INLINE void float_tile(const MatrixView& m, int panel, const Operand* rows, 
       sums[2 * r + 1] = fma(x, load(w + kLanes), sums[2 * r + 1]);
     }
   }
-  for (int v = 0; v < 2 * R; ++v) out[v] = sums[v];
+  to.write<R>([&](int v) { return sums[v]; });
 }
 
 template <int R>
-SUT_INLINE void int8_tile(const MatrixView& m, int panel, const Operand* rows, Prefetch ahead,
-                          Vec* out) {
+SUT_INLINE void int8_tile(const Destination& to, const Operand* rows, Prefetch ahead) {
+  const MatrixView& m = to.m;
   const int padded = lines_per_panel(m) * kGroup;
-  const int8_t* w = static_cast<const int8_t*>(m.data) + size_t(panel) * padded * kPanel;
+  const int8_t* w = static_cast<const int8_t*>(m.data) + size_t(to.panel) * padded * kPanel;
   Ints sums[2 * R] = {};
   for (int span = 0; span < padded; span += kSpan) {
     Shorts lanes[2 * R] = {};
@@ -71,31 +93,22 @@ SUT_INLINE void int8_tile(const MatrixView& m, int panel, const Operand* rows, P
 #pragma GCC unroll 10
     for (int v = 0; v < 2 * R; ++v) sums[v] += add_pairs(lanes[v]);
   }
-  for (int v = 0; v < 2 * R; ++v) {
+  const Vec totals[2] = {load(m.sums + to.column(0)), load(m.sums + to.column(1))};
+  const Vec scales[2] = {load(m.scales + to.column(0)), load(m.scales + to.column(1))};
+  to.write<R>([&](int v) {
     const Operand& row = rows[v / 2];
-    const int column = panel * kPanel + v % 2 * kLanes;
-    const Vec offsets = load(m.sums + column) * row.offset;
-    const Vec total = fma(__builtin_convertvector(sums[v], Vec), splat(row.scale), offsets);
-    out[v] = total * load(m.scales + column);
-  }
+    const Vec sum = __builtin_convertvector(sums[v], Vec);
+    return fma(sum, splat(row.scale), totals[v % 2] * row.offset) * scales[v % 2];
+  });
 }
 
 template <int R>
 void tile(const MatrixView& m, int panel, const Operand* rows, float* const* outputs,
-          Prefetch ahead, Activation activation) {
-  Vec products[2 * R];
+          Prefetch ahead) {
   // The rows' outputs are scattered, and a store that misses the cache holds up the next tile.
   for (int r = 0; r < R; ++r) __builtin_prefetch(outputs[r] + (panel + 1) * kPanel, /*write=*/1);
-  if (m.scales) {
-    int8_tile<R>(m, panel, rows, ahead, products);
-  } else {
-    float_tile<R>(m, panel, rows, ahead, products);
-  }
-  for (int v = 0; v < 2 * R; ++v) {
-    const int column = panel * kPanel + v % 2 * kLanes;
-    const Vec result = activate(products[v] + load(m.bias + column), activation);
-    store(outputs[v / 2] + column, result, m.outputs - column);
-  }
+  const Destination to{m, outputs, panel};
+  m.scales ? int8_tile<R>(to, rows, ahead) : float_tile<R>(to, rows, ahead);
 }
 
 void product(const MatrixView& m, int first, int last, const Operand* rows, float* const* outputs,
@@ -112,11 +125,12 @@ void product(const MatrixView& m, int first, int last, const Operand* rows, floa
     const char* next = static_cast<const char*>(m.data) + coming * lines * kLine;
     for (int t = 0, row = 0; t < tiles; ++t) {
       const int taken = size + (t < larger);
-      kTiles[taken - 1](m, panel, rows + row, outputs + row, {next + t * lines * stride, stride},
-                        activation);
+      kTiles[taken - 1](m, panel, rows + row, outputs + row, {next + t * lines * stride, stride});
       row += taken;
     }
   }
+  const int columns = (last * kPanel < m.outputs ? last * kPanel : m.outputs) - first * kPanel;
+  for (int row = 0; row < count; ++row) activate(outputs[row] + first * kPanel, columns, activation);
 }
 
 }  // namespace
