@@ -17,7 +17,7 @@ def sentence_spans(text: str, language: str) -> list[Span]:
 
     language = language.lower().partition("-")[0]
     masked = (
-        _ENGLISH_WORDS.sub(lambda match: "x" * len(match[0]), text) if language == "en" else text
+        _ENGLISH_WORDS.sub(lambda match: "あ" * len(match[0]), text) if language == "en" else text
     )
     found = sentencex.get_sentence_boundaries(language, masked)
     cuts = sorted({0, len(text), *(min(boundary["end_index"], len(text)) for boundary in found)})

@@ -1,6 +1,6 @@
 // A model's calibration: quality against cost, with one threshold marked.
 
-const LEFT = 38, RIGHT = 405, TOP = 10, BOTTOM = 150;
+const LEFT = 38, RIGHT = 398, TOP = 10, BOTTOM = 150;
 
 /** Draws into `svg`, and returns a caption. */
 export function drawCurve(svg, calibration, threshold) {

@@ -16,8 +16,9 @@ export function coloured(text, tokens, maxSteps) {
   let done = 0;
   for (const { start, end, steps } of placed) {
     if (start < done) continue;
-    fragment.append(characters.slice(done, start).join(""));
-    fragment.append(chip(characters.slice(start, end).join(""), steps, maxSteps));
+    const first = start + Number(characters[start] === " " && end > start + 1);
+    fragment.append(characters.slice(done, first).join(""));
+    fragment.append(chip(characters.slice(first, end).join(""), steps, maxSteps));
     done = end;
   }
   fragment.append(characters.slice(done).join(""));
