@@ -7,6 +7,7 @@ import argparse
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import base_shape, bundled, documents, overload, soak
@@ -54,7 +55,7 @@ def main() -> None:
     parts = arguments.parts or PARTS
     if not set(parts) <= set(PARTS) or (NEED_DATA & set(parts) and not arguments.data):
         parser.error(f"the parts are {', '.join(PARTS)}, and bundled and documents need --data")
-    runners = {
+    runners: dict[str, Callable[[Path], dict[str, str]]] = {
         "base": base_shape.run,
         "bundled": lambda scratch: bundled.run(scratch, arguments.data),
         "kernels": time_kernels,

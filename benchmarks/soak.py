@@ -26,19 +26,18 @@ def _mixed(rng: random.Random) -> tuple[str, dict[str, Any], int]:
     words = [rng.choice(choices) for choices in (_SUBJECTS, _ACTIONS, _OBJECTS)]
     text = " ".join(words).format(rng.randrange(10**6)) + "."
     story = {"prompt": text, "max_tokens": rng.randint(1, 10)}
-    route, fields, status = rng.choice(
-        [
-            ("/v1/translate", {"text": text}, 200),
-            ("/v1/translate", {"text": [text, f"- Go.\n- {text}"], "stream": True}, 200),
-            ("/v1/translate", {"text": f"<p><b>Yes</b>, {text}</p>", "format": "html"}, 200),
-            ("/v1/translate", {"text": text, "beam_size": 2, "details": True}, 200),
-            ("/v1/translate", {"text": text, "beam_size": 0}, 400),
-            ("/v1/generate", story | {"stop": ".", "stream": True}, 200),
-            ("/v1/score", {"text": text, "output": "Ja."}, 200),
-            ("/v1/completions", story | {"top_p": 0.9}, 200),
-            ("/translate", {"q": text, "source": "en", "target": "de"}, 200),
-        ]
-    )
+    kinds: list[tuple[str, dict[str, Any], int]] = [
+        ("/v1/translate", {"text": text}, 200),
+        ("/v1/translate", {"text": [text, f"- Go.\n- {text}"], "stream": True}, 200),
+        ("/v1/translate", {"text": f"<p><b>Yes</b>, {text}</p>", "format": "html"}, 200),
+        ("/v1/translate", {"text": text, "beam_size": 2, "details": True}, 200),
+        ("/v1/translate", {"text": text, "beam_size": 0}, 400),
+        ("/v1/generate", story | {"stop": ".", "stream": True}, 200),
+        ("/v1/score", {"text": text, "output": "Ja."}, 200),
+        ("/v1/completions", story | {"top_p": 0.9}, 200),
+        ("/translate", {"q": text, "source": "en", "target": "de"}, 200),
+    ]
+    route, fields, status = rng.choice(kinds)
     return route, {"halting_threshold": rng.random(), **fields}, status
 
 
