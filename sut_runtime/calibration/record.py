@@ -105,13 +105,19 @@ def derive_presets(points: tuple[Point, ...]) -> Presets:
     """`best` has the top score. Each other is the lowest threshold that keeps its share of it.
 
     The shares are read off a curve that is made to rise, so that one lucky point sets no preset.
+    A translator must keep its chrF too, which is steadier than BLEU and moves half as far.
     """
     best = max(points, key=lambda point: point.quality)
-    rising = _pool_dips([point.quality for point in points])
-    shares = _KEPT_INVERSE_PERPLEXITY if best.perplexity else _KEPT_BLEU
+    curves = [(_pool_dips([point.quality for point in points]), 1.0)]
+    if all(point.chrf is not None for point in points):
+        curves.append((_pool_dips([point.chrf or 0 for point in points]), 0.5))
     thresholds = {}
-    for name, share in shares.items():
-        point = next(p for p, q in zip(points, rising, strict=True) if q >= share * rising[-1])
+    for name, share in (_KEPT_INVERSE_PERPLEXITY if best.perplexity else _KEPT_BLEU).items():
+        point = next(
+            point
+            for at, point in enumerate(points)
+            if all(curve[at] >= (1 - (1 - share) * scale) * curve[-1] for curve, scale in curves)
+        )
         thresholds[name] = min(point.halting_threshold, best.halting_threshold)
     return Presets(best=best.halting_threshold, **thresholds)
 

@@ -1,10 +1,16 @@
 """Finding sentences."""
 
+import functools
 import itertools
+import logging
 import re
+from typing import Any
 
 from sut_runtime.text.tokenizer import Span
 
+logger = logging.getLogger(__name__)
+
+_STOP = re.compile(r"[.?!]\s(?![a-z])|[。？！]")
 # The splitter ignores case, and would take these for abbreviations, such as those of US states.
 _ENGLISH_WORDS = re.compile(
     r"\b(?:me|no|ill|art|may|miss|sec|fed|OK|ID|May|Ken|LA|(?<=[a-z] )I)(?=\.\W{1,4}[A-Z])"
@@ -13,16 +19,29 @@ _ENGLISH_WORDS = re.compile(
 
 def sentence_spans(text: str, language: str) -> list[Span]:
     """In order, without the whitespace around them. Every other character is in exactly one."""
-    import sentencex  # late: the rest of the runtime works without it
-
-    language = language.lower().partition("-")[0]
-    masked = (
-        _ENGLISH_WORDS.sub(lambda match: "あ" * len(match[0]), text) if language == "en" else text
-    )
-    found = sentencex.get_sentence_boundaries(language, masked)
-    cuts = sorted({0, len(text), *(min(boundary["end_index"], len(text)) for boundary in found)})
+    ends = _sentence_ends(text, language.lower().partition("-")[0])
+    cuts = sorted({0, len(text), *(min(end, len(text)) for end in ends)})
     spans = (trimmed(text, start, end) for start, end in itertools.pairwise(cuts))
     return [(start, end) for start, end in spans if start < end]
+
+
+def _sentence_ends(text: str, language: str) -> list[int]:
+    if (splitter := _splitter()) is None:
+        return [match.end() for match in _STOP.finditer(text)]
+    if language == "en":
+        text = _ENGLISH_WORDS.sub(lambda match: "あ" * len(match[0]), text)
+    return [found["end_index"] for found in splitter.get_sentence_boundaries(language, text)]
+
+
+@functools.cache
+def _splitter() -> Any:
+    """The runtime also runs from a checkout, on machines that have little besides torch."""
+    try:
+        import sentencex
+    except ImportError:
+        logger.warning("sentencex is not installed, so abbreviations will end sentences")
+        return None
+    return sentencex
 
 
 def trimmed(text: str, start: int, end: int) -> Span:

@@ -144,3 +144,8 @@ def test_token_offsets_point_into_the_document_and_its_translation():
 
 def test_the_bundled_translator_has_placeholders():
     assert len(served().tokenizer.placeholder_ids) == 16
+
+
+def test_sentences_are_still_found_without_the_splitter(monkeypatch):
+    monkeypatch.setattr("sut_runtime.text.sentences._splitter", lambda: None)
+    assert seen("Go home. Is he here? Yes.") == ["Go home.", "Is he here?", "Yes."]

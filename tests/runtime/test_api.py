@@ -220,3 +220,10 @@ def test_mistakes_raise_the_public_error(translator, conformance_model):
 def test_the_servers_process_never_imports_torch():
     code = "import sys, sut_server.cli, sut_server.server; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_deadline_raises_and_leaves_the_model_usable():
+    model = sut_runtime.load("stories", threads=1)
+    with pytest.raises(sut_runtime.SutError, match="deadline_ms"):
+        model.generate("Once", min_tokens=500, max_tokens=500, deadline_ms=0.01)
+    assert model.generate("Once", min_tokens=2, max_tokens=2)["usage"]["output_tokens"] == 2
