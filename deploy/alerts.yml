@@ -11,7 +11,7 @@ groups:
         expr: sut_engine_ready == 0
         for: 3m
         labels: {severity: critical}
-        annotations: {summary: The engine takes no work; the log has the cause}
+        annotations: {summary: The engine is down; the log has the cause}
 
       - alert: SutEngineRestarting
         expr: increase(sut_engine_restarts_total[15m]) > 1.5
@@ -20,11 +20,11 @@ groups:
 
       - alert: SutFailingRequests
         expr: |
-          sum(rate(sut_requests_total{outcome=~"error|unavailable|deadline"}[5m]))
+          sum(rate(sut_requests_total{outcome=~"error|unavailable"}[5m]))
             / sum(rate(sut_requests_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: Over 1% of requests fail or time out}
+        annotations: {summary: Over 1% of requests fail}
 
       - alert: SutRefusingRequests
         expr: |

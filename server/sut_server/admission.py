@@ -1,7 +1,8 @@
 """How much work the server holds, and what it does when that is too much."""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from sut_runtime.errors import SutError
@@ -27,6 +28,7 @@ class Admission:
     def __init__(self, limits: Limits, max_batch: int) -> None:
         self._limits, self._max_batch = limits, max_batch
         self._seats: set[Seat] = set()
+        self._uploads: set[Seat] = set()  # no part of the queue, or slow clients could fill it
         self._sequences = 0
         self._backlog = 0  # the same, but no request counts for more than half a batch
         self.draining = False
@@ -48,6 +50,16 @@ class Admission:
         lowered = round(threshold - self.pressure * (threshold - least), 2)
         return min(max(lowered, least), threshold)
 
+    @contextlib.contextmanager
+    def uploading(self, seat: Seat) -> Iterator[None]:
+        if self.draining:
+            raise EngineDownError("the server is shutting down")
+        self._uploads.add(seat)
+        try:
+            yield
+        finally:
+            self._uploads.discard(seat)
+
     def enter(self, seat: Seat) -> None:
         if self.draining:
             raise EngineDownError("the server is shutting down")
@@ -61,7 +73,7 @@ class Admission:
         """Large requests have a bound of their own, so that they leave room for small ones."""
         room = _LARGEST_REQUESTS_HELD * self._limits.max_segments - self._sequences
         if sequences > max(room, self._max_batch):
-            raise QueueFullError("the queue is full of large requests; try again shortly")
+            raise QueueFullError("the queue is full of large requests (--max-segments); try again")
         self._sequences += sequences - seat.sequences
         self._backlog += self._weight(sequences) - self._weight(seat.sequences)
         seat.sequences = sequences
@@ -78,7 +90,7 @@ class Admission:
             while self._seats and asyncio.get_running_loop().time() < deadline:
                 await asyncio.sleep(0.02)
         finally:
-            for seat in list(self._seats):
+            for seat in self._seats | self._uploads:
                 seat.interrupt(EngineDownError("the server shut down before the request was done"))
 
     def _weight(self, sequences: int) -> int:

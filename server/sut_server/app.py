@@ -13,12 +13,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 
 from sut_server import playground
-from sut_server.catalogue import ModelList, describe
+from sut_server.catalogue import ModelEntry, ModelList, describe
 from sut_server.dialects import libretranslate, native, openai
 from sut_server.failures import ErrorReply, Failure
 from sut_server.service import Service
 
 _UNAVAILABLE: dict[int | str, dict[str, Any]] = {503: {"model": ErrorReply}}
+_NOT_FOUND: dict[int | str, dict[str, Any]] = {404: {"model": ErrorReply}}
 
 Scrape = Callable[[], Awaitable[bytes]]
 
@@ -44,7 +45,7 @@ def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
             allow_origins=service.settings.cors_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
-            expose_headers=["Retry-After", "X-Request-Id"],
+            expose_headers=["Retry-After", "X-Degraded-To", "X-Request-Id"],
         )
     return app
 
@@ -59,6 +60,13 @@ def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | Non
         return ModelList(
             data=[describe(m, placed.get(m.name), service.limits, created) for m in service.models]
         )
+
+    @router.get("/v1/models/{name:path}", response_model=ModelEntry, responses=_NOT_FOUND)
+    async def model(name: str) -> ModelEntry | Response:
+        """One of them."""
+        found = [entry for entry in (await models()).data if entry.id == name]
+        missing = Failure(404, "model_not_found", "invalid", f"no model {name[:80]!r}", "model")
+        return found[0] if found else missing.response()
 
     @router.head("/health", include_in_schema=False)
     @router.get("/health", responses=_UNAVAILABLE)
@@ -96,8 +104,10 @@ def _probe(good: bool, complaint: str) -> Response:
     return Failure(503, "engine_unavailable", "unavailable", complaint).response()
 
 
-async def _http_error(_: HttpRequest, error: HTTPException) -> Response:
-    code = error.detail.lower().replace(" ", "_")
-    response = Failure(error.status_code, code, "invalid", error.detail).response()
+async def _http_error(http: HttpRequest, error: HTTPException) -> Response:
+    code, path = error.detail.lower().replace(" ", "_"), http.scope["path"]
+    message = f"{error.detail}: {http.method} {path[:200]}; /docs lists the routes"
+    refuse = libretranslate.refuse if path in libretranslate.PATHS else Failure.response
+    response = refuse(Failure(error.status_code, code, "invalid", message))
     response.headers.update(error.headers or {})
     return response

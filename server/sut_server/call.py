@@ -13,6 +13,7 @@ from starlette.requests import Request as HttpRequest
 from sut_runtime.errors import DeadlineError
 from sut_runtime.jobs.dispatch import Ticket
 from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import Request
 from sut_runtime.jobs.served import choose_model
@@ -63,7 +64,8 @@ class Call:
         self.service.keys.check(key or key_in(self.http.headers))
 
     async def read(self) -> bytes:
-        body = await read_body(self.http, self.service.limits)
+        with self.service.admission.uploading(self._seat):
+            body = await read_body(self.http, self.service.limits)
         departure = asyncio.ensure_future(self.http.receive())  # all that is left to hear
         departure.add_done_callback(lambda _: self.interrupt(ClientDisconnect()))
         self._cleanup.callback(departure.cancel)
@@ -92,6 +94,9 @@ class Call:
         wanted, least = limits.threshold(model, request), request.min_halting_threshold
         least = service.settings.min_halting_threshold if least is None else least
         threshold = service.admission.degraded(wanted, least) if model.shape.halts else wanted
+        bounds = Bounds(
+            limits.max_segments, limits.max_output_tokens, lambda: self._timeout is None
+        )
         job = await self.work(
             self._characters,
             lambda: Job(
@@ -99,7 +104,7 @@ class Call:
                 request,
                 arrived_at=self.arrived_at,
                 threshold=threshold,
-                bounds=limits.bounds,
+                bounds=bounds,
             ),
         )
         job.id, job.degraded_from = self.id, wanted if threshold < wanted else None

@@ -66,6 +66,8 @@ class Exchange(Response):
             await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
         else:
             response.headers["x-request-id"] = call.id
+            if lowered := [r["halting_threshold"] for r in call.replies if "degraded_from" in r]:
+                response.headers["x-degraded-to"] = str(lowered[-1])  # some dialects have no field
             await response(scope, receive, send)
 
     async def _answer(self, call: Call, send: Send) -> Response | None:
@@ -95,6 +97,7 @@ class Exchange(Response):
             fields["code"] = failure.code
         elif call.replies:
             fields["threshold"] = call.replies[-1]["halting_threshold"]
+            fields |= {"degraded": True} if "degraded_from" in call.replies[-1] else {}
             fields["macs"] = sum(reply["usage"]["macs"] for reply in call.replies)
         logger.info("request", extra={"fields": fields})
 

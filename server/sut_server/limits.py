@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from sut_runtime.errors import InvalidValueError, TooLargeError
-from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.requests import Request, as_list
 from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import option
@@ -22,10 +21,6 @@ class Limits:
     max_queue: int = option(512, ge=1)
     request_timeout: float = option(300.0, gt=0, le=86400)
     client_timeout: float = option(30.0, gt=0, le=86400)
-
-    @property
-    def bounds(self) -> Bounds:
-        return Bounds(self.max_segments, self.max_output_tokens)
 
     def require(self, limit: str, amount: int, what: str, param: str | None = None) -> None:
         if amount > getattr(self, limit):

@@ -38,6 +38,8 @@ def configure_logging(level: str, style: Literal["plain", "json", "command"]) ->
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(style == "json")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes the form
+    # A failed stream is left unfinished on purpose, and has its own line.
+    logging.getLogger("uvicorn.error").addFilter(lambda r: "without completing" not in str(r.msg))
     for package in _OUR_PACKAGES:
         logging.getLogger(package).setLevel(level.upper())
 

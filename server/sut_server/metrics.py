@@ -88,7 +88,7 @@ class Metrics:
             ("overload_ratio", "How far thresholds are being lowered", lambda: admission.pressure),
         ):
             Gauge(f"sut_{name}", text, registry=registry).set_function(read)
-        self._ready = Gauge("sut_engine_ready", "1 while it takes work", registry=registry)
+        self._ready = Gauge("sut_engine_ready", "1 while it is up and loaded", registry=registry)
 
         self.clear_load()
         for model in models:  # so that rate() sees the first request

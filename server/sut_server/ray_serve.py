@@ -32,10 +32,7 @@ Families = list[Metric]
 
 def build(options: Mapping[str, Any]) -> Any:
     """`options` are those of `sut serve`, with underscores. Ray's proxy has the host and port."""
-    lists = {
-        k: v.split() for k in ("models", "cors_origins") if isinstance(v := options.get(k), str)
-    }
-    settings = Settings.from_options({**options, **lists})
+    settings = Settings.from_options(options)
     quiet = {"enable_access_log": False}  # it would show a LibreTranslate client's query
     board = serve.deployment(
         _Board, name="metrics", ray_actor_options={"num_cpus": 0}, logging_config=quiet

@@ -6,6 +6,7 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Generator
 
 import uvicorn
@@ -29,6 +30,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is anything to drain
     with _listen(host, port, settings.limits.client_timeout) as listener:
         process = EngineProcess()  # it imports torch while this process opens the tokenizers
         try:
@@ -80,6 +82,7 @@ async def _announce(service: Service, host: str, port: int) -> None:
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     if not service.keys.required and not host.startswith(("127.", "::1")):
         logger.warning("anyone who can reach this port may use it; set SUT_API_KEYS to limit that")
+    logger.info("API keys are %s", "on" if service.keys.required else "off")
     logger.info("ready on %s (the playground; API documentation at %s/docs)", url, url)
 
 

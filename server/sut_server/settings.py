@@ -1,5 +1,6 @@
 """Everything that a server is told, apart from where it listens."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -10,6 +11,8 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import build, option
 from sut_server.limits import Limits
+
+_ORIGIN = re.compile(r"\*|(?!https:.*:443$|http:.*:80$)[a-z][a-z+.-]*://[a-z0-9.:\[\]_-]+")
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]
@@ -38,17 +41,24 @@ class Settings:
         for name in ("halting_threshold", "min_halting_threshold"):
             if (getattr(self, name) or 0) > self.limits.max_halting_threshold:
                 raise InvalidValueError(f"{name} is over max_halting_threshold", name)
+        least, default = self.min_halting_threshold, self.halting_threshold
+        if least is not None and default is not None and least > default:
+            raise InvalidValueError("min_halting_threshold is over halting_threshold")
         for origin in self.cors_origins:
-            scheme, _, host = origin.partition("://")
-            if origin != "*" and (not scheme or not host or "/" in host):
+            if not _ORIGIN.fullmatch(origin):
                 raise InvalidValueError(
-                    f"a CORS origin looks like https://example.org, or is *; not {origin!r}"
+                    "a CORS origin looks like https://example.org (in small letters, with no "
+                    f"wildcard, path or default port), or is *; not {origin!r}"
                 )
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Settings":
         """From one flat table, whose names are those of `sut serve`'s options."""
         own = dict(options)
+        if isinstance(own.get("models"), str):
+            own["models"] = own["models"].split()
+        if isinstance(own.get("cors_origins"), str):
+            own["cors_origins"] = own["cors_origins"].replace(",", " ").split()
         engine, limits = (
             build(kind, {f.name: own.pop(f.name) for f in fields(kind) if f.name in own})
             for kind in (EngineOptions, Limits)

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.25, 30.0
 _STABLE_S = 60.0  # an engine that lived this long resets the back-off
 _WATCH_INTERVAL_S = 0.25
+_LOADING_TIMEOUTS = 10  # an engine is silent while it loads, and may take this many times as long
 
 
 class EngineDownError(EngineError):
@@ -107,7 +108,7 @@ class Supervisor:
             hung = watchdog.done()
             watchdog.cancel()
             self._writer.close()
-        return f"the engine made no progress for {self._hang_timeout_s:g} s" if hung else None
+        return "the engine made no progress within --hang-timeout" if hung else None
 
     def _handle(self, message: wire.Ready | wire.Report) -> None:
         if isinstance(message, wire.Ready):
@@ -125,8 +126,9 @@ class Supervisor:
         silent_s, heard_at = 0.0, self._heard_at
         while silent_s < self._hang_timeout_s:
             await asyncio.sleep(_WATCH_INTERVAL_S)
-            silent = self.ready and heard_at == self._heard_at
-            silent_s, heard_at = silent_s + _WATCH_INTERVAL_S if silent else 0.0, self._heard_at
+            waited_s = _WATCH_INTERVAL_S / (1 if self.ready else _LOADING_TIMEOUTS)
+            silent_s = silent_s + waited_s if heard_at == self._heard_at else 0.0
+            heard_at = self._heard_at
         process.kill()
 
     def _send(self, message: object) -> None:

@@ -8,15 +8,14 @@ import signal
 import socket
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from sut_runtime.engine.engine import Engine
-from sut_runtime.engine.startup import open_engine
 from sut_runtime.errors import SutError
 from sut_server import wire
 from sut_server.logs import configure_logging
+
+if TYPE_CHECKING:
+    from sut_runtime.engine.engine import Engine
 
 _HEARTBEAT_S = 0.5
 _STATUS_INTERVAL_S = 0.05
@@ -40,7 +39,7 @@ class Connection:
         return self._decoder.feed(received)
 
 
-def serve(connection: Connection, engines: dict[str, Engine]) -> None:
+def serve(connection: Connection, engines: dict[str, "Engine"]) -> None:
     schedulers = {name: engine.scheduler for name, engine in engines.items()}
     busy, status_due = False, 0.0
     while True:
@@ -63,7 +62,11 @@ def serve(connection: Connection, engines: dict[str, Engine]) -> None:
             connection.send(wire.Report(updates, statuses))
 
 
-def start_engines(connection: Connection) -> dict[str, Engine]:
+def start_engines(connection: Connection) -> dict[str, "Engine"]:
+    import torch  # late, so that this process is tied to the server's before the slow part
+
+    from sut_runtime.engine.startup import open_engine
+
     while not (messages := connection.receive(_HEARTBEAT_S)):
         pass
     start: wire.Start = messages[0]

@@ -17,7 +17,7 @@ def lower_capitals(sentence: Mapped, speller: Speller, language: str) -> tuple[M
         return sentence, False
     words = _WORD.findall(sentence.text)
     acronym = len(words) == 1 and len(words[0]) <= _LONGEST_ACRONYM
-    if not sentence.text.isupper() or (acronym and not speller.is_common(words[0].lower())):
+    if not sentence.text.isupper() or (acronym and not _reads_as_word(words[0], speller)):
         return sentence.sub(_CAPITALS, lambda match: _stressed(match[0], speller)), False
     first = next(at for at, c in enumerate(sentence.text) if c.isalnum() or c in MARKERS)
 
@@ -40,4 +40,9 @@ def _stressed(word: str, speller: Speller) -> str:
     """Among small letters, a word in capitals is a common word with stress on it, or a name."""
     if speller.is_common(word):
         return word
-    return word.lower() if len(word) > 2 and speller.is_common(word.lower()) else THING
+    return word.lower() if len(word) > 2 and _reads_as_word(word, speller) else THING
+
+
+def _reads_as_word(capitals: str, speller: Speller) -> bool:
+    """A word takes fewer tokens than an acronym of its length."""
+    return speller.tokens(capitals.lower()) <= (len(capitals) + 2) // 3

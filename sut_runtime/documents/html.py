@@ -21,15 +21,16 @@ def _names(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-_CODE = _names("code kbd samp var tt math")
+_CODE = _names("code kbd samp var tt math sup")
 _INLINE = _CODE | _names(
     "a abbr b bdi bdo big cite data del dfn em font i img input ins mark q s small span strike "
-    "strong sub sup svg time u wbr"
+    "strong sub svg time u wbr"
 )
 _PICTURES = _names("img input svg")
 _LEFT_ALONE = _CODE | _PICTURES | _names("script style pre textarea xmp iframe noembed noframes")
 _VOID = _names("area base br col embed hr img input link meta param source track wbr")
 _ENDED_BY_SIBLING = _names("p li dt dd tr td th option")
+_INSTRUCTION = re.compile(r"<\?(?:.{0,2000}?\?>|[^>]*+>)", re.DOTALL)
 _SPACE_OR_ENTITY = re.compile(r"[ \t\r\n\f]+|&(?:#\d{1,7}(?!\d)|#[xX][0-9a-fA-F]{1,6}|\w{1,31});?")
 
 
@@ -92,7 +93,14 @@ class _Parser(HTMLParser):
     def handle_comment(self, data: str) -> None:
         self.events.append(_Event("void", self.offset_reached()))
 
-    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
+    handle_decl = unknown_decl = handle_comment  # type: ignore[assignment]
+
+    def parse_pi(self, i: int) -> int:
+        """Up to ?>, and standing for a word, since it is most likely PHP that prints one."""
+        found = _INSTRUCTION.match(self.rawdata, i)
+        if found:
+            self.events.append(_Event("void", self.offset_reached(), left_alone=True))
+        return found.end() if found else -1
 
     def parse_marked_section(self, i: int, report: bool = True) -> int:
         return self.parse_bogus_comment(i)  # as browsers do; the base class may raise
@@ -136,22 +144,42 @@ def _is_inline(event: _Event) -> bool:
 
 
 def _flows(source: str, events: list[_Event]) -> Iterator[Flow]:
-    """One flow; but links with no words between them are a menu, and each gets its own."""
-    in_link, menu, cuts = False, True, [0]
+    """One flow, but for elements that a page lays out side by side.
+
+    Those are links with no words between them, and an element whose capital touches the last one.
+    """
+    in_link, menu, links, cuts = False, True, [], {0, len(events)}
     for index, event in enumerate(events):
         if event.tag == "a":
             in_link = event.kind == "open"
-            cuts += [index] if in_link else []
+            links += [index] if in_link else []
         elif event.kind == "text" and not in_link:
             menu = menu and not any(map(str.isalpha, _visible(source, event).text))
-    for first, last in itertools.pairwise([*(cuts if menu else [0]), len(events)]):
+    cuts.update(at for at, letter in _joints(source, events).items() if letter.isupper())
+    for first, last in itertools.pairwise(sorted(cuts.union(links if menu else ()))):
         yield _flow(source, events[first:last])
+
+
+def _joints(source: str, events: list[_Event]) -> dict[int, str]:
+    """Where an element opens just as one closes, between two letters: its index and the second."""
+    joints, joint, after_letter = {}, None, False
+    for index, event in enumerate(events):
+        if event.kind == "open" and index and events[index - 1].kind == "close":
+            joint = index
+        elif event.kind == "text":
+            if joint and after_letter and source[event.start].isalpha():
+                joints[joint] = source[event.start]
+            joint, after_letter = None, source[event.end - 1].isalnum()
+    return joints
 
 
 def _flow(source: str, events: list[_Event]) -> Flow:
     parts, marks = [], []
     unclosed: list[tuple[str, Mark]] = []
-    for event in events:
+    joints = _joints(source, events)
+    for index, event in enumerate(events):
+        if index in joints:  # <del>old</del><ins>new</ins> is two words
+            parts.append(Mapped(" ", [event.start], [event.start]))
         if event.kind == "text":
             parts.append(_visible(source, event))
         elif event.left_alone:

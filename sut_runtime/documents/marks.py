@@ -6,14 +6,18 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.protect import THING
+from sut_runtime.text.tokenizer import Span
 
 _EMPHASIS = [
-    re.compile(r"(!?\[)[^\[\]]{1,300}+(\]\([^\s()]*+\))"),
+    *[re.compile(rf"(!?\[)[^\[\]]{{1,300}}+(\]{THING})")] * 2,  # a link may hold an image
+    re.compile(r"(?<!\w)(__?)[^\W_][^_ ]{0,40} [^_]{0,300}?(?<=\S)(\1)(?!\w)"),
     *(
         re.compile(rf"(?<![\w{sign[-1]}])({sign})[^\s{sign[-1]}].{{0,300}}?(?<=\S)({sign})(?!\w)")
         for sign in (r"\*\*\*", r"\*\*", r"\*", "~~")
     ),
 ]
+_TAG = re.compile(r"<(/?)([\w-]+)(?:\s[^<>]*)?(?<!/)>|\{\{[#^]?(/?)(\w+)\}\}")
 _BRACKETS = {
     "(": re.compile(r"(?<!\w)(\()[^()]++(\))"),
     "[": re.compile(r"(?<!\w)(\[)[^\[\]]++(\])"),
@@ -61,17 +65,37 @@ class Marks:
         return "".join(parts) + self._source[start:end]
 
 
-def take_marks(line: Mapped, unknown: Set[str], *, markdown: bool) -> tuple[Mapped, list[Mark]]:
-    """Take out Markdown's emphasis and links, and brackets that the model could not read."""
-    patterns = [pattern for opening, pattern in _BRACKETS.items() if opening in unknown]
-    if markdown and ("*" in line.text or "](" in line.text or "~~" in line.text):
-        patterns = _EMPHASIS + patterns
-    marks = []
-    for pattern in patterns:
-        spans = [match.span(group) for match in pattern.finditer(line.text) for group in (1, 2)]
-        found = [Mark(*line.origin(*span)) for span in spans]
-        for opening, closing in zip(found[::2], found[1::2], strict=True):
+def take_marks(
+    source: str, line: Mapped, unknown: Set[str], *, plain_text: bool
+) -> tuple[Mapped, list[Mark]]:
+    """Take out brackets that the model could not read; in plain text, Markdown and tags too."""
+    marks: list[Mark] = []
+
+    def without(pairs: list[tuple[Span, Span]]) -> Mapped:
+        for pair in pairs:
+            opening, closing = (Mark(*line.origin(*span)) for span in pair)
             opening.pair_with(closing)
-        marks += found
-        line = line.edited((*span, "") for span in spans)
+            marks.extend((opening, closing))
+        return line.edited((*span, "") for span in sorted(s for pair in pairs for s in pair))
+
+    patterns = [pattern for opening, pattern in _BRACKETS.items() if opening in unknown]
+    if plain_text and THING in line.text:
+        line = without(_paired_tags(source, line))
+    if plain_text and any(sign in line.text for sign in "*]~_"):
+        patterns = _EMPHASIS + patterns
+    for pattern in patterns:
+        line = without([(match.span(1), match.span(2)) for match in pattern.finditer(line.text)])
     return line, marks
+
+
+def _paired_tags(source: str, line: Mapped) -> list[tuple[Span, Span]]:
+    """Protected spans such as <i> and </i>, or {{#a}} and {{/a}}."""
+    pairs, unclosed = [], {}
+    for marker in re.finditer(THING, line.text):
+        if tag := _TAG.fullmatch(source, *line.origin(*marker.span())):
+            name = tag[2] or tag[4]
+            if not (tag[1] or tag[3]):
+                unclosed[name] = marker.span()
+            elif name in unclosed:
+                pairs.append((unclosed.pop(name), marker.span()))
+    return pairs

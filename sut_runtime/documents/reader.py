@@ -41,7 +41,7 @@ class Reader:
         for line in split.lines(protect_delimited(tidy_characters(flow.text))):
             unknown = self.speller.unknown(line.text).difference(MARKERS)
             extent = tags.widened(*line.origin(0, len(line.text)), enclosing=False)
-            line, signs = take_marks(line, unknown, markdown=not html)
+            line, signs = take_marks(source, line, unknown, plain_text=not html)
             marks = Marks(source, tags.within(*extent) + signs) if signs else tags
             line = protect_words(tidy_spaces(line), unknown)
             for sentence in split.sentences(line, self._language):

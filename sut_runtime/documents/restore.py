@@ -131,17 +131,21 @@ def _with_each_span_once(segment: Segment, draft: Mapped) -> tuple[Mapped, bool]
 
 def _with_spaced_spans(segment: Segment, draft: Mapped) -> Mapped:
     """A placeholder token carries no space. A span touches only what it touched in the source."""
-    source, text, spaces = segment.text.text, draft.text, set()
+    source, text, spaces, joints = segment.text.text, draft.text, set(), []
     for match in _SLOT.finditer(text):
         at, own = match.start(), segment.spans[SLOTS.index(match[0])].at
-        before, after = text[at - 1 : at] if at else " ", text[at + 1 : at + 2]
+        before, after = text[at - 1 : at] or " ", text[at + 1 : at + 2]
+        had_before, had_after = source[own - 1 : own], source[own + 1 : own + 2]
         opens = before in _OPENERS or (before in "\"'“‘" and text[at - 2 : at - 1].strip() == "")
-        if before != " " and not opens and (own == 0 or before != source[own - 1]):
+        touched = before == had_before or (before.isalnum() and had_before.isalnum())
+        if before != " " and not opens and not touched:
             spaces.add(at)
         suffix = source[own] == FOREIGN and after.islower()  # a name may be inflected
-        if after.isalnum() and not suffix and after != source[own + 1 : own + 2]:
+        if after.isalnum() and not suffix and not had_after.isalnum():
             spaces.add(at + 1)
-    return draft.edited((at, at, " ") for at in sorted(spaces))
+        elif after == " " and had_after.isalpha() and text[at + 2 : at + 3].isalpha():
+            joints.append((at + 1, at + 2, ""))
+    return draft.edited(sorted([*joints, *((at, at, " ") for at in spaces)]))
 
 
 def _spans(segment: Segment, draft: Mapped) -> list[str]:

@@ -77,7 +77,7 @@ def make_segment(text: Mapped, marks: Marks) -> Segment:
         start, end = min(start, first), max(end, last)
     for at in (at for at, character in enumerate(text.text) if character == " "):
         place = text.origin(at, at + 1)
-        if (written := marks.written(*place, without=marks.within(*place))) != " ":
+        if (written := marks.written(*place, without=marks.within(*place))) not in (" ", ""):
             segment.spaces.append(Kept(at, written))
     segment.start, segment.end = marks.widened(start, end, enclosing=False)
     free = [mark for mark in marks.within(segment.start, segment.end) if mark not in absorbed]

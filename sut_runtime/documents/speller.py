@@ -32,6 +32,9 @@ class Speller:
             unknown |= {w for w in words if self._is_unknown(w.lower() if w.isupper() else w)}
         return unknown
 
+    def tokens(self, word: str) -> int:
+        return len(self._tokenizer.encode(word, "source").ids)
+
     def is_common(self, word: str, language: Language = "source") -> bool:
         """Whether the word, in exactly this case, has a token of its own."""
         ids = self._tokenizer.encode(word, language).ids

@@ -20,7 +20,7 @@ _LIST_MARKERS = re.compile(
 )
 _MAY_END = re.compile(r"[^\w ,'].")
 _FOR_SPLITTER = str.maketrans(dict.fromkeys(MARKERS, "あ"))  # a word that is no abbreviation
-_DIVIDER = re.compile(rf" {ORNAMENT} (?=[^\Wa-z])|(?<=\w[.?!])(?=[{MARKERS}]$)")
+_DIVIDER = re.compile(rf" {ORNAMENT} (?=[^\W\da-z])|(?<=\w[.?!])(?=[{MARKERS}]$)")
 _CONJUNCTIONS = {
     "en": "and|but|or|because|while|which|who|that|when|where|although|after|before|if|so|as",
     "de": "und|aber|oder|sondern",
@@ -45,7 +45,13 @@ def sentences(line: Mapped, language: str) -> Iterator[Mapped]:
         cuts.update(end for _, end in sentence_spans(line.text.translate(_FOR_SPLITTER), language))
         cuts.update(match.start() for match in _DIVIDER.finditer(line.text))
     for start, end in itertools.pairwise(sorted(cuts)):
-        yield line[start:end].strip(" " + ORNAMENT)
+        sentence = line[start:end].strip(" " + ORNAMENT)
+        # Models turn an ellipsis into a full stop, but in an interface it means something.
+        yield (
+            sentence[: len(sentence.text.rstrip(". "))]
+            if sentence.text.endswith("...")
+            else sentence
+        )
 
 
 class ClauseSplitter:

@@ -58,7 +58,9 @@ class StandIns:
         start = 0
         for index, end in enumerate([*(span.at for span in kept), len(text)]):
             if between := text[start:end].rstrip(" "):
-                part = self._tokenizer.encode(between, "source", continues=index > 0)
+                part = self._tokenizer.encode(
+                    between, "source", continues=index > 0 and not between[0].isalpha()
+                )
                 ids += part.ids
                 spans += [span and (start + span[0], start + span[1]) for span in part.spans]
             if index < len(kept):

@@ -3,6 +3,8 @@
 import itertools
 import secrets
 import sys
+from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +37,7 @@ class Bounds:
 
     sequences: int = sys.maxsize
     output_tokens: int = sys.maxsize  # of a sequence whose request sets no max_tokens
+    abandoned: Callable[[], bool] = bool  # asked at each sequence, for planning in a thread
 
 
 class Planner:
@@ -50,7 +53,9 @@ class Planner:
     ) -> Track:
         if request.beam_size > self._model.options.max_batch:
             limit = self._model.options.max_batch
-            raise TooLargeError(f"beam_size is over this engine's batch of {limit}", "beam_size")
+            raise TooLargeError(
+                f"beam_size is over the batch of {limit} (--max-batch)", "beam_size"
+            )
         source = self._source(source, name)
         length = len(source.ids)
         beam = Beam(request.beam_size, request.length_penalty, request.n_best)
@@ -137,6 +142,8 @@ class Planner:
 
     def _sequence(self, name: str, **fields: Any) -> Sequence:
         self._planned += 1
+        if self._bounds.abandoned():
+            raise CancelledError
         if self._planned > self._bounds.sequences:
             raise TooLargeError(
                 f"the request has over {self._bounds.sequences} segments, this server's limit "

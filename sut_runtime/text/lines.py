@@ -27,7 +27,13 @@ codecs.register_error("sut_undecodable", lambda error: (_UNDECODABLE, getattr(er
 
 
 class EncodingError(SutError):
-    """A file is not text in the encoding that it was read in."""
+    """A file is not text in the encoding that it was read in. `guess` is a likelier one."""
+
+    def __init__(self, place: str, encoding: str, has_nul: bool) -> None:
+        nul = "NUL bytes, as UTF-16 with no byte order mark or a binary file has"
+        cause = nul if has_nul else "bytes from another encoding"
+        super().__init__(f"{place}: not {encoding} text; it has {cause}")
+        self.guess = "utf-16-le" if has_nul else "cp1252"
 
 
 def read_lines(path: str | Path) -> Iterator[str]:
@@ -55,10 +61,9 @@ def decode_batches(
             for index, line in enumerate(lines):
                 if _UNDECODABLE in line or "\0" in line:
                     yield lines[:index]
-                    cause = "NUL bytes, as UTF-16 with no byte order mark or a binary file has"
-                    cause = cause if "\0" in line else "bytes from another encoding"
-                    place = f"{name}, line {number + index + 1}"
-                    raise EncodingError(f"{place}: not {encoding} text; it has {cause}")
+                    raise EncodingError(
+                        f"{name}, line {number + index + 1}", encoding, "\0" in line
+                    )
             number += len(lines)
             yield lines
 

@@ -42,6 +42,8 @@ def test_a_tag_may_span_sentences():
             '<ul><li class="a notranslate">One<li>two<li translate="no">three</ul>four',
             ["two", "four"],
         ),
+        ("<span>The car</span><span><b>The house</b></span>", ["The car", "The house"]),
+        ("Read the book<sup>1</sup> by <?= $a->b ?> now.", ["Read the book _ by _ now."]),
         ("<a>Home</a> | <a>About us</a>", ["Home", "About us"]),
         ("I like <a>#<span>cats</span></a> a lot.", ["I like _ a lot."]),
         ("<!DOCTYPE html><![odd]><?pi?><!-- Hi --><img alt='Hi'>", []),
@@ -77,3 +79,7 @@ def test_an_element_with_no_word_left_is_kept_and_named():
 def test_deep_nesting_comes_back():
     text = "We " + "<b>go " * 2000 + "</b>" * 2000 + " now."
     assert translate(text, format="html")["text"].count("<b>") == 2000
+
+
+def test_elements_that_touch_hold_two_words():
+    assert seen("The <del>old</del><ins>new</ins> car.", format="html")[0] == "The old new car."

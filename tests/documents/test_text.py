@@ -13,6 +13,8 @@ SPANS = [
     *("🧑🏽‍🍳", "🇩🇪", "1️⃣", "❤️", ":-)"),
     *("1110", "1,234.50", "3.5", "-273", "$5.99", "20%", "7:30", "7:30 pm", "2024-01-05", "100th"),
     *("ZX4477700", "max_fan_rpm", "getUser", "COVID-19", "H2O", "v1.2.3", "a" * 60, "NASA"),
+    *("*|FNAME|*", "<%= user.name %>", ":name", "\u2068Tom\u2069", "~~~\nsay it\n~~~", "20 °C"),
+    *("1 000 000", "+1 (555) 123-4567", "(030) 123 456", r"C:\new\n1"),
     *("Łucja", "Привет, мир", "東京", "½", "\x07"),
     *("</s>", "<unk>", "<pad>", "<placeholder0>", "<|endoftext|>", "\ufdd0", "\ufde0"),
 ]  # fmt: skip
@@ -47,13 +49,16 @@ def test_ordinary_words_are_not_protected(text):
         ("name\tage   town", ["name", "age", "town"]),
         ("See a.org/b?c=d. Then go.", ["See _.", "Then go."]),
         ("🎉 Thanks 🙏 See you :)", ["Thanks", "See you"]),
-        ("Tea and/or milk (hot).", ["Tea and _or milk hot.", "hot"]),
+        ("Tea and/or milk (hot).", ["Tea and _ or milk hot.", "hot"]),
         ("A 100-year-old tree.", ["A _-year-old tree."]),
-        ("I don’t say “no”…", ['I don\'t say "no"...']),
+        ("I don’t say “no”…", ['I don\'t say "no"']),
         ("\ufeffwon\u00adder\u200bful\u00a0ﬁsh", ["wonderful fish"]),
         ("Mu\u0308ller is here.", ["Müller is here."]),
         ("TOM AND I AREN'T AT HOME.", ["Tom and I aren't at home."]),
         ("I am VERY tired.", ["I am very tired."]),
+        ("SAVE\nWARNING: go.\nUSB", ["Save", "warning: go."]),
+        ("WEBVTT\n00:01.000 --> 00:04.000 align:start\n[a]: https://a.org 'The book'", []),
+        ("I know 2 * 3 is six.", ["I know 2 _ 3 is six."]),
         ("It is **very** cold.", ["It is very cold.", "very"]),
     ],
 )
@@ -66,6 +71,25 @@ def test_the_model_is_given_clean_sentences(text, sources):
 )
 def test_nothing_to_translate_costs_nothing(text):
     assert seen(text) == []
+    assert translate(text)["text"] == text
+
+
+@pytest.mark.parametrize(
+    ("text", "sentence"),
+    [
+        ("Read [the book][1] first.", "Read the book first."),
+        ('Read [the book](https://a.org/b_(c) "Title") first.', "Read the book first."),
+        ("Read [![the book](a.png)](https://a.org) first.", "Read the book first."),
+        ("Read _the book_ and __the sign__.", "Read the book and the sign."),
+        ("<i>Read the book.</i>", "Read the book."),
+        ("Click <0>here</0> to open {{#a}}the door{{/a}}.", "Click here to open the door."),
+        ("I am tired—go home.", "I am tired _ go home."),
+        (r"First line\nSecond line", "First line _ Second line"),
+        ("Loading...", "Loading"),
+    ],
+)
+def test_markup_in_plain_text_is_put_back_as_it_was(text, sentence):
+    assert seen(text)[0] == sentence
     assert translate(text)["text"] == text
 
 
@@ -138,7 +162,7 @@ def test_token_offsets_point_into_the_document_and_its_translation():
     ):
         placed = [token for token in tokens if token["start"] is not None]
         assert all(whole[token["start"] : token["end"]] == token["text"] for token in placed)
-        assert {"🧑🏽‍🍳", "<b>@a</b>"} <= {token["text"].strip() for token in placed}
+        assert {"🧑🏽‍🍳", "@a"} <= {token["text"].strip() for token in placed}
         assert {token["segment"] for token in tokens} == {0, 1}
 
 

@@ -33,7 +33,7 @@ def test_every_route_that_takes_text_needs_a_key(stranger):
         statuses = [stranger.post(route, json=body, headers=each).status_code for each in sent]
         assert statuses == [*([401] * 3 if route.startswith("/v1") else [400, 403, 403]), 200, 200]
     for route in set(paths) - set(BODIES):
-        assert stranger.get(route).status_code == 200
+        assert stranger.get(route.format(name="stories")).status_code == 200
 
 
 def test_it_listens_on_loopback_and_allows_only_the_origins_named(server, stranger):

@@ -43,6 +43,7 @@ def run(monkeypatch, capfd):
         return ended.value.code or 0, *capfd.readouterr()
 
     monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr("signal.signal", lambda *_: None)
     return call
 
 
@@ -96,6 +97,7 @@ def test_generate_prints_the_prompt_and_its_continuation(run):
         (("serve", "--max-queue", 0), "max_queue must be at least 1"),
         (("serve", "--cors-origins", "example.org"), "a CORS origin looks like"),
         (("serve", "--port", 0, "--api-keys-file", "/dev/null"), "holds no key"),
+        (("serve", "--cors-origins", "https://*.example.org"), "a CORS origin looks like"),
         (("serve", "--speed"), "--speed"),
         (("train", "--out", "unused"), "--train FILE"),
     ],
@@ -142,10 +144,18 @@ def test_another_encoding_is_named_and_the_flag_offered(run, tmp_path, encoding,
     assert all(part in errors for part in ("line 1", cause, "--encoding"))
 
 
-def test_an_html_file_is_one_page(run, tmp_path):
-    (tmp_path / "in.html").write_text("<p\nclass=a>I am\ntired.</p>\n")
-    output = run("translate", tmp_path / "in.html", "--format", "html")[1]
-    assert output.split() == ["<p", "class=a>Ich", "bin", "müde.</p>"]
+def test_an_html_file_is_one_page_and_says_that_it_is_now_utf_8(run, tmp_path):
+    (tmp_path / "in.html").write_text("<meta\ncharset='latin1'><p>I am\ntired.</p>\n")
+    output = run("translate", tmp_path / "in.html", "--encoding", "latin1")[1]
+    assert output.split() == ["<meta", "charset='utf-8'><p>Ich", "bin", "müde.</p>"]
+
+
+def test_fenced_code_in_a_file_is_kept(run, tmp_path):
+    code = "```python\nI am tired.\n~~~\n```\n"
+    (tmp_path / "in.md").write_text(f"{code}I am tired.\n~~~\nI am tired.\n")
+    _, output, errors = run("translate", tmp_path / "in.md")
+    assert output == f"{code}Ich bin müde.\n~~~\nI am tired.\n"
+    assert "never closes" in errors
 
 
 def test_a_terminal_shows_progress_while_the_translation_goes_to_a_file(tmp_path):

@@ -95,3 +95,10 @@ def test_frontend_settings_follow_the_server(server, strict_server):
     own, strict = (each.http.get("/frontend/settings").json() for each in (server, strict_server))
     assert (own["keyRequired"], strict["keyRequired"], strict["charLimit"]) == (False, True, 5000)
     assert own["language"]["target"] == {"code": "de", "name": "German"}
+
+
+def test_a_lone_word_is_taken_for_a_language_that_is_served(server):
+    fields = FIELDS | {"q": ["lol", "Status", "Okay"], "source": "auto"}
+    reply = server.http.post("/translate", json=fields).json()
+    assert [found["language"] for found in reply["detectedLanguage"]] == ["en"] * 3
+    assert "/translate_file" in server.http.post("/translate_file").json()["error"]

@@ -28,6 +28,7 @@ def test_options_come_from_the_environment_and_set_the_default_thresholds():
         SUT_DTYPE="float32",
         SUT_MIN_HALTING_THRESHOLD="0.1",
         SUT_MAX_QUEUE="4",
+        SUT_API_KEY="mistyped",
     ) as server:
         assert [(m["id"], m["dtype"]) for m in server.http.get("/v1/models").json()["data"]] == [
             ("a", "float32"),
@@ -44,6 +45,7 @@ def test_options_come_from_the_environment_and_set_the_default_thresholds():
             last = pool.submit(server.post, "translate", text="Hello.")
             wait_until(lambda: server.metric("sut_requests_held") == 4)
             os.kill(server.engine_pid, signal.SIGCONT)
+        assert "did you mean SUT_API_KEYS?" in server.log
         assert last.result()["halting_threshold"] == 0.1
 
 
@@ -100,11 +102,15 @@ def test_sigterm_turns_ready_off_lets_open_streams_finish_and_exits_0():
 
 def test_work_that_outlasts_the_grace_period_is_told_so():
     with serving("stories", "--grace-period", 0.2) as server:
-        with server.stream("generate", **LONG) as events:
+        with server.connect() as upload, server.stream("generate", **LONG) as events:
             os.kill(server.engine_pid, signal.SIGSTOP)
+            upload.sendall(b"POST /v1/generate HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{")
+            server.http.get("/health")
             server.process.terminate()
+            assert upload.recv(12) == b"HTTP/1.1 503"
             assert "shut down" in next(e for e in events if "error" in e)["error"]["message"]
         assert server.process.wait(30) == 0
+        assert "ERROR" not in server.log
 
 
 def test_a_request_that_overflows_leaves_its_batch_mates_unharmed(tmp_path):

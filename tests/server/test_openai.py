@@ -35,6 +35,7 @@ def test_a_completion_is_the_native_routes(client, strict_server):
     assert completion.usage.total_tokens == 4 + own["usage"]["output_tokens"]
     assert completion.id == f"cmpl-{completion._request_id}"
     assert [model.id for model in client.models.list()] == ["en-de", "stories"]
+    assert client.models.retrieve("stories").task == "generate"
 
 
 def test_a_choices_index_is_its_prompts_times_n_plus_its_own(client):

@@ -1,12 +1,23 @@
 """A full queue, thresholds that give way, and clients that leave."""
 
+import asyncio
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
+import itertools
+import os
+import signal
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import pytest
 
+from sut_runtime.errors import SutError
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.requests import TranslateRequest
 from sut_server.admission import Admission, QueueFullError, Seat
 from sut_server.limits import Limits
+from sut_server.metrics import Metrics
+from sut_server.supervisor import EngineProcess, Supervisor
+from tests.documents.fake import served
 from tests.server.running import LONG, wait_until
 
 
@@ -89,3 +100,22 @@ def test_large_requests_cannot_fill_the_queue_for_small_ones():
     for seat in seats:
         admission.leave(seat)
     assert (admission.held, admission.pressure) == (0, 0)
+
+
+def test_planning_stops_when_its_request_is_abandoned():
+    asked = itertools.count()
+    bounds = Bounds(abandoned=lambda: next(asked) == 3)
+    with pytest.raises(CancelledError):
+        Job(served(), TranslateRequest(text="Go home. " * 100), bounds=bounds)
+    assert next(asked) == 4
+
+
+def test_an_engine_that_hangs_while_it_loads_is_given_up():
+    async def supervise():
+        process = EngineProcess()
+        os.kill(process._process.pid, signal.SIGSTOP)
+        metrics = Metrics([], Admission(Limits(), 1))
+        await Supervisor(None, metrics, hang_timeout_s=0.05).run(process)
+
+    with pytest.raises(SutError, match="no progress"):
+        asyncio.run(supervise())

@@ -83,7 +83,7 @@ class AsyncClient:
     async def _send(
         self, path: str, body: dict[str, Any] | None, *, stream: bool
     ) -> httpx.Response:
-        request = self._http.build_request("GET" if body is None else "POST", path, json=body)
+        request = self._http.build_request(url=path, **protocol.request_options(body))
         attempts = itertools.count()
         while True:
             try:

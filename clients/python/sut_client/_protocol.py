@@ -38,6 +38,14 @@ def http_options(url: str, api_key: str | None, timeout: float | None) -> dict[s
     return {"base_url": url, "headers": headers, "timeout": timeout}
 
 
+def request_options(body: dict[str, Any] | None) -> dict[str, Any]:
+    if body is None:
+        return {"method": "GET"}
+    # In ASCII, so that it is the server that names a text which is not valid Unicode.
+    headers = {"content-type": "application/json"}
+    return {"method": "POST", "content": json.dumps(body), "headers": headers}
+
+
 def wait_before_retry(response: httpx.Response | None, attempt: int, retries: int) -> float | None:
     """Seconds; or None to give up, also if the server asks for over a minute."""
     if attempt >= retries or (

@@ -1,14 +1,20 @@
 """sut serve"""
 
+import difflib
+import logging
+import os
 from typing import Annotated
 
 import typer
 
 from sut_runtime.engine.options import EngineOptions
+from sut_server.access import KEYS_VARIABLE
 from sut_server.commands.options import Backend, Device, Dtype, Threads, env_option
 from sut_server.limits import Limits
 from sut_server.logs import configure_logging
 from sut_server.settings import LogFormat, LogLevel, Settings
+
+logger = logging.getLogger(__name__)
 
 _ENGINE, _LIMITS = EngineOptions(), Limits()
 
@@ -94,17 +100,25 @@ def serve(
     cors_origins: Annotated[
         str, env_option("cors-origins", "Sites whose pages may call, with commas, or *.")
     ] = "",
-    log_level: Annotated[LogLevel, env_option("log-level", "What to log.")] = "info",
+    log_level: Annotated[
+        LogLevel, env_option("log-level", "What to log.", case_sensitive=False)
+    ] = "info",
     log_format: Annotated[LogFormat, env_option("log-format", "How to log.")] = "plain",
 ) -> None:
     """Serve models over HTTP."""
-    options = context.params | {
-        "models": models or None,
-        "cors_origins": cors_origins.replace(",", " ").split(),
-    }
+    options = context.params | {"models": models or None}
     del options["host"], options["port"]
     settings = Settings.from_options(options)
     configure_logging(log_level, log_format)
+    _warn_of_strangers({f"SUT_{name.upper()}" for name in context.params})
     from sut_server import server
 
     server.serve(settings, host, port)
+
+
+def _warn_of_strangers(variables: set[str]) -> None:
+    """A mistyped variable would otherwise be ignored, and SUT_API_KEY would leave a server open."""
+    known = variables | {KEYS_VARIABLE, "SUT_NATIVE_PORTABLE"}
+    for name in sorted(name for name in os.environ.keys() - known if name.startswith("SUT_")):
+        close = "".join(f"; did you mean {c}?" for c in difflib.get_close_matches(name, known, 1))
+        logger.warning("%s is not an option, and is ignored%s", name, close)

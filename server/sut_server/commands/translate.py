@@ -4,8 +4,9 @@ import contextlib
 import itertools
 import logging
 import os
+import re
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,6 +21,9 @@ from sut_server.commands import options as o
 logger = logging.getLogger(__name__)
 
 _LINES_PER_REQUEST = 1024
+_HTML_SUFFIXES = (".html", ".htm", ".xhtml")
+_CHARSET = re.compile(r"""(<meta\s[^<>]*charset\s*=\s*["']?)(?!utf-8)[\w-]+""", re.IGNORECASE)
+_FENCE = re.compile(r"\s*+(`{3,}+|~{3}(?!~))[^`~]*")
 
 
 def translate(
@@ -33,8 +37,9 @@ def translate(
     beam_size: Annotated[int, typer.Option(help="1 is greedy.")] = 1,
     length_penalty: Annotated[float, typer.Option(help="For beam search.")] = 1.0,
     text_format: Annotated[
-        Literal["text", "html"], typer.Option("--format", help="html reads the file as one page.")
-    ] = "text",
+        Literal["text", "html"] | None,
+        typer.Option("--format", help="html reads one page. Default: by the file's suffix."),
+    ] = None,
     encoding: Annotated[
         str | None, typer.Option(help="Such as cp1252. Default: UTF-8, or UTF-16 with its mark.")
     ] = None,
@@ -47,6 +52,8 @@ def translate(
     threads: o.Threads = None,
 ) -> None:
     """Translate a file or standard input, line for line. The output is UTF-8."""
+    if text_format is None and not raw and file and file.suffix.lower() in _HTML_SUFFIXES:
+        text_format = "html"
     fields = o.given(
         halting_threshold=halting_threshold,
         preset=preset,
@@ -64,15 +71,34 @@ def translate(
     loaded.translate([], **fields)  # a wrong option is an error even if there is no input
     with contextlib.closing(_read(file, encoding)) as batches:
         if text_format == "html":
-            page = "\n".join(itertools.chain.from_iterable(batches))
+            page = _CHARSET.sub(r"\1utf-8", "\n".join(itertools.chain.from_iterable(batches)))
             _write_results(loaded.translate(page, **fields)["results"], None)
-            return
-        first = 1
-        for batch in batches:
-            for start in range(0, len(batch), _LINES_PER_REQUEST):
-                lines = batch[start : start + _LINES_PER_REQUEST]
-                _translate_lines(loaded, lines, first, fields)
+        else:
+            _translate_text(loaded, batches, fields)
+
+
+def _translate_text(
+    model: sut_runtime.Model, batches: Iterable[list[str]], fields: dict[str, Any]
+) -> None:
+    first, fence = 1, None
+
+    def is_code(line: str) -> bool:
+        nonlocal fence
+        was_open = fence is not None
+        if not fields["raw"] and (found := _FENCE.fullmatch(line)):
+            fence = found[1] if fence is None else None if found[1].startswith(fence) else fence
+        return was_open or fence is not None
+
+    for batch in batches:
+        for code, group in itertools.groupby(batch, is_code):
+            while lines := list(itertools.islice(group, _LINES_PER_REQUEST)):
+                if code:
+                    o.write("".join(f"{line}\n" for line in lines))
+                else:
+                    _translate_lines(model, lines, first, fields)
                 first += len(lines)
+    if fence:
+        logger.warning("a %s fence never closes, so the lines after it are untranslated", fence)
 
 
 def _read(path: Path | None, encoding: str | None) -> Generator[list[str], None, None]:
@@ -95,7 +121,7 @@ def _read(path: Path | None, encoding: str | None) -> Generator[list[str], None,
                 yield batch
                 bar.update(task, completed=file.tell() if size else 0)
         except EncodingError as error:
-            raise SutError(f"{error}. Name its encoding, as in --encoding cp1252") from None
+            raise SutError(f"{error}. Name its encoding, as in --encoding {error.guess}") from None
 
 
 def _translate_lines(

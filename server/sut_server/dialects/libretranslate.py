@@ -43,6 +43,8 @@ _STATUSES = {
 }
 _NUMBERS = {"alternatives"} | {f.name for f in dataclasses.fields(Budget)} - {"preset"}
 _FRONTEND_TIMEOUT_MS = 500
+_SURE = 80
+PATHS = ("/translate", "/translate_file", "/detect", "/languages", "/suggest", "/frontend/settings")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,12 +91,12 @@ def add_routes(router: APIRouter, service: Service) -> None:
     )
     async def translate_as_libretranslate() -> Response:
         """Translate, as LibreTranslate does. Fields may also come as a form or in the query."""
-        return Exchange(service, "/translate", _translate, _refuse)
+        return Exchange(service, "/translate", _translate, refuse)
 
     @router.post("/detect", **describe(Text, list[Detection], q="Wo ist der Bahnhof?"))
     async def detect_language() -> Response:
         """The languages that a text may be in, best first."""
-        return Exchange(service, "/detect", _detect, _refuse)
+        return Exchange(service, "/detect", _detect, refuse)
 
     @router.get("/languages")
     async def languages() -> list[Language]:
@@ -124,14 +126,20 @@ def add_routes(router: APIRouter, service: Service) -> None:
 async def _translate(call: Call) -> Answer:
     request = await _read(call, Translation)
     texts, targets = as_list(request.q), _targets(call.service)
+    beam = request.alternatives + 1
+    call.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
     target = _served(request.target, targets)
     detections = None
     if request.source.lower() == "auto":
         html = request.format == "html"
         found = await asyncio.to_thread(lambda: [detect(t, targets, html=html) for t in texts])
-        detections = [f[0] if f else Detection(confidence=0, language=target) for f in found]
+        detections = [_likeliest(*pair, targets, target) for pair in zip(texts, found, strict=True)]
     named = [d["language"] for d in detections] if detections else [request.source] * len(texts)
-    sources = [_served(code, targets, detected=bool(detections)) for code in named]
+    items = ["q"] if isinstance(request.q, str) else [f"q[{at}]" for at in range(len(texts))]
+    sources = [
+        _served(code, targets, item if detections else None)
+        for code, item in zip(named, items, strict=True)
+    ]
     for source in set(sources) - {target}:
         if target not in targets[source]:
             raise InvalidValueError(f"cannot translate {_named(source)} into {_named(target)}")
@@ -140,7 +148,7 @@ async def _translate(call: Call) -> Answer:
     for source in sorted(set(sources) - {target}):
         indices = [index for index, code in enumerate(sources) if code == source]
         fields = {"source": source, "target": target, "format": request.format}
-        search = dict.fromkeys(("beam_size", "n_best"), request.alternatives + 1)
+        search = dict.fromkeys(("beam_size", "n_best"), beam)
         own = {"text": [texts[index] for index in indices], **fields, **search, **request.budget()}
         reply = await call.run(build(TranslateRequest, own))
         for index, result in zip(indices, reply["results"], strict=True):
@@ -158,6 +166,21 @@ async def _translate(call: Call) -> Answer:
     }
 
 
+def _likeliest(
+    text: str, found: list[Detection], targets: dict[str, list[str]], target: str
+) -> Detection:
+    """A lone word such as "lol" fits any language, so it is taken for one that we translate."""
+    if not found:
+        return Detection(confidence=0, language=target)
+    usual = next((source for source, into in targets.items() if target in into), None)
+    lone = text.isascii() and len(text.split(maxsplit=1)) == 1
+    if usual is None or not lone or found[0]["confidence"] >= _SURE:
+        return found[0]
+    return next(
+        (d for d in found if d["language"] == usual), Detection(confidence=0, language=usual)
+    )
+
+
 async def _detect(call: Call) -> Answer:
     text, served = " ".join(as_list((await _read(call, Text)).q)), _targets(call.service)
     found = await asyncio.to_thread(detect, text, served)
@@ -171,7 +194,9 @@ async def _read(call: Call, kind: type[Record]) -> Record:
 
     def parse() -> dict[str, Any]:
         fields = _grouped(parse_form(query, "", limits))
-        if not body or ("json" not in content_type and not body.lstrip().startswith(b"{")):
+        if not body or (
+            "json" not in content_type.partition(";")[0] and not body.lstrip().startswith(b"{")
+        ):
             return fields | _grouped(parse_form(body, content_type, limits))
         if not isinstance(parsed := parse_json(body, limits), dict):
             raise InvalidValueError("the body must be a JSON object")
@@ -205,12 +230,12 @@ def _targets(service: Service) -> dict[str, list[str]]:
     return targets
 
 
-def _served(code: str, targets: dict[str, list[str]], *, detected: bool = False) -> str:
+def _served(code: str, targets: dict[str, list[str]], detected_in: str | None = None) -> str:
     """Our code for a language: the same in any case, or else the same but for a region."""
     exact = [own for own in targets if own.lower() == code.lower()]
     if matches := exact or [own for own in targets if primary(own) == primary(code)]:
         return matches[0]
-    subject = f"the text is in {_named(code)}, which" if detected else _named(code[:20])
+    subject = f"{detected_in} is in {_named(code)}, which" if detected_in else _named(code[:20])
     raise InvalidValueError(f"{subject} is not supported; there is {', '.join(targets) or 'none'}")
 
 
@@ -223,7 +248,7 @@ def _alternatives(result: Result) -> list[str]:
     return [text for text in texts if text != result["text"]]
 
 
-def _refuse(failure: Failure) -> Response:
+def refuse(failure: Failure) -> Response:
     status = _STATUSES.get(failure.code, failure.status)
     missing = failure.code == "missing_api_key"
     message = "this server needs an API key, in api_key" if missing else failure.message

@@ -144,7 +144,11 @@ class _Completer:
             fields |= dict.fromkeys(("preset", "target_macs_per_token"))
             fields |= dict.fromkeys(("halting_threshold", "min_halting_threshold"), job.threshold)
         fields |= {"prompt": [""] * len(prompts), "output": prompts}
-        results = (await self._call.run(build(ScoreRequest, fields)))["results"]
+        try:
+            results = (await self._call.run(build(ScoreRequest, fields)))["results"]
+        except InvalidValueError as error:
+            error.param = "prompt" if error.param == "output" else error.param
+            raise
         self._scored = {p: r["output_tokens"] for p, r in zip(prompts, results, strict=True)}
 
     async def whole(
