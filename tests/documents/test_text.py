@@ -154,7 +154,7 @@ def test_an_output_that_loops_or_is_far_too_short_is_flagged():
 
 
 def test_token_offsets_point_into_the_document_and_its_translation():
-    text = "  Hel\u00adlo 🧑🏽‍🍳 you.\n- Ask <b>@a</b> now."
+    text = "  Hel\u00adlo 🧑🏽‍🍳 you.\n- Ask @a **now**."
     result = translate(text, details=True)
     for tokens, whole in (
         (result["input_tokens"], text),

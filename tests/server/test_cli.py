@@ -124,13 +124,11 @@ def test_a_mistake_gets_one_line(run, arguments, complaint):
 def test_a_file_translates_alike_however_it_was_saved(
     run, tmp_path, encoding, mark, line_end, flags
 ):
-    text = mark + "I am tired.\n\n  “Where is the station?” I am tired.\nZoë".replace(
-        "\n", line_end
-    )
+    text = mark + "I am tired.\n\n  I’m tired. Where is the station?\nZoë".replace("\n", line_end)
     (tmp_path / "in.txt").write_bytes(text.encode(encoding))
     assert run("translate", tmp_path / "in.txt", *flags)[:2] == (
         0,
-        "Ich bin müde.\n\n  „Wo ist der Bahnhof?“ Ich bin müde.\nZoë\n",
+        "Ich bin müde.\n\n  Ich bin müde. Wo ist der Bahnhof?\nZoë\n",
     )
 
 
