@@ -163,7 +163,7 @@ def test_token_offsets_point_into_the_document_and_its_translation():
         placed = [token for token in tokens if token["start"] is not None]
         assert all(whole[token["start"] : token["end"]] == token["text"] for token in placed)
         assert {"🧑🏽‍🍳", "@a"} <= {token["text"].strip() for token in placed}
-        assert {token["segment"] for token in tokens} == {0, 1}
+        assert {token["segment"] for token in tokens} == {0, 1, 2}  # the last is **now**
 
 
 def test_the_bundled_translator_has_placeholders():
