@@ -5,8 +5,9 @@
 namespace sut {
 namespace {
 
-// Long enough to bridge the host's work between two ticks.
-constexpr auto kSpinTime = std::chrono::microseconds(100);
+// Long enough to bridge the host's work between two ticks, also on a slow machine, where waking a
+// thread is dearest. The wait yields, so it keeps no other process from the core.
+constexpr auto kSpinTime = std::chrono::microseconds(1000);
 constexpr int kSpinsBeforeYield = 4000;
 
 void relax() {
@@ -75,7 +76,9 @@ void Pool::serve(int thread) {
     const auto deadline = Clock::now() + kSpinTime;
     for (int spins = 1; unclaimed_.load(std::memory_order_relaxed) == 0; ++spins) {
       relax();
-      if (spins % 64 != 0 || Clock::now() < deadline) continue;
+      if (spins % 256 != 0) continue;
+      std::this_thread::yield();
+      if (Clock::now() < deadline) continue;
       std::unique_lock<std::mutex> lock(mutex_);
       ++sleepers_;
       if (!stopping_ && unclaimed_.load() == 0) wake_.wait(lock);
