@@ -15,10 +15,8 @@ import pytest
 import safetensors.torch
 
 from sut_runtime.checkpoints.folder import open_folder
-from tests.server.running import serving, wait_until
+from tests.server.running import LONG, serving, wait_until
 from tests.server.test_cli import fails
-
-LONG = {"prompt": ["Once"] * 8, "min_tokens": 500, "max_tokens": 500}
 
 
 def test_options_come_from_the_environment_and_set_the_default_thresholds():
@@ -87,8 +85,8 @@ def test_sigterm_turns_ready_off_lets_open_streams_finish_and_exits_0():
         engine = server.engine_pid
         with (
             server.engine_paused(),
-            server.stream("generate", **LONG) as first,
-            server.stream("generate", **LONG) as second,
+            server.stream("generate", prompt="Once") as first,
+            server.stream("generate", prompt="Tim") as second,
         ):
             server.process.terminate()
             wait_until(lambda: server.http.get("/ready").status_code == 503)

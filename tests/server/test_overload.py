@@ -72,7 +72,7 @@ def test_a_client_with_a_key_that_leaves_stops_costing_compute(strict_server, st
     cancelled = server.metric("sut_requests_total", outcome="cancelled")
     work = server.metric("sut_expert_assignments_total", router="decoder.feed_forward")
     with server.engine_paused() if queued else contextlib.nullcontext():
-        with server.send("generate", **LONG, stream=stream):
+        with server.send("generate", **LONG, stream=stream, halting_threshold=0.9):
             wait_until(
                 lambda: server.metric("sut_requests_held" if queued else "sut_requests_running")
             )
@@ -81,7 +81,7 @@ def test_a_client_with_a_key_that_leaves_stops_costing_compute(strict_server, st
     server.wait_until_idle()
     assert server.metric("sut_requests_total", outcome="cancelled") == cancelled + 1
     work = server.metric("sut_expert_assignments_total", router="decoder.feed_forward") - work
-    assert work < 0.5 * (64 * 500 * 2)  # two experts for each step of each token
+    assert work < 0.5 * (64 * 500 * 3 * 2)  # whole, it is over three steps a token, of two experts
 
 
 def test_large_requests_cannot_fill_the_queue_for_small_ones():
