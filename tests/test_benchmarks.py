@@ -56,6 +56,7 @@ def test_the_random_base_model_spreads_its_routing_and_its_steps_follow_the_thre
     assert steps.tolist() == [2] * 6 + [3] * 6 + [6] * 6
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_on_a_cpu_without_the_other_dependencies(tmp_path):
     for name in ("sentencepiece", "safetensors", "fastapi", "pydantic", "sentencex"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not on the GPU machine')")

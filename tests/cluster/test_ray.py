@@ -23,6 +23,7 @@ REQUESTS = [
 ]
 
 
+@pytest.mark.slow
 def test_two_replicas_answer_as_one_server_and_outlive_the_loss_of_one(server):
     if subprocess.run([*ISOLATED, "true"], capture_output=True, check=False).returncode:
         pytest.skip("needs permission to make a network namespace")

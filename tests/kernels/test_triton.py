@@ -20,7 +20,7 @@ from tests.models import make_engine, random_reference, reference_run, small_sha
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("architecture", [80, pytest.param(90, marks=pytest.mark.slow)])
 def test_every_kernel_compiles_in_both_half_precisions(architecture):
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.kernels.compile_kernels", str(architecture)]

@@ -54,6 +54,7 @@ def test_other_output_is_never_overwritten(tmp_path):
         shout(tmp_path, "text")
 
 
+@pytest.mark.slow
 def test_t5_small_teaches_english_to_german(tmp_path):
     """Downloads the teacher (240 MB) from Hugging Face, once."""
     (tmp_path / "text").write_text(
