@@ -48,6 +48,7 @@ class Engine:
             lanes=options.max_batch,
             pages=options.pages,
             input_budget=options.input_budget,
+            beat=0 if on_gpu else shape.decoder.steps,
         )
 
     def step(self) -> list[Update]:

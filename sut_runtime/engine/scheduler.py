@@ -9,6 +9,8 @@ from typing import Protocol
 from sut_runtime.engine.messages import Sequence, Update
 
 _SPARE = 8  # one part in this many of the lanes and pages is kept for groups with nothing running
+_WAVE = 8  # behind a full batch, admission waits for one part in this many of the lanes,
+_MAX_BEATS = 4  # but for no more beats than this
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,19 @@ class Runs(Protocol):
 
 
 class Scheduler:
-    """Admission reserves all that a sequence may need, so a running one is never pre-empted."""
+    """Admission reserves all that a sequence may need, so a running one is never pre-empted.
 
-    def __init__(self, runner: Runs, *, lanes: int, pages: int, input_budget: int) -> None:
+    Behind a full batch, sequences enter in waves, on every `beat`th step. A wave's sources share
+    their reads of the encoder's weights. With a beat of the decoder's depth, all rows that run
+    every step halt together, and share one read of the vocabulary. A beat of 0 turns waves off.
+    """
+
+    def __init__(
+        self, runner: Runs, *, lanes: int, pages: int, input_budget: int, beat: int = 0
+    ) -> None:
         self._runner, self._input_budget = runner, input_budget
+        self._beat, self._steps = beat, 0
+        self._full_since: int | None = None  # the step at which a queue was left behind the batch
         self._lane_count, self._page_count = lanes, pages
         self._free_lanes = list(range(lanes))  # a heap: low lanes keep GPU launches small
         self._free_pages = list(reversed(range(pages)))  # a stack: reused pages are warm
@@ -81,13 +92,24 @@ class Scheduler:
             self._waiting = deque((group, queue) for group, queue in kept if queue)
 
     def step(self, max_ticks: int = 1) -> list[Update]:
-        while self._waiting and self._admit_next():
-            pass
+        if not self._gathering():
+            while self._waiting and self._admit_next():
+                pass
+            crowded = self._beat and self._waiting and not self._free_lanes
+            self._full_since = self._steps if crowded else None
+        self._steps += 1
         updates = self._runner.run(max_ticks) if self._running else []
         for update in updates:
             if update.finished:
                 self._release(update.sequence_id)
         return updates
+
+    def _gathering(self) -> bool:
+        if self._full_since is None or not self._running:
+            return False
+        enough = len(self._free_lanes) >= self._lane_count // _WAVE
+        overdue = self._steps - self._full_since >= _MAX_BEATS * self._beat
+        return self._steps % self._beat > 0 or not (enough or overdue)
 
     def _admit_next(self) -> bool:
         """Nothing overtakes a group with nothing running, or it could wait for ever."""

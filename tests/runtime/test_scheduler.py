@@ -43,9 +43,9 @@ class CountingRunner:
         return [Update(i, Output(), True, [], 0, 0) for i in done]
 
 
-def make(lanes=4, pages=20, input_budget=10):
+def make(lanes=4, pages=20, input_budget=10, beat=0):
     runner = CountingRunner()
-    return runner, Scheduler(runner, lanes=lanes, pages=pages, input_budget=input_budget)
+    return runner, Scheduler(runner, lanes=lanes, pages=pages, input_budget=input_budget, beat=beat)
 
 
 def sequence(number, tokens=2, source=1, beam=1):
@@ -83,6 +83,40 @@ def test_inputs_are_admitted_under_the_budget_but_a_long_one_still_runs():
     assert runner.started == [0, 1, 2]
 
 
+def admissions(lengths, lanes=16):
+    """For each step at which some of these requests started, how many did."""
+    runner, scheduler = make(lanes=lanes, pages=10_000, input_budget=100, beat=3)
+    for number, tokens in enumerate(lengths):
+        scheduler.add([sequence(number, tokens)])
+    counts, step = {}, 0
+    while len(runner.started) < len(lengths):
+        before = len(runner.started)
+        scheduler.step()
+        counts[step], step = len(runner.started) - before, step + 1
+    return {step: count for step, count in counts.items() if count}
+
+
+def test_behind_a_full_batch_requests_enter_in_waves_on_the_beat():
+    assert admissions([1, 4, 8, 8] + [50] * 16) == {0: 16, 6: 2, 9: 2}
+
+
+def test_a_wave_that_does_not_fill_is_not_held_for_long():
+    assert admissions([1] + [50] * 16) == {0: 16, 12: 1}
+
+
+def test_an_idle_engine_does_not_wait_for_the_beat():
+    assert admissions([1, 1, 1], lanes=1) == {0: 1, 1: 1, 2: 1}
+
+
+def test_with_room_in_the_batch_nobody_waits_for_the_beat():
+    runner, scheduler = make(lanes=16, pages=10_000, input_budget=100, beat=3)
+    scheduler.add([sequence(i, tokens=50) for i in range(40)])
+    scheduler.step()
+    scheduler.add([sequence(99)])
+    scheduler.step()
+    assert 99 in runner.started
+
+
 def test_a_sequence_that_can_never_fit_is_refused():
     with pytest.raises(ValueError, match="never"):
         make()[1].add([sequence(0, tokens=21)])
@@ -91,9 +125,10 @@ def test_a_sequence_that_can_never_fit_is_refused():
 SEQUENCE_SIZES = st.tuples(st.integers(1, 20), st.integers(1, 15), st.integers(1, 4))
 
 
+@pytest.mark.parametrize("beat", [0, 3])
 @given(st.lists(st.one_of(st.lists(SEQUENCE_SIZES, max_size=4), st.integers(0, 20), st.none())))
-def test_every_sequence_ends_once_and_everything_is_returned(actions):
-    runner, scheduler = make()
+def test_every_sequence_ends_once_and_everything_is_returned(beat, actions):
+    runner, scheduler = make(beat=beat)
     count, finished, aborted = 0, [], set()
     for action in actions:
         if isinstance(action, list):
