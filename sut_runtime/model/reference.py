@@ -36,14 +36,17 @@ class ReferenceModel(nn.Module):
         input_ids: Tensor,  # [batch, length], END_ID first, PAD_ID on the right
         thresholds: Tensor | float = 1.0,  # one, or [batch]
         max_steps: int | None = None,
+        softness: float = 0.0,  # for training; see Side.forward
     ) -> ModelOutput:
         thresholds = torch.as_tensor(thresholds, dtype=torch.float64, device=input_ids.device)
         thresholds = thresholds.expand(len(input_ids))
         encoded = None
         if self.encoder is not None:
             assert source_ids is not None
-            encoded = self.encoder(*self._embed("encoder", source_ids), thresholds, max_steps)
-        decoded = self.decoder(*self._embed("decoder", input_ids), thresholds, max_steps, encoded)
+            source = self._embed("encoder", source_ids)
+            encoded = self.encoder(*source, thresholds, max_steps, None, softness)
+        target = self._embed("decoder", input_ids)
+        decoded = self.decoder(*target, thresholds, max_steps, encoded, softness)
         return ModelOutput(encoded, decoded)
 
     def logits(self, states: Tensor) -> Tensor:

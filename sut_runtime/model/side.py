@@ -22,6 +22,7 @@ class StepRecord:
     router_log_probs: list[Tensor]  # [live, experts] for each sublayer
     halt_logit: Tensor | None  # [live]; None at the last step, and without a gate
     log_remaining: Tensor  # [live] after the gate
+    onward: Tensor | None = None  # [live] under a soft threshold, the share of the next step taken
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ class Side(nn.Module):
         thresholds: Tensor,  # [batch] float64
         max_steps: int | None,
         source: SideOutput | None = None,
+        softness: float = 0.0,
     ) -> SideOutput:
+        """With `softness`, for training, a token near its threshold takes part of a step."""
         sentence, position = mask.nonzero(as_tuple=True)
         places = sentence * mask.shape[1] + position
         log_floor = torch.log1p(-thresholds).float()[sentence]
@@ -74,7 +77,7 @@ class Side(nn.Module):
         live = torch.arange(len(raw), device=raw.device)
         steps, log_remaining = torch.zeros_like(live), raw.new_zeros(len(raw))
         keys_values = raw.new_zeros(mask.numel(), 2 * self.shape.attention_width)
-        changed = live
+        changed, onward = live, None
         records = []
         limit = self.shape.step_limit(max_steps)
         for step in range(1, limit + 1):
@@ -85,6 +88,8 @@ class Side(nn.Module):
             raw, routers = self._block(raw, places[live], context, cross)
             remaining = log_remaining.exp()[:, None]
             mixture = raw if self.gate is None else torch.addcmul(settled, remaining, raw)
+            if onward is not None:
+                mixture = states.index_select(0, live).lerp(mixture, onward[:, None])
             states, changed = states.index_copy(0, live, mixture), live
             steps[live] = step
             if self.gate is None or step == limit:
@@ -95,13 +100,17 @@ class Side(nn.Module):
             halt_logit = halt - go
             settled = torch.addcmul(settled, remaining * halt_logit.sigmoid()[:, None], raw)
             log_remaining = log_remaining + functional.logsigmoid(-halt_logit)
-            records.append(StepRecord(live, raw, routers, halt_logit, log_remaining))
-            going = (~(log_remaining < log_floor[live])).nonzero().flatten()
+            if softness:
+                onward = _onward_share(log_remaining, thresholds[sentence[live]], softness)
+            records.append(StepRecord(live, raw, routers, halt_logit, log_remaining, onward))
+            stops = log_remaining < log_floor[live] if onward is None else onward == 0
+            going = (~stops).nonzero().flatten()
             if len(going) == 0:
                 break
             live, raw, settled, log_remaining = (
                 x.index_select(0, going) for x in (live, raw, settled, log_remaining)
             )
+            onward = None if onward is None else onward.index_select(0, going)
         return SideOutput(mask, self.final_norm(states), steps, records)
 
     def _project_own(self, mixture: Tensor) -> Tensor:
@@ -134,6 +143,13 @@ class Side(nn.Module):
             if not self.shape.pre_norm:
                 x = sublayer.norm(x)
         return x, router_log_probs
+
+
+def _onward_share(log_remaining: Tensor, thresholds: Tensor, softness: float) -> Tensor:
+    """Falls from 1 to 0 across the threshold, over `softness` in log-odds."""
+    given_away = -torch.expm1(log_remaining.clamp(max=-1e-6))
+    margin = thresholds.logit().float() + log_remaining - given_away.log()
+    return (0.5 + margin / softness).clamp(0, 1)
 
 
 def _norm_if(wanted: bool, width: int) -> nn.Module:

@@ -17,6 +17,8 @@ _EDGE_SHARE = 0.04  # of copy_share: pairs that get a placeholder before or afte
 _NOUN_SHARE = 0.3  # of copy_share: pairs in which nouns become placeholders too
 _PLACEHOLDER_SHARE = 0.4  # of replaced words; the rest become made-up names or numbers
 _MAX_JOINED = 4
+_ENCLOSURES = ('""', '""', "“”", "()")
+_ENCLOSING_MARK = re.compile('["„“”«»()]')
 _LEXICON_PAIRS = 200_000  # enough to find the common nouns
 
 
@@ -24,6 +26,7 @@ class Augmenter:
     """In `copy_share` of the pairs, the names and numbers that stand on both sides are replaced
     by made-up ones or by placeholders. `bare_share` of the pairs lose their full stop, as labels
     and chat messages do, and single words are added as pairs.
+    `quote_share` of the pairs are put in quotes or brackets, the same on both sides.
     `join_share` of the pairs are joined to others."""
 
     def __init__(
@@ -33,13 +36,17 @@ class Augmenter:
         self._data, self._tokenizer, self._shape = data, tokenizer, shape
         vocabulary = tokenizer.vocabularies["target"]
         self._symbols = vocabulary.symbols
-        if (data.copy_share or data.join_share or data.bare_share) and shape.encoder is None:
-            raise InvalidValueError("copy_share, join_share and bare_share are for translators")
+        rewrites = data.copy_share or data.bare_share or data.quote_share
+        if (rewrites or data.join_share) and shape.encoder is None:
+            raise InvalidValueError(
+                "copy_share, join_share, bare_share and quote_share are for translators"
+            )
         shared = self._symbols == tokenizer.vocabularies["source"].symbols
         suits = shared and isinstance(tokenizer, SentencePieceTokenizer)
-        if (data.copy_share or data.bare_share) and not suits:
+        if rewrites and not suits:
             raise InvalidValueError(
-                "copy_share and bare_share need one SentencePiece vocabulary for both sides"
+                "copy_share, bare_share and quote_share need one SentencePiece vocabulary "
+                "for both sides"
             )
         self._placeholders = tokenizer.placeholder_ids
         self._continues_word = [symbol.isalnum() for symbol in self._symbols]
@@ -59,7 +66,7 @@ class Augmenter:
             size = rng.randint(2, _MAX_JOINED) if rng.random() < odds else 1
             group = [waiting.pop() for _ in range(min(size, len(waiting)))]
             unused = rng.sample(self._placeholders, len(self._placeholders))
-            parts = [self._vary(example, unused, rng) for example in group]
+            parts = [self._vary(self._quote(example, rng), unused, rng) for example in group]
             if len(group) == 1 and rng.random() < self._data.bare_share:
                 parts = [self._bare(parts[0], rng)]
             joined = Example(
@@ -69,6 +76,17 @@ class Augmenter:
             changed = len(group) > 1 or parts[0] is not group[0]
             varied += [joined] if changed and fits(joined, self._shape) else group
         return varied + (self._single_words(rng) if self._data.bare_share else [])
+
+    def _quote(self, example: Example, rng: random.Random) -> Example:
+        # No draw at a share of 0, or a run saved without this setting would resume on other data.
+        if not self._data.quote_share or rng.random() >= self._data.quote_share:
+            return example
+        texts = [self._tokenizer.decode(ids[:-1]) for ids in (example.source, example.target)]
+        if any(map(_ENCLOSING_MARK.search, texts)):
+            return example
+        before, after = rng.choice(_ENCLOSURES)
+        sides = (self._tokenizer.encode(before + text + after, "source").ids for text in texts)
+        return Example(*([*ids, END_ID] for ids in sides))
 
     def _vary(self, example: Example, unused: list[int], rng: random.Random) -> Example:
         if rng.random() >= self._data.copy_share:

@@ -16,6 +16,9 @@ from sut_runtime.model.side import SideOutput
 from sut_runtime.training.batches import Batch
 from sut_runtime.training.recipe import LossRecipe
 
+_SOFTNESS = 1.5  # in log-odds of the threshold
+_DEAREST_STEP = 1.0  # nats; or the rare thresholds near 0 would swamp the gradient
+
 
 def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple[Tensor, Tensor]:
     """The loss to minimise and its cross-entropy part, each a mean over target tokens."""
@@ -23,7 +26,8 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
     drawn = torch.rand(len(batch.input_ids), device=device) < recipe.drawn_share
     draws = (torch.rand(len(drawn), device=device) - recipe.zero_share) / (1 - recipe.zero_share)
     thresholds = torch.where(drawn, draws.clamp(min=0), 1.0)
-    output = model(batch.source_ids, batch.input_ids, thresholds)
+    softness = _SOFTNESS if recipe.step_price else 0.0
+    output = model(batch.source_ids, batch.input_ids, thresholds, softness=softness)
     logits = model.logits(output.decoder.states)
     cross_entropy = smoothed_cross_entropy(logits, batch.target_ids, recipe.label_smoothing)[
         0
@@ -34,6 +38,8 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
         complete = (~drawn)[:, None].expand_as(side.mask)[side.mask]
         if side.records[0].halt_logit is None:
             continue
+        if recipe.step_price:
+            loss = loss + _price_of_steps(side, thresholds, recipe.step_price) / len(logits)
         decodes = side is output.decoder
         if decodes and (recipe.exit_weight or recipe.oracle_weight) and complete.any():
             loss = loss + _exit_losses(model, side, complete, batch.target_ids, recipe)
@@ -91,6 +97,19 @@ def _routing_loss(side: SideOutput) -> Tensor:
         mean = probs.mean(dim=0)
         terms.append((mean * (mean + 1e-9).log()).sum() - (probs * log_probs).sum(dim=1).mean())
     return torch.stack(terms).sum()
+
+
+def _price_of_steps(side: SideOutput, thresholds: Tensor, step_price: float) -> Tensor:
+    """What the steps after the first cost, in nats: `step_price` each at a threshold of 0.5.
+
+    The threshold is soft, so the cross-entropy tells the gate what a step gains, also through the
+    tokens that attend to this one. The gate learns to go on where that is more than the price. The
+    price falls with the threshold's odds, and is the same on both sides.
+    """
+    prices = (step_price * (1 - thresholds) / thresholds).clamp(max=_DEAREST_STEP)
+    prices = prices[:, None].expand_as(side.mask)[side.mask]
+    paid = [prices[r.tokens] * r.onward for r in side.records if r.onward is not None]
+    return torch.cat(paid).sum()
 
 
 def _along_path(side: SideOutput, complete: Tensor, field: str) -> Tensor:

@@ -55,6 +55,7 @@ class DataRecipe:
     held_out: int = option(200, ge=1)  # training lines set aside when there is no dev file
     copy_share: float = option(0.0, ge=0, le=1)  # see augment.py
     bare_share: float = option(0.0, ge=0, le=1)
+    quote_share: float = option(0.0, ge=0, le=1)
     join_share: float = option(0.0, ge=0, le=1)
 
 
@@ -89,6 +90,7 @@ class LossRecipe:
     exit_weight: float = option(0.0, ge=0)
     oracle_weight: float = option(0.3, ge=0)
     oracle_price: float = option(0.05, ge=0)
+    step_price: float = option(0.0, ge=0)
 
 
 @dataclass(frozen=True, kw_only=True)

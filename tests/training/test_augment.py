@@ -66,3 +66,14 @@ def test_bare_pairs_lose_their_full_stops_and_some_their_first_capital():
         ("Come here", "Komm her"),
         ("come here", "Komm her"),
     }
+
+
+def test_quoted_pairs_get_the_same_marks_on_both_sides_and_never_two_sets():
+    assert set(varied(Line("Go.", "Geh."), quote_share=1)) == {
+        ('"Go."', '"Geh."'),
+        ("“Go.”", "“Geh.”"),
+        ("(Go.)", "(Geh.)"),
+    }
+    assert set(varied(Line("Say hi.", "Sag „hallo“."), quote_share=1)) == {
+        ("Say hi.", "Sag „hallo“.")
+    }

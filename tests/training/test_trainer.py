@@ -24,6 +24,7 @@ EVERY_OPTION = {
     "data.join_share": 0.1,
     "loss.exit_weight": 0.1,
     "loss.depth_weight": 0.02,
+    "loss.step_price": 0.01,
 }
 
 

@@ -1,0 +1,49 @@
+"""The soft threshold, and the price that it lets a gate learn from."""
+
+import pytest
+import torch
+
+from sut_runtime.training.batches import Batch
+from sut_runtime.training.corpus import Example
+from sut_runtime.training.losses import batch_loss
+from sut_runtime.training.recipe import LossRecipe
+from tests.models import random_reference, small_shape
+
+EXAMPLES = [Example([5 + i, 9, 20 - i, 2], [7, 30 + i, 11 + i, 8, 2]) for i in range(12)]
+BATCH = Batch.of(EXAMPLES, torch.device("cpu"))
+
+
+def states(model, threshold, softness):
+    return model(BATCH.source_ids, BATCH.input_ids, threshold, softness=softness).decoder.states
+
+
+@pytest.mark.parametrize(("threshold", "softness"), [(0, 1.5), (1, 1.5), (0.3, 1e-6), (0.8, 1e-6)])
+def test_at_the_ends_and_when_narrow_it_is_the_served_threshold(threshold, softness):
+    model = random_reference(small_shape())
+    torch.testing.assert_close(states(model, threshold, softness), states(model, threshold, 0))
+
+
+def test_states_do_not_jump_as_tokens_cross_a_soft_threshold():
+    model = random_reference(small_shape(translator=False, attention_top_k=5, ff_top_k=3))
+
+    def largest_jump(softness):
+        path = torch.stack([states(model, 0.6 + i / 1000, softness) for i in range(40)])
+        return path.diff(dim=0).abs().max()
+
+    assert largest_jump(1.5) < largest_jump(0) / 20
+
+
+@pytest.mark.parametrize("side", ["encoder", "decoder"])
+def test_a_dearer_step_teaches_each_gate_to_halt_sooner(side):
+    def steps_after_training(step_price):
+        model = random_reference(small_shape())
+        gate = model.get_submodule(f"{side}.gate").requires_grad_()
+        optimiser = torch.optim.Adam(gate.parameters(), 0.02)
+        recipe = LossRecipe(drawn_share=1, oracle_weight=0, prior_weight=0, step_price=step_price)
+        for _ in range(10):
+            optimiser.zero_grad()
+            batch_loss(model, BATCH, recipe)[0].backward()
+            optimiser.step()
+        return getattr(model(BATCH.source_ids, BATCH.input_ids, 0.8), side).steps.float().mean()
+
+    assert steps_after_training(0.5) < steps_after_training(1e-6) - 0.3
