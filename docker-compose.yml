@@ -9,9 +9,17 @@ x-server: &server
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   stop_grace_period: 30s
-  environment:
-    SUT_MODELS: ${SUT_MODELS:-en-de stories}
-    SUT_API_KEYS: ${SUT_API_KEYS:-}
+  # Each is passed on from your shell or .env. An unset one is removed from the image's own
+  # environment, so the host, port and device are not listed.
+  environment: [
+    SUT_MODELS, SUT_API_KEYS, SUT_HALTING_THRESHOLD, SUT_PRESET, SUT_MIN_HALTING_THRESHOLD,
+    SUT_BACKEND, SUT_DTYPE, SUT_THREADS, SUT_MAX_BATCH, SUT_CACHE_TOKENS,
+    SUT_INPUT_BUDGET, SUT_CUDA_GRAPHS, SUT_MAX_BODY_BYTES, SUT_MAX_JSON_DEPTH, SUT_MAX_TEXTS,
+    SUT_MAX_CHARACTERS, SUT_MAX_SEGMENTS, SUT_MAX_BEAM_SIZE, SUT_MAX_OUTPUT_TOKENS,
+    SUT_MAX_HALTING_THRESHOLD, SUT_MAX_QUEUE, SUT_REQUEST_TIMEOUT, SUT_CLIENT_TIMEOUT,
+    SUT_HANG_TIMEOUT, SUT_GRACE_PERIOD, SUT_API_KEYS_FILE, SUT_CORS_ORIGINS, SUT_LOG_LEVEL,
+    SUT_LOG_FORMAT,
+  ]
   volumes:
     - ${SUT_MODELS_DIR:-./models}:/models:ro
     - cache:/home/sut

@@ -1,5 +1,6 @@
 """The Docker files, as far as they can be checked without an engine."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sut_server.commands.serve import serve
 from sut_server.settings import Settings
 from tests.server.running import serving
 from tests.tools import tool
@@ -40,6 +42,14 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_only(profile, servi
     assert {port["host_ip"] for service in config.values() for port in service["ports"]} == {
         "127.0.0.1"
     }
+
+
+def test_compose_passes_on_every_option_that_the_image_does_not_set():
+    names = inspect.signature(serve).parameters.keys() - {"context", "host", "port", "device"}
+    given = {f"SUT_{name.upper()}": name for name in names | {"api_keys"}}
+    compose = tool("docker-compose", "docker compose")
+    done = run(*compose, "config", "--format", "json", env=os.environ | given)
+    assert json.loads(done.stdout)["services"]["sut"]["environment"] == given
 
 
 def test_the_health_check_follows_the_server():
