@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import APIRouter, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse, Response
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
@@ -15,7 +16,7 @@ from starlette.requests import Request as HttpRequest
 from sut_server import playground
 from sut_server.catalogue import ModelEntry, ModelList, describe
 from sut_server.dialects import libretranslate, native, openai
-from sut_server.failures import ErrorReply, Failure
+from sut_server.failures import OUTCOMES, ErrorReply, Failure
 from sut_server.service import Service
 
 _UNAVAILABLE: dict[int | str, dict[str, Any]] = {503: {"model": ErrorReply}}
@@ -35,6 +36,8 @@ def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
     )
     for dialect in (native, openai, libretranslate):
         dialect.add_routes(app.router, service)
+    posts = [r.path for r in app.routes if isinstance(r, APIRoute) and "POST" in (r.methods or ())]
+    service.metrics.expect_outcomes(posts, OUTCOMES)
     _add_status_routes(app.router, service, scrape)
     playground.add_routes(app.router)
     if service.keys.required:

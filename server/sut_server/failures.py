@@ -35,6 +35,7 @@ _KINDS: list[tuple[type[Exception], int, str, str]] = [
     (EngineDownError, 503, "engine_unavailable", "unavailable"),
     (EngineError, 500, "engine_error", "error"),
 ]
+OUTCOMES = ("ok", *dict.fromkeys(outcome for *_, outcome in _KINDS))
 
 
 class ErrorDetail(BaseModel):

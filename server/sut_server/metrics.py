@@ -1,6 +1,7 @@
 """Prometheus metrics. Every label takes its values from a fixed set."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from prometheus_client import (
@@ -96,6 +97,12 @@ class Metrics:
             for total in (self._macs, self._full_macs, self._tokens):
                 for phase in ("input", "output"):
                     total.labels(model.name, phase)
+
+    def expect_outcomes(self, routes: Iterable[str], outcomes: Iterable[str]) -> None:
+        """Start their counts at 0, or rate() would miss the first burst of errors."""
+        models = [NO_MODEL, *(model.name for model in self._models)]
+        for labels in itertools.product(models, routes, outcomes):
+            self._requests.labels(*labels)
 
     def record_outcome(self, model: str, route: str, outcome: str) -> None:
         self._requests.labels(model, route, outcome).inc()

@@ -94,7 +94,7 @@ def test_generate_prints_the_prompt_and_its_continuation(run):
         (("serve", "--port", "many"), "--port"),
         (("serve", "--dtype", "int4"), "dtype must be"),
         (("translate", "--encoding", "klingon"), "no text encoding 'klingon'"),
-        (("serve", "--max-queue", 0), "max_queue must be at least 1"),
+        (("serve", "--max-queue", 0), "max_queue must be at least 1, not 0 (--max-queue)"),
         (("serve", "--cors-origins", "example.org"), "a CORS origin looks like"),
         (("serve", "--port", 0, "--api-keys-file", "/dev/null"), "holds no key"),
         (("serve", "--cors-origins", "https://*.example.org"), "a CORS origin looks like"),
@@ -108,6 +108,26 @@ def test_a_mistake_gets_one_line(run, arguments, complaint):
     assert errors.splitlines()[-1].startswith("sut: error: ")
     assert complaint in errors.splitlines()[-1]
     assert all(" backend on " in line for line in errors.splitlines()[:-1])
+
+
+def test_a_wrong_variable_is_named(run, monkeypatch):
+    monkeypatch.setenv("SUT_MAX_BATCH", "0")
+    assert "max_batch must be at least 1, not 0 (SUT_MAX_BATCH)" in run("serve")[2]
+
+
+@pytest.mark.parametrize(
+    ("variable", "flag", "expected"),
+    [
+        (("SUT_PRESET", "fast"), ("--halting-threshold", 0.2), (0.2, None)),
+        (("SUT_HALTING_THRESHOLD", "0.2"), ("--preset", "fast"), (None, "fast")),
+    ],
+)
+def test_a_budget_flag_wins_over_either_variable(run, monkeypatch, variable, flag, expected):
+    served = []
+    monkeypatch.setenv(*variable)
+    monkeypatch.setattr("sut_server.server.serve", lambda settings, *_: served.append(settings))
+    run("serve", *flag)
+    assert [(s.halting_threshold, s.preset) for s in served] == [expected]
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ def test_options_come_from_the_environment_and_set_the_default_thresholds():
             ("a", "float32"),
             ("b", "float32"),
         ]
+        first_error = 'sut_requests_total{model="a",outcome="error",route="/v1/translate"} 0.0'
+        assert first_error in server.http.get("/metrics").text
         assert server.post("translate", text="Hello.")["halting_threshold"] == 0.25
         assert (
             server.post("translate", text="Hello.", halting_threshold=0)["halting_threshold"] == 0

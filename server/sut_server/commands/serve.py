@@ -1,6 +1,7 @@
 """sut serve"""
 
 import difflib
+import itertools
 import logging
 import os
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from sut_runtime.engine.options import EngineOptions
+from sut_runtime.errors import InvalidValueError, SutError
 from sut_server.access import KEYS_VARIABLE
 from sut_server.commands.options import Backend, Device, Dtype, Threads, env_option
 from sut_server.limits import Limits
@@ -106,14 +108,30 @@ def serve(
     log_format: Annotated[LogFormat, env_option("log-format", "How to log.")] = "plain",
 ) -> None:
     """Serve models over HTTP."""
-    options = context.params | {"models": models or None}
-    del options["host"], options["port"]
-    settings = Settings.from_options(options)
+    settings = _settings(context)
     configure_logging(log_level, log_format)
     _warn_of_strangers({f"SUT_{name.upper()}" for name in context.params})
     from sut_server import server
 
     server.serve(settings, host, port)
+
+
+def _settings(context: typer.Context) -> Settings:
+    options = context.params | {"models": context.params["models"] or None}
+    del options["host"], options["port"]
+    sources = {name: getattr(context.get_parameter_source(name), "name", "") for name in options}
+    for flag, variable in itertools.permutations(("halting_threshold", "preset")):
+        if (sources[flag], sources[variable]) == ("COMMANDLINE", "ENVIRONMENT"):
+            options[variable] = None  # the two set one thing, and a flag wins
+    try:
+        return Settings.from_options(options)
+    except InvalidValueError as error:
+        name = (error.param or "").rpartition(".")[2]
+        if sources.get(name) == "ENVIRONMENT":
+            raise SutError(f"{error} (SUT_{name.upper()})") from None
+        if sources.get(name) == "COMMANDLINE":
+            raise SutError(f"{error} (--{name.replace('_', '-')})") from None
+        raise
 
 
 def _warn_of_strangers(variables: set[str]) -> None:
