@@ -1,6 +1,5 @@
 """More requests than the base shape can answer, with and without leave to lower the threshold."""
 
-import asyncio
 import random
 import re
 import statistics
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.sockets import request
+from benchmarks.sockets import Connections, encode, status_of
 from benchmarks.timing import THREADS, markdown
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.random_model import write_random_model
@@ -18,7 +17,10 @@ from sut_server.bench.targets import started_server
 from sut_server.bench.workload import Workload
 
 _MAX_BATCH, _MAX_QUEUE = 32, 96  # small, so that the queue fills within the run
-_SECONDS, _SETTLING_S = 25, 5
+_SUSTAINED_S, _SETTLING_S = 9, 3
+# Times the sustained rate, `min_halting_threshold`, seconds, and how often it is run.
+_LOADS = ((1.3, None, 25, 1), (1.3, 0.6, 25, 1), (3, None, 12, 5))
+_APPLIED = re.compile(rb'"halting_threshold":([\d.]+)')
 
 
 class _Outcome(NamedTuple):
@@ -30,63 +32,85 @@ class _Outcome(NamedTuple):
 
 class _Load:
     def __init__(self, port: int, workload: Workload) -> None:
-        self._port, self._workload = port, workload
+        self._connections, self._workload = Connections(port), workload
 
-    async def send(self, **fields: Any) -> _Outcome:
-        body, began = self._workload.request(1, halting_threshold=1, **fields), time.perf_counter()
-        status, answer = await request(self._port, "/v1/translate", body)
-        if status not in (200, 429):
-            raise SystemExit(f"the server answered {status}")
-        applied = re.search(rb'"halting_threshold":([\d.]+)', answer)
-        return _Outcome(status, began, time.perf_counter(), float(applied[1]) if applied else 0)
-
-    async def sustained(self) -> list[_Outcome]:
+    def sustained(self) -> list[_Outcome]:
         """Two batches of clients, each of which asks again when it is answered."""
-        outcomes, end = [], time.perf_counter() + _SECONDS
+        outcomes, end = [], time.perf_counter() + _SUSTAINED_S
+        while time.perf_counter() < end:
+            while self._connections.open < 2 * _MAX_BATCH:
+                self._connections.send(self._message())
+            outcomes += self._collect()
+        return outcomes + self._rest()
 
-        async def client() -> None:
-            while time.perf_counter() < end:
-                outcomes.append(await self.send())
+    def arriving(self, rate: float, seconds: float, **fields: Any) -> list[_Outcome]:
+        messages = [self._message(**fields) for _ in range(round(rate * seconds))]
+        rng = random.Random(0)
+        moments = sorted(rng.uniform(0, seconds) for _ in messages)
+        outcomes, began = [], time.perf_counter()
+        for moment, message in zip(moments, messages, strict=True):
+            while (wait_s := began + moment - time.perf_counter()) > 0:
+                outcomes += self._collect(wait_s)
+            self._connections.send(message)
+        return outcomes + self._rest()
 
-        await asyncio.gather(*(client() for _ in range(2 * _MAX_BATCH)))
+    def _message(self, **fields: Any) -> bytes:
+        return encode("/v1/translate", self._workload.request(1, halting_threshold=1, **fields))
+
+    def _collect(self, wait_s: float | None = None) -> list[_Outcome]:
+        outcomes = []
+        for sent_at, answer in self._connections.answers(wait_s):
+            if (status := status_of(answer)) not in (200, 429):
+                raise SystemExit(f"the server answered {status}")
+            applied = _APPLIED.search(answer)
+            threshold = float(applied[1]) if applied else 0
+            outcomes.append(_Outcome(status, sent_at, time.perf_counter(), threshold))
         return outcomes
 
-    async def arriving(self, rate: float, **fields: Any) -> list[_Outcome]:
-        rng, tasks, began, due = random.Random(0), [], time.perf_counter(), 0.0
-        while (due := due + rng.expovariate(rate)) < _SECONDS:
-            await asyncio.sleep(began + due - time.perf_counter())
-            tasks.append(asyncio.create_task(self.send(**fields)))
-        return await asyncio.gather(*tasks)
+    def _rest(self) -> list[_Outcome]:
+        outcomes = []
+        while self._connections.open:
+            outcomes += self._collect()
+        return outcomes
 
 
 def run(scratch: Path) -> dict[str, str]:
+    """A machine's speed drifts, so each run is compared with sustained runs before and after it."""
     write_random_model("base", model := scratch / "base")
     options = {"threads": THREADS, "max_batch": _MAX_BATCH, "max_queue": _MAX_QUEUE}
     with started_server(str(model), options) as server:
         load = _Load(server.port, Workload(open_folder(model)))
-        runs = {"sustained": asyncio.run(load.sustained())}
-        peak = _answers_per_second(runs["sustained"])
-        for times, least in ((1.3, None), (1.3, 0.6), (3, None)):
+        sustained = load.sustained()
+        peaks, rows = [_answers_per_second(sustained)], []
+        for times, least, seconds, repeats in _LOADS:
+            outcomes, ratios = [], []
+            for _ in range(repeats):
+                latest = load.arriving(times * peaks[-1], seconds, min_halting_threshold=least)
+                peaks.append(_answers_per_second(load.sustained()))
+                ratios.append(_answers_per_second(latest) / statistics.fmean(peaks[-2:]))
+                outcomes += latest
             name = f"{times} times that" + (f", `min_halting_threshold` {least}" if least else "")
-            runs[name] = asyncio.run(load.arriving(times * peak, min_halting_threshold=least))
-    rows = []
-    for name, outcomes in runs.items():
-        answered = [outcome for outcome in outcomes if outcome.status == 200]
-        rows.append(
-            [
-                name,
-                f"{_answers_per_second(outcomes) / peak:.2f}",
-                f"{1 - len(answered) / len(outcomes):.1%}",
-                f"{np.percentile([o.ended_at - o.sent_at for o in answered], 99):.2f} s",
-                f"{statistics.fmean(outcome.threshold for outcome in answered):.2f}",
-            ]
-        )
-    rows[0][0] += f": {peak:.1f} requests/s"
+            rows.append(_row(name, ratios, outcomes))
+    first = _row(f"sustained: {statistics.fmean(peaks):.1f} requests/s", [1], sustained)
     headings = ["Load", "Answers over sustained", "Refused", "p99 latency", "Mean threshold"]
-    return {"overload": markdown(headings, rows)}
+    return {"overload": markdown(headings, [first, *rows])}
+
+
+def _row(name: str, ratios: list[float], outcomes: list[_Outcome]) -> list[str]:
+    answered = [outcome for outcome in outcomes if outcome.status == 200]
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    return [
+        name,
+        f"{statistics.fmean(ratios):.2f}{spread}",
+        f"{1 - len(answered) / len(outcomes):.1%}",
+        f"{np.percentile([o.ended_at - o.sent_at for o in answered], 99):.2f} s",
+        f"{statistics.fmean(outcome.threshold for outcome in answered):.2f}",
+    ]
 
 
 def _answers_per_second(outcomes: list[_Outcome]) -> float:
-    began = min(outcome.sent_at for outcome in outcomes)
-    ends = (outcome.ended_at - began for outcome in outcomes if outcome.status == 200)
-    return sum(_SETTLING_S <= end < _SECONDS for end in ends) / (_SECONDS - _SETTLING_S)
+    """The slope of the count of answers, which come a batch at a time, while requests arrive."""
+    sent = [outcome.sent_at for outcome in outcomes]
+    ends = np.sort([outcome.ended_at for outcome in outcomes if outcome.status == 200])
+    moments = np.linspace(min(sent) + _SETTLING_S, max(sent), 1000)
+    return float(np.polyfit(moments - moments[0], ends.searchsorted(moments), 1)[0])

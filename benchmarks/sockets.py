@@ -2,24 +2,69 @@
 
 import asyncio
 import json
+import selectors
+import socket
+import time
+from collections.abc import Iterator
 from typing import Any
+
+_TIMEOUT_S = 120
+
+
+def encode(path: str, fields: Any = None) -> bytes:
+    body = b"" if fields is None else json.dumps(fields).encode()
+    head = (
+        f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+    )
+    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def status_of(answer: bytes) -> int:
+    return int(answer.split(b" ", 2)[1])
 
 
 async def request(
     port: int, path: str, fields: Any = None, leave_after_s: float | None = None
 ) -> tuple[int, bytes]:
     """The status and all that follows it; or 0, after leaving without an answer."""
-    body = b"" if fields is None else json.dumps(fields).encode()
-    head = (
-        f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
-    )
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     try:
-        writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        writer.write(encode(path, fields))
         if leave_after_s is not None:
             await asyncio.sleep(leave_after_s)
             return 0, b""
-        answer = await asyncio.wait_for(reader.read(), 120)
-        return int(answer.split(b" ", 2)[1]), answer
+        answer = await asyncio.wait_for(reader.read(), _TIMEOUT_S)
+        return status_of(answer), answer
     finally:
         writer.close()
+
+
+class Connections:
+    """One for each request, with no event loop: asyncio's client costs as much as a refusal."""
+
+    def __init__(self, port: int) -> None:
+        self._address = ("127.0.0.1", port)
+        self._selector = selectors.DefaultSelector()
+        self.open = 0
+
+    def send(self, message: bytes) -> None:
+        connection, sent_at = socket.socket(), time.perf_counter()
+        connection.connect(self._address)
+        connection.sendall(message)
+        self._selector.register(connection, selectors.EVENT_READ, (connection, sent_at, []))
+        self.open += 1
+
+    def answers(self, wait_s: float | None = None) -> Iterator[tuple[float, bytes]]:
+        """Those that end within the wait, each with the time at which it was asked for."""
+        events = self._selector.select(_TIMEOUT_S if wait_s is None else wait_s)
+        if wait_s is None and not events:
+            raise SystemExit("the server has stopped answering")
+        for key, _ in events:
+            connection, sent_at, parts = key.data
+            if received := connection.recv(1 << 16):
+                parts.append(received)
+                continue
+            self._selector.unregister(connection)
+            connection.close()
+            self.open -= 1
+            yield sent_at, b"".join(parts)
