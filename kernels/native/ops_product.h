@@ -130,7 +130,8 @@ void product(const MatrixView& m, int first, int last, const Operand* rows, floa
     }
   }
   const int columns = (last * kPanel < m.outputs ? last * kPanel : m.outputs) - first * kPanel;
-  for (int row = 0; row < count; ++row) activate(outputs[row] + first * kPanel, columns, activation);
+  for (int row = 0; row < count; ++row)
+    activate(outputs[row] + first * kPanel, columns, activation);
 }
 
 }  // namespace
