@@ -18,6 +18,8 @@ from sut_runtime.training.recipe import LossRecipe
 
 _SOFTNESS = 1.5  # in log-odds of the threshold
 _DEAREST_STEP = 1.0  # nats; or the rare thresholds near 0 would swamp the gradient
+_CHOICE_TEMPERATURE = 0.5
+_NATS_PER_ERROR = 6.0  # as the two trade on en-de's dev set, so that one `step_price` suits both
 
 
 def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple[Tensor, Tensor]:
@@ -33,6 +35,8 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
         0
     ].mean()
     loss = cross_entropy
+    if recipe.error_share:
+        loss = loss.lerp(_wrong_choices(logits, batch.target_ids), recipe.error_share)
     for side in filter(None, (output.encoder, output.decoder)):
         loss = loss + recipe.routing_weight * _routing_loss(side)
         complete = (~drawn)[:, None].expand_as(side.mask)[side.mask]
@@ -86,6 +90,12 @@ class _SmoothedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> Any:
         return ctx.saved_tensors[0] * upstream[:, None], None, None
+
+
+def _wrong_choices(logits: Tensor, targets: Tensor) -> Tensor:
+    """A smooth share of wrong greedy choices. A step that only adds confidence gains it little."""
+    probs = (logits.float() / _CHOICE_TEMPERATURE).softmax(dim=1)
+    return _NATS_PER_ERROR * (1 - probs.gather(1, targets[:, None]).mean())
 
 
 def _routing_loss(side: SideOutput) -> Tensor:

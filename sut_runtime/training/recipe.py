@@ -91,6 +91,7 @@ class LossRecipe:
     oracle_weight: float = option(0.3, ge=0)
     oracle_price: float = option(0.05, ge=0)
     step_price: float = option(0.0, ge=0)
+    error_share: float = option(0.0, ge=0, le=1)
 
 
 @dataclass(frozen=True, kw_only=True)

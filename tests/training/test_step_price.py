@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.nn import functional
 
 from sut_runtime.training.batches import Batch
 from sut_runtime.training.corpus import Example
@@ -47,3 +48,12 @@ def test_a_dearer_step_teaches_each_gate_to_halt_sooner(side):
         return getattr(model(BATCH.source_ids, BATCH.input_ids, 0.8), side).steps.float().mean()
 
     assert steps_after_training(0.5) < steps_after_training(1e-6) - 0.3
+
+
+def test_the_error_loss_counts_wrong_choices_however_sure_they_are():
+    model = random_reference(small_shape())
+    model.logits = lambda states: 100 * functional.one_hot(torch.full((len(states),), 7), 53)
+    recipe = LossRecipe(error_share=1, routing_weight=0, oracle_weight=0, prior_weight=0)
+    loss, cross_entropy = batch_loss(model, BATCH, recipe)
+    assert loss.item() == pytest.approx(6 * 4 / 5, abs=1e-4)
+    assert cross_entropy > 50
