@@ -43,12 +43,15 @@ class Settings:
                 raise InvalidValueError(f"{name} is over max_halting_threshold", name)
         least, default = self.min_halting_threshold, self.halting_threshold
         if least is not None and default is not None and least > default:
-            raise InvalidValueError("min_halting_threshold is over halting_threshold")
+            raise InvalidValueError(
+                "min_halting_threshold is over halting_threshold", "min_halting_threshold"
+            )
         for origin in self.cors_origins:
             if not _ORIGIN.fullmatch(origin):
                 raise InvalidValueError(
                     "a CORS origin looks like https://example.org (in small letters, with no "
-                    f"wildcard, path or default port), or is *; not {origin!r}"
+                    f"wildcard, path or default port), or is *; not {origin!r}",
+                    "cors_origins",
                 )
 
     @classmethod

@@ -15,6 +15,7 @@ from sut_runtime.model.reference import ReferenceModel
 from sut_runtime.model.side import SideOutput
 from sut_runtime.training.batches import Batch
 from sut_runtime.training.recipe import LossRecipe
+from sut_runtime.training.validation import Validation
 
 _SOFTNESS = 1.5  # in log-odds of the threshold
 _DEAREST_STEP = 1.0  # nats; or the rare thresholds near 0 would swamp the gradient
@@ -61,6 +62,16 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
             divergence = functional.binary_cross_entropy_with_logits(halt_logits, prior)
             loss = loss + recipe.prior_weight * divergence
     return loss, cross_entropy.detach()
+
+
+def dev_loss(result: Validation, recipe: LossRecipe) -> float:
+    """What picks the best weights. Cross-entropy alone would reject a gate for saving steps."""
+    errors = _NATS_PER_ERROR * (1 - result.accuracy)
+    loss = result.loss + recipe.error_share * (errors - result.loss)
+    if recipe.step_price:
+        price = _step_prices(torch.tensor(result.threshold), recipe.step_price).item()
+        loss += price * sum(steps - 1 for steps in result.steps)
+    return loss
 
 
 def smoothed_cross_entropy(
@@ -116,10 +127,13 @@ def _price_of_steps(side: SideOutput, thresholds: Tensor, step_price: float) -> 
     tokens that attend to this one. The gate learns to go on where that is more than the price. The
     price falls with the threshold's odds, and is the same on both sides.
     """
-    prices = (step_price * (1 - thresholds) / thresholds).clamp(max=_DEAREST_STEP)
-    prices = prices[:, None].expand_as(side.mask)[side.mask]
+    prices = _step_prices(thresholds, step_price)[:, None].expand_as(side.mask)[side.mask]
     paid = [prices[r.tokens] * r.onward for r in side.records if r.onward is not None]
     return torch.cat(paid).sum()
+
+
+def _step_prices(thresholds: Tensor, step_price: float) -> Tensor:
+    return (step_price * (1 - thresholds) / thresholds).clamp(max=_DEAREST_STEP)
 
 
 def _along_path(side: SideOutput, complete: Tensor, field: str) -> Tensor:

@@ -93,6 +93,10 @@ class LossRecipe:
     step_price: float = option(0.0, ge=0)
     error_share: float = option(0.0, ge=0, le=1)
 
+    def __post_init__(self) -> None:
+        if self.step_price and not self.drawn_share:
+            raise ValueError("step_price is paid at drawn thresholds; set drawn_share above 0")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:

@@ -30,8 +30,12 @@ def create_run(
         shape = _with_sides(init.config.shape, recipe.depth.changes())
         config, tokenizer = dataclasses.replace(init.config, shape=shape), init.load_tokenizer()
     config = _with_labels(config, recipe)
-    if recipe.train_only == "gate" and not config.shape.halts:
-        raise InvalidValueError("train_only is 'gate', but there is none; set depth.gate_width")
+    if not any(side.halts and side.steps > 1 for side in config.shape.sides.values()):
+        advice = "but there is none; set depth.gate_width, and depth.steps above 1"
+        if recipe.train_only == "gate":
+            raise InvalidValueError(f"train_only is 'gate', {advice}")
+        if recipe.loss.step_price:
+            raise InvalidValueError(f"loss.step_price trains a gate, {advice}")
 
     torch.manual_seed(recipe.seed)
     tensors = ReferenceModel(config.shape).state_dict()

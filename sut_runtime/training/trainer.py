@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import random
+import shutil
 import statistics
 import time
 from pathlib import Path
@@ -21,7 +22,7 @@ from sut_runtime.training.augment import Augmenter
 from sut_runtime.training.batches import Batch, BatchStream, group_by_length
 from sut_runtime.training.corpus import Line, encode_corpus, read_train_and_dev
 from sut_runtime.training.devices import prepare_device
-from sut_runtime.training.losses import batch_loss
+from sut_runtime.training.losses import batch_loss, dev_loss
 from sut_runtime.training.optimiser import Optimiser
 from sut_runtime.training.recipe import Recipe
 from sut_runtime.training.start import create_run
@@ -75,7 +76,12 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
         distributed.barrier()
     state = TrainingState.load(out)
     state.check_resumable(recipe, digest, out)
-    return Trainer(recipe, open_folder(out), state, train_lines, dev_lines, device)
+    try:
+        return Trainer(recipe, open_folder(out), state, train_lines, dev_lines, device)
+    except SutError:
+        if not resuming:  # nothing is trained yet, and the folder would refuse the mended command
+            shutil.rmtree(out.resolve())
+        raise
 
 
 class Trainer:
@@ -159,11 +165,12 @@ class Trainer:
         results = [validate(self.model, self._dev_batches, t) for t in thresholds]
         for result in results:
             logger.info("update %d  dev  %s", self._state.update, result)
-        loss = statistics.fmean(result.loss for result in results)
+        loss = statistics.fmean(dev_loss(result, self._recipe.loss) for result in results)
         if loss < self._state.best_loss:
             self._state.best_loss = loss
             dtype = getattr(torch, self._recipe.stored_dtype)
             replace_file(self._folder.weights_path, serialise(self.model.state_dict(), dtype))
+            logger.info("update %d  is the best so far, and is kept", self._state.update)
 
     def _save_state(self) -> None:
         state = self._state

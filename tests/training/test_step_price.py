@@ -6,8 +6,9 @@ from torch.nn import functional
 
 from sut_runtime.training.batches import Batch
 from sut_runtime.training.corpus import Example
-from sut_runtime.training.losses import batch_loss
+from sut_runtime.training.losses import batch_loss, dev_loss
 from sut_runtime.training.recipe import LossRecipe
+from sut_runtime.training.validation import Validation
 from tests.models import random_reference, small_shape
 
 EXAMPLES = [Example([5 + i, 9, 20 - i, 2], [7, 30 + i, 11 + i, 8, 2]) for i in range(12)]
@@ -57,3 +58,10 @@ def test_the_error_loss_counts_wrong_choices_however_sure_they_are():
     loss, cross_entropy = batch_loss(model, BATCH, recipe)
     assert loss.item() == pytest.approx(6 * 4 / 5, abs=1e-4)
     assert cross_entropy > 50
+
+
+@pytest.mark.parametrize("setting", [{"step_price": 0.1}, {"error_share": 1}])
+def test_the_best_weights_are_chosen_by_what_the_run_trains_for(setting):
+    before, after = Validation(0.5, 2.0, 0.6, [3, 3]), Validation(0.5, 2.05, 0.61, [2, 3])
+    assert dev_loss(before, LossRecipe()) < dev_loss(after, LossRecipe())
+    assert dev_loss(before, LossRecipe(**setting)) > dev_loss(after, LossRecipe(**setting))

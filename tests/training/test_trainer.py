@@ -185,6 +185,15 @@ def test_worse_weights_do_not_replace_the_best(tmp_path, toy):
     assert TrainingState.load(tmp_path / "run").update == 5
 
 
+def test_a_refused_start_leaves_no_folder_in_the_way(tmp_path, toy):
+    plain = toy | {"task": "generate", "source": None, "target": None}
+    plain["data.train"] = [str(tmp_path / "text")]
+    (tmp_path / "text").write_text("".join(f"the dog sees {n} cats\n" for n in range(50)))
+    with pytest.raises(SutError, match="for translators"):
+        run(tmp_path / "run", plain | {"data.quote_share": 0.5})
+    assert run(tmp_path / "run", plain)
+
+
 def test_a_run_is_not_resumed_with_other_settings_data_or_a_bad_state(tmp_path, toy):
     out = tmp_path / "run"
     run(out, toy)
@@ -208,6 +217,9 @@ def test_a_run_is_not_resumed_with_other_settings_data_or_a_bad_state(tmp_path, 
         ({"init": "en-de"}, "together with init"),
         ({"target": None}, "--source and --target"),
         ({"depth.gate_width": 0, "train_only": "gate"}, "there is none"),
+        ({"depth.steps": 1, "train_only": "gate"}, "there is none"),
+        ({"depth.gate_width": 0, "loss.step_price": 0.1}, "there is none"),
+        ({"loss.drawn_share": 0, "loss.step_price": 0.1}, "drawn_share above 0"),
         ({"schedule.other_rate": 1e30}, "diverged"),
     ],
 )
