@@ -19,8 +19,6 @@ from sut_runtime.training.validation import Validation
 
 _SOFTNESS = 1.5  # in log-odds of the threshold
 _DEAREST_STEP = 1.0  # nats; or the rare thresholds near 0 would swamp the gradient
-_CHOICE_TEMPERATURE = 0.5
-_NATS_PER_ERROR = 6.0  # as the two trade on en-de's dev set, so that one `step_price` suits both
 
 
 def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple[Tensor, Tensor]:
@@ -36,8 +34,6 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
         0
     ].mean()
     loss = cross_entropy
-    if recipe.error_share:
-        loss = loss.lerp(_wrong_choices(logits, batch.target_ids), recipe.error_share)
     for side in filter(None, (output.encoder, output.decoder)):
         loss = loss + recipe.routing_weight * _routing_loss(side)
         complete = (~drawn)[:, None].expand_as(side.mask)[side.mask]
@@ -66,12 +62,10 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
 
 def dev_loss(result: Validation, recipe: LossRecipe) -> float:
     """What picks the best weights. Cross-entropy alone would reject a gate for saving steps."""
-    errors = _NATS_PER_ERROR * (1 - result.accuracy)
-    loss = result.loss + recipe.error_share * (errors - result.loss)
-    if recipe.step_price:
-        price = _step_prices(torch.tensor(result.threshold), recipe.step_price).item()
-        loss += price * sum(steps - 1 for steps in result.steps)
-    return loss
+    if not recipe.step_price:
+        return result.loss
+    price = _step_prices(torch.tensor(result.threshold), recipe.step_price).item()
+    return result.loss + price * sum(steps - 1 for steps in result.steps)
 
 
 def smoothed_cross_entropy(
@@ -101,12 +95,6 @@ class _SmoothedCrossEntropy(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> Any:
         return ctx.saved_tensors[0] * upstream[:, None], None, None
-
-
-def _wrong_choices(logits: Tensor, targets: Tensor) -> Tensor:
-    """A smooth share of wrong greedy choices. A step that only adds confidence gains it little."""
-    probs = (logits.float() / _CHOICE_TEMPERATURE).softmax(dim=1)
-    return _NATS_PER_ERROR * (1 - probs.gather(1, targets[:, None]).mean())
 
 
 def _routing_loss(side: SideOutput) -> Tensor:

@@ -91,7 +91,6 @@ class LossRecipe:
     oracle_weight: float = option(0.3, ge=0)
     oracle_price: float = option(0.05, ge=0)
     step_price: float = option(0.0, ge=0)
-    error_share: float = option(0.0, ge=0, le=1)
 
     def __post_init__(self) -> None:
         if self.step_price and not self.drawn_share:

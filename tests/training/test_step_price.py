@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch.nn import functional
 
 from sut_runtime.training.batches import Batch
 from sut_runtime.training.corpus import Example
@@ -51,17 +50,8 @@ def test_a_dearer_step_teaches_each_gate_to_halt_sooner(side):
     assert steps_after_training(0.5) < steps_after_training(1e-6) - 0.3
 
 
-def test_the_error_loss_counts_wrong_choices_however_sure_they_are():
-    model = random_reference(small_shape())
-    model.logits = lambda states: 100 * functional.one_hot(torch.full((len(states),), 7), 53)
-    recipe = LossRecipe(error_share=1, routing_weight=0, oracle_weight=0, prior_weight=0)
-    loss, cross_entropy = batch_loss(model, BATCH, recipe)
-    assert loss.item() == pytest.approx(6 * 4 / 5, abs=1e-4)
-    assert cross_entropy > 50
-
-
-@pytest.mark.parametrize("setting", [{"step_price": 0.1}, {"error_share": 1}])
-def test_the_best_weights_are_chosen_by_what_the_run_trains_for(setting):
-    before, after = Validation(0.5, 2.0, 0.6, [3, 3]), Validation(0.5, 2.05, 0.61, [2, 3])
-    assert dev_loss(before, LossRecipe()) < dev_loss(after, LossRecipe())
-    assert dev_loss(before, LossRecipe(**setting)) > dev_loss(after, LossRecipe(**setting))
+def test_the_best_weights_are_chosen_with_the_price_counted():
+    before, after = Validation(0.5, 2.0, 0.6, [3, 3]), Validation(0.5, 2.05, 0.6, [2, 3])
+    free, priced = LossRecipe(), LossRecipe(step_price=0.1)
+    assert dev_loss(before, free) < dev_loss(after, free)
+    assert dev_loss(before, priced) > dev_loss(after, priced)

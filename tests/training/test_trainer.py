@@ -25,7 +25,6 @@ EVERY_OPTION = {
     "loss.exit_weight": 0.1,
     "loss.depth_weight": 0.02,
     "loss.step_price": 0.01,
-    "loss.error_share": 0.1,
 }
 
 
