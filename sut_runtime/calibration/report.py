@@ -58,10 +58,17 @@ def draw_curve(calibration: Calibration, title: str, path: Path) -> None:
     }
     for label, (points, style) in curves.items():
         axes.plot([p.cost for p in points], [_score(p) for p in points], label=label, **style)
-    for point in calibration.points:
-        if names := _preset_names(calibration, point):
-            text, place = f"{names}\n{point.halting_threshold:g}", (point.cost, _score(point))
-            axes.annotate(text, place, (0, 7), textcoords="offset points", ha="center", fontsize=8)
+    named = [(p, names) for p in calibration.points if (names := _preset_names(calibration, p))]
+    inwards = 1 if calibration.points[0].perplexity else -1  # the side that the curve leaves empty
+    for further, (point, names) in enumerate(reversed(named)):
+        axes.annotate(
+            f"{names} {point.halting_threshold:g}",
+            (point.cost, _score(point)),
+            (14, inwards * (16 + 7 * further)),
+            textcoords="offset points",
+            fontsize=8,
+            arrowprops={"arrowstyle": "-", "linewidth": 0.5, "relpos": (0, 0.5)},
+        )
     metric = "perplexity" if calibration.points[0].perplexity else "BLEU"
     axes.set(xlabel="MACs, over those at threshold 1", ylabel=metric)
     axes.set_title(f"{title} on {calibration.data.name}", parse_math=False)
