@@ -17,7 +17,7 @@ _EDGE_SHARE = 0.04  # of copy_share: pairs that get a placeholder before or afte
 _NOUN_SHARE = 0.3  # of copy_share: pairs in which nouns become placeholders too
 _PLACEHOLDER_SHARE = 0.4  # of replaced words; the rest become made-up names or numbers
 _MAX_JOINED = 4
-_ENCLOSURES = (('"', '"'), ('"', '"'), ("“", "”"), ("(", ")"))
+_ENCLOSURES = (('"', '"'), ('"', '"'), ("“", "”"), ("(", ")"))  # plain quotes twice as often
 _ENCLOSING_MARK = re.compile('["„“”«»()]')
 _LEXICON_PAIRS = 200_000  # enough to find the common nouns
 
