@@ -13,6 +13,7 @@ from sut_runtime.training.lexicon import Word, learn_lexicon
 from sut_runtime.training.recipe import DataRecipe
 
 _NAME_OR_NUMBER = re.compile(rf"{WORD_START}([A-Z][a-z]{{2,}}|\d+)")
+_OPENING = re.compile(rf"{WORD_START}[A-Z][a-z]{{1,3}}")
 _EDGE_SHARE = 0.04  # of copy_share: pairs that get a placeholder before or after the sentence
 _NOUN_SHARE = 0.3  # of copy_share: pairs in which nouns become placeholders too
 _PLACEHOLDER_SHARE = 0.4  # of replaced words; the rest become made-up names or numbers
@@ -24,7 +25,8 @@ _LEXICON_PAIRS = 200_000  # enough to find the common nouns
 
 class Augmenter:
     """In `copy_share` of the pairs, the names and numbers that stand on both sides are replaced
-    by made-up ones or by placeholders. `bare_share` of the pairs lose their full stop, as labels
+    by made-up ones or by placeholders. `lookalike_share` of the made-up names start like a word,
+    as Noah starts with "No". `bare_share` of the pairs lose their full stop, as labels
     and chat messages do, and single words are added as pairs.
     `quote_share` of the pairs are put in quotes or brackets, the same on both sides.
     `join_share` of the pairs are joined to others."""
@@ -51,6 +53,11 @@ class Augmenter:
         self._placeholders = tokenizer.placeholder_ids
         self._continues_word = [symbol.isalnum() for symbol in self._symbols]
         self._syllables = [s for s in self._symbols if s.isalpha() and s.islower() and len(s) <= 3]
+        self._openings = [s.lstrip(WORD_START) for s in self._symbols if _OPENING.fullmatch(s)]
+        if data.lookalike_share and not self._openings:
+            raise InvalidValueError(
+                "lookalike_share needs a vocabulary with capitalised pieces in Latin letters"
+            )
         self._lexicon = learn_lexicon(
             (self._inner_words(example.source), self._inner_words(example.target))
             for example in (examples[:_LEXICON_PAIRS] if data.copy_share or data.bare_share else [])
@@ -78,8 +85,7 @@ class Augmenter:
         return varied + (self._single_words(rng) if self._data.bare_share else [])
 
     def _quote(self, example: Example, rng: random.Random) -> Example:
-        # No draw at a share of 0, or a run saved without this setting would resume on other data.
-        if not self._data.quote_share or rng.random() >= self._data.quote_share:
+        if not _happens(self._data.quote_share, rng):
             return example
         texts = [self._tokenizer.decode(ids[:-1]) for ids in (example.source, example.target)]
         if any(map(_ENCLOSING_MARK.search, texts)):
@@ -149,7 +155,15 @@ class Augmenter:
             return (unused.pop(),)
         if text[-1].isdigit() or not self._syllables:
             made_up = str(rng.randrange(2, 10 ** rng.randint(1, 6)))
+        elif _happens(self._data.lookalike_share, rng):
+            syllables = rng.choices(self._syllables, k=rng.randint(1, 2))
+            made_up = rng.choice(self._openings) + "".join(syllables)
         else:
             syllables = rng.choices(self._syllables, k=rng.randint(1, 3))
             made_up = rng.choice(string.ascii_uppercase) + "".join(syllables)
         return tuple(self._tokenizer.encode(made_up, "target").ids)
+
+
+def _happens(share: float, rng: random.Random) -> bool:
+    """No draw at a share of 0, or a run saved without the setting would resume on other data."""
+    return share > 0 and rng.random() < share

@@ -54,9 +54,14 @@ class DataRecipe:
     dev_target: tuple[str, ...] = ()
     held_out: int = option(200, ge=1)  # training lines set aside when there is no dev file
     copy_share: float = option(0.0, ge=0, le=1)  # see augment.py
+    lookalike_share: float = option(0.0, ge=0, le=1)
     bare_share: float = option(0.0, ge=0, le=1)
     quote_share: float = option(0.0, ge=0, le=1)
     join_share: float = option(0.0, ge=0, le=1)
+
+    def __post_init__(self) -> None:
+        if self.lookalike_share and not self.copy_share:
+            raise ValueError("lookalike_share shapes the names that copy_share makes; set that too")
 
 
 @dataclass(frozen=True, kw_only=True)

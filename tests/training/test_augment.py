@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.errors import SutError
 from sut_runtime.training.augment import Augmenter
 from sut_runtime.training.corpus import Line, encode_corpus
 from sut_runtime.training.recipe import DataRecipe, read_recipe
@@ -27,6 +28,22 @@ def test_names_and_numbers_are_replaced_alike_on_both_sides():
         assert len(placeholders) == len(set(placeholders))
     assert len(set(pairs)) > 3000
     assert any("<placeholder" in source for source, _ in pairs)
+
+
+def test_lookalike_names_start_with_a_piece_of_a_word_and_are_copied():
+    def share_with_a_long_first_piece(**shares):
+        pairs = varied(Line("Tom ran.", "Tom lief."), copy_share=1, **shares)
+        assert all(source.replace(" ran", " lief") == target for source, target in pairs)
+        firsts = [TOKENIZER.encode(s, "source").ids[:1] for s, _ in pairs if "<" not in s]
+        return sum(len(TOKENIZER.decode(first)) > 2 for first in firsts) / len(firsts)
+
+    assert share_with_a_long_first_piece() < 0.2
+    assert share_with_a_long_first_piece(lookalike_share=1) > 0.6
+
+
+def test_lookalike_names_are_refused_where_no_names_are_made():
+    with pytest.raises(SutError, match=r"lookalike_share.*copy_share"):
+        read_recipe(None, {"init": "en-de", "data.train": ["data"], "data.lookalike_share": 0.5})
 
 
 def test_joining_keeps_every_pair_once_and_joins_the_share_asked_for():
