@@ -1,8 +1,7 @@
-"""A model folder's calibration.json, and the presets that follow from it."""
+"""A model folder's calibration.json."""
 
 import dataclasses
 import json
-import statistics
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,10 +13,6 @@ from sut_runtime.records import build, option
 CALIBRATION_VERSION = 1
 
 Preset = Literal["fastest", "fast", "balanced", "best"]
-
-# The share of the best quality that each preset must keep.
-_KEPT_BLEU = {"fastest": 0.88, "fast": 0.96, "balanced": 0.99}
-_KEPT_INVERSE_PERPLEXITY = {"fastest": 0.85, "fast": 0.94, "balanced": 0.98}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,34 +94,3 @@ def load_calibration(folder: ModelFolder) -> Calibration | None:
         if calibration.digest != folder.digest:
             raise ModelError("it was measured with other weights")
         return calibration
-
-
-def derive_presets(points: tuple[Point, ...]) -> Presets:
-    """`best` has the top score. Each other is the lowest threshold that keeps its share of it.
-
-    The shares are read off a curve that is made to rise, so that one lucky point sets no preset.
-    A translator must keep its chrF too, which is steadier than BLEU and moves half as far.
-    """
-    best = max(points, key=lambda point: point.quality)
-    curves = [(_pool_dips([point.quality for point in points]), 1.0)]
-    if all(point.chrf is not None for point in points):
-        curves.append((_pool_dips([point.chrf or 0 for point in points]), 0.5))
-    thresholds = {}
-    for name, share in (_KEPT_INVERSE_PERPLEXITY if best.perplexity else _KEPT_BLEU).items():
-        point = next(
-            point
-            for at, point in enumerate(points)
-            if all(curve[at] >= (1 - (1 - share) * scale) * curve[-1] for curve, scale in curves)
-        )
-        thresholds[name] = min(point.halting_threshold, best.halting_threshold)
-    return Presets(best=best.halting_threshold, **thresholds)
-
-
-def _pool_dips(values: list[float]) -> list[float]:
-    """Isotonic regression: neighbours that fall are replaced by their mean."""
-    runs: list[list[float]] = []
-    for value in values:
-        runs.append([value])
-        while len(runs) > 1 and statistics.fmean(runs[-2]) > statistics.fmean(runs[-1]):
-            runs[-2:] = [runs[-2] + runs[-1]]
-    return [statistics.fmean(run) for run in runs for _ in run]

@@ -11,7 +11,9 @@ from typing import Any
 import sacrebleu
 
 from sut_runtime.api import Model
-from sut_runtime.calibration.record import Calibration, Data, Point, derive_presets
+from sut_runtime.calibration import scores
+from sut_runtime.calibration.presets import derive_presets
+from sut_runtime.calibration.record import Calibration, Data, Point
 from sut_runtime.engine.startup import open_engine
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.replies import Reply
@@ -53,8 +55,9 @@ def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int 
     engine = open_engine(served.folder, served.options)
     meter = _Meter(Model(served, engine), served, lines, beam_size)
     depth = max(side.steps for side in served.shape.sides.values())
-    points = tuple(reversed([meter.measure(t, None) for t in reversed(THRESHOLDS)]))
-    fixed_depth = tuple(meter.measure(1, steps) for steps in range(1, depth))
+    measured = [meter.measure(t, None) for t in reversed(THRESHOLDS)]
+    points, line_scores = zip(*reversed(measured), strict=True)
+    fixed_depth = tuple(meter.measure(1, steps)[0] for steps in range(1, depth))
     digest = hashlib.sha256(repr([tuple(line) for line in lines]).encode()).hexdigest()
     return Calibration(
         digest=served.folder.digest,
@@ -64,7 +67,7 @@ def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int 
         threads=engine.threads,
         beam_size=beam_size,
         data=Data(name=name, lines=len(lines), digest=f"sha256:{digest}"),
-        presets=derive_presets(points),
+        presets=derive_presets(points, line_scores),
         points=points,
         fixed_depth=fixed_depth,
     )
@@ -82,31 +85,34 @@ class _Meter:
         self._timed_tokens = min(_TIMED_TOKENS, served.shape.decoder.max_positions)
         self._full_macs = 0
 
-    def measure(self, threshold: float, max_steps: int | None) -> Point:
+    def measure(self, threshold: float, max_steps: int | None) -> tuple[Point, scores.LineScores]:
         budget = {"halting_threshold": threshold, "max_steps": max_steps}
         totals: Counter[str] = Counter()
-        texts, logprob = [], 0.0
+        texts, logprobs, lengths = [], [], []
         for start in range(0, len(self._lines), _LINES_PER_REQUEST):
             reply = self._run(self._lines[start : start + _LINES_PER_REQUEST], budget)
             totals.update(reply["usage"])
             for result in reply["results"]:
                 texts.append(result["text"])
-                logprob += result["logprob"]
+                logprobs.append(result["logprob"])
+                lengths.append(len(result["output_tokens"]))
                 totals["input_steps"] += sum(t["steps"] for t in result["input_tokens"])
                 totals["output_steps"] += sum(t["steps"] for t in result["output_tokens"])
         inputs, outputs = max(totals["input_tokens"], 1), max(totals["output_tokens"], 1)
         self._full_macs = self._full_macs or max(totals["macs"], 1)
         bleu = chrf = perplexity = None
         if self._translates:
-            references = [[line.target for line in self._lines]]
-            bleu = round(sacrebleu.corpus_bleu(texts, references).score, 2)
-            chrf = round(sacrebleu.corpus_chrf(texts, references).score, 2)
+            references = [line.target for line in self._lines]
+            line_scores = scores.bleu(texts, references)
+            bleu = round(line_scores.quality(), 2)
+            chrf = round(sacrebleu.corpus_chrf(texts, [references]).score, 2)
         else:
-            perplexity = round(math.exp(min(-logprob / outputs, 700)), 3)
+            line_scores = scores.inverse_perplexity(logprobs, lengths)
+            perplexity = round(1 / line_scores.quality(), 3)
         logger.info(
             "measured threshold %g%s", threshold, f", max_steps {max_steps}" if max_steps else ""
         )
-        return Point(
+        point = Point(
             halting_threshold=threshold,
             max_steps=max_steps,
             bleu=bleu,
@@ -120,6 +126,7 @@ class _Meter:
             output_steps=round(totals["output_steps"] / outputs, 3),
             latency_ms=round(self._latency_ms(budget), 2),
         )
+        return point, line_scores
 
     def _run(self, lines: list[Line], budget: dict[str, Any]) -> Reply:
         if self._translates:

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import math
 import shutil
@@ -8,7 +7,7 @@ import sacrebleu
 
 import sut_runtime
 from sut_runtime.calibration import sweep
-from sut_runtime.calibration.record import Point, Presets, derive_presets, load_calibration
+from sut_runtime.calibration.record import load_calibration
 from sut_runtime.checkpoints.folder import BUNDLED_MODELS, open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.served import ServedModel
@@ -98,13 +97,6 @@ def test_without_a_valid_calibration_the_error_says_how_to_make_one(
     with pytest.raises(sut_runtime.SutError, match=f"{cause}.*sut calibrate"):
         model.translate("A fox.", **budget)
     assert model.translate("A fox.")["results"][0]["text"] == "Ein Fuchs."
-
-
-def test_one_lucky_point_sets_no_preset():
-    numbers = {f.name: 1.0 for f in dataclasses.fields(Point) if f.default is dataclasses.MISSING}
-    curve = {0: 20, 0.1: 36, 0.2: 39.8, 0.3: 37.6, 0.5: 39.7, 0.7: 40.1, 1: 39.9}
-    points = tuple(Point(**numbers | {"halting_threshold": t, "bleu": b}) for t, b in curve.items())
-    assert derive_presets(points) == Presets(fastest=0.1, fast=0.2, balanced=0.5, best=0.7)
 
 
 @pytest.mark.parametrize("name", BUNDLED_MODELS)
