@@ -1,4 +1,4 @@
-"""Runs the CPU benchmarks beside the peers, and rewrites the tables in docs/performance.md.
+"""Runs the CPU benchmarks beside the peers, and rewrites the tables in docs/.
 
 python -m benchmarks [PART ...] --data tatoeba.test.en-de.tsv
 """
@@ -10,12 +10,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import base_shape, bundled, documents, overload, soak
+from benchmarks import base_shape, bundled, documents, knob, overload, soak
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGE = ROOT / "docs" / "performance.md"
-PARTS = ("base", "bundled", "kernels", "documents", "overload", "soak")
-NEED_DATA = {"bundled", "documents"}
+PAGES = (ROOT / "docs" / "performance.md", ROOT / "docs" / "knob.md")
+PARTS = ("base", "bundled", "knob", "kernels", "documents", "overload", "soak")
+NEED_DATA = {"bundled", "knob", "documents"}
 
 
 def time_kernels(scratch: Path) -> dict[str, str]:
@@ -36,12 +36,14 @@ def time_kernels(scratch: Path) -> dict[str, str]:
 
 def rewrite(name: str, table: str) -> None:
     block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
-    page, count = block.subn(
-        lambda match: f"{match[1]}{table}\n{match[2]}", PAGE.read_text("utf-8")
-    )
-    if count != 1:
-        raise SystemExit(f"{PAGE} has no block called {name}")
-    PAGE.write_text(page, "utf-8")
+    for path in PAGES:
+        page, count = block.subn(
+            lambda match: f"{match[1]}{table}\n{match[2]}", path.read_text("utf-8")
+        )
+        if count:
+            path.write_text(page, "utf-8")
+            return
+    raise SystemExit(f"no page has a block called {name}")
 
 
 def main() -> None:
@@ -54,10 +56,11 @@ def main() -> None:
     arguments = parser.parse_args()
     parts = arguments.parts or PARTS
     if not set(parts) <= set(PARTS) or (NEED_DATA & set(parts) and not arguments.data):
-        parser.error(f"the parts are {', '.join(PARTS)}, and bundled and documents need --data")
+        parser.error(f"the parts are {', '.join(PARTS)}; bundled, knob and documents need --data")
     runners: dict[str, Callable[[Path], dict[str, str]]] = {
         "base": base_shape.run,
         "bundled": lambda scratch: bundled.run(scratch, arguments.data),
+        "knob": lambda _: knob.run(arguments.data),
         "kernels": time_kernels,
         "documents": lambda _: documents.run(arguments.data),
         "overload": overload.run,

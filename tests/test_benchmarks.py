@@ -7,10 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+import sacrebleu
 import torch
 
+import sut_runtime
+from benchmarks import knob
 from sut_runtime.model.random_weights import named_shape, random_tensor
 from sut_runtime.model.reference import ReferenceModel
+from tests.conformance import SENTENCES
 from tests.server.test_cli import fails, succeeds
 
 ROOT = Path(__file__).parent.parent
@@ -39,6 +43,32 @@ def test_sut_bench_sweeps_thresholds_into_a_table_json_and_a_plot(tmp_path, mode
 
 def test_sut_bench_refuses_two_kinds_of_load():
     assert "not both" in fails("bench", "--rate", 1, "--concurrency", 1)
+
+
+def test_the_knob_tables_score_each_budget_and_give_halting_no_more_macs(tmp_path):
+    sources, references = ([s[key] for s in SENTENCES[:8]] for key in ("source", "reference"))
+    data = tmp_path / "pairs.tsv"
+    data.write_text("".join(f"{s}\t{r}\n" for s, r in zip(sources, references, strict=True)))
+    budgets, rivals = (
+        [row[2:-2].split(" | ") for row in table.splitlines()[2:]]
+        for table in knob.run(data).values()
+    )
+    model = sut_runtime.load("en-de", dtype="int8", device="cpu", threads=1)
+
+    def measure(**budget):
+        reply = model.translate(sources, **budget)
+        texts = [result["text"] for result in reply["results"]]
+        return sacrebleu.corpus_bleu(texts, [references]).score, reply["usage"]["macs"]
+
+    (fastest,) = (row for row in budgets if "`fastest`" in row[1])
+    bleu, macs = measure(preset="fastest")
+    assert float(fastest[2]) == pytest.approx(bleu, abs=0.06)
+    assert float(fastest[4]) == pytest.approx(macs / measure(halting_threshold=1)[1], abs=0.006)
+    assert [row[0] for row in rivals] == ["2", "3", "4"]
+    for steps, _, _, threshold, *_ in rivals:
+        allowed = measure(halting_threshold=1, max_steps=int(steps))[1]
+        spent = measure(halting_threshold=float(threshold) - 0.0005)[1]  # it is printed rounded
+        assert 0.9 * allowed < spent <= allowed
 
 
 @torch.no_grad()
