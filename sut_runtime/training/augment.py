@@ -39,10 +39,13 @@ class Augmenter:
         vocabulary = tokenizer.vocabularies["target"]
         self._symbols = vocabulary.symbols
         rewrites = data.copy_share or data.bare_share or data.quote_share
-        if (rewrites or data.join_share) and shape.encoder is None:
+        if (rewrites or data.join_share or data.lookalike_share) and shape.encoder is None:
             raise InvalidValueError(
-                "copy_share, join_share, bare_share and quote_share are for translators"
+                "copy_share, lookalike_share, join_share, bare_share and quote_share "
+                "are for translators"
             )
+        if data.lookalike_share and not data.copy_share:
+            raise InvalidValueError("lookalike_share shapes copy_share's names; set that too")
         shared = self._symbols == tokenizer.vocabularies["source"].symbols
         suits = shared and isinstance(tokenizer, SentencePieceTokenizer)
         if rewrites and not suits:

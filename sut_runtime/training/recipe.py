@@ -59,10 +59,6 @@ class DataRecipe:
     quote_share: float = option(0.0, ge=0, le=1)
     join_share: float = option(0.0, ge=0, le=1)
 
-    def __post_init__(self) -> None:
-        if self.lookalike_share and not self.copy_share:
-            raise ValueError("lookalike_share shapes the names that copy_share makes; set that too")
-
 
 @dataclass(frozen=True, kw_only=True)
 class ScheduleRecipe:

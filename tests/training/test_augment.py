@@ -43,7 +43,12 @@ def test_lookalike_names_start_with_a_piece_of_a_word_and_are_copied():
 
 def test_lookalike_names_are_refused_where_no_names_are_made():
     with pytest.raises(SutError, match=r"lookalike_share.*copy_share"):
-        read_recipe(None, {"init": "en-de", "data.train": ["data"], "data.lookalike_share": 0.5})
+        varied(Line("Go.", "Geh."), lookalike_share=0.5)
+    stories = open_folder("stories")
+    with pytest.raises(SutError, match=r"lookalike_share.*for translators"):
+        Augmenter(
+            [], DataRecipe(lookalike_share=0.5), stories.load_tokenizer(), stories.config.shape
+        )
 
 
 def test_joining_keeps_every_pair_once_and_joins_the_share_asked_for():
