@@ -40,10 +40,10 @@ def rewrite(name: str, table: str) -> None:
         page, count = block.subn(
             lambda match: f"{match[1]}{table}\n{match[2]}", path.read_text("utf-8")
         )
-        if count:
+        if count == 1:
             path.write_text(page, "utf-8")
             return
-    raise SystemExit(f"no page has a block called {name}")
+    raise SystemExit(f"no page has exactly one block called {name}")
 
 
 def main() -> None:

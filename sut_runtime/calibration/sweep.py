@@ -45,6 +45,8 @@ THRESHOLDS = (
 _LINES_PER_REQUEST = 512
 _TIMED_REQUESTS = 50
 _TIMED_TOKENS = 32  # a language model's latency is for this many
+_FEW_PAIRS, _FEW_TEXTS = 500, 50
+_SUSPECT_BLEU = 3
 
 
 def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int = 1) -> Calibration:
@@ -57,6 +59,7 @@ def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int 
     depth = max(side.steps for side in served.shape.sides.values())
     measured = [meter.measure(t, None) for t in reversed(THRESHOLDS)]
     points, line_scores = zip(*reversed(measured), strict=True)
+    _check_evidence(points, lines)
     fixed_depth = tuple(meter.measure(1, steps)[0] for steps in range(1, depth))
     digest = hashlib.sha256(repr([tuple(line) for line in lines]).encode()).hexdigest()
     return Calibration(
@@ -71,6 +74,25 @@ def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int 
         points=points,
         fixed_depth=fixed_depth,
     )
+
+
+def _check_evidence(points: tuple[Point, ...], lines: list[Line]) -> None:
+    """Resampling cannot tell that the lines are too few to vary, or are not translations."""
+    top = max(points, key=lambda point: point.quality).bleu
+    advice = "check that the references are translations of their lines, in the target language"
+    if top == 0:
+        raise SutError(
+            f"BLEU is 0 at every threshold, so it can place no preset; {advice}, "
+            "and that some have four words or more"
+        )
+    if top is not None and top < _SUSPECT_BLEU:
+        logger.warning("BLEU is only %g at best; %s", top, advice)
+    distinct, wanted = len(set(lines)), _FEW_TEXTS if top is None else _FEW_PAIRS
+    if distinct < wanted:
+        logger.warning(
+            "the presets are unreliable with under %d distinct lines, and this has %d",
+            *(wanted, distinct),
+        )
 
 
 class _Meter:

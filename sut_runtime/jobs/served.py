@@ -49,7 +49,8 @@ class ServedModel:
                 return point.halting_threshold
             least = min(point.output_macs_per_token for point in calibration.points)
             raise InvalidValueError(
-                f"target_macs_per_token is below the least that '{self.name}' costs, {least:.0f}",
+                f"target_macs_per_token is below the least that '{self.name}' costs, "
+                f"{least:.0f} MACs",
                 "target_macs_per_token",
             )
         chosen = request.halting_threshold

@@ -13,7 +13,7 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.served import ServedModel
 from sut_runtime.training.corpus import Line
 from tests.conformance import SENTENCES
-from tests.server.test_cli import fails
+from tests.server.test_cli import fails, sut
 
 OPTIONS = EngineOptions(dtype="float32", device="cpu", threads=1)
 SHORT = SENTENCES[:8]
@@ -55,6 +55,30 @@ def test_a_language_models_perplexity_covers_all_of_a_long_line(monkeypatch):
     )
     expected = math.exp(-reply["results"][0]["logprob"] / reply["usage"]["output_tokens"])
     assert point.perplexity == pytest.approx(expected, rel=1e-3)
+
+
+def test_references_that_match_nothing_are_refused_and_the_old_calibration_stays(
+    calibrated, tmp_path
+):
+    before = load_calibration(calibrated)
+    (tmp_path / "wrong.tsv").write_text("A fox.\tzzz qqq xxx yyy\n")
+    done = sut("calibrate", calibrated.path, "--data", tmp_path / "wrong.tsv")
+    assert done.returncode != 0
+    assert done.stderr.decode().splitlines()[-1].startswith("sut: error: BLEU is 0")
+    assert load_calibration(calibrated) == before
+
+
+@pytest.mark.parametrize(("shift", "warnings"), [(0, ["has 8"]), (3, ["BLEU is only", "has 8"])])
+def test_few_distinct_lines_and_misaligned_references_get_a_warning(
+    calibrated, monkeypatch, caplog, shift, warnings
+):
+    monkeypatch.setattr(sweep, "THRESHOLDS", (1,))
+    monkeypatch.setattr(sweep, "_FEW_PAIRS", 10)
+    lines = [Line(s["source"], SHORT[at - shift]["reference"]) for at, s in enumerate(SHORT)]
+    sweep.calibrate(ServedModel(calibrated, OPTIONS), lines * 2, "twice")
+    logged = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert len(logged) == len(warnings)
+    assert all(part in message for part, message in zip(warnings, logged, strict=True))
 
 
 def test_presets_and_mac_targets_choose_calibrated_thresholds(calibrated):

@@ -40,10 +40,6 @@ def test_a_share_that_is_only_just_kept_takes_many_lines_to_believe(lines, balan
     assert presets == Presets(fastest=0.5, fast=0.5, balanced=balanced, best=1)
 
 
-def test_a_model_that_scores_nothing_still_gets_presets():
-    assert presets_of({0: [0, 0], 1: [0, 0]}) == Presets(fastest=0, fast=0, balanced=0, best=0)
-
-
 @pytest.mark.parametrize(
     ("texts", "references"),
     [
