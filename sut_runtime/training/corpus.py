@@ -36,7 +36,7 @@ def read_corpus(task: Task, sources: Sequence[str], targets: Sequence[str] = ())
     if task == "generate":
         if targets:
             raise SutError("a language model reads plain text, so it takes no target files")
-        lines = [Line("", text) for path in sources for text in read_lines(path) if text.strip()]
+        lines = [line for path in sources for line in _read_plain(path)]
     elif not targets:
         lines = [line for path in sources for line in _read_tsv(path)]
     elif len(sources) == len(targets):
@@ -115,6 +115,13 @@ def fits(example: Example, shape: ModelShape) -> bool:
     return (
         len(example.source) <= source_limit and len(example.target) <= shape.decoder.max_positions
     )
+
+
+def _read_plain(path: str) -> list[Line]:
+    lines = [Line("", text) for text in read_lines(path) if text.strip()]
+    if lines and all(line.target.count("\t") == 1 for line in lines):
+        logger.warning("%s looks like TSV pairs; a language model reads each line whole", path)
+    return lines
 
 
 def _read_tsv(path: str) -> Iterator[Line]:

@@ -258,6 +258,14 @@ def test_a_bad_line_is_reported_with_its_number(tmp_path, content, partner, comp
         )
 
 
+@pytest.mark.parametrize(("last", "warned"), [("No.\tNein.", True), ("No tab here.", False)])
+def test_pairs_given_to_a_language_model_are_kept_with_a_warning(tmp_path, caplog, last, warned):
+    path = tmp_path / "text.txt"
+    path.write_text(f"Yes.\tJa.\n\n{last}\n")
+    assert read_corpus("generate", [str(path)]) == [Line("", "Yes.\tJa."), Line("", last)]
+    assert ("looks like TSV pairs" in caplog.text) == warned
+
+
 def test_the_cross_entropy_and_its_gradient_are_torchs():
     logits, targets = (30 * torch.randn(9, 40)).requires_grad_(), torch.randint(40, (9,))
     ours, likelihood = smoothed_cross_entropy(logits, targets, 0.1)
