@@ -75,7 +75,9 @@ def _translate(server: OverHttp, lines: list[Line], **budget: Any) -> _Outcome:
         reply = server.send("translate", {"text": sources, **budget}).reply
         texts += [result["text"] for result in reply["results"]]
         macs += reply["usage"]["macs"]
-    return _Outcome(reply["halting_threshold"], macs, texts)
+    threshold = reply["halting_threshold"]
+    assert threshold is not None  # en-de has a gate
+    return _Outcome(threshold, macs, texts)
 
 
 def _within(
