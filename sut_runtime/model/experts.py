@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sut_kernels.shapes import ROUTER_EPSILON, SideShape
+from sut_runtime.model.rows import by_rows
 
 
 class Scorer(nn.Module):
@@ -23,7 +24,7 @@ class Scorer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.hidden is not None:
-            x = self.activation(self.hidden(x))
+            x = by_rows(self.activation, by_rows(self.hidden, x))
         with torch.autocast(x.device.type, enabled=False):
             return functional.linear(x.to(self.scores.weight.dtype), self.scores.weight)
 
@@ -75,10 +76,10 @@ class Experts(nn.Module):
 
     def forward(self, x: Tensor, routing: Routing) -> Tensor:
         """[pairs, inputs] to [pairs, outputs]."""
-        groups, weights = torch.split(x, routing.pairs_per_expert), self.weight.unbind()
-        if self.bias is None:
-            return torch.cat(list(map(torch.mm, groups, weights)))
-        return torch.cat(list(map(torch.addmm, self.bias.unbind(), groups, weights)))
+        groups = torch.split(x, routing.pairs_per_expert)
+        biases = [None] * len(groups) if self.bias is None else self.bias.unbind()
+        experts = zip(groups, self.weight.unbind(), biases, strict=True)
+        return torch.cat([by_rows(functional.linear, group, w.T, b) for group, w, b in experts])
 
 
 class FeedForward(nn.Module):
@@ -91,5 +92,5 @@ class FeedForward(nn.Module):
         self.activation = {"gelu": nn.GELU, "relu": nn.ReLU}[activation]()
 
     def forward(self, x: Tensor, routing: Routing) -> Tensor:
-        hidden = self.activation(self.up(routing.gather(x), routing))
+        hidden = by_rows(self.activation, self.up(routing.gather(x), routing))
         return routing.combine(self.down(hidden, routing))

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sut_kernels.shapes import PAD_ID, ModelShape, SideName
+from sut_runtime.model.rows import by_rows
 from sut_runtime.model.side import Side, SideOutput
 
 
@@ -50,7 +51,8 @@ class ReferenceModel(nn.Module):
         return ModelOutput(encoded, decoded)
 
     def logits(self, states: Tensor) -> Tensor:
-        return functional.linear(states, self.get_parameter(self.shape.embedding_name("output")))
+        table = self.get_parameter(self.shape.embedding_name("output"))
+        return by_rows(functional.linear, states, table)
 
     def _embed(self, side: SideName, ids: Tensor) -> tuple[Tensor, Tensor]:
         mask = ids != PAD_ID

@@ -11,6 +11,7 @@ from sut_kernels.positions import position_table
 from sut_kernels.shapes import ModelShape, SideName
 from sut_runtime.model.attention import Attention, Context
 from sut_runtime.model.experts import FeedForward, Scorer
+from sut_runtime.model.rows import by_rows
 
 
 @dataclass(frozen=True)
@@ -115,12 +116,11 @@ class Side(nn.Module):
 
     def _project_own(self, mixture: Tensor) -> Tensor:
         x = self.self_attention.norm(mixture) if self.shape.pre_norm else mixture
-        projected: Tensor = self.self_attention.key_value(x)
-        return projected
+        return by_rows(self.self_attention.key_value, x)
 
     def _cross_context(self, source: SideOutput, queries: int) -> Context:
         assert self.cross_attention is not None
-        projected = self.cross_attention.key_value(source.states)
+        projected = by_rows(self.cross_attention.key_value, source.states)
         padded = projected.new_zeros(*source.mask.shape, projected.shape[1])
         padded[source.mask] = projected
         return Context(padded, _attention_bias(source.mask, queries, causal=False))
