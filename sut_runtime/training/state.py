@@ -32,6 +32,7 @@ class TrainingState:
     best_loss: float = float("inf")
     model: dict[str, torch.Tensor] | None = None  # None until the first save
     optimiser: dict[str, Any] | None = None
+    start_loss: float = float("inf")  # of the weights that a fine-tune began with
 
     def to_bytes(self) -> bytes:
         written = io.BytesIO()

@@ -120,6 +120,9 @@ class Trainer:
         schedule, state = self._recipe.schedule, self._state
         size = sum(parameter.numel() for parameter in self.model.parameters())
         logger.info("%s parameters on %s, from update %d", f"{size:,}", self._device, state.update)
+        leads = _place()[0] == 0
+        if leads and state.update == 0 and self._recipe.init is not None:
+            state.start_loss = self._validate()
         progress = _Progress(schedule.updates)
         while state.update < schedule.updates:
             loss, tokens = self.accumulate_gradients()
@@ -131,11 +134,17 @@ class Trainer:
             progress.add(state.update, self._batches.passes, loss, tokens)
             last = state.update == schedule.updates
             validating = last or state.update % schedule.validate_every == 0
-            if _place()[0] == 0 and (validating or state.update % schedule.save_every == 0):
+            if leads and (validating or state.update % schedule.save_every == 0):
                 if validating:
                     self._keep_if_best()
                 self._save_state()
-        logger.info("done: %s holds the best weights", self._folder.path)
+        logger.info("done: %s holds the run's best weights", self._folder.path)
+        if state.best_loss > state.start_loss:
+            logger.warning(
+                "their dev loss, %.4f, is worse than the %.4f of the weights that the run began "
+                "with; try lower rates, more data, or a lower schedule.validate_every",
+                *(state.best_loss, state.start_loss),
+            )
 
     def accumulate_gradients(self) -> tuple[float, int]:
         """One update's gradients, the same for any number of processes. Gives loss and tokens."""
@@ -159,13 +168,16 @@ class Trainer:
                 distributed.all_reduce(tensor)
         return reported.item(), tokens
 
-    def _keep_if_best(self) -> None:
+    def _validate(self) -> float:
         self.model.eval()
         thresholds = self._recipe.validation_thresholds if self.model.shape.halts else (1.0,)
         results = [validate(self.model, self._dev_batches, t) for t in thresholds]
         for result in results:
             logger.info("update %d  dev  %s", self._state.update, result)
-        loss = statistics.fmean(dev_loss(result, self._recipe.loss) for result in results)
+        return statistics.fmean(dev_loss(result, self._recipe.loss) for result in results)
+
+    def _keep_if_best(self) -> None:
+        loss = self._validate()
         if loss < self._state.best_loss:
             self._state.best_loss = loss
             dtype = getattr(torch, self._recipe.stored_dtype)

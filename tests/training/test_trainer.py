@@ -184,6 +184,20 @@ def test_worse_weights_do_not_replace_the_best(tmp_path, toy):
     assert TrainingState.load(tmp_path / "run").update == 5
 
 
+@pytest.mark.parametrize(("rate", "worse"), [(0.002, False), (3.0, True)])
+def test_a_fine_tune_warns_if_it_ends_worse_than_it_began(tmp_path, toy, caplog, rate, worse):
+    run(tmp_path / "base", toy)
+    settings = {"init": str(tmp_path / "base"), "data.train": toy["data.train"]}
+    settings |= {"schedule.matrix_rate": rate, "schedule.other_rate": rate}
+    for updates in (3, 4):  # the second resumes
+        caplog.clear()
+        run(
+            tmp_path / "tuned",
+            settings | {"schedule.updates": updates, "schedule.warmup_updates": 1},
+        )
+        assert ("is worse than" in caplog.text) == worse
+
+
 def test_a_refused_start_leaves_no_folder_in_the_way(tmp_path, toy):
     plain = toy | {"task": "generate", "source": None, "target": None}
     plain["data.train"] = [str(tmp_path / "text")]
