@@ -65,9 +65,9 @@ def run(scratch: Path, data: Path) -> dict[str, str]:
         "Model",
         "BLEU",
         "Sentences/s",
-        "Over the peer",
+        "Speed over the peer's",
         "One sentence, ms",
-        "Over the peer",
+        "Time over the peer's",
     ]
     return {"bundled": f"{markdown(headings, rows)}\n\nStart to ready: {int8.start_up_s:.1f} s."}
 

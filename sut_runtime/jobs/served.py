@@ -60,7 +60,7 @@ class ServedModel:
         if self.calibration is None:
             raise InvalidValueError(
                 f"{param} needs a calibration ({self._no_calibration}); "
-                "make one with: sut calibrate MODEL --data FILE",
+                "make one with `sut calibrate MODEL --data FILE`, then restart or load it again",
                 param,
             )
         return self.calibration
