@@ -1,3 +1,4 @@
+import dataclasses
 import os
 
 import pytest
@@ -10,6 +11,10 @@ from tests.server.running import FILE_KEY, KEY, STRICT_OPTIONS, serving
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when a kernel is defined
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    # This check takes a sixth of the interpreter's time, and only `debug` reads its result.
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 torch.set_num_threads(1)
 os.environ["SUT_THREADS"] = "1"  # for the commands that tests start, several at a time
 
