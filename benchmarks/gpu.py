@@ -48,8 +48,8 @@ def tiny_sizes() -> Sizes:
     small = dict.fromkeys(("width", "head_width", "ff_width", "router_width", "gate_width"), 16)
     small |= {"attention_experts": 4, "ff_experts": 4, "attention_top_k": 1, "ff_top_k": 1}
     changes: dict[str, Any] = small | {"vocab_size": 32, "heads": 1, "steps": 2, "max_positions": 8}
-    side = dataclasses.replace(named_shape("base").decoder, **changes)
-    return Sizes(ModelShape(encoder=side, decoder=side), "cpu", 64, 1, (2,), 1)
+    stack = dataclasses.replace(named_shape("base").decoder, **changes)
+    return Sizes(ModelShape(encoder=stack, decoder=stack), "cpu", 64, 1, (2,), 1)
 
 
 def median_ms(work: Callable[[], object], sizes: Sizes, inner: int = 1) -> float:
@@ -66,20 +66,20 @@ def median_ms(work: Callable[[], object], sizes: Sizes, inner: int = 1) -> float
 
 def expert_kernel(sizes: Sizes, halted_share: float) -> Row:
     """The grouped product of one feed-forward matrix, against a loop over experts."""
-    side, device = sizes.shape.decoder, torch.device(sizes.device)
-    top_k, experts = side.ff_top_k, side.ff_experts
+    stack, device = sizes.shape.decoder, torch.device(sizes.device)
+    top_k, experts = stack.ff_top_k, stack.ff_experts
     weight = random_tensor(sizes.shape, "decoder.feed_forward.up.weight").to(device, torch.float16)
-    x = torch.randn(sizes.rows, side.width, device=device)
+    x = torch.randn(sizes.rows, stack.width, device=device)
     rows = torch.randperm(sizes.rows, device=device)[: round(sizes.rows * (1 - halted_share))]
     live = Selection.of(rows.sort().values.int())
     live.bound = sizes.rows  # as in a tick, the host does not know how many have halted
     plan, router = (
         Plan(sizes.rows, experts, top_k, device),
-        torch.randn(experts, side.width, device=device),
+        torch.randn(experts, stack.width, device=device),
     )
     plan.route(x, router, live, counts := torch.zeros(experts, dtype=torch.int64, device=device))
     ours, theirs = torch.zeros(
-        2, sizes.rows * top_k, side.ff_width, dtype=weight.dtype, device=device
+        2, sizes.rows * top_k, stack.ff_width, dtype=weight.dtype, device=device
     )
     buckets = [plan.buckets[e, :count].long() for e, count in enumerate(counts.tolist())]
     sources, half = [pairs // top_k for pairs in buckets], x.half()

@@ -5,14 +5,14 @@ import math
 import pytest
 import torch
 
-from sut_kernels.shapes import END_ID, PAD_ID, ModelShape, SideShape
+from sut_kernels.shapes import END_ID, PAD_ID, ModelShape, StackShape
 from sut_runtime.engine.engine import Engine
 from sut_runtime.engine.messages import Sampling, Sequence
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.engine.search import draw_uniforms
 from sut_runtime.model.reference import ReferenceModel
 
-SMALL_SIDE = {
+SMALL_STACK = {
     "vocab_size": 53,
     "max_positions": 96,
     "width": 48,
@@ -30,8 +30,8 @@ SMALL_SIDE = {
 
 
 def small_shape(*, translator=True, **changes):
-    side = SideShape(**SMALL_SIDE | changes)
-    return ModelShape(encoder=side if translator else None, decoder=side)
+    stack = StackShape(**SMALL_STACK | changes)
+    return ModelShape(encoder=stack if translator else None, decoder=stack)
 
 
 def random_reference(shape, seed=0):
@@ -53,15 +53,15 @@ def make_engine(reference, backend, dtype="float32", **options):
     defaults |= {"cuda_graphs": False, "threads": 2 if backend == "native" else 1}
     options = EngineOptions(backend=backend, dtype=dtype, **defaults | options)
     engine = Engine(reference.shape, reference.state_dict().__getitem__, options)
-    for side in engine.buffers.state.sides.values():
-        for buffer in (side.cache.entries, side.rows.raw, side.rows.settled, side.rows.mixture):
+    for stack in engine.buffers.state.stacks.values():
+        for buffer in (stack.cache.entries, stack.rows.raw, stack.rows.settled, stack.rows.mixture):
             buffer.fill_(math.nan)
     return engine
 
 
 def random_sequence(shape, rng, sequence_id, *, longest=12, **fields):
-    def ids(side, shortest):
-        return [rng.randrange(3, side.vocab_size) for _ in range(rng.randint(shortest, longest))]
+    def ids(stack, shortest):
+        return [rng.randrange(3, stack.vocab_size) for _ in range(rng.randint(shortest, longest))]
 
     defaults = {
         "source_ids": [] if shape.encoder is None else [*ids(shape.encoder, 0), END_ID],

@@ -2,14 +2,14 @@
 
 from hypothesis import strategies as st
 
-from sut_kernels.shapes import ModelShape, SideShape
+from sut_kernels.shapes import ModelShape, StackShape
 
 
 @st.composite
-def side_shapes(draw):
+def stack_shapes(draw):
     attention_experts, ff_experts = draw(st.integers(1, 7)), draw(st.sampled_from([1, 3, 5, 19]))
     pre_norm = draw(st.booleans())
-    return SideShape(
+    return StackShape(
         vocab_size=draw(st.sampled_from([17, 64, 301])),
         max_positions=96,
         width=draw(st.sampled_from([48, 80, 21, 32])),
@@ -31,8 +31,8 @@ def side_shapes(draw):
 
 @st.composite
 def model_shapes(draw):
-    decoder = draw(side_shapes())
-    encoder = draw(st.one_of(side_shapes(), st.just(decoder), st.none()))
+    decoder = draw(stack_shapes())
+    encoder = draw(st.one_of(stack_shapes(), st.just(decoder), st.none()))
     return ModelShape(
         encoder=encoder,
         decoder=decoder,

@@ -11,7 +11,7 @@ find_package(Threads REQUIRED)
 set(SUT_FLAGS -O3 -ffp-contract=off -Wall -Wextra -Wno-psabi)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  bindings.cpp matrix.cpp pool.cpp side.cpp vocabulary.cpp ops.cpp)
+  bindings.cpp matrix.cpp pool.cpp stack.cpp vocabulary.cpp ops.cpp)
 target_compile_options(_native PRIVATE ${SUT_FLAGS})
 target_link_libraries(_native PRIVATE Threads::Threads)
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "side.h"
+#include "stack.h"
 #include "vocabulary.h"
 
 namespace nb = nanobind;
@@ -42,11 +42,11 @@ class Loader {
     return {strided, pointer<const float>(name + ".bias"), int8_ && !exact};
   }
 
-  SideWeights side(const std::string& name, nb::handle model) const {
+  StackWeights stack(const std::string& name, nb::handle model) const {
     const nb::object shape = model.attr(name.c_str());
     const auto size = [&](const char* field) { return nb::cast<int>(shape.attr(field)); };
     const bool gelu = nb::cast<std::string>(model.attr("activation")) == "gelu";
-    SideWeights w{size("width"),
+    StackWeights w{size("width"),
                   size("steps"),
                   size("heads"),
                   size("head_width"),
@@ -77,14 +77,14 @@ class Loader {
     return w;
   }
 
-  SideState state(const std::string& side) const {
-    const std::string rows = "state." + side + ".rows.", cache = "state." + side + ".cache.";
+  StackState state(const std::string& stack) const {
+    const std::string rows = "state." + stack + ".rows.", cache = "state." + stack + ".cache.";
     const auto ints = [&](const char* field) { return pointer<int32_t>(rows + field); };
     const auto floats = [&](const char* field) { return pointer<float>(rows + field); };
     return {ints("status"),
             ints("token"),
             ints("position"),
-            ints("lane"),
+            ints("seq_slot"),
             ints("step"),
             ints("max_steps"),
             ints("source_length"),
@@ -97,15 +97,15 @@ class Loader {
             grid<float>(rows + "settled"),
             grid<float>(rows + "mixture"),
             grid<float>(cache + "entries"),
-            grid<int32_t>(cache + "cells"),
+            grid<int32_t>(cache + "kv_slots"),
             grid<int32_t>("state.source_entries"),
             pointer<int32_t>(cache + "steps"),
-            grid<int64_t>("state." + side + ".assignments")};
+            grid<int64_t>("state." + stack + ".assignments")};
   }
 
-  Tape tape() const {
-    return {pointer<float>("state.tape.uniforms"), pointer<int32_t>("state.tape.tokens"),
-            pointer<float>("state.tape.log_probs")};
+  SampledTokens sampled() const {
+    return {pointer<float>("state.sampled.uniforms"), pointer<int32_t>("state.sampled.tokens"),
+            pointer<float>("state.sampled.log_probs")};
   }
 
  private:
@@ -147,16 +147,16 @@ class Model {
       : compute_(portable ? kPortableOps : best_ops(), threads) {
     const Loader loader(find, int8, kept_);
     Matrices output_embedding = loader.matrices("vocabulary");  // first: it is the largest to read
-    decoder_.emplace(loader.side("decoder", shape), loader.state("decoder"), compute_);
-    vocabulary_.emplace(std::move(output_embedding), *decoder_, loader.tape(), compute_);
+    decoder_.emplace(loader.stack("decoder", shape), loader.state("decoder"), compute_);
+    vocabulary_.emplace(std::move(output_embedding), *decoder_, loader.sampled(), compute_);
     if (shape.attr("encoder").is_none()) return;
-    encoder_.emplace(loader.side("encoder", shape), loader.state("encoder"), compute_);
+    encoder_.emplace(loader.stack("encoder", shape), loader.state("encoder"), compute_);
     cross_key_value_ = loader.matrices("decoder.cross_attention.key_value");
   }
 
   void tick(bool encoder, int rows) {
-    Side& side = encoder ? encoder_.value() : *decoder_;
-    side.tick(checked(side, rows));
+    Stack& stack = encoder ? encoder_.value() : *decoder_;
+    stack.tick(checked(stack, rows));
   }
 
   void emit(int rows) { vocabulary_->emit(checked(*decoder_, rows)); }
@@ -179,15 +179,15 @@ class Model {
   }
 
  private:
-  static int checked(const Side& side, size_t rows) {
-    if (rows > size_t(side.state().capacity()))
+  static int checked(const Stack& stack, size_t rows) {
+    if (rows > size_t(stack.state().capacity()))
       throw std::out_of_range("more rows than the state has");
     return int(rows);
   }
 
   nb::list kept_;  // the arrays that raw pointers refer to
   Compute compute_;
-  std::optional<Side> encoder_, decoder_;
+  std::optional<Stack> encoder_, decoder_;
   std::optional<Vocabulary> vocabulary_;
   Matrices cross_key_value_;
 };

@@ -42,7 +42,7 @@ struct Sublayer {
   int top_k;
 };
 
-struct SideWeights {
+struct StackWeights {
   int width, steps, heads, head_width;
   bool causal;
   Activation activation;
@@ -65,20 +65,20 @@ struct Grid {
   T* operator[](int64_t row) const { return data + row * columns; }
 };
 
-struct SideState {
-  int32_t *status, *token, *position, *lane, *step, *max_steps, *source_length;
+struct StackState {
+  int32_t *status, *token, *position, *seq_slot, *step, *max_steps, *source_length;
   int32_t *min_position, *last_position;
   float *log_floor, *log_remaining, *temperature;
   Grid<float> raw, settled, mixture, entries;
-  Grid<int32_t> cells, source_entries;
-  int32_t* cell_steps;
+  Grid<int32_t> kv_slots, source_entries;
+  int32_t* kv_slot_steps;
   Grid<int64_t> assignments;
 
   int capacity() const { return raw.rows; }
-  int cell(int row) const { return cells[lane[row]][position[row]]; }
+  int kv_slot(int row) const { return kv_slots[seq_slot[row]][position[row]]; }
 };
 
-struct Tape {
+struct SampledTokens {
   const float* uniforms;
   int32_t* tokens;
   float* log_probs;

@@ -10,10 +10,10 @@ constexpr int kLogitCost = 30;  // the work on one logit, weighed in MACs
 
 }  // namespace
 
-Vocabulary::Vocabulary(Matrices embedding, Side& decoder, const Tape& tape, Compute& compute)
+Vocabulary::Vocabulary(Matrices embedding, Stack& decoder, const SampledTokens& sampled, Compute& compute)
     : embedding_(std::move(embedding)),
       decoder_(decoder),
-      tape_(tape),
+      sampled_(sampled),
       compute_(compute),
       targets_(decoder.state().capacity()),
       logits_(kProductRows, size()),
@@ -68,18 +68,18 @@ Vocabulary::Normaliser Vocabulary::normaliser(const float* logits, int likeliest
 }
 
 void Vocabulary::choose(int row, float* logits, float* scratch) {
-  const SideState& state = decoder_.state();
-  const int cell = state.cell(row);
+  const StackState& state = decoder_.state();
+  const int kv_slot = state.kv_slot(row);
   int token = compute_.ops.arg_max(logits, size());
   const auto [peak, log_total] = normaliser(logits, token);
   logits[kPadId] = -INFINITY;
   if (state.position[row] < state.min_position[row]) logits[kEndId] = -INFINITY;
   if (logits[token] == -INFINITY) token = compute_.ops.arg_max(logits, size());
   if (state.temperature[row] > 0)
-    token = sample(logits, logits[token], state.temperature[row], tape_.uniforms[cell], scratch);
+    token = sample(logits, logits[token], state.temperature[row], sampled_.uniforms[kv_slot], scratch);
 
-  tape_.tokens[cell] = state.token[row] = token;
-  tape_.log_probs[cell] = (logits[token] - peak) - log_total;
+  sampled_.tokens[kv_slot] = state.token[row] = token;
+  sampled_.log_probs[kv_slot] = (logits[token] - peak) - log_total;
   const bool ends = token == kEndId || state.position[row] == state.last_position[row];
   state.status[row] = ends ? kStopped : kEntering;
   state.position[row] += !ends;

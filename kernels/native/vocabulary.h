@@ -3,13 +3,13 @@
 
 #include <vector>
 
-#include "side.h"
+#include "stack.h"
 
 namespace sut {
 
 class Vocabulary {
  public:
-  Vocabulary(Matrices embedding, Side& decoder, const Tape& tape, Compute& compute);
+  Vocabulary(Matrices embedding, Stack& decoder, const SampledTokens& sampled, Compute& compute);
 
   int size() const { return embedding_.outputs(); }
   void emit(int bound);
@@ -32,8 +32,8 @@ class Vocabulary {
              float* scratch) const;
 
   Matrices embedding_;
-  Side& decoder_;
-  Tape tape_;
+  Stack& decoder_;
+  SampledTokens sampled_;
   Compute& compute_;
   std::vector<int32_t> emitting_;
   std::vector<float*> targets_;

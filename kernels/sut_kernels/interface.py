@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from sut_kernels.shapes import SideName
+from sut_kernels.shapes import StackName
 
 # Gives the float32 CPU tensor of a name in `ModelShape.tensors()`.
 ReadTensor = Callable[[str], Tensor]
@@ -17,20 +17,20 @@ class Backend(Protocol):
     `rows` is an upper bound known to the host: every row from there on is left alone.
     """
 
-    def tick(self, side: SideName, rows: int) -> None:
+    def tick(self, stack: StackName, rows: int) -> None:
         """Run one step on every ENTERING or LIVE row. No other row is read or computed.
 
         An ENTERING row is first embedded and reset, and writes its entry 0. After the block, a row
-        updates `mixture`, `step` and its cell's `steps`. Unless it has reached `max_steps`, it
+        updates `mixture`, `step` and its KV slot's `steps`. Unless it has reached `max_steps`, it
         reads the gate and writes entry `step`, even if it then halts. A halted row becomes
         EMITTING, or STOPPED if it never emits.
         """
 
     def emit(self, rows: int) -> None:
-        """Choose the next token of every EMITTING decoder row, and record it on the tape.
+        """Choose the next token of every EMITTING decoder row, and record it on the sampled tokens.
 
         Padding is banned. Sampling takes the first id at which the running sum of tempered
-        probabilities exceeds the cell's uniform; greedy takes the first of the likeliest. The
+        probabilities exceeds the KV slot's uniform; greedy takes the first of the likeliest. The
         recorded log-probability is from before bans and temperature. After the end token or at
         `last_position` the row is STOPPED; otherwise it is ENTERING, one position on.
         """

@@ -11,7 +11,7 @@ from torch import Tensor
 import sut_kernels._native as extension
 from sut_kernels.interface import ReadTensor
 from sut_kernels.positions import position_table
-from sut_kernels.shapes import ModelShape, SideName
+from sut_kernels.shapes import ModelShape, StackName
 from sut_kernels.state import State
 
 
@@ -29,8 +29,8 @@ class NativeBackend:
         arrays = _Arrays(shape, read, state)
         self._model = extension.Model(shape, arrays, int8, threads, instruction_set() == "portable")
 
-    def tick(self, side: SideName, rows: int) -> None:
-        self._model.tick(side == "encoder", rows)
+    def tick(self, stack: StackName, rows: int) -> None:
+        self._model.tick(stack == "encoder", rows)
 
     def emit(self, rows: int) -> None:
         self._model.emit(rows)
@@ -58,7 +58,7 @@ class _Arrays:
     def __init__(self, shape: ModelShape, read: ReadTensor, state: State) -> None:
         self._shape, self._read, self._state = shape, read, state
         self._stored = shape.tensors()
-        self._read_embedding = functools.cache(read)  # tied sides share one table
+        self._read_embedding = functools.cache(read)  # tied stacks share one table
 
     def __call__(self, name: str) -> NDArray[Any] | None:
         tensor = self._buffer(name) if name.startswith("state.") else self._weight(name)
@@ -67,17 +67,17 @@ class _Arrays:
     def _buffer(self, name: str) -> Tensor:
         found: Any = self._state
         for part in name.split(".")[1:]:
-            found = found.sides[part] if part in self._state.sides else getattr(found, part)
+            found = found.stacks[part] if part in self._state.stacks else getattr(found, part)
         tensor: Tensor = found
         return tensor
 
     def _weight(self, name: str) -> Tensor | None:
         """Matrices are [experts, in, out], and may be strided."""
-        for side in self._shape.sides:
-            if name == f"{side}.embedding":
-                return self._read_embedding(self._shape.embedding_name(side)).contiguous()
-            if name == f"{side}.positions":
-                return position_table(self._shape, side)
+        for stack in self._shape.stacks:
+            if name == f"{stack}.embedding":
+                return self._read_embedding(self._shape.embedding_name(stack)).contiguous()
+            if name == f"{stack}.positions":
+                return position_table(self._shape, stack)
         if name == "vocabulary.weight":
             read = self._read_embedding if self._shape.tie_output_embedding else self._read
             return read(self._shape.embedding_name("output")).T[None]

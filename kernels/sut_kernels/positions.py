@@ -5,14 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, SideName
+from sut_kernels.shapes import ModelShape, StackName
 
 _FIRST_POSITION = 2  # fairseq numbers positions from the padding id plus one
 
 
-def position_table(shape: ModelShape, side: SideName) -> Tensor:
+def position_table(shape: ModelShape, stack: StackName) -> Tensor:
     """[max_positions, width] float32: sines, then cosines. Zeros if the model adds no positions."""
-    count, width = shape.sides[side].max_positions, shape.sides[side].width
+    count, width = shape.stacks[stack].max_positions, shape.stacks[stack].width
     table = torch.zeros(count, width)
     if shape.add_positions:
         half = width // 2

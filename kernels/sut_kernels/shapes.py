@@ -12,7 +12,7 @@ RELATIVE_POSITIONS = 129
 NORM_EPSILON = 1e-5
 ROUTER_EPSILON = 1e-6
 
-SideName = Literal["encoder", "decoder"]
+StackName = Literal["encoder", "decoder"]
 TensorShapes = dict[str, tuple[int, ...]]
 
 
@@ -21,7 +21,7 @@ def _at_least(minimum: int) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SideShape:
+class StackShape:
     """An encoder or a decoder: one block, applied up to `steps` times to each token."""
 
     vocab_size: int = _at_least(5)
@@ -63,8 +63,8 @@ class SideShape:
 class ModelShape:
     """A translator, or with no encoder a language model."""
 
-    encoder: SideShape | None
-    decoder: SideShape
+    encoder: StackShape | None
+    decoder: StackShape
     activation: Literal["gelu", "relu"] = "gelu"
     scale_embeddings: bool = True
     add_positions: bool = True
@@ -75,33 +75,33 @@ class ModelShape:
         source, target = self.encoder or self.decoder, self.decoder
         sizes_differ = (source.vocab_size, source.width) != (target.vocab_size, target.width)
         if self.tie_source_embedding and sizes_differ:
-            raise ValueError("tied embeddings need the same vocab_size and width on both sides")
+            raise ValueError("tied embeddings need the same vocab_size and width on both stacks")
 
     @property
-    def sides(self) -> dict[SideName, SideShape]:
+    def stacks(self) -> dict[StackName, StackShape]:
         if self.encoder is None:
             return {"decoder": self.decoder}
         return {"encoder": self.encoder, "decoder": self.decoder}
 
     @property
     def halts(self) -> bool:
-        return any(side.halts for side in self.sides.values())
+        return any(stack.halts for stack in self.stacks.values())
 
-    def embedding_name(self, role: SideName | Literal["output"]) -> str:
+    def embedding_name(self, role: StackName | Literal["output"]) -> str:
         if role == "encoder" and not self.tie_source_embedding:
             return "embeddings.source"
         if role == "output" and not self.tie_output_embedding:
             return "embeddings.output"
         return "embeddings.target"
 
-    def embedding_scale(self, side: SideName) -> float:
-        return float(self.sides[side].width ** 0.5) if self.scale_embeddings else 1.0
+    def embedding_scale(self, stack: StackName) -> float:
+        return float(self.stacks[stack].width ** 0.5) if self.scale_embeddings else 1.0
 
-    def routers(self, side: SideName) -> dict[str, int]:
-        """A side's sublayers in the order they run, each with its number of experts."""
-        shape = self.sides[side]
+    def routers(self, stack: StackName) -> dict[str, int]:
+        """A stack's sublayers in the order they run, each with its number of experts."""
+        shape = self.stacks[stack]
         experts = {"self_attention": shape.attention_experts}
-        if side == "decoder" and self.encoder is not None:
+        if stack == "decoder" and self.encoder is not None:
             experts["cross_attention"] = shape.attention_experts
         return experts | {"feed_forward": shape.ff_experts}
 
@@ -110,24 +110,24 @@ class ModelShape:
         shapes: TensorShapes = {
             self.embedding_name("output"): (self.decoder.vocab_size, self.decoder.width)
         }
-        for name, side in self.sides.items():
-            shapes[self.embedding_name(name)] = (side.vocab_size, side.width)
-            shapes |= _under(name, self._side_tensors(name))
+        for name, stack in self.stacks.items():
+            shapes[self.embedding_name(name)] = (stack.vocab_size, stack.width)
+            shapes |= _under(name, self._stack_tensors(name))
         return shapes
 
-    def _side_tensors(self, name: SideName) -> TensorShapes:
-        side = self.sides[name]
-        shapes = _under("self_attention", _attention(side, side.width))
-        shapes["self_attention.relative"] = (side.heads, side.head_width, RELATIVE_POSITIONS)
+    def _stack_tensors(self, name: StackName) -> TensorShapes:
+        stack = self.stacks[name]
+        shapes = _under("self_attention", _attention(stack, stack.width))
+        shapes["self_attention.relative"] = (stack.heads, stack.head_width, RELATIVE_POSITIONS)
         if name == "decoder" and self.encoder is not None:
-            shapes |= _under("cross_attention", _attention(side, self.encoder.width))
-        shapes |= _under("feed_forward", _feed_forward(side))
-        if side.halts:
-            shapes |= _under("gate", _scorer(side.width, side.gate_width, 2))
-            if side.gate_norm:
-                shapes |= _norm("gate_norm", side.width)
-        if side.final_norm:
-            shapes |= _norm("final_norm", side.width)
+            shapes |= _under("cross_attention", _attention(stack, self.encoder.width))
+        shapes |= _under("feed_forward", _feed_forward(stack))
+        if stack.halts:
+            shapes |= _under("gate", _scorer(stack.width, stack.gate_width, 2))
+            if stack.gate_norm:
+                shapes |= _norm("gate_norm", stack.width)
+        if stack.final_norm:
+            shapes |= _norm("final_norm", stack.width)
         return shapes
 
 
@@ -149,23 +149,23 @@ def _scorer(width: int, hidden: int, outputs: int) -> TensorShapes:
     }
 
 
-def _attention(side: SideShape, key_input_width: int) -> TensorShapes:
-    experts, inner = side.attention_experts, side.attention_width
+def _attention(stack: StackShape, key_input_width: int) -> TensorShapes:
+    experts, inner = stack.attention_experts, stack.attention_width
     return {
-        **_norm("norm", side.width),
-        **_under("router", _scorer(side.width, side.router_width, experts)),
+        **_norm("norm", stack.width),
+        **_under("router", _scorer(stack.width, stack.router_width, experts)),
         "key_value.weight": (2 * inner, key_input_width),  # keys, then values
-        "query.weight": (experts, side.width, inner),
-        "output.weight": (experts, inner, side.width),
+        "query.weight": (experts, stack.width, inner),
+        "output.weight": (experts, inner, stack.width),
     }
 
 
-def _feed_forward(side: SideShape) -> TensorShapes:
+def _feed_forward(stack: StackShape) -> TensorShapes:
     return {
-        **_norm("norm", side.width),
-        **_under("router", _scorer(side.width, side.router_width, side.ff_experts)),
-        "up.weight": (side.ff_experts, side.width, side.ff_width),
-        "up.bias": (side.ff_experts, side.ff_width),
-        "down.weight": (side.ff_experts, side.ff_width, side.width),
-        "down.bias": (side.ff_experts, side.width),
+        **_norm("norm", stack.width),
+        **_under("router", _scorer(stack.width, stack.router_width, stack.ff_experts)),
+        "up.weight": (stack.ff_experts, stack.width, stack.ff_width),
+        "up.bias": (stack.ff_experts, stack.ff_width),
+        "down.weight": (stack.ff_experts, stack.ff_width, stack.width),
+        "down.bias": (stack.ff_experts, stack.width),
     }

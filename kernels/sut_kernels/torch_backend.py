@@ -16,7 +16,7 @@ from sut_kernels.shapes import (
     RELATIVE_CENTRE,
     ROUTER_EPSILON,
     ModelShape,
-    SideName,
+    StackName,
 )
 from sut_kernels.state import EMITTING, ENTERING, LIVE, NEVER_EMITS, STOPPED, State
 
@@ -26,42 +26,44 @@ _MAX_GATHERED_ENTRIES = 1 << 14  # bounds attention's memory
 class TorchBackend:
     def __init__(self, shape: ModelShape, read: ReadTensor, state: State) -> None:
         self._shape, self._state = shape, state
-        entries = state.sides["decoder"].cache.entries
+        entries = state.stacks["decoder"].cache.entries
         self._weights = {}
         for name in shape.tensors():
             exact = "norm" in name or ".scores." in name or name.endswith(".relative")
             self._weights[name] = read(name).to(entries.device, None if exact else entries.dtype)
-        self._sides = {name: _Side(shape, name, self._weights, state) for name in shape.sides}
+        self._stacks = {name: _Stack(shape, name, self._weights, state) for name in shape.stacks}
 
-    def tick(self, side: SideName, rows: int) -> None:
-        self._sides[side].tick(rows)
+    def tick(self, stack: StackName, rows: int) -> None:
+        self._stacks[stack].tick(rows)
 
     def emit(self, rows: int) -> None:
-        side, tape = self._state.sides["decoder"], self._state.tape
-        index = (side.rows.status[:rows] == EMITTING).nonzero()[:, 0]
+        stack, sampled = self._state.stacks["decoder"], self._state.sampled
+        index = (stack.rows.status[:rows] == EMITTING).nonzero()[:, 0]
         if len(index) == 0:
             return
-        position, temperature = side.rows.position[index], side.rows.temperature[index, None]
-        cells = side.cache.cells[side.rows.lane[index], position]
+        position, temperature = stack.rows.position[index], stack.rows.temperature[index, None]
+        kv_slots = stack.cache.kv_slots[stack.rows.seq_slot[index], position]
         log_probs = self.log_probs(index)
         allowed = log_probs.clone()
         allowed[:, PAD_ID] = -math.inf
-        allowed[position < side.rows.min_position[index], END_ID] = -math.inf
+        allowed[position < stack.rows.min_position[index], END_ID] = -math.inf
         best, tokens = allowed.max(dim=1)
         if temperature.any():
             running = ((allowed - best[:, None]) / temperature).exp().double().cumsum(dim=1)
-            drawn = (running > tape.uniforms[cells, None] * running[:, -1:]).byte().argmax(dim=1)
+            drawn = (
+                (running > sampled.uniforms[kv_slots, None] * running[:, -1:]).byte().argmax(dim=1)
+            )
             tokens = torch.where(temperature[:, 0] > 0, drawn, tokens)
-        tape.tokens[cells] = side.rows.token[index] = tokens.int()
-        tape.log_probs[cells] = log_probs.gather(1, tokens[:, None])[:, 0]
-        ends = (tokens == END_ID) | (position == side.rows.last_position[index])
-        side.rows.status[index] = torch.where(ends, STOPPED, ENTERING).int()
-        side.rows.position[index] = position + ~ends
+        sampled.tokens[kv_slots] = stack.rows.token[index] = tokens.int()
+        sampled.log_probs[kv_slots] = log_probs.gather(1, tokens[:, None])[:, 0]
+        ends = (tokens == END_ID) | (position == stack.rows.last_position[index])
+        stack.rows.status[index] = torch.where(ends, STOPPED, ENTERING).int()
+        stack.rows.position[index] = position + ~ends
 
     def project_source(self, rows: Tensor, entries: Tensor) -> None:
         weight = self._weights["decoder.cross_attention.key_value.weight"]
-        projected = self._sides["encoder"].output(rows).to(weight.dtype) @ weight.T
-        self._state.sides["decoder"].cache.entries[entries] = projected
+        projected = self._stacks["encoder"].output(rows).to(weight.dtype) @ weight.T
+        self._state.stacks["decoder"].cache.entries[entries] = projected
 
     def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
         values, ids = self.log_probs(rows).topk(count, dim=1)
@@ -69,18 +71,18 @@ class TorchBackend:
 
     def log_probs(self, rows: Tensor) -> Tensor:
         weight = self._weights[self._shape.embedding_name("output")]
-        logits = self._sides["decoder"].output(rows).to(weight.dtype) @ weight.T
+        logits = self._stacks["decoder"].output(rows).to(weight.dtype) @ weight.T
         return logits.log_softmax(dim=1, dtype=torch.float32)
 
 
-class _Side:
+class _Stack:
     def __init__(
-        self, model: ModelShape, name: SideName, weights: dict[str, Tensor], state: State
+        self, model: ModelShape, name: StackName, weights: dict[str, Tensor], state: State
     ) -> None:
-        self._model, self._name, self._shape = model, name, model.sides[name]
+        self._model, self._name, self._shape = model, name, model.stacks[name]
         self._weights = {key.removeprefix(f"{name}."): value for key, value in weights.items()}
-        self._rows, self._cache = state.sides[name].rows, state.sides[name].cache
-        self._assignments = state.sides[name].assignments
+        self._rows, self._cache = state.stacks[name].rows, state.stacks[name].cache
+        self._assignments = state.stacks[name].assignments
         self._source_entries = state.source_entries
         self._positions = position_table(model, name).to(self._rows.raw.device)
 
@@ -102,7 +104,7 @@ class _Side:
         rows.raw[index] = rows.mixture[index] = x + self._positions[rows.position[index]]
         rows.settled[index] = rows.log_remaining[index] = rows.step[index] = 0
         rows.status[index] = LIVE
-        self._cache.steps[self._own_cells(index)] = 0
+        self._cache.steps[self._own_kv_slots(index)] = 0
         self._write_entries(index)
 
     def _block(self, index: Tensor) -> Tensor:
@@ -136,7 +138,7 @@ class _Side:
         rows.raw[index] = raw
         rows.mixture[index] = rows.settled[index] + remaining * raw
         rows.step[index] += 1
-        self._cache.steps[self._own_cells(index)] = rows.step[index]
+        self._cache.steps[self._own_kv_slots(index)] = rows.step[index]
         halts = rows.step[index] == rows.max_steps[index]
         early, raw, remaining = index[~halts], raw[~halts], remaining[~halts]
         self._write_entries(early)
@@ -150,15 +152,15 @@ class _Side:
         emits = rows.last_position[halted] != NEVER_EMITS
         rows.status[halted] = torch.where(emits, EMITTING, STOPPED).int()
 
-    def _own_cells(self, index: Tensor) -> Tensor:
-        return self._cache.cells[self._rows.lane[index], self._rows.position[index]]
+    def _own_kv_slots(self, index: Tensor) -> Tensor:
+        return self._cache.kv_slots[self._rows.seq_slot[index], self._rows.position[index]]
 
     def _write_entries(self, index: Tensor) -> None:
         x = self._rows.mixture[index]
         if self._shape.pre_norm:
             x = self._norm("self_attention.norm", x)
         weight = self._weights["self_attention.key_value.weight"]
-        entries = self._own_cells(index).long() * self._shape.steps + self._rows.step[index]
+        entries = self._own_kv_slots(index).long() * self._shape.steps + self._rows.step[index]
         self._cache.entries[entries] = x.to(weight.dtype) @ weight.T
 
     def _attention(self, index: Tensor, queries: Tensor, *, own: bool) -> Tensor:
@@ -174,11 +176,11 @@ class _Side:
         key_index = torch.arange(int(counts.max()), device=index.device)
         visible = key_index < counts[:, None]
         # Hidden keys read position 0 instead: an unwritten entry may hold NaN.
-        places = (rows.lane[index, None], key_index * visible)
+        places = (rows.seq_slot[index, None], key_index * visible)
         if own:
-            cells = self._cache.cells[places].long()
-            depth = torch.minimum(rows.step[index, None], self._cache.steps[cells])
-            entries = cells * self._shape.steps + depth
+            kv_slots = self._cache.kv_slots[places].long()
+            depth = torch.minimum(rows.step[index, None], self._cache.steps[kv_slots])
+            entries = kv_slots * self._shape.steps + depth
         else:
             entries = self._source_entries[places]
         gathered = self._cache.entries[entries].float()

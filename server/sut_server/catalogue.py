@@ -54,7 +54,7 @@ def describe(model: ServedModel, placed: Placed | None, limits: Limits, created:
         task=model.config.task,
         directions=list(model.config.directions),
         digest=model.folder.digest,
-        max_steps=max(side.steps for side in shape.sides.values()),
+        max_steps=max(stack.steps for stack in shape.stacks.values()),
         halting_threshold=limits.threshold(model, Request()) if shape.halts else None,
         backend=placed.backend if placed else None,
         device=placed.device if placed else None,

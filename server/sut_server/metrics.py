@@ -147,10 +147,10 @@ class Metrics:
             self._info.labels(
                 model.name, model.folder.digest, place.backend, place.device, place.dtype
             ).set(1)
-            for side in model.shape.sides:
-                for router, experts in model.shape.routers(side).items():
+            for stack in model.shape.stacks:
+                for router, experts in model.shape.routers(stack).items():
                     for expert in range(experts):  # an idle expert must show as 0
-                        self._assignments.labels(model.name, f"{side}.{router}", str(expert))
+                        self._assignments.labels(model.name, f"{stack}.{router}", str(expert))
 
     def clear_load(self) -> None:
         self._ready.set(0)

@@ -56,7 +56,7 @@ def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int 
         raise SutError("--beam-size is for translators")
     engine = open_engine(served.folder, served.options)
     meter = _Meter(Model(served, engine), served, lines, beam_size)
-    depth = max(side.steps for side in served.shape.sides.values())
+    depth = max(stack.steps for stack in served.shape.stacks.values())
     measured = [meter.measure(t, None) for t in reversed(THRESHOLDS)]
     points, line_scores = zip(*reversed(measured), strict=True)
     _check_evidence(points, lines)

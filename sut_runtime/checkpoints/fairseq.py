@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, SideShape, TensorShapes
+from sut_kernels.shapes import ModelShape, StackShape, TensorShapes
 from sut_runtime.checkpoints.config import Direction, ModelConfig
 from sut_runtime.checkpoints.fairseq_settings import fairseq_names, is_bookkeeping, read_shape
 from sut_runtime.checkpoints.folder import blaming, make_tokenizer, write_folder
@@ -53,7 +53,7 @@ def import_fairseq(
         shape=shape,
     )
     paths = (source_dict, target_dict or source_dict)
-    vocabularies = list(map(_read_dictionary, paths, shape.sides, shape.sides.values()))
+    vocabularies = list(map(_read_dictionary, paths, shape.stacks, shape.stacks.values()))
     with blaming(tokenizer_path):
         tokenizer = make_tokenizer(config, tokenizer_path.read_bytes(), *vocabularies)
     for path, vocabulary in dict(zip(paths, vocabularies, strict=True)).items():
@@ -103,7 +103,7 @@ def _convert(theirs: dict[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
     return tensors
 
 
-def _read_dictionary(path: Path, side_name: str, side: SideShape) -> Vocabulary:
+def _read_dictionary(path: Path, stack_name: str, stack: StackShape) -> Vocabulary:
     symbols = list(SPECIAL_SYMBOLS)
     seen = set(symbols)
     for number, line in enumerate(read_lines(path), start=1):
@@ -116,10 +116,10 @@ def _read_dictionary(path: Path, side_name: str, side: SideShape) -> Vocabulary:
             raise ModelError(f"{path}, line {number}: {symbol!r} is in the dictionary twice")
         seen.add(symbol)
         symbols.append(symbol)
-    if len(symbols) != side.vocab_size:
+    if len(symbols) != stack.vocab_size:
         raise ModelError(
             f"{path}: wrong dictionary: it gives {len(symbols)} symbols, "
-            f"but the {side_name}'s embedding has {side.vocab_size}"
+            f"but the {stack_name}'s embedding has {stack.vocab_size}"
         )
     return Vocabulary(symbols)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, SideName
+from sut_kernels.shapes import ModelShape, StackName
 from sut_runtime.errors import ModelError
 from sut_runtime.records import build
 
@@ -83,8 +83,8 @@ def read_shape(settings: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Mo
     share_all = bool(settings.get("share_all_embeddings"))
     share_output = share_all or bool(settings.get("share_decoder_input_output_embed"))
     shape = {
-        "encoder": _read_side("encoder", settings, tensors),
-        "decoder": _read_side("decoder", settings, tensors),
+        "encoder": _read_stack("encoder", settings, tensors),
+        "decoder": _read_stack("decoder", settings, tensors),
         "activation": settings["activation_fn"],
         "scale_embeddings": not settings.get("no_scale_embedding"),
         "add_positions": not settings.get("no_token_positional_embeddings"),
@@ -94,11 +94,11 @@ def read_shape(settings: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Mo
     return build(ModelShape, shape)
 
 
-def _read_side(
-    side: SideName, settings: Mapping[str, Any], tensors: Mapping[str, Tensor]
+def _read_stack(
+    stack: StackName, settings: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> dict[str, Any]:
     def size(name: str, key: str = "") -> int:
-        key = key or f"{side}_{name}"
+        key = key or f"{stack}_{name}"
         value = _DEFAULTS.get(name) if settings.get(key) is None else settings[key]
         if not isinstance(value, int) or value < 1:
             raise ModelError(f"setting {key} is {value!r}, not a positive integer")
@@ -115,15 +115,15 @@ def _read_side(
     head_width = size("head_dim", "head_dim")
     heads, left_over = divmod(size("attn_expert_dim"), head_width)
     if left_over:
-        raise ModelError(f"{side}_attn_expert_dim is not a multiple of head_dim")
+        raise ModelError(f"{stack}_attn_expert_dim is not a multiple of head_dim")
     router, gate = (
-        fairseq_names(f"{side}.{name}.hidden.weight")[0]
+        fairseq_names(f"{stack}.{name}.hidden.weight")[0]
         for name in ("self_attention.router", "gate")
     )
-    pre_norm = bool(settings.get(f"{side}_normalize_before"))
-    language = "source" if side == "encoder" else "target"
+    pre_norm = bool(settings.get(f"{stack}_normalize_before"))
+    language = "source" if stack == "encoder" else "target"
     return {
-        "vocab_size": rows_of(f"{side}.embed_tokens.weight"),
+        "vocab_size": rows_of(f"{stack}.embed_tokens.weight"),
         "max_positions": size("positions", f"max_{language}_positions"),
         "width": size("embed_dim"),
         "steps": size("layers"),
@@ -135,8 +135,8 @@ def _read_side(
         "ff_top_k": min(size("ff_k"), size("ff_num_expert")),
         "ff_width": size("ff_expert_dim"),
         "router_width": rows_of(router),
-        "gate_width": rows_of(gate) if settings.get(f"{side}_halting") else 0,
+        "gate_width": rows_of(gate) if settings.get(f"{stack}_halting") else 0,
         "pre_norm": pre_norm,
         "final_norm": pre_norm
-        and not (side == "decoder" and settings.get("no_decoder_final_norm")),
+        and not (stack == "decoder" and settings.get("no_decoder_final_norm")),
     }

@@ -14,7 +14,7 @@ from typing import Literal
 
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.marks import Mark
-from sut_runtime.documents.protect import ORNAMENT, THING
+from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
 
 
 def _names(names: str) -> frozenset[str]:
@@ -183,7 +183,7 @@ def _flow(source: str, events: list[_Event]) -> Flow:
         if event.kind == "text":
             parts.append(_visible(source, event))
         elif event.left_alone:
-            marker = ORNAMENT if event.tag in _PICTURES else THING
+            marker = ORNAMENT if event.tag in _PICTURES else PLACEHOLDER
             parts.append(Mapped(marker, [event.start], [event.end]))
         else:
             marks.append(mark := Mark(event.start, event.end))
@@ -201,6 +201,8 @@ def _visible(source: str, event: _Event) -> Mapped:
         text = html.unescape(match[0])
         if text == match[0] and text[0] == "&":
             return text
-        return " " if text and not text.strip(" \t\r\n\f") else text if len(text) == 1 else THING
+        return (
+            " " if text and not text.strip(" \t\r\n\f") else text if len(text) == 1 else PLACEHOLDER
+        )
 
     return Mapped.of(source[event.start : event.end], event.start).sub(_SPACE_OR_ENTITY, decoded)

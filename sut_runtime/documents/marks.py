@@ -6,11 +6,11 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import THING
+from sut_runtime.documents.protect import PLACEHOLDER
 from sut_runtime.text.tokenizer import Span
 
 _EMPHASIS = [
-    *[re.compile(rf"(!?\[)[^\[\]]{{1,300}}+(\]{THING})")] * 2,  # a link may hold an image
+    *[re.compile(rf"(!?\[)[^\[\]]{{1,300}}+(\]{PLACEHOLDER})")] * 2,  # a link may hold an image
     re.compile(r"(?<!\w)(__?)[^\W_][^_ ]{0,40} [^_]{0,300}?(?<=\S)(\1)(?!\w)"),
     *(
         re.compile(rf"(?<![\w{sign[-1]}])({sign})[^\s{sign[-1]}].{{0,300}}?(?<=\S)({sign})(?!\w)")
@@ -79,7 +79,7 @@ def take_marks(
         return line.edited((*span, "") for span in sorted(s for pair in pairs for s in pair))
 
     patterns = [pattern for opening, pattern in _BRACKETS.items() if opening in unknown]
-    if plain_text and THING in line.text:
+    if plain_text and PLACEHOLDER in line.text:
         line = without(_paired_tags(source, line))
     if plain_text and any(sign in line.text for sign in "*]~_"):
         patterns = _EMPHASIS + patterns
@@ -91,7 +91,7 @@ def take_marks(
 def _paired_tags(source: str, line: Mapped) -> list[tuple[Span, Span]]:
     """Protected spans such as <i> and </i>, or {{#a}} and {{/a}}."""
     pairs, unclosed = [], {}
-    for marker in re.finditer(THING, line.text):
+    for marker in re.finditer(PLACEHOLDER, line.text):
         if tag := _TAG.fullmatch(source, *line.origin(*marker.span())):
             name = tag[2] or tag[4]
             if not (tag[1] or tag[3]):

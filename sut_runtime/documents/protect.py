@@ -11,10 +11,10 @@ import regex
 from sut_runtime.documents.mapped import Mapped
 
 # Unicode sets these noncharacters aside for a program's own use.
-THING = "\ufdd0"  # has a place in the sentence
+PLACEHOLDER = "\ufdd0"  # has a place in the sentence
 ORNAMENT = "\ufdd1"  # an emoji or a separator, which at a sentence's edge is no part of it
 FOREIGN = "\ufdd2"  # words that the vocabulary cannot spell
-MARKERS = THING + ORNAMENT + FOREIGN
+MARKERS = PLACEHOLDER + ORNAMENT + FOREIGN
 MARKER = re.compile(f"[{MARKERS}]")
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -72,7 +72,7 @@ _NEIGHBOURS = re.compile(
 
 def protect_delimited(text: Mapped) -> Mapped:
     """Code, URLs and templates. They come first: they may hold spaces, line ends and markup."""
-    return text if _PLAIN.fullmatch(text.text) else text.sub(_DELIMITED, THING)
+    return text if _PLAIN.fullmatch(text.text) else text.sub(_DELIMITED, PLACEHOLDER)
 
 
 def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
@@ -87,17 +87,19 @@ def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
     for match in _UNIT.finditer(text.text):
         (start, end), unit, marker = match.span(), match[0], None
         if match.lastgroup in ("ornament", "thing"):
-            marker = ORNAMENT if match.lastgroup == "ornament" else THING
+            marker = ORNAMENT if match.lastgroup == "ornament" else PLACEHOLDER
         elif match.lastgroup != "word":
             if is_foreign(unit):
-                marker = FOREIGN if unit[0].isalpha() else THING
+                marker = FOREIGN if unit[0].isalpha() else PLACEHOLDER
         elif _TECHNICAL.search(unit) or len(unit) > _MAX_WORD_LENGTH:
             measure = _MEASURE.fullmatch(unit)
-            marker, end = THING, start + measure.end(1) if measure else end
+            marker, end = PLACEHOLDER, start + measure.end(1) if measure else end
         elif is_foreign(unit.replace("/", "")):
             marker = FOREIGN
         elif is_foreign(unit):  # and/or
-            edits += [(start + at, start + at + 1, THING) for at, c in enumerate(unit) if c == "/"]
+            edits += [
+                (start + at, start + at + 1, PLACEHOLDER) for at, c in enumerate(unit) if c == "/"
+            ]
         if marker:
             edits.append((start, end, marker))
     return text.edited(edits).sub(_NEIGHBOURS, _merged)
@@ -105,4 +107,4 @@ def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
 
 def _merged(match: re.Match[str]) -> str:
     kinds = set(match[0]) & set(MARKERS)
-    return kinds.pop() if len(kinds) == 1 else THING
+    return kinds.pop() if len(kinds) == 1 else PLACEHOLDER

@@ -6,13 +6,13 @@ from sut_runtime.checkpoints.config import ModelConfig
 from sut_runtime.documents import split
 from sut_runtime.documents.capitals import lower_capitals
 from sut_runtime.documents.clean import tidy_characters, tidy_spaces
+from sut_runtime.documents.coverage import VocabularyCoverage
 from sut_runtime.documents.html import Flow, read_html
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.marks import Marks, take_marks
+from sut_runtime.documents.placeholders import Placeholders
 from sut_runtime.documents.protect import MARKERS, protect_delimited, protect_words
 from sut_runtime.documents.segment import Segment, has_words, make_segment
-from sut_runtime.documents.speller import Speller
-from sut_runtime.documents.stand_ins import StandIns
 from sut_runtime.text.tokenizer import Tokenizer
 
 _SEGMENT_TOKENS = 160  # for a model that does not say
@@ -20,12 +20,12 @@ _SEGMENT_TOKENS = 160  # for a model that does not say
 
 class Reader:
     def __init__(self, config: ModelConfig, tokenizer: Tokenizer) -> None:
-        self.speller, self.stand_ins = Speller(tokenizer), StandIns(tokenizer)
+        self.coverage, self.placeholders = VocabularyCoverage(tokenizer), Placeholders(tokenizer)
         self._language = config.directions[0].source.lower().partition("-")[0]
-        # Half of the positions leaves room for the stand-ins, and for a longer translation.
-        room = min(side.max_positions for side in config.shape.sides.values()) // 2
+        # Half of the positions leaves room for the placeholders, and for a longer translation.
+        room = min(stack.max_positions for stack in config.shape.stacks.values()) // 2
         tokens = min(config.segment_tokens or _SEGMENT_TOKENS, room)
-        spans = max(1, min(self.stand_ins.capacity, tokens // 4))
+        spans = max(1, min(self.placeholders.capacity, tokens // 4))
         self._clauses = split.ClauseSplitter(tokenizer, self._language, tokens, spans)
 
     def read(self, source: str, *, html: bool) -> tuple[Iterator[Segment], int]:
@@ -39,13 +39,13 @@ class Reader:
     def _segments(self, source: str, flow: Flow, html: bool) -> Iterator[Segment]:
         tags = Marks(source, flow.marks)
         for line in split.lines(protect_delimited(tidy_characters(flow.text))):
-            unknown = self.speller.unknown(line.text).difference(MARKERS)
+            unknown = self.coverage.unknown(line.text).difference(MARKERS)
             extent = tags.widened(*line.origin(0, len(line.text)), enclosing=False)
             line, signs = take_marks(source, line, unknown, plain_text=not html)
             marks = Marks(source, tags.within(*extent) + signs) if signs else tags
             line = protect_words(tidy_spaces(line), unknown)
             for sentence in split.sentences(line, self._language):
-                sentence, capitals = lower_capitals(sentence, self.speller, self._language)
+                sentence, capitals = lower_capitals(sentence, self.coverage, self._language)
                 for index, clause in enumerate(self._clauses(sentence)):
                     if has_words(clause):
                         segment = make_segment(clause, marks)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from sut_runtime.documents.align import Aligner
 from sut_runtime.documents.capitals import upper
+from sut_runtime.documents.coverage import VocabularyCoverage
 from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.placeholders import RESERVED, SLOTS
 from sut_runtime.documents.protect import FOREIGN
 from sut_runtime.documents.segment import Element, Segment
-from sut_runtime.documents.speller import Speller
-from sut_runtime.documents.stand_ins import RESERVED, SLOTS
 from sut_runtime.text.tokenizer import Span
 
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -49,8 +49,8 @@ class Restored:
 
 
 class Restorer:
-    def __init__(self, speller: Speller, *, html: bool) -> None:
-        self._speller, self._html = speller, html
+    def __init__(self, coverage: VocabularyCoverage, *, html: bool) -> None:
+        self._coverage, self._html = coverage, html
 
     def beginning(self, segment: Segment, output: str) -> str:
         """As much of the restored text as is sure while the model is still writing."""
@@ -97,7 +97,7 @@ class Restorer:
         return draft
 
     def _lowered(self, word: str) -> str:
-        return word.lower() if self._speller.is_common(word.lower(), "target") else word
+        return word.lower() if self._coverage.is_common(word.lower(), "target") else word
 
 
 def _likely_words(

@@ -12,15 +12,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, SideName
-from sut_kernels.state import ENTERING, NEVER_EMITS, Cache, Rows, SideState, State, Tape
+from sut_kernels.shapes import ModelShape, StackName
+from sut_kernels.state import ENTERING, NEVER_EMITS, Cache, Rows, SampledTokens, StackState, State
 from sut_runtime.engine.messages import Sequence
-from sut_runtime.engine.options import PAGE_CELLS, EngineOptions
+from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
 
 Ints = NDArray[Any]
 
 _INT_FIELDS = (
-    *("status", "token", "position", "lane", "step"),
+    *("status", "token", "position", "seq_slot", "step"),
     *("max_steps", "source_length", "min_position", "last_position"),
 )
 _FLOAT_FIELDS = ("log_floor", "log_remaining", "temperature")
@@ -40,34 +40,34 @@ class Mirror:
         self._host.copy_(self.device)
 
 
-class SideBuffers:
+class StackBuffers:
     def __init__(
         self,
         model: ModelShape,
-        name: SideName,
-        sizes: tuple[int, int, int],  # rows, lanes, cells
+        name: StackName,
+        sizes: tuple[int, int, int],  # rows, sequence slots, KV slots
         device: torch.device,
         cache_dtype: torch.dtype,
     ) -> None:
-        self._shape = shape = model.sides[name]
-        rows, lanes, cells = sizes
+        self._shape = shape = model.stacks[name]
+        rows, seq_slots, kv_slots = sizes
         self.ints = Mirror((len(_INT_FIELDS), rows), torch.int32, device)
         self.floats = Mirror((len(_FLOAT_FIELDS), rows), torch.float32, device)
-        self.cells = Mirror((lanes, shape.max_positions), torch.int32, device)
-        self.steps = Mirror((cells,), torch.int32, device)
-        self.status, self.token, self.position, self.lane = self.ints.host[:4]
+        self.kv_slots = Mirror((seq_slots, shape.max_positions), torch.int32, device)
+        self.steps = Mirror((kv_slots,), torch.int32, device)
+        self.status, self.token, self.position, self.seq_slot = self.ints.host[:4]
 
         raw, settled, mixture = torch.empty(3, rows, shape.width, device=device)
         fields = zip(
             _INT_FIELDS + _FLOAT_FIELDS, (*self.ints.device, *self.floats.device), strict=True
         )
-        size = (cells * shape.steps, 2 * shape.attention_width)
+        size = (kv_slots * shape.steps, 2 * shape.attention_width)
         routers = model.routers(name)
-        self.state = SideState(
+        self.state = StackState(
             Rows(**dict(fields), raw=raw, settled=settled, mixture=mixture),
             Cache(
                 torch.empty(size, dtype=cache_dtype, device=device),
-                self.cells.device,
+                self.kv_slots.device,
                 self.steps.device,
             ),
             torch.zeros(len(routers), max(routers.values()), dtype=torch.int64, device=device),
@@ -77,7 +77,7 @@ class SideBuffers:
         self,
         rows: Ints | list[int],
         sequence: Sequence,
-        lanes: int | list[int],
+        seq_slots: int | list[int],
         tokens: list[int],
         positions: Ints | int,
         temperature: float | None = None,
@@ -92,61 +92,69 @@ class SideBuffers:
         ints = (ENTERING, 0, 0, 0, 0, limit, len(sequence.source_ids), min_position, last_position)
         self.ints.host.T[rows] = ints
         self.floats.host.T[rows] = (floor, 0, usable_temperature(temperature or 0))
-        self.token[rows], self.position[rows], self.lane[rows] = tokens, positions, lanes
+        self.token[rows], self.position[rows], self.seq_slot[rows] = tokens, positions, seq_slots
 
-    def last_steps(self, lanes: list[int]) -> list[int]:
-        """Of the tokens that these lanes' own rows have just run."""
-        steps: list[int] = self.steps.host[self.cells.host[lanes, self.position[lanes]]].tolist()
+    def last_steps(self, seq_slots: list[int]) -> list[int]:
+        """Of the tokens that these sequence slots' own rows have just run."""
+        steps: list[int] = self.steps.host[
+            self.kv_slots.host[seq_slots, self.position[seq_slots]]
+        ].tolist()
         return steps
 
-    def follow(self, lanes: list[int], parents: list[int], tokens: list[int]) -> None:
-        """Each lane's own row enters one position after its parent's, of the same sequence.
+    def follow(self, seq_slots: list[int], parents: list[int], tokens: list[int]) -> None:
+        """Each sequence slot's own row enters one position after its parent's, of the same sequence.
 
-        It takes the parent's table of cells so far. No keys or values are copied.
+        It takes the parent's table of KV slots so far. No keys or values are copied.
         """
-        positions, cells = self.position[parents] + 1, self.cells.host
-        if lanes != parents:
+        positions, kv_slots = self.position[parents] + 1, self.kv_slots.host
+        if seq_slots != parents:
             width = positions.max()
             inherited = np.arange(width) < positions[:, None]
-            cells[lanes, :width] = np.where(inherited, cells[parents, :width], cells[lanes, :width])
-        self.status[lanes], self.token[lanes], self.position[lanes] = ENTERING, tokens, positions
+            kv_slots[seq_slots, :width] = np.where(
+                inherited, kv_slots[parents, :width], kv_slots[seq_slots, :width]
+            )
+        self.status[seq_slots], self.token[seq_slots], self.position[seq_slots] = (
+            ENTERING,
+            tokens,
+            positions,
+        )
 
 
 class Buffers:
-    """Decoder row i belongs to lane i; the `input_budget` rows after them serve prompts."""
+    """Decoder row i belongs to sequence slot i; the `input_budget` rows after them serve prompts."""
 
     def __init__(
         self, shape: ModelShape, options: EngineOptions, device: torch.device, dtype: torch.dtype
     ) -> None:
         self.device = device
-        lanes, cells = options.max_batch, options.pages * PAGE_CELLS
-        sizes = (lanes + options.input_budget, lanes, cells)
-        self.decoder = SideBuffers(shape, "decoder", sizes, device, dtype)
-        self.sides: dict[SideName, SideBuffers] = {"decoder": self.decoder}
+        seq_slots, kv_slots = options.max_batch, options.pages * PAGE_TOKENS
+        sizes = (seq_slots + options.input_budget, seq_slots, kv_slots)
+        self.decoder = StackBuffers(shape, "decoder", sizes, device, dtype)
+        self.stacks: dict[StackName, StackBuffers] = {"decoder": self.decoder}
         source_positions = 1
         if shape.encoder is not None:
-            # A source cannot run in pieces. Its entries die with its rows, so row i owns cell i.
+            # A source cannot run in pieces. Its entries die with its rows, so row i owns KV slot i.
             source_positions = shape.encoder.max_positions
             rows = max(options.input_budget, source_positions)
-            self.sides["encoder"] = SideBuffers(
-                shape, "encoder", (rows, lanes, rows), device, dtype
+            self.stacks["encoder"] = StackBuffers(
+                shape, "encoder", (rows, seq_slots, rows), device, dtype
             )
-        self.source_entries = Mirror((lanes, source_positions), torch.int32, device)
-        self.uniforms = Mirror((cells,), torch.float32, device)
-        self.tokens = Mirror((cells,), torch.int32, device)
-        self.log_probs = Mirror((cells,), torch.float32, device)
+        self.source_entries = Mirror((seq_slots, source_positions), torch.int32, device)
+        self.uniforms = Mirror((kv_slots,), torch.float32, device)
+        self.tokens = Mirror((kv_slots,), torch.int32, device)
+        self.log_probs = Mirror((kv_slots,), torch.float32, device)
         self.state = State(
-            {name: side.state for name, side in self.sides.items()},
-            Tape(self.uniforms.device, self.tokens.device, self.log_probs.device),
+            {name: stack.state for name, stack in self.stacks.items()},
+            SampledTokens(self.uniforms.device, self.tokens.device, self.log_probs.device),
             self.source_entries.device,
         )
 
-        self.tables_changed = False  # set after writing `cells`, `source_entries` or `uniforms`
+        self.tables_changed = False  # set after writing `kv_slots`, `source_entries` or `uniforms`
         self._shared = _shares_memory(device)
-        sides = self.sides.values()
-        self._rows = [mirror for side in sides for mirror in (side.ints, side.floats)]
-        self._tables = [self.source_entries, self.uniforms, *(side.cells for side in sides)]
-        self._results = [self.tokens, self.log_probs, *(side.steps for side in sides)]
+        stacks = self.stacks.values()
+        self._rows = [mirror for stack in stacks for mirror in (stack.ints, stack.floats)]
+        self._tables = [self.source_entries, self.uniforms, *(stack.kv_slots for stack in stacks)]
+        self._results = [self.tokens, self.log_probs, *(stack.steps for stack in stacks)]
 
     def push(self) -> None:
         if not self._shared:

@@ -45,10 +45,10 @@ class Engine:
             )
         self.scheduler = Scheduler(
             Runner(shape, self.buffers, self.backend, options.max_batch),
-            lanes=options.max_batch,
+            seq_slots=options.max_batch,
             pages=options.pages,
             input_budget=options.input_budget,
-            beat=0 if on_gpu else shape.decoder.steps,
+            admit_interval=0 if on_gpu else shape.decoder.steps,
         )
 
     def step(self) -> list[Update]:
@@ -68,10 +68,10 @@ class Engine:
     def take_assignments(self) -> dict[str, list[int]]:
         """For each router, the rows sent to each expert since the last call."""
         counts = {}
-        for side, state in self.buffers.state.sides.items():
-            routers = self.shape.routers(side).items()
+        for stack, state in self.buffers.state.stacks.items():
+            routers = self.shape.routers(stack).items()
             for (name, experts), row in zip(routers, state.assignments.tolist(), strict=True):
-                counts[f"{side}.{name}"] = row[:experts]
+                counts[f"{stack}.{name}"] = row[:experts]
             state.assignments.zero_()
         return counts
 

@@ -22,13 +22,15 @@ class Active:
     """A sequence that has been admitted."""
 
     sequence: Sequence
-    lanes: list[int]
-    cells: Ints  # [lanes, positions]: the cell that each lane writes at each position
+    seq_slots: list[int]
+    kv_slots: (
+        Ints  # [seq_slots, positions]: the KV slot that each sequence slot writes at each position
+    )
     started_at: float
     first_token_at: float = 0.0
     input_steps: list[int] = field(default_factory=list)
     search: Sampler | BeamSearch | None = None  # None on the fast path
-    hypotheses: int = 0  # its first lanes, which are decoding
+    hypotheses: int = 0  # its first sequence slots, which are decoding
     reported: int = 0  # output tokens already in an update
 
 
@@ -42,27 +44,29 @@ class Sources:
         self.bound = 0  # every row from here on is free
 
     def add(self, active: Active) -> None:
-        encoder, ids = self._buffers.sides["encoder"], active.sequence.source_ids
+        encoder, ids = self._buffers.stacks["encoder"], active.sequence.source_ids
         rows = (encoder.status == FREE).nonzero()[0][: len(ids)]
-        encoder.cells.host[active.lanes[0], : len(ids)] = rows
-        encoder.enter(rows, active.sequence, active.lanes[0], ids, np.arange(len(ids)))
+        encoder.kv_slots.host[active.seq_slots[0], : len(ids)] = rows
+        encoder.enter(rows, active.sequence, active.seq_slots[0], ids, np.arange(len(ids)))
         self._rows[active] = rows
         self.tokens += len(ids)
         self.bound = max(self.bound, int(rows[-1]) + 1)
 
     def remove(self, active: Active) -> None:
         if (rows := self._rows.pop(active, None)) is not None:
-            self._buffers.sides["encoder"].status[rows] = FREE
+            self._buffers.stacks["encoder"].status[rows] = FREE
             self.tokens -= len(rows)
             self.bound = self.bound if self._rows else 0
 
     def collect(self) -> list[Active]:
         """The sequences whose every source token has now halted."""
-        buffers, encoder = self._buffers, self._buffers.sides["encoder"]
-        busy_lanes = set(encoder.lane[encoder.status == LIVE].tolist())
-        done = {a: rows for a, rows in self._rows.items() if a.lanes[0] not in busy_lanes}
+        buffers, encoder = self._buffers, self._buffers.stacks["encoder"]
+        busy_seq_slots = set(encoder.seq_slot[encoder.status == LIVE].tolist())
+        done = {a: rows for a, rows in self._rows.items() if a.seq_slots[0] not in busy_seq_slots}
         if done:
-            entries = [buffers.source_entries.host[a.lanes[0], : len(r)] for a, r in done.items()]
+            entries = [
+                buffers.source_entries.host[a.seq_slots[0], : len(r)] for a, r in done.items()
+            ]
             self._backend.project_source(
                 buffers.indices(np.concatenate(list(done.values()))),
                 buffers.indices(np.concatenate(entries)),
@@ -82,7 +86,7 @@ class _Prefix:
     scores: dict[int, tuple[float, list[Candidates]]] = field(default_factory=dict)
 
 
-class Prefixes:
+class Prefill:
     """Takes known decoder inputs through the spare decoder rows, as many at a time as fit.
 
     A later piece need not wait for an earlier one to halt: the earlier is always as many steps
@@ -92,7 +96,7 @@ class Prefixes:
     def __init__(self, buffers: Buffers, backend: Backend, first_row: int) -> None:
         self._buffers, self._backend, self._first_row = buffers, backend, first_row
         self._decoder = buffers.decoder
-        self._by_lane: dict[int, _Prefix] = {}
+        self._by_seq_slot: dict[int, _Prefix] = {}
         self._queue: deque[_Prefix] = deque()
         self.tokens = 0
         self.bound = 0
@@ -102,19 +106,19 @@ class Prefixes:
         forced = sequence.search.ids if isinstance(sequence.search, Forced) else []
         # The last known token is no input here: it starts the search, or is only scored.
         prefix = _Prefix(active, [END_ID, *sequence.prompt_ids, *forced][:-1])
-        self._by_lane[active.lanes[0]] = prefix
+        self._by_seq_slot[active.seq_slots[0]] = prefix
         self._queue.append(prefix)
         self.tokens += len(prefix.inputs)
 
     def remove(self, active: Active) -> None:
-        if (prefix := self._by_lane.pop(active.lanes[0], None)) is None:
+        if (prefix := self._by_seq_slot.pop(active.seq_slots[0], None)) is None:
             return
         if prefix.entered < len(prefix.inputs):
             self._queue = deque(other for other in self._queue if other is not prefix)
         spare = slice(self._first_row, None)
-        self._decoder.status[spare][self._decoder.lane[spare] == active.lanes[0]] = FREE
+        self._decoder.status[spare][self._decoder.seq_slot[spare] == active.seq_slots[0]] = FREE
         self.tokens -= len(prefix.inputs) - prefix.stopped
-        self.bound = self.bound if self._by_lane else 0
+        self.bound = self.bound if self._by_seq_slot else 0
 
     def fill_rows(self) -> None:
         while self._queue and len(free := self._spare_rows(FREE)):
@@ -122,7 +126,7 @@ class Prefixes:
             tokens = prefix.inputs[prefix.entered : prefix.entered + len(free)]
             rows, positions = free[: len(tokens)], prefix.entered + np.arange(len(tokens))
             self._decoder.enter(
-                rows, prefix.active.sequence, prefix.active.lanes[0], tokens, positions
+                rows, prefix.active.sequence, prefix.active.seq_slots[0], tokens, positions
             )
             self.bound = max(self.bound, int(rows[-1]) + 1)
             prefix.entered += len(tokens)
@@ -132,12 +136,12 @@ class Prefixes:
     def collect(self) -> list[tuple[Active, Output]]:
         """The sequences whose known tokens have all halted, each with its scored output."""
         stopped = self._spare_rows(STOPPED)
-        lanes = self._decoder.lane[stopped]
+        seq_slots = self._decoder.seq_slot[stopped]
         self._decoder.status[stopped] = FREE
         self.tokens -= len(stopped)
         done = []
-        for lane in dict.fromkeys(lanes.tolist()):
-            prefix, rows = self._by_lane[lane], stopped[lanes == lane]
+        for seq_slot in dict.fromkeys(seq_slots.tolist()):
+            prefix, rows = self._by_seq_slot[seq_slot], stopped[seq_slots == seq_slot]
             prefix.stopped += len(rows)
             self._score(prefix, rows)
             if prefix.stopped == len(prefix.inputs):
@@ -161,7 +165,7 @@ class Prefixes:
 
     def _conclude(self, prefix: _Prefix) -> Output:
         active, prompt_length = prefix.active, len(prefix.active.sequence.prompt_ids)
-        steps = self._decoder.steps.host[active.cells[0, : len(prefix.inputs)]].tolist()
+        steps = self._decoder.steps.host[active.kv_slots[0, : len(prefix.inputs)]].tolist()
         active.input_steps += steps[:prompt_length]
         self.remove(active)
         if not isinstance(active.sequence.search, Forced):

@@ -57,7 +57,7 @@ class Sequence:
     loop_check: int | None = None  # from this many output tokens on, a loop ends the sequence
 
     @property
-    def lanes(self) -> int:
+    def seq_slots(self) -> int:
         return self.search.size if isinstance(self.search, Beam) else 1
 
     @property

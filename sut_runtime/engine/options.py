@@ -10,7 +10,7 @@ from sut_kernels.shapes import ModelShape
 from sut_runtime.engine.messages import Sequence
 from sut_runtime.records import option
 
-PAGE_CELLS = 8  # positions per cache page
+PAGE_TOKENS = 8  # positions per cache page
 
 BackendName = Literal["auto", "triton", "native", "torch"]
 DtypeName = Literal["auto", "float32", "float16", "bfloat16", "int8"]
@@ -23,19 +23,19 @@ class EngineOptions:
     dtype: DtypeName = "auto"
     threads: int | None = option(None, ge=1, le=1024)
     max_batch: int = option(128, ge=1, le=4096)  # sequences at once; a beam counts its size
-    cache_tokens: int = option(32768, ge=PAGE_CELLS, le=1 << 23)
+    cache_tokens: int = option(32768, ge=PAGE_TOKENS, le=1 << 23)
     input_budget: int = option(512, ge=1, le=65536)  # source and prompt tokens in one tick
     cuda_graphs: bool = True
 
     @property
     def pages(self) -> int:
-        return math.ceil(self.cache_tokens / PAGE_CELLS)
+        return math.ceil(self.cache_tokens / PAGE_TOKENS)
 
 
 def pages_needed(sequence: Sequence, shape: ModelShape) -> int:
-    """The most that a sequence can use. A cell holds the keys of `steps` source tokens."""
-    source_cells = math.ceil(len(sequence.source_ids) / shape.decoder.steps)
-    return math.ceil((sequence.lanes * sequence.positions + source_cells) / PAGE_CELLS)
+    """The most that a sequence can use. A KV slot holds the keys of `steps` source tokens."""
+    source_kv_slots = math.ceil(len(sequence.source_ids) / shape.decoder.steps)
+    return math.ceil((sequence.seq_slots * sequence.positions + source_kv_slots) / PAGE_TOKENS)
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

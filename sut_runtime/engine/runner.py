@@ -1,7 +1,7 @@
 """Takes admitted sequences from their inputs to their last token, a tick at a time.
 
 Greedy choice and plain sampling take the fast path: the backend's `emit` chooses each token and
-re-enters the row, and the host only reads the tape. The others hand their rows to the host.
+re-enters the row, and the host only reads `SampledTokens`. The others hand their rows to the host.
 """
 
 import math
@@ -14,9 +14,9 @@ from sut_kernels.shapes import END_ID, ModelShape
 from sut_kernels.state import FREE, STOPPED
 from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.buffers import Buffers
-from sut_runtime.engine.inputs import Active, Prefixes, Sources
+from sut_runtime.engine.inputs import Active, Prefill, Sources
 from sut_runtime.engine.messages import Beam, Forced, Output, Sampling, Sequence, Update
-from sut_runtime.engine.options import PAGE_CELLS, pages_needed
+from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
 from sut_runtime.engine.scheduler import Reservation
 from sut_runtime.engine.search import Sampler, draw_uniforms
 
@@ -24,37 +24,43 @@ _NOT_FINITE = "the model's output is not finite; its weights overflow in this dt
 
 
 class Runner:
-    def __init__(self, shape: ModelShape, buffers: Buffers, backend: Backend, lanes: int) -> None:
+    def __init__(
+        self, shape: ModelShape, buffers: Buffers, backend: Backend, seq_slots: int
+    ) -> None:
         self._shape, self._buffers, self._backend = shape, buffers, backend
         self._decoder = buffers.decoder
         self._sources = Sources(buffers, backend)
-        self._prefixes = Prefixes(buffers, backend, first_row=lanes)
+        self._prefill = Prefill(buffers, backend, first_row=seq_slots)
         self._active: dict[int, Active] = {}
-        self._decoding: dict[int, Active] = {}  # by lane, which is also the row
-        self._watched: dict[int, Active] = {}  # fast-path lanes that stream, or have no token yet
-        self._lane_bound = 0
+        self._decoding: dict[int, Active] = {}  # by sequence slot, which is also the row
+        self._watched: dict[
+            int, Active
+        ] = {}  # fast-path sequence slots that stream, or have no token yet
+        self._seq_slot_bound = 0
         self._updates: list[Update] = []
 
     @property
     def input_tokens(self) -> int:
-        return self._sources.tokens + self._prefixes.tokens
+        return self._sources.tokens + self._prefill.tokens
 
     def pages_needed(self, sequence: Sequence) -> int:
         return pages_needed(sequence, self._shape)
 
     def start(self, sequence: Sequence, reservation: Reservation) -> None:
-        buffers, lanes = self._buffers, reservation.lanes
-        cells = np.add.outer(np.multiply(reservation.pages, PAGE_CELLS), range(PAGE_CELLS)).ravel()
-        own_count = len(lanes) * sequence.positions
+        buffers, seq_slots = self._buffers, reservation.seq_slots
+        kv_slots = np.add.outer(
+            np.multiply(reservation.pages, PAGE_TOKENS), range(PAGE_TOKENS)
+        ).ravel()
+        own_count = len(seq_slots) * sequence.positions
         # Position-major, so that a short output touches only the first of its pages.
-        own = cells[:own_count].reshape(sequence.positions, len(lanes)).T
-        active = self._active[sequence.id] = Active(sequence, lanes, own, time.monotonic())
-        self._decoder.cells.host[lanes, : sequence.positions] = own
+        own = kv_slots[:own_count].reshape(sequence.positions, len(seq_slots)).T
+        active = self._active[sequence.id] = Active(sequence, seq_slots, own, time.monotonic())
+        self._decoder.kv_slots.host[seq_slots, : sequence.positions] = own
         buffers.tables_changed = True
         if length := len(sequence.source_ids):
             depth = self._shape.decoder.steps
-            entries = np.add.outer(cells[own_count:] * depth, range(depth)).ravel()
-            buffers.source_entries.host[lanes, :length] = entries[:length]
+            entries = np.add.outer(kv_slots[own_count:] * depth, range(depth)).ravel()
+            buffers.source_entries.host[seq_slots, :length] = entries[:length]
             self._sources.add(active)
         else:
             self._begin_decoder(active)
@@ -62,17 +68,17 @@ class Runner:
     def stop(self, sequence_id: int) -> None:
         active = self._active.pop(sequence_id)
         self._sources.remove(active)
-        self._prefixes.remove(active)
-        for lane in active.lanes:
-            self._decoder.status[lane] = FREE
-            self._decoding.pop(lane, None)
-            self._watched.pop(lane, None)
-        self._lane_bound = self._lane_bound if self._decoding else 0
+        self._prefill.remove(active)
+        for seq_slot in active.seq_slots:
+            self._decoder.status[seq_slot] = FREE
+            self._decoding.pop(seq_slot, None)
+            self._watched.pop(seq_slot, None)
+        self._seq_slot_bound = self._seq_slot_bound if self._decoding else 0
 
     def run(self, max_ticks: int) -> list[Update]:
-        self._prefixes.fill_rows()
-        source_bound, lane_bound = self._sources.bound, self._lane_bound
-        decoder_bound = max(lane_bound, self._prefixes.bound)
+        self._prefill.fill_rows()
+        source_bound, seq_slot_bound = self._sources.bound, self._seq_slot_bound
+        decoder_bound = max(seq_slot_bound, self._prefill.bound)
         if max_ticks > 1 and (self.input_tokens or any(a.search for a in self._decoding.values())):
             max_ticks = 1  # some row will need the host as soon as it halts
         self._buffers.push()
@@ -81,14 +87,14 @@ class Runner:
                 self._backend.tick("encoder", source_bound)
             if decoder_bound:
                 self._backend.tick("decoder", decoder_bound)
-            if lane_bound:
-                self._backend.emit(lane_bound)
+            if seq_slot_bound:
+                self._backend.emit(seq_slot_bound)
         self._buffers.pull()
 
-        if lane_bound:
-            self._collect_lanes(lane_bound)
-        if self._prefixes.bound:
-            for active, scored in self._prefixes.collect():
+        if seq_slot_bound:
+            self._collect_seq_slots(seq_slot_bound)
+        if self._prefill.bound:
+            for active, scored in self._prefill.collect():
                 if scored.ids:
                     self._report(active, scored, finished=True)
                 else:
@@ -101,41 +107,43 @@ class Runner:
 
     def _begin_decoder(self, active: Active) -> None:
         if active.sequence.prompt_ids or isinstance(active.sequence.search, Forced):
-            self._prefixes.add(active)
+            self._prefill.add(active)
         else:
             self._begin_search(active)
 
     def _begin_search(self, active: Active) -> None:
-        sequence, search, lane = active.sequence, active.sequence.search, active.lanes[0]
+        sequence, search, seq_slot = active.sequence, active.sequence.search, active.seq_slots[0]
         position, temperature = len(sequence.prompt_ids), None
         if isinstance(search, Beam):
             active.search = BeamSearch(sequence, search)
         elif isinstance(search, Sampling) and search.plain and not sequence.top_logprobs:
             temperature = search.temperature
-            self._watched[lane] = active
+            self._watched[seq_slot] = active
             if temperature:
                 uniforms = draw_uniforms(search, sequence.max_tokens)
-                self._buffers.uniforms.host[active.cells[0, position:]] = uniforms
+                self._buffers.uniforms.host[active.kv_slots[0, position:]] = uniforms
                 self._buffers.tables_changed = True
         elif isinstance(search, Sampling):
             active.search = Sampler(sequence, search)
         active.hypotheses = 1
         token = sequence.prompt_ids[-1] if position else END_ID
-        self._decoder.enter(active.lanes, sequence, active.lanes, [token], position, temperature)
-        self._decoder.status[active.lanes[1:]] = FREE  # until the beam branches
-        self._decoding |= dict.fromkeys(active.lanes, active)
-        self._lane_bound = max(self._lane_bound, max(active.lanes) + 1)
+        self._decoder.enter(
+            active.seq_slots, sequence, active.seq_slots, [token], position, temperature
+        )
+        self._decoder.status[active.seq_slots[1:]] = FREE  # until the beam branches
+        self._decoding |= dict.fromkeys(active.seq_slots, active)
+        self._seq_slot_bound = max(self._seq_slot_bound, max(active.seq_slots) + 1)
 
-    def _collect_lanes(self, bound: int) -> None:
+    def _collect_seq_slots(self, bound: int) -> None:
         stopped: dict[Active, int] = {}
-        for lane in (self._decoder.status[:bound] == STOPPED).nonzero()[0].tolist():
-            active = self._decoding[lane]
+        for seq_slot in (self._decoder.status[:bound] == STOPPED).nonzero()[0].tolist():
+            active = self._decoding[seq_slot]
             if active.search is None:
-                self._check_tape(active, int(self._decoder.position[lane]) + 1)
+                self._check_sampled(active, int(self._decoder.position[seq_slot]) + 1)
             else:
                 stopped[active] = stopped.get(active, 0) + 1
         if self._watched:
-            self._watch_tapes(self._decoder.position[:bound].tolist())
+            self._watch_sampled(self._decoder.position[:bound].tolist())
         # The hypotheses of a beam wait for each other.
         ready = [active for active, count in stopped.items() if count == active.hypotheses]
         if beams := {a: a.search for a in ready if isinstance(a.search, BeamSearch)}:
@@ -143,34 +151,38 @@ class Runner:
         if samplers := {a: a.search for a in ready if isinstance(a.search, Sampler)}:
             self._advance_samplers(samplers)
 
-    def _watch_tapes(self, positions: list[int]) -> None:
-        for lane, active in list(self._watched.items()):
-            if positions[lane] > len(active.sequence.prompt_ids) + active.reported:
+    def _watch_sampled(self, positions: list[int]) -> None:
+        for seq_slot, active in list(self._watched.items()):
+            if positions[seq_slot] > len(active.sequence.prompt_ids) + active.reported:
                 if active.sequence.stream:
-                    self._read_tape(active, positions[lane], finished=False)
+                    self._read_sampled(active, positions[seq_slot], finished=False)
                 else:
                     active.first_token_at = time.monotonic()
-                    del self._watched[lane]
+                    del self._watched[seq_slot]
 
-    def _check_tape(self, active: Active, end: int) -> None:
+    def _check_sampled(self, active: Active, end: int) -> None:
         """The row has stopped: at its end, or to be checked for a loop, and then it goes on."""
-        sequence, lane = active.sequence, active.lanes[0]
-        ids = self._buffers.tokens.host[active.cells[0, len(sequence.prompt_ids) : end]].tolist()
+        sequence, seq_slot = active.sequence, active.seq_slots[0]
+        ids = self._buffers.tokens.host[active.kv_slots[0, len(sequence.prompt_ids) : end]].tolist()
         if ids[-1] == END_ID or sequence.is_cut_after(ids):
-            self._read_tape(active, end, finished=True)
+            self._read_sampled(active, end, finished=True)
         else:
             assert isinstance(sequence.search, Sampling)
-            self._decoder.enter([lane], sequence, lane, ids[-1:], end, sequence.search.temperature)
+            self._decoder.enter(
+                [seq_slot], sequence, seq_slot, ids[-1:], end, sequence.search.temperature
+            )
 
-    def _read_tape(self, active: Active, end: int, *, finished: bool) -> None:
-        cells = active.cells[0, len(active.sequence.prompt_ids) + active.reported : end]
-        tapes = (self._buffers.tokens, self._buffers.log_probs, self._decoder.steps)
+    def _read_sampled(self, active: Active, end: int, *, finished: bool) -> None:
+        kv_slots = active.kv_slots[0, len(active.sequence.prompt_ids) + active.reported : end]
+        columns = (self._buffers.tokens, self._buffers.log_probs, self._decoder.steps)
         self._report(
-            active, Output(*(tape.host[cells].tolist() for tape in tapes)), finished=finished
+            active,
+            Output(*(sampled.host[kv_slots].tolist() for sampled in columns)),
+            finished=finished,
         )
 
     def _advance_samplers(self, samplers: dict[Active, Sampler]) -> None:
-        rows = [active.lanes[0] for active in samplers]
+        rows = [active.seq_slots[0] for active in samplers]
         log_probs = self._backend.log_probs(self._buffers.indices(rows))
         finite, steps = log_probs.sum(dim=1).isfinite().tolist(), self._decoder.last_steps(rows)
         going, tokens = [], []
@@ -188,7 +200,7 @@ class Runner:
         self._decoder.follow(going, going, tokens)
 
     def _advance_beams(self, beams: dict[Active, BeamSearch]) -> None:
-        rows = [lane for active in beams for lane in active.lanes[: active.hypotheses]]
+        rows = [seq_slot for active in beams for seq_slot in active.seq_slots[: active.hypotheses]]
         count = min(
             max(b.candidates_needed for b in beams.values()), self._shape.decoder.vocab_size
         )
@@ -197,7 +209,7 @@ class Runner:
         )
         steps, start = self._decoder.last_steps(rows), 0
         self._decoder.status[rows] = FREE
-        lanes, parents, tokens = [], [], []
+        seq_slots, parents, tokens = [], [], []
         for active, beam in beams.items():
             part = slice(start, start := start + active.hypotheses)
             if not math.isfinite(sum(map(sum, values[part]))):
@@ -205,14 +217,14 @@ class Runner:
             elif live := beam.advance(values[part], ids[part], steps[part]):
                 active.first_token_at = active.first_token_at or time.monotonic()
                 active.hypotheses = len(live)
-                lanes += active.lanes[: len(live)]
-                parents += [active.lanes[hypothesis.parent_index] for hypothesis in live]
+                seq_slots += active.seq_slots[: len(live)]
+                parents += [active.seq_slots[hypothesis.parent_index] for hypothesis in live]
                 tokens += [hypothesis.token for hypothesis in live]
             else:
                 best, *others = beam.best()
                 update = self._report(active, best, finished=True)
                 update.runners_up, update.explored = others, beam.explored
-        self._decoder.follow(lanes, parents, tokens)
+        self._decoder.follow(seq_slots, parents, tokens)
         self._buffers.tables_changed = True
 
     def _report(self, active: Active, output: Output, *, finished: bool) -> Update:

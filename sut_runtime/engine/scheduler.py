@@ -8,14 +8,16 @@ from typing import Protocol
 
 from sut_runtime.engine.messages import Sequence, Update
 
-_SPARE = 8  # one part in this many of the lanes and pages is kept for groups with nothing running
-_WAVE = 8  # behind a full batch, admission waits for one part in this many of the lanes,
-_MAX_BEATS = 4  # but for no more beats than this
+# One part in this many of the sequence slots and pages is kept for requests with nothing running.
+_SPARE = 8
+# When the batch is full, admission waits until `min_admit` slots are free: this part of the batch.
+_MIN_ADMIT_DIVISOR = 8
+_MAX_INTERVALS = 4  # it stops waiting for them after this many of `admit_interval`
 
 
 @dataclass(frozen=True)
 class Reservation:
-    lanes: list[int]
+    seq_slots: list[int]
     pages: list[int]
 
 
@@ -43,19 +45,27 @@ class Runs(Protocol):
 class Scheduler:
     """Admission reserves all that a sequence may need, so a running one is never pre-empted.
 
-    Behind a full batch, sequences enter in waves, on every `beat`th step. A wave's sources share
-    their reads of the encoder's weights. With a beat of the decoder's depth, all rows that run
-    every step halt together, and share one read of the vocabulary. A beat of 0 turns waves off.
+    When the batch is full, waiting sequences are admitted several at a time, on every
+    `admit_interval`th step, so that they share one read of the encoder's weights. If the interval
+    is the decoder's number of loops, the rows that run every loop also halt together, and share
+    one read of the vocabulary. With an interval of 0, a sequence enters as soon as there is room.
     """
 
     def __init__(
-        self, runner: Runs, *, lanes: int, pages: int, input_budget: int, beat: int = 0
+        self,
+        runner: Runs,
+        *,
+        seq_slots: int,
+        pages: int,
+        input_budget: int,
+        admit_interval: int = 0,
     ) -> None:
         self._runner, self._input_budget = runner, input_budget
-        self._beat, self._steps = beat, 0
+        self._admit_interval, self._steps = admit_interval, 0
+        self._min_admit = seq_slots // _MIN_ADMIT_DIVISOR
         self._full_since: int | None = None  # the step at which a queue was left behind the batch
-        self._lane_count, self._page_count = lanes, pages
-        self._free_lanes = list(range(lanes))  # a heap: low lanes keep GPU launches small
+        self._seq_slot_count, self._page_count = seq_slots, pages
+        self._free_seq_slots = list(range(seq_slots))  # a heap: low slots keep launches small
         self._free_pages = list(reversed(range(pages)))  # a stack: reused pages are warm
         self._waiting: deque[tuple[int, deque[Sequence]]] = deque()
         self._running: dict[int, tuple[int, Reservation]] = {}
@@ -73,7 +83,7 @@ class Scheduler:
         """Queue one request's sequences. Groups take turns, so a large one starves nobody."""
         for sequence in group:
             pages = self._runner.pages_needed(sequence)
-            if sequence.lanes > self._lane_count or pages > self._page_count:
+            if sequence.seq_slots > self._seq_slot_count or pages > self._page_count:
                 raise ValueError(f"sequence {sequence.id} could never be admitted")
         if group:
             self._waiting.append((group[0].id, deque(group)))
@@ -95,7 +105,7 @@ class Scheduler:
         if not self._gathering():
             while self._waiting and self._admit_next():
                 pass
-            crowded = self._beat and self._waiting and not self._free_lanes
+            crowded = self._admit_interval and self._waiting and not self._free_seq_slots
             self._full_since = self._steps if crowded else None
         self._steps += 1
         updates = self._runner.run(max_ticks) if self._running else []
@@ -107,19 +117,19 @@ class Scheduler:
     def _gathering(self) -> bool:
         if self._full_since is None or not self._running:
             return False
-        enough = len(self._free_lanes) >= self._lane_count // _WAVE
-        overdue = self._steps - self._full_since >= _MAX_BEATS * self._beat
-        return self._steps % self._beat > 0 or not (enough or overdue)
+        enough = len(self._free_seq_slots) >= self._min_admit
+        overdue = self._steps - self._full_since >= _MAX_INTERVALS * self._admit_interval
+        return self._steps % self._admit_interval > 0 or not (enough or overdue)
 
     def _admit_next(self) -> bool:
         """Nothing overtakes a group with nothing running, or it could wait for ever."""
-        if not self._free_lanes:
+        if not self._free_seq_slots:
             return False
         for index, (group, queue) in enumerate(self._waiting):
             sequence = queue[0]
             pages = self._runner.pages_needed(sequence)
             left = (
-                (len(self._free_lanes) - sequence.lanes, self._lane_count),
+                (len(self._free_seq_slots) - sequence.seq_slots, self._seq_slot_count),
                 (len(self._free_pages) - pages, self._page_count),
             )
             if group in self._groups and any(n < total // _SPARE for n, total in left):
@@ -137,7 +147,7 @@ class Scheduler:
 
     def _start(self, group: int, sequence: Sequence, pages: int) -> None:
         reservation = Reservation(
-            [heapq.heappop(self._free_lanes) for _ in range(sequence.lanes)],
+            [heapq.heappop(self._free_seq_slots) for _ in range(sequence.seq_slots)],
             [self._free_pages.pop() for _ in range(pages)],
         )
         self._running[sequence.id] = (group, reservation)
@@ -149,6 +159,6 @@ class Scheduler:
         self._groups[group] -= 1
         if not self._groups[group]:
             del self._groups[group]
-        for lane in reservation.lanes:
-            heapq.heappush(self._free_lanes, lane)
+        for seq_slot in reservation.seq_slots:
+            heapq.heappush(self._free_seq_slots, seq_slot)
         self._free_pages += reversed(reservation.pages)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from sut_kernels.shapes import END_ID, UNKNOWN_ID, SideShape
+from sut_kernels.shapes import END_ID, UNKNOWN_ID, StackShape
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import EngineOptions, pages_needed
 from sut_runtime.errors import EngineError
@@ -41,9 +41,9 @@ def check_against_reference(
 def _sample(reference: ReferenceModel, number: int) -> Sequence:
     rng, shape = random.Random(number), reference.shape
 
-    def tokens(side: SideShape) -> list[int]:
-        length = min(number % _MAX_LENGTH + 1, side.max_positions // 2)
-        return [rng.randrange(UNKNOWN_ID + 1, side.vocab_size) for _ in range(length)]
+    def tokens(stack: StackShape) -> list[int]:
+        length = min(number % _MAX_LENGTH + 1, stack.max_positions // 2)
+        return [rng.randrange(UNKNOWN_ID + 1, stack.vocab_size) for _ in range(length)]
 
     length = min(3, shape.decoder.max_positions // 2)
     return Sequence(

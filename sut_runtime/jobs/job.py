@@ -15,8 +15,8 @@ from sut_runtime.jobs.requests import (
     TranslateRequest,
     as_list,
 )
+from sut_runtime.jobs.sequence_output import PhaseCost
 from sut_runtime.jobs.served import ServedModel
-from sut_runtime.jobs.track import PhaseCost
 from sut_runtime.jobs.translation import DocumentTranslation, RawTranslation
 
 
@@ -41,9 +41,9 @@ class Job:
         planner = Planner(model, request, self.threshold, bounds or Bounds())
         self._items = _make_items(model, request, planner)
         self._open = {
-            track.sequence.id: (index, track)
+            seq.sequence.id: (index, seq)
             for index, item in enumerate(self._items)
-            for track in item.tracks
+            for seq in item.seqs
         }
         self._grown = set(range(len(self._items)))
         self.costs = {"input": PhaseCost(), "output": PhaseCost()}
@@ -51,7 +51,7 @@ class Job:
     @property
     def sequences(self) -> list[Sequence]:
         """Those that are not yet done."""
-        return [track.sequence for _, track in self._open.values()]
+        return [seq.sequence for _, seq in self._open.values()]
 
     @property
     def done(self) -> bool:
@@ -61,15 +61,15 @@ class Job:
         """Whether the sequence is now done. If the update is not `finished`, abort it."""
         if update.error is not None:
             raise EngineError(update.error)
-        index, track = self._open[update.sequence_id]
-        track.feed(update)
+        index, seq = self._open[update.sequence_id]
+        seq.feed(update)
         self._grown.add(index)
         self._started_at = min(self._started_at, update.started_at)
         self._first_token_at = min(self._first_token_at, update.first_token_at)
-        if track.done:
+        if seq.done:
             del self._open[update.sequence_id]
-            track.add_costs(self.model.shape, self.costs["input"], self.costs["output"])
-        return track.done
+            seq.add_costs(self.model.shape, self.costs["input"], self.costs["output"])
+        return seq.done
 
     def take_deltas(self) -> list[Delta]:
         """Text that has become final since the last call."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from sut_kernels.shapes import END_ID
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
-from sut_runtime.engine.options import PAGE_CELLS, pages_needed
+from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
 from sut_runtime.errors import InvalidValueError, TooLargeError
 from sut_runtime.jobs.requests import (
     GenerateRequest,
@@ -20,8 +20,8 @@ from sut_runtime.jobs.requests import (
     TranslateRequest,
     as_list,
 )
+from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.jobs.served import ServedModel
-from sut_runtime.jobs.track import Track
 from sut_runtime.text.tokenizer import Detokenizer, Encoding
 
 _RAW_MAX_TOKENS = 256
@@ -50,7 +50,7 @@ class Planner:
 
     def translation(
         self, request: TranslateRequest, source: Encoding, detokenizer: Detokenizer, name: str
-    ) -> Track:
+    ) -> SequenceOutput:
         if request.beam_size > self._model.options.max_batch:
             limit = self._model.options.max_batch
             raise TooLargeError(
@@ -71,9 +71,11 @@ class Planner:
             # Until it is well past the source's length, an output may be repeating the source.
             loop_check=None if request.raw else max(3 * length // 2 + 4, request.min_tokens),
         )
-        return Track(sequence, source, detokenizer)
+        return SequenceOutput(sequence, source, detokenizer)
 
-    def generation(self, request: GenerateRequest, prompt: str, name: str, sample: int) -> Track:
+    def generation(
+        self, request: GenerateRequest, prompt: str, name: str, sample: int
+    ) -> SequenceOutput:
         encoded, stops = self._prompt(prompt, name), as_list(request.stop)
         seed = secrets.randbits(64) if request.seed is None else request.seed
         sequence = self._sequence(
@@ -93,11 +95,11 @@ class Planner:
             stream=request.stream or bool(stops),
         )
         detokenizer = self._tokenizer.detokenizer(continues=_ends_in_word(prompt))
-        return Track(sequence, encoded, detokenizer, stops)
+        return SequenceOutput(sequence, encoded, detokenizer, stops)
 
     def scoring(
         self, request: ScoreRequest, given: str, output: str, name: str
-    ) -> tuple[Track, Encoding]:
+    ) -> tuple[SequenceOutput, Encoding]:
         translates = request.text is not None
         if translates:
             encoded = self._source(self._tokenizer.encode(given, "source"), name)
@@ -119,7 +121,7 @@ class Planner:
         sequence = self._sequence(
             name, max_tokens=len(scored.ids), search=Forced(scored.ids), **inputs
         )
-        return Track(sequence, encoded, self._tokenizer.detokenizer()), scored
+        return SequenceOutput(sequence, encoded, self._tokenizer.detokenizer()), scored
 
     def _source(self, encoding: Encoding, name: str) -> Encoding:
         assert self._model.shape.encoder is not None
@@ -160,8 +162,8 @@ class Planner:
         pages, available = pages_needed(sequence, self._model.shape), self._model.options.pages
         if pages > available:
             raise TooLargeError(
-                f"{name} may need {pages * PAGE_CELLS} tokens of cache, and there are "
-                f"{available * PAGE_CELLS}; lower max_tokens or beam_size, or raise --cache-tokens",
+                f"{name} may need {pages * PAGE_TOKENS} tokens of cache, and there are "
+                f"{available * PAGE_TOKENS}; lower max_tokens or beam_size, or raise --cache-tokens",
                 name.partition("[")[0],
             )
         return sequence

@@ -12,8 +12,8 @@ from sut_runtime.jobs.items import Item, SingleItem
 from sut_runtime.jobs.plan import Planner
 from sut_runtime.jobs.replies import Alternative, Notice, Result
 from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.jobs.served import ServedModel
-from sut_runtime.jobs.track import Track
 from sut_runtime.text.tokenizer import Detokenizer, Span
 
 _WARNINGS = {
@@ -39,13 +39,13 @@ class RawTranslation(SingleItem):
         )
 
     def result(self) -> Result:
-        result, track = super().result(), self.tracks[0]
-        result["score"] = _score([track.output], self._request)
+        result, seq = super().result(), self.seqs[0]
+        result["score"] = _score([seq.output], self._request)
         if self._request.n_best > 1:
             decode = self._model.tokenizer.decode
             result["alternatives"] = [
                 {"text": decode(output.ids), "score": _score([output], self._request)}
-                for output in track.runners_up
+                for output in seq.runners_up
             ]
         return result
 
@@ -53,13 +53,13 @@ class RawTranslation(SingleItem):
 @dataclass
 class _Part:
     segment: Segment
-    track: Track
-    contents: dict[Segment, Track]
+    seq: SequenceOutput
+    contents: dict[Segment, SequenceOutput]
     restored: Restored | None = None
 
     @property
     def done(self) -> bool:
-        return self.track.done and all(track.done for track in self.contents.values())
+        return self.seq.done and all(seq.done for seq in self.contents.values())
 
 
 class DocumentTranslation(Item):
@@ -71,17 +71,17 @@ class DocumentTranslation(Item):
         self, planner: Planner, model: ServedModel, request: TranslateRequest, text: str, name: str
     ) -> None:
         html = request.format == "html"
-        self._stand_ins = stand_ins = model.reader.stand_ins
-        self._restorer = Restorer(model.reader.speller, html=html)
+        self._placeholders = placeholders = model.reader.placeholders
+        self._restorer = Restorer(model.reader.coverage, html=html)
 
-        def plan(segment: Segment) -> Track:
-            source = stand_ins.encode(segment)
-            return planner.translation(request, source, stand_ins.detokenizer(), name)
+        def plan(segment: Segment) -> SequenceOutput:
+            source = placeholders.encode(segment)
+            return planner.translation(request, source, placeholders.detokenizer(), name)
 
         segments, self._parsed = model.reader.read(text, html=html)
         self._parts = [_Part(s, plan(s), {c: plan(c) for c in s.contents()}) for s in segments]
-        tracks = [track for p in self._parts for track in (p.track, *p.contents.values())]
-        super().__init__(model, request, text, tracks)
+        seqs = [seq for p in self._parts for seq in (p.seq, *p.contents.values())]
+        super().__init__(model, request, text, seqs)
         self._next_part = 0  # the first that has not been taken whole
         self._taken = 0  # characters of it, with the text that is copied before it
 
@@ -96,29 +96,29 @@ class DocumentTranslation(Item):
             self._next_part, self._taken = self._next_part + 1, 0
         begun = self._before(self._next_part)
         if self._next_part < len(self._parts):
-            begun += self._restorer.beginning(part.segment, part.track.text)
+            begun += self._restorer.beginning(part.segment, part.seq.text)
         news.append(begun[self._taken :])
         self._taken = len(begun)
         return "".join(news)
 
     def result(self) -> Result:
-        result, outputs = super().result(), [part.track.output for part in self._parts]
+        result, outputs = super().result(), [part.seq.output for part in self._parts]
         result["score"] = _score(outputs, self._request)
         if self._request.n_best > 1:
-            ranks = max((len(part.track.runners_up) for part in self._parts), default=0)
+            ranks = max((len(part.seq.runners_up) for part in self._parts), default=0)
             result["alternatives"] = [self._alternative(rank) for rank in range(ranks)]
         return result
 
-    def _answers(self) -> list[Track]:
-        return [part.track for part in self._parts]
+    def _answers(self) -> list[SequenceOutput]:
+        return [part.seq for part in self._parts]
 
-    def _output_spans(self) -> dict[Track, list[Span | None]]:
+    def _output_spans(self) -> dict[SequenceOutput, list[Span | None]]:
         located, offset = {}, 0
         for index, part in enumerate(self._parts):
             offset += len(self._before(index))
             restored = self._restored(part)
-            spans = restored.locate(part.track.detokenizer.spans)
-            located[part.track] = [s and (offset + s[0], offset + s[1]) for s in spans]
+            spans = restored.locate(part.seq.detokenizer.spans)
+            located[part.seq] = [s and (offset + s[0], offset + s[1]) for s in spans]
             offset += len(restored.text)
         return located
 
@@ -140,8 +140,8 @@ class DocumentTranslation(Item):
         return warnings
 
     def _faults(self, part: _Part) -> list[str]:
-        track, restored = part.track, self._restored(part)
-        source, output, reason = track.sequence.source_ids, track.output.ids, track.finish_reason
+        seq, restored = part.seq, self._restored(part)
+        source, output, reason = seq.sequence.source_ids, seq.output.ids, seq.finish_reason
         short = len(source) >= _SHORT_FROM_TOKENS and len(output) < _SHORT_SHARE * len(source)
         faults = {
             "length": reason == "length",
@@ -163,24 +163,24 @@ class DocumentTranslation(Item):
 
     def _restored(self, part: _Part) -> Restored:
         if part.restored is None:
-            part.restored = self._restore(part, part.track.output, part.track.detokenizer)
+            part.restored = self._restore(part, part.seq.output, part.seq.detokenizer)
         return part.restored
 
     def _restore(self, part: _Part, output: Output, detokenizer: Detokenizer) -> Restored:
         def translate(content: Segment) -> Mapped | None:
-            if (track := part.contents.get(content)) is None:
+            if (seq := part.contents.get(content)) is None:
                 return None
-            return self._stand_ins.find(content, track.output.ids, track.detokenizer)
+            return self._placeholders.find(content, seq.output.ids, seq.detokenizer)
 
-        draft = self._stand_ins.find(part.segment, output.ids, detokenizer)
+        draft = self._placeholders.find(part.segment, output.ids, detokenizer)
         return self._restorer.restore(part.segment, draft, translate)
 
     def _alternative(self, rank: int) -> Alternative:
         """Each segment's hypothesis of that rank, or its last."""
         outputs, texts = [], []
         for part in self._parts:
-            output = [part.track.output, *part.track.runners_up[: rank + 1]][-1]
-            detokenizer = self._stand_ins.detokenizer()
+            output = [part.seq.output, *part.seq.runners_up[: rank + 1]][-1]
+            detokenizer = self._placeholders.detokenizer()
             for token_id in output.ids:
                 detokenizer.push(token_id)
             detokenizer.finish()

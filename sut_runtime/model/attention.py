@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sut_kernels.shapes import MAX_DISTANCE, RELATIVE_CENTRE, RELATIVE_POSITIONS, SideShape
+from sut_kernels.shapes import MAX_DISTANCE, RELATIVE_CENTRE, RELATIVE_POSITIONS, StackShape
 from sut_runtime.model.experts import Experts, Router, Routing
 
 
@@ -18,7 +18,7 @@ class Context:
 
 
 class Attention(nn.Module):
-    def __init__(self, shape: SideShape, key_input_width: int, *, relative: bool) -> None:
+    def __init__(self, shape: StackShape, key_input_width: int, *, relative: bool) -> None:
         super().__init__()
         experts, inner = shape.attention_experts, shape.attention_width
         self.heads, self.head_width = shape.heads, shape.head_width

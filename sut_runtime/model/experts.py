@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sut_kernels.shapes import ROUTER_EPSILON, SideShape
+from sut_kernels.shapes import ROUTER_EPSILON, StackShape
 from sut_runtime.model.rows import by_rows
 
 
@@ -51,7 +51,7 @@ class Routing:
 
 
 class Router(Scorer):
-    def __init__(self, shape: SideShape, experts: int, top_k: int) -> None:
+    def __init__(self, shape: StackShape, experts: int, top_k: int) -> None:
         super().__init__(shape.width, shape.router_width, experts, torch.tanh)
         self.top_k = top_k
 
@@ -83,7 +83,7 @@ class Experts(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, shape: SideShape, activation: str) -> None:
+    def __init__(self, shape: StackShape, activation: str) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(shape.width)
         self.router = Router(shape, shape.ff_experts, shape.ff_top_k)

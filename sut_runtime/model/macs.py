@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sut_kernels.shapes import ModelShape, SideShape
+from sut_kernels.shapes import ModelShape, StackShape
 
 
 class MacCounter:
@@ -13,35 +13,35 @@ class MacCounter:
 
     def source(self, steps: Iterable[int]) -> int:
         """Source tokens, with their cross-attention keys and values."""
-        side = self._shape.encoder
-        assert side is not None
-        cross_keys = 2 * side.width * self._shape.decoder.attention_width
+        stack = self._shape.encoder
+        assert stack is not None
+        cross_keys = 2 * stack.width * self._shape.decoder.attention_width
         tokens = ((self._source_length, n) for n in steps)
-        return self._side(side, tokens, per_step=0, per_token=cross_keys)
+        return self._stack(stack, tokens, per_step=0, per_token=cross_keys)
 
     def decoder(self, positions: Iterable[tuple[int, int]], *, logits: bool) -> int:
         """Decoder positions, as (index from 0, steps)."""
-        side = self._shape.decoder
+        stack = self._shape.decoder
         cross = 0
         if self._shape.encoder is not None:
-            scores = 2 * self._source_length * side.attention_width * side.attention_top_k
-            cross = _attention_projections(side) + scores
-        vocabulary = side.width * side.vocab_size if logits else 0
+            scores = 2 * self._source_length * stack.attention_width * stack.attention_top_k
+            cross = _attention_projections(stack) + scores
+        vocabulary = stack.width * stack.vocab_size if logits else 0
         tokens = ((position + 1, n) for position, n in positions)
-        return self._side(side, tokens, per_step=cross, per_token=vocabulary)
+        return self._stack(stack, tokens, per_step=cross, per_token=vocabulary)
 
-    def _side(
-        self, side: SideShape, tokens: Iterable[tuple[int, int]], per_step: int, per_token: int
+    def _stack(
+        self, stack: StackShape, tokens: Iterable[tuple[int, int]], per_step: int, per_token: int
     ) -> int:
         """`tokens` are (keys seen, steps)."""
-        limit = side.step_limit(self._max_steps)
+        limit = stack.step_limit(self._max_steps)
         feed_forward = (
-            _router(side, side.ff_experts) + side.ff_top_k * 2 * side.width * side.ff_width
+            _router(stack, stack.ff_experts) + stack.ff_top_k * 2 * stack.width * stack.ff_width
         )
-        per_step += _attention_projections(side) + feed_forward
-        per_key = 3 * side.attention_width * side.attention_top_k
-        own_keys = 2 * side.width * side.attention_width
-        gate = (side.width + 2) * side.gate_width
+        per_step += _attention_projections(stack) + feed_forward
+        per_key = 3 * stack.attention_width * stack.attention_top_k
+        own_keys = 2 * stack.width * stack.attention_width
+        gate = (stack.width + 2) * stack.gate_width
         return sum(
             n * (per_step + keys * per_key)
             + min(n + 1, limit) * own_keys
@@ -51,12 +51,12 @@ class MacCounter:
         )
 
 
-def _router(side: SideShape, experts: int) -> int:
-    if side.router_width == 0:
-        return side.width * experts
-    return (side.width + experts) * side.router_width
+def _router(stack: StackShape, experts: int) -> int:
+    if stack.router_width == 0:
+        return stack.width * experts
+    return (stack.width + experts) * stack.router_width
 
 
-def _attention_projections(side: SideShape) -> int:
-    experts = side.attention_top_k * 2 * side.width * side.attention_width
-    return _router(side, side.attention_experts) + experts
+def _attention_projections(stack: StackShape) -> int:
+    experts = stack.attention_top_k * 2 * stack.width * stack.attention_width
+    return _router(stack, stack.attention_experts) + experts

@@ -5,14 +5,14 @@ import zlib
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, SideShape
+from sut_kernels.shapes import ModelShape, StackShape
 
 _EXPERTS = {"base": 24, "big": 48}
 SHAPE_NAMES = tuple(_EXPERTS)
 
 
 def named_shape(name: str) -> ModelShape:
-    side = SideShape(
+    stack = StackShape(
         vocab_size=37000,
         max_positions=1024,
         width=512,
@@ -27,7 +27,7 @@ def named_shape(name: str) -> ModelShape:
         router_width=512,
         gate_width=512,
     )
-    return ModelShape(encoder=side, decoder=side, tie_source_embedding=True)
+    return ModelShape(encoder=stack, decoder=stack, tie_source_embedding=True)
 
 
 def random_tensor(shape: ModelShape, name: str) -> Tensor:
@@ -43,6 +43,6 @@ def random_tensor(shape: ModelShape, name: str) -> Tensor:
     if name.endswith(("bias", "gate.scores.weight")):
         return torch.zeros(size)
     noise = torch.randn(size, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
-    if name in map(shape.embedding_name, shape.sides):
+    if name in map(shape.embedding_name, shape.stacks):
         return noise.mul_(4 * size[1] ** -0.5)
     return noise.mul_(size[1] ** -0.5)

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sut_kernels.shapes import PAD_ID, ModelShape, SideName
+from sut_kernels.shapes import PAD_ID, ModelShape, StackName
 from sut_runtime.model.rows import by_rows
-from sut_runtime.model.side import Side, SideOutput
+from sut_runtime.model.stack import Stack, StackOutput
 
 
 @dataclass(frozen=True)
 class ModelOutput:
-    encoder: SideOutput | None
-    decoder: SideOutput
+    encoder: StackOutput | None
+    decoder: StackOutput
 
 
 class ReferenceModel(nn.Module):
@@ -28,8 +28,8 @@ class ReferenceModel(nn.Module):
             group, _, role = name.partition(".")
             if group == "embeddings":
                 self.embeddings[role] = nn.Parameter(torch.randn(size) * size[1] ** -0.5)
-        self.encoder = None if shape.encoder is None else Side(shape, "encoder", dropout)
-        self.decoder = Side(shape, "decoder", dropout)
+        self.encoder = None if shape.encoder is None else Stack(shape, "encoder", dropout)
+        self.decoder = Stack(shape, "decoder", dropout)
 
     def forward(
         self,
@@ -37,7 +37,7 @@ class ReferenceModel(nn.Module):
         input_ids: Tensor,  # [batch, length], END_ID first, PAD_ID on the right
         thresholds: Tensor | float = 1.0,  # one, or [batch]
         max_steps: int | None = None,
-        softness: float = 0.0,  # for training; see Side.forward
+        softness: float = 0.0,  # for training; see Stack.forward
     ) -> ModelOutput:
         thresholds = torch.as_tensor(thresholds, dtype=torch.float64, device=input_ids.device)
         thresholds = thresholds.expand(len(input_ids))
@@ -54,7 +54,7 @@ class ReferenceModel(nn.Module):
         table = self.get_parameter(self.shape.embedding_name("output"))
         return by_rows(functional.linear, states, table)
 
-    def _embed(self, side: SideName, ids: Tensor) -> tuple[Tensor, Tensor]:
+    def _embed(self, stack: StackName, ids: Tensor) -> tuple[Tensor, Tensor]:
         mask = ids != PAD_ID
-        table = self.get_parameter(self.shape.embedding_name(side))
+        table = self.get_parameter(self.shape.embedding_name(stack))
         return functional.embedding(ids[mask], table), mask

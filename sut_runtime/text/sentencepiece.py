@@ -15,7 +15,7 @@ from sut_runtime.text.vocabulary import Vocabulary
 
 WORD_START = "▁"
 # Stands for the prompt before a continuation, and takes the space that SentencePiece puts first.
-_STAND_IN = "\U0010fffd"
+_PROMPT_MARK = "\U0010fffd"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -45,7 +45,9 @@ class SentencePieceTokenizer(Tokenizer):
         return cls(content, vocabulary, vocabulary)
 
     def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
-        encoded = self.processor.encode_as_offset_mapping(_STAND_IN + text if continues else text)
+        encoded = self.processor.encode_as_offset_mapping(
+            _PROMPT_MARK + text if continues else text
+        )
         pieces, spans = encoded["pieces"], encoded["offsets"]
         if continues:
             skipped = sum(start == 0 and end <= 1 for start, end in spans)

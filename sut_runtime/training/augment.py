@@ -104,7 +104,7 @@ class Augmenter:
         for word in dict.fromkeys(source):
             text = self._text(word)
             if source.count(word) == target.count(word) and _NAME_OR_NUMBER.fullmatch(text):
-                new = self._stand_in(text, unused, rng)
+                new = self._replacement(text, unused, rng)
                 source, target = ([new if w == word else w for w in ws] for ws in (source, target))
         for word in source[1:] if rng.random() < _NOUN_SHARE else ():
             partner = self._lexicon.get(word, ())
@@ -153,7 +153,7 @@ class Augmenter:
         starts = [at for at, i in enumerate(ids) if at == 0 or not self._continues_word[i]]
         return [tuple(ids[a:b]) for a, b in zip(starts, [*starts[1:], len(ids)], strict=True)]
 
-    def _stand_in(self, text: str, unused: list[int], rng: random.Random) -> Word:
+    def _replacement(self, text: str, unused: list[int], rng: random.Random) -> Word:
         if unused and rng.random() < _PLACEHOLDER_SHARE:
             return (unused.pop(),)
         if text[-1].isdigit() or not self._syllables:

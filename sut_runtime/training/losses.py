@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sut_runtime.model.reference import ReferenceModel
-from sut_runtime.model.side import SideOutput
+from sut_runtime.model.stack import StackOutput
 from sut_runtime.training.batches import Batch
 from sut_runtime.training.recipe import LossRecipe
 from sut_runtime.training.validation import Validation
@@ -34,25 +34,25 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
         0
     ].mean()
     loss = cross_entropy
-    for side in filter(None, (output.encoder, output.decoder)):
-        loss = loss + recipe.routing_weight * _routing_loss(side)
-        complete = (~drawn)[:, None].expand_as(side.mask)[side.mask]
-        if side.records[0].halt_logit is None:
+    for stack in filter(None, (output.encoder, output.decoder)):
+        loss = loss + recipe.routing_weight * _routing_loss(stack)
+        complete = (~drawn)[:, None].expand_as(stack.mask)[stack.mask]
+        if stack.records[0].halt_logit is None:
             continue
         if recipe.step_price:
-            loss = loss + _price_of_steps(side, thresholds, recipe.step_price) / len(logits)
-        decodes = side is output.decoder
+            loss = loss + _price_of_steps(stack, thresholds, recipe.step_price) / len(logits)
+        decodes = stack is output.decoder
         if decodes and (recipe.exit_weight or recipe.oracle_weight) and complete.any():
-            loss = loss + _exit_losses(model, side, complete, batch.target_ids, recipe)
+            loss = loss + _exit_losses(model, stack, complete, batch.target_ids, recipe)
         if decodes and recipe.oracle_weight:
             continue
         if recipe.depth_weight and complete.any():
-            remaining = _along_path(side, complete, "log_remaining").exp()
+            remaining = _along_path(stack, complete, "log_remaining").exp()
             depth = 1 + remaining.sum(dim=0).mean()
             loss = loss + recipe.depth_weight * (depth - recipe.depth_target) ** 2
         if recipe.prior_weight:
             halt_logits = torch.cat(
-                [r.halt_logit for r in side.records if r.halt_logit is not None]
+                [r.halt_logit for r in stack.records if r.halt_logit is not None]
             )
             prior = torch.full_like(halt_logits, recipe.prior_halt)
             divergence = functional.binary_cross_entropy_with_logits(halt_logits, prior)
@@ -97,10 +97,10 @@ class _SmoothedCrossEntropy(torch.autograd.Function):
         return ctx.saved_tensors[0] * upstream[:, None], None, None
 
 
-def _routing_loss(side: SideOutput) -> Tensor:
+def _routing_loss(stack: StackOutput) -> Tensor:
     """Negative mutual information of token and expert: it makes routing confident and balanced."""
     terms = []
-    for steps in zip(*(record.router_log_probs for record in side.records), strict=True):
+    for steps in zip(*(record.router_log_probs for record in stack.records), strict=True):
         log_probs = torch.cat(steps)
         probs = log_probs.exp()
         mean = probs.mean(dim=0)
@@ -108,15 +108,15 @@ def _routing_loss(side: SideOutput) -> Tensor:
     return torch.stack(terms).sum()
 
 
-def _price_of_steps(side: SideOutput, thresholds: Tensor, step_price: float) -> Tensor:
+def _price_of_steps(stack: StackOutput, thresholds: Tensor, step_price: float) -> Tensor:
     """What the steps after the first cost, in nats: `step_price` each at a threshold of 0.5.
 
     The threshold is soft, so the cross-entropy tells the gate what a step gains, also through the
     tokens that attend to this one. The gate learns to go on where that is more than the price. The
-    price falls with the threshold's odds, and is the same on both sides.
+    price falls with the threshold's odds, and is the same on both stacks.
     """
-    prices = _step_prices(thresholds, step_price)[:, None].expand_as(side.mask)[side.mask]
-    paid = [prices[r.tokens] * r.onward for r in side.records if r.onward is not None]
+    prices = _step_prices(thresholds, step_price)[:, None].expand_as(stack.mask)[stack.mask]
+    paid = [prices[r.tokens] * r.onward for r in stack.records if r.onward is not None]
     return torch.cat(paid).sum()
 
 
@@ -124,13 +124,13 @@ def _step_prices(thresholds: Tensor, step_price: float) -> Tensor:
     return (step_price * (1 - thresholds) / thresholds).clamp(max=_DEAREST_STEP)
 
 
-def _along_path(side: SideOutput, complete: Tensor, field: str) -> Tensor:
+def _along_path(stack: StackOutput, complete: Tensor, field: str) -> Tensor:
     """[gate readings, complete tokens, ...]: a field of the record at every step but the last."""
-    return torch.stack([getattr(r, field)[complete[r.tokens]] for r in side.records[:-1]])
+    return torch.stack([getattr(r, field)[complete[r.tokens]] for r in stack.records[:-1]])
 
 
 def _exit_losses(
-    model: ReferenceModel, side: SideOutput, complete: Tensor, targets: Tensor, recipe: LossRecipe
+    model: ReferenceModel, stack: StackOutput, complete: Tensor, targets: Tensor, recipe: LossRecipe
 ) -> Tensor:
     """Cross-entropy at every early exit, and the gate's loss against an oracle.
 
@@ -138,9 +138,9 @@ def _exit_losses(
     (Elbayad et al., Depth-Adaptive Transformer). It scores each step's own state. Mixtures would
     not do: once the gate is sure, all later ones are alike, and the oracle only confirms it.
     """
-    last = side.records[-1]
+    last = stack.records[-1]
     exits = torch.cat(
-        [_along_path(side, complete, "state"), last.state[complete[last.tokens]][None]]
+        [_along_path(stack, complete, "state"), last.state[complete[last.tokens]][None]]
     )
     steps = len(exits)
     with torch.set_grad_enabled(recipe.exit_weight > 0):
@@ -151,7 +151,7 @@ def _exit_losses(
     step = torch.arange(steps, device=targets.device)[:, None]
     best = (likelihood.view(steps, -1) - recipe.oracle_price * step).argmax(dim=0)
     gate_loss = functional.binary_cross_entropy_with_logits(
-        _along_path(side, complete, "halt_logit"),
+        _along_path(stack, complete, "halt_logit"),
         (step[:-1] == best).float(),
         weight=(step[:-1] <= best).float(),
         reduction="sum",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from sut_kernels.shapes import ModelShape, SideShape
+from sut_kernels.shapes import ModelShape, StackShape
 from sut_runtime.checkpoints.config import Task
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import build, option
@@ -14,7 +14,7 @@ from sut_runtime.records import build, option
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRecipe:
-    """A new model. Both sides of a translator get this shape, and all embeddings are tied."""
+    """A new model. Both stacks of a translator get this shape, and all embeddings are tied."""
 
     vocab_size: int = option(4000, ge=300)
     placeholders: int = option(0, ge=0)  # ids that no text produces, to stand for copied spans
@@ -138,7 +138,7 @@ class Recipe:
             "gate_width": 32,
             "gate_norm": model.pre_norm,
         } | self.depth.changes()
-        side = SideShape(
+        stack = StackShape(
             vocab_size=model.vocab_size,
             max_positions=model.max_positions,
             width=model.width,
@@ -156,8 +156,8 @@ class Recipe:
         )
         translates = self.task == "translate"
         return ModelShape(
-            encoder=side if translates else None,
-            decoder=side,
+            encoder=stack if translates else None,
+            decoder=stack,
             activation=model.activation,
             tie_source_embedding=translates,
             tie_output_embedding=True,

@@ -27,10 +27,10 @@ def create_run(
     if init is None:
         config, tokenizer = _new_model(recipe, lines)
     else:
-        shape = _with_sides(init.config.shape, recipe.depth.changes())
+        shape = _with_stacks(init.config.shape, recipe.depth.changes())
         config, tokenizer = dataclasses.replace(init.config, shape=shape), init.load_tokenizer()
     config = _with_labels(config, recipe)
-    if not any(side.halts and side.steps > 1 for side in config.shape.sides.values()):
+    if not any(stack.halts and stack.steps > 1 for stack in config.shape.stacks.values()):
         advice = "but there is none; set depth.gate_width, and depth.steps above 1"
         if recipe.train_only == "gate":
             raise InvalidValueError(f"train_only is 'gate', {advice}")
@@ -53,7 +53,7 @@ def _new_model(recipe: Recipe, lines: list[Line]) -> tuple[ModelConfig, Tokenize
     assert recipe.task is not None
     logger.info("training the tokenizer")
     tokenizer = train_tokenizer(lines, recipe.model or ModelRecipe())
-    shape = _with_sides(recipe.new_shape(), {"vocab_size": len(tokenizer.vocabularies["target"])})
+    shape = _with_stacks(recipe.new_shape(), {"vocab_size": len(tokenizer.vocabularies["target"])})
     directions: tuple[Direction, ...] = ()
     if recipe.task == "translate":
         directions = (Direction(source=str(recipe.source), target=str(recipe.target)),)
@@ -63,7 +63,7 @@ def _new_model(recipe: Recipe, lines: list[Line]) -> tuple[ModelConfig, Tokenize
     return config, tokenizer
 
 
-def _with_sides(shape: ModelShape, changes: dict[str, Any]) -> ModelShape:
+def _with_stacks(shape: ModelShape, changes: dict[str, Any]) -> ModelShape:
     encoder = shape.encoder and dataclasses.replace(shape.encoder, **changes)
     decoder = dataclasses.replace(shape.decoder, **changes)
     return dataclasses.replace(shape, encoder=encoder, decoder=decoder)

@@ -14,10 +14,10 @@ class Validation:
     threshold: float
     loss: float  # nats per target token, unsmoothed
     accuracy: float
-    steps: list[float]  # mean per token, for each side
+    steps: list[float]  # mean per token, for each stack
 
     def __str__(self) -> str:
-        steps = " + ".join(f"{side:.2f}" for side in self.steps)
+        steps = " + ".join(f"{stack:.2f}" for stack in self.steps)
         return (
             f"threshold {self.threshold:<5g}  loss {self.loss:.4f}  "
             f"accuracy {self.accuracy:.2%}  steps {steps}"
@@ -32,10 +32,12 @@ def validate(model: ReferenceModel, batches: list[Batch], threshold: float) -> V
         logits = model.logits(output.decoder.states)
         losses.append(functional.cross_entropy(logits, batch.target_ids, reduction="none"))
         correct.append(logits.argmax(dim=1) == batch.target_ids)
-        steps.append([side.steps for side in (output.encoder, output.decoder) if side is not None])
+        steps.append(
+            [stack.steps for stack in (output.encoder, output.decoder) if stack is not None]
+        )
 
     def mean(parts: list[torch.Tensor]) -> float:
         return torch.cat(parts).double().mean().item()
 
-    by_side = [mean(list(side)) for side in zip(*steps, strict=True)]
-    return Validation(threshold, mean(losses), mean(correct), by_side)
+    by_stack = [mean(list(stack)) for stack in zip(*steps, strict=True)]
+    return Validation(threshold, mean(losses), mean(correct), by_stack)

@@ -73,4 +73,4 @@ def test_a_tick_never_waits_for_the_device():
         engine.backend.emit(8)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert not engine.buffers.state.sides["decoder"].rows.status.any()
+    assert not engine.buffers.state.stacks["decoder"].rows.status.any()

@@ -12,11 +12,11 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from sut_kernels.shapes import ModelShape, SideShape
+from sut_kernels.shapes import ModelShape, StackShape
 from sut_kernels.triton_backend import TritonBackend
 from sut_runtime.engine.buffers import Buffers
 from sut_runtime.engine.options import EngineOptions
-from tests.models import SMALL_SIDE
+from tests.models import SMALL_STACK
 
 SHARED_MEMORY_BYTES = 99 * 1024  # the least of any sm_80 or newer GPU
 
@@ -26,7 +26,7 @@ BASE |= {"attention_experts": 24, "attention_top_k": 4, "ff_experts": 24, "ff_to
 BASE |= {"router_width": 512, "gate_width": 512}
 AWKWARD = {"pre_norm": True, "final_norm": True, "router_width": 0, "gate_width": 0}
 SHAPE = ModelShape(
-    encoder=SideShape(**SMALL_SIDE | AWKWARD), decoder=SideShape(**SMALL_SIDE | BASE)
+    encoder=StackShape(**SMALL_STACK | AWKWARD), decoder=StackShape(**SMALL_STACK | BASE)
 )
 
 

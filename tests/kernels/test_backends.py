@@ -62,12 +62,12 @@ def test_one_expert_may_take_all_of_17_rows(backend):
 def test_a_tick_with_nothing_live_changes_nothing(backend, status):
     engine = make_engine(random_reference(small_shape()), backend)
     state = engine.buffers.state
-    for side in state.sides.values():
-        side.rows.status.fill_(status)
+    for stack in state.stacks.values():
+        stack.rows.status.fill_(status)
     before = [tensor.clone() for tensor in tensors_of(state)]
     for rows in (0, 1, 17):
-        for side in state.sides:
-            engine.backend.tick(side, rows)
+        for stack in state.stacks:
+            engine.backend.tick(stack, rows)
         engine.backend.emit(rows)
     nothing = engine.buffers.indices([])
     engine.backend.project_source(nothing, nothing)
@@ -80,7 +80,7 @@ def test_a_tick_with_nothing_live_changes_nothing(backend, status):
 def test_rows_past_the_bound_are_left_alone(backend):
     engine = make_engine(random_reference(small_shape(translator=False)), backend)
     buffers = engine.buffers
-    buffers.decoder.cells.host[:2, 0] = [0, 1]
+    buffers.decoder.kv_slots.host[:2, 0] = [0, 1]
     buffers.decoder.enter([0, 1], Sequence(id=0, max_tokens=1), [0, 1], [5, 6], 0)
     buffers.tables_changed = True
     buffers.push()
@@ -99,7 +99,7 @@ def test_a_token_writes_one_entry_more_than_its_steps_up_to_the_limit(backend, m
     (update,) = engine.run([sequence])
     steps = update.input_steps + update.output.steps
     assert len(set(steps)) >= 3
-    entries = engine.buffers.state.sides["decoder"].cache.entries
+    entries = engine.buffers.state.stacks["decoder"].cache.entries
     written = entries[:, 0].isfinite().view(-1, 4).sum(dim=1)
     assert written[written > 0].tolist() == [min(n + 1, max_steps or 4) for n in steps]
     assert sum(engine.take_assignments()["decoder.self_attention"]) == 3 * sum(steps)

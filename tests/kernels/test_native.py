@@ -94,7 +94,7 @@ def test_int8_does_not_saturate_at_the_extremes(width):
     rows = torch.ones(3, width)
     rows[0, -1], rows[1, ::3], rows[2] = -1, -1, -4
     engine = make_engine(reference, "native", "int8")
-    state = engine.buffers.state.sides["decoder"].rows
+    state = engine.buffers.state.stacks["decoder"].rows
     state.mixture[:3], state.status[:3] = rows, STOPPED
     log_probs = engine.backend.log_probs(engine.buffers.indices([0, 1, 2]))
     torch.testing.assert_close(log_probs, (rows @ weights.T).log_softmax(1), atol=1e-4, rtol=0)

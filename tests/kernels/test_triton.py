@@ -41,7 +41,7 @@ def engine_with_rows(count, temperature=None, **shape):
     reference = random_reference(small_shape(translator=False, heads=1, **shape))
     engine = make_engine(reference, "triton", max_batch=count)
     buffers, rows = engine.buffers, list(range(count))
-    buffers.decoder.cells.host[:, :2] = [[2 * row, 2 * row + 1] for row in rows]
+    buffers.decoder.kv_slots.host[:, :2] = [[2 * row, 2 * row + 1] for row in rows]
     tokens = [4 + row % 49 for row in rows]
     buffers.decoder.enter(rows, Sequence(id=0, max_tokens=2), rows, tokens, 0, temperature)
     buffers.tables_changed = True
@@ -51,8 +51,8 @@ def engine_with_rows(count, temperature=None, **shape):
 
 def test_the_tile_count_falls_as_tokens_halt_and_no_halted_token_is_in_a_tile():
     engine = engine_with_rows(48, steps=6)
-    rows = engine.buffers.state.sides["decoder"].rows
-    plan = engine.backend.sides["decoder"].sublayers[0].plan
+    rows = engine.buffers.state.stacks["decoder"].rows
+    plan = engine.backend.stacks["decoder"].sublayers[0].plan
     counts = []
     for live in (48, 30, 10, 0):
         rows.status[live:48] = STOPPED
@@ -104,7 +104,7 @@ def called_by_triton():
 
 def test_a_tick_reads_nothing_back_to_the_host():
     engine = engine_with_rows(3, temperature=1.0, steps=1, pre_norm=True, final_norm=True)
-    rows = engine.buffers.state.sides["decoder"].rows
+    rows = engine.buffers.state.stacks["decoder"].rows
     with NoHostMethods(), NoDataDependentShapes():
         engine.backend.tick("decoder", 3)
         waiting = rows.status[:3].clone()

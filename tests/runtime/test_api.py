@@ -14,7 +14,7 @@ import sut_runtime
 from sut_kernels.shapes import END_ID
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Output, Sequence, Update
-from sut_runtime.jobs.track import Track
+from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.text.tokenizer import Encoding
 from tests.conformance import SENTENCES
 
@@ -59,12 +59,12 @@ def test_a_prompts_positions_are_input_and_its_last_token_emits(stories):
     reply = stories.generate(
         "Once upon a time", max_tokens=3, min_tokens=3, max_steps=1, details=True
     )
-    side = open_folder("stories").config.shape.decoder
-    a, d, k = side.attention_width, side.width, side.attention_top_k
-    step = 2 * d * side.ff_experts + k * 2 * d * (a + side.ff_width) + 2 * d * a
+    stack = open_folder("stories").config.shape.decoder
+    a, d, k = stack.attention_width, stack.width, stack.attention_top_k
+    step = 2 * d * stack.ff_experts + k * 2 * d * (a + stack.ff_width) + 2 * d * a
     assert reply["usage"]["input_tokens"] == len(reply["results"][0]["input_tokens"]) == 4
     assert reply["usage"]["input_macs"] == 4 * step + k * 3 * a * (1 + 2 + 3 + 4)
-    assert reply["usage"]["output_macs"] == 3 * (step + d * side.vocab_size) + k * 3 * a * (
+    assert reply["usage"]["output_macs"] == 3 * (step + d * stack.vocab_size) + k * 3 * a * (
         5 + 6 + 7
     )
 
@@ -135,18 +135,18 @@ def test_a_stop_string_ends_the_text_and_its_cost(stories):
 def test_streamed_text_only_grows_by_whole_characters_and_never_shows_a_stop(text, stops, chunk):
     ids = [*TOKENIZER.encode(text, "target").ids, END_ID]
     whole = " ".join(text.split())
-    track = Track(
+    seq = SequenceOutput(
         Sequence(id=0, max_tokens=len(ids)), Encoding([], []), TOKENIZER.detokenizer(), stops
     )
     seen = ""
     for start in range(0, len(ids), chunk):
         part = ids[start : start + chunk]
-        track.feed(
+        seq.feed(
             Update(0, Output(part, [0.0] * len(part), [1] * len(part)), END_ID in part, [], 0, 0)
         )
-        assert track.text.startswith(seen)
-        seen = track.text
-        if track.done:
+        assert seq.text.startswith(seen)
+        seen = seq.text
+        if seq.done:
             break
     assert whole.startswith(seen)
     assert not any(stop in seen for stop in stops)

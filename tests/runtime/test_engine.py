@@ -88,7 +88,7 @@ def test_abort_at_any_tick_returns_every_page_and_harms_nobody(reference):
             assert update.sequence_id not in aborted
             assert update.sequence_id in begun or update.output == expected[update.sequence_id]
         assert engine.scheduler.load() == Load(0, 0, 0.0)
-        assert all((side.status == FREE).all() for side in engine.buffers.sides.values())
+        assert all((stack.status == FREE).all() for stack in engine.buffers.stacks.values())
 
 
 @BOTH

@@ -53,8 +53,8 @@ def drop(pattern):
     return lambda tensors: [tensors.pop(name) for name in list(tensors) if re.search(pattern, name)]
 
 
-def add_final_norms(*sides):
-    names = [f"{side}.layer_norm.{part}" for side in sides for part in ("weight", "bias")]
+def add_final_norms(*stacks):
+    names = [f"{stack}.layer_norm.{part}" for stack in stacks for part in ("weight", "bias")]
     return lambda tensors: tensors.update({name: torch.rand(64) + 0.5 for name in names})
 
 
@@ -115,9 +115,10 @@ UNSHARED = {"share_all_embeddings": False, "share_decoder_input_output_embed": F
 def test_every_supported_setting_is_kept_and_runs(convert, settings, edit, expected):
     folder = convert(settings, edit)
     for path, value in expected.items():
-        side, _, name = path.rpartition(".")
+        stack, _, name = path.rpartition(".")
         assert (
-            getattr(folder.config.shape.sides[side] if side else folder.config.shape, name) == value
+            getattr(folder.config.shape.stacks[stack] if stack else folder.config.shape, name)
+            == value
         )
     reference = load_reference(folder)
     sequence = Sequence(id=0, source_ids=SENTENCES[3]["source_ids"], threshold=0.9, max_tokens=5)
@@ -129,7 +130,7 @@ def test_every_supported_setting_is_kept_and_runs(convert, settings, edit, expec
 @pytest.mark.parametrize(
     "setting",
     [
-        *({f"{side}_learned_pos": True} for side in ("encoder", "decoder")),
+        *({f"{stack}_learned_pos": True} for stack in ("encoder", "decoder")),
         *(
             {name: True}
             for name in ("layernorm_embedding", "cross_self_attention", "no_cross_attention")

@@ -48,8 +48,8 @@ def test_padding_and_batch_mates_change_nothing():
 def test_pre_norm_follows_the_equations_for_one_token():
     """The authors' checkpoint is post-norm, so this is pre-norm's independent oracle."""
     model = random_reference(small_shape(translator=False, pre_norm=True, final_norm=True))
-    side = model.decoder
-    attention, feed_forward = side.self_attention, side.feed_forward
+    stack = model.decoder
+    attention, feed_forward = stack.self_attention, stack.feed_forward
 
     def mix(router, x, expert):
         probs, chosen = router(x).softmax(0).topk(router.top_k)
@@ -68,13 +68,13 @@ def test_pre_norm_follows_the_equations_for_one_token():
             lambda e: gelu(x @ up.weight[e] + up.bias[e]) @ down.weight[e] + down.bias[e],
         )
 
-    h = s = model.embeddings["target"][END_ID] * 48**0.5 + side.positions[0]
+    h = s = model.embeddings["target"][END_ID] * 48**0.5 + stack.positions[0]
     settled, remaining = 0, 1
     for _ in range(4):
         h = block(h, s)
         s = settled + remaining * h
-        go, halt = side.gate(h).softmax(0)
+        go, halt = stack.gate(h).softmax(0)
         settled, remaining = settled + remaining * halt * h, remaining * go
     torch.testing.assert_close(
-        model(None, torch.tensor([[END_ID]])).decoder.states[0], side.final_norm(s)
+        model(None, torch.tensor([[END_ID]])).decoder.states[0], stack.final_norm(s)
     )

@@ -21,10 +21,10 @@ class CountingRunner:
 
     def start(self, sequence, reservation):
         for other in self.held.values():
-            assert not set(other.lanes) & set(reservation.lanes)
+            assert not set(other.seq_slots) & set(reservation.seq_slots)
             assert not set(other.pages) & set(reservation.pages)
-        assert (len(reservation.lanes), len(reservation.pages)) == (
-            sequence.lanes,
+        assert (len(reservation.seq_slots), len(reservation.pages)) == (
+            sequence.seq_slots,
             sequence.max_tokens,
         )
         self.left[sequence.id], self.held[sequence.id] = sequence.max_tokens, reservation
@@ -43,9 +43,15 @@ class CountingRunner:
         return [Update(i, Output(), True, [], 0, 0) for i in done]
 
 
-def make(lanes=4, pages=20, input_budget=10, beat=0):
+def make(seq_slots=4, pages=20, input_budget=10, admit_interval=0):
     runner = CountingRunner()
-    return runner, Scheduler(runner, lanes=lanes, pages=pages, input_budget=input_budget, beat=beat)
+    return runner, Scheduler(
+        runner,
+        seq_slots=seq_slots,
+        pages=pages,
+        input_budget=input_budget,
+        admit_interval=admit_interval,
+    )
 
 
 def sequence(number, tokens=2, source=1, beam=1):
@@ -54,7 +60,7 @@ def sequence(number, tokens=2, source=1, beam=1):
 
 
 def test_a_large_request_does_not_starve_a_later_small_one():
-    runner, scheduler = make(lanes=2)
+    runner, scheduler = make(seq_slots=2)
     scheduler.add([sequence(i) for i in range(50)])
     scheduler.step()
     scheduler.add([sequence(99)])
@@ -83,9 +89,9 @@ def test_inputs_are_admitted_under_the_budget_but_a_long_one_still_runs():
     assert runner.started == [0, 1, 2]
 
 
-def admissions(lengths, lanes=16):
+def admissions(lengths, seq_slots=16):
     """For each step at which some of these requests started, how many did."""
-    runner, scheduler = make(lanes=lanes, pages=10_000, input_budget=100, beat=3)
+    runner, scheduler = make(seq_slots=seq_slots, pages=10_000, input_budget=100, admit_interval=3)
     for number, tokens in enumerate(lengths):
         scheduler.add([sequence(number, tokens)])
     counts, step = {}, 0
@@ -96,20 +102,20 @@ def admissions(lengths, lanes=16):
     return {step: count for step, count in counts.items() if count}
 
 
-def test_behind_a_full_batch_requests_enter_in_waves_on_the_beat():
+def test_behind_a_full_batch_requests_enter_together_on_the_admit_interval():
     assert admissions([1, 4, 8, 8] + [50] * 16) == {0: 16, 6: 2, 9: 2}
 
 
-def test_a_wave_that_does_not_fill_is_not_held_for_long():
+def test_free_slots_short_of_min_admit_are_not_held_for_long():
     assert admissions([1] + [50] * 16) == {0: 16, 12: 1}
 
 
-def test_an_idle_engine_does_not_wait_for_the_beat():
-    assert admissions([1, 1, 1], lanes=1) == {0: 1, 1: 1, 2: 1}
+def test_an_idle_engine_does_not_wait_for_the_admit_interval():
+    assert admissions([1, 1, 1], seq_slots=1) == {0: 1, 1: 1, 2: 1}
 
 
-def test_with_room_in_the_batch_nobody_waits_for_the_beat():
-    runner, scheduler = make(lanes=16, pages=10_000, input_budget=100, beat=3)
+def test_with_room_in_the_batch_nobody_waits_for_the_admit_interval():
+    runner, scheduler = make(seq_slots=16, pages=10_000, input_budget=100, admit_interval=3)
     scheduler.add([sequence(i, tokens=50) for i in range(40)])
     scheduler.step()
     scheduler.add([sequence(99)])
@@ -125,10 +131,10 @@ def test_a_sequence_that_can_never_fit_is_refused():
 SEQUENCE_SIZES = st.tuples(st.integers(1, 20), st.integers(1, 15), st.integers(1, 4))
 
 
-@pytest.mark.parametrize("beat", [0, 3])
+@pytest.mark.parametrize("admit_interval", [0, 3])
 @given(st.lists(st.one_of(st.lists(SEQUENCE_SIZES, max_size=4), st.integers(0, 20), st.none())))
-def test_every_sequence_ends_once_and_everything_is_returned(beat, actions):
-    runner, scheduler = make(beat=beat)
+def test_every_sequence_ends_once_and_everything_is_returned(admit_interval, actions):
+    runner, scheduler = make(admit_interval=admit_interval)
     count, finished, aborted = 0, [], set()
     for action in actions:
         if isinstance(action, list):
@@ -164,8 +170,8 @@ def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, limited):
     assert available_cpus(tmp_path) == (1 if limited else 8)
 
 
-def test_large_requests_leave_lanes_for_a_newcomer_however_long_they_run():
-    runner, scheduler = make(lanes=16, pages=2000, input_budget=100)
+def test_large_requests_leave_seq_slots_for_a_newcomer_however_long_they_run():
+    runner, scheduler = make(seq_slots=16, pages=2000, input_budget=100)
     scheduler.add([sequence(i, tokens=50) for i in range(50)])
     scheduler.add([sequence(i, tokens=50) for i in range(50, 99)])
     scheduler.step()

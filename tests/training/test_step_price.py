@@ -34,18 +34,18 @@ def test_states_do_not_jump_as_tokens_cross_a_soft_threshold():
     assert largest_jump(1.5) < largest_jump(0) / 20
 
 
-@pytest.mark.parametrize("side", ["encoder", "decoder"])
-def test_a_dearer_step_teaches_each_gate_to_halt_sooner(side):
+@pytest.mark.parametrize("stack", ["encoder", "decoder"])
+def test_a_dearer_step_teaches_each_gate_to_halt_sooner(stack):
     def steps_after_training(step_price):
         model = random_reference(small_shape())
-        gate = model.get_submodule(f"{side}.gate").requires_grad_()
+        gate = model.get_submodule(f"{stack}.gate").requires_grad_()
         optimiser = torch.optim.Adam(gate.parameters(), 0.02)
         recipe = LossRecipe(drawn_share=1, oracle_weight=0, prior_weight=0, step_price=step_price)
         for _ in range(10):
             optimiser.zero_grad()
             batch_loss(model, BATCH, recipe)[0].backward()
             optimiser.step()
-        return getattr(model(BATCH.source_ids, BATCH.input_ids, 0.8), side).steps.float().mean()
+        return getattr(model(BATCH.source_ids, BATCH.input_ids, 0.8), stack).steps.float().mean()
 
     assert steps_after_training(0.5) < steps_after_training(1e-6) - 0.3
 

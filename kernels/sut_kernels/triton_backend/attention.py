@@ -4,26 +4,26 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sut_kernels.shapes import MAX_DISTANCE, RELATIVE_CENTRE, SideShape
-from sut_kernels.state import SideState
+from sut_kernels.shapes import MAX_DISTANCE, RELATIVE_CENTRE, StackShape
+from sut_kernels.state import StackState
 from sut_kernels.triton_backend.selection import Selection, padded
 
 
 def attend(
-    shape: SideShape,
-    state: SideState,
+    shape: StackShape,
+    state: StackState,
     live: Selection,
     queries: Tensor,  # [pairs, attention_width]
     out: Tensor,  # like queries
     *,
-    table: Tensor,  # [lanes, positions]: cells, or in cross-attention entries
+    table: Tensor,  # [seq_slots, positions]: KV slots, or in cross-attention entries
     relative: Tensor | None,  # [129, attention_width] float32; None in cross-attention
     causal: bool,
 ) -> None:
     rows, cache = state.rows, state.cache
     _attention_kernel[(live.bound, shape.heads)](
         *(queries, out, cache.entries, table, cache.steps, relative, live.rows, live.count),
-        *(rows.lane, rows.position, rows.step, rows.source_length),
+        *(rows.seq_slot, rows.position, rows.step, rows.source_length),
         HEADS=shape.heads,
         HEAD_WIDTH=shape.head_width,
         TOP_K=shape.attention_top_k,
@@ -43,12 +43,12 @@ def _attention_kernel(
     queries: tl.tensor,  # [pairs, HEADS * HEAD_WIDTH]
     out: tl.tensor,  # like queries
     entries: tl.tensor,  # [entries, 2 * HEADS * HEAD_WIDTH]
-    table: tl.tensor,  # [lanes, POSITIONS]
-    cell_steps: tl.tensor,  # [cells]
+    table: tl.tensor,  # [seq_slots, POSITIONS]
+    kv_slot_steps: tl.tensor,  # [kv_slots]
     relative: tl.tensor,  # [129, HEADS * HEAD_WIDTH] or None
     selected: tl.tensor,
     selected_count: tl.tensor,
-    row_lane: tl.tensor,  # [rows], as are the next three
+    row_seq_slot: tl.tensor,  # [rows], as are the next three
     row_position: tl.tensor,
     row_step: tl.tensor,
     row_source_length: tl.tensor,
@@ -70,7 +70,7 @@ def _attention_kernel(
     position = tl.load(row_position + row)
     step = tl.load(row_step + row)
     key_count = position + 1 if CAUSAL else tl.load(row_source_length + row)
-    lane_table = table + tl.load(row_lane + row).to(tl.int64) * POSITIONS
+    seq_slot_table = table + tl.load(row_seq_slot + row).to(tl.int64) * POSITIONS
 
     in_head = tl.arange(0, BLOCK_WIDTH)[None, :]
     columns = tl.program_id(1) * HEAD_WIDTH + in_head
@@ -86,9 +86,9 @@ def _attention_kernel(
     while start < key_count:
         key_index = start + tl.arange(0, BLOCK_KEYS)
         visible = key_index < key_count
-        entry = tl.load(lane_table + key_index, mask=visible, other=0).to(tl.int64)
+        entry = tl.load(seq_slot_table + key_index, mask=visible, other=0).to(tl.int64)
         if relative is not None:
-            depth = tl.minimum(step, tl.load(cell_steps + entry, mask=visible, other=0))
+            depth = tl.minimum(step, tl.load(kv_slot_steps + entry, mask=visible, other=0))
             entry = entry * STEPS + depth
         key_mask = visible[:, None] & (in_head < HEAD_WIDTH)
         key_pointers = entries + entry[:, None] * (2 * HEADS * HEAD_WIDTH) + columns

@@ -4,31 +4,31 @@ import torch
 from torch import Tensor
 
 from sut_kernels.interface import ReadTensor
-from sut_kernels.shapes import ModelShape, SideName
+from sut_kernels.shapes import ModelShape, StackName
 from sut_kernels.state import EMITTING, State
 from sut_kernels.triton_backend.emit import emit
 from sut_kernels.triton_backend.selection import Selection
-from sut_kernels.triton_backend.side import Side
+from sut_kernels.triton_backend.stack import Stack
 from sut_kernels.triton_backend.weights import Weights
 
 
 class TritonBackend:
     def __init__(self, shape: ModelShape, read: ReadTensor, state: State) -> None:
-        self._state, self._decoder = state, state.sides["decoder"]
+        self._state, self._decoder = state, state.stacks["decoder"]
         entries, rows = self._decoder.cache.entries, len(self._decoder.rows.status)
         weights = Weights(shape, read, entries.device, entries.dtype)
-        self.sides = {name: Side(shape, name, weights, state) for name in shape.sides}
+        self.stacks = {name: Stack(shape, name, weights, state) for name in shape.stacks}
         self._vocabulary = weights.matrices(shape.embedding_name("output"))
         self._logits = torch.empty(rows, shape.decoder.vocab_size, device=entries.device)
         self._emitting = Selection.empty(rows, entries.device)
         if shape.encoder is not None:
             self._cross_key_value = weights.matrices("decoder.cross_attention.key_value")
-            self._cross_targets = torch.zeros_like(state.sides["encoder"].rows.status)
+            self._cross_targets = torch.zeros_like(state.stacks["encoder"].rows.status)
 
-    def tick(self, side: SideName, rows: int) -> None:
+    def tick(self, stack: StackName, rows: int) -> None:
         if rows:
             with self._on_device():
-                self.sides[side].tick(rows)
+                self.stacks[stack].tick(rows)
 
     def emit(self, rows: int) -> None:
         if rows:
@@ -41,7 +41,7 @@ class TritonBackend:
             with self._on_device():
                 halted = Selection.of(rows)
                 self._cross_targets[rows] = entries
-                x = self.sides["encoder"].outputs(halted)
+                x = self.stacks["encoder"].outputs(halted)
                 self._cross_key_value.dense(
                     x, halted, self._decoder.cache.entries, self._cross_targets
                 )
@@ -57,7 +57,7 @@ class TritonBackend:
         return self._logits.index_select(0, rows).log_softmax(dim=1)
 
     def _project_vocabulary(self, halted: Selection) -> Tensor:
-        self._vocabulary.dense(self.sides["decoder"].outputs(halted), halted, self._logits)
+        self._vocabulary.dense(self.stacks["decoder"].outputs(halted), halted, self._logits)
         return self._logits
 
     def _on_device(self) -> torch.cuda.device_of:

@@ -16,13 +16,25 @@ _STOPPED = tl.constexpr(status.STOPPED)
 
 
 def emit(state: State, emitting: Selection, logits: Tensor) -> None:
-    rows, cells, tape = state.sides["decoder"].rows, state.sides["decoder"].cache.cells, state.tape
+    rows, kv_slots, sampled = (
+        state.stacks["decoder"].rows,
+        state.stacks["decoder"].cache.kv_slots,
+        state.sampled,
+    )
     _emit_kernel[(emitting.bound,)](
-        *(logits, emitting.rows, emitting.count, rows.status, rows.token, rows.position, rows.lane),
-        *(rows.min_position, rows.last_position, rows.temperature, cells),
-        *(tape.uniforms, tape.tokens, tape.log_probs),
+        *(
+            logits,
+            emitting.rows,
+            emitting.count,
+            rows.status,
+            rows.token,
+            rows.position,
+            rows.seq_slot,
+        ),
+        *(rows.min_position, rows.last_position, rows.temperature, kv_slots),
+        *(sampled.uniforms, sampled.tokens, sampled.log_probs),
         VOCAB=logits.shape[1],
-        POSITIONS=cells.shape[1],
+        POSITIONS=kv_slots.shape[1],
         BLOCK=min(2048, padded(logits.shape[1])),
     )
 
@@ -71,14 +83,14 @@ def _emit_kernel(
     status: tl.tensor,  # [rows], as are the next six
     token: tl.tensor,
     position: tl.tensor,
-    lane: tl.tensor,
+    seq_slot: tl.tensor,
     min_position: tl.tensor,
     last_position: tl.tensor,
     temperature: tl.tensor,
-    cells: tl.tensor,  # [lanes, POSITIONS]
-    uniforms: tl.tensor,  # [cells], as are the next two
-    tape_tokens: tl.tensor,
-    tape_log_probs: tl.tensor,
+    kv_slots: tl.tensor,  # [seq_slots, POSITIONS]
+    uniforms: tl.tensor,  # [kv_slots], as are the next two
+    sampled_tokens: tl.tensor,
+    sampled_log_probs: tl.tensor,
     VOCAB: tl.constexpr,
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -89,7 +101,7 @@ def _emit_kernel(
     logits = all_logits + row * VOCAB
     place = tl.load(position + row)
     banned = tl.where(place < tl.load(min_position + row), _END_ID, _PAD_ID)
-    cell = tl.load(cells + tl.load(lane + row).to(tl.int64) * POSITIONS + place)
+    kv_slot = tl.load(kv_slots + tl.load(seq_slot + row).to(tl.int64) * POSITIONS + place)
 
     peak = tl.full([], float("-inf"), tl.float32)
     total = tl.zeros([], tl.float32)
@@ -108,12 +120,12 @@ def _emit_kernel(
         best = tl.maximum(best, block_best)
     heat = tl.load(temperature + row)
     if heat > 0.0:
-        chosen = _sample(logits, banned, best, heat, tl.load(uniforms + cell), VOCAB, BLOCK)
+        chosen = _sample(logits, banned, best, heat, tl.load(uniforms + kv_slot), VOCAB, BLOCK)
 
     ends = (chosen == _END_ID) | (place == tl.load(last_position + row))
     tl.debug_barrier()  # every thread must have read `position` before one writes it
-    tl.store(tape_tokens + cell, chosen)
-    tl.store(tape_log_probs + cell, tl.load(logits + chosen) - peak - tl.log(total))
+    tl.store(sampled_tokens + kv_slot, chosen)
+    tl.store(sampled_log_probs + kv_slot, tl.load(logits + chosen) - peak - tl.log(total))
     tl.store(token + row, chosen)
     tl.store(status + row, tl.where(ends, _STOPPED, _ENTERING))
     tl.store(position + row, tl.where(ends, place, place + 1))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from sut_kernels.interface import Backend
-from sut_kernels.shapes import SideName
+from sut_kernels.shapes import StackName
 from sut_kernels.state import State
 
 Launch = Callable[[], None]
@@ -45,8 +45,8 @@ class GraphedBackend:
     def __init__(self, inner: Backend, state: State, record: Recorder) -> None:
         self.inner = inner
         self._calls: dict[str, tuple[list[int], list[Launch]]] = {}
-        for name, side in state.sides.items():
-            rungs = ladder(len(side.rows.status))
+        for name, stack in state.stacks.items():
+            rungs = ladder(len(stack.rows.status))
             self._calls[name] = (
                 rungs,
                 [record(functools.partial(inner.tick, name, n)) for n in rungs],
@@ -54,8 +54,8 @@ class GraphedBackend:
         rungs = self._calls["decoder"][0]
         self._calls["emit"] = rungs, [record(functools.partial(inner.emit, n)) for n in rungs]
 
-    def tick(self, side: SideName, rows: int) -> None:
-        self._replay(side, rows)
+    def tick(self, stack: StackName, rows: int) -> None:
+        self._replay(stack, rows)
 
     def emit(self, rows: int) -> None:
         self._replay("emit", rows)

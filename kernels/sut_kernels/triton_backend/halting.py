@@ -5,8 +5,8 @@ import triton.language as tl
 from torch import Tensor
 
 from sut_kernels import state as status
-from sut_kernels.shapes import SideShape
-from sut_kernels.state import SideState
+from sut_kernels.shapes import StackShape
+from sut_kernels.state import StackState
 from sut_kernels.triton_backend.selection import Selection, padded, row_block, selected_rows
 
 _LIVE = tl.constexpr(status.LIVE)
@@ -18,13 +18,13 @@ _NEVER_EMITS = tl.constexpr(status.NEVER_EMITS)
 class Halting:
     """Both calls leave in `next_entry` the cache entry that each row is to write next."""
 
-    def __init__(self, shape: SideShape, state: SideState) -> None:
+    def __init__(self, shape: StackShape, state: StackState) -> None:
         rows, cache = state.rows, state.cache
         self._rows, self._block_rows = rows, row_block(shape.width)
         self.next_entry = rows.step.new_zeros(len(rows.step))
         self._arguments = (
             *(rows.raw, rows.settled, rows.mixture, rows.log_remaining, rows.status, rows.step),
-            *(rows.lane, rows.position, cache.cells, cache.steps, self.next_entry),
+            *(rows.seq_slot, rows.position, cache.kv_slots, cache.steps, self.next_entry),
         )
         self._sizes = {
             "WIDTH": shape.width,
@@ -57,17 +57,17 @@ class Halting:
 
 
 @triton.jit
-def _own_cells(
-    cells: tl.tensor,
-    lane: tl.tensor,
+def _own_kv_slots(
+    kv_slots: tl.tensor,
+    seq_slot: tl.tensor,
     position: tl.tensor,
     rows: tl.tensor,
     real: tl.tensor,
     POSITIONS: tl.constexpr,
 ) -> tl.tensor:
-    lanes = tl.load(lane + rows, mask=real, other=0).to(tl.int64)
-    places = lanes * POSITIONS + tl.load(position + rows, mask=real, other=0)
-    return tl.load(cells + places, mask=real, other=0)
+    seq_slots = tl.load(seq_slot + rows, mask=real, other=0).to(tl.int64)
+    places = seq_slots * POSITIONS + tl.load(position + rows, mask=real, other=0)
+    return tl.load(kv_slots + places, mask=real, other=0)
 
 
 @triton.jit
@@ -78,10 +78,10 @@ def _enter_kernel(
     log_remaining: tl.tensor,  # [rows], as are the next four
     status: tl.tensor,
     step: tl.tensor,
-    lane: tl.tensor,
+    seq_slot: tl.tensor,
     position: tl.tensor,
-    cells: tl.tensor,  # [lanes, POSITIONS]
-    cell_steps: tl.tensor,  # [cells]
+    kv_slots: tl.tensor,  # [seq_slots, POSITIONS]
+    kv_slot_steps: tl.tensor,  # [kv_slots]
     next_entry: tl.tensor,  # [rows]
     selected: tl.tensor,
     selected_count: tl.tensor,
@@ -109,12 +109,12 @@ def _enter_kernel(
     tl.store(raw + offsets, x, mask=mask)
     tl.store(mixture + offsets, x, mask=mask)
     tl.store(settled + offsets, tl.zeros_like(x), mask=mask)
-    cell = _own_cells(cells, lane, position, rows, real, POSITIONS)
+    kv_slot = _own_kv_slots(kv_slots, seq_slot, position, rows, real, POSITIONS)
     tl.store(log_remaining + rows, 0.0, mask=real)
     tl.store(status + rows, _LIVE, mask=real)
     tl.store(step + rows, 0, mask=real)
-    tl.store(cell_steps + cell, 0, mask=real)
-    tl.store(next_entry + rows, cell * STEPS, mask=real)
+    tl.store(kv_slot_steps + kv_slot, 0, mask=real)
+    tl.store(next_entry + rows, kv_slot * STEPS, mask=real)
 
 
 @triton.jit
@@ -125,10 +125,10 @@ def _halt_kernel(
     log_remaining: tl.tensor,
     status: tl.tensor,
     step: tl.tensor,
-    lane: tl.tensor,
+    seq_slot: tl.tensor,
     position: tl.tensor,
-    cells: tl.tensor,
-    cell_steps: tl.tensor,
+    kv_slots: tl.tensor,
+    kv_slot_steps: tl.tensor,
     next_entry: tl.tensor,
     selected: tl.tensor,
     selected_count: tl.tensor,
@@ -180,9 +180,9 @@ def _halt_kernel(
         tl.store(log_remaining + rows, log_left, mask=early)
         halts = halts | (log_left < tl.load(log_floor + rows, mask=real, other=0.0))
 
-    cell = _own_cells(cells, lane, position, rows, real, POSITIONS)
+    kv_slot = _own_kv_slots(kv_slots, seq_slot, position, rows, real, POSITIONS)
     tl.store(step + rows, steps, mask=real)
-    tl.store(cell_steps + cell, steps, mask=real)
-    tl.store(next_entry + rows, cell * STEPS + steps, mask=real)
+    tl.store(kv_slot_steps + kv_slot, steps, mask=real)
+    tl.store(next_entry + rows, kv_slot * STEPS + steps, mask=real)
     emits = tl.load(last_position + rows, mask=real, other=0) != _NEVER_EMITS
     tl.store(status + rows, tl.where(emits, _EMITTING, _STOPPED), mask=real & halts)

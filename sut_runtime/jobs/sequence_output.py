@@ -17,7 +17,7 @@ class PhaseCost:
     full_depth_macs: int = 0
 
 
-class Track:
+class SequenceOutput:
     def __init__(
         self,
         sequence: Sequence,

@@ -7,7 +7,7 @@ which translators copy. No other word of a segment looks like one, for it would 
 import re
 
 from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import THING
+from sut_runtime.documents.protect import PLACEHOLDER
 from sut_runtime.documents.segment import Kept, Segment
 from sut_runtime.text.tokenizer import Detokenizer, Encoding, Span, Tokenizer
 
@@ -17,7 +17,7 @@ SLOTS = "".join(map(chr, range(0xFDE0, 0xFDE0 + MAX_SPANS)))
 RESERVED = re.compile("[\ufdd0-\ufdef]")
 
 
-class StandIns:
+class Placeholders:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._ids = tokenizer.placeholder_ids[:MAX_SPANS]
@@ -37,10 +37,10 @@ class StandIns:
         return Encoding(encoding.ids, [span and text.origin(*span) for span in encoding.spans])
 
     def detokenizer(self) -> Detokenizer:
-        return self._tokenizer.detokenizer(placeholder=THING)
+        return self._tokenizer.detokenizer(placeholder=PLACEHOLDER)
 
     def find(self, segment: Segment, ids: list[int], output: Detokenizer) -> Mapped:
-        """The output with each stand-in as its slot. Any that the model made up is left out."""
+        """The output with each placeholder as its slot. Any that the model made up is left out."""
         text, slots = Mapped.of(output.text), SLOTS[: len(segment.spans)]
         by_id = dict(zip(self._ids, slots, strict=False))
         tokens = zip(ids, output.spans, strict=True) if by_id else ()

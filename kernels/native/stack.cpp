@@ -1,4 +1,4 @@
-#include "side.h"
+#include "stack.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,27 +10,27 @@ namespace {
 constexpr int kElementCost = 40, kAttentionCost = 12, kScoreCost = 8;
 
 template <class Size>
-int most(const SideWeights& w, Size size) {
+int most(const StackWeights& w, Size size) {
   int best = 0;
   for (const Sublayer& sublayer : w.sublayers) best = std::max(best, size(sublayer));
   return best;
 }
 
-int most_hidden(const SideWeights& w) {
+int most_hidden(const StackWeights& w) {
   const int routers = most(w, [](const Sublayer& s) { return s.router.hidden.outputs(); });
   return std::max(routers, w.gate.hidden.outputs());
 }
 
 }  // namespace
 
-Side::Side(SideWeights weights, const SideState& state, Compute& compute)
+Stack::Stack(StackWeights weights, const StackState& state, Compute& compute)
     : w_(std::move(weights)),
       state_(state),
       compute_(compute),
       ops_(compute.ops),
       max_top_k_(most(w_, [](const Sublayer& s) { return s.top_k; })),
       max_inner_(most(w_, [](const Sublayer& s) { return s.in.outputs(); })),
-      max_keys_(int(round_up(std::max(state.cells.columns, state.source_entries.columns), 8))),
+      max_keys_(int(round_up(std::max(state.kv_slots.columns, state.source_entries.columns), 8))),
       normed_(state.capacity(), w_.width),
       row_bytes_(state.capacity(), w_.width),
       hidden_(state.capacity(), most_hidden(w_)),
@@ -48,7 +48,7 @@ Side::Side(SideWeights weights, const SideState& state, Compute& compute)
       key_pointers_(compute.pool.threads(), 2 * max_keys_),
       attention_scratch_(compute.pool.threads(), 2 * (max_keys_ + max_top_k_ * max_inner_)) {}
 
-void Side::tick(int bound) {
+void Stack::tick(int bound) {
   find_rows(bound, kEntering);
   if (!live_.empty()) enter();
   find_rows(bound, kLive);
@@ -57,7 +57,7 @@ void Side::tick(int bound) {
   halt();
 }
 
-void Side::project_outputs(const int32_t* rows, int count, const Matrices& matrix,
+void Stack::project_outputs(const int32_t* rows, int count, const Matrices& matrix,
                            float* const* out) {
   compute_.rows(count, kElementCost * w_.width, [&](int i, int) {
     const float* x = w_.final_norm.apply(ops_, state_.mixture[rows[i]], w_.width, normed_[i]);
@@ -66,13 +66,13 @@ void Side::project_outputs(const int32_t* rows, int count, const Matrices& matri
   compute_.dense(matrix, operands_.data(), out, count);
 }
 
-void Side::find_rows(int bound, Status status) {
+void Stack::find_rows(int bound, Status status) {
   live_.clear();
   for (int row = 0; row < bound; ++row)
     if (state_.status[row] == status) live_.push_back(row);
 }
 
-void Side::enter() {
+void Stack::enter() {
   const int d = w_.width;
   compute_.rows(int(live_.size()), kElementCost * d, [&](int i, int) {
     const int row = live_[i];
@@ -84,12 +84,12 @@ void Side::enter() {
   for (const int row : live_) {
     state_.status[row] = kLive;
     state_.log_remaining[row] = 0;
-    state_.cell_steps[state_.cell(row)] = state_.step[row] = 0;
+    state_.kv_slot_steps[state_.kv_slot(row)] = state_.step[row] = 0;
   }
   write_entries();
 }
 
-void Side::run_sublayer(int number) {
+void Stack::run_sublayer(int number) {
   const Sublayer& sublayer = w_.sublayers[number];
   const int count = int(live_.size()), d = w_.width, top_k = sublayer.top_k;
   const int64_t product_macs = int64_t(count) * top_k * d * sublayer.in.outputs();
@@ -129,7 +129,7 @@ void Side::run_sublayer(int number) {
 }
 
 // From `inputs_`, and their `operands_`, to `scores_`.
-void Side::score(const Scorer& scorer, int count) {
+void Stack::score(const Scorer& scorer, int count) {
   const bool has_hidden = !scorer.hidden.empty();
   if (has_hidden) {
     for (int i = 0; i < count; ++i) targets_[i] = hidden_[i];
@@ -148,7 +148,7 @@ void Side::score(const Scorer& scorer, int count) {
       });
 }
 
-void Side::choose_experts(const Sublayer& sublayer, int i) {
+void Stack::choose_experts(const Sublayer& sublayer, int i) {
   float* scores = scores_[i];
   const int experts = sublayer.in.count(), first = i * sublayer.top_k;
   const float total =
@@ -164,7 +164,7 @@ void Side::choose_experts(const Sublayer& sublayer, int i) {
 }
 
 // A counting sort of the pairs by expert, cut into tiles. The largest go first, to even the end.
-void Side::plan_tiles(int number) {
+void Stack::plan_tiles(int number) {
   const Sublayer& sublayer = w_.sublayers[number];
   const int pairs = int(live_.size()) * sublayer.top_k, experts = sublayer.in.count();
   starts_.assign(experts, 0);
@@ -187,7 +187,7 @@ void Side::plan_tiles(int number) {
 }
 
 // A pair reads in[pair / in_divisor]: its row's operand, or with a divisor of 1 its own.
-void Side::multiply(const Matrices& matrices, const Tile& tile, const Operand* in, int in_divisor,
+void Stack::multiply(const Matrices& matrices, const Tile& tile, const Operand* in, int in_divisor,
                     const Table<float>& out, Activation activation) {
   Operand gathered[kProductRows];
   float* scattered[kProductRows];
@@ -201,8 +201,8 @@ void Side::multiply(const Matrices& matrices, const Tile& tile, const Operand* i
 }
 
 // Replaces the row's queries in `inner_` by what they attend to.
-void Side::attend(const Sublayer& sublayer, int i, int thread) {
-  const int row = live_[i], lane = state_.lane[row], position = state_.position[row];
+void Stack::attend(const Sublayer& sublayer, int i, int thread) {
+  const int row = live_[i], seq_slot = state_.seq_slot[row], position = state_.position[row];
   const int top_k = sublayer.top_k, a = sublayer.in.outputs();
   const bool own = sublayer.kind == Sublayer::kSelfAttention;
   const int keys = own && w_.causal ? position + 1 : state_.source_length[row];
@@ -210,12 +210,12 @@ void Side::attend(const Sublayer& sublayer, int i, int thread) {
   const float** relative = entries + max_keys_;
   for (int j = 0; j < keys; ++j) {
     if (!own) {
-      entries[j] = state_.entries[state_.source_entries[lane][j]];
+      entries[j] = state_.entries[state_.source_entries[seq_slot][j]];
       continue;
     }
-    const int64_t cell = state_.cells[lane][j];
+    const int64_t kv_slot = state_.kv_slots[seq_slot][j];
     entries[j] =
-        state_.entries[cell * w_.steps + std::min(state_.step[row], state_.cell_steps[cell])];
+        state_.entries[kv_slot * w_.steps + std::min(state_.step[row], state_.kv_slot_steps[kv_slot])];
     const int distance = std::clamp(j - position, -kMaxDistance, kMaxDistance);
     relative[j] = w_.relative + (distance + kRelativeCentre) * a;
   }
@@ -231,14 +231,14 @@ void Side::attend(const Sublayer& sublayer, int i, int thread) {
   }
 }
 
-void Side::combine(const Sublayer& sublayer, int i) {
+void Stack::combine(const Sublayer& sublayer, int i) {
   float* raw = state_.raw[live_[i]];
   for (int pair = i * sublayer.top_k; pair < (i + 1) * sublayer.top_k; ++pair)
     ops_.add_scaled(raw, weights_[pair], outputs_[pair], w_.width, raw);
   sublayer.after.apply(ops_, raw, w_.width, raw);
 }
 
-void Side::halt() {
+void Stack::halt() {
   const int d = w_.width;
   compute_.rows(int(live_.size()), kElementCost * d, [&](int i, int) {
     const int row = live_[i];
@@ -247,7 +247,7 @@ void Side::halt() {
   });
   int count = 0;
   for (const int row : live_) {
-    state_.cell_steps[state_.cell(row)] = ++state_.step[row];
+    state_.kv_slot_steps[state_.kv_slot(row)] = ++state_.step[row];
     if (state_.step[row] == state_.max_steps[row]) {
       stop(row);
     } else {
@@ -265,7 +265,7 @@ void Side::halt() {
   compute_.rows(count, kElementCost * d, [&](int i, int) { read_gate(i); });
 }
 
-void Side::read_gate(int i) {
+void Stack::read_gate(int i) {
   const int row = live_[i];
   const float logit = scores_[i][1] - scores_[i][0];  // of halting
   const float share = std::exp(state_.log_remaining[row]) / (1 + std::exp(-logit));
@@ -275,18 +275,18 @@ void Side::read_gate(int i) {
 }
 
 // Projects each live row's mixture into its entry for the coming step.
-void Side::write_entries() {
+void Stack::write_entries() {
   const int count = int(live_.size());
   compute_.rows(count, kElementCost * w_.width, [&](int i, int) {
     const int row = live_[i];
     const float* x = w_.sublayers[0].before.apply(ops_, state_.mixture[row], w_.width, normed_[i]);
     operands_[i] = w_.key_value.operand(ops_, x, row_bytes_[i]);
-    targets_[i] = state_.entries[int64_t(state_.cell(row)) * w_.steps + state_.step[row]];
+    targets_[i] = state_.entries[int64_t(state_.kv_slot(row)) * w_.steps + state_.step[row]];
   });
   compute_.dense(w_.key_value, operands_.data(), targets_.data(), count);
 }
 
-void Side::stop(int row) {
+void Stack::stop(int row) {
   state_.status[row] = state_.last_position[row] == kNeverEmits ? kStopped : kEmitting;
 }
 

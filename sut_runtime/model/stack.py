@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sut_kernels.positions import position_table
-from sut_kernels.shapes import ModelShape, SideName
+from sut_kernels.shapes import ModelShape, StackName
 from sut_runtime.model.attention import Attention, Context
 from sut_runtime.model.experts import FeedForward, Scorer
 from sut_runtime.model.rows import by_rows
@@ -18,7 +18,7 @@ from sut_runtime.model.rows import by_rows
 class StepRecord:
     """One step, over the tokens that ran it. The training losses are functions of these."""
 
-    tokens: Tensor  # [live] indices into SideOutput.states
+    tokens: Tensor  # [live] indices into StackOutput.states
     state: Tensor  # [live, width] the block's output, before it is mixed with earlier steps'
     router_log_probs: list[Tensor]  # [live, experts] for each sublayer
     halt_logit: Tensor | None  # [live]; None at the last step, and without a gate
@@ -27,7 +27,7 @@ class StepRecord:
 
 
 @dataclass(frozen=True)
-class SideOutput:
+class StackOutput:
     """Results for the real tokens of a padded batch, in row-major order."""
 
     mask: Tensor  # [batch, length] bool; False on padding
@@ -36,12 +36,12 @@ class SideOutput:
     records: list[StepRecord]
 
 
-class Side(nn.Module):
+class Stack(nn.Module):
     positions: Tensor
 
-    def __init__(self, model: ModelShape, name: SideName, dropout: float) -> None:
+    def __init__(self, model: ModelShape, name: StackName, dropout: float) -> None:
         super().__init__()
-        self.shape = shape = model.sides[name]
+        self.shape = shape = model.stacks[name]
         self.causal = name == "decoder"
         self.embedding_scale = model.embedding_scale(name)
         self.register_buffer("positions", position_table(model, name), persistent=False)
@@ -63,9 +63,9 @@ class Side(nn.Module):
         mask: Tensor,  # [batch, length] bool; padding is on the right
         thresholds: Tensor,  # [batch] float64
         max_steps: int | None,
-        source: SideOutput | None = None,
+        source: StackOutput | None = None,
         softness: float = 0.0,
-    ) -> SideOutput:
+    ) -> StackOutput:
         """With `softness`, for training, a token near its threshold takes part of a step."""
         sentence, position = mask.nonzero(as_tuple=True)
         places = sentence * mask.shape[1] + position
@@ -112,13 +112,13 @@ class Side(nn.Module):
                 x.index_select(0, going) for x in (live, raw, settled, log_remaining)
             )
             onward = None if onward is None else onward.index_select(0, going)
-        return SideOutput(mask, self.final_norm(states), steps, records)
+        return StackOutput(mask, self.final_norm(states), steps, records)
 
     def _project_own(self, mixture: Tensor) -> Tensor:
         x = self.self_attention.norm(mixture) if self.shape.pre_norm else mixture
         return by_rows(self.self_attention.key_value, x)
 
-    def _cross_context(self, source: SideOutput, queries: int) -> Context:
+    def _cross_context(self, source: StackOutput, queries: int) -> Context:
         assert self.cross_attention is not None
         projected = by_rows(self.cross_attention.key_value, source.states)
         padded = projected.new_zeros(*source.mask.shape, projected.shape[1])

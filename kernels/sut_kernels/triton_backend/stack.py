@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sut_kernels.positions import position_table
-from sut_kernels.shapes import ModelShape, SideName
+from sut_kernels.shapes import ModelShape, StackName
 from sut_kernels.state import ENTERING, LIVE, State
 from sut_kernels.triton_backend.attention import attend
 from sut_kernels.triton_backend.halting import Halting
@@ -33,9 +33,9 @@ class Scorer:
 
 class Sublayer:
     def __init__(
-        self, model: ModelShape, side: SideName, kind: str, weights: Weights, rows: int
+        self, model: ModelShape, stack: StackName, kind: str, weights: Weights, rows: int
     ) -> None:
-        shape, name = model.sides[side], f"{side}.{kind}"
+        shape, name = model.stacks[stack], f"{stack}.{kind}"
         self.kind = kind
         norm = weights.norm(f"{name}.norm")
         self.before, self.after = (norm, Norm()) if shape.pre_norm else (Norm(), norm)
@@ -47,7 +47,7 @@ class Sublayer:
             self.first = weights.matrices(f"{name}.query")
             self.second = weights.matrices(f"{name}.output")
         top_k = shape.ff_top_k if kind == "feed_forward" else shape.attention_top_k
-        self.plan = Plan(rows, model.routers(side)[kind], top_k, weights.device)
+        self.plan = Plan(rows, model.routers(stack)[kind], top_k, weights.device)
         size = (2, rows * top_k, self.first.outputs)
         self.inner, self.attended = torch.empty(size, dtype=weights.dtype, device=weights.device)
         self.relative = weights.exact(f"{name}.relative")
@@ -55,10 +55,10 @@ class Sublayer:
             self.relative = self.relative.permute(2, 0, 1).contiguous()
 
 
-class Side:
-    def __init__(self, model: ModelShape, name: SideName, weights: Weights, state: State) -> None:
-        self._shape = shape = model.sides[name]
-        self._state, self._source_entries = state.sides[name], state.source_entries
+class Stack:
+    def __init__(self, model: ModelShape, name: StackName, weights: Weights, state: State) -> None:
+        self._shape = shape = model.stacks[name]
+        self._state, self._source_entries = state.stacks[name], state.source_entries
         self._causal = name == "decoder"
         rows, device = len(self._state.rows.status), weights.device
         self._embedding = weights.embedding(model.embedding_name(name))
@@ -113,7 +113,7 @@ class Side:
             own = sublayer.kind == "self_attention"
             attend(
                 *(self._shape, self._state, live, inner, sublayer.attended),
-                table=self._state.cache.cells if own else self._source_entries,
+                table=self._state.cache.kv_slots if own else self._source_entries,
                 relative=sublayer.relative,
                 causal=own and self._causal,
             )

@@ -9,7 +9,7 @@ from sut_runtime.text.tokenizer import Language, Tokenizer
 _CACHED_WORDS = 50_000
 
 
-class Speller:
+class VocabularyCoverage:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         vocabulary = tokenizer.vocabularies["source"]

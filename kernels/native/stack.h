@@ -11,16 +11,16 @@
 
 namespace sut {
 
-class Side {
+class Stack {
  public:
-  Side(SideWeights weights, const SideState& state, Compute& compute);
+  Stack(StackWeights weights, const StackState& state, Compute& compute);
 
   void tick(int bound);
 
   // Halted rows' outputs, through the final norm and `matrix`.
   void project_outputs(const int32_t* rows, int count, const Matrices& matrix, float* const* out);
 
-  const SideState& state() const { return state_; }
+  const StackState& state() const { return state_; }
 
  private:
   // Consecutive pairs of `order_` that share an expert.
@@ -43,8 +43,8 @@ class Side {
   void write_entries();
   void stop(int row);
 
-  SideWeights w_;
-  SideState state_;
+  StackWeights w_;
+  StackState state_;
   Compute& compute_;
   const Ops& ops_;
   int max_top_k_, max_inner_, max_keys_;
