@@ -30,7 +30,7 @@ def load(model: str | Path, **options: Any) -> "Model":
     `input_budget` and `cuda_graphs`, as for `sut serve`.
     """
     served = ServedModel(open_folder(model), build(EngineOptions, options))
-    from sut_runtime.engine.startup import open_engine  # late: it imports torch
+    from sut_runtime.startup import open_engine  # late: it imports torch
 
     return Model(served, open_engine(served.folder, served.options))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from sut_server.commands.serve import serve
+from sut_server.cli.serve import serve
 from sut_server.settings import Settings
 from tests.server.running import serving
 from tests.tools import tool

@@ -3,7 +3,9 @@ import sys
 
 def main() -> None:
     try:
-        from sut_server import cli  # here, so that Ctrl-C during the imports is quiet too
+        from sut_server.cli import (
+            main as cli,  # here, so that Ctrl-C during the imports is quiet too
+        )
 
         cli.main()
     except KeyboardInterrupt:

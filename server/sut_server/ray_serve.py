@@ -18,11 +18,11 @@ from ray import serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
-from sut_server.app import create_app
+from sut_server.engine_process.supervisor import EngineProcess
+from sut_server.http.app import create_app
 from sut_server.logs import configure_logging
-from sut_server.service import Service
+from sut_server.service.service import Service
 from sut_server.settings import Settings
-from sut_server.supervisor import EngineProcess
 
 _POST_INTERVAL_S = 2.0
 _FORGET_AFTER_S = 15.0

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from sut_runtime.calibration.record import Preset
+from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.checkpoints.folder import BUNDLED_MODELS
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError

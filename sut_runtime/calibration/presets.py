@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Sequence
 
-from sut_runtime.calibration.record import Point, Presets
 from sut_runtime.calibration.scores import LineScores
+from sut_runtime.checkpoints.calibration import Point, Presets
 
 # The share of the top quality that each preset must keep.
 _KEPT_BLEU = {"fastest": 0.88, "fast": 0.96, "balanced": 0.99}

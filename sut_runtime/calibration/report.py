@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from rich import box
 from rich.table import Table
 
-from sut_runtime.calibration.record import Calibration, Point
+from sut_runtime.checkpoints.calibration import Calibration, Point
 
 
 def table(calibration: Calibration) -> Table:

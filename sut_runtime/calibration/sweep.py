@@ -13,11 +13,11 @@ import sacrebleu
 from sut_runtime.api import Model
 from sut_runtime.calibration import scores
 from sut_runtime.calibration.presets import derive_presets
-from sut_runtime.calibration.record import Calibration, Data, Point
-from sut_runtime.engine.startup import open_engine
+from sut_runtime.checkpoints.calibration import Calibration, Data, Point
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.replies import Reply
 from sut_runtime.jobs.served import ServedModel
+from sut_runtime.startup import open_engine
 from sut_runtime.training.corpus import Line
 
 logger = logging.getLogger(__name__)

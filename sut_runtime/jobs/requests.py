@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sut_runtime.calibration.record import Preset
+from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import option
 

@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Iterable
 
-from sut_runtime.calibration.record import Calibration, Preset, load_calibration
+from sut_runtime.checkpoints.calibration import Calibration, Preset, load_calibration
 from sut_runtime.checkpoints.config import Task
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.documents.reader import Reader

@@ -53,7 +53,7 @@ def replica_states():
 
 def engines():
     found = psutil.process_iter(["cmdline"])
-    return [p for p in found if "sut_server.worker" in (p.info["cmdline"] or [])]
+    return [p for p in found if "sut_server.engine_process.worker" in (p.info["cmdline"] or [])]
 
 
 def assert_same_replies(server, expected):

@@ -7,7 +7,7 @@ import sacrebleu
 
 import sut_runtime
 from sut_runtime.calibration import sweep
-from sut_runtime.calibration.record import load_calibration
+from sut_runtime.checkpoints.calibration import load_calibration
 from sut_runtime.checkpoints.folder import BUNDLED_MODELS, open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.served import ServedModel

@@ -7,7 +7,7 @@ import sacrebleu
 
 from sut_runtime.calibration import scores
 from sut_runtime.calibration.presets import derive_presets
-from sut_runtime.calibration.record import Point, Presets
+from sut_runtime.checkpoints.calibration import Point, Presets
 from tests.conformance import SENTENCES
 
 SHORT = SENTENCES[:8]

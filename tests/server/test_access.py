@@ -4,7 +4,7 @@ import logging
 import httpx
 import pytest
 
-from sut_server.failures import Failure
+from sut_server.http.error_replies import Failure
 from sut_server.logs import configure_logging
 from tests.server.running import FILE_KEY, KEY
 

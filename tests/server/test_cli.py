@@ -125,7 +125,9 @@ def test_a_wrong_variable_is_named(run, monkeypatch):
 def test_a_budget_flag_wins_over_either_variable(run, monkeypatch, variable, flag, expected):
     served = []
     monkeypatch.setenv(*variable)
-    monkeypatch.setattr("sut_server.server.serve", lambda settings, *_: served.append(settings))
+    monkeypatch.setattr(
+        "sut_server.http.lifecycle.serve", lambda settings, *_: served.append(settings)
+    )
     run("serve", *flag)
     assert [(s.halting_threshold, s.preset) for s in served] == [expected]
 

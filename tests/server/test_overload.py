@@ -13,10 +13,10 @@ from sut_runtime.errors import SutError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.requests import TranslateRequest
-from sut_server.admission import Admission, QueueFullError, Seat
+from sut_server.engine_process.supervisor import EngineProcess, Supervisor
 from sut_server.limits import Limits
-from sut_server.metrics import Metrics
-from sut_server.supervisor import EngineProcess, Supervisor
+from sut_server.service.admission import Admission, QueueFullError, Seat
+from sut_server.service.metrics import Metrics
 from tests.documents.fake import served
 from tests.server.running import LONG, wait_until
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sut_server.metrics import budget_band
+from sut_server.service.metrics import budget_band
 from tests.server.running import wait_until
 
 LONG = {"prompt": ["Once"] * 40, "min_tokens": 500, "max_tokens": 500}

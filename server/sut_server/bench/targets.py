@@ -17,7 +17,7 @@ from typing import Any, Protocol
 import sut_runtime
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.replies import Reply
-from sut_server.access import KEYS_VARIABLE
+from sut_server.service.api_keys import KEYS_VARIABLE
 
 _HOST = "127.0.0.1"
 _TIMEOUT_S = 600

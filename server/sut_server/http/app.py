@@ -13,11 +13,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 
-from sut_server import playground
-from sut_server.catalogue import ModelEntry, ModelList, describe
-from sut_server.dialects import libretranslate, native, openai
-from sut_server.failures import OUTCOMES, ErrorReply, Failure
-from sut_server.service import Service
+from sut_server.http import playground
+from sut_server.http.dialects import libretranslate, native, openai
+from sut_server.http.error_replies import OUTCOMES, ErrorReply, Failure
+from sut_server.http.model_list import ModelEntry, ModelList, describe
+from sut_server.service.service import Service
 
 _UNAVAILABLE: dict[int | str, dict[str, Any]] = {503: {"model": ErrorReply}}
 _NOT_FOUND: dict[int | str, dict[str, Any]] = {404: {"model": ErrorReply}}

@@ -10,15 +10,15 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_runtime.records import build
-from sut_server.call import Call
-from sut_server.exchange import Answer, Events, Exchange
-from sut_server.schema import documented
-from sut_server.service import Service
+from sut_server.http.context import RequestContext
+from sut_server.http.openapi import documented
+from sut_server.http.responder import Answer, Events, Responder
+from sut_server.service.service import Service
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
     def exchange(route: str, kind: type[Request]) -> Response:
-        return Exchange(service, route, functools.partial(_answer, kind))
+        return Responder(service, route, functools.partial(_answer, kind))
 
     example = {"text": "Where is the station?", "halting_threshold": 0.7}
 
@@ -38,15 +38,17 @@ def add_routes(router: APIRouter, service: Service) -> None:
         return exchange("/v1/score", ScoreRequest)
 
 
-async def _answer(kind: type[Request], call: Call) -> Answer:
-    request = build(kind, await call.read_json())
+async def _answer(kind: type[Request], context: RequestContext) -> Answer:
+    request = build(kind, await context.read_json())
     if not getattr(request, "stream", False):
-        return await call.run(request)
-    job = await call.plan(request)
-    return _events(call, job, call.start(job))
+        return await context.run(request)
+    job = await context.plan(request)
+    return _events(context, job, context.start(job))
 
 
-async def _events(call: Call, job: Job, progress: AsyncGenerator[list[Delta], None]) -> Events:
+async def _events(
+    context: RequestContext, job: Job, progress: AsyncGenerator[list[Delta], None]
+) -> Events:
     async for deltas in progress:
         yield deltas
-    yield [await call.finish(job)]
+    yield [await context.finish(job)]

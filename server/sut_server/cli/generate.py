@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import sut_runtime
-from sut_server.commands import options as o
+from sut_server.cli import options as o
 
 
 def generate(

@@ -10,10 +10,10 @@ import typer
 
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError, SutError
-from sut_server.access import KEYS_VARIABLE
-from sut_server.commands.options import Backend, Device, Dtype, Threads, env_option
+from sut_server.cli.options import Backend, Device, Dtype, Threads, env_option
 from sut_server.limits import Limits
 from sut_server.logs import configure_logging
+from sut_server.service.api_keys import KEYS_VARIABLE
 from sut_server.settings import LogFormat, LogLevel, Settings
 
 logger = logging.getLogger(__name__)
@@ -110,10 +110,10 @@ def serve(
     """Serve models over HTTP."""
     settings = _settings(context)
     configure_logging(log_level, log_format)
-    _warn_of_strangers({f"SUT_{name.upper()}" for name in context.params})
-    from sut_server import server
+    _warn_of_unknown_variables({f"SUT_{name.upper()}" for name in context.params})
+    from sut_server.http import lifecycle
 
-    server.serve(settings, host, port)
+    lifecycle.serve(settings, host, port)
 
 
 def _settings(context: typer.Context) -> Settings:
@@ -134,7 +134,7 @@ def _settings(context: typer.Context) -> Settings:
         raise
 
 
-def _warn_of_strangers(variables: set[str]) -> None:
+def _warn_of_unknown_variables(variables: set[str]) -> None:
     """A mistyped variable would otherwise be ignored, and SUT_API_KEY would leave a server open."""
     known = variables | {KEYS_VARIABLE, "SUT_NATIVE_PORTABLE"}
     for name in sorted(name for name in os.environ.keys() - known if name.startswith("SUT_")):

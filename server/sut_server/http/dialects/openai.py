@@ -15,11 +15,11 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Delta, Reply, Result, Token
 from sut_runtime.jobs.requests import GenerateRequest, ScoreRequest, as_list
 from sut_runtime.records import build, option
-from sut_server.call import Call
-from sut_server.dialects.budget import Budget
-from sut_server.exchange import Answer, Events, Exchange
-from sut_server.schema import documented
-from sut_server.service import Service
+from sut_server.http.context import RequestContext
+from sut_server.http.dialects.budget import Budget
+from sut_server.http.openapi import documented
+from sut_server.http.responder import Answer, Events, Responder
+from sut_server.service.service import Service
 
 _PASSED_ON = (
     *("model", "prompt", "n", "stream", "temperature", "top_k", "top_p", "seed", "stop"),
@@ -103,19 +103,19 @@ def add_routes(router: APIRouter, service: Service) -> None:
     @router.post("/v1/completions", **documented(CompletionRequest, Completion, example))
     async def completions() -> Response:
         """Continue a prompt, as OpenAI's API does."""
-        return Exchange(service, "/v1/completions", _answer)
+        return Responder(service, "/v1/completions", _answer)
 
 
-async def _answer(call: Call) -> Answer:
-    fields = await call.read_json()
+async def _answer(context: RequestContext) -> Answer:
+    fields = await context.read_json()
     if isinstance(fields, dict) and fields.pop("logit_bias", None) not in (None, {}):
         raise InvalidValueError("logit_bias is not supported", "logit_bias")
     request = build(CompletionRequest, fields)
-    completer = _Completer(call, request)
-    job = await call.plan(_generation(request)) if request.max_tokens else None
+    completer = _Completer(context, request)
+    job = await context.plan(_generation(request)) if request.max_tokens else None
     if request.echo and (request.logprobs is not None or job is None):
         await completer.score_prompts(job)
-    progress = call.start(job, deltas=request.stream) if job else None
+    progress = context.start(job, deltas=request.stream) if job else None
     return (
         completer.events(job, progress) if request.stream else await completer.whole(job, progress)
     )
@@ -130,9 +130,9 @@ def _generation(request: CompletionRequest) -> GenerateRequest:
 
 
 class _Completer:
-    def __init__(self, call: Call, request: CompletionRequest) -> None:
-        self._call, self._request, self._created = call, request, int(time.time())
-        call.service.limits.check_texts(as_list(request.prompt), "prompt", request.n)
+    def __init__(self, context: RequestContext, request: CompletionRequest) -> None:
+        self._context, self._request, self._created = context, request, int(time.time())
+        context.service.limits.check_texts(as_list(request.prompt), "prompt", request.n)
         self._prompts = [p for p in as_list(request.prompt) for _ in range(request.n)]
         self._scored: dict[str, list[Token]] = {}
 
@@ -145,7 +145,7 @@ class _Completer:
             fields |= dict.fromkeys(("halting_threshold", "min_halting_threshold"), job.threshold)
         fields |= {"prompt": [""] * len(prompts), "output": prompts}
         try:
-            results = (await self._call.run(build(ScoreRequest, fields)))["results"]
+            results = (await self._context.run(build(ScoreRequest, fields)))["results"]
         except InvalidValueError as error:
             error.param = "prompt" if error.param == "output" else error.param
             raise
@@ -157,7 +157,7 @@ class _Completer:
         if progress is not None:
             async for _ in progress:
                 pass
-        reply = await self._call.finish(job) if job else None
+        reply = await self._context.finish(job) if job else None
         return {**self._completion(self._choices(reply)), "usage": self._usage(reply)}
 
     async def events(
@@ -175,17 +175,17 @@ class _Completer:
         if progress is not None:
             async for deltas in progress:
                 yield [chunk(delta["index"], delta["delta"]) for delta in deltas]
-        reply = await self._call.finish(job) if job else None
+        reply = await self._context.finish(job) if job else None
         yield [self._completion([{**choice, "text": ""}]) for choice in self._choices(reply)]
         if self._request.stream_options.include_usage:
             yield [{**self._completion([]), "usage": self._usage(reply)}]
 
     def _completion(self, choices: list[Choice]) -> Completion:
         return {
-            "id": f"cmpl-{self._call.id}",
+            "id": f"cmpl-{self._context.id}",
             "object": "text_completion",
             "created": self._created,
-            "model": self._call.model,
+            "model": self._context.model,
             "choices": choices,
         }
 
@@ -216,7 +216,7 @@ class _Completer:
         }
 
     def _usage(self, reply: Reply | None) -> CompletionUsage:
-        usages: list[Any] = [each["usage"] for each in self._call.replies]
+        usages: list[Any] = [each["usage"] for each in self._context.replies]
         macs = sum(usage["macs"] for usage in usages)
         tokens = sum(usage["input_tokens"] + usage["output_tokens"] for usage in usages)
         read = sum(len(self._scored.get(prompt, [])) for prompt in self._prompts)
@@ -229,7 +229,7 @@ class _Completer:
             "macs": macs,
             "macs_per_token": macs / max(tokens, 1),
             "full_depth_macs": sum(usage["full_depth_macs"] for usage in usages),
-            "halting_threshold": self._call.replies[-1]["halting_threshold"],
+            "halting_threshold": self._context.replies[-1]["halting_threshold"],
         }
 
 

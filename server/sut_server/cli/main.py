@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from sut_runtime.errors import SutError
-from sut_server.commands import bench, calibrate, distill, generate, make, serve, translate
+from sut_server.cli import bench, calibrate, distill, generate, make, serve, translate
 from sut_server.logs import configure_logging
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

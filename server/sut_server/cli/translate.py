@@ -16,7 +16,7 @@ import sut_runtime
 from sut_runtime.errors import SutError, TooLargeError
 from sut_runtime.jobs.replies import Result
 from sut_runtime.text.lines import EncodingError, check_encoding, decode_batches
-from sut_server.commands import options as o
+from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
 

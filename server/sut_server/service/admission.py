@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from sut_runtime.errors import SutError
+from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.limits import Limits
-from sut_server.supervisor import EngineDownError
 
 _LARGEST_REQUESTS_HELD = 4
 

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from prometheus_client import (
     CollectorRegistry,
@@ -16,10 +15,8 @@ from prometheus_client import (
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Reply
 from sut_runtime.jobs.served import ServedModel
-from sut_server import wire
-
-if TYPE_CHECKING:
-    from sut_server.admission import Admission
+from sut_server.engine_process import protocol
+from sut_server.service.admission import Admission
 
 NO_MODEL = "none"  # the `model` label of a request that failed before one was chosen
 
@@ -36,7 +33,7 @@ def budget_band(threshold: float | None) -> str:
 
 
 class Metrics:
-    def __init__(self, models: list[ServedModel], admission: "Admission") -> None:
+    def __init__(self, models: list[ServedModel], admission: Admission) -> None:
         disable_created_metrics()
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -68,7 +65,7 @@ class Metrics:
             "expert_assignments", "Rows sent to an expert", "model", "router", "expert"
         )
         self._degraded = counter("degraded_requests", "Answered at a lowered threshold", "model")
-        self.engine_restarts = counter("engine_restarts", "Times that the engine was replaced")
+        self._restarts = counter("engine_restarts", "Times that the engine was replaced")
         self._macs_per_token = histogram(
             "macs_per_token", "A request's MACs per token", _MACS, "phase", "budget"
         )
@@ -130,7 +127,7 @@ class Metrics:
             decoding_s = (timing["total_ms"] - timing["first_token_ms"]) / 1000
             self._per_token.labels(model, band).observe(decoding_s / later_tokens)
 
-    def record_status(self, model: str, status: wire.Status) -> None:
+    def record_status(self, model: str, status: protocol.Status) -> None:
         self._running.labels(model).set(status.load.running)
         self._waiting.labels(model).set(status.load.waiting)
         self._cache.labels(model).set(status.load.cache_usage)
@@ -139,7 +136,7 @@ class Metrics:
                 if count:
                     self._assignments.labels(model, router, str(expert)).inc(count)
 
-    def record_placements(self, placements: dict[str, wire.Placed]) -> None:
+    def record_placements(self, placements: dict[str, protocol.Placed]) -> None:
         self._info.clear()
         self._ready.set(1)
         for model in self._models:
@@ -151,6 +148,9 @@ class Metrics:
                 for router, experts in model.shape.routers(stack).items():
                     for expert in range(experts):  # an idle expert must show as 0
                         self._assignments.labels(model.name, f"{stack}.{router}", str(expert))
+
+    def record_restart(self) -> None:
+        self._restarts.inc()
 
     def clear_load(self) -> None:
         self._ready.set(0)

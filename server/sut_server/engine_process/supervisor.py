@@ -6,11 +6,11 @@ import socket
 import subprocess
 import sys
 import time
+from typing import Protocol
 
 from sut_runtime.errors import EngineError, SutError
 from sut_runtime.jobs.dispatch import Dispatcher, Ticket
-from sut_server import wire
-from sut_server.metrics import Metrics
+from sut_server.engine_process import protocol
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +24,18 @@ class EngineDownError(EngineError):
     """The engine is starting, has stopped, or is being replaced."""
 
 
+class EngineMetrics(Protocol):
+    """Where the supervisor reports what it learns of the engine."""
+
+    def record_placements(self, placements: dict[str, protocol.Placed]) -> None: ...
+
+    def record_status(self, model: str, status: protocol.Status) -> None: ...
+
+    def record_restart(self) -> None: ...
+
+    def clear_load(self) -> None: ...
+
+
 class EngineProcess:
     def __init__(self) -> None:
         self.socket, theirs = socket.socketpair()
@@ -31,7 +43,13 @@ class EngineProcess:
             # -P keeps the working directory off the import path. A session of its own keeps
             # the terminal's Ctrl-C for the server, which lets running requests finish.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "sut_server.worker", str(theirs.fileno())],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "sut_server.engine_process.worker",
+                    str(theirs.fileno()),
+                ],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
@@ -43,12 +61,14 @@ class EngineProcess:
 
 
 class Supervisor:
-    def __init__(self, start: wire.Start, metrics: Metrics, hang_timeout_s: float) -> None:
+    def __init__(
+        self, start: protocol.Start, metrics: EngineMetrics, hang_timeout_s: float
+    ) -> None:
         self._start, self._metrics, self._hang_timeout_s = start, metrics, hang_timeout_s
-        self._dispatcher = Dispatcher(lambda ids: self._send(wire.Abort(ids)))
+        self._dispatcher = Dispatcher(lambda ids: self._send(protocol.Abort(ids)))
         self._writer: asyncio.StreamWriter | None = None
         self._heard_at = 0.0
-        self.placements: dict[str, wire.Placed] = {}  # empty until the first engine is ready
+        self.placements: dict[str, protocol.Placed] = {}  # empty until the first engine is ready
         self.ready = False
         self.first_ready = asyncio.Event()
 
@@ -62,7 +82,7 @@ class Supervisor:
             state = "restarting" if self.first_ready.is_set() else "starting"
             raise EngineDownError(f"the engine is {state}; try again shortly")
         self._dispatcher.register(ticket)
-        self._send(wire.Add(ticket.job.model.name, ticket.job.sequences))
+        self._send(protocol.Add(ticket.job.model.name, ticket.job.sequences))
 
     def cancel(self, ticket: Ticket) -> None:
         self._dispatcher.cancel(ticket)
@@ -86,20 +106,20 @@ class Supervisor:
             logger.error("%s; restarting it in %.2f s", cause, backoff_s)
             await asyncio.sleep(backoff_s)
             backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
-            self._metrics.engine_restarts.inc()
+            self._metrics.record_restart()
             process = EngineProcess()
 
     async def _converse(self, process: EngineProcess) -> str | None:
         """Until the engine fails. Gives the cause, unless it simply ended."""
         reader, self._writer = await asyncio.open_connection(sock=process.socket)
         watchdog = asyncio.create_task(self._kill_if_silent(process))
-        decoder = wire.Decoder()
+        decoder = protocol.Decoder()
         self._send(self._start)
         try:
             while received := await reader.read(1 << 16):
                 self._heard_at = time.monotonic()
                 for message in decoder.feed(received):
-                    if isinstance(message, wire.Failed):
+                    if isinstance(message, protocol.Failed):
                         return message.message
                     self._handle(message)
         except ConnectionError:
@@ -110,8 +130,8 @@ class Supervisor:
             self._writer.close()
         return "the engine made no progress within --hang-timeout" if hung else None
 
-    def _handle(self, message: wire.Ready | wire.Report) -> None:
-        if isinstance(message, wire.Ready):
+    def _handle(self, message: protocol.Ready | protocol.Report) -> None:
+        if isinstance(message, protocol.Ready):
             self.placements, self.ready = message.placements, True
             self._metrics.record_placements(message.placements)
             self.first_ready.set()
@@ -133,4 +153,4 @@ class Supervisor:
 
     def _send(self, message: object) -> None:
         if self._writer is not None and not self._writer.is_closing():
-            self._writer.write(wire.encode(message))
+            self._writer.write(protocol.encode(message))

@@ -16,14 +16,14 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.replies import Notice, Result
 from sut_runtime.jobs.requests import TranslateRequest, as_list
 from sut_runtime.records import build, option
-from sut_server.body import parse_form, parse_json
-from sut_server.call import Call
-from sut_server.dialects.budget import Budget
-from sut_server.dialects.languages import Detection, detect, language_name, primary
-from sut_server.exchange import Answer, Exchange
-from sut_server.failures import Failure
-from sut_server.schema import documented
-from sut_server.service import Service
+from sut_server.http.body import parse_form, parse_json
+from sut_server.http.context import RequestContext
+from sut_server.http.dialects.budget import Budget
+from sut_server.http.dialects.languages import Detection, detect, language_name, primary
+from sut_server.http.error_replies import Failure
+from sut_server.http.openapi import documented
+from sut_server.http.responder import Answer, Responder
+from sut_server.service.service import Service
 
 Record = TypeVar("Record", "Translation", "Text")
 
@@ -91,12 +91,12 @@ def add_routes(router: APIRouter, service: Service) -> None:
     )
     async def translate_as_libretranslate() -> Response:
         """Translate, as LibreTranslate does. Fields may also come as a form or in the query."""
-        return Exchange(service, "/translate", _translate, refuse)
+        return Responder(service, "/translate", _translate, refuse)
 
     @router.post("/detect", **describe(Text, list[Detection], q="Wo ist der Bahnhof?"))
     async def detect_language() -> Response:
         """The languages that a text may be in, best first."""
-        return Exchange(service, "/detect", _detect, refuse)
+        return Responder(service, "/detect", _detect, refuse)
 
     @router.get("/languages")
     async def languages() -> list[Language]:
@@ -123,11 +123,11 @@ def add_routes(router: APIRouter, service: Service) -> None:
         }
 
 
-async def _translate(call: Call) -> Answer:
-    request = await _read(call, Translation)
-    texts, targets = as_list(request.q), _targets(call.service)
+async def _translate(context: RequestContext) -> Answer:
+    request = await _read(context, Translation)
+    texts, targets = as_list(request.q), _targets(context.service)
     beam = request.alternatives + 1
-    call.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
+    context.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
     target = _served(request.target, targets)
     detections = None
     if request.source.lower() == "auto":
@@ -150,7 +150,7 @@ async def _translate(call: Call) -> Answer:
         fields = {"source": source, "target": target, "format": request.format}
         search = dict.fromkeys(("beam_size", "n_best"), beam)
         own = {"text": [texts[index] for index in indices], **fields, **search, **request.budget()}
-        reply = await call.run(build(TranslateRequest, own))
+        reply = await context.run(build(TranslateRequest, own))
         for index, result in zip(indices, reply["results"], strict=True):
             results[index] = result
 
@@ -181,16 +181,19 @@ def _likeliest(
     )
 
 
-async def _detect(call: Call) -> Answer:
-    text, served = " ".join(as_list((await _read(call, Text)).q)), _targets(call.service)
+async def _detect(context: RequestContext) -> Answer:
+    text, served = " ".join(as_list((await _read(context, Text)).q)), _targets(context.service)
     found = await asyncio.to_thread(detect, text, served)
     return list(found or [Detection(confidence=0, language=next(iter(served), "en"))])
 
 
-async def _read(call: Call, kind: type[Record]) -> Record:
+async def _read(context: RequestContext, kind: type[Record]) -> Record:
     """Fields from the query and the body alike. Unknown ones are ignored, as the dialect has it."""
-    body, limits = await call.read(), call.service.limits
-    query, content_type = call.http.scope["query_string"], call.http.headers.get("content-type", "")
+    body, limits = await context.read(), context.service.limits
+    query, content_type = (
+        context.http.scope["query_string"],
+        context.http.headers.get("content-type", ""),
+    )
 
     def parse() -> dict[str, Any]:
         fields = _grouped(parse_form(query, "", limits))
@@ -202,10 +205,10 @@ async def _read(call: Call, kind: type[Record]) -> Record:
             raise InvalidValueError("the body must be a JSON object")
         return fields | parsed
 
-    fields = await call.work(len(body), parse)
+    fields = await context.work(len(body), parse)
     key = fields.pop("api_key", None)
-    call.authorise(key if isinstance(key, str) else None)
-    call.enter_queue()
+    context.authorise(key if isinstance(key, str) else None)
+    context.enter_queue()
     for name in _NUMBERS & fields.keys():
         if isinstance(fields[name], str):
             with contextlib.suppress(ValueError, RecursionError):

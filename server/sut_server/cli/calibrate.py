@@ -13,7 +13,7 @@ from sut_runtime.errors import SutError
 from sut_runtime.files import require_unused
 from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import build
-from sut_server.commands import options as o
+from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from sut_runtime.calibration.record import Preset
+from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.records import option
 
 

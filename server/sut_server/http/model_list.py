@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from sut_runtime.calibration.record import Calibration, Presets
+from sut_runtime.checkpoints.calibration import Calibration, Presets
 from sut_runtime.checkpoints.config import Direction, Task
 from sut_runtime.jobs.requests import Request
 from sut_runtime.jobs.served import ServedModel
+from sut_server.engine_process.protocol import Placed
 from sut_server.limits import Limits
-from sut_server.wire import Placed
 
 
 class ModelLimits(BaseModel):

@@ -12,10 +12,10 @@ from collections.abc import Generator
 import uvicorn
 
 from sut_runtime.errors import SutError
-from sut_server.app import create_app
-from sut_server.service import Service
+from sut_server.engine_process.supervisor import EngineProcess
+from sut_server.http.app import create_app
+from sut_server.service.service import Service
 from sut_server.settings import Settings
-from sut_server.supervisor import EngineProcess
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sut_server.commands import options as o
+from sut_server.cli import options as o
 from sut_server.logs import configure_logging
 
 logger = logging.getLogger(__name__)

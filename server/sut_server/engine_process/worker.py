@@ -11,7 +11,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from sut_runtime.errors import SutError
-from sut_server import wire
+from sut_server.engine_process import protocol
 from sut_server.logs import configure_logging
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ class Connection:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(True)
-        self._decoder = wire.Decoder()
+        self._decoder = protocol.Decoder()
 
     def send(self, message: object) -> None:
-        self._socket.sendall(wire.encode(message))
+        self._socket.sendall(protocol.encode(message))
 
     def receive(self, wait_s: float) -> list[Any]:
         if not select.select([self._socket], [], [], wait_s)[0]:
@@ -44,7 +44,7 @@ def serve(connection: Connection, engines: dict[str, "Engine"]) -> None:
     busy, status_due = False, 0.0
     while True:
         for message in connection.receive(0 if busy else _HEARTBEAT_S):
-            if isinstance(message, wire.Add):
+            if isinstance(message, protocol.Add):
                 schedulers[message.model].add(message.sequences)
             else:
                 for scheduler in schedulers.values():
@@ -55,28 +55,30 @@ def serve(connection: Connection, engines: dict[str, "Engine"]) -> None:
         if not busy or time.monotonic() >= status_due:
             status_due = time.monotonic() + _STATUS_INTERVAL_S
             statuses = {
-                name: wire.Status(engine.scheduler.load(), engine.take_assignments())
+                name: protocol.Status(engine.scheduler.load(), engine.take_assignments())
                 for name, engine in engines.items()
             }
         if updates or statuses:
-            connection.send(wire.Report(updates, statuses))
+            connection.send(protocol.Report(updates, statuses))
 
 
 def start_engines(connection: Connection) -> dict[str, "Engine"]:
     import torch  # late, so that this process is tied to the server's before the slow part
 
-    from sut_runtime.engine.startup import open_engine
+    from sut_runtime.startup import open_engine
 
     while not (messages := connection.receive(_HEARTBEAT_S)):
         pass
-    start: wire.Start = messages[0]
+    start: protocol.Start = messages[0]
     configure_logging(start.log_level, start.log_format)
     torch.set_num_threads(1)  # an engine on the torch backend raises it while it steps
     engines = {folder.name: open_engine(folder, start.options) for folder in start.folders}
     gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick
     places = {name: engine.placement for name, engine in engines.items()}
     connection.send(
-        wire.Ready({n: wire.Placed(p.backend, str(p.device), p.dtype) for n, p in places.items()})
+        protocol.Ready(
+            {n: protocol.Placed(p.backend, str(p.device), p.dtype) for n, p in places.items()}
+        )
     )
     return engines
 
@@ -91,7 +93,7 @@ def main() -> None:
         try:
             engines = start_engines(connection)
         except SutError as error:
-            connection.send(wire.Failed(str(error)))
+            connection.send(protocol.Failed(str(error)))
             return
         serve(connection, engines)
 

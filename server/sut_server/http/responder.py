@@ -13,26 +13,26 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from sut_server.call import Call
-from sut_server.failures import Failure
-from sut_server.service import Service
+from sut_server.http.context import RequestContext
+from sut_server.http.error_replies import Failure
+from sut_server.service.service import Service
 
 logger = logging.getLogger(__name__)
 
 Events = AsyncGenerator[Sequence[Mapping[str, object]], None]
 Answer = Mapping[str, object] | list[object] | Events  # JSON, or server-sent events
-Handler = Callable[[Call], Awaitable[Answer]]
+Handler = Callable[[RequestContext], Awaitable[Answer]]
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
-_LAST_WORD_S = 1.0  # for an error event to reach a reader that may have stopped
+_ERROR_EVENT_TIMEOUT_S = 1.0  # for an error event to reach a reader that may have stopped
 
 
-class Exchange(Response):
-    """A response that does the work as it is sent, so that it can hear the client leave."""
+class Responder(Response):
+    """A response that does the work as it is sent, so that it notices if the client leaves."""
 
     def __init__(
         self,
@@ -46,36 +46,36 @@ class Exchange(Response):
         self._streaming = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call = Call(self._service, HttpRequest(scope, receive))
+        context = RequestContext(self._service, HttpRequest(scope, receive))
         try:
-            async with call.running():
-                response = await self._answer(call, send)
+            async with context.running():
+                response = await self._answer(context, send)
         except asyncio.CancelledError:
-            self._record(call, Failure.of(ClientDisconnect(), call.id))
+            self._record(context, Failure.of(ClientDisconnect(), context.id))
             raise
         except Exception as error:
-            self._record(call, failure := Failure.of(error, call.id))
+            self._record(context, failure := Failure.of(error, context.id))
             if self._streaming:  # left unfinished, so that no client takes it for a success
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(send(_chunk([failure.body()])), _LAST_WORD_S)
+                    await asyncio.wait_for(send(_chunk([failure.body()])), _ERROR_EVENT_TIMEOUT_S)
                 return
             response = self._refuse(failure)
         else:
-            self._record(call, None)
+            self._record(context, None)
         if response is None:
             await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
         else:
-            response.headers["x-request-id"] = call.id
-            if lowered := [r["halting_threshold"] for r in call.replies if "degraded_from" in r]:
+            response.headers["x-request-id"] = context.id
+            if lowered := [r["halting_threshold"] for r in context.replies if "degraded_from" in r]:
                 response.headers["x-degraded-to"] = str(lowered[-1])  # some dialects have no field
             await response(scope, receive, send)
 
-    async def _answer(self, call: Call, send: Send) -> Response | None:
+    async def _answer(self, context: RequestContext, send: Send) -> Response | None:
         """The response; or none, once all of a stream's events are sent."""
-        answer = await self._handler(call)
+        answer = await self._handler(context)
         if isinstance(answer, Mapping | list):
             return Response(to_json(answer), media_type="application/json")
-        headers = [*_STREAM_HEADERS, (b"x-request-id", call.id.encode())]
+        headers = [*_STREAM_HEADERS, (b"x-request-id", context.id.encode())]
         async with contextlib.aclosing(answer):
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             self._streaming = True
@@ -83,22 +83,22 @@ class Exchange(Response):
                 await send(_chunk(events))
         return None
 
-    def _record(self, call: Call, failure: Failure | None) -> None:
+    def _record(self, context: RequestContext, failure: Failure | None) -> None:
         outcome = failure.outcome if failure else "ok"
-        self._service.metrics.record_outcome(call.model, self._route, outcome)
+        self._service.metrics.record_outcome(context.model, self._route, outcome)
         fields = {
-            "request_id": call.id,
+            "request_id": context.id,
             "route": self._route,
-            "model": call.model,
+            "model": context.model,
             "outcome": outcome,
-            "ms": round(1000 * (time.monotonic() - call.arrived_at), 1),
+            "ms": round(1000 * (time.monotonic() - context.arrived_at), 1),
         }
         if failure:  # never its message, which may quote the request
             fields["code"] = failure.code
-        elif call.replies:
-            fields["threshold"] = call.replies[-1]["halting_threshold"]
-            fields |= {"degraded": True} if "degraded_from" in call.replies[-1] else {}
-            fields["macs"] = sum(reply["usage"]["macs"] for reply in call.replies)
+        elif context.replies:
+            fields["threshold"] = context.replies[-1]["halting_threshold"]
+            fields |= {"degraded": True} if "degraded_from" in context.replies[-1] else {}
+            fields["macs"] = sum(reply["usage"]["macs"] for reply in context.replies)
         logger.info("request", extra={"fields": fields})
 
 

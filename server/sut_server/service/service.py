@@ -6,12 +6,12 @@ from pathlib import Path
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.served import ServedModel
-from sut_server import wire
-from sut_server.access import Keys
-from sut_server.admission import Admission
-from sut_server.metrics import Metrics
+from sut_server.engine_process import protocol
+from sut_server.engine_process.supervisor import Supervisor
+from sut_server.service.admission import Admission
+from sut_server.service.api_keys import Keys
+from sut_server.service.metrics import Metrics
 from sut_server.settings import Settings
-from sut_server.supervisor import Supervisor
 
 _NAMED_MODEL = re.compile(r"([\w.-]+)=(.+)")
 
@@ -24,7 +24,7 @@ class Service:
         self.admission = Admission(settings.limits, settings.engine.max_batch)
         self.metrics = Metrics(self.models, self.admission)
         folders = [model.folder for model in self.models]
-        start = wire.Start(folders, settings.engine, settings.log_level, settings.log_format)
+        start = protocol.Start(folders, settings.engine, settings.log_level, settings.log_format)
         self.supervisor = Supervisor(start, self.metrics, settings.hang_timeout)
 
     @property

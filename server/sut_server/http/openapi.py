@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from sut_server.failures import ErrorReply
+from sut_server.http.error_replies import ErrorReply
 
 _ERRORS = {
     400: "An invalid request",

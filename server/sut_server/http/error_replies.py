@@ -14,10 +14,10 @@ from sut_runtime.errors import (
     TooLargeError,
     UnknownModelError,
 )
-from sut_server.access import MissingKeyError, WrongKeyError
-from sut_server.admission import QueueFullError
-from sut_server.body import SlowClientError
-from sut_server.supervisor import EngineDownError
+from sut_server.engine_process.supervisor import EngineDownError
+from sut_server.http.body import SlowClientError
+from sut_server.service.admission import QueueFullError
+from sut_server.service.api_keys import MissingKeyError, WrongKeyError
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import typer
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import SutError
-from sut_server.commands import options as o
+from sut_server.cli import options as o
 
 _THRESHOLDS = [0.3, 0.6, 0.8, 1.0]
 _TOKENS = 25

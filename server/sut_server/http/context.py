@@ -17,18 +17,18 @@ from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import Request
 from sut_runtime.jobs.served import choose_model
-from sut_server.access import key_in
-from sut_server.admission import Seat
-from sut_server.body import parse_json, read_body
-from sut_server.metrics import NO_MODEL
-from sut_server.service import Service
+from sut_server.http.body import parse_json, read_body
+from sut_server.service.admission import Seat
+from sut_server.service.api_keys import key_in
+from sut_server.service.metrics import NO_MODEL
+from sut_server.service.service import Service
 
 Result = TypeVar("Result")
 
 _INLINE_CHARACTERS = 4096  # more than this is worked on in a thread, off the event loop
 
 
-class Call:
+class RequestContext:
     def __init__(self, service: Service, http: HttpRequest) -> None:
         self.service, self.http = service, http
         self.id = uuid.uuid4().hex
@@ -44,7 +44,7 @@ class Call:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Inside, a deadline or an interruption raises. After, the call holds nothing."""
+        """Inside, a deadline or an interruption raises. Afterwards, the request holds nothing."""
         try:
             with self._cleanup:
                 async with asyncio.timeout(self.service.limits.request_timeout) as self._timeout:
@@ -66,13 +66,14 @@ class Call:
     async def read(self) -> bytes:
         with self.service.admission.uploading(self._seat):
             body = await read_body(self.http, self.service.limits)
-        departure = asyncio.ensure_future(self.http.receive())  # all that is left to hear
+        # After the body, the only message that can arrive is a disconnect.
+        departure = asyncio.ensure_future(self.http.receive())
         departure.add_done_callback(lambda _: self.interrupt(ClientDisconnect()))
         self._cleanup.callback(departure.cancel)
         return body
 
     async def read_json(self) -> Any:
-        """For a route whose key is in the headers, so that a stranger's body is never read."""
+        """For a route whose key is in the headers, so that no body is read without a valid key."""
         self.authorise()
         body = await self.read()
         self.enter_queue()

@@ -1,1 +1,0 @@
-"""The subcommands of `sut`. Each imports what it needs when it runs, so that --help is quick."""

@@ -1,1 +1,0 @@
-"""Each API that the server speaks, as a thin adapter over `Call`."""
