@@ -14,7 +14,7 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_runtime.jobs.served import ServedModel, choose_model
-from sut_runtime.records import build
+from sut_runtime.records import build, build_dataclass
 
 if TYPE_CHECKING:
     from sut_runtime.engine.engine import Engine
@@ -29,7 +29,7 @@ def load(model: str | Path, **options: Any) -> "Model":
     The options are `device`, `backend`, `dtype`, `threads`, `max_batch`, `cache_tokens`,
     `input_budget` and `cuda_graphs`, as for `sut serve`.
     """
-    served = ServedModel(open_folder(model), build(EngineOptions, options))
+    served = ServedModel(open_folder(model), build_dataclass(EngineOptions, options))
     from sut_runtime.startup import open_engine  # late: it imports torch
 
     return Model(served, open_engine(served.folder, served.options))

@@ -1,145 +1,141 @@
-"""Build frozen dataclasses from JSON-like data, strictly.
+"""The pydantic base of requests, recipes and configs, and its errors as one line each."""
 
-Configs and requests are plain dataclasses so that the runtime works where pydantic is not
-installed. Bounds sit in a field's metadata under pydantic's names (`ge`, `gt`, `le`), so the
-server's OpenAPI document is generated from the same definitions.
-"""
-
-import contextlib
 import dataclasses
 import difflib
-import functools
 import json
-import math
 import numbers
-import operator
 import reprlib
-import types
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
+from pydantic_core import ErrorDetails, PydanticUndefined
 
 from sut_runtime.errors import InvalidValueError
 
-Record = TypeVar("Record")
+T = TypeVar("T")
+Items = Annotated[tuple[T, ...], Field(strict=False, fail_fast=True)]  # read from a list
+Texts = str | Annotated[list[str], Field(fail_fast=True)]
 
-_BOUNDS = {
-    "ge": (operator.ge, "at least"),
-    "gt": (operator.gt, "greater than"),
-    "le": (operator.le, "at most"),
-    "lt": (operator.lt, "less than"),
+# What a value should have been, by the type of pydantic's error.
+_WANTED = {
+    "bool_type": "true or false",
+    "int_type": "an integer",
+    "float_type": "a finite number",
+    "finite_number": "a finite number",
+    "string_type": "a string",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "dict_type": "an object",
+    "model_type": "an object",
+    "dataclass_type": "an object",
+    "literal_error": "{expected}",
+    "greater_than_equal": "at least {ge:.20g}",
+    "greater_than": "greater than {gt:.20g}",
+    "less_than_equal": "at most {le:.20g}",
+    "less_than": "less than {lt:.20g}",
 }
-_TYPE_NAMES = {
-    bool: "true or false",
-    int: "an integer",
-    float: "a finite number",
-    str: "a string",
-    types.NoneType: "null",
-}
-_MISMATCH = object()
+_UNION_LABELS = ("str", "int", "list[str]", "list[int]")  # pydantic puts these in an error's place
 
 
-def option(default: Any = dataclasses.MISSING, description: str = "", **bounds: float) -> Any:
-    """A dataclass field with a description and bounds."""
-    return dataclasses.field(default=default, metadata={"description": description, **bounds})
+class Record(BaseModel):
+    """Frozen and strictly typed. An unknown field is refused, and null stands for the default."""
+
+    model_config = ConfigDict(
+        strict=True, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_fields(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        fields, values = cls.model_fields, {}
+        for key, value in data.items():
+            if key not in fields:
+                if cls.model_config["extra"] == "forbid":
+                    raise _UnknownFieldError(str(key), list(fields))
+            elif value is not None or fields[key].is_required():
+                values[key] = _plain(key, value)
+        return values
 
 
-def build(cls: type[Record], data: object, prefix: str = "") -> Record:
-    """An instance of `cls`, or an InvalidValueError that names the field at fault.
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 
-    A null stands for the field's default.
-    """
-    if not isinstance(data, Mapping):
-        name = prefix.rstrip(".")
-        raise InvalidValueError(f"{name or 'the top level'} must be an object", name or None)
-    fields = _fields(cast(Any, cls))
-    values = {}
-    for key, value in data.items():
-        if key not in fields:
-            raise _unknown_field(str(key), list(fields), prefix)
-        if value is not None or fields[key][0].default is dataclasses.MISSING:
-            values[key] = _check(value, *fields[key], name=prefix + key)
-    for key, (field, _) in fields.items():
-        if key not in values and field.default is field.default_factory:  # both are MISSING
-            raise InvalidValueError(f"{prefix}{key} is required", prefix + key)
+
+class _UnknownFieldError(ValueError):
+    def __init__(self, key: str, known: list[str]) -> None:
+        self.key = ascii(key[:80])[1:-1]
+        self.close = difflib.get_close_matches(self.key, known, n=1, cutoff=0.65)
+
+
+def option(default: Any = PydanticUndefined, description: str | None = None, **bounds: Any) -> Any:
+    return Field(default, description=description, **bounds)
+
+
+def build(cls: type[AnyRecord], data: object) -> AnyRecord:
+    """An instance of `cls`, or an InvalidValueError that names the field at fault."""
     try:
-        return cls(**values)
-    except InvalidValueError:
-        raise
-    except ValueError as error:
-        raise InvalidValueError(f"{prefix}{error}") from None
+        return cls.model_validate(data)
+    except ValidationError as error:
+        raise _explained(error.errors(include_url=False)) from None
 
 
-@functools.cache
-def _fields(cls: Any) -> dict[str, tuple[dataclasses.Field[Any], Any]]:
-    hints = get_type_hints(cls)
-    return {field.name: (field, hints[field.name]) for field in dataclasses.fields(cls)}
+def build_dataclass(cls: type[T], data: Mapping[str, Any]) -> T:
+    """The same for a dataclass of the engine's, whose fields' metadata hold their bounds."""
+    assert dataclasses.is_dataclass(cls)
+    fields: dict[str, Any] = {
+        field.name: (field.type, option(field.default, **field.metadata))
+        for field in dataclasses.fields(cls)
+    }
+    return cls(**dict(build(create_model(cls.__name__, __base__=Record, **fields), data)))
 
 
-def _unknown_field(key: str, known: list[str], prefix: str) -> InvalidValueError:
-    key = ascii(key[:80])[1:-1]
-    close = difflib.get_close_matches(key, known, n=1, cutoff=0.65)
-    hint = f"; did you mean '{prefix}{close[0]}'?" if close else ""
-    return InvalidValueError(f"unknown field '{prefix}{key}'{hint}", prefix + key)
+def _plain(key: str, value: Any) -> Any:
+    """Python callers may give tuples and numpy's numbers. Text must be encodable."""
+    if isinstance(value, tuple):
+        value = list(value)
+    if isinstance(value, numbers.Real) and not isinstance(value, int | float):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    for index, text in enumerate(value if isinstance(value, list) else [value]):
+        if isinstance(text, str) and not text.isascii():
+            try:
+                text.encode()
+            except UnicodeEncodeError as error:
+                name = key if text is value else f"{key}[{index}]"
+                cause = f"a lone surrogate at character {error.start}"
+                raise InvalidValueError(f"{name} is not valid Unicode: {cause}", key) from None
+    return value
 
 
-def _check(value: Any, field: dataclasses.Field[Any], hint: Any, name: str) -> Any:
-    converted = _convert(value, hint, name)
-    if converted is _MISMATCH:
-        raise _wrong(name, _describe(hint), value)
-    for key, bound in field.metadata.items():
-        if key in _BOUNDS and converted is not None and not _BOUNDS[key][0](converted, bound):
-            raise _wrong(name, f"{_BOUNDS[key][1]} {bound}", value)
-    return converted
-
-
-def _wrong(name: str, wanted: str, value: Any) -> InvalidValueError:
+def _explained(errors: list[ErrorDetails]) -> InvalidValueError:
+    """The first field's error. Of a union's errors, the one that got furthest into the value."""
+    own = [error for error in errors if _name(error).startswith(_name(errors[0]))]
+    error = max(own, key=lambda error: _name(error).count("["))
+    name, context = _name(error), error.get("ctx", {})
+    prefix, param, cause = name and f"{name}.", name.partition("[")[0], context.get("error")
+    if isinstance(cause, InvalidValueError):
+        return cause
+    if isinstance(cause, _UnknownFieldError):
+        hint = "".join(f"; did you mean '{prefix}{close}'?" for close in cause.close)
+        return InvalidValueError(f"unknown field '{prefix}{cause.key}'{hint}", prefix + cause.key)
+    if cause is not None:
+        return InvalidValueError(f"{prefix}{cause}")
+    if error["type"] == "unexpected_keyword_argument":
+        return InvalidValueError(f"unknown field {name[:80]!a}", name[:80])
+    if error["type"] == "missing":
+        return InvalidValueError(f"{name} is required", name)
+    if error["type"] not in _WANTED:
+        return InvalidValueError(f"{name}: {error['msg']}", param or None)
+    alike = (e for e in own if _name(e) == name and e["type"] in _WANTED)
+    wanted = " or ".join(_WANTED[e["type"]].format(**e.get("ctx", {})) for e in alike)
+    value = error["input"]
     shown = json.dumps(value) if value is None or isinstance(value, bool) else reprlib.repr(value)
-    return InvalidValueError(f"{name} must be {wanted}, not {shown}", name.partition("[")[0])
+    message = f"{name or 'the top level'} must be {wanted}, not {shown}"
+    return InvalidValueError(message, param or None)
 
 
-def _convert(value: Any, hint: Any, name: str) -> Any:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Union, types.UnionType):
-        attempts = (_convert(value, choice, name) for choice in arguments)
-        return next((result for result in attempts if result is not _MISMATCH), _MISMATCH)
-    if origin is Literal:
-        return value if value in arguments else _MISMATCH
-    if origin in (list, tuple):
-        if not isinstance(value, list | tuple):
-            return _MISMATCH
-        items = [_convert(item, arguments[0], f"{name}[{i}]") for i, item in enumerate(value)]
-        for index, item in enumerate(items):
-            if item is _MISMATCH:
-                raise _wrong(f"{name}[{index}]", _describe(arguments[0]), value[index])
-        return origin(items)
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        return build(hint, value, f"{name}.") if isinstance(value, Mapping) else _MISMATCH
-    return _convert_scalar(value, hint, name)
-
-
-def _convert_scalar(value: Any, hint: type, name: str) -> Any:
-    if isinstance(value, bool) and hint is not bool:
-        return _MISMATCH
-    if hint is int and isinstance(value, numbers.Integral):
-        return int(value)
-    if hint is float and isinstance(value, numbers.Real):
-        with contextlib.suppress(OverflowError):
-            return float(value) if math.isfinite(value) else _MISMATCH
-    if hint is str and isinstance(value, str) and not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError as error:
-            message = f"{name} is not valid Unicode: a lone surrogate at character {error.start}"
-            raise InvalidValueError(message, name.partition("[")[0]) from None
-    return value if isinstance(value, hint) else _MISMATCH
-
-
-def _describe(hint: Any) -> str:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin in (Union, types.UnionType):
-        return " or ".join(_describe(choice) for choice in arguments)
-    if origin is Literal:
-        return " or ".join(map(repr, arguments))
-    if origin in (list, tuple):
-        return f"a list (each item {_describe(arguments[0])})"
-    return _TYPE_NAMES.get(hint, "an object")
+def _name(error: ErrorDetails) -> str:
+    """As in `data.train[2]`."""
+    parts = (part for part in error["loc"] if part not in _UNION_LABELS)
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in parts).removeprefix(".")

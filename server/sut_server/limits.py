@@ -1,15 +1,12 @@
 """What one request may ask of a server. Each refusal names the option that raises the limit."""
 
-from dataclasses import dataclass
-
 from sut_runtime.errors import InvalidValueError, TooLargeError
 from sut_runtime.jobs.requests import Request, as_list
 from sut_runtime.jobs.served import ServedModel
-from sut_runtime.records import option
+from sut_runtime.records import Record, option
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limits:
+class Limits(Record):
     max_body_bytes: int = option(4 << 20, ge=1)
     max_json_depth: int = option(16, ge=2, le=256)
     max_texts: int = option(4096, ge=1)

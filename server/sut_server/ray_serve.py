@@ -72,7 +72,7 @@ class _Replica:
         if settings.engine.threads is None:
             cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
             engine = dataclasses.replace(settings.engine, threads=max(1, int(cpus)))
-            settings = dataclasses.replace(settings, engine=engine)
+            settings = settings.model_copy(update={"engine": engine})
         self._service, self._board = Service(settings), board
         self._name = serve.get_replica_context().replica_id.unique_id
         supervisor = self._service.supervisor

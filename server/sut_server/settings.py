@@ -1,15 +1,15 @@
 """Everything that a server is told, apart from where it listens."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from typing import Any, Literal
 
 from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.checkpoints.folder import BUNDLED_MODELS
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.records import build, option
+from sut_runtime.records import Items, Record, build, build_dataclass, option
 from sut_server.limits import Limits
 
 _ORIGIN = re.compile(r"\*|(?!https:.*:443$|http:.*:80$)[a-z][a-z+.-]*://[a-z0-9.:\[\]_-]+")
@@ -18,22 +18,21 @@ LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    models: tuple[str, ...] = tuple(BUNDLED_MODELS)  # each MODEL or NAME=MODEL
+class Settings(Record):
+    models: Items[str] = tuple(BUNDLED_MODELS)  # each MODEL or NAME=MODEL
     halting_threshold: float | None = option(None, ge=0, le=1)
     preset: Preset | None = None
     min_halting_threshold: float | None = option(None, ge=0, le=1)
-    engine: EngineOptions = field(default_factory=EngineOptions)
-    limits: Limits = field(default_factory=Limits)
+    engine: EngineOptions = EngineOptions()
+    limits: Limits = Limits()
     hang_timeout: float = option(60.0, ge=1)
     grace_period: float = option(25.0, ge=0)
     api_keys_file: str | None = None
-    cors_origins: tuple[str, ...] = ()
+    cors_origins: Items[str] = ()
     log_level: LogLevel = "info"
     log_format: LogFormat = "plain"
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if not self.models:
             raise InvalidValueError("models is empty", "models")
         if self.halting_threshold is not None and self.preset is not None:
@@ -62,8 +61,10 @@ class Settings:
             own["models"] = own["models"].split()
         if isinstance(own.get("cors_origins"), str):
             own["cors_origins"] = own["cors_origins"].replace(",", " ").split()
-        engine, limits = (
-            build(kind, {f.name: own.pop(f.name) for f in fields(kind) if f.name in own})
-            for kind in (EngineOptions, Limits)
-        )
-        return build(cls, own | {"engine": vars(engine), "limits": vars(limits)})
+
+        def take(names: Iterable[str]) -> dict[str, Any]:
+            return {name: own.pop(name) for name in names if name in own}
+
+        engine = build_dataclass(EngineOptions, take(f.name for f in fields(EngineOptions)))
+        limits = build(Limits, take(Limits.model_fields))
+        return build(cls, own | {"engine": engine, "limits": limits})

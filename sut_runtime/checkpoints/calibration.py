@@ -1,22 +1,19 @@
 """A model folder's calibration.json."""
 
-import dataclasses
 import json
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from sut_runtime.checkpoints.folder import CALIBRATION_FILE, ModelFolder, blaming
 from sut_runtime.errors import ModelError
 from sut_runtime.files import replace_file
-from sut_runtime.records import build, option
+from sut_runtime.records import Items, Record, build, option
 
 CALIBRATION_VERSION = 1
 
 Preset = Literal["fastest", "fast", "balanced", "best"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Point:
+class Point(Record):
     halting_threshold: float = option(ge=0, le=1)
     max_steps: int | None = None
     bleu: float | None = None
@@ -30,7 +27,7 @@ class Point:
     output_steps: float
     latency_ms: float  # median, one request at a time
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if (self.bleu is None) == (self.perplexity is None):
             raise ValueError("bleu or perplexity must be given, and not both")
 
@@ -39,23 +36,20 @@ class Point:
         return 1 / self.perplexity if self.perplexity else self.bleu or 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Presets:
+class Presets(Record):
     fastest: float = option(ge=0, le=1)
     fast: float = option(ge=0, le=1)
     balanced: float = option(ge=0, le=1)
     best: float = option(ge=0, le=1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Data:
+class Data(Record):
     name: str
     lines: int
     digest: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Calibration:
+class Calibration(Record):
     format_version: int = CALIBRATION_VERSION
     digest: str  # of the weights
     backend: str
@@ -65,10 +59,10 @@ class Calibration:
     beam_size: int
     data: Data
     presets: Presets
-    points: tuple[Point, ...]  # by rising threshold
-    fixed_depth: tuple[Point, ...]  # threshold 1, cut off by max_steps
+    points: Items[Point]  # by rising threshold
+    fixed_depth: Items[Point]  # threshold 1, cut off by max_steps
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if not self.points:
             raise ValueError("points is empty")
 
@@ -77,7 +71,7 @@ class Calibration:
         return max(affordable, key=lambda point: point.quality, default=None)
 
     def save(self, folder: ModelFolder) -> None:
-        content = json.dumps(dataclasses.asdict(self), indent=1) + "\n"
+        content = json.dumps(self.model_dump(), indent=1) + "\n"
         replace_file(folder.path / CALIBRATION_FILE, content.encode())
 
 

@@ -1,37 +1,37 @@
 """A model folder's config.json."""
 
-import dataclasses
 import json
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import ConfigDict
 
 from sut_kernels.shapes import ModelShape
 from sut_runtime.errors import ModelError
-from sut_runtime.records import build, option
+from sut_runtime.records import Items, Record, build, option
 
 FORMAT_VERSION = 1
 
 Task = Literal["translate", "generate"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Direction:
+class Direction(Record):
     source: str
     target: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelConfig:
+class ModelConfig(Record):
+    model_config = ConfigDict(strict=False)  # or `shape`, a dataclass, could not be read
+
     format_version: int = option(FORMAT_VERSION, ge=1)
     architecture: Literal["sut"] = "sut"
     task: Task
     tokenizer: Literal["sentencepiece", "moses-bpe"]
-    directions: tuple[Direction, ...] = ()
+    directions: Items[Direction] = ()
     halting_threshold: float = option(0.999, ge=0, le=1)
     segment_tokens: int | None = option(None, ge=1)  # longer sentences are split into clauses
     shape: ModelShape
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         translates = self.task == "translate"
         if translates != (self.shape.encoder is not None):
             raise ValueError("a translator, and only a translator, has an encoder")
@@ -41,7 +41,7 @@ class ModelConfig:
             raise ValueError("the moses-bpe tokenizer is for translators only")
 
     def to_json(self) -> bytes:
-        return (json.dumps(dataclasses.asdict(self), indent=2) + "\n").encode()
+        return (json.dumps(self.model_dump(), indent=2) + "\n").encode()
 
     @classmethod
     def from_json(cls, content: bytes) -> "ModelConfig":

@@ -102,7 +102,7 @@ class StackBuffers:
         return steps
 
     def follow(self, seq_slots: list[int], parents: list[int], tokens: list[int]) -> None:
-        """Each sequence slot's own row enters one position after its parent's, of the same sequence.
+        """Each slot's own row enters one position after its parent's, of the same sequence.
 
         It takes the parent's table of KV slots so far. No keys or values are copied.
         """
@@ -121,7 +121,7 @@ class StackBuffers:
 
 
 class Buffers:
-    """Decoder row i belongs to sequence slot i; the `input_budget` rows after them serve prompts."""
+    """Decoder row i belongs to sequence slot i; the `input_budget` later rows are for prefill."""
 
     def __init__(
         self, shape: ModelShape, options: EngineOptions, device: torch.device, dtype: torch.dtype

@@ -2,13 +2,12 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from sut_kernels.shapes import ModelShape
 from sut_runtime.engine.messages import Sequence
-from sut_runtime.records import option
 
 PAGE_TOKENS = 8  # positions per cache page
 
@@ -21,10 +20,14 @@ class EngineOptions:
     device: str = "auto"
     backend: BackendName = "auto"
     dtype: DtypeName = "auto"
-    threads: int | None = option(None, ge=1, le=1024)
-    max_batch: int = option(128, ge=1, le=4096)  # sequences at once; a beam counts its size
-    cache_tokens: int = option(32768, ge=PAGE_TOKENS, le=1 << 23)
-    input_budget: int = option(512, ge=1, le=65536)  # source and prompt tokens in one tick
+    threads: int | None = field(default=None, metadata={"ge": 1, "le": 1024})
+    max_batch: int = field(
+        default=128, metadata={"ge": 1, "le": 4096}
+    )  # sequences at once; a beam counts its size
+    cache_tokens: int = field(default=32768, metadata={"ge": PAGE_TOKENS, "le": 1 << 23})
+    input_budget: int = field(
+        default=512, metadata={"ge": 1, "le": 65536}
+    )  # source and prompt tokens in one tick
     cuda_graphs: bool = True
 
     @property

@@ -163,7 +163,8 @@ class Planner:
         if pages > available:
             raise TooLargeError(
                 f"{name} may need {pages * PAGE_TOKENS} tokens of cache, and there are "
-                f"{available * PAGE_TOKENS}; lower max_tokens or beam_size, or raise --cache-tokens",
+                f"{available * PAGE_TOKENS}; lower max_tokens or beam_size, "
+                "or raise --cache-tokens",
                 name.partition("[")[0],
             )
         return sequence

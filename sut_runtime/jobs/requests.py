@@ -1,17 +1,15 @@
-"""The fields of each request. `records.build` checks them; `plan` checks them against a model."""
+"""The fields of each request. Pydantic checks their types; `plan` checks them against a model."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.records import option
+from sut_runtime.records import Record, Texts, option
 
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Record):
     model: str | None = option(None, "Default: the first that fits the task and languages.")
     halting_threshold: float | None = option(None, "Lower is cheaper.", ge=0, le=1)
     preset: Preset | None = option(None, "A threshold from the model's calibration.")
@@ -26,7 +24,7 @@ class Request:
     details: bool = option(False, "Add a record for every token.")
     top_logprobs: int = option(0, "Add this many likeliest tokens to each record.", ge=0, le=20)
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         budgets = ("halting_threshold", "preset", "target_macs_per_token")
         given = [name for name in budgets if getattr(self, name) is not None]
         if len(given) > 1:
@@ -42,21 +40,19 @@ class Request:
         return self.details or self.top_logprobs > 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class SearchRequest(Request):
     max_tokens: int | None = option(None, "Most output tokens, the end token counted.", ge=1)
     min_tokens: int = option(0, "Fewest output tokens, the end token counted.", ge=0)
     stream: bool = option(False, "Send the text as it is made, as server-sent events.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def model_post_init(self, _: Any) -> None:
+        super().model_post_init(_)
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
             raise InvalidValueError("min_tokens is larger than max_tokens", "min_tokens")
 
 
-@dataclass(frozen=True, kw_only=True)
 class TranslateRequest(SearchRequest):
-    text: str | list[str] = option(description="One text, or a list of them.")
+    text: Texts = option(description="One text, or a list of them.")
     source: str | None = option(None, "The text's language code.")
     target: str | None = option(None, "The language code to translate into.")
     beam_size: int = option(1, "1 is greedy.", ge=1, le=64)
@@ -65,17 +61,16 @@ class TranslateRequest(SearchRequest):
     format: Literal["text", "html"] = option("text", "In HTML, only the text is translated.")
     raw: bool = option(False, "Give each text to the model as one sequence, untouched.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def model_post_init(self, _: Any) -> None:
+        super().model_post_init(_)
         if self.n_best > self.beam_size:
             raise InvalidValueError("n_best is larger than beam_size", "n_best")
         if self.raw and self.format != "text":
             raise InvalidValueError("raw text goes to the model as it is, in no format", "format")
 
 
-@dataclass(frozen=True, kw_only=True)
 class GenerateRequest(SearchRequest):
-    prompt: str | list[str] = option(description="One prompt, or a list of them.")
+    prompt: Texts = option(description="One prompt, or a list of them.")
     n: int = option(1, "Samples of each prompt, which are neighbours in `results`.", ge=1, le=128)
     temperature: float = option(1.0, "0 is greedy.", ge=0, le=100)
     top_k: int | None = option(None, "Sample among this many tokens; 0 is all.", ge=0)
@@ -84,10 +79,10 @@ class GenerateRequest(SearchRequest):
     presence_penalty: float = option(0.0, "Subtracted from tokens already output.", ge=-2, le=2)
     frequency_penalty: float = option(0.0, "The same, once per occurrence.", ge=-2, le=2)
     seed: int | None = option(None, "Makes sampling repeatable.", ge=-(2**63), le=2**64 - 1)
-    stop: str | list[str] | None = option(None, "End at any of these, and leave it out.")
+    stop: Texts | None = option(None, "End at any of these, and leave it out.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def model_post_init(self, _: Any) -> None:
+        super().model_post_init(_)
         stops = as_list(self.stop)
         if len(stops) > _MAX_STOPS or not all(0 < len(s) <= _MAX_STOP_LENGTH for s in stops):
             raise InvalidValueError(
@@ -96,18 +91,17 @@ class GenerateRequest(SearchRequest):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScoreRequest(Request):
-    output: str | list[str] = option(description="What to score: one for each text or prompt.")
-    text: str | list[str] | None = option(None, "For a translator: the source, as one sequence.")
-    prompt: str | list[str] | None = option(None, "For a language model: what `output` follows.")
+    output: Texts = option(description="What to score: one for each text or prompt.")
+    text: Texts | None = option(None, "For a translator: the source, as one sequence.")
+    prompt: Texts | None = option(None, "For a language model: what `output` follows.")
     source: str | None = option(None, "The text's language code.")
     target: str | None = option(None, "The output's language code.")
     end_token: bool | None = option(None, "Score an end token too. Default: only for a `text`.")
     details: bool = option(True, "Add a record for every token.")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def model_post_init(self, _: Any) -> None:
+        super().model_post_init(_)
         if (self.text is None) == (self.prompt is None):
             raise InvalidValueError("give either text or prompt", "text")
         for name in ("source", "target"):

@@ -4,20 +4,18 @@ Beside the output lies a progress file that says how many sentences are done and
 they made. It is replaced after the pairs are on disk, so a resumed run drops a torn tail.
 """
 
-import dataclasses
 import hashlib
 import itertools
 import json
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from sut_runtime.checkpoints.folder import blaming
 from sut_runtime.errors import SutError
 from sut_runtime.files import replace_file
-from sut_runtime.records import build
+from sut_runtime.records import Record, build
 from sut_runtime.text.lines import read_lines
 from sut_runtime.text.sentences import sentence_spans
 
@@ -26,8 +24,7 @@ logger = logging.getLogger(__name__)
 Translate = Callable[[list[str]], list[str | None]]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Progress:
+class Progress(Record):
     format_version: int = 1
     digest: str  # of the input's sentences and the teacher's settings
     sentences: int = 0
@@ -65,8 +62,8 @@ def distill(
             written = file.write("".join(pairs).encode())
             file.flush()
             os.fsync(file.fileno())
-            progress = dataclasses.replace(
-                progress,
+            progress = Progress(
+                digest=progress.digest,
                 sentences=progress.sentences + len(chunk),
                 pairs=progress.pairs + len(pairs),
                 written_bytes=progress.written_bytes + written,
@@ -97,4 +94,4 @@ def _resume(out: Path, progress_path: Path, digest: str) -> Progress:
 
 
 def _save(progress: Progress, path: Path) -> None:
-    replace_file(path, json.dumps(dataclasses.asdict(progress)).encode())
+    replace_file(path, json.dumps(progress.model_dump()).encode())

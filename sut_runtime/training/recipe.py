@@ -2,18 +2,16 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from sut_kernels.shapes import ModelShape, StackShape
 from sut_runtime.checkpoints.config import Task
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.records import build, option
+from sut_runtime.records import Items, Record, build, option
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelRecipe:
+class ModelRecipe(Record):
     """A new model. Both stacks of a translator get this shape, and all embeddings are tied."""
 
     vocab_size: int = option(4000, ge=300)
@@ -29,13 +27,12 @@ class ModelRecipe:
     pre_norm: bool = False
     activation: Literal["gelu", "relu"] = "gelu"
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if self.top_k > self.experts:
             raise ValueError("top_k is larger than the number of experts")
 
 
-@dataclass(frozen=True, kw_only=True)
-class DepthRecipe:
+class DepthRecipe(Record):
     """Depth and gate. Unlike the rest of the shape, a fine-tune may change these."""
 
     steps: int | None = option(None, ge=1, le=256)  # 6 in a new model
@@ -46,12 +43,11 @@ class DepthRecipe:
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-@dataclass(frozen=True, kw_only=True)
-class DataRecipe:
-    train: tuple[str, ...] = ()
-    train_target: tuple[str, ...] = ()  # if given, `train` holds the line-aligned sources
-    dev: tuple[str, ...] = ()
-    dev_target: tuple[str, ...] = ()
+class DataRecipe(Record):
+    train: Items[str] = ()
+    train_target: Items[str] = ()  # if given, `train` holds the line-aligned sources
+    dev: Items[str] = ()
+    dev_target: Items[str] = ()
     held_out: int = option(200, ge=1)  # training lines set aside when there is no dev file
     copy_share: float = option(0.0, ge=0, le=1)  # see augment.py
     lookalike_share: float = option(0.0, ge=0, le=1)
@@ -60,8 +56,7 @@ class DataRecipe:
     join_share: float = option(0.0, ge=0, le=1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScheduleRecipe:
+class ScheduleRecipe(Record):
     updates: int = option(3000, ge=1)
     batch_tokens: int = option(1000, ge=1)  # padded tokens on a batch's longer side
     batches_per_update: int = option(1, ge=1)  # shared among the processes under torchrun
@@ -75,8 +70,7 @@ class ScheduleRecipe:
     save_every: int = option(50, ge=1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class LossRecipe:
+class LossRecipe(Record):
     """See losses.py."""
 
     dropout: float = option(0.0, ge=0, lt=1)
@@ -93,13 +87,12 @@ class LossRecipe:
     oracle_price: float = option(0.05, ge=0)
     step_price: float = option(0.0, ge=0)
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if self.step_price and not self.drawn_share:
             raise ValueError("step_price is paid at drawn thresholds; set drawn_share above 0")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Record):
     task: Task | None = None  # these three come from `init`, if it is given
     source: str | None = None
     target: str | None = None
@@ -110,14 +103,14 @@ class Recipe:
     stored_dtype: Literal["float32", "float16"] = "float32"
     halting_threshold: float | None = option(None, ge=0, le=1)  # the model's default
     segment_tokens: int | None = option(None, ge=1)  # the longest sentence that it is served
-    validation_thresholds: tuple[float, ...] = (0.1, 0.5, 0.999)
+    validation_thresholds: Items[float] = (0.1, 0.5, 0.999)
     model: ModelRecipe | None = None
     depth: DepthRecipe = DepthRecipe()
     data: DataRecipe = DataRecipe()
     schedule: ScheduleRecipe = ScheduleRecipe()
     loss: LossRecipe = LossRecipe()
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if not self.data.train:
             raise ValueError("there is nothing to train on; give --train FILE")
         if self.init is not None and self.model is not None:

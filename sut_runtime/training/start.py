@@ -28,7 +28,7 @@ def create_run(
         config, tokenizer = _new_model(recipe, lines)
     else:
         shape = _with_stacks(init.config.shape, recipe.depth.changes())
-        config, tokenizer = dataclasses.replace(init.config, shape=shape), init.load_tokenizer()
+        config, tokenizer = init.config.model_copy(update={"shape": shape}), init.load_tokenizer()
     config = _with_labels(config, recipe)
     if not any(stack.halts and stack.steps > 1 for stack in config.shape.stacks.values()):
         advice = "but there is none; set depth.gate_width, and depth.steps above 1"
@@ -82,9 +82,9 @@ def _with_labels(config: ModelConfig, recipe: Recipe) -> ModelConfig:
     )
     threshold = recipe.halting_threshold
     threshold = config.halting_threshold if threshold is None else threshold
-    return dataclasses.replace(
-        config,
-        directions=directions,
-        halting_threshold=threshold,
-        segment_tokens=recipe.segment_tokens or config.segment_tokens,
-    )
+    labels = {
+        "directions": directions,
+        "halting_threshold": threshold,
+        "segment_tokens": recipe.segment_tokens or config.segment_tokens,
+    }
+    return config.model_copy(update=labels)

@@ -1,6 +1,5 @@
 """The file that lets a killed run go on exactly where it was saved."""
 
-import dataclasses
 import io
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,7 +65,7 @@ class TrainingState:
 
 def _flatten(recipe: Recipe) -> dict[str, Any]:
     flat: dict[str, Any] = {}
-    for key, value in dataclasses.asdict(recipe).items():
+    for key, value in recipe.model_dump().items():
         flat |= (
             {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
         )

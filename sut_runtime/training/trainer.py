@@ -1,6 +1,5 @@
 """The training loop. Its output folder is a model folder that always holds the best weights."""
 
-import dataclasses
 import hashlib
 import logging
 import os
@@ -69,9 +68,7 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
     train_lines, dev_lines = read_train_and_dev(task, recipe.data)
     digest = _digest(train_lines + dev_lines)
     if not resuming:
-        create_run(
-            out, recipe, start, train_lines, TrainingState(dataclasses.asdict(recipe), digest)
-        )
+        create_run(out, recipe, start, train_lines, TrainingState(recipe.model_dump(), digest))
     if rank == 0 and processes > 1:
         distributed.barrier()
     state = TrainingState.load(out)
@@ -186,7 +183,7 @@ class Trainer:
 
     def _save_state(self) -> None:
         state = self._state
-        state.recipe = dataclasses.asdict(self._recipe)
+        state.recipe = self._recipe.model_dump()
         state.data_position = (self._batches.epoch, self._batches.index)
         state.model, state.optimiser = self.model.state_dict(), self.optimiser.state_dict()
         state.save(self._folder.path)

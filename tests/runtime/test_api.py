@@ -218,7 +218,8 @@ def test_mistakes_raise_the_public_error(translator, conformance_model):
 
 
 def test_the_servers_process_never_imports_torch():
-    code = "import sys, sut_server.cli.main, sut_server.http.lifecycle; sys.exit('torch' in sys.modules)"
+    code = "import sys, sut_server.cli.main, sut_server.http.lifecycle"
+    code += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 
 import numpy as np
@@ -11,7 +10,7 @@ from sut_runtime.checkpoints.calibration import Point, Presets
 from tests.conformance import SENTENCES
 
 SHORT = SENTENCES[:8]
-NUMBERS = {f.name: 1.0 for f in dataclasses.fields(Point) if f.default is dataclasses.MISSING}
+NUMBERS = {name: 1.0 for name, field in Point.model_fields.items() if field.is_required()}
 
 
 def presets_of(curve):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sut_server.cli import main
+from sut_server.cli.main import main
 from tests.conformance import CONFORMANCE
 from tests.server.running import SUT
 

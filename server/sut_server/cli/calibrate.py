@@ -12,7 +12,7 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.files import require_unused
 from sut_runtime.jobs.served import ServedModel
-from sut_runtime.records import build
+from sut_runtime.records import build_dataclass
 from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def calibrate(
     threads: o.Threads = None,
 ) -> None:
     """Measure quality and cost at each threshold, and derive the presets."""
-    options = build(
+    options = build_dataclass(
         EngineOptions, o.given(device=device, backend=backend, dtype=dtype, threads=threads)
     )
     folder = open_folder(model)

@@ -8,17 +8,16 @@ from typing import Annotated
 
 import typer
 
-from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError, SutError
 from sut_server.cli.options import Backend, Device, Dtype, Threads, env_option
-from sut_server.limits import Limits
 from sut_server.logs import configure_logging
 from sut_server.service.api_keys import KEYS_VARIABLE
 from sut_server.settings import LogFormat, LogLevel, Settings
 
 logger = logging.getLogger(__name__)
 
-_ENGINE, _LIMITS = EngineOptions(), Limits()
+_DEFAULTS = Settings()
+_ENGINE, _LIMITS = _DEFAULTS.engine, _DEFAULTS.limits
 
 
 def serve(
@@ -92,10 +91,10 @@ def serve(
     ] = _LIMITS.client_timeout,
     hang_timeout: Annotated[
         float, env_option("hang-timeout", "Seconds of silence before the engine is replaced.")
-    ] = Settings.hang_timeout,
+    ] = _DEFAULTS.hang_timeout,
     grace_period: Annotated[
         float, env_option("grace-period", "Seconds for running work after SIGTERM.")
-    ] = Settings.grace_period,
+    ] = _DEFAULTS.grace_period,
     api_keys_file: Annotated[
         str | None, env_option("api-keys-file", "One key a line. SUT_API_KEYS may hold keys too.")
     ] = None,

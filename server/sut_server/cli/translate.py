@@ -3,10 +3,8 @@
 import contextlib
 import itertools
 import logging
-import os
 import re
-import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,12 +13,12 @@ import typer
 import sut_runtime
 from sut_runtime.errors import SutError, TooLargeError
 from sut_runtime.jobs.replies import Result
-from sut_runtime.text.lines import EncodingError, check_encoding, decode_batches
+from sut_runtime.text.lines import check_encoding
 from sut_server.cli import options as o
+from sut_server.cli.input_lines import MAX_BATCH_LINES, read_batches
 
 logger = logging.getLogger(__name__)
 
-_LINES_PER_REQUEST = 1024
 _HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 _CHARSET = re.compile(r"""(<meta\s[^<>]*charset\s*=\s*["']?)(?!utf-8)[\w-]+""", re.IGNORECASE)
 _FENCE = re.compile(r"\s*+(`{3,}+|~{3}(?!~))[^`~]*")
@@ -69,7 +67,7 @@ def translate(
         check_encoding(encoding)
     loaded = sut_runtime.load(model, device=device, backend=backend, dtype=dtype, threads=threads)
     loaded.translate([], **fields)  # a wrong option is an error even if there is no input
-    with contextlib.closing(_read(file, encoding)) as batches:
+    with contextlib.closing(read_batches(file, encoding)) as batches:
         if text_format == "html":
             page = _CHARSET.sub(r"\1utf-8", "\n".join(itertools.chain.from_iterable(batches)))
             _write_results(loaded.translate(page, **fields)["results"], None)
@@ -91,7 +89,7 @@ def _translate_text(
 
     for batch in batches:
         for code, group in itertools.groupby(batch, is_code):
-            while lines := list(itertools.islice(group, _LINES_PER_REQUEST)):
+            while lines := list(itertools.islice(group, MAX_BATCH_LINES)):
                 if code:
                     o.write("".join(f"{line}\n" for line in lines))
                 else:
@@ -99,29 +97,6 @@ def _translate_text(
                 first += len(lines)
     if fence:
         logger.warning("a %s fence never closes, so the lines after it are untranslated", fence)
-
-
-def _read(path: Path | None, encoding: str | None) -> Generator[list[str], None, None]:
-    """Batches of lines, with a progress bar if it has a terminal to itself."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    piped = path is None or path == Path("-")
-    name, shown = "standard input" if piped else str(path), sys.stderr.isatty()
-    bar = Progress(
-        console=Console(stderr=True),
-        redirect_stdout=False,
-        disable=sys.stdout.isatty() or not shown,
-    )
-    with open(sys.stdin.fileno() if piped else name, "rb", closefd=not piped) as file, bar:
-        size = os.fstat(file.fileno()).st_size if file.seekable() else None
-        task = bar.add_task("Translating", total=size)
-        try:
-            for batch in decode_batches(file, name, encoding):
-                yield batch
-                bar.update(task, completed=file.tell() if size else 0)
-        except EncodingError as error:
-            raise SutError(f"{error}. Name its encoding, as in --encoding {error.guess}") from None
 
 
 def _translate_lines(

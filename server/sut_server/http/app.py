@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 
-from sut_server.http import playground
+from sut_server.http import openapi, playground
 from sut_server.http.dialects import libretranslate, native, openai
 from sut_server.http.error_replies import OUTCOMES, ErrorReply, Failure
 from sut_server.http.model_list import ModelEntry, ModelList, describe
@@ -40,8 +40,7 @@ def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
     service.metrics.expect_outcomes(posts, OUTCOMES)
     _add_status_routes(app.router, service, scrape)
     playground.add_routes(app.router)
-    if service.keys.required:
-        _declare_keys(app.openapi())
+    openapi.complete(app.openapi(), keys_required=service.keys.required)
     if service.settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -91,14 +90,6 @@ def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | Non
         """Prometheus metrics."""
         page = await scrape() if scrape else generate_latest(service.metrics.registry)
         return Response(page, media_type=CONTENT_TYPE_LATEST)
-
-
-def _declare_keys(document: dict[str, Any]) -> None:
-    """So that /docs can send one."""
-    document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    for methods in document["paths"].values():
-        if "post" in methods:
-            methods["post"]["security"] = [{"key": []}]
 
 
 def _probe(good: bool, complaint: str) -> Response:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from sut_server.http.error_replies import ErrorReply
 
@@ -16,20 +16,20 @@ _ERRORS = {
     503: "Starting, shutting down, or the engine is being replaced",
     504: "Not done by the deadline",
 }
+_nested_schemas: dict[str, Any] = {}  # of the objects inside request bodies, by name
 
 
 def documented(
-    request: type[Any],
+    request: type[BaseModel],
     reply: Any,
     example: dict[str, Any],
     *,
     error: type[BaseModel] = ErrorReply,
     errors: dict[int, str] = _ERRORS,
-    strict: bool = True,
 ) -> dict[str, Any]:
     """Keyword arguments for FastAPI's route decorators."""
-    schema: dict[str, Any] = TypeAdapter(request).json_schema()
-    schema = _inlined(schema, schema.pop("$defs", {})) | {"additionalProperties": not strict}
+    schema = request.model_json_schema(ref_template="#/components/schemas/{model}")
+    _nested_schemas.update(schema.pop("$defs", {}))
     responses: dict[int, Any] = {c: {"model": error, "description": d} for c, d in errors.items()}
     if "stream" in schema["properties"]:
         responses[200] = {"content": {"text/event-stream": {}}}
@@ -41,11 +41,11 @@ def documented(
     }
 
 
-def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
-    if isinstance(schema, list):
-        return [_inlined(item, definitions) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    if "$ref" in schema:
-        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions)
-    return {key: _inlined(value, definitions) for key, value in schema.items()}
+def complete(document: dict[str, Any], *, keys_required: bool) -> None:
+    """Add what FastAPI cannot know: the bodies' nested objects, and how /docs sends a key."""
+    document["components"]["schemas"] |= _nested_schemas
+    if keys_required:
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for methods in document["paths"].values():
+            if "post" in methods:
+                methods["post"]["security"] = [{"key": []}]

@@ -1,15 +1,12 @@
 """The fields of ours that every dialect accepts beside its own."""
 
-import dataclasses
-from dataclasses import dataclass
 from typing import Any
 
 from sut_runtime.checkpoints.calibration import Preset
-from sut_runtime.records import option
+from sut_runtime.records import Record, option
 
 
-@dataclass(frozen=True, kw_only=True)
-class Budget:
+class Budget(Record):
     halting_threshold: float | None = option(None, "Lower is cheaper.", ge=0, le=1)
     preset: Preset | None = option(None, "A threshold from the model's calibration.")
     target_macs_per_token: float | None = option(None, "A budget per output token.", gt=0)
@@ -18,4 +15,4 @@ class Budget:
     deadline_ms: float | None = option(None, "Give up if not done by then.", gt=0)
 
     def budget(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(Budget)}
+        return {name: getattr(self, name) for name in Budget.model_fields}

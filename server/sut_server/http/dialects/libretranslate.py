@@ -2,20 +2,18 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import json
-from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypeVar
 
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.replies import Notice, Result
 from sut_runtime.jobs.requests import TranslateRequest, as_list
-from sut_runtime.records import build, option
+from sut_runtime.records import Record, Texts, build, option
 from sut_server.http.body import parse_form, parse_json
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.budget import Budget
@@ -25,7 +23,7 @@ from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Responder
 from sut_server.service.service import Service
 
-Record = TypeVar("Record", "Translation", "Text")
+Fields = TypeVar("Fields", "Translation", "Text")
 
 _ERRORS = {
     400: "A bad field, an unsupported language, a size limit or a missing key",
@@ -41,24 +39,24 @@ _STATUSES = {
     "too_large": 400,
     "model_not_found": 400,
 }
-_NUMBERS = {"alternatives"} | {f.name for f in dataclasses.fields(Budget)} - {"preset"}
+_NUMBERS = {"alternatives"} | Budget.model_fields.keys() - {"preset"}
 _FRONTEND_TIMEOUT_MS = 500
 _SURE = 80
 PATHS = ("/translate", "/translate_file", "/detect", "/languages", "/suggest", "/frontend/settings")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Text:
-    q: str | list[str] = option(description="One text, or a list of them.")
+class Text(Record):
+    model_config = ConfigDict(extra="ignore")  # as LibreTranslate does
+
+    q: Texts = option(description="One text, or a list of them.")
     api_key: str | None = None
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if not self.q:
             raise InvalidValueError("q is empty", "q")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Translation(Text, Budget):
+class Translation(Budget, Text):
     source: str = option(description="A language code, or auto.")
     target: str = option(description="A language code.")
     format: Literal["text", "html"] = "text"
@@ -66,7 +64,7 @@ class Translation(Text, Budget):
 
 
 class Translated(TypedDict):
-    translatedText: str | list[str]
+    translatedText: Texts
     detectedLanguage: NotRequired[Detection | list[Detection]]
     alternatives: NotRequired[list[str] | list[list[str]]]
     warnings: NotRequired[list[Notice] | list[list[Notice]]]
@@ -84,7 +82,7 @@ class Error(BaseModel):
 
 def add_routes(router: APIRouter, service: Service) -> None:
     def describe(request: type[Text], reply: Any, **example: str) -> dict[str, Any]:
-        return documented(request, reply, example, error=Error, errors=_ERRORS, strict=False)
+        return documented(request, reply, example, error=Error, errors=_ERRORS)
 
     @router.post(
         "/translate", **describe(Translation, Translated, q="Hi!", source="en", target="de")
@@ -187,8 +185,8 @@ async def _detect(context: RequestContext) -> Answer:
     return list(found or [Detection(confidence=0, language=next(iter(served), "en"))])
 
 
-async def _read(context: RequestContext, kind: type[Record]) -> Record:
-    """Fields from the query and the body alike. Unknown ones are ignored, as the dialect has it."""
+async def _read(context: RequestContext, kind: type[Fields]) -> Fields:
+    """Fields from the query and the body alike."""
     body, limits = await context.read(), context.service.limits
     query, content_type = (
         context.http.scope["query_string"],
@@ -213,8 +211,7 @@ async def _read(context: RequestContext, kind: type[Record]) -> Record:
         if isinstance(fields[name], str):
             with contextlib.suppress(ValueError, RecursionError):
                 fields[name] = json.loads(fields[name] or "null")
-    known = {field.name for field in dataclasses.fields(kind)}
-    request = build(kind, {name: value for name, value in fields.items() if name in known})
+    request = build(kind, fields)
     limits.check_texts(as_list(request.q), "q")
     return request
 

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
 from typing import Any, Literal, NotRequired
 
 from fastapi import APIRouter
@@ -14,7 +13,7 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Delta, Reply, Result, Token
 from sut_runtime.jobs.requests import GenerateRequest, ScoreRequest, as_list
-from sut_runtime.records import build, option
+from sut_runtime.records import Record, Texts, build, option
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.budget import Budget
 from sut_server.http.openapi import documented
@@ -27,20 +26,18 @@ _PASSED_ON = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class StreamOptions:
+class StreamOptions(Record):
     include_usage: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class CompletionRequest(Budget):
     model: str | None = None
-    prompt: str | list[str] = option("", "Text; token ids are refused.")
+    prompt: Texts = option("", "Text; token ids are refused.")
     max_tokens: int = option(16, "0, with echo, only scores the prompt.", ge=0)
     temperature: float = option(1.0, ge=0, le=100)
     top_p: float = option(1.0, ge=0, le=1)
     n: int = option(1, ge=1, le=128)
-    stop: str | list[str] | None = None
+    stop: Texts | None = None
     seed: int | None = None
     logprobs: int | None = option(None, ge=0, le=20)
     echo: bool = False
@@ -55,7 +52,7 @@ class CompletionRequest(Budget):
     repetition_penalty: float = option(1.0, gt=0, le=100)
     min_tokens: int = option(0, ge=0)
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if self.suffix:
             raise InvalidValueError("suffix is not supported", "suffix")
         if self.best_of not in (None, 1, self.n):
