@@ -1,7 +1,8 @@
 # docker compose up                                    the CPU server, Prometheus and Grafana
 # docker compose --profile gpu up sut-gpu grafana      the same, with the GPU server
 #
-# Folders in ./models are served by name: SUT_MODELS="en-de my-model" docker compose up
+# SUT_MODELS takes Hugging Face ids, and folders in ./models by name:
+# SUT_MODELS="google-t5/t5-base my-model" docker compose up
 
 x-server: &server
   restart: unless-stopped
@@ -13,7 +14,7 @@ x-server: &server
   # environment, so the host, port and device are not listed.
   environment: [
     SUT_MODELS, SUT_API_KEYS, SUT_HALTING_THRESHOLD, SUT_PRESET, SUT_MIN_HALTING_THRESHOLD,
-    SUT_BACKEND, SUT_DTYPE, SUT_THREADS, SUT_MAX_BATCH, SUT_CACHE_TOKENS,
+    SUT_BACKEND, SUT_DTYPE, SUT_THREADS, SUT_MAX_BATCH, SUT_CACHE_TOKENS, SUT_CACHE_BYTES,
     SUT_INPUT_BUDGET, SUT_CUDA_GRAPHS, SUT_MAX_BODY_BYTES, SUT_MAX_JSON_DEPTH, SUT_MAX_TEXTS,
     SUT_MAX_CHARACTERS, SUT_MAX_SEGMENTS, SUT_MAX_BEAM_SIZE, SUT_MAX_OUTPUT_TOKENS,
     SUT_MAX_HALTING_THRESHOLD, SUT_MAX_QUEUE, SUT_REQUEST_TIMEOUT, SUT_CLIENT_TIMEOUT,

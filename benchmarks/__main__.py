@@ -1,6 +1,6 @@
 """Runs the CPU benchmarks beside the peers, and rewrites the tables in docs/.
 
-python -m benchmarks [PART ...] --data tatoeba.test.en-de.tsv
+python -m benchmarks [PART ...] --data tatoeba.test.en-de.tsv --flores FOLDER
 """
 
 import argparse
@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import base_shape, bundled, documents, knob, overload, soak
+from benchmarks import base_shape, bundled, documents, knob, overload, pretrained, soak
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = (ROOT / "docs" / "performance.md", ROOT / "docs" / "knob.md")
-PARTS = ("base", "bundled", "knob", "kernels", "documents", "overload", "soak")
+PARTS = ("pretrained", "base", "bundled", "knob", "kernels", "documents", "overload", "soak")
 NEED_DATA = {"bundled", "knob", "documents"}
 
 
@@ -26,10 +26,12 @@ def time_kernels(scratch: Path) -> dict[str, str]:
         "-ffp-contract=off",
         "-mavx2",
         "-mfma",
+        "-mf16c",
         "-DSUT_AVX2",
         f"-I{native}",
     ]
     sources = [ROOT / "benchmarks" / "kernels.cpp", native / "ops.cpp", native / "matrix.cpp"]
+    sources.append(native / "pool.cpp")
     subprocess.run(["c++", *flags, *sources, "-o", program], check=True)
     return {"kernels": subprocess.check_output([program], text=True).strip()}
 
@@ -52,12 +54,16 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; default: all")
     parser.add_argument("--data", type=Path, help="English TAB German")
+    parser.add_argument("--flores", type=Path, help="has flores200-devtest.en-de.tsv and en-fr.tsv")
     parser.add_argument("--no-write", action="store_true", help="only print the tables")
     arguments = parser.parse_args()
     parts = arguments.parts or PARTS
     if not set(parts) <= set(PARTS) or (NEED_DATA & set(parts) and not arguments.data):
         parser.error(f"the parts are {', '.join(PARTS)}; bundled, knob and documents need --data")
+    if "pretrained" in parts and not arguments.flores:
+        parser.error("pretrained needs --flores")
     runners: dict[str, Callable[[Path], dict[str, str]]] = {
+        "pretrained": lambda scratch: pretrained.run(scratch, arguments.flores),
         "base": base_shape.run,
         "bundled": lambda scratch: bundled.run(scratch, arguments.data),
         "knob": lambda _: knob.run(arguments.data),

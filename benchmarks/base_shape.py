@@ -4,8 +4,6 @@ import contextlib
 import functools
 import os
 import statistics
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +14,7 @@ import numpy as np
 
 import sut_runtime
 from benchmarks.peers import TransformerBase
-from benchmarks.timing import THREADS, in_turns, markdown, seconds
+from benchmarks.timing import THREADS, bare_torch_mb, in_turns, markdown, seconds
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.random_model import write_random_model
 from sut_server.bench.memory import PeakMemory, memory_mb
@@ -49,7 +47,7 @@ class Client:
 def run(scratch: Path) -> dict[str, str]:
     model = scratch / "base"
     write_random_model("base", model)
-    peer, baseline_mb = TransformerBase(scratch / "transformer"), _bare_torch_mb()
+    peer, baseline_mb = TransformerBase(scratch / "transformer"), bare_torch_mb()
     options = {"backend": "native", "dtype": "int8", "threads": THREADS}
     # This process has no other children, so their memory is the server's, from its start.
     with PeakMemory(os.getpid(), 0.05, children_only=True) as starting:
@@ -162,13 +160,3 @@ def _backends(model: Path) -> list[list[str]]:
     times = in_turns(rivals | {"torch": rival("torch", "float32")}, rounds=3)
     label = "One sentence, in process: speed of `native` {} over the `torch` backend"
     return [[label.format(dtype), f"{times['torch'] / times[dtype]:.1f}"] for dtype in rivals]
-
-
-def _bare_torch_mb() -> float:
-    command = [sys.executable, "-c", "import torch; print(flush=True); input()"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        process.stdout.readline()
-        used_mb = memory_mb(process.pid)
-        process.communicate(b"\n")
-    return used_mb

@@ -10,19 +10,20 @@ from typing import Any
 
 import sacrebleu
 
-from benchmarks.peers import T5, T5Small
+from benchmarks.peers import T5
 from benchmarks.timing import THREADS, in_turns, markdown, settle
 from sut_runtime.training.corpus import read_corpus
 from sut_server.bench.targets import OverHttp, started_server
 
 Translate = Callable[[list[str]], list[str]]
 
+_PEER_MODEL = "google-t5/t5-small"
 _PER_REQUEST = 64
 
 
 def run(scratch: Path, data: Path) -> dict[str, str]:
     sources, references = map(list, zip(*read_corpus("translate", [str(data)]), strict=True))
-    peer = T5Small(scratch / "t5")
+    peer = T5(_PEER_MODEL, scratch / "t5")
     with contextlib.ExitStack() as stack:
         int8, float32 = (
             stack.enter_context(
@@ -34,7 +35,7 @@ def run(scratch: Path, data: Path) -> dict[str, str]:
             "`en-de`, int8": functools.partial(_translate, int8),
             "`en-de`, float32": functools.partial(_translate, float32),
             "`en-de`, int8, beam 4": functools.partial(_translate, int8, beam_size=4),
-            f"CTranslate2 int8, `{T5}`": peer.translate,
+            f"CTranslate2 int8, `{_PEER_MODEL}`": peer.translate,
         }
         outputs: dict[str, list[str]] = {name: [] for name in rivals}
         totals = dict.fromkeys(rivals, 0.0)

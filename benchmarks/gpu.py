@@ -22,21 +22,21 @@ import torch
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT), str(ROOT / "kernels")]
 
-from sut_kernels.shapes import END_ID, ModelShape
+from sut_kernels.spec import ModelSpec
 from sut_kernels.triton_backend.product import Matrices
 from sut_kernels.triton_backend.routing import Plan
 from sut_kernels.triton_backend.selection import Selection
 from sut_runtime.engine.engine import Engine
 from sut_runtime.engine.messages import Sequence
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.model.random_weights import named_shape, random_tensor
+from sut_runtime.model.random_weights import named_spec, random_tensor, routed_spec
 
 Row = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Sizes:
-    shape: ModelShape
+    spec: ModelSpec
     device: str
     rows: int  # for the expert kernel
     tokens: int  # in and out
@@ -45,11 +45,8 @@ class Sizes:
 
 
 def tiny_sizes() -> Sizes:
-    small = dict.fromkeys(("width", "head_width", "ff_width", "router_width", "gate_width"), 16)
-    small |= {"attention_experts": 4, "ff_experts": 4, "attention_top_k": 1, "ff_top_k": 1}
-    changes: dict[str, Any] = small | {"vocab_size": 32, "heads": 1, "steps": 2, "max_positions": 8}
-    stack = dataclasses.replace(named_shape("base").decoder, **changes)
-    return Sizes(ModelShape(encoder=stack, decoder=stack), "cpu", 64, 1, (2,), 1)
+    sizes = {"width": 16, "heads": 1, "head_width": 16, "vocab_size": 32, "max_positions": 8}
+    return Sizes(routed_spec(experts=4, top_k=1, loops=2, **sizes), "cpu", 64, 1, (2,), 1)
 
 
 def median_ms(work: Callable[[], object], sizes: Sizes, inner: int = 1) -> float:
@@ -66,9 +63,12 @@ def median_ms(work: Callable[[], object], sizes: Sizes, inner: int = 1) -> float
 
 def expert_kernel(sizes: Sizes, halted_share: float) -> Row:
     """The grouped product of one feed-forward matrix, against a loop over experts."""
-    stack, device = sizes.shape.decoder, torch.device(sizes.device)
-    top_k, experts = stack.ff_top_k, stack.ff_experts
-    weight = random_tensor(sizes.shape, "decoder.feed_forward.up.weight").to(device, torch.float16)
+    stack, device = sizes.spec.decoder, torch.device(sizes.device)
+    routing = stack.block.routers["feed_forward"]
+    top_k, experts = routing.top_k, routing.experts
+    weight = random_tensor(sizes.spec, "decoder.layers.0.feed_forward.up.weight").to(
+        device, torch.float16
+    )
     x = torch.randn(sizes.rows, stack.width, device=device)
     rows = torch.randperm(sizes.rows, device=device)[: round(sizes.rows * (1 - halted_share))]
     live = Selection.of(rows.sort().values.int())
@@ -79,7 +79,7 @@ def expert_kernel(sizes: Sizes, halted_share: float) -> Row:
     )
     plan.route(x, router, live, counts := torch.zeros(experts, dtype=torch.int64, device=device))
     ours, theirs = torch.zeros(
-        2, sizes.rows * top_k, stack.ff_width, dtype=weight.dtype, device=device
+        2, sizes.rows * top_k, weight.shape[2], dtype=weight.dtype, device=device
     )
     buckets = [plan.buckets[e, :count].long() for e, count in enumerate(counts.tolist())]
     sources, half = [pairs // top_k for pairs in buckets], x.half()
@@ -102,12 +102,13 @@ def expert_kernel(sizes: Sizes, halted_share: float) -> Row:
 
 def engines(sizes: Sizes) -> list[Row]:
     """Latency against threshold, for each way of running the engine."""
-    rng, vocabulary = random.Random(0), range(4, sizes.shape.decoder.vocab_size)
-    read = functools.cache(functools.partial(random_tensor, sizes.shape))
+    rng, vocabulary = random.Random(0), range(4, sizes.spec.decoder.vocab_size)
+    end = sizes.spec.special_tokens.end
+    read = functools.cache(functools.partial(random_tensor, sizes.spec))
 
     def run(engine: Engine, batch: int, threshold: float) -> None:
         length = sizes.tokens
-        sources = ([*rng.choices(vocabulary, k=length - 1), END_ID] for _ in range(batch))
+        sources = ([*rng.choices(vocabulary, k=length - 1), end] for _ in range(batch))
         bounds: dict[str, Any] = {
             "max_tokens": length,
             "min_tokens": length,
@@ -125,7 +126,7 @@ def engines(sizes: Sizes) -> list[Row]:
     }
     results = []
     for name, options in variants.items():
-        engine = Engine(sizes.shape, read, options)
+        engine = Engine(sizes.spec, read, options)
         for batch in sizes.batches:
             for threshold in (0.0, 0.6, 0.8, 1.0) if name == "triton, graphs" else (1.0,):
                 ms = median_ms(functools.partial(run, engine, batch, threshold), sizes)
@@ -152,9 +153,7 @@ def main() -> int:
     if not (arguments.tiny or torch.cuda.is_available()):
         parser.error("there is no GPU; see --help for a run on the CPU")
     sizes = (
-        tiny_sizes()
-        if arguments.tiny
-        else Sizes(named_shape("base"), "cuda", 16384, 25, (1, 32), 3)
+        tiny_sizes() if arguments.tiny else Sizes(named_spec("base"), "cuda", 16384, 25, (1, 32), 3)
     )
 
     tests = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-o", "pythonpath=. kernels"]

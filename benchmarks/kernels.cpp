@@ -82,7 +82,9 @@ std::vector<float> noise(size_t count) {
 double product_rate(bool int8, int rows, size_t weight_bytes) {
   const std::vector<float> values = noise(kWidth * kWidth);
   const int experts = int(std::max<size_t>(1, weight_bytes / (kWidth * kWidth * (int8 ? 1 : 4))));
-  const Matrices m({values.data(), {0, kWidth, 1}, experts, kWidth, kWidth}, nullptr, int8);
+  Arena arena;
+  Pool pool(1);
+  const Matrices m({values.data(), {0, kWidth, 1}, experts, kWidth, kWidth}, nullptr, {arena, pool, int8});
   const Table<uint8_t> bytes(rows, kWidth);
   const Table<float> out(rows, kWidth);
   std::vector<Operand> in;
@@ -100,11 +102,16 @@ double product_rate(bool int8, int rows, size_t weight_bytes) {
 double attention_rate(int keys) {
   constexpr int kTopK = 4, kHeads = 4, kHeadWidth = 64, kInner = kHeads * kHeadWidth;
   const std::vector<float> values = noise(size_t(keys + kTopK) * 2 * kInner);
-  std::vector<const float*> entries;
+  std::vector<const void*> entries;
   for (int key = 0; key < keys; ++key) entries.push_back(&values[(key + kTopK) * 2 * kInner]);
   std::vector<float> scores(2 * keys + 16), result(kTopK * kInner);
-  const AttentionJob job{values.data(), entries.data(), nullptr, scores.data(), result.data(),
-                         keys,          kTopK,          kHeads,  kHeadWidth};
+  AttentionJob job{};
+  job.queries = values.data();
+  job.entries = entries.data();
+  job.scale = 0.125f;
+  job.scores = scores.data();
+  job.result = result.data();
+  job.keys = keys, job.top_k = kTopK, job.heads = kHeads, job.head_width = kHeadWidth;
   return 1e-9 * kTopK * 2 * keys * kInner / best_time(2000, [&](int) { ops.attend(job); });
 }
 
@@ -130,7 +137,7 @@ int main() {
     print(name, 4e-9 * n / best_time(2000, [&](int) { work(n); }), "GB/s", cache, "L2 cache");
   };
   pass("layer norm, width 512", kWidth,
-       [&](int n) { ops.layer_norm(&x[0], &x[n], &x[2 * n], n, out.data()); });
+       [&](int n) { ops.normalise(&x[0], &x[n], &x[2 * n], 1e-5f, n, out.data()); });
   pass("quantising, width 512", kWidth, [&](int n) { ops.quantise(x.data(), n, bytes.data()); });
   pass("arg-max, 37,000 logits", 37000, [&](int n) { ops.arg_max(x.data(), n); });
   pass("sum of exponentials, 37,000 logits", 37000,

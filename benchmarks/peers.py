@@ -9,8 +9,8 @@ import numpy as np
 import transformers
 
 from benchmarks.timing import THREADS
+from sut_runtime.text.language_tags import language_name
 
-T5 = "google-t5/t5-small"
 _WIDTH, _FF_WIDTH, _LAYERS, _HEADS, _VOCAB_SIZE = 512, 2048, 6, 8, 37000
 
 
@@ -64,17 +64,18 @@ class TransformerBase:
         assert all(len(result.hypotheses[0]) == tokens for result in results)
 
 
-class T5Small:
-    def __init__(self, path: Path) -> None:
-        ctranslate2.converters.TransformersConverter(T5).convert(str(path), quantization="int8")
+class T5:
+    def __init__(self, model: str, path: Path) -> None:
+        ctranslate2.converters.TransformersConverter(model).convert(str(path), quantization="int8")
         self._translator = _open(path)
-        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(T5)
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
 
-    def translate(self, texts: list[str]) -> list[str]:
-        tokenizer = self._tokenizer
-        encoded = tokenizer([f"translate English to German: {text}" for text in texts]).input_ids
+    def translate(self, texts: list[str], target: str = "de", **options: int) -> list[str]:
+        """With `max_batch_size`, it sorts the texts by length and runs that many at a time."""
+        tokenizer, prefix = self._tokenizer, f"translate English to {language_name(target)}: "
+        encoded = tokenizer([prefix + text for text in texts]).input_ids
         results = self._translator.translate_batch(
-            list(map(tokenizer.convert_ids_to_tokens, encoded)), beam_size=1
+            list(map(tokenizer.convert_ids_to_tokens, encoded)), **{"beam_size": 1} | options
         )
         ids = [tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
         return list(tokenizer.batch_decode(ids, skip_special_tokens=True))

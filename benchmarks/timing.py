@@ -1,9 +1,13 @@
 """Timing rivals in turns, so that a noisy machine treats them alike."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
+
+from sut_server.bench.memory import memory_mb
 
 Key = TypeVar("Key")
 
@@ -31,6 +35,16 @@ def in_turns(
             settle()
             times[name] += [seconds(work) for _ in range(repeats)]
     return {name: statistics.median(values[repeats:]) for name, values in times.items()}
+
+
+def bare_torch_mb() -> float:
+    command = [sys.executable, "-c", "import torch; print(flush=True); input()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        process.stdout.readline()
+        used_mb = memory_mb(process.pid)
+        process.communicate(b"\n")
+    return used_mb
 
 
 def markdown(headings: list[str], rows: list[list[str]]) -> str:

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import DeadlineError
+from sut_runtime.jobs import pivot
 from sut_runtime.jobs.dispatch import Dispatcher, Ticket
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
-from sut_runtime.jobs.served import ServedModel, choose_model
+from sut_runtime.jobs.routing import choose_route
+from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import build, build_dataclass
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ def load(model: str | Path, **options: Any) -> "Model":
     """Load a bundled model by name, a model folder, or a Hugging Face repository.
 
     The options are `device`, `backend`, `dtype`, `threads`, `max_batch`, `cache_tokens`,
-    `input_budget` and `cuda_graphs`, as for `sut serve`.
+    `cache_bytes`, `input_budget` and `cuda_graphs`, as for `sut serve`.
     """
     served = ServedModel(open_folder(model), build_dataclass(EngineOptions, options))
     from sut_runtime.startup import open_engine  # late: it imports torch
@@ -44,6 +46,7 @@ class Model:
 
     def __init__(self, served: ServedModel, engine: "Engine") -> None:
         self._served, self._engine = served, engine
+        served.cache_pages = engine.pages
         self._dispatcher = Dispatcher(self._engine.scheduler.abort)
         self._lock = threading.RLock()  # a stream that is garbage-collected takes it too
 
@@ -70,7 +73,14 @@ class Model:
 
     def _job(self, kind: type[Request], /, **fields: Any) -> Job:
         request = build(kind, fields)
-        return Job(choose_model([self._served], request), request)
+        *first_legs, leg = choose_route([self._served], request)
+        if not first_legs:
+            return Job(leg, request)
+        first = Job(first_legs[0], pivot.first_request(request))
+        reply = self._reply(first)
+        job = Job(leg, pivot.second_request(request, reply), arrived_at=first.arrived_at)
+        job.follow(first, reply)
+        return job
 
     def _reply(self, job: Job) -> Reply:
         for _ in self._run(job, deltas=False):

@@ -1,12 +1,26 @@
-"""Writing files so that a crash leaves the old contents or the new, never a mixture."""
+"""Reading files with errors that name them, and writing files whole or not at all."""
 
+import contextlib
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sut_runtime.errors import SutError
+from sut_runtime.errors import ModelError, SutError, first_line
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[Path]:
+    """Turn a failure to read `path` into one line that names it."""
+    try:
+        yield path
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror or first_line(error)}") from None
+    except SutError as error:
+        raise ModelError(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path}: damaged ({first_line(error)})") from None
 
 
 def replace_file(path: Path, content: bytes) -> None:

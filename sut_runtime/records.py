@@ -95,7 +95,7 @@ def _plain(key: str, value: Any) -> Any:
     """Python callers may give tuples and numpy's numbers. Text must be encodable."""
     if isinstance(value, tuple):
         value = list(value)
-    if isinstance(value, numbers.Real) and not isinstance(value, int | float):
+    if not isinstance(value, str | int | float | list) and isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     for index, text in enumerate(value if isinstance(value, list) else [value]):
         if isinstance(text, str) and not text.isascii():

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import os
 
 import pytest
@@ -40,6 +41,15 @@ def conformance_model(tmp_path_factory):
         out=out,
     )
     return out
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a variant in tests/families/tiny.py, by name. Copy it before changing it."""
+    from tests.families import tiny  # late: it imports transformers
+
+    root = tmp_path_factory.mktemp("families")
+    return functools.cache(lambda variant: getattr(tiny, variant)(root / variant))
 
 
 @pytest.fixture(scope="session")

@@ -1,43 +1,121 @@
 """Random models, engines over them, and the reference's word on what an engine returned."""
 
+import dataclasses
 import math
 
 import pytest
 import torch
 
-from sut_kernels.shapes import END_ID, PAD_ID, ModelShape, StackShape
+from sut_kernels.spec import (
+    Attention,
+    Block,
+    BucketBias,
+    FeedForward,
+    Mixture,
+    ModelSpec,
+    Norm,
+    Relative,
+    Sinusoids,
+    SpecialTokens,
+    Stack,
+    TopK,
+)
 from sut_runtime.engine.engine import Engine
 from sut_runtime.engine.messages import Sampling, Sequence
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.engine.search import draw_uniforms
 from sut_runtime.model.reference import ReferenceModel
 
-SMALL_STACK = {
-    "vocab_size": 53,
-    "max_positions": 96,
-    "width": 48,
-    "steps": 4,
-    "heads": 2,
-    "head_width": 12,
-    "attention_experts": 5,
-    "attention_top_k": 3,
-    "ff_experts": 3,
-    "ff_top_k": 2,
-    "ff_width": 40,
-    "router_width": 20,
-    "gate_width": 10,
-}
+END_ID, PAD_ID = 2, 1  # in `small_spec`, as in every SUT
 
 
-def small_shape(*, translator=True, **changes):
-    stack = StackShape(**SMALL_STACK | changes)
-    return ModelShape(encoder=stack if translator else None, decoder=stack)
+def small_spec(
+    *,
+    translator=True,
+    vocab_size=53,
+    max_positions=96,
+    width=48,
+    steps=4,
+    heads=2,
+    head_width=12,
+    attention_experts=5,
+    attention_top_k=3,
+    ff_experts=3,
+    ff_top_k=2,
+    ff_width=40,
+    router_width=20,
+    gate_width=10,
+    pre_norm=False,
+    final_norm=False,
+):
+    """A SUT."""
+    attention = Attention(
+        heads=heads,
+        head_width=head_width,
+        scale=head_width**-0.5,
+        positions=Relative(),
+        routing=TopK(experts=attention_experts, top_k=attention_top_k, router_width=router_width),
+    )
+    routing = TopK(experts=ff_experts, top_k=ff_top_k, router_width=router_width)
+    stack = Stack(
+        vocab_size=vocab_size,
+        max_positions=max_positions,
+        width=width,
+        block=Block(
+            norm=Norm(kind="layer", epsilon=1e-5, placement="pre" if pre_norm else "post"),
+            self_attention=attention,
+            feed_forward=FeedForward(width=ff_width, activation="gelu", bias=True, routing=routing),
+        ),
+        loops=steps,
+        embedding_scale=width**0.5,
+        positions=Sinusoids(first_position=2, endpoint=True),
+        final_norm=final_norm,
+        halting=Mixture(gate_width=gate_width) if gate_width else None,
+    )
+    return ModelSpec(
+        encoder=stack if translator else None,
+        decoder=with_cross_attention(stack) if translator else stack,
+        special_tokens=SpecialTokens(start=END_ID, end=END_ID, pad=PAD_ID),
+    )
 
 
-def random_reference(shape, seed=0):
+def layered_spec(*, width=48, head_width=12, ff_width=40, vocab_size=53):
+    """Unshared layers: an encoder like Marian's, and a decoder like Flan-T5's."""
+    sizes = {"vocab_size": vocab_size, "max_positions": 96, "width": width}
+    encoder = Block(
+        norm=Norm(kind="layer", epsilon=1e-5, placement="post"),
+        self_attention=Attention(heads=3, head_width=head_width, scale=0.3, bias=True),
+        feed_forward=FeedForward(width=ff_width, activation="swish", bias=True),
+    )
+    bias = BucketBias(buckets=8, max_distance=20)
+    decoder = Block(
+        norm=Norm(kind="rms", epsilon=1e-6, placement="pre"),
+        self_attention=Attention(heads=2, head_width=head_width, scale=1.0, positions=bias),
+        feed_forward=FeedForward(width=ff_width, activation="gelu_tanh", gated=True),
+    )
+    positions = Sinusoids(first_position=0, endpoint=False)
+    return ModelSpec(
+        encoder=Stack(**sizes, block=encoder, layers=2, embedding_scale=7.0, positions=positions),
+        decoder=with_cross_attention(Stack(**sizes, block=decoder, layers=3, final_norm=True)),
+        special_tokens=SpecialTokens(start=0, end=9, pad=0),
+        logit_bias=True,
+    )
+
+
+def with_cross_attention(stack):
+    cross = dataclasses.replace(stack.block.self_attention, positions=None)
+    return dataclasses.replace(stack, block=dataclasses.replace(stack.block, cross_attention=cross))
+
+
+def ordinary_ids(spec, stack, rng, count):
+    special = set(vars(spec.special_tokens).values())
+    return rng.choices([i for i in range(stack.vocab_size) if i not in special], k=count)
+
+
+def random_reference(spec, seed=0):
     """Every tensor matters: none is left at the zeros or ones that would hide a fault."""
     torch.manual_seed(seed)
-    model = ReferenceModel(shape).eval().requires_grad_(False)
+    model = ReferenceModel(spec).eval().requires_grad_(False)
     for name, parameter in model.named_parameters():
         if parameter.ndim == 1 or name.endswith(("bias", "relative")):
             parameter += 0.2 * torch.randn_like(parameter)
@@ -52,20 +130,22 @@ def make_engine(reference, backend, dtype="float32", **options):
     defaults = {"max_batch": 20, "cache_tokens": 2048, "input_budget": 32, "device": device}
     defaults |= {"cuda_graphs": False, "threads": 2 if backend == "native" else 1}
     options = EngineOptions(backend=backend, dtype=dtype, **defaults | options)
-    engine = Engine(reference.shape, reference.state_dict().__getitem__, options)
+    engine = Engine(reference.spec, reference.state_dict().__getitem__, options)
     for stack in engine.buffers.state.stacks.values():
         for buffer in (stack.cache.entries, stack.rows.raw, stack.rows.settled, stack.rows.mixture):
             buffer.fill_(math.nan)
     return engine
 
 
-def random_sequence(shape, rng, sequence_id, *, longest=12, **fields):
+def random_sequence(spec, rng, sequence_id, *, longest=12, **fields):
     def ids(stack, shortest):
-        return [rng.randrange(3, stack.vocab_size) for _ in range(rng.randint(shortest, longest))]
+        return ordinary_ids(spec, stack, rng, rng.randint(shortest, longest))
 
     defaults = {
-        "source_ids": [] if shape.encoder is None else [*ids(shape.encoder, 0), END_ID],
-        "prompt_ids": ids(shape.decoder, 0) if shape.encoder is None else [],
+        "source_ids": []
+        if spec.encoder is None
+        else [*ids(spec.encoder, 0), spec.special_tokens.end],
+        "prompt_ids": ids(spec.decoder, 0)[: rng.choice([0, 1]) if spec.encoder else None],
         "threshold": rng.choice([0.0, 0.3, 0.6, 0.9, 0.999, 1.0]),
         "max_steps": rng.choice([None, None, None, 1, 2, 9]),
         "max_tokens": rng.randint(1, longest),
@@ -78,12 +158,14 @@ def random_sequence(shape, rng, sequence_id, *, longest=12, **fields):
 def reference_run(reference, sequence, output_ids):
     """Input steps, output steps and [outputs, vocab_size] log-probabilities, teacher-forced."""
     source = torch.tensor([sequence.source_ids]) if sequence.source_ids else None
-    inputs = torch.tensor([[END_ID, *sequence.prompt_ids, *output_ids[:-1]]])
+    inputs = torch.tensor(
+        [[reference.spec.special_tokens.start, *sequence.prompt_ids, *output_ids[:-1]]]
+    )
     with torch.no_grad():
         result = reference(source, inputs, sequence.threshold, sequence.max_steps)
         start, steps = len(sequence.prompt_ids), result.decoder.steps.tolist()
         log_probs = reference.logits(result.decoder.states[start:]).log_softmax(dim=1)
-    input_steps = steps[:start] if source is None else result.encoder.steps.tolist()
+    input_steps = ([] if source is None else result.encoder.steps.tolist()) + steps[:start]
     return input_steps, steps[start:], log_probs
 
 
@@ -96,10 +178,11 @@ def assert_matches_reference(reference, sequence, update, tolerance=2e-4):
     assert output.logprobs == pytest.approx(expected, abs=tolerance)
     if not isinstance(sequence.search, Sampling):
         return
-    assert END_ID not in output.ids[:-1]
-    assert output.ids[-1] == END_ID or len(output.ids) == sequence.max_tokens
-    log_probs[:, PAD_ID] = -math.inf
-    log_probs[: max(sequence.min_tokens - 1, 0), END_ID] = -math.inf
+    special = reference.spec.special_tokens
+    assert special.end not in output.ids[:-1]
+    assert output.ids[-1] == special.end or len(output.ids) == sequence.max_tokens
+    log_probs[:, special.pad] = -math.inf
+    log_probs[: max(sequence.min_tokens - 1, 0), special.end] = -math.inf
     if sequence.search.plain:
         _assert_chosen_by_the_rule(log_probs.double(), output.ids, sequence, tolerance)
 

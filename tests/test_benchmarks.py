@@ -12,7 +12,8 @@ import torch
 
 import sut_runtime
 from benchmarks import knob
-from sut_runtime.model.random_weights import named_shape, random_tensor
+from sut_kernels.tensors import tensor_shapes
+from sut_runtime.model.random_weights import named_spec, random_tensor
 from sut_runtime.model.reference import ReferenceModel
 from tests.conformance import SENTENCES
 from tests.server.test_cli import fails, succeeds
@@ -73,10 +74,10 @@ def test_the_knob_tables_score_each_budget_and_give_halting_no_more_macs(tmp_pat
 
 @torch.no_grad()
 def test_the_random_base_model_spreads_its_routing_and_its_steps_follow_the_threshold():
-    shape = named_shape("base")
-    model = ReferenceModel(shape)
-    model.load_state_dict({name: random_tensor(shape, name) for name in shape.tensors()})
-    untied_output = shape.decoder.vocab_size * shape.decoder.width
+    spec = named_spec("base")
+    model = ReferenceModel(spec)
+    model.load_state_dict({name: random_tensor(spec, name) for name in tensor_shapes(spec)})
+    untied_output = spec.decoder.vocab_size * spec.decoder.width
     assert sum(p.numel() for p in model.parameters()) - untied_output == 65_793_024  # the paper's
     ids = torch.randint(4, 37000, (8, 6), generator=torch.Generator().manual_seed(0))
     records = model(ids, ids).decoder.records

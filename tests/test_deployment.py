@@ -66,4 +66,4 @@ def test_kubernetes_probes_real_routes_and_waits_out_the_grace_period(server):
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         assert server.http.get(container[probe]["httpGet"]["path"]).json() == {"status": "ok"}
     pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
-    assert pod["terminationGracePeriodSeconds"] > pause + Settings.grace_period
+    assert pod["terminationGracePeriodSeconds"] > pause + Settings().grace_period

@@ -64,6 +64,8 @@ export interface Token {
 export interface Result {
   text: string;
   source?: string;
+  target?: string;
+  pivot?: string;
   finish_reason: "stop" | "length" | "repetition";
   logprob: number;
   score?: number;
@@ -87,6 +89,7 @@ export interface Usage {
 export interface Reply {
   id: string;
   model: string;
+  pivot_model?: string;
   halting_threshold: number | null;
   degraded_from?: number;
   results: Result[];
@@ -101,8 +104,10 @@ export interface Delta {
 
 export interface Model {
   id: string;
+  family: string;
   task: "translate" | "generate";
   directions: { source: string; target: string }[];
+  languages: string[] | null;
   digest: string;
   max_steps: number;
   halting_threshold: number | null;

@@ -1,10 +1,13 @@
 // Aligned memory that is not touched until it is used.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <vector>
 
 #if defined(__linux__)
 #include <sys/mman.h>
@@ -41,6 +44,27 @@ class Buffer {
     void operator()(T* p) const { std::free(p); }
   };
   std::unique_ptr<T, Free> data_;
+};
+
+// Memory for all of a model's packed weights. They lie end to end, so that small matrices get huge
+// pages too and large ones waste none.
+class Arena {
+ public:
+  uint8_t* take(size_t bytes) {
+    bytes = round_up(bytes, 64);
+    if (bytes > left_) {
+      left_ = std::max(bytes, kChunk);
+      next_ = chunks_.emplace_back(left_, /*huge=*/true).get();
+    }
+    left_ -= bytes, next_ += bytes;
+    return next_ - bytes;
+  }
+
+ private:
+  static constexpr size_t kChunk = 64 << 20;
+  std::vector<Buffer<uint8_t>> chunks_;
+  uint8_t* next_ = nullptr;
+  size_t left_ = 0;
 };
 
 // [rows][width], each row on cache lines of its own so that threads do not share them. An odd

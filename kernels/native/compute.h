@@ -11,6 +11,11 @@ namespace sut {
 constexpr int kRowBlock = 5;      // rows in one task of row-wise work
 constexpr int kProductRows = 40;  // rows in one task of a product: their operands stay in cache
 
+// One task of a dense product: some rows, by some panels of columns.
+struct DenseTile {
+  int first_row, rows, first_panel, last_panel;
+};
+
 struct Compute {
   const Ops& ops;
   Pool pool;
@@ -34,20 +39,31 @@ struct Compute {
     });
   }
 
-  // All rows through one matrix.
-  void dense(const Matrices& m, const Operand* in, float* const* out, int count,
-             Activation activation = Activation::kNone) {
+  // Calls body(tile, thread) over `count` rows by all of the matrix's columns. The columns are
+  // split too, so that even one row keeps every thread busy.
+  template <class Body>
+  void tiles(const Matrices& m, int count, const Body& body) {
     if (count == 0) return;
     const int chunks = divide_up(count, kProductRows), size = divide_up(count, chunks);
     const int64_t macs = int64_t(count) * m.inputs() * m.outputs();
     const int wanted = std::max<int>(2 * pool.threads(), int(macs / kTaskMacs));
     const int spans = std::clamp(wanted / chunks, 1, m.panels());
     // Chunks vary fastest, so that a span of weights is read from memory once.
-    pool.run(chunks * spans, macs, [&](int task, int) {
+    pool.run(chunks * spans, macs, [&](int task, int thread) {
       const int64_t span = task / chunks;
       const int first = task % chunks * size;
-      ops.product(m[0], int(span * m.panels() / spans), int((span + 1) * m.panels() / spans),
-                  in + first, out + first, std::clamp(count - first, 0, size), activation);
+      body(DenseTile{first, std::clamp(count - first, 0, size), int(span * m.panels() / spans),
+                     int((span + 1) * m.panels() / spans)},
+           thread);
+    });
+  }
+
+  // All rows through one matrix.
+  void dense(const Matrices& m, const Operand* in, float* const* out, int count,
+             Activation activation = Activation::kNone) {
+    tiles(m, count, [&](const DenseTile& t, int) {
+      ops.product(m[0], t.first_panel, t.last_panel, in + t.first_row, out + t.first_row, t.rows,
+                  activation);
     });
   }
 

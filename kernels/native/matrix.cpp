@@ -6,6 +6,8 @@
 namespace sut {
 namespace {
 
+constexpr int kPackingCost = 100;  // the work on one weight, weighed in MACs
+
 // Copies one panel to [input][kPanel].
 void gather_panel(const StridedWeights& w, int expert, int panel, float* out) {
   const int columns = std::min(kPanel, w.outputs - panel * kPanel);
@@ -62,29 +64,32 @@ void quantise_panel(const float* panel, int padded, int8_t* out, float* scales, 
 
 }  // namespace
 
-Matrices::Matrices(const StridedWeights& w, const float* bias, bool int8) {
+Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& packing) {
+  const bool int8 = packing.int8;
   const size_t columns = round_up(w.outputs, kPanel), padded = round_up(w.inputs, kSpan);
   const size_t column_bytes = int8 ? padded : w.inputs * sizeof(float);
-  packed_ = Buffer<uint8_t>(w.experts * columns * column_bytes, /*huge=*/true);
+  uint8_t* packed = packing.arena.take(w.experts * columns * column_bytes);
   bias_.resize(w.experts * columns);
   scales_.resize(int8 ? bias_.size() : 0);
   sums_.resize(scales_.size());
-  std::vector<float> gathered(padded * kPanel);
   for (int expert = 0; expert < w.experts; ++expert) {
     const size_t first = expert * columns;
     if (bias) std::copy_n(bias + size_t(expert) * w.outputs, w.outputs, &bias_[first]);
-    for (size_t column = first; column < first + columns; column += kPanel) {
-      uint8_t* out = packed_.get() + column * column_bytes;
-      const int panel = int((column - first) / kPanel);
-      gather_panel(w, expert, panel, int8 ? gathered.data() : reinterpret_cast<float*>(out));
-      if (int8)
-        quantise_panel(gathered.data(), int(padded), reinterpret_cast<int8_t*>(out),
-                       &scales_[column], &sums_[column]);
-    }
-    views_.push_back({packed_.get() + first * column_bytes, &bias_[first],
+    views_.push_back({packed + first * column_bytes, &bias_[first],
                       int8 ? &scales_[first] : nullptr, int8 ? &sums_[first] : nullptr, w.inputs,
                       w.outputs});
   }
+  std::vector<float> scratch(packing.pool.threads() * padded * kPanel);
+  const int64_t cost = int64_t(bias_.size()) * w.inputs * kPackingCost;
+  packing.pool.run(w.experts * panels(), cost, [&](int task, int thread) {
+    const size_t column = size_t(task) * kPanel;
+    uint8_t* out = packed + column * column_bytes;
+    float* gathered = int8 ? &scratch[thread * padded * kPanel] : reinterpret_cast<float*>(out);
+    gather_panel(w, task / panels(), task % panels(), gathered);
+    if (int8)
+      quantise_panel(gathered, int(padded), reinterpret_cast<int8_t*>(out), &scales_[column],
+                     &sums_[column]);
+  });
 }
 
 }  // namespace sut

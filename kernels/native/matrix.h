@@ -5,6 +5,7 @@
 
 #include "buffer.h"
 #include "ops.h"
+#include "pool.h"
 
 namespace sut {
 
@@ -15,12 +16,20 @@ struct StridedWeights {
   int experts, inputs, outputs;
 };
 
+struct Packing {
+  Arena& arena;
+  Pool& pool;
+  bool int8;
+};
+
 // One matrix per expert; a dense layer is a single expert.
 class Matrices {
  public:
   Matrices() = default;
+  Matrices(Matrices&&) = default;  // and no copy, whose views would point into the original
+  Matrices& operator=(Matrices&&) = default;
   // `bias` is [experts][outputs], or null.
-  Matrices(const StridedWeights& weights, const float* bias, bool int8);
+  Matrices(const StridedWeights& weights, const float* bias, const Packing& packing);
 
   bool empty() const { return views_.empty(); }
   int count() const { return int(views_.size()); }
@@ -35,7 +44,6 @@ class Matrices {
   }
 
  private:
-  Buffer<uint8_t> packed_;
   std::vector<float> bias_, scales_, sums_;
   std::vector<MatrixView> views_;
 };

@@ -8,10 +8,13 @@
 namespace sut {
 
 #ifdef SUT_AVX2
-const Ops kAvx2Ops{"avx2", product, quantise, layer_norm, add_scaled, attend, arg_max, sum_exp};
+const Ops kAvx2Ops {
+  "avx2",
 #else
-const Ops kPortableOps{"portable", product, quantise, layer_norm,
-                       add_scaled, attend,  arg_max,  sum_exp};
+const Ops kPortableOps{"portable",
 #endif
+      product, quantise, normalise, add_scaled, multiply, to_half, from_half, attend, arg_max,
+      sum_exp
+};
 
 }  // namespace sut

@@ -17,7 +17,9 @@ constexpr int kGroup = 4;   // int8 inputs that are packed together
 constexpr int kSpan = 16;
 constexpr int kMaxLaneSum = 128;
 
-enum class Activation { kNone, kGelu, kRelu, kTanh };
+enum class Activation { kNone, kGelu, kGeluTanh, kRelu, kSwish, kTanh };
+
+using Half = uint16_t;  // the bits of a float16
 
 // float32: [panel][input][kPanel]. int8: [panel][input / kGroup][kPanel][kGroup]. Zero-padded.
 struct MatrixView {
@@ -39,10 +41,14 @@ struct Operand {
 // All of one row's queries against its keys.
 struct AttentionJob {
   const float* queries;          // [top_k][heads * head_width]
-  const float* const* entries;   // [keys]: keys, then values
-  const float* const* relative;  // [keys]: added to the keys; null in cross-attention
-  float* scores;                 // scratch: 2 * (keys rounded up to 8)
-  float* result;                 // like queries
+  const void* const* entries;    // [keys]: keys, then values
+  bool half;                     // whether the entries are float16
+  const float* const* relative;  // [keys]: added to the keys; or null
+  const float* score_bias;       // [heads][score_bias_stride]: added to each key's score; or null
+  int score_bias_stride;
+  float scale;
+  float* scores;  // scratch: 2 * (keys rounded up to 8)
+  float* result;  // like queries
   int keys, top_k, heads, head_width;
 };
 
@@ -53,9 +59,14 @@ struct Ops {
                   float* const* outputs, int count, Activation);
   // `bytes` needs room for n rounded up to kSpan.
   Operand (*quantise)(const float* x, int n, uint8_t* bytes);
-  void (*layer_norm)(const float* x, const float* weight, const float* bias, int n, float* out);
+  // A layer norm; with a null bias, an RMS norm.
+  void (*normalise)(const float* x, const float* weight, const float* bias, float epsilon, int n,
+                    float* out);
   // out = base + factor * x. `out` may be `base`.
   void (*add_scaled)(const float* base, float factor, const float* x, int n, float* out);
+  void (*multiply)(float* x, const float* factors, int n);
+  void (*to_half)(const float* x, int n, Half* out);
+  void (*from_half)(const Half* x, int n, float* out);
   void (*attend)(const AttentionJob&);
   // The first of the largest. Always a valid index, whatever the values.
   int (*arg_max)(const float* x, int n);

@@ -1,4 +1,5 @@
-// Attention for one row, two queries of a head at a time so that they share loads. Part of ops.cpp.
+// Attention for one row. Two queries of a head go together where there are two, so that they share
+// the loads of keys and values. Part of ops.cpp.
 #pragma once
 
 #include "ops.h"
@@ -8,96 +9,116 @@
 namespace sut {
 namespace {
 
-constexpr int kKeyBlock = 4;
+// Q queries of one head, over entries of type T: float or Half.
+template <class T, int Q>
+struct HeadQueries {
+  const AttentionJob& job;
+  int head;
+  int first_query;
 
-struct QueryPair {
-  const float* query[2];
-  float* scores[2];
-  float* result[2];
-  int column;  // where the head starts in a key
-};
+  SUT_INLINE int width() const { return job.heads * job.head_width; }
+  SUT_INLINE int column() const { return head * job.head_width; }
+  SUT_INLINE int padded_keys() const { return (job.keys + kLanes - 1) / kLanes * kLanes; }
+  SUT_INLINE int offset(int q) const { return (first_query + q) * width() + column(); }
+  SUT_INLINE float* scores(int q) const { return job.scores + q * padded_keys(); }
+  SUT_INLINE const T* key(int j) const { return static_cast<const T*>(job.entries[j]) + column(); }
 
-template <bool kRelative>
-SUT_INLINE void score_keys(const AttentionJob& job, const QueryPair& pair) {
-  for (int first = 0; first < job.keys; first += kKeyBlock) {
-    const float *keys[kKeyBlock], *relative[kKeyBlock];
-    for (int j = 0; j < kKeyBlock; ++j) {
-      const int key = first + j < job.keys ? first + j : first;  // the tail repeats a real key
-      keys[j] = job.entries[key] + pair.column;
-      relative[j] = kRelative ? job.relative[key] + pair.column : nullptr;
-    }
-    Vec sums[2 * kKeyBlock] = {};
-    for_vectors(job.head_width, [&](int i, int lanes) {
-      const Vec q0 = load(pair.query[0] + i, lanes), q1 = load(pair.query[1] + i, lanes);
-      for (int j = 0; j < kKeyBlock; ++j) {
-        Vec key = load(keys[j] + i, lanes);
-        if (kRelative) key += load(relative[j] + i, lanes);
-        sums[j] = fma(q0, key, sums[j]);
-        sums[kKeyBlock + j] = fma(q1, key, sums[kKeyBlock + j]);
+  template <bool kRelative>
+  SUT_INLINE void score() const {
+    constexpr int kKeys = kLanes / Q;
+    const float* queries[Q];
+    for (int q = 0; q < Q; ++q) queries[q] = job.queries + offset(q);
+    for (int first = 0; first < job.keys; first += kKeys) {
+      const T* keys[kKeys];
+      const float* relative[kKeys];
+      for (int j = 0; j < kKeys; ++j) {
+        const int at = first + j < job.keys ? first + j : first;  // the tail repeats a real key
+        keys[j] = key(at);
+        relative[j] = kRelative ? job.relative[at] + column() : nullptr;
       }
-    });
-    float scores[kLanes];
-    store(scores, sum_each(sums));
-    for (int q = 0; q < 2; ++q)
-      std::memcpy(pair.scores[q] + first, scores + q * kKeyBlock, kKeyBlock * sizeof(float));
-  }
-}
-
-// V vectors of the head's values from `offset`, of which each has `lanes`.
-template <int V>
-SUT_INLINE void mix_values(const AttentionJob& job, const QueryPair& pair, const float* totals,
-                           int offset, int lanes) {
-  const int column = job.heads * job.head_width + pair.column + offset;
-  Vec sums[2][V] = {};
-  for (int key = 0; key < job.keys; ++key) {
-    const Vec p0 = splat(pair.scores[0][key]), p1 = splat(pair.scores[1][key]);
-    for (int v = 0; v < V; ++v) {
-      const Vec value = load(job.entries[key] + column + v * kLanes, lanes);
-      sums[0][v] = fma(p0, value, sums[0][v]);
-      sums[1][v] = fma(p1, value, sums[1][v]);
+      Vec sums[kLanes] = {};
+      for_vectors(job.head_width, [&](int i, int lanes) __attribute__((always_inline)) {
+        Vec query[Q];
+        for (int q = 0; q < Q; ++q) query[q] = load(queries[q] + i, lanes);
+#pragma GCC unroll 8
+        for (int j = 0; j < kKeys; ++j) {
+          Vec k = load(keys[j] + i, lanes);
+          if (kRelative) k += load(relative[j] + i, lanes);
+          for (int q = 0; q < Q; ++q) sums[q * kKeys + j] = fma(query[q], k, sums[q * kKeys + j]);
+        }
+      });
+      float totals[kLanes];
+      store(totals, sum_each(sums));
+      for (int q = 0; q < Q; ++q)
+        std::memcpy(scores(q) + first, totals + q * kKeys, kKeys * sizeof(float));
     }
   }
-  for (int q = 0; q < 2; ++q)
-    for (int v = 0; v < V; ++v)
-      store(pair.result[q] + offset + v * kLanes, sums[q][v] * (1.0f / totals[q]), lanes);
-}
+
+  // Turns a query's scores into unnormalised weights, and gives their sum.
+  SUT_INLINE float soften(int q) const {
+    float *x = scores(q), scale = job.scale;
+    if (job.score_bias) {
+      add_scaled(job.score_bias + head * job.score_bias_stride, scale, x, job.keys, x);
+      scale = 1;
+    }
+    for (int j = job.keys; j < padded_keys(); ++j) x[j] = -kInfinity;
+    return sum_exp(x, padded_keys(), max_of(x, padded_keys()), scale, x);
+  }
+
+  // V vectors of the head's values from `start`, of which each has `lanes`.
+  template <int V>
+  SUT_INLINE void mix(const float* totals, int start, int lanes) const {
+    const float* weights[Q];
+    for (int q = 0; q < Q; ++q) weights[q] = scores(q);
+    Vec sums[Q][V] = {};
+    for (int j = 0; j < job.keys; ++j) {
+      const T* values = key(j) + width() + start;
+#pragma GCC unroll 8
+      for (int v = 0; v < V; ++v) {
+        const Vec value = load(values + v * kLanes, lanes);
+        for (int q = 0; q < Q; ++q) sums[q][v] = fma(splat(weights[q][j]), value, sums[q][v]);
+      }
+    }
+    for (int q = 0; q < Q; ++q)
+      for (int v = 0; v < V; ++v)
+        store(job.result + offset(q) + start + v * kLanes, sums[q][v] * (1.0f / totals[q]), lanes);
+  }
+
+  SUT_INLINE void attend() const {
+    job.relative ? score<true>() : score<false>();
+    float totals[Q];
+    for (int q = 0; q < Q; ++q) totals[q] = soften(q);
+    int done = 0;
+    for (; Q == 1 && done + 8 * kLanes <= job.head_width; done += 8 * kLanes)
+      mix<8>(totals, done, kLanes);
+    for (; done + 4 * kLanes <= job.head_width; done += 4 * kLanes) mix<4>(totals, done, kLanes);
+    for_vectors(job.head_width - done, [&](int i, int lanes) { mix<1>(totals, done + i, lanes); });
+  }
+};
 
 // The weights have pushed the entries out of the cache, and they lie too far apart for the
 // processor to see them coming.
+template <class T>
 SUT_INLINE void prefetch_head(const AttentionJob& job, int column) {
-  for (int key = 0; key < job.keys; ++key)
-    for (int i = 0; i < job.head_width; i += 2 * kLanes)
-      __builtin_prefetch(job.entries[key] + column + i, 0, /*into L2*/ 2);
+  for (int j = 0; j < job.keys; ++j)
+    for (int i = 0; i < job.head_width; i += 64 / sizeof(T))
+      __builtin_prefetch(static_cast<const T*>(job.entries[j]) + column + i, 0, /*into L2*/ 2);
+}
+
+template <class T>
+void attend_over(const AttentionJob& job) {
+  prefetch_head<T>(job, 0);
+  for (int head = 0; head < job.heads; ++head) {
+    prefetch_head<T>(job, (job.heads + head) * job.head_width);
+    if (head + 1 < job.heads) prefetch_head<T>(job, (head + 1) * job.head_width);
+    int query = 0;
+    for (; query + 2 <= job.top_k; query += 2) HeadQueries<T, 2>{job, head, query}.attend();
+    if (query < job.top_k) HeadQueries<T, 1>{job, head, query}.attend();
+  }
 }
 
 void attend(const AttentionJob& job) {
-  const int width = job.heads * job.head_width, padded = (job.keys + kLanes - 1) / kLanes * kLanes;
-  const float scale = 1.0f / __builtin_sqrtf(float(job.head_width));
-  prefetch_head(job, 0);
-  for (int column = 0; column < width; column += job.head_width) {
-    prefetch_head(job, width + column);
-    if (column + job.head_width < width) prefetch_head(job, column + job.head_width);
-    for (int first = 0; first < job.top_k; first += 2) {
-      const int a = first * width + column;
-      const int b = first + 1 < job.top_k ? a + width : a;  // an odd query pairs with itself
-      const QueryPair pair{{job.queries + a, job.queries + b},
-                           {job.scores, job.scores + padded},
-                           {job.result + a, job.result + b},
-                           column};
-      job.relative ? score_keys<true>(job, pair) : score_keys<false>(job, pair);
-      float totals[2];
-      for (int q = 0; q < 2; ++q) {
-        float* scores = pair.scores[q];
-        for (int key = job.keys; key < padded; ++key) scores[key] = -kInfinity;
-        totals[q] = sum_exp(scores, padded, max_of(scores, padded), scale, scores);
-      }
-      int done = 0;
-      for (; done + 4 * kLanes <= job.head_width; done += 4 * kLanes)
-        mix_values<4>(job, pair, totals, done, kLanes);
-      for_vectors(job.head_width - done,
-                  [&](int i, int lanes) { mix_values<1>(job, pair, totals, done + i, lanes); });
-    }
-  }
+  job.half ? attend_over<Half>(job) : attend_over<float>(job);
 }
 
 }  // namespace

@@ -31,6 +31,8 @@ SUT_INLINE Vec relu(Vec x) { return max(Vec{}, x); }
 
 void activate(float* x, int n, Activation activation) {
   if (activation == Activation::kGelu) apply<gelu>(x, n);
+  if (activation == Activation::kGeluTanh) apply<gelu_tanh>(x, n);
+  if (activation == Activation::kSwish) apply<swish>(x, n);
   if (activation == Activation::kRelu) apply<relu>(x, n);
   if (activation == Activation::kTanh) apply<tanh>(x, n);
 }

@@ -7,8 +7,6 @@
 namespace sut {
 namespace {
 
-constexpr float kNormEpsilon = 1e-5f;
-
 Operand quantise(const float* x, int n, uint8_t* bytes) {
   Vec highs = splat(x[0]), lows = highs, zeros{};
   for_vectors(n, [&](int i, int lanes) {
@@ -25,18 +23,20 @@ Operand quantise(const float* x, int n, uint8_t* bytes) {
   return {bytes, range / 255.0f, low + sum(zeros)};
 }
 
-void layer_norm(const float* x, const float* weight, const float* bias, int n, float* out) {
+void normalise(const float* x, const float* weight, const float* bias, float epsilon, int n,
+               float* out) {
   Vec sums{}, squares{};
-  for_vectors(n, [&](int i, int lanes) { sums += load(x + i, lanes); });
+  if (bias) for_vectors(n, [&](int i, int lanes) { sums += load(x + i, lanes); });
   const float mean = sum(sums) / n;
   for_vectors(n, [&](int i, int lanes) {
     const Vec centred = load(x + i, lanes, mean) - mean;
     squares = fma(centred, centred, squares);
   });
-  const float factor = 1.0f / __builtin_sqrtf(sum(squares) / n + kNormEpsilon);
+  const float factor = 1.0f / __builtin_sqrtf(sum(squares) / n + epsilon);
   for_vectors(n, [&](int i, int lanes) {
     const Vec normal = (load(x + i, lanes) - mean) * factor;
-    store(out + i, fma(normal, load(weight + i, lanes), load(bias + i, lanes)), lanes);
+    store(out + i, fma(normal, load(weight + i, lanes), bias ? load(bias + i, lanes) : Vec{}),
+          lanes);
   });
 }
 
@@ -44,6 +44,20 @@ void add_scaled(const float* base, float factor, const float* x, int n, float* o
   for_vectors(n, [&](int i, int lanes) {
     store(out + i, fma(splat(factor), load(x + i, lanes), load(base + i, lanes)), lanes);
   });
+}
+
+void multiply(float* x, const float* factors, int n) {
+  for_vectors(n, [&](int i, int lanes) {
+    store(x + i, load(x + i, lanes) * load(factors + i, lanes), lanes);
+  });
+}
+
+void to_half(const float* x, int n, Half* out) {
+  for_vectors(n, [&](int i, int lanes) { store(out + i, load(x + i, lanes), lanes); });
+}
+
+void from_half(const Half* x, int n, float* out) {
+  for_vectors(n, [&](int i, int lanes) { store(out + i, load(x + i, lanes), lanes); });
 }
 
 SUT_INLINE float max_of(const float* x, int n) {

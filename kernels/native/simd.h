@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "ops.h"
+
 #ifdef SUT_AVX2
 #include <immintrin.h>
 #endif
@@ -43,6 +45,14 @@ SUT_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 SUT_INLINE bool any(Ints mask) { return _mm256_movemask_ps(Vec(mask)) != 0; }
 SUT_INLINE Vec load_part(const float* p, int n) {
   return _mm256_maskload_ps(p, __m256i(first_lanes(n)));
+}
+
+SUT_INLINE Vec load(const Half* p) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p)));
+}
+
+SUT_INLINE void store(Half* p, Vec v) {
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(p), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
 
 // The lanes of the result are the sums of v[0] to v[7].
@@ -86,6 +96,29 @@ SUT_INLINE Vec load_part(const float* p, int n) {
   return v;
 }
 
+// A float16's exponent is 112 less than that of the same float32, and its fraction 13 bits shorter.
+SUT_INLINE Vec load(const Half* p) {
+  const Ints bits{p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]}, size = bits & 0x7fff;
+  const Vec normal = Vec(((size << 13) + (112 << 23)) | ((size >= 0x7c00) & 0x7f800000));
+  const Vec subnormal = __builtin_convertvector(size, Vec) * 0x1p-24f;
+  return Vec(Ints(select(size < 0x400, subnormal, normal)) | ((bits > 0x7fff) & INT32_MIN));
+}
+
+// Rounds to the nearest, and ties to even.
+SUT_INLINE void store(Half* p, Vec v) {
+  const Ints size = Ints(v) & 0x7fffffff;
+  const Ints normal = (size - (112 << 23) + 0xfff + ((size >> 13) & 1)) >> 13;
+  const Ints subnormal = Ints(Vec(size) + 0.5f) - Ints(splat(0.5f));  // the sum rounds to 2^-24
+  for (int i = 0; i < kLanes; ++i) {
+    const float x = Vec(size)[i];
+    const int bits = x != x         ? 0x7e00
+                     : x >= 65520   ? 0x7c00
+                     : x < 0x1p-14f ? subnormal[i]
+                                    : normal[i];
+    p[i] = Half(bits | (Ints(v)[i] < 0 ? 0x8000 : 0));
+  }
+}
+
 SUT_INLINE Vec sum_each(const Vec* v) {
   Vec sums{};
   for (int i = 0; i < kLanes; ++i)
@@ -124,6 +157,20 @@ SUT_INLINE Vec load(const float* p, int n, float fill) {
 SUT_INLINE void store(float* p, Vec v, int n) {
   if (n >= kLanes) return store(p, v);
   for (int i = 0; i < n; ++i) p[i] = v[i];
+}
+
+SUT_INLINE Vec load(const Half* p, int n) {
+  if (n >= kLanes) return load(p);
+  Half padded[kLanes] = {};
+  for (int i = 0; i < n; ++i) padded[i] = p[i];
+  return load(padded);
+}
+
+SUT_INLINE void store(Half* p, Vec v, int n) {
+  if (n >= kLanes) return store(p, v);
+  Half padded[kLanes];
+  store(padded, v);
+  for (int i = 0; i < n; ++i) p[i] = padded[i];
 }
 
 // Calls body(offset, lanes) over n values. `lanes` is the constant kLanes but for the tail.
@@ -167,6 +214,18 @@ SUT_INLINE Vec exp(Vec x) {
 SUT_INLINE Vec tanh(Vec x) {
   const Vec decay = exp(abs(x) * -2.0f);
   return Vec(Ints((1.0f - decay) / (1.0f + decay)) | (Ints(x) & INT32_MIN));
+}
+
+SUT_INLINE Vec sigmoid(Vec x) {
+  const Vec decay = exp(-abs(x));
+  return select(x < 0.0f, decay, splat(1.0f)) / (1.0f + decay);
+}
+
+SUT_INLINE Vec swish(Vec x) { return x * sigmoid(x); }
+
+// GELU's approximation by tanh, where (1 + tanh(u)) / 2 is sigmoid(2u).
+SUT_INLINE Vec gelu_tanh(Vec x) {
+  return x * sigmoid(1.59576912f * x * fma(x * x, splat(0.044715f), splat(1.0f)));
 }
 
 // x * Phi(x), with erfc from Abramowitz and Stegun 7.1.26 (to 1.5e-7).

@@ -12,7 +12,7 @@ constexpr int kElementCost = 40, kAttentionCost = 12, kScoreCost = 8;
 template <class Size>
 int most(const StackWeights& w, Size size) {
   int best = 0;
-  for (const Sublayer& sublayer : w.sublayers) best = std::max(best, size(sublayer));
+  for (const Sublayer& sublayer : w.layers[0]) best = std::max(best, size(sublayer));
   return best;
 }
 
@@ -37,33 +37,47 @@ Stack::Stack(StackWeights weights, const StackState& state, Compute& compute)
       scores_(state.capacity(), std::max(2, state.assignments.columns)),
       inputs_(state.capacity()),
       operands_(state.capacity()),
+      own_entries_(state.capacity()),
       targets_(state.capacity()),
       experts_(size_t(state.capacity()) * max_top_k_),
       order_(experts_.size()),
       weights_(experts_.size()),
       inner_(experts_.size(), max_inner_),
+      multipliers_(experts_.size(), w_.layers[0].back().multiplier.outputs()),
       outputs_(experts_.size(), w_.width),
       pair_bytes_(experts_.size(), max_inner_),
       pair_operands_(experts_.size()),
-      key_pointers_(compute.pool.threads(), 2 * max_keys_),
-      attention_scratch_(compute.pool.threads(), 2 * (max_keys_ + max_top_k_ * max_inner_)) {}
+      entry_pointers_(compute.pool.threads(), max_keys_),
+      relative_pointers_(compute.pool.threads(), max_keys_),
+      attention_scratch_(compute.pool.threads(), 2 * (max_keys_ + max_top_k_ * max_inner_)),
+      entry_scratch_(compute.pool.threads() * kProductRows, w_.layers[0][0].entries.width) {}
 
 void Stack::tick(int bound) {
   find_rows(bound, kEntering);
   if (!live_.empty()) enter();
   find_rows(bound, kLive);
   if (live_.empty()) return;
-  for (int number = 0; number < int(w_.sublayers.size()); ++number) run_sublayer(number);
+  for (const Layer& layer : w_.layers) {
+    // The first layer's entries were written before this loop began.
+    const bool writes_entries = &layer != &w_.layers[0];
+    for (int number = 0; number < int(layer.size()); ++number)
+      run_sublayer(layer[number], number, writes_entries);
+  }
   halt();
 }
 
 void Stack::project_outputs(const int32_t* rows, int count, const Matrices& matrix,
-                           float* const* out) {
-  compute_.rows(count, kElementCost * w_.width, [&](int i, int) {
-    const float* x = w_.final_norm.apply(ops_, state_.mixture[rows[i]], w_.width, normed_[i]);
-    operands_[i] = matrix.operand(ops_, x, row_bytes_[i]);
-  });
+                            float* const* out) {
+  read_rows(state_.mixture, rows, count, w_.final_norm, matrix);
   compute_.dense(matrix, operands_.data(), out, count);
+}
+
+void Stack::write_source(Stack& encoder, const int32_t* rows, const int32_t* entries, int count) {
+  constexpr int kCross = 1;  // a layer's second sublayer
+  const Matrices& reader = w_.layers[0][kCross].key_value;
+  encoder.read_rows(encoder.state_.mixture, rows, count, encoder.w_.final_norm, reader);
+  for (const Layer& layer : w_.layers)
+    write_entries(layer[kCross], encoder.operands_.data(), entries, count);
 }
 
 void Stack::find_rows(int bound, Status status) {
@@ -76,65 +90,91 @@ void Stack::enter() {
   const int d = w_.width;
   compute_.rows(int(live_.size()), kElementCost * d, [&](int i, int) {
     const int row = live_[i];
-    ops_.add_scaled(w_.positions + size_t(state_.position[row]) * d, w_.embedding_scale,
-                    w_.embedding + size_t(state_.token[row]) * d, d, state_.raw[row]);
-    std::copy_n(state_.raw[row], d, state_.mixture[row]);
+    float* raw = state_.raw[row];
+    const void* embedding = w_.embedding[state_.token[row]];
+    if (w_.embedding.half) {
+      ops_.from_half(static_cast<const Half*>(embedding), d, raw);
+    } else {
+      std::copy_n(static_cast<const float*>(embedding), d, raw);
+    }
+    ops_.add_scaled(w_.positions + size_t(state_.position[row]) * d, w_.embedding_scale, raw, d,
+                    raw);
+    std::copy_n(raw, d, state_.mixture[row]);
     std::fill_n(state_.settled[row], d, 0.0f);
   });
   for (const int row : live_) {
     state_.status[row] = kLive;
     state_.log_remaining[row] = 0;
-    state_.kv_slot_steps[state_.kv_slot(row)] = state_.step[row] = 0;
+    state_.slot_loops[state_.kv_slot(row)] = state_.loop[row] = 0;
   }
-  write_entries();
+  write_first_entries();
 }
 
-void Stack::run_sublayer(int number) {
-  const Sublayer& sublayer = w_.sublayers[number];
-  const int count = int(live_.size()), d = w_.width, top_k = sublayer.top_k;
-  const int64_t product_macs = int64_t(count) * top_k * d * sublayer.in.outputs();
-
-  compute_.rows(count, kElementCost * d, [&](int i, int) {
-    inputs_[i] = sublayer.before.apply(ops_, state_.raw[live_[i]], d, normed_[i]);
-    operands_[i] = sublayer.in.operand(ops_, inputs_[i], row_bytes_[i]);
+// Fills `inputs_` with the normalised rows, and `operands_` with them as `reader` takes them.
+void Stack::read_rows(const Grid<float>& from, const int32_t* rows, int count, const Norm& norm,
+                      const Matrices& reader) {
+  compute_.rows(count, kElementCost * w_.width, [&](int i, int) {
+    inputs_[i] = norm.apply(ops_, from[rows[i]], w_.width, normed_[i]);
+    operands_[i] = reader.operand(ops_, inputs_[i], row_bytes_[i]);
   });
-  score(sublayer.router, count);
-  compute_.rows(count, kElementCost * top_k * sublayer.in.count(),
-                [&](int i, int) { choose_experts(sublayer, i); });
-  plan_tiles(number);
+}
 
-  const int tiles = int(tiles_.size());
-  if (sublayer.kind == Sublayer::kFeedForward) {
-    compute_.pool.run(tiles, 2 * product_macs, [&](int task, int) {
-      const Tile& tile = tiles_[task];
-      multiply(sublayer.in, tile, operands_.data(), top_k, inner_, w_.activation);
-      for (int at = tile.first; at < tile.first + tile.count; ++at) {
-        const int pair = order_[at];
-        pair_operands_[pair] = sublayer.out.operand(ops_, inner_[pair], pair_bytes_[pair]);
-      }
-      multiply(sublayer.out, tile, pair_operands_.data(), 1, outputs_);
-    });
-  } else {
-    compute_.pool.run(tiles, product_macs, [&](int task, int) {
-      multiply(sublayer.in, tiles_[task], operands_.data(), top_k, inner_);
-    });
-    const int keys = std::max(state_.position[live_[0]], state_.source_length[live_[0]]) + 8;
-    compute_.rows(count, int64_t(kAttentionCost) * keys * top_k * w_.entry_width(),
-                  [&](int i, int thread) { attend(sublayer, i, thread); });
-    compute_.pool.run(tiles, product_macs, [&](int task, int) {
-      multiply(sublayer.out, tiles_[task], pair_operands_.data(), 1, outputs_);
-    });
+void Stack::run_sublayer(const Sublayer& sublayer, int number, bool writes_entries) {
+  const int count = int(live_.size()), top_k = sublayer.top_k;
+  read_rows(state_.raw, live_.data(), count, sublayer.before, sublayer.in);
+  if (sublayer.routed()) {
+    score(sublayer.router, count);
+    compute_.rows(count, kElementCost * top_k * sublayer.in.count(),
+                  [&](int i, int) { choose_experts(sublayer, i); });
+    plan_tiles(sublayer, number);
   }
-  compute_.rows(count, kElementCost * d * top_k, [&](int i, int) { combine(sublayer, i); });
+  if (sublayer.kind == Sublayer::kFeedForward) {
+    feed_forward(sublayer);
+  } else {
+    if (writes_entries && sublayer.kind == Sublayer::kSelfAttention) write_own_entries(sublayer);
+    project(sublayer, sublayer.in, operands_.data(), top_k, inner_);
+    const int keys = std::max(state_.position[live_[0]], state_.source_length[live_[0]]) + 8;
+    compute_.rows(count, int64_t(kAttentionCost) * keys * top_k * sublayer.entries.width,
+                  [&](int i, int thread) { attend(sublayer, i, thread); });
+    project(sublayer, sublayer.out, pair_operands_.data(), 1, outputs_);
+  }
+  compute_.rows(count, kElementCost * w_.width * top_k, [&](int i, int) { combine(sublayer, i); });
+}
+
+// From `operands_` to `outputs_`.
+void Stack::feed_forward(const Sublayer& sublayer) {
+  const int count = int(live_.size()), top_k = sublayer.top_k, inner = sublayer.in.outputs();
+  const bool gated = !sublayer.multiplier.empty();
+  if (!sublayer.routed()) {
+    dense(sublayer.in, operands_.data(), count, inner_, sublayer.activation);
+    if (gated) dense(sublayer.multiplier, operands_.data(), count, multipliers_);
+    compute_.rows(count, kElementCost * inner, [&](int i, int) { finish_inner(sublayer, i); });
+    dense(sublayer.out, pair_operands_.data(), count, outputs_);
+    return;
+  }
+  // An expert is small, so one task takes its pairs through all of its matrices.
+  const int64_t macs = int64_t(2) * count * top_k * w_.width * inner;
+  compute_.pool.run(int(tiles_.size()), macs, [&](int task, int) {
+    const Tile& tile = tiles_[task];
+    multiply(sublayer.in, tile, operands_.data(), top_k, inner_, sublayer.activation);
+    if (gated) multiply(sublayer.multiplier, tile, operands_.data(), top_k, multipliers_);
+    for (int at = tile.first; at < tile.first + tile.count; ++at)
+      finish_inner(sublayer, order_[at]);
+    multiply(sublayer.out, tile, pair_operands_.data(), 1, outputs_);
+  });
+}
+
+// Makes a pair's row of `inner_` ready for the sublayer's second matrix.
+void Stack::finish_inner(const Sublayer& sublayer, int pair) {
+  if (!sublayer.multiplier.empty())
+    ops_.multiply(inner_[pair], multipliers_[pair], sublayer.in.outputs());
+  pair_operands_[pair] = sublayer.out.operand(ops_, inner_[pair], pair_bytes_[pair]);
 }
 
 // From `inputs_`, and their `operands_`, to `scores_`.
 void Stack::score(const Scorer& scorer, int count) {
   const bool has_hidden = !scorer.hidden.empty();
-  if (has_hidden) {
-    for (int i = 0; i < count; ++i) targets_[i] = hidden_[i];
-    compute_.dense(scorer.hidden, operands_.data(), targets_.data(), count, scorer.activation);
-  }
+  if (has_hidden) dense(scorer.hidden, operands_.data(), count, hidden_, scorer.activation);
   const Matrices& last = scorer.scores;
   compute_.blocks(
       count, kScoreCost * last.inputs() * last.panels() * kPanel, [&](int first, int end, int) {
@@ -164,8 +204,7 @@ void Stack::choose_experts(const Sublayer& sublayer, int i) {
 }
 
 // A counting sort of the pairs by expert, cut into tiles. The largest go first, to even the end.
-void Stack::plan_tiles(int number) {
-  const Sublayer& sublayer = w_.sublayers[number];
+void Stack::plan_tiles(const Sublayer& sublayer, int number) {
   const int pairs = int(live_.size()) * sublayer.top_k, experts = sublayer.in.count();
   starts_.assign(experts, 0);
   for (int pair = 0; pair < pairs; ++pair) ++starts_[experts_[pair]];
@@ -186,9 +225,25 @@ void Stack::plan_tiles(int number) {
   });
 }
 
+// Every pair through its expert's matrix, or through the one matrix of a dense sublayer.
+void Stack::project(const Sublayer& sublayer, const Matrices& matrices, const Operand* in,
+                    int in_divisor, const Table<float>& out) {
+  const int pairs = int(live_.size()) * sublayer.top_k;
+  if (!sublayer.routed()) return dense(matrices, in, pairs, out);
+  const int64_t macs = int64_t(pairs) * matrices.inputs() * matrices.outputs();
+  compute_.pool.run(int(tiles_.size()), macs,
+                    [&](int task, int) { multiply(matrices, tiles_[task], in, in_divisor, out); });
+}
+
+void Stack::dense(const Matrices& matrix, const Operand* in, int count, const Table<float>& out,
+                  Activation activation) {
+  for (int i = 0; i < count; ++i) targets_[i] = out[i];
+  compute_.dense(matrix, in, targets_.data(), count, activation);
+}
+
 // A pair reads in[pair / in_divisor]: its row's operand, or with a divisor of 1 its own.
 void Stack::multiply(const Matrices& matrices, const Tile& tile, const Operand* in, int in_divisor,
-                    const Table<float>& out, Activation activation) {
+                     const Table<float>& out, Activation activation) {
   Operand gathered[kProductRows];
   float* scattered[kProductRows];
   for (int j = 0; j < tile.count; ++j) {
@@ -206,35 +261,46 @@ void Stack::attend(const Sublayer& sublayer, int i, int thread) {
   const int top_k = sublayer.top_k, a = sublayer.in.outputs();
   const bool own = sublayer.kind == Sublayer::kSelfAttention;
   const int keys = own && w_.causal ? position + 1 : state_.source_length[row];
-  const float** entries = key_pointers_[thread];
-  const float** relative = entries + max_keys_;
+  const void** entries = entry_pointers_[thread];
+  const float** relative = sublayer.relative ? relative_pointers_[thread] : nullptr;
   for (int j = 0; j < keys; ++j) {
     if (!own) {
-      entries[j] = state_.entries[state_.source_entries[seq_slot][j]];
+      entries[j] = sublayer.entries[state_.source_entries[seq_slot][j]];
       continue;
     }
-    const int64_t kv_slot = state_.kv_slots[seq_slot][j];
+    const int64_t slot = state_.kv_slots[seq_slot][j];
     entries[j] =
-        state_.entries[kv_slot * w_.steps + std::min(state_.step[row], state_.kv_slot_steps[kv_slot])];
+        sublayer.entries[slot * w_.loops + std::min(state_.loop[row], state_.slot_loops[slot])];
     const int distance = std::clamp(j - position, -kMaxDistance, kMaxDistance);
-    relative[j] = w_.relative + (distance + kRelativeCentre) * a;
+    if (relative) relative[j] = sublayer.relative + (distance + kRelativeCentre) * a;
   }
-  float* scores = attention_scratch_[thread];
-  float* queries = scores + 2 * max_keys_;
-  float* result = queries + top_k * a;
+  float* queries = attention_scratch_[thread] + 2 * max_keys_;
   for (int q = 0; q < top_k; ++q) std::copy_n(inner_[i * top_k + q], a, queries + q * a);
-  ops_.attend({queries, entries, own ? relative : nullptr, scores, result, keys, top_k, w_.heads,
-               w_.head_width});
+  AttentionJob job;
+  job.queries = queries;
+  job.entries = entries;
+  job.half = sublayer.entries.half;
+  job.relative = relative;
+  job.score_bias = own && w_.score_bias ? w_.score_bias + w_.max_positions - 1 - position : nullptr;
+  job.score_bias_stride = 2 * w_.max_positions - 1;
+  job.scale = sublayer.scale;
+  job.scores = attention_scratch_[thread];
+  job.result = queries + top_k * a;
+  job.keys = keys;
+  job.top_k = top_k;
+  job.heads = sublayer.heads;
+  job.head_width = sublayer.head_width;
+  ops_.attend(job);
   for (int q = 0, pair = i * top_k; q < top_k; ++q, ++pair) {
-    std::copy_n(result + q * a, a, inner_[pair]);
-    pair_operands_[pair] = sublayer.out.operand(ops_, inner_[pair], pair_bytes_[pair]);
+    std::copy_n(job.result + q * a, a, inner_[pair]);
+    finish_inner(sublayer, pair);
   }
 }
 
 void Stack::combine(const Sublayer& sublayer, int i) {
   float* raw = state_.raw[live_[i]];
   for (int pair = i * sublayer.top_k; pair < (i + 1) * sublayer.top_k; ++pair)
-    ops_.add_scaled(raw, weights_[pair], outputs_[pair], w_.width, raw);
+    ops_.add_scaled(raw, sublayer.routed() ? weights_[pair] : 1, outputs_[pair], w_.width, raw);
   sublayer.after.apply(ops_, raw, w_.width, raw);
 }
 
@@ -247,20 +313,17 @@ void Stack::halt() {
   });
   int count = 0;
   for (const int row : live_) {
-    state_.kv_slot_steps[state_.kv_slot(row)] = ++state_.step[row];
-    if (state_.step[row] == state_.max_steps[row]) {
+    state_.slot_loops[state_.kv_slot(row)] = ++state_.loop[row];
+    if (state_.loop[row] == state_.max_loops[row]) {
       stop(row);
     } else {
       live_[count++] = row;
     }
   }
   live_.resize(count);
-  write_entries();
+  write_first_entries();
   if (w_.gate.scores.empty()) return;
-  compute_.rows(count, kElementCost * d, [&](int i, int) {
-    const float* x = w_.gate_norm.apply(ops_, state_.raw[live_[i]], d, normed_[i]);
-    operands_[i] = w_.gate.hidden.operand(ops_, x, row_bytes_[i]);
-  });
+  read_rows(state_.raw, live_.data(), count, w_.gate_norm, w_.gate.hidden);
   score(w_.gate, count);
   compute_.rows(count, kElementCost * d, [&](int i, int) { read_gate(i); });
 }
@@ -274,16 +337,38 @@ void Stack::read_gate(int i) {
   if (state_.log_remaining[row] < state_.log_floor[row]) stop(row);
 }
 
-// Projects each live row's mixture into its entry for the coming step.
-void Stack::write_entries() {
+// The first layer's keys and values for the coming loop, from each live row's mixture.
+void Stack::write_first_entries() {
+  const Sublayer& attention = w_.layers[0][0];
+  read_rows(state_.mixture, live_.data(), int(live_.size()), attention.before, attention.key_value);
+  write_own_entries(attention);
+}
+
+// From the live rows' `operands_`.
+void Stack::write_own_entries(const Sublayer& attention) {
   const int count = int(live_.size());
-  compute_.rows(count, kElementCost * w_.width, [&](int i, int) {
-    const int row = live_[i];
-    const float* x = w_.sublayers[0].before.apply(ops_, state_.mixture[row], w_.width, normed_[i]);
-    operands_[i] = w_.key_value.operand(ops_, x, row_bytes_[i]);
-    targets_[i] = state_.entries[int64_t(state_.kv_slot(row)) * w_.steps + state_.step[row]];
+  for (int i = 0; i < count; ++i)
+    own_entries_[i] = state_.kv_slot(live_[i]) * w_.loops + state_.loop[live_[i]];
+  write_entries(attention, operands_.data(), own_entries_.data(), count);
+}
+
+void Stack::write_entries(const Sublayer& attention, const Operand* in, const int32_t* entries,
+                          int count) {
+  const StoredRows& cache = attention.entries;
+  compute_.tiles(attention.key_value, count, [&](const DenseTile& tile, int thread) {
+    const int32_t* own = entries + tile.first_row;
+    float* out[kProductRows];
+    for (int i = 0; i < tile.rows; ++i)
+      out[i] = cache.half ? entry_scratch_[thread * kProductRows + i]
+                          : static_cast<float*>(cache[own[i]]);
+    ops_.product(attention.key_value[0], tile.first_panel, tile.last_panel, in + tile.first_row,
+                 out, tile.rows, Activation::kNone);
+    if (!cache.half) return;
+    const int first = tile.first_panel * kPanel,
+              last = std::min(tile.last_panel * kPanel, cache.width);
+    for (int i = 0; i < tile.rows; ++i)
+      ops_.to_half(out[i] + first, last - first, static_cast<Half*>(cache[own[i]]) + first);
   });
-  compute_.dense(w_.key_value, operands_.data(), targets_.data(), count);
 }
 
 void Stack::stop(int row) {

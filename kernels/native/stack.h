@@ -1,7 +1,8 @@
 // One tick of an encoder or decoder.
 //
 // Live rows are numbered 0 to n - 1 in `live_`, and all scratch is indexed by that number. A *pair*
-// is one (row, chosen expert), numbered row * top_k + choice.
+// is one (row, chosen expert), numbered row * top_k + choice. In a dense sublayer a row is its own
+// only pair.
 #pragma once
 
 #include <vector>
@@ -20,6 +21,9 @@ class Stack {
   // Halted rows' outputs, through the final norm and `matrix`.
   void project_outputs(const int32_t* rows, int count, const Matrices& matrix, float* const* out);
 
+  // Writes every layer's cross-attention entries for halted rows of the encoder.
+  void write_source(Stack& encoder, const int32_t* rows, const int32_t* entries, int count);
+
   const StackState& state() const { return state_; }
 
  private:
@@ -30,17 +34,28 @@ class Stack {
 
   void find_rows(int bound, Status status);
   void enter();
-  void run_sublayer(int number);
+  void read_rows(const Grid<float>& from, const int32_t* rows, int count, const Norm& norm,
+                 const Matrices& reader);
+  void run_sublayer(const Sublayer& sublayer, int number, bool writes_entries);
+  void feed_forward(const Sublayer& sublayer);
+  void finish_inner(const Sublayer& sublayer, int pair);
   void score(const Scorer& scorer, int count);
   void choose_experts(const Sublayer& sublayer, int i);
-  void plan_tiles(int number);
+  void plan_tiles(const Sublayer& sublayer, int number);
+  void project(const Sublayer& sublayer, const Matrices& matrices, const Operand* in,
+               int in_divisor, const Table<float>& out);
+  void dense(const Matrices& matrix, const Operand* in, int count, const Table<float>& out,
+             Activation activation = Activation::kNone);
   void multiply(const Matrices& matrices, const Tile& tile, const Operand* in, int in_divisor,
                 const Table<float>& out, Activation activation = Activation::kNone);
   void attend(const Sublayer& sublayer, int i, int thread);
   void combine(const Sublayer& sublayer, int i);
   void halt();
   void read_gate(int i);
-  void write_entries();
+  void write_first_entries();
+  void write_own_entries(const Sublayer& attention);
+  void write_entries(const Sublayer& attention, const Operand* in, const int32_t* entries,
+                     int count);
   void stop(int row);
 
   StackWeights w_;
@@ -55,17 +70,20 @@ class Stack {
   Table<float> hidden_, scores_;
   std::vector<const float*> inputs_;
   std::vector<Operand> operands_;
+  std::vector<int32_t> own_entries_;
   std::vector<float*> targets_;
 
   std::vector<int> experts_, order_, starts_;  // per pair; pairs sorted by expert; per expert
   std::vector<float> weights_;
   std::vector<Tile> tiles_;
-  Table<float> inner_, outputs_;  // per pair
+  Table<float> inner_, multipliers_, outputs_;  // per pair
   Table<uint8_t> pair_bytes_;
   std::vector<Operand> pair_operands_;
 
-  Table<const float*> key_pointers_;  // per thread
+  Table<const void*> entry_pointers_;  // per thread
+  Table<const float*> relative_pointers_;
   Table<float> attention_scratch_;
+  Table<float> entry_scratch_;  // kProductRows per thread
 };
 
 }  // namespace sut

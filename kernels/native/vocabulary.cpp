@@ -10,10 +10,12 @@ constexpr int kLogitCost = 30;  // the work on one logit, weighed in MACs
 
 }  // namespace
 
-Vocabulary::Vocabulary(Matrices embedding, Stack& decoder, const SampledTokens& sampled, Compute& compute)
+Vocabulary::Vocabulary(Matrices embedding, Stack& decoder, const SampledTokens& sampled,
+                       SpecialTokens special, Compute& compute)
     : embedding_(std::move(embedding)),
       decoder_(decoder),
       sampled_(sampled),
+      special_(special),
       compute_(compute),
       targets_(decoder.state().capacity()),
       logits_(kProductRows, size()),
@@ -72,15 +74,16 @@ void Vocabulary::choose(int row, float* logits, float* scratch) {
   const int kv_slot = state.kv_slot(row);
   int token = compute_.ops.arg_max(logits, size());
   const auto [peak, log_total] = normaliser(logits, token);
-  logits[kPadId] = -INFINITY;
-  if (state.position[row] < state.min_position[row]) logits[kEndId] = -INFINITY;
+  logits[special_.pad] = -INFINITY;
+  if (state.position[row] < state.min_position[row]) logits[special_.end] = -INFINITY;
   if (logits[token] == -INFINITY) token = compute_.ops.arg_max(logits, size());
   if (state.temperature[row] > 0)
-    token = sample(logits, logits[token], state.temperature[row], sampled_.uniforms[kv_slot], scratch);
+    token =
+        sample(logits, logits[token], state.temperature[row], sampled_.uniforms[kv_slot], scratch);
 
   sampled_.tokens[kv_slot] = state.token[row] = token;
   sampled_.log_probs[kv_slot] = (logits[token] - peak) - log_total;
-  const bool ends = token == kEndId || state.position[row] == state.last_position[row];
+  const bool ends = token == special_.end || state.position[row] == state.last_position[row];
   state.status[row] = ends ? kStopped : kEntering;
   state.position[row] += !ends;
 }

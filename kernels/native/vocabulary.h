@@ -9,7 +9,8 @@ namespace sut {
 
 class Vocabulary {
  public:
-  Vocabulary(Matrices embedding, Stack& decoder, const SampledTokens& sampled, Compute& compute);
+  Vocabulary(Matrices embedding, Stack& decoder, const SampledTokens& sampled,
+             SpecialTokens special, Compute& compute);
 
   int size() const { return embedding_.outputs(); }
   void emit(int bound);
@@ -34,6 +35,7 @@ class Vocabulary {
   Matrices embedding_;
   Stack& decoder_;
   SampledTokens sampled_;
+  SpecialTokens special_;
   Compute& compute_;
   std::vector<int32_t> emitting_;
   std::vector<float*> targets_;

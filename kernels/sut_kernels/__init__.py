@@ -1,4 +1,5 @@
-"""The arithmetic of a Sparse Universal Transformer, in three backends behind one interface.
+"""A Transformer's arithmetic, in three backends behind one interface.
 
-Private to sut-serve. Start at `interface`. Importing this package does not import torch.
+Private to sut-serve. Start at `spec` and `interface`.
+Importing this package does not import torch.
 """

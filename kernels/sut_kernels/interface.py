@@ -5,9 +5,9 @@ from typing import Protocol
 
 from torch import Tensor
 
-from sut_kernels.shapes import StackName
+from sut_kernels.spec import StackName
 
-# Gives the float32 CPU tensor of a name in `ModelShape.tensors()`.
+# Gives the float32 CPU tensor of a name in `tensor_shapes(spec)`.
 ReadTensor = Callable[[str], Tensor]
 
 
@@ -18,16 +18,18 @@ class Backend(Protocol):
     """
 
     def tick(self, stack: StackName, rows: int) -> None:
-        """Run one step on every ENTERING or LIVE row. No other row is read or computed.
+        """Take every ENTERING or LIVE row through one loop: all of the stack's layers.
 
-        An ENTERING row is first embedded and reset, and writes its entry 0. After the block, a row
-        updates `mixture`, `step` and its KV slot's `steps`. Unless it has reached `max_steps`, it
-        reads the gate and writes entry `step`, even if it then halts. A halted row becomes
-        EMITTING, or STOPPED if it never emits.
+        No other row is read or computed. An ENTERING row is first embedded and reset, and writes
+        the first layer's entry for loop 0. Each later layer writes its entries from its own input.
+        After the last layer a row updates `mixture`, `loop` and its KV slot's `loops`. Unless it
+        has reached `max_loops`, it reads the gate, and from `mixture` writes the first layer's
+        entry for the next loop, even if it then halts. A halted row becomes EMITTING, or STOPPED
+        if it never emits.
         """
 
     def emit(self, rows: int) -> None:
-        """Choose the next token of every EMITTING decoder row, and record it on the sampled tokens.
+        """Choose the next token of every EMITTING decoder row, and record it in `SampledTokens`.
 
         Padding is banned. Sampling takes the first id at which the running sum of tempered
         probabilities exceeds the KV slot's uniform; greedy takes the first of the likeliest. The
@@ -36,7 +38,7 @@ class Backend(Protocol):
         """
 
     def project_source(self, rows: Tensor, entries: Tensor) -> None:
-        """Write halted encoder rows' cross-attention keys and values to the decoder's entries.
+        """Write halted encoder rows' cross-attention keys and values to every decoder layer.
 
         Both arguments are [count] int32 on the state's device.
         """

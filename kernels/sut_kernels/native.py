@@ -10,9 +10,13 @@ from torch import Tensor
 
 import sut_kernels._native as extension
 from sut_kernels.interface import ReadTensor
-from sut_kernels.positions import position_table
-from sut_kernels.shapes import ModelShape, StackName
+from sut_kernels.positions import bias_by_distance, position_table
+from sut_kernels.spec import ModelSpec, StackName
 from sut_kernels.state import State
+from sut_kernels.tensors import tensor_shapes
+
+_FEATURES = {"gelu", "gelu_tanh", "relu", "swish", "layer", "rms", "pre", "post"}
+_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "TopK", "Mixture"}
 
 
 def instruction_set() -> str:
@@ -23,11 +27,14 @@ def instruction_set() -> str:
 
 class NativeBackend:
     def __init__(
-        self, shape: ModelShape, read: ReadTensor, state: State, *, int8: bool, threads: int
+        self, spec: ModelSpec, read: ReadTensor, state: State, *, int8: bool, threads: int
     ) -> None:
-        self._vocab_size = shape.decoder.vocab_size
-        arrays = _Arrays(shape, read, state)
-        self._model = extension.Model(shape, arrays, int8, threads, instruction_set() == "portable")
+        spec.require_known("the native backend", _FEATURES)
+        self._vocab_size = spec.decoder.vocab_size
+        arrays = (_BalancedArrays if int8 and spec.decoder.final_norm else _Arrays)(
+            spec, read, state
+        )
+        self._model = extension.Model(spec, arrays, int8, threads, instruction_set() == "portable")
 
     def tick(self, stack: StackName, rows: int) -> None:
         self._model.tick(stack == "encoder", rows)
@@ -44,10 +51,8 @@ class NativeBackend:
         return out
 
     def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        values, ids = (
-            torch.empty(len(rows), count),
-            torch.empty(len(rows), count, dtype=torch.int32),
-        )
+        values = torch.empty(len(rows), count)
+        ids = torch.empty(len(rows), count, dtype=torch.int32)
         self._model.likeliest(rows.numpy(), count, values.numpy(), ids.numpy())
         return values, ids
 
@@ -55,10 +60,12 @@ class NativeBackend:
 class _Arrays:
     """Answers the extension's requests for weights and buffers by name, in its layouts."""
 
-    def __init__(self, shape: ModelShape, read: ReadTensor, state: State) -> None:
-        self._shape, self._read, self._state = shape, read, state
-        self._stored = shape.tensors()
-        self._read_embedding = functools.cache(read)  # tied stacks share one table
+    def __init__(self, spec: ModelSpec, read: ReadTensor, state: State) -> None:
+        self._spec, self._read, self._state = spec, read, state
+        self._stored = tensor_shapes(spec)
+        # Embeddings are held as the cache is: in 16 bits under int8. Tied stacks share one table.
+        dtype = state.stacks["decoder"].cache.entries.dtype
+        self._embedding = functools.cache(lambda name: read(name).to(dtype).contiguous())
 
     def __call__(self, name: str) -> NDArray[Any] | None:
         tensor = self._buffer(name) if name.startswith("state.") else self._weight(name)
@@ -73,17 +80,43 @@ class _Arrays:
 
     def _weight(self, name: str) -> Tensor | None:
         """Matrices are [experts, in, out], and may be strided."""
-        for stack in self._shape.stacks:
-            if name == f"{stack}.embedding":
-                return self._read_embedding(self._shape.embedding_name(stack)).contiguous()
-            if name == f"{stack}.positions":
-                return position_table(self._shape, stack)
+        for role, stack in self._spec.stacks.items():
+            if name == f"{role}.embedding":
+                return self._embedding(self._spec.embedding_name(role))
+            if name == f"{role}.positions":
+                return position_table(stack)
+            if name == f"{role}.position_bias" and name in self._stored:
+                return bias_by_distance(stack, self._read(name), causal=role == "decoder")
         if name == "vocabulary.weight":
-            read = self._read_embedding if self._shape.tie_output_embedding else self._read
-            return read(self._shape.embedding_name("output")).T[None]
+            return self._read(self._spec.embedding_name("output")).T[None]
+        name = "logit_bias" if name == "vocabulary.bias" else name
         if name not in self._stored:
             return None
         tensor = self._read(name).contiguous()
         if name.endswith(".relative"):
             return tensor.permute(2, 0, 1).contiguous()
         return tensor.T[None] if name.endswith(".weight") and tensor.ndim == 2 else tensor
+
+
+class _BalancedArrays(_Arrays):
+    """Rewrites the output embedding so that int8 loses less of it. The probabilities stay.
+
+    In T5 a few dimensions hold nearly the same value for every token, and meet activations fifty
+    times the usual size. Rounding them causes nine tenths of the model's int8 error. The mean
+    embedding can be taken away, since that moves all of a row's logits alike. Each dimension is
+    then scaled to unit size, and the final norm undoes the scale.
+    """
+
+    @functools.cached_property
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        deviation, mean = torch.std_mean(self._read(self._spec.embedding_name("output")), dim=0)
+        return mean, deviation.where(deviation > 0, 1.0)
+
+    def _weight(self, name: str) -> Tensor | None:
+        if name == "vocabulary.weight":
+            mean, deviation = self._moments
+            return (self._read(self._spec.embedding_name("output")) - mean).div_(deviation).T[None]
+        tensor = super()._weight(name)
+        if tensor is not None and name.startswith("decoder.final_norm."):
+            return tensor * self._moments[1]
+        return tensor

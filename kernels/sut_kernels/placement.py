@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from sut_kernels.interface import Backend, ReadTensor
-from sut_kernels.shapes import ModelShape
+from sut_kernels.spec import ModelSpec
 from sut_kernels.state import State
 from sut_kernels.torch_backend import TorchBackend
 
@@ -32,28 +32,30 @@ class Placement:
 
     @property
     def cache_dtype(self) -> torch.dtype:
-        dtype: torch.dtype = getattr(torch, "float32" if self.dtype == "int8" else self.dtype)
+        dtype: torch.dtype = getattr(torch, "float16" if self.dtype == "int8" else self.dtype)
         return dtype
 
     def create(
-        self, shape: ModelShape, read: ReadTensor, state: State, threads: int, *, cuda_graphs: bool
+        self, spec: ModelSpec, read: ReadTensor, state: State, threads: int, *, cuda_graphs: bool
     ) -> Backend:
         if self.backend == "native":
             from sut_kernels.native import NativeBackend
 
-            return NativeBackend(shape, read, state, int8=self.dtype == "int8", threads=threads)
+            return NativeBackend(spec, read, state, int8=self.dtype == "int8", threads=threads)
         if self.backend == "triton":
             from sut_kernels.triton_backend import TritonBackend
             from sut_kernels.triton_backend.graphs import GraphedBackend, record_cuda_graph
 
-            backend = TritonBackend(shape, read, state)
+            backend = TritonBackend(spec, read, state)
             if not cuda_graphs or self.device.type != "cuda" or _interpreting():
                 return backend
             return GraphedBackend(backend, state, lambda call: record_cuda_graph(call, self.device))
-        return TorchBackend(shape, read, state)
+        return TorchBackend(spec, read, state)
 
 
-def choose_placement(backend: str, device: str, dtype: str) -> Placement:
+def choose_placement(
+    backend: str, device: str, dtype: str, *, overflows_float16: bool = False
+) -> Placement:
     """Fill in each `auto` with the fastest choice that works."""
     interpreted = backend == "triton" and _interpreting()
     if device == "auto" and (backend == "native" or dtype == "int8" or interpreted):
@@ -66,7 +68,9 @@ def choose_placement(backend: str, device: str, dtype: str) -> Placement:
             backend = "torch"
     if obstacle := _obstacle(backend, chosen, dtype):
         raise UnavailableError(obstacle)
-    return Placement(backend, chosen, _fastest_dtype(backend, chosen) if dtype == "auto" else dtype)
+    if dtype == "auto":
+        dtype = _fastest_dtype(backend, chosen, overflows_float16)
+    return Placement(backend, chosen, dtype)
 
 
 def choose_device(name: str) -> torch.device:
@@ -109,12 +113,14 @@ def _triton_obstacle(device: torch.device, dtype: str) -> str | None:
     return None
 
 
-def _fastest_dtype(backend: str, device: torch.device) -> str:
+def _fastest_dtype(backend: str, device: torch.device, overflows_float16: bool) -> str:
     if backend == "native":
         from sut_kernels.native import instruction_set
 
         return "int8" if instruction_set() == "avx2" else "float32"
-    return "float16" if device.type == "cuda" else "float32"
+    if device.type != "cuda":
+        return "float32"
+    return "bfloat16" if overflows_float16 else "float16"
 
 
 def _interpreting() -> bool:

@@ -1,22 +1,38 @@
-"""Sinusoidal position vectors."""
+"""Tables by position and by distance. They are worked out here, so kernels only look them up."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, StackName
-
-_FIRST_POSITION = 2  # fairseq numbers positions from the padding id plus one
+from sut_kernels.spec import BucketBias, Stack
 
 
-def position_table(shape: ModelShape, stack: StackName) -> Tensor:
-    """[max_positions, width] float32: sines, then cosines. Zeros if the model adds no positions."""
-    count, width = shape.stacks[stack].max_positions, shape.stacks[stack].width
-    table = torch.zeros(count, width)
-    if shape.add_positions:
-        half = width // 2
-        rates = torch.exp(torch.arange(half) * -(math.log(10000) / (half - 1)))
-        angles = (torch.arange(count) + _FIRST_POSITION)[:, None] * rates
+def position_table(stack: Stack) -> Tensor:
+    """[max_positions, width] float32, to add to the embeddings. Zeros if the stack adds none."""
+    table = torch.zeros(stack.max_positions, stack.width)
+    if (sinusoids := stack.positions) is not None:
+        half = stack.width // 2
+        rates = torch.exp(torch.arange(half) * -(math.log(10000) / (half - sinusoids.endpoint)))
+        angles = (torch.arange(stack.max_positions) + sinusoids.first_position)[:, None] * rates
         table[:, : 2 * half] = torch.cat([angles.sin(), angles.cos()], dim=1)
     return table
+
+
+def bias_by_distance(stack: Stack, by_bucket: Tensor, *, causal: bool) -> Tensor:
+    """From [buckets, heads] to [heads, 2 * max_positions - 1].
+
+    The column for a key is its position, less the query's, plus `max_positions - 1`.
+    """
+    bias = stack.block.self_attention.positions
+    assert isinstance(bias, BucketBias)
+    offsets = torch.arange(1 - stack.max_positions, stack.max_positions)
+    # Where later keys are visible, they have the upper half of the buckets.
+    buckets = bias.buckets if causal else bias.buckets // 2
+    first = 0 if causal else (offsets > 0) * buckets
+    # Near distances have a bucket each. The rest share buckets that widen geometrically.
+    distance, near = offsets.abs(), buckets // 2
+    share = (distance.clamp(min=near) / near).log() / math.log(bias.max_distance / near)
+    far = (near + (share * (buckets - near)).long()).clamp(max=buckets - 1)
+    chosen = first + torch.where(distance < near, distance, far)
+    return by_bucket[chosen.to(by_bucket.device)].T.contiguous()

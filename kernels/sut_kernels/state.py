@@ -1,20 +1,20 @@
 """The buffers that a backend works on. The caller allocates them once, and they never move.
 
-A *row* is one token on its way through the steps. A *sequence slot* is one sequence's table of
-positions. A *KV slot* is one token's place in the cache, with room for an *entry* of keys and
-values per step.
+A *row* is one token on its way through a stack. A *sequence slot* is one sequence's table of
+positions. A *KV slot* is one token's place in the cache: it has an *entry* of keys and values for
+each layer and loop.
 """
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from sut_kernels.shapes import StackName
+from sut_kernels.spec import StackName
 
 # A row's status. The caller sets FREE and ENTERING; the backend sets the others, and emit
 # sets ENTERING too.
 FREE = 0
-ENTERING = 1  # the next tick embeds it and runs its first step
+ENTERING = 1  # the next tick embeds it and runs its first loop
 LIVE = 2
 EMITTING = 3  # halted; waits for `emit`
 STOPPED = 4  # halted; waits for the caller
@@ -30,8 +30,8 @@ class Rows:
     token: Tensor  # int32
     position: Tensor  # int32, from 0
     seq_slot: Tensor  # int32
-    step: Tensor  # int32: steps run so far
-    max_steps: Tensor  # int32, from 1 to the stack's steps
+    loop: Tensor  # int32: loops run so far
+    max_loops: Tensor  # int32, from 1 to the stack's loops
     source_length: Tensor  # int32: the keys of encoder self-attention and of cross-attention
     min_position: Tensor  # int32: `emit` bans the end token before this position
     last_position: Tensor  # int32: `emit` stops the row here; NEVER_EMITS for the caller's rows
@@ -47,34 +47,38 @@ class Rows:
 
 @dataclass(frozen=True)
 class Cache:
-    """A row at step t reads position j at entry `kv_slot * stack.steps + min(t, steps[kv_slot])`,
-    where `kv_slot = kv_slots[seq_slot, j]`. Entries that no token has written may hold NaN."""
+    """Laid out by layer, so that the keys which one layer reads lie near each other.
 
-    entries: Tensor  # [kv_slots * stack.steps, 2 * attention_width]: keys, then values
-    kv_slots: Tensor  # [seq_slots, max_positions] int32
-    steps: Tensor  # [kv_slots] int32: steps that the KV slot's token has run
+    A row in loop t reads position j at entry `slot * stack.loops + min(t, loops[slot])` of the
+    layer, where `slot = kv_slots[seq_slot, j]`. Entries that no token has written may hold NaN.
+    """
+
+    entries: Tensor  # [layers, KV slots * stack.loops, 2 * attention width]: keys, then values
+    kv_slots: Tensor  # [sequence slots, max_positions] int32
+    loops: Tensor  # [KV slots] int32: loops that the slot's token has run
 
 
 @dataclass(frozen=True)
 class StackState:
     rows: Rows
     cache: Cache
-    assignments: Tensor  # [routers, most experts] int64: running count of rows sent to each
+    assignments: Tensor  # [sublayers, most experts] int64: running count of rows sent to each
 
 
 @dataclass(frozen=True)
 class SampledTokens:
-    """What `emit` reads and records, indexed by the decoder KV slot of the emitting position."""
+    """What `emit` reads and records, indexed by the decoder's KV slot for the emitting position."""
 
-    uniforms: Tensor  # [kv_slots] float32 in [0, 1)
-    tokens: Tensor  # [kv_slots] int32
-    log_probs: Tensor  # [kv_slots] float32
+    uniforms: Tensor  # [KV slots] float32 in [0, 1)
+    tokens: Tensor  # [KV slots] int32
+    log_probs: Tensor  # [KV slots] float32
 
 
 @dataclass(frozen=True)
 class State:
     stacks: dict[StackName, StackState]
     sampled: SampledTokens
-    # [seq_slots, encoder max_positions] int32: where each source position's cross-attention keys
-    # and values lie in the decoder's `entries`. [seq_slots, 1] and unused in a language model.
+    # [sequence slots, encoder max_positions] int32: the entry that holds a source position's
+    # cross-attention keys and values, in each layer of the decoder's cache. A language model has
+    # one column, which is unused.
     source_entries: Tensor

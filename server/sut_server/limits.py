@@ -52,7 +52,7 @@ class Limits(Record):
     def threshold(self, model: ServedModel, request: Request) -> float:
         """One over the ceiling is refused if the request named it, and otherwise lowered."""
         threshold = model.threshold(request)
-        if threshold > self.max_halting_threshold and model.shape.halts:
+        if threshold > self.max_halting_threshold and model.spec.halts:
             for param in ("halting_threshold", "preset"):
                 if getattr(request, param) is not None:
                     what = f"{param} gives a threshold of {threshold:g}"

@@ -14,6 +14,7 @@ from sut_runtime.api import Model
 from sut_runtime.calibration import scores
 from sut_runtime.calibration.presets import derive_presets
 from sut_runtime.checkpoints.calibration import Calibration, Data, Point
+from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.replies import Reply
 from sut_runtime.jobs.served import ServedModel
@@ -49,14 +50,18 @@ _FEW_PAIRS, _FEW_TEXTS = 500, 50
 _SUSPECT_BLEU = 3
 
 
+def require_gate(folder: ModelFolder) -> None:
+    if not folder.spec.halts:
+        raise SutError(f"model '{folder.name}' has no halting gate, so no threshold to calibrate")
+
+
 def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int = 1) -> Calibration:
-    if not served.shape.halts:
-        raise SutError(f"model '{served.name}' has no halting gate, so no threshold to calibrate")
-    if served.config.task == "generate" and beam_size != 1:
+    require_gate(served.folder)
+    if served.task == "generate" and beam_size != 1:
         raise SutError("--beam-size is for translators")
     engine = open_engine(served.folder, served.options)
     meter = _Meter(Model(served, engine), served, lines, beam_size)
-    depth = max(stack.steps for stack in served.shape.stacks.values())
+    depth = max(stack.steps for stack in served.spec.stacks.values())
     measured = [meter.measure(t, None) for t in reversed(THRESHOLDS)]
     points, line_scores = zip(*reversed(measured), strict=True)
     _check_evidence(points, lines)
@@ -102,9 +107,9 @@ class _Meter:
         self, model: Model, served: ServedModel, lines: list[Line], beam_size: int
     ) -> None:
         self._model, self._beam_size = model, beam_size
-        self._translates = served.config.task == "translate"
+        self._translates = served.task == "translate"
         self._lines = lines if self._translates else [w for x in lines for w in _windows(x, served)]
-        self._timed_tokens = min(_TIMED_TOKENS, served.shape.decoder.max_positions)
+        self._timed_tokens = min(_TIMED_TOKENS, served.spec.decoder.max_positions)
         self._full_macs = 0
 
     def measure(self, threshold: float, max_steps: int | None) -> tuple[Point, scores.LineScores]:
@@ -175,7 +180,7 @@ class _Meter:
 def _windows(line: Line, served: ServedModel) -> list[Line]:
     """A line that is too long for the model is scored in halves."""
     text = line.target
-    if len(served.tokenizer.encode(text, "target").ids) < served.shape.decoder.max_positions:
+    if len(served.tokenizer.encode(text, "target").ids) < served.spec.decoder.max_positions:
         return [line]
     middle = len(text) // 2
     cut = max(text.rfind(" ", 0, middle), 0) or middle

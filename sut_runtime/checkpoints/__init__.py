@@ -1,1 +1,1 @@
-"""Private. The model folder, and the import of other programs' checkpoints."""
+"""Private. Model folders, the hub, and the import of other programs' checkpoints."""

@@ -3,9 +3,10 @@
 import json
 from typing import Any, Literal
 
-from sut_runtime.checkpoints.folder import CALIBRATION_FILE, ModelFolder, blaming
+from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.checkpoints.layout import CALIBRATION_FILE
 from sut_runtime.errors import ModelError
-from sut_runtime.files import replace_file
+from sut_runtime.files import blaming, replace_file
 from sut_runtime.records import Items, Record, build, option
 
 CALIBRATION_VERSION = 1

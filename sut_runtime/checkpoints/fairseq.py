@@ -2,24 +2,24 @@
 
 import argparse
 import logging
-import pickle
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, StackShape, TensorShapes
-from sut_runtime.checkpoints.config import Direction, ModelConfig
+from sut_kernels.spec import Stack
+from sut_kernels.tensors import TensorShapes, tensor_shapes
 from sut_runtime.checkpoints.fairseq_settings import fairseq_names, is_bookkeeping, read_shape
-from sut_runtime.checkpoints.folder import blaming, make_tokenizer, write_folder
-from sut_runtime.checkpoints.weights import check_shapes, checked_values, serialise
+from sut_runtime.checkpoints.folder import write_folder
+from sut_runtime.checkpoints.weights import check_shapes, checked_values, load_pickle, serialise
 from sut_runtime.errors import ModelError, SutError
-from sut_runtime.files import require_unused
+from sut_runtime.families.sut import make_tokenizer, stored_name
+from sut_runtime.families.sut_config import Direction, ModelConfig, ModelShape
+from sut_runtime.files import blaming, require_unused
 from sut_runtime.text.lines import read_lines
-from sut_runtime.text.vocabulary import SPECIAL_SYMBOLS, Vocabulary
+from sut_runtime.text.vocabulary import FAIRSEQ_SYMBOLS, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,8 @@ def import_fairseq(
         shape=shape,
     )
     paths = (source_dict, target_dict or source_dict)
-    vocabularies = list(map(_read_dictionary, paths, shape.stacks, shape.stacks.values()))
+    stacks = shape.to_spec().stacks
+    vocabularies = list(map(_read_dictionary, paths, stacks, stacks.values()))
     with blaming(tokenizer_path):
         tokenizer = make_tokenizer(config, tokenizer_path.read_bytes(), *vocabularies)
     for path, vocabulary in dict(zip(paths, vocabularies, strict=True)).items():
@@ -62,15 +63,8 @@ def import_fairseq(
 
 
 def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    allowed = torch.serialization.safe_globals([argparse.Namespace])
-    with path.open("rb") as file, allowed, warnings.catch_warnings(action="ignore"):
-        try:
-            saved = torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # an unpickler can raise nearly anything
-            named = re.search(r"GLOBAL (\S+)", str(error))
-            if named and isinstance(error, pickle.UnpicklingError):
-                raise ModelError(f"its pickle names other code ({named[1]}); not loaded") from None
-            raise ModelError("truncated, damaged or not a PyTorch checkpoint") from None
+    with torch.serialization.safe_globals([argparse.Namespace]):
+        saved = load_pickle(path)
     try:
         saved = saved if isinstance(saved, dict) else {}
         settings, tensors = saved["cfg"]["model"], dict(saved["model"])
@@ -85,8 +79,9 @@ def _read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 def _convert(theirs: dict[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
     theirs = dict(theirs)
+    ours = {stored_name(name): size for name, size in tensor_shapes(shape.to_spec()).items()}
     expected: TensorShapes = {}
-    for name, (first, *rest) in shape.tensors().items():
+    for name, (first, *rest) in ours.items():
         parts = fairseq_names(name)
         expected |= dict.fromkeys(parts, (first // len(parts), *rest))
     # A shared embedding is saved under each of its names.
@@ -95,7 +90,7 @@ def _convert(theirs: dict[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
     check_shapes({name: tuple(tensor.shape) for name, tensor in theirs.items()}, expected)
     tensors = {
         name: torch.cat([checked_values(part, theirs[part]) for part in fairseq_names(name)])
-        for name in shape.tensors()
+        for name in ours
     }
     for name, copy in copies.items():
         if not torch.equal(checked_values(name, copy), tensors["embeddings.target"]):
@@ -103,8 +98,8 @@ def _convert(theirs: dict[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
     return tensors
 
 
-def _read_dictionary(path: Path, stack_name: str, stack: StackShape) -> Vocabulary:
-    symbols = list(SPECIAL_SYMBOLS)
+def _read_dictionary(path: Path, stack_name: str, stack: Stack) -> Vocabulary:
+    symbols = list(FAIRSEQ_SYMBOLS)
     seen = set(symbols)
     for number, line in enumerate(read_lines(path), start=1):
         if not (line := line.rstrip(" \t")):
@@ -126,7 +121,7 @@ def _read_dictionary(path: Path, stack_name: str, stack: StackShape) -> Vocabula
 
 def _warn_if_unrelated(path: Path, vocabulary: Vocabulary, pieces: set[str]) -> None:
     # Single characters say little: any two tokenizers share them, and BPE codes list none.
-    symbols = vocabulary.symbols[len(SPECIAL_SYMBOLS) :]
+    symbols = vocabulary.symbols[len(FAIRSEQ_SYMBOLS) :]
     words = [s for s in symbols if len(s.removesuffix("@@")) > 1 and not s.startswith("madeupword")]
     shared = sum(word in pieces for word in words)
     if shared < _MIN_SHARED_PIECES * len(words):

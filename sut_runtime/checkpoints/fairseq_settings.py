@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ConfigDict
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, StackName
+from sut_kernels.spec import StackName
 from sut_runtime.errors import ModelError
-from sut_runtime.records import Record, build
+from sut_runtime.families.sut_config import ModelShape
+from sut_runtime.records import build
 
 _ARCHITECTURES = ("sut_transformer_base", "moa_transformer_base")
 _UNSUPPORTED = (
@@ -56,11 +56,6 @@ _RENAMES = (
 )
 
 
-class _Shaped(Record):
-    model_config = ConfigDict(strict=False)
-    shape: ModelShape
-
-
 def fairseq_names(name: str) -> list[str]:
     """The tensors that, joined along their first axis, make our tensor `name`."""
     if name in _EMBEDDINGS:
@@ -97,7 +92,7 @@ def read_shape(settings: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Mo
         "tie_source_embedding": share_all,
         "tie_output_embedding": share_output,
     }
-    return build(_Shaped, {"shape": shape}).shape
+    return build(ModelShape, shape)
 
 
 def _read_stack(

@@ -1,67 +1,95 @@
 """Finding and opening a model folder. Never imports torch: the tensors are in `weights`."""
 
-import contextlib
 import functools
 import hashlib
 import json
 import logging
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sut_runtime.checkpoints.config import ModelConfig
-from sut_runtime.errors import ModelError, SutError, first_line
-from sut_runtime.files import create_folder
-from sut_runtime.text.moses import MosesTokenizer
-from sut_runtime.text.sentencepiece import SentencePieceTokenizer
+from sut_kernels.spec import ModelSpec
+from sut_runtime.checkpoints.hub import fetch_model
+from sut_runtime.checkpoints.layout import (
+    CALIBRATION_FILE,
+    CONFIG_FILE,
+    WEIGHTS_FILE,
+    Find,
+    find_weights,
+    local_files,
+)
+from sut_runtime.errors import ModelError
+from sut_runtime.families import read_family
+from sut_runtime.families.base import Family
+from sut_runtime.families.sut import TOKENIZER_FILES, VOCABULARY_FILE, Sut
+from sut_runtime.families.sut_config import ModelConfig
+from sut_runtime.files import blaming, create_folder
 from sut_runtime.text.tokenizer import Tokenizer
-from sut_runtime.text.vocabulary import SPECIAL_SYMBOLS, Vocabulary
 
 logger = logging.getLogger(__name__)
 
-CONFIG_FILE = "config.json"
-WEIGHTS_FILE = "model.safetensors"
-VOCABULARY_FILE = "vocabulary.json"
-CALIBRATION_FILE = "calibration.json"
 BUNDLED_MODELS = ("en-de", "stories")
 
 _BUNDLED_ROOT = Path(__file__).parent.parent / "bundled"
-_REPOSITORY_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_TOKENIZER_FILES = {t.kind: t.file_name for t in (SentencePieceTokenizer, MosesTokenizer)}
+_HUB_ID = re.compile(r"(\w[\w.-]*/(\w[\w.-]*))(?:@(\w[\w./-]*))?")
 
 
 @dataclass(frozen=True)
 class ModelFolder:
     name: str
     path: Path
-    config: ModelConfig
+    family: Family
+    weights_paths: tuple[Path, ...]  # one file, or shards
+    hub_id: str | None = None
 
     @property
-    def weights_path(self) -> Path:
-        return self.path / WEIGHTS_FILE
+    def spec(self) -> ModelSpec:
+        return self.family.spec
+
+    @property
+    def config(self) -> ModelConfig:
+        """Of a SUT."""
+        assert isinstance(self.family, Sut)
+        return self.family.config
 
     @functools.cached_property
     def digest(self) -> str:
-        with blaming(self.weights_path), self.weights_path.open("rb") as file:
-            return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+        """Of the weights' file; for shards, of their digests in the order of their names."""
+        digests = []
+        for path in self.weights_paths:
+            with blaming(path), path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256"))
+        if len(digests) > 1:
+            digests = [hashlib.sha256(b"".join(digest.digest() for digest in digests))]
+        return f"sha256:{digests[0].hexdigest()}"
 
     def load_tokenizer(self) -> Tokenizer:
-        shape = self.config.shape
-        with blaming(self.path / VOCABULARY_FILE) as path:
-            symbols = json.loads(path.read_bytes())
-            source = _vocabulary(symbols, "source", (shape.encoder or shape.decoder).vocab_size)
-            target = _vocabulary(symbols, "target", shape.decoder.vocab_size)
-        with blaming(self.path / _TOKENIZER_FILES[self.config.tokenizer]) as path:
-            return make_tokenizer(self.config, path.read_bytes(), source, target)
+        return self.family.read_text(self.path)[0]
 
 
-def open_folder(model: str | Path, name: str | None = None) -> ModelFolder:
-    """`model` is a bundled model's name, a folder, or a Hugging Face repository id."""
-    path = _locate(model)
-    with blaming(path / CONFIG_FILE) as config_path:
-        config = ModelConfig.from_json(config_path.read_bytes())
-    return ModelFolder(name or Path(model).resolve().name, path, config)
+def open_folder(
+    model: str | Path, name: str | None = None, *, to_train: bool = False
+) -> ModelFolder:
+    """`model` is a bundled model's name, a folder, or a hub id: org/name or org/name@revision."""
+
+    def gather(find: Find) -> Path:
+        # The config comes first, so that a model is refused before its weights are downloaded.
+        if (config := find(CONFIG_FILE)) is None:
+            raise ModelError(f"'{model}' has no {CONFIG_FILE}, so it is not a model")
+        family = _read_family(config, to_train)
+        for choices in (*family.text_files, *([[CALIBRATION_FILE]] if family.spec.halts else [])):
+            next(filter(None, map(find, choices)), None)
+        find_weights(config.parent, find)
+        return config.parent
+
+    path, hub_id = _local_folder(model), None
+    if path is None:
+        found = _HUB_ID.fullmatch(str(model))
+        assert found is not None
+        path, hub_id, name = fetch_model(found[1], found[3], gather), found[1], name or found[2]
+    family = _read_family(path / CONFIG_FILE, to_train)
+    weights = find_weights(path, local_files(path))
+    return ModelFolder(name or Path(model).resolve().name, path, family, weights, hub_id)
 
 
 def write_folder(
@@ -71,6 +99,7 @@ def write_folder(
     weights: bytes,
     extra: dict[str, bytes] | None = None,
 ) -> None:
+    """A SUT's."""
     symbols = {"target": tokenizer.vocabularies["target"].symbols}
     if tokenizer.vocabularies["source"].symbols != symbols["target"]:
         symbols["source"] = tokenizer.vocabularies["source"].symbols
@@ -78,50 +107,30 @@ def write_folder(
         CONFIG_FILE: config.to_json(),
         WEIGHTS_FILE: weights,
         VOCABULARY_FILE: json.dumps(symbols, ensure_ascii=False).encode(),
-        tokenizer.file_name: tokenizer.content,
+        TOKENIZER_FILES[config.tokenizer]: tokenizer.content,
     }
     create_folder(path, files | (extra or {}))
 
 
 def copy_folder(folder: ModelFolder, path: Path) -> ModelFolder:
-    write_folder(path, folder.config, folder.load_tokenizer(), folder.weights_path.read_bytes())
+    weights = (folder.path / WEIGHTS_FILE).read_bytes()
+    write_folder(path, folder.config, folder.load_tokenizer(), weights)
     return open_folder(path)
 
 
-def make_tokenizer(
-    config: ModelConfig, content: bytes, source: Vocabulary, target: Vocabulary
-) -> Tokenizer:
-    if config.tokenizer == SentencePieceTokenizer.kind:
-        return SentencePieceTokenizer(content, source, target)
-    direction = config.directions[0]
-    return MosesTokenizer(content, source, target, (direction.source, direction.target))
+def _read_family(config: Path, to_train: bool) -> Family:
+    with blaming(config):
+        family = read_family(config.read_bytes())
+    if to_train and not isinstance(family, Sut):
+        raise ModelError(
+            f"a {family.name} model can be served but not trained; sut train takes only a SUT. "
+            "To teach one what this model knows, use sut distill"
+        )
+    return family
 
 
-@contextlib.contextmanager
-def blaming(path: Path) -> Iterator[Path]:
-    """Turn a failure to read `path` into one line that names it."""
-    try:
-        yield path
-    except OSError as error:
-        raise ModelError(f"{path}: {error.strerror or first_line(error)}") from None
-    except SutError as error:
-        raise ModelError(f"{path}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path}: damaged ({first_line(error)})") from None
-
-
-def _vocabulary(data: object, language: str, size: int) -> Vocabulary:
-    symbols = data.get(language, data.get("target")) if isinstance(data, dict) else None
-    if not isinstance(symbols, list) or not all(isinstance(symbol, str) for symbol in symbols):
-        raise ModelError(f"no list of {language} symbols")
-    if len(symbols) != size:
-        raise ModelError(f"{len(symbols)} {language} symbols, but the model has {size}")
-    if tuple(symbols[: len(SPECIAL_SYMBOLS)]) != SPECIAL_SYMBOLS:
-        raise ModelError(f"the {language} symbols must start with {', '.join(SPECIAL_SYMBOLS)}")
-    return Vocabulary(symbols)
-
-
-def _locate(model: str | Path) -> Path:
+def _local_folder(model: str | Path) -> Path | None:
+    """None for a Hugging Face id."""
     if model in BUNDLED_MODELS:
         if (Path(model) / CONFIG_FILE).exists():
             logger.warning("'%s' is the bundled model; for the folder, write ./%s", model, model)
@@ -131,33 +140,12 @@ def _locate(model: str | Path) -> Path:
         return path
     if path.exists():
         raise ModelError(
-            f"{path} is a file, not a model folder; convert a checkpoint with sut import-fairseq"
+            f"{path} is a file, not a model folder; give its folder, "
+            "or convert a SUT's checkpoint with sut import-fairseq"
         )
-    if isinstance(model, str) and _REPOSITORY_ID.fullmatch(model) and not path.parent.is_dir():
-        return _download(model)
+    if isinstance(model, str) and _HUB_ID.fullmatch(model) and not Path(path.parts[0]).is_dir():
+        return None
     raise ModelError(
-        f"no model '{model}': give a model folder, a Hugging Face repository id, "
+        f"no model '{model}': give a model folder, a Hugging Face id such as google-t5/t5-base, "
         f"or one of {', '.join(BUNDLED_MODELS)}"
     )
-
-
-def _download(repository: str) -> Path:
-    import huggingface_hub
-
-    def fetch(name: str) -> Path:
-        try:
-            return Path(huggingface_hub.hf_hub_download(repository, name))
-        except Exception as error:  # the hub's errors have no common base across its releases
-            raise ModelError(
-                f"no folder '{repository}', and its {name} could not be fetched from "
-                f"Hugging Face: {first_line(error)}"
-            ) from None
-
-    # The config comes first, so that another kind of model is refused before its weights download.
-    path = fetch(CONFIG_FILE).parent
-    tokenizer = open_folder(path).config.tokenizer
-    for name in (WEIGHTS_FILE, VOCABULARY_FILE, _TOKENIZER_FILES[tokenizer]):
-        fetch(name)
-    with contextlib.suppress(ModelError):  # a model need not have one
-        fetch(CALIBRATION_FILE)
-    return path

@@ -1,44 +1,126 @@
-"""A model folder's tensors."""
+"""A model folder's tensors, under the names and in the shapes that its spec calls for."""
 
+import pickle
+import re
+import warnings
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import TensorShapes
-from sut_runtime.checkpoints.folder import ModelFolder, blaming
+from sut_kernels.tensors import TensorShapes, tensor_shapes
+from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.errors import ModelError, first_line
+from sut_runtime.families.sut import stored_name
+from sut_runtime.files import blaming
 from sut_runtime.model.reference import ReferenceModel
 
 
-class WeightsFile:
+class Weights:
     """Reads one checked float32 tensor at a time, so that loading never holds the model twice."""
 
     def __init__(self, folder: ModelFolder) -> None:
-        self._path = folder.weights_path
-        with blaming(self._path), _open(self._path) as file:
-            names = file.keys()
-            found = {name: tuple(file.get_slice(name).get_shape()) for name in names}
-            check_shapes(found, folder.config.shape.tensors())
+        self._files: dict[str, _Safetensors | _Pickle] = {}  # by the checkpoint's tensor name
+        found: TensorShapes = {}
+        for path in folder.weights_paths:
+            with blaming(path):
+                file = _Safetensors(path) if path.suffix == ".safetensors" else _Pickle(path)
+            found |= file.shapes
+            self._files |= dict.fromkeys(file.shapes, file)
+
+        self._sources: dict[str, tuple[list[str], float]] = {}
+        expected: TensorShapes = {}
+        spare = set(filter(folder.family.ignored_tensors.fullmatch, found))
+        for name, (first, *rest) in tensor_shapes(folder.spec).items():
+            stored = folder.family.stored(name)
+            parts = list(stored.parts)
+            if parts[0] not in found:
+                parts = [copy for copy in stored.copies if copy in found][:1] or parts
+            self._sources[name] = (parts, stored.scale)
+            expected |= dict.fromkeys(parts, (first // len(parts), *rest))
+            spare.update(stored.copies)
+        with blaming(folder.weights_paths[0] if len(folder.weights_paths) == 1 else folder.path):
+            check_shapes(
+                {n: s for n, s in found.items() if n in expected or n not in spare}, expected
+            )
 
     def __call__(self, name: str) -> Tensor:
-        with blaming(self._path), _open(self._path) as file:
-            return checked_values(name, file.get_tensor(name))
+        names, scale = self._sources[name]
+        parts = []
+        for part in names:
+            with blaming(self._files[part].path):
+                parts.append(checked_values(part, self._files[part].read(part)))
+        tensor = parts[0] if len(parts) == 1 else torch.cat(parts)
+        return tensor if scale == 1 else tensor.mul_(scale)
+
+
+class _Safetensors:
+    """Opened for each read, so that the pages which were read do not stay mapped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._open() as file:
+            names = file.keys()
+            self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
+
+    def read(self, name: str) -> Tensor:
+        with self._open() as file:
+            tensor: Tensor = file.get_tensor(name)
+            return tensor
+
+    def _open(self) -> safetensors.safe_open:
+        self.path.open("rb").close()  # for the operating system's own words on a missing file
+        try:
+            return safetensors.safe_open(self.path, framework="pt")
+        except safetensors.SafetensorError as error:
+            raise ModelError(f"truncated or damaged ({first_line(error)})") from None
+
+
+class _Pickle:
+    def __init__(self, path: Path) -> None:
+        self.path, self._tensors = path, load_pickle(path)
+        entries = self._tensors.items() if isinstance(self._tensors, dict) else [(None, None)]
+        if not all(isinstance(name, str) and isinstance(t, Tensor) for name, t in entries):
+            raise ModelError("not a table of tensors by name")
+        self.shapes = {name: tuple(tensor.shape) for name, tensor in self._tensors.items()}
+
+    def read(self, name: str) -> Tensor:
+        tensor: Tensor = self._tensors[name]
+        return tensor
+
+
+def load_pickle(path: Path) -> Any:
+    """A PyTorch checkpoint, without running any code that it names."""
+    path.open("rb").close()
+    with warnings.catch_warnings(action="ignore"):
+        try:  # only the newer, zipped form can be mapped instead of read
+            return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        except MemoryError:
+            raise
+        except Exception as error:  # an unpickler can raise nearly anything
+            named = re.search(r"GLOBAL (\S+)", str(error))
+            if named and isinstance(error, pickle.UnpicklingError):
+                raise ModelError(f"its pickle names other code ({named[1]}); not loaded") from None
+            raise ModelError("truncated, damaged or not a PyTorch checkpoint") from None
 
 
 def load_reference(folder: ModelFolder) -> ReferenceModel:
-    read = WeightsFile(folder)
-    model = ReferenceModel(folder.config.shape)
-    model.load_state_dict({name: read(name) for name in folder.config.shape.tensors()})
+    read, model = Weights(folder), ReferenceModel(folder.spec)
+    for name, tensor in model.state_dict().items():
+        tensor.copy_(read(name))
     return model.eval()
 
 
 def serialise(tensors: Mapping[str, Tensor], dtype: torch.dtype = torch.float32) -> bytes:
+    """A SUT's weights file."""
     stored = {
-        name: t.detach().to("cpu", dtype, copy=True).contiguous() for name, t in tensors.items()
+        stored_name(name): t.detach().to("cpu", dtype, copy=True).contiguous()
+        for name, t in tensors.items()
     }
     return safetensors.torch.save(stored)
 
@@ -46,25 +128,19 @@ def serialise(tensors: Mapping[str, Tensor], dtype: torch.dtype = torch.float32)
 def check_shapes(found: TensorShapes, expected: TensorShapes) -> None:
     for name, shape in expected.items():
         if name not in found:
-            raise ModelError(f"tensor {name} is missing")
+            raise ModelError(f"tensor {name} is missing, though the config calls for it")
         if found[name] != shape:
-            raise ModelError(f"tensor {name} has shape {list(found[name])}, not {list(shape)}")
+            raise ModelError(
+                f"tensor {name} has shape {list(found[name])}, not {list(shape)} as the config says"
+            )
     if unexpected := sorted(found.keys() - expected.keys()):
-        raise ModelError(f"tensor {unexpected[0]} is not part of a SUT with these settings")
+        raise ModelError(f"tensor {unexpected[0][:200]} is not part of a model with this config")
 
 
 def checked_values(name: str, tensor: Tensor) -> Tensor:
     if not tensor.is_floating_point():
         raise ModelError(f"tensor {name} holds {tensor.dtype}, not floating-point numbers")
-    tensor = tensor.to(torch.float32, copy=True)
+    tensor = tensor.detach().to(torch.float32, copy=True)
     if not torch.stack(tensor.aminmax()).isfinite().all():
         raise ModelError(f"tensor {name} holds NaN or infinite values")
     return tensor
-
-
-def _open(path: Path) -> safetensors.safe_open:
-    path.open("rb").close()  # for the operating system's own words on a missing file
-    try:
-        return safetensors.safe_open(path, framework="pt")
-    except safetensors.SafetensorError as error:
-        raise ModelError(f"truncated or damaged ({first_line(error)})") from None

@@ -1,5 +1,7 @@
 """Text in capitals, which a model has hardly seen."""
 
+import math
+
 import regex
 
 from sut_runtime.documents.coverage import VocabularyCoverage
@@ -47,4 +49,5 @@ def _stressed(word: str, coverage: VocabularyCoverage) -> str:
 
 def _reads_as_word(capitals: str, coverage: VocabularyCoverage) -> bool:
     """A word takes fewer tokens than an acronym of its length."""
-    return coverage.tokens(capitals.lower()) <= (len(capitals) + 2) // 3
+    letters_per_token = 5 if coverage.is_broad else 3
+    return coverage.tokens(capitals.lower()) <= math.ceil(len(capitals) / letters_per_token)

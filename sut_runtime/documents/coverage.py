@@ -2,24 +2,26 @@
 
 import functools
 
-from sut_kernels.shapes import UNKNOWN_ID
 from sut_runtime.documents.protect import LETTERS
 from sut_runtime.text.tokenizer import Language, Tokenizer
 
 _CACHED_WORDS = 50_000
+_BROAD_FROM_PIECES = 16_000
 
 
 class VocabularyCoverage:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         vocabulary = tokenizer.vocabularies["source"]
+        # A large vocabulary comes from much text of many kinds, and has most words whole.
+        self.is_broad = len(vocabulary) >= _BROAD_FROM_PIECES
         # An imported vocabulary may lack some of its tokenizer's pieces. Then a letter can be
         # unknown alone and known in a word, or the other way round, and only the word can tell.
         self._by_word = not tokenizer.pieces() <= set(vocabulary.symbols)
         letters = (c for symbol in vocabulary.symbols for c in symbol if c.isalpha())
         self._known = set(letters if self._by_word else ())  # no larger than the alphabet
         self._is_unknown = functools.lru_cache(_CACHED_WORDS)(
-            lambda word: UNKNOWN_ID in tokenizer.encode(word, "source").ids
+            lambda word: vocabulary.has_unknown(tokenizer.encode(word, "source").ids)
         )
 
     def unknown(self, text: str) -> set[str]:
@@ -32,10 +34,14 @@ class VocabularyCoverage:
             unknown |= {w for w in words if self._is_unknown(w.lower() if w.isupper() else w)}
         return unknown
 
+    def can_write(self, character: str) -> bool:
+        ids = self._tokenizer.encode(character, "target").ids
+        return not self._tokenizer.vocabularies["target"].has_unknown(ids)
+
     def tokens(self, word: str) -> int:
         return len(self._tokenizer.encode(word, "source").ids)
 
     def is_common(self, word: str, language: Language = "source") -> bool:
         """Whether the word, in exactly this case, has a token of its own."""
         ids = self._tokenizer.encode(word, language).ids
-        return len(ids) == 1 and ids[0] != UNKNOWN_ID
+        return len(ids) == 1 and not self._tokenizer.vocabularies[language].has_unknown(ids)

@@ -2,6 +2,9 @@
 
 A model that was trained with placeholder tokens gets those. Any other gets short made-up codes,
 which translators copy. No other word of a segment looks like one, for it would be protected too.
+
+A model that was trained on broad text reads a number as it is, since a made-up year or amount can
+derail a whole sentence. It may write the number with other separators, which is found anyway.
 """
 
 import re
@@ -15,11 +18,16 @@ MAX_SPANS = 16
 # In an output, span i of the segment is SLOTS[i]. These too are noncharacters.
 SLOTS = "".join(map(chr, range(0xFDE0, 0xFDE0 + MAX_SPANS)))
 RESERVED = re.compile("[\ufdd0-\ufdef]")
+_NUMERIC_CODES = range(101, 101 + MAX_SPANS)
+# An amount, a year, a time or a score. A model might spell out one digit, or garble very many.
+_NUMBER = re.compile(r"([$£€]?)(\d{2,7}|\d{1,3}(?:[.,]\d{1,3}){1,3}|\d\d?[:-]\d\d?)%?", re.ASCII)
+_SEPARATOR = r"(?:[.,:–-]| ?h ?| (?:à|a|bis|zu|to) )"
+_CURRENCY = r"(?: ?[$£€]| (?:US-)?(?i:dollars?|euros?|pounds?|pfund|livres)\b)"
 
 
 class Placeholders:
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, *, reads_numbers: bool) -> None:
+        self._tokenizer, self._reads_numbers = tokenizer, reads_numbers
         self._ids = tokenizer.placeholder_ids[:MAX_SPANS]
         self.capacity = len(self._ids) or MAX_SPANS
 
@@ -29,7 +37,7 @@ class Placeholders:
         if self._ids:
             encoding = self._with_placeholders(text.text, segment.spans)
         else:
-            codes = _codes(segment)
+            codes = self._codes(segment)
             text = text.edited(
                 (s.at, s.at + 1, c) for s, c in zip(segment.spans, codes, strict=True)
             )
@@ -47,10 +55,21 @@ class Placeholders:
         by_end = {span[1]: by_id[i] for i, span in tokens if span and i in by_id}
         text = text.sub(RESERVED, lambda match: by_end.get(match.end(), ""))
         if slots and not self._ids:
-            by_code = dict(zip(_codes(segment), slots, strict=True))
-            pattern = re.compile(rf"(?<![A-Z\d])(?:{'|'.join(by_code)})(?!\d)")
-            text = text.sub(pattern, lambda match: by_code[match[0]])
+            waiting: dict[str, list[str]] = {}  # a number may stand in the segment twice
+            for code, slot in zip(self._codes(segment), slots, strict=True):
+                waiting.setdefault(f"({_pattern(code)})", []).append(slot)
+            queues = list(waiting.values())
+
+            def next_slot(match: re.Match[str]) -> str:
+                queue = queues[(match.lastindex or 1) - 1]
+                return queue.pop(0) if len(queue) > 1 else queue[0]
+
+            text = text.sub(re.compile("|".join(waiting)), next_slot)
         return text
+
+    def _codes(self, segment: Segment) -> list[str]:
+        numbers = _distinct_numbers(segment) if self._reads_numbers else {}
+        return [numbers.get(i) or _code(i, span.written) for i, span in enumerate(segment.spans)]
 
     def _with_placeholders(self, text: str, kept: list[Kept]) -> Encoding:
         ids: list[int] = []
@@ -70,8 +89,33 @@ class Placeholders:
         return Encoding(ids, spans)
 
 
-def _codes(segment: Segment) -> list[str]:
-    return [
-        f"{101 + index}" if span.written[:1].isdigit() else f"X{index + 1}"
-        for index, span in enumerate(segment.spans)
-    ]
+def _code(index: int, written: str) -> str:
+    numeric = written.lstrip("$£€")[:1].isdigit()
+    return str(_NUMERIC_CODES[index]) if numeric else f"X{index + 1}"
+
+
+def _distinct_numbers(segment: Segment) -> dict[int, str]:
+    """By index, the spans that are numbers with digits unlike any others in the segment."""
+    found = (_NUMBER.fullmatch(span.written) for span in segment.spans)
+    numbers = {index: match for index, match in enumerate(found) if match}
+    written_as: dict[str, set[str]] = {str(code): {""} for code in _NUMERIC_CODES}
+    for match in numbers.values():
+        written_as.setdefault(re.sub(r"\D", "", match[2]), set()).add(match[0])
+    return {
+        index: match[1] + match[2]
+        for index, match in numbers.items()
+        if len(written_as[re.sub(r"\D", "", match[2])]) == 1
+        and not re.search(_pattern(match[2]), segment.text.text)
+    }
+
+
+def _pattern(code: str) -> str:
+    """Finds a code in an output. $1,234.5 may have become 1.234,5 $, and 9:30 may be 9 h 30."""
+    if code.startswith("X"):
+        return rf"(?<![A-Z\d]){code}(?!\d)"
+    first, *groups = re.findall(r"\d+", code)
+    digits = re.sub(r"\B(?=(?:\d{3})+$)", "[., ]?", first)
+    for group in groups:
+        digits += ("[., ]?" if len(group) == 3 else _SEPARATOR) + group
+    number = rf"(?<![A-Z\d])(?<!\d[.,]){digits}(?![.,]?\d)"
+    return f"(?:[$£€] ?)?{number}{_CURRENCY}?" if code[0] in "$£€" else number

@@ -1,8 +1,9 @@
 """From a document to its segments. Whatever lies between them is copied as it is."""
 
+import functools
 from collections.abc import Iterable, Iterator
 
-from sut_runtime.checkpoints.config import ModelConfig
+from sut_kernels.spec import ModelSpec
 from sut_runtime.documents import split
 from sut_runtime.documents.capitals import lower_capitals
 from sut_runtime.documents.clean import tidy_characters, tidy_spaces
@@ -13,30 +14,34 @@ from sut_runtime.documents.marks import Marks, take_marks
 from sut_runtime.documents.placeholders import Placeholders
 from sut_runtime.documents.protect import MARKERS, protect_delimited, protect_words
 from sut_runtime.documents.segment import Segment, has_words, make_segment
+from sut_runtime.text.language_tags import parse_tag
 from sut_runtime.text.tokenizer import Tokenizer
 
 _SEGMENT_TOKENS = 160  # for a model that does not say
 
 
 class Reader:
-    def __init__(self, config: ModelConfig, tokenizer: Tokenizer) -> None:
-        self.coverage, self.placeholders = VocabularyCoverage(tokenizer), Placeholders(tokenizer)
-        self._language = config.directions[0].source.lower().partition("-")[0]
+    def __init__(self, spec: ModelSpec, tokenizer: Tokenizer, segment_tokens: int | None) -> None:
+        self.coverage = VocabularyCoverage(tokenizer)
+        self.placeholders = Placeholders(tokenizer, reads_numbers=self.coverage.is_broad)
         # Half of the positions leaves room for the placeholders, and for a longer translation.
-        room = min(stack.max_positions for stack in config.shape.stacks.values()) // 2
-        tokens = min(config.segment_tokens or _SEGMENT_TOKENS, room)
+        room = min(stack.max_positions for stack in spec.stacks.values()) // 2
+        tokens = min(segment_tokens or _SEGMENT_TOKENS, room)
         spans = max(1, min(self.placeholders.capacity, tokens // 4))
-        self._clauses = split.ClauseSplitter(tokenizer, self._language, tokens, spans)
+        self._clause_splitter = functools.cache(
+            lambda language: split.ClauseSplitter(tokenizer, language, tokens, spans)
+        )
 
-    def read(self, source: str, *, html: bool) -> tuple[Iterator[Segment], int]:
+    def read(self, source: str, language: str, *, html: bool) -> tuple[Iterator[Segment], int]:
         """The segments in order, and the offset from which the source could not be parsed."""
+        language = parse_tag(language).language
         flows: Iterable[Flow] = [Flow(Mapped.of(source), [])]
         parsed = len(source)
         if html:
             flows, parsed = read_html(source)
-        return (s for flow in flows for s in self._segments(source, flow, html)), parsed
+        return (s for flow in flows for s in self._segments(source, flow, language, html)), parsed
 
-    def _segments(self, source: str, flow: Flow, html: bool) -> Iterator[Segment]:
+    def _segments(self, source: str, flow: Flow, language: str, html: bool) -> Iterator[Segment]:
         tags = Marks(source, flow.marks)
         for line in split.lines(protect_delimited(tidy_characters(flow.text))):
             unknown = self.coverage.unknown(line.text).difference(MARKERS)
@@ -44,9 +49,9 @@ class Reader:
             line, signs = take_marks(source, line, unknown, plain_text=not html)
             marks = Marks(source, tags.within(*extent) + signs) if signs else tags
             line = protect_words(tidy_spaces(line), unknown)
-            for sentence in split.sentences(line, self._language):
-                sentence, capitals = lower_capitals(sentence, self.coverage, self._language)
-                for index, clause in enumerate(self._clauses(sentence)):
+            for sentence in split.sentences(line, language):
+                sentence, capitals = lower_capitals(sentence, self.coverage, language)
+                for index, clause in enumerate(self._clause_splitter(language)(sentence)):
                     if has_words(clause):
                         segment = make_segment(clause, marks)
                         segment.capitals, segment.continues = capitals, index > 0

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,7 +14,10 @@ from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.placeholders import RESERVED, SLOTS
 from sut_runtime.documents.protect import FOREIGN
 from sut_runtime.documents.segment import Element, Segment
+from sut_runtime.documents.unknown import guess_unknown
+from sut_runtime.text.language_tags import parse_tag
 from sut_runtime.text.tokenizer import Span
+from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _ODD_SPACE = re.compile(r"\s{2,}|[^\S ]")
@@ -22,7 +26,8 @@ _SLOT_AND_SPACE = re.compile(f" ?([{SLOTS}])")
 _UNNUMBERED = re.compile(r"%[^$(%]*[a-zA-Z@]|\{(?::[^{}]*)?\}")  # %s, {}: filled in by position
 _OPENERS = "([{„‚«¿¡/-"
 _FIRST_WORD = re.compile(r"^\w+")
-_STOPS = ".!"
+_STOPS = ".!。！"
+_UNSPACED_SCRIPTS = ("Hans", "Hant", "Jpan")
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,19 @@ class Restored:
 
 
 class Restorer:
-    def __init__(self, coverage: VocabularyCoverage, *, html: bool) -> None:
-        self._coverage, self._html = coverage, html
+    def __init__(self, coverage: VocabularyCoverage, target: str, *, html: bool) -> None:
+        self._coverage, self._html, self._target = coverage, html, parse_tag(target)
+
+    def joint(self, last_character: str) -> str:
+        """What goes between two segments that touch in the source, as Chinese sentences do."""
+        spaced = self._target.written_in not in _UNSPACED_SCRIPTS
+        return " " if spaced and unicodedata.east_asian_width(last_character) in ("W", "F") else ""
 
     def beginning(self, segment: Segment, output: str) -> str:
         """As much of the restored text as is sure while the model is still writing."""
         if segment.spans or segment.spaces or segment.elements or segment.continues:
             return ""
+        output = output.partition(UNKNOWN_TEXT)[0]  # what follows it decides what it becomes
         text = _ODD_SPACE.sub(" ", RESERVED.sub("", output)).lstrip(" ").rstrip(" " + _STOPS)
         return self._shown(segment, text)
 
@@ -63,6 +74,8 @@ class Restorer:
         self, segment: Segment, output: Mapped, translate: Callable[[Segment], Mapped | None]
     ) -> Restored:
         """`output` has the spans as slots, and so has what `translate` gives for a content."""
+        if UNKNOWN_TEXT in output.text:
+            output = guess_unknown(output, self._target.language, self._coverage.can_write)
         draft, misplaced = self._with_ends(segment, output.sub(_ODD_SPACE, " ").strip(" ")), False
         if segment.spans:
             draft, misplaced = _with_each_span_once(segment, draft)

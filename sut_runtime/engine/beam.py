@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sut_kernels.shapes import END_ID, PAD_ID
+from sut_kernels.spec import SpecialTokens
 from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import Beam, Candidates, Output, Sequence, normalised_score
 
@@ -29,9 +29,9 @@ class Hypothesis(NamedTuple):
 class BeamSearch:
     """As fairseq searches, except that the length limit cuts a hypothesis instead of ending it."""
 
-    def __init__(self, sequence: Sequence, beam: Beam) -> None:
-        self._sequence, self._beam = sequence, beam
-        self._live = [Hypothesis(None, 0, END_ID, 0.0, 0, [], 0.0)]
+    def __init__(self, sequence: Sequence, beam: Beam, special: SpecialTokens) -> None:
+        self._sequence, self._beam, self._special = sequence, beam, special
+        self._live = [Hypothesis(None, 0, special.start, 0.0, 0, [], 0.0)]
         self._finished: list[tuple[float, Hypothesis]] = []
         self._length = 0
         self.explored: list[tuple[int, int]] = []
@@ -43,7 +43,7 @@ class BeamSearch:
     ) -> list[Hypothesis]:
         """From a row of each for every live hypothesis, to the next ones: none at the end."""
         sequence, size, parents = self._sequence, self._beam.size, self._live
-        self.explored += [(self._length, n) for n in steps]
+        self.explored += [(len(sequence.prompt_ids) + self._length, n) for n in steps]
         due = self._length == sequence.next_check(self._length)
         looping = due and ends_in_loop(parents[0].output().ids)
         self._length += 1
@@ -53,7 +53,7 @@ class BeamSearch:
         live: list[Hypothesis] = []
         for rank, (loss, at, token, logprob) in enumerate(self._candidates(logprobs, ids)):
             node = Hypothesis(parents[at], at, token, logprob, steps[at], top[at : at + 1], -loss)
-            if token != END_ID and not at_limit:
+            if token != self._special.end and not at_limit:
                 live.append(node)
             elif rank < size and (at_limit or len(self._finished) < size):
                 score = normalised_score(node.total, self._length, self._beam.length_penalty)
@@ -65,14 +65,17 @@ class BeamSearch:
 
     def best(self) -> list[Output]:
         """By score, but a hypothesis that ended comes before any that was cut."""
-        ranked = sorted(self._finished, key=lambda pair: (pair[1].token != END_ID, -pair[0]))
+        ranked = sorted(
+            self._finished, key=lambda pair: (pair[1].token != self._special.end, -pair[0])
+        )
         return [node.output() for _, node in ranked[: self._beam.n_best]]
 
     def _candidates(
         self, logprobs: list[list[float]], ids: list[list[int]]
     ) -> list[tuple[float, int, int, float]]:
         """(negated total, parent's index, token, log-probability), best first."""
-        banned = (PAD_ID, END_ID) if self._length < self._sequence.min_tokens else (PAD_ID,)
+        pad, end = self._special.pad, self._special.end
+        banned = (pad, end) if self._length < self._sequence.min_tokens else (pad,)
         candidates = [
             (-parent.total - logprob, at, token, logprob)
             for at, parent in enumerate(self._live)

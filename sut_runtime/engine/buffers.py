@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, StackName
+from sut_kernels.spec import ModelSpec, Stack, StackName
 from sut_kernels.state import ENTERING, NEVER_EMITS, Cache, Rows, SampledTokens, StackState, State
 from sut_runtime.engine.messages import Sequence
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
@@ -20,8 +20,8 @@ from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
 Ints = NDArray[Any]
 
 _INT_FIELDS = (
-    *("status", "token", "position", "seq_slot", "step"),
-    *("max_steps", "source_length", "min_position", "last_position"),
+    *("status", "token", "position", "seq_slot", "loop"),
+    *("max_loops", "source_length", "min_position", "last_position"),
 )
 _FLOAT_FIELDS = ("log_floor", "log_remaining", "temperature")
 _MIN_TEMPERATURE = 1e-6  # anything colder is greedy in effect, and would underflow float32
@@ -43,34 +43,40 @@ class Mirror:
 class StackBuffers:
     def __init__(
         self,
-        model: ModelShape,
-        name: StackName,
-        sizes: tuple[int, int, int],  # rows, sequence slots, KV slots
+        spec: Stack,
         device: torch.device,
         cache_dtype: torch.dtype,
+        *,
+        rows: int,
+        seq_slots: int,
+        kv_slots: int,
     ) -> None:
-        self._shape = shape = model.stacks[name]
-        rows, seq_slots, kv_slots = sizes
+        self._spec = spec
         self.ints = Mirror((len(_INT_FIELDS), rows), torch.int32, device)
         self.floats = Mirror((len(_FLOAT_FIELDS), rows), torch.float32, device)
-        self.kv_slots = Mirror((seq_slots, shape.max_positions), torch.int32, device)
-        self.steps = Mirror((kv_slots,), torch.int32, device)
-        self.status, self.token, self.position, self.seq_slot = self.ints.host[:4]
+        self.kv_slots = Mirror((seq_slots, spec.max_positions), torch.int32, device)
+        self.loops = Mirror((kv_slots,), torch.int32, device)
+        host = dict(zip(_INT_FIELDS, self.ints.host, strict=True))
+        self.status, self.token = host["status"], host["token"]
+        self.position, self.seq_slot = host["position"], host["seq_slot"]
 
-        raw, settled, mixture = torch.empty(3, rows, shape.width, device=device)
+        raw, settled, mixture = torch.empty(3, rows, spec.width, device=device)
         fields = zip(
             _INT_FIELDS + _FLOAT_FIELDS, (*self.ints.device, *self.floats.device), strict=True
         )
-        size = (kv_slots * shape.steps, 2 * shape.attention_width)
-        routers = model.routers(name)
+        block = spec.block
+        size = (spec.layers, kv_slots * spec.loops, 2 * block.self_attention.width)
+        experts = max((routing.experts for routing in block.routers.values()), default=0)
         self.state = StackState(
-            Rows(**dict(fields), raw=raw, settled=settled, mixture=mixture),
-            Cache(
-                torch.empty(size, dtype=cache_dtype, device=device),
-                self.kv_slots.device,
-                self.steps.device,
+            rows=Rows(**dict(fields), raw=raw, settled=settled, mixture=mixture),
+            cache=Cache(
+                entries=torch.empty(size, dtype=cache_dtype, device=device),
+                kv_slots=self.kv_slots.device,
+                loops=self.loops.device,
             ),
-            torch.zeros(len(routers), max(routers.values()), dtype=torch.int64, device=device),
+            assignments=torch.zeros(
+                len(block.sublayers), max(experts, 1), dtype=torch.int64, device=device
+            ),
         )
 
     def enter(
@@ -83,23 +89,31 @@ class StackBuffers:
         temperature: float | None = None,
     ) -> None:
         """With a `temperature`, the backend's `emit` carries the row on to its next check."""
-        min_position = len(sequence.prompt_ids) + sequence.min_tokens - 1
         last_position, before = NEVER_EMITS, len(sequence.prompt_ids) - 1
         if temperature is not None:
             last_position = before + sequence.next_check(int(positions) - before)
-        limit = self._shape.step_limit(sequence.max_steps)
-        floor = math.log1p(-sequence.threshold) if sequence.threshold < 1 else -math.inf
-        ints = (ENTERING, 0, 0, 0, 0, limit, len(sequence.source_ids), min_position, last_position)
-        self.ints.host.T[rows] = ints
-        self.floats.host.T[rows] = (floor, 0, usable_temperature(temperature or 0))
+        threshold = sequence.threshold
+        shared = {  # by all of the rows; the other fields start at 0
+            "status": ENTERING,
+            "max_loops": self._spec.loop_limit(sequence.max_steps),
+            "source_length": len(sequence.source_ids),
+            "min_position": before + sequence.min_tokens,
+            "last_position": last_position,
+            "log_floor": math.log1p(-threshold) if threshold < 1 else -math.inf,
+            "temperature": usable_temperature(temperature or 0),
+        }
+        self.ints.host.T[rows] = [shared.get(name, 0) for name in _INT_FIELDS]
+        self.floats.host.T[rows] = [shared.get(name, 0) for name in _FLOAT_FIELDS]
         self.token[rows], self.position[rows], self.seq_slot[rows] = tokens, positions, seq_slots
+
+    def steps(self, kv_slots: Ints) -> list[int]:
+        """That the tokens in these slots have run."""
+        steps: list[int] = (self.loops.host[kv_slots] * self._spec.steps_per_loop).tolist()
+        return steps
 
     def last_steps(self, seq_slots: list[int]) -> list[int]:
         """Of the tokens that these sequence slots' own rows have just run."""
-        steps: list[int] = self.steps.host[
-            self.kv_slots.host[seq_slots, self.position[seq_slots]]
-        ].tolist()
-        return steps
+        return self.steps(self.kv_slots.host[seq_slots, self.position[seq_slots]])
 
     def follow(self, seq_slots: list[int], parents: list[int], tokens: list[int]) -> None:
         """Each slot's own row enters one position after its parent's, of the same sequence.
@@ -124,20 +138,22 @@ class Buffers:
     """Decoder row i belongs to sequence slot i; the `input_budget` later rows are for prefill."""
 
     def __init__(
-        self, shape: ModelShape, options: EngineOptions, device: torch.device, dtype: torch.dtype
+        self, spec: ModelSpec, options: EngineOptions, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self.device = device
-        seq_slots, kv_slots = options.max_batch, options.pages * PAGE_TOKENS
-        sizes = (seq_slots + options.input_budget, seq_slots, kv_slots)
-        self.decoder = StackBuffers(shape, "decoder", sizes, device, dtype)
+        self.device, self.pages = device, options.pages(spec, dtype.itemsize)
+        seq_slots, kv_slots = options.max_batch, self.pages * PAGE_TOKENS
+        rows = seq_slots + options.input_budget
+        self.decoder = StackBuffers(
+            spec.decoder, device, dtype, rows=rows, seq_slots=seq_slots, kv_slots=kv_slots
+        )
         self.stacks: dict[StackName, StackBuffers] = {"decoder": self.decoder}
         source_positions = 1
-        if shape.encoder is not None:
-            # A source cannot run in pieces. Its entries die with its rows, so row i owns KV slot i.
-            source_positions = shape.encoder.max_positions
+        if spec.encoder is not None:
+            # A source cannot run in pieces. Its entries end with its rows, so row i owns KV slot i.
+            source_positions = spec.encoder.max_positions
             rows = max(options.input_budget, source_positions)
             self.stacks["encoder"] = StackBuffers(
-                shape, "encoder", (rows, seq_slots, rows), device, dtype
+                spec.encoder, device, dtype, rows=rows, seq_slots=seq_slots, kv_slots=rows
             )
         self.source_entries = Mirror((seq_slots, source_positions), torch.int32, device)
         self.uniforms = Mirror((kv_slots,), torch.float32, device)
@@ -154,7 +170,7 @@ class Buffers:
         stacks = self.stacks.values()
         self._rows = [mirror for stack in stacks for mirror in (stack.ints, stack.floats)]
         self._tables = [self.source_entries, self.uniforms, *(stack.kv_slots for stack in stacks)]
-        self._results = [self.tokens, self.log_probs, *(stack.steps for stack in stacks)]
+        self._results = [self.tokens, self.log_probs, *(stack.loops for stack in stacks)]
 
     def push(self) -> None:
         if not self._shared:

@@ -1,13 +1,13 @@
 """One model's backend, buffers, runner and scheduler, put together."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
 from sut_kernels.interface import ReadTensor
-from sut_kernels.placement import UnavailableError, choose_placement
-from sut_kernels.shapes import ModelShape
+from sut_kernels.placement import Placement, UnavailableError, choose_placement
+from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.buffers import Buffers
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import EngineOptions, available_cpus
@@ -15,47 +15,62 @@ from sut_runtime.engine.runner import Runner
 from sut_runtime.engine.scheduler import Scheduler
 from sut_runtime.errors import SutError, first_line
 
+Result = TypeVar("Result")
+
 # A GPU is read back this often while only the fast path runs. A row that ends waits for the rest.
 _GPU_TICKS_PER_STEP = 6
+
+
+def place(spec: ModelSpec, options: EngineOptions) -> Placement:
+    try:
+        return choose_placement(
+            options.backend, options.device, options.dtype, overflows_float16=spec.overflows_float16
+        )
+    except UnavailableError as error:
+        raise SutError(str(error)) from None
 
 
 class Engine:
     """Not thread-safe: one thread adds to and aborts from `scheduler`, and calls `step`."""
 
-    def __init__(self, shape: ModelShape, read: ReadTensor, options: EngineOptions) -> None:
-        try:
-            self.placement = choose_placement(options.backend, options.device, options.dtype)
-        except UnavailableError as error:
-            raise SutError(str(error)) from None
-        self.shape = shape
+    def __init__(
+        self,
+        spec: ModelSpec,
+        read: ReadTensor,
+        options: EngineOptions,
+        placement: Placement | None = None,
+    ) -> None:
+        self.placement = placement or place(spec, options)
+        self.spec = spec
         on_gpu = (self.placement.backend, self.placement.device.type) == ("triton", "cuda")
         self._ticks_per_step = _GPU_TICKS_PER_STEP if on_gpu else 1
         self.threads = options.threads or available_cpus()
         try:
-            self.buffers = Buffers(
-                shape, options, self.placement.device, self.placement.cache_dtype
-            )
+            self.buffers = Buffers(spec, options, self.placement.device, self.placement.cache_dtype)
         except (RuntimeError, MemoryError) as error:
             raise SutError(
-                f"no memory for the cache; lower --cache-tokens ({first_line(error)})"
+                f"no memory for the cache ({first_line(error)}); lower --cache-tokens"
+                " or --cache-bytes"
             ) from None
-        with self._torch_threads():
-            self.backend = self.placement.create(
-                shape, read, self.buffers.state, self.threads, cuda_graphs=options.cuda_graphs
+        self.pages = self.buffers.pages
+        self._torch_threads = self.threads if self.placement.backend == "torch" else 1
+        self.backend = self._with_torch_threads(
+            lambda: self.placement.create(
+                spec, read, self.buffers.state, self.threads, cuda_graphs=options.cuda_graphs
             )
+        )
         self.scheduler = Scheduler(
-            Runner(shape, self.buffers, self.backend, options.max_batch),
+            Runner(spec, self.buffers, self.backend, options.max_batch),
             seq_slots=options.max_batch,
-            pages=options.pages,
+            pages=self.pages,
             input_budget=options.input_budget,
-            admit_interval=0 if on_gpu else shape.decoder.steps,
+            admit_interval=0 if on_gpu or spec.decoder.loops == 1 else spec.decoder.loops,
         )
 
     def step(self) -> list[Update]:
         if not self.scheduler.busy:
             return []
-        with self._torch_threads():
-            return self.scheduler.step(self._ticks_per_step)
+        return self._with_torch_threads(lambda: self.scheduler.step(self._ticks_per_step))
 
     def run(self, sequences: list[Sequence]) -> list[Update]:
         """Run unstreamed sequences to their ends on an idle engine. Results are in their order."""
@@ -69,23 +84,20 @@ class Engine:
         """For each router, the rows sent to each expert since the last call."""
         counts = {}
         for stack, state in self.buffers.state.stacks.items():
-            routers = self.shape.routers(stack).items()
-            for (name, experts), row in zip(routers, state.assignments.tolist(), strict=True):
-                counts[f"{stack}.{name}"] = row[:experts]
+            sublayers = self.spec.stacks[stack].block.sublayers.items()
+            for (name, part), row in zip(sublayers, state.assignments.tolist(), strict=True):
+                if part.routing is not None:
+                    counts[f"{stack}.{name}"] = row[: part.routing.experts]
             state.assignments.zero_()
         return counts
 
-    @contextlib.contextmanager
-    def _torch_threads(self) -> Iterator[None]:
+    def _with_torch_threads(self, work: Callable[[], Result]) -> Result:
         """Only the torch backend has use for torch's threads, which spin and slow the others."""
-        wanted, before = (
-            self.threads if self.placement.backend == "torch" else 1,
-            torch.get_num_threads(),
-        )
-        if wanted != before:
-            torch.set_num_threads(wanted)
+        before = torch.get_num_threads()
+        if before == self._torch_threads:
+            return work()
+        torch.set_num_threads(self._torch_threads)
         try:
-            yield
+            return work()
         finally:
-            if wanted != before:
-                torch.set_num_threads(before)
+            torch.set_num_threads(before)

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sut_kernels.interface import Backend
-from sut_kernels.shapes import END_ID
 from sut_kernels.state import FREE, LIVE, STOPPED
 from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.buffers import Buffers, Ints
 from sut_runtime.engine.messages import Candidates, Forced, Output, Sequence
 from sut_runtime.engine.search import Sampler, top_candidates
+
+_SCORED_ROWS = 64  # at a time, since each takes a row of the whole vocabulary
 
 
 @dataclass(eq=False)
@@ -72,7 +73,7 @@ class Sources:
                 buffers.indices(np.concatenate(entries)),
             )
         for active, rows in done.items():
-            active.input_steps = encoder.steps.host[rows].tolist()
+            active.input_steps = encoder.steps(rows)
             self.remove(active)
         return list(done)
 
@@ -93,9 +94,11 @@ class Prefill:
     ahead, so the entries that the later one reads are already written.
     """
 
-    def __init__(self, buffers: Buffers, backend: Backend, first_row: int) -> None:
+    def __init__(
+        self, buffers: Buffers, backend: Backend, first_row: int, start_token: int
+    ) -> None:
         self._buffers, self._backend, self._first_row = buffers, backend, first_row
-        self._decoder = buffers.decoder
+        self._decoder, self._start_token = buffers.decoder, start_token
         self._by_seq_slot: dict[int, _Prefix] = {}
         self._queue: deque[_Prefix] = deque()
         self.tokens = 0
@@ -105,7 +108,7 @@ class Prefill:
         sequence = active.sequence
         forced = sequence.search.ids if isinstance(sequence.search, Forced) else []
         # The last known token is no input here: it starts the search, or is only scored.
-        prefix = _Prefix(active, [END_ID, *sequence.prompt_ids, *forced][:-1])
+        prefix = _Prefix(active, [self._start_token, *sequence.prompt_ids, *forced][:-1])
         self._by_seq_slot[active.seq_slots[0]] = prefix
         self._queue.append(prefix)
         self.tokens += len(prefix.inputs)
@@ -143,7 +146,8 @@ class Prefill:
         for seq_slot in dict.fromkeys(seq_slots.tolist()):
             prefix, rows = self._by_seq_slot[seq_slot], stopped[seq_slots == seq_slot]
             prefix.stopped += len(rows)
-            self._score(prefix, rows)
+            for first in range(0, len(rows), _SCORED_ROWS):
+                self._score(prefix, rows[first : first + _SCORED_ROWS])
             if prefix.stopped == len(prefix.inputs):
                 done.append((prefix.active, self._conclude(prefix)))
         return done
@@ -165,7 +169,7 @@ class Prefill:
 
     def _conclude(self, prefix: _Prefix) -> Output:
         active, prompt_length = prefix.active, len(prefix.active.sequence.prompt_ids)
-        steps = self._decoder.steps.host[active.kv_slots[0, : len(prefix.inputs)]].tolist()
+        steps = self._decoder.steps(active.kv_slots[0, : len(prefix.inputs)])
         active.input_steps += steps[:prompt_length]
         self.remove(active)
         if not isinstance(active.sequence.search, Forced):

@@ -108,7 +108,7 @@ class Update:
     sequence_id: int
     output: Output  # the tokens since the last update
     finished: bool
-    input_steps: list[int]  # in the first update: of the source tokens or the prompt positions
+    input_steps: list[int]  # in the first update: of the source tokens, then the prompt positions
     started_at: float  # time.monotonic(), which the processes of one machine share
     first_token_at: float
     runners_up: list[Output] = field(default_factory=list)  # of a beam search, best first

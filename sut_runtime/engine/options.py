@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from sut_kernels.shapes import ModelShape
+from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.messages import Sequence
+from sut_runtime.errors import InvalidValueError
 
 PAGE_TOKENS = 8  # positions per cache page
+DEFAULT_CACHE_TOKENS = 32768
+DEFAULT_CACHE_BYTES = 2 << 30
+_MAX_TOKENS = 1 << 23
 
 BackendName = Literal["auto", "triton", "native", "torch"]
 DtypeName = Literal["auto", "float32", "float16", "bfloat16", "int8"]
@@ -21,24 +25,36 @@ class EngineOptions:
     backend: BackendName = "auto"
     dtype: DtypeName = "auto"
     threads: int | None = field(default=None, metadata={"ge": 1, "le": 1024})
-    max_batch: int = field(
-        default=128, metadata={"ge": 1, "le": 4096}
-    )  # sequences at once; a beam counts its size
-    cache_tokens: int = field(default=32768, metadata={"ge": PAGE_TOKENS, "le": 1 << 23})
-    input_budget: int = field(
-        default=512, metadata={"ge": 1, "le": 65536}
-    )  # source and prompt tokens in one tick
+    # Sequences at once; a beam counts its size.
+    max_batch: int = field(default=128, metadata={"ge": 1, "le": 4096})
+    cache_tokens: int | None = field(default=None, metadata={"ge": PAGE_TOKENS, "le": _MAX_TOKENS})
+    cache_bytes: int | None = field(default=None, metadata={"ge": 1})
+    # Source and prompt tokens in one tick.
+    input_budget: int = field(default=512, metadata={"ge": 1, "le": 65536})
     cuda_graphs: bool = True
 
-    @property
-    def pages(self) -> int:
-        return math.ceil(self.cache_tokens / PAGE_TOKENS)
+    def pages(self, spec: ModelSpec, value_bytes: int) -> int:
+        """The cache's size: within each limit that is given, or else within both defaults."""
+        tokens, size = self.cache_tokens, self.cache_bytes
+        if tokens is None and size is None:
+            tokens, size = DEFAULT_CACHE_TOKENS, DEFAULT_CACHE_BYTES
+        pages = math.ceil((tokens or _MAX_TOKENS) / PAGE_TOKENS)
+        decoder = spec.decoder
+        entry_bytes = 2 * decoder.block.self_attention.width * value_bytes
+        page_bytes = PAGE_TOKENS * decoder.layers * decoder.loops * entry_bytes
+        if self.cache_bytes is not None and self.cache_bytes < page_bytes:
+            message = f"cache_bytes must be at least {page_bytes} for this model, which is one page"
+            raise InvalidValueError(message, "cache_bytes")
+        return pages if size is None else max(1, min(pages, size // page_bytes))
 
 
-def pages_needed(sequence: Sequence, shape: ModelShape) -> int:
-    """The most that a sequence can use. A KV slot holds the keys of `steps` source tokens."""
-    source_kv_slots = math.ceil(len(sequence.source_ids) / shape.decoder.steps)
-    return math.ceil((sequence.seq_slots * sequence.positions + source_kv_slots) / PAGE_TOKENS)
+def pages_needed(sequence: Sequence, spec: ModelSpec) -> int:
+    """The most that a sequence can use.
+
+    A source token takes one entry in each layer, so a KV slot holds `loops` of them.
+    """
+    source_slots = math.ceil(len(sequence.source_ids) / spec.decoder.loops)
+    return math.ceil((sequence.seq_slots * sequence.positions + source_slots) / PAGE_TOKENS)
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

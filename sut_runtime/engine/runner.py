@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 from sut_kernels.interface import Backend
-from sut_kernels.shapes import END_ID, ModelShape
+from sut_kernels.spec import ModelSpec
 from sut_kernels.state import FREE, STOPPED
 from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.buffers import Buffers
@@ -24,13 +24,11 @@ _NOT_FINITE = "the model's output is not finite; its weights overflow in this dt
 
 
 class Runner:
-    def __init__(
-        self, shape: ModelShape, buffers: Buffers, backend: Backend, seq_slots: int
-    ) -> None:
-        self._shape, self._buffers, self._backend = shape, buffers, backend
-        self._decoder = buffers.decoder
+    def __init__(self, spec: ModelSpec, buffers: Buffers, backend: Backend, seq_slots: int) -> None:
+        self._spec, self._buffers, self._backend = spec, buffers, backend
+        self._decoder, self._special = buffers.decoder, spec.special_tokens
         self._sources = Sources(buffers, backend)
-        self._prefill = Prefill(buffers, backend, first_row=seq_slots)
+        self._prefill = Prefill(buffers, backend, seq_slots, spec.special_tokens.start)
         self._active: dict[int, Active] = {}
         self._decoding: dict[int, Active] = {}  # by sequence slot, which is also the row
         self._watched: dict[
@@ -44,7 +42,7 @@ class Runner:
         return self._sources.tokens + self._prefill.tokens
 
     def pages_needed(self, sequence: Sequence) -> int:
-        return pages_needed(sequence, self._shape)
+        return pages_needed(sequence, self._spec)
 
     def start(self, sequence: Sequence, reservation: Reservation) -> None:
         buffers, seq_slots = self._buffers, reservation.seq_slots
@@ -58,7 +56,7 @@ class Runner:
         self._decoder.kv_slots.host[seq_slots, : sequence.positions] = own
         buffers.tables_changed = True
         if length := len(sequence.source_ids):
-            depth = self._shape.decoder.steps
+            depth = self._spec.decoder.loops
             entries = np.add.outer(kv_slots[own_count:] * depth, range(depth)).ravel()
             buffers.source_entries.host[seq_slots, :length] = entries[:length]
             self._sources.add(active)
@@ -115,7 +113,7 @@ class Runner:
         sequence, search, seq_slot = active.sequence, active.sequence.search, active.seq_slots[0]
         position, temperature = len(sequence.prompt_ids), None
         if isinstance(search, Beam):
-            active.search = BeamSearch(sequence, search)
+            active.search = BeamSearch(sequence, search, self._special)
         elif isinstance(search, Sampling) and search.plain and not sequence.top_logprobs:
             temperature = search.temperature
             self._watched[seq_slot] = active
@@ -124,9 +122,9 @@ class Runner:
                 self._buffers.uniforms.host[active.kv_slots[0, position:]] = uniforms
                 self._buffers.tables_changed = True
         elif isinstance(search, Sampling):
-            active.search = Sampler(sequence, search)
+            active.search = Sampler(sequence, search, self._special)
         active.hypotheses = 1
-        token = sequence.prompt_ids[-1] if position else END_ID
+        token = sequence.prompt_ids[-1] if position else self._special.start
         self._decoder.enter(
             active.seq_slots, sequence, active.seq_slots, [token], position, temperature
         )
@@ -144,6 +142,8 @@ class Runner:
                 stopped[active] = stopped.get(active, 0) + 1
         if self._watched:
             self._watch_sampled(self._decoder.position[:bound].tolist())
+        if not stopped:
+            return
         # The hypotheses of a beam wait for each other.
         ready = [active for active, count in stopped.items() if count == active.hypotheses]
         if beams := {a: a.search for a in ready if isinstance(a.search, BeamSearch)}:
@@ -164,7 +164,7 @@ class Runner:
         """The row has stopped: at its end, or to be checked for a loop, and then it goes on."""
         sequence, seq_slot = active.sequence, active.seq_slots[0]
         ids = self._buffers.tokens.host[active.kv_slots[0, len(sequence.prompt_ids) : end]].tolist()
-        if ids[-1] == END_ID or sequence.is_cut_after(ids):
+        if ids[-1] == self._special.end or sequence.is_cut_after(ids):
             self._read_sampled(active, end, finished=True)
         else:
             assert isinstance(sequence.search, Sampling)
@@ -174,12 +174,12 @@ class Runner:
 
     def _read_sampled(self, active: Active, end: int, *, finished: bool) -> None:
         kv_slots = active.kv_slots[0, len(active.sequence.prompt_ids) + active.reported : end]
-        columns = (self._buffers.tokens, self._buffers.log_probs, self._decoder.steps)
-        self._report(
-            active,
-            Output(*(sampled.host[kv_slots].tolist() for sampled in columns)),
-            finished=finished,
+        output = Output(
+            self._buffers.tokens.host[kv_slots].tolist(),
+            self._buffers.log_probs.host[kv_slots].tolist(),
+            self._decoder.steps(kv_slots),
         )
+        self._report(active, output, finished=finished)
 
     def _advance_samplers(self, samplers: dict[Active, Sampler]) -> None:
         rows = [active.seq_slots[0] for active in samplers]
@@ -201,9 +201,7 @@ class Runner:
 
     def _advance_beams(self, beams: dict[Active, BeamSearch]) -> None:
         rows = [seq_slot for active in beams for seq_slot in active.seq_slots[: active.hypotheses]]
-        count = min(
-            max(b.candidates_needed for b in beams.values()), self._shape.decoder.vocab_size
-        )
+        count = min(max(b.candidates_needed for b in beams.values()), self._spec.decoder.vocab_size)
         values, ids = (
             t.tolist() for t in self._backend.likeliest(self._buffers.indices(rows), count)
         )

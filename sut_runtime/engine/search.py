@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sut_kernels.shapes import END_ID, PAD_ID
+from sut_kernels.spec import SpecialTokens
 from sut_runtime.engine.buffers import usable_temperature
 from sut_runtime.engine.messages import (
     Candidates,
@@ -33,8 +33,8 @@ def top_candidates(log_probs: Tensor, count: int) -> list[Candidates]:
 class Sampler:
     """Greedy choice or sampling, with penalties, top-k and top-p."""
 
-    def __init__(self, sequence: Sequence, sampling: Sampling) -> None:
-        self._sequence, self._sampling = sequence, sampling
+    def __init__(self, sequence: Sequence, sampling: Sampling, special: SpecialTokens) -> None:
+        self._sequence, self._sampling, self._special = sequence, sampling, special
         self._uniforms = draw_uniforms(sampling, sequence.max_tokens)
         self.output = Output()
 
@@ -43,13 +43,13 @@ class Sampler:
         sequence, index = self._sequence, len(self.output.ids)
         row = log_probs[0].cpu().numpy()
         scores = self._penalised(row.astype(np.float64))
-        scores[PAD_ID] = -math.inf
+        scores[self._special.pad] = -math.inf
         if index + 1 < sequence.min_tokens:
-            scores[END_ID] = -math.inf
+            scores[self._special.end] = -math.inf
         token = self._choose(scores, float(self._uniforms[index]))
         top = top_candidates(log_probs, sequence.top_logprobs)
         self.output.extend(Output([token], [float(row[token])], steps, top))
-        ends = token == END_ID or sequence.is_cut_after(self.output.ids)
+        ends = token == self._special.end or sequence.is_cut_after(self.output.ids)
         return None if ends else token
 
     def _penalised(self, scores: NDArray[Any]) -> NDArray[Any]:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import torch
 
-from sut_kernels.shapes import END_ID, UNKNOWN_ID, StackShape
+from sut_kernels.spec import Stack
 from sut_runtime.engine.messages import Sequence, Update
-from sut_runtime.engine.options import EngineOptions, pages_needed
+from sut_runtime.engine.options import pages_needed
 from sut_runtime.errors import EngineError
 from sut_runtime.model.reference import ReferenceModel
 
@@ -24,10 +24,10 @@ def check_against_reference(
     run: Callable[[list[Sequence]], list[Update]],
     reference: ReferenceModel,
     dtype: str,
-    options: EngineOptions,
+    pages: int,
 ) -> None:
     sequences = [_sample(reference, number) for number in range(_SEQUENCES)]
-    sequences = [s for s in sequences if pages_needed(s, reference.shape) <= options.pages]
+    sequences = [s for s in sequences if pages_needed(s, reference.spec) <= pages]
     agreements = []
     for sequence, update in zip(sequences, run(sequences), strict=True):
         agreements += _compare(reference, sequence, update, _TOLERANCES[dtype])
@@ -39,17 +39,19 @@ def check_against_reference(
 
 
 def _sample(reference: ReferenceModel, number: int) -> Sequence:
-    rng, shape = random.Random(number), reference.shape
+    rng, spec = random.Random(number), reference.spec
+    special = spec.special_tokens
 
-    def tokens(stack: StackShape) -> list[int]:
+    def tokens(stack: Stack) -> list[int]:
         length = min(number % _MAX_LENGTH + 1, stack.max_positions // 2)
-        return [rng.randrange(UNKNOWN_ID + 1, stack.vocab_size) for _ in range(length)]
+        ordinary = sorted(set(range(stack.vocab_size)) - set(vars(special).values()))
+        return rng.choices(ordinary, k=length)
 
-    length = min(3, shape.decoder.max_positions // 2)
+    length = min(3, spec.decoder.max_positions // 2)
     return Sequence(
         id=number,
-        source_ids=[] if shape.encoder is None else [*tokens(shape.encoder), END_ID],
-        prompt_ids=tokens(shape.decoder) if shape.encoder is None else [],
+        source_ids=[] if spec.encoder is None else [*tokens(spec.encoder), special.end],
+        prompt_ids=tokens(spec.decoder) if spec.encoder is None else [],
         threshold=_THRESHOLDS[number % len(_THRESHOLDS)],
         max_tokens=length,
         min_tokens=length,
@@ -62,14 +64,17 @@ def _compare(
 ) -> list[bool]:
     """For each token: did it run the same steps, and is it the likeliest, at the same value?"""
     ids, start = update.output.ids, len(sequence.prompt_ids)
-    if update.error or not all(0 <= i < reference.shape.decoder.vocab_size for i in ids):
+    if update.error or not all(0 <= i < reference.spec.decoder.vocab_size for i in ids):
         raise EngineError(f"start-up check failed: {update.error or 'an id is out of range'}")
     source = torch.tensor([sequence.source_ids]) if sequence.source_ids else None
-    inputs = torch.tensor([[END_ID, *sequence.prompt_ids, *ids[:-1]]])
+    special = reference.spec.special_tokens
+    inputs = torch.tensor([[special.start, *sequence.prompt_ids, *ids[:-1]]])
     decoded = reference(source, inputs, sequence.threshold).decoder
     log_probs = reference.logits(decoded.states[start:]).log_softmax(dim=1)
     expected = log_probs[list(range(len(ids))), ids]
-    likeliest = log_probs[:, END_ID + 1 :].amax(dim=1)
+    likeliest = log_probs.index_fill(1, torch.tensor([special.pad, special.end]), -torch.inf).amax(
+        dim=1
+    )
     close = (expected - torch.tensor(update.output.logprobs)).abs() <= tolerance
     same_steps = decoded.steps[start:] == torch.tensor(update.output.steps)
     agreements: list[bool] = (close & same_steps & (expected >= likeliest - tolerance)).tolist()

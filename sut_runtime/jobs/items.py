@@ -1,23 +1,25 @@
 """One item of a request, a text or a prompt, and its entry in the reply's `results`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Container
 
-from sut_kernels.shapes import UNKNOWN_ID
 from sut_runtime.jobs.plan import Planner
 from sut_runtime.jobs.replies import FinishReason, Notice, Result, Token
 from sut_runtime.jobs.requests import Request, ScoreRequest
+from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.sequence_output import SequenceOutput
-from sut_runtime.jobs.served import ServedModel
 from sut_runtime.text.tokenizer import Language, Span
 
 _WORST_FIRST: tuple[FinishReason, ...] = ("length", "repetition")
 
 
+def worst_finish_reason(reasons: Container[FinishReason]) -> FinishReason:
+    return next((reason for reason in _WORST_FIRST if reason in reasons), "stop")
+
+
 class Item(ABC):
-    def __init__(
-        self, model: ServedModel, request: Request, given: str, seqs: list[SequenceOutput]
-    ) -> None:
-        self._model, self._request, self._given = model, request, given
+    def __init__(self, leg: Leg, request: Request, given: str, seqs: list[SequenceOutput]) -> None:
+        self._leg, self._model, self._request, self._given = leg, leg.model, request, given
         self.seqs = seqs
 
     @property
@@ -38,12 +40,12 @@ class Item(ABC):
         reasons = {seq.finish_reason for seq in answers}
         result: Result = {
             "text": self.text,
-            "finish_reason": next((r for r in _WORST_FIRST if r in reasons), "stop"),
+            "finish_reason": worst_finish_reason(reasons),
             "logprob": sum((sum(seq.output.logprobs) for seq in answers), 0.0),
             "warnings": self._warnings(),
         }
-        if directions := self._model.config.directions:
-            result["source"] = directions[0].source
+        if self._leg.source is not None and self._leg.target is not None:
+            result["source"], result["target"] = self._leg.source, self._leg.target
         if self._request.wants_tokens:
             result["input_tokens"], result["output_tokens"], spans = [], [], self._output_spans()
             for segment, seq in enumerate(dict.fromkeys(answers + self.seqs)):
@@ -57,10 +59,16 @@ class Item(ABC):
         return self.seqs
 
     def _warnings(self) -> list[Notice]:
-        if any(UNKNOWN_ID in seq.input_encoding.ids for seq in self.seqs):
+        vocabulary = self._model.tokenizer.vocabularies["source"]
+        if any(vocabulary.has_unknown(seq.input_encoding.ids) for seq in self.seqs):
             message = "the model has no token for part of the input, and read <unk> instead"
             return [{"code": "unknown_token", "message": message}]
         return []
+
+    def _wrote_unknown(self, seq: SequenceOutput) -> bool:
+        """In any hypothesis that the reply shows."""
+        vocabulary = self._model.tokenizer.vocabularies["target"]
+        return any(vocabulary.has_unknown(output.ids) for output in (seq.output, *seq.runners_up))
 
     def _input_tokens(self, seq: SequenceOutput, segment: int) -> list[Token]:
         encoding = seq.input_encoding
@@ -107,6 +115,7 @@ class SingleItem(Item):
     """One sequence, whose text is the output."""
 
     _taken = 0
+    _unknown_message = "the model cannot write one of the characters, so it is <unk>"
 
     @property
     def text(self) -> str:
@@ -117,23 +126,30 @@ class SingleItem(Item):
         news, self._taken = text[self._taken :], len(text)
         return news
 
+    def _warnings(self) -> list[Notice]:
+        warnings = super()._warnings()
+        if self._wrote_unknown(self.seqs[0]):
+            warnings.append({"code": "unknown_token", "message": self._unknown_message})
+        return warnings
+
     def _output_spans(self) -> dict[SequenceOutput, list[Span | None]]:
         seq, length = self.seqs[0], len(self.text)  # a stop string's tokens lie past the end
         return {seq: [s and (min(s[0], length), min(s[1], length)) for s in seq.detokenizer.spans]}
 
 
 class Scoring(SingleItem):
+    _unknown_message = "the model has no token for part of the output, and scored <unk> instead"
+
     def __init__(
         self,
         planner: Planner,
-        model: ServedModel,
         request: ScoreRequest,
         given: str,
         output: str,
         name: str,
     ) -> None:
         seq, self._scored = planner.scoring(request, given, output, name)
-        super().__init__(model, request, given, [seq])
+        super().__init__(planner.leg, request, given, [seq])
         self._output = output
 
     @property

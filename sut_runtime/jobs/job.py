@@ -6,6 +6,7 @@ import uuid
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.errors import EngineError
 from sut_runtime.jobs.items import Item, Scoring, SingleItem
+from sut_runtime.jobs.pivot import joined_result
 from sut_runtime.jobs.plan import Bounds, Planner
 from sut_runtime.jobs.replies import Delta, Reply, Usage
 from sut_runtime.jobs.requests import (
@@ -15,8 +16,8 @@ from sut_runtime.jobs.requests import (
     TranslateRequest,
     as_list,
 )
+from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.sequence_output import PhaseCost
-from sut_runtime.jobs.served import ServedModel
 from sut_runtime.jobs.translation import DocumentTranslation, RawTranslation
 
 
@@ -25,7 +26,7 @@ class Job:
 
     def __init__(
         self,
-        model: ServedModel,
+        leg: Leg,
         request: Request,
         *,
         arrived_at: float | None = None,
@@ -33,13 +34,15 @@ class Job:
         bounds: Bounds | None = None,
     ) -> None:
         self.id = uuid.uuid4().hex
-        self.model, self.request = model, request
+        self.model, self.request = leg.model, request
         self.arrived_at = arrived_at or time.monotonic()
         self._started_at = self._first_token_at = float("inf")
-        self.threshold = model.threshold(request) if threshold is None else threshold
+        self.threshold = leg.model.threshold(request) if threshold is None else threshold
         self.degraded_from: float | None = None  # what it would have been, but for overload
-        planner = Planner(model, request, self.threshold, bounds or Bounds())
-        self._items = _make_items(model, request, planner)
+        self._first_leg: tuple[Job, Reply] | None = None
+        self._items = _make_items(
+            request, Planner(leg, request, self.threshold, bounds or Bounds())
+        )
         self._open = {
             seq.sequence.id: (index, seq)
             for index, item in enumerate(self._items)
@@ -57,6 +60,10 @@ class Job:
     def done(self) -> bool:
         return not self._open
 
+    def follow(self, first: "Job", reply: Reply) -> None:
+        """Make this the second leg of a pivot. Its reply is then for both."""
+        self._first_leg = (first, reply)
+
     def feed(self, update: Update) -> bool:
         """Whether the sequence is now done. If the update is not `finished`, abort it."""
         if update.error is not None:
@@ -68,7 +75,7 @@ class Job:
         self._first_token_at = min(self._first_token_at, update.first_token_at)
         if seq.done:
             del self._open[update.sequence_id]
-            seq.add_costs(self.model.shape, self.costs["input"], self.costs["output"])
+            seq.add_costs(self.costs["input"], self.costs["output"])
         return seq.done
 
     def take_deltas(self) -> list[Delta]:
@@ -89,7 +96,7 @@ class Job:
         reply: Reply = {
             "id": self.id,
             "model": self.model.name,
-            "halting_threshold": self.threshold if self.model.shape.halts else None,
+            "halting_threshold": self.threshold if self.model.spec.halts else None,
             "results": results,
             "usage": _usage(self.costs["input"], self.costs["output"]),
             "timing": {
@@ -100,23 +107,36 @@ class Job:
         }
         if self.degraded_from is not None:
             reply["degraded_from"] = self.degraded_from
+        return reply if self._first_leg is None else self._with_first_leg(reply, *self._first_leg)
+
+    def _with_first_leg(self, reply: Reply, first: "Job", earlier: Reply) -> Reply:
+        reply["results"] = list(map(joined_result, earlier["results"], reply["results"]))
+        reply["pivot_model"] = first.model.name
+        reply["usage"] = _usage(*(first.costs[phase] + self.costs[phase] for phase in self.costs))
+        reply["timing"]["queue_ms"] = earlier["timing"]["queue_ms"]
+        if reply["halting_threshold"] is None:
+            reply["halting_threshold"] = earlier["halting_threshold"]
+            if first.degraded_from is not None:
+                reply["degraded_from"] = first.degraded_from
         return reply
 
 
-def _make_items(model: ServedModel, request: Request, planner: Planner) -> list[Item]:
+def _make_items(request: Request, planner: Planner) -> list[Item]:
     if isinstance(request, TranslateRequest):
         kind = RawTranslation if request.raw else DocumentTranslation
-        return [kind(planner, model, request, *pair) for pair in _named(request.text, "text")]
+        return [kind(planner, request, *pair) for pair in _named(request.text, "text")]
     if isinstance(request, GenerateRequest):
         return [
-            SingleItem(model, request, prompt, [planner.generation(request, prompt, name, sample)])
+            SingleItem(
+                planner.leg, request, prompt, [planner.generation(request, prompt, name, sample)]
+            )
             for prompt, name in _named(request.prompt, "prompt")
             for sample in range(request.n)
         ]
     assert isinstance(request, ScoreRequest)
     inputs = _named(request.text, "text") + _named(request.prompt, "prompt")
     return [
-        Scoring(planner, model, request, given, output, name)
+        Scoring(planner, request, given, output, name)
         for (given, name), output in zip(inputs, as_list(request.output), strict=True)
     ]
 

@@ -8,7 +8,6 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
-from sut_kernels.shapes import END_ID
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
 from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
 from sut_runtime.errors import InvalidValueError, TooLargeError
@@ -20,8 +19,9 @@ from sut_runtime.jobs.requests import (
     TranslateRequest,
     as_list,
 )
+from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.sequence_output import SequenceOutput
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.text.directions import Prompt
 from sut_runtime.text.tokenizer import Detokenizer, Encoding
 
 _RAW_MAX_TOKENS = 256
@@ -41,12 +41,13 @@ class Bounds:
 
 
 class Planner:
-    def __init__(
-        self, model: ServedModel, request: Request, threshold: float, bounds: Bounds
-    ) -> None:
-        self._model, self._request, self._threshold = model, request, threshold
-        self._tokenizer = model.tokenizer
+    def __init__(self, leg: Leg, request: Request, threshold: float, bounds: Bounds) -> None:
+        self.leg, self._request, self._threshold = leg, request, threshold
+        self._model, self._spec, self._tokenizer = leg.model, leg.model.spec, leg.model.tokenizer
         self._bounds, self._planned = bounds, 0
+        self.language_prompt = Prompt()
+        if leg.source is not None and leg.target is not None:
+            self.language_prompt = leg.model.directions.prompt(leg.source, leg.target)
 
     def translation(
         self, request: TranslateRequest, source: Encoding, detokenizer: Detokenizer, name: str
@@ -56,14 +57,17 @@ class Planner:
             raise TooLargeError(
                 f"beam_size is over the batch of {limit} (--max-batch)", "beam_size"
             )
-        source = self._source(source, name)
-        length = len(source.ids)
+        length = len(source.ids) + 1  # the end token counts, and the family's prefix does not
+        source, forced = self._source(source, name), list(self.language_prompt.target_prefix)
         beam = Beam(request.beam_size, request.length_penalty, request.n_best)
         sequence = self._sequence(
             name,
             source_ids=source.ids,
+            prompt_ids=forced,
             max_tokens=self._max_tokens(
-                request, _RAW_MAX_TOKENS if request.raw else 3 * length + 8, prompt_length=0
+                request,
+                _RAW_MAX_TOKENS if request.raw else 3 * length + 8,
+                prompt_length=len(forced),
             ),
             min_tokens=max(request.min_tokens, _MIN_TRANSLATION_TOKENS),
             search=beam if request.beam_size > 1 else Sampling(),
@@ -71,7 +75,7 @@ class Planner:
             # Until it is well past the source's length, an output may be repeating the source.
             loop_check=None if request.raw else max(3 * length // 2 + 4, request.min_tokens),
         )
-        return SequenceOutput(sequence, source, detokenizer)
+        return SequenceOutput(self._spec, sequence, source, detokenizer)
 
     def generation(
         self, request: GenerateRequest, prompt: str, name: str, sample: int
@@ -95,7 +99,7 @@ class Planner:
             stream=request.stream or bool(stops),
         )
         detokenizer = self._tokenizer.detokenizer(continues=_ends_in_word(prompt))
-        return SequenceOutput(sequence, encoded, detokenizer, stops)
+        return SequenceOutput(self._spec, sequence, encoded, detokenizer, stops)
 
     def scoring(
         self, request: ScoreRequest, given: str, output: str, name: str
@@ -103,13 +107,15 @@ class Planner:
         translates = request.text is not None
         if translates:
             encoded = self._source(self._tokenizer.encode(given, "source"), name)
+            source_ids, prompt_ids = encoded.ids, list(self.language_prompt.target_prefix)
         else:
             encoded = self._prompt(given, name)
+            source_ids, prompt_ids = [], encoded.ids
         continues = not translates and _ends_in_word(given)
         scored = self._tokenizer.encode(output, "target", continues=continues)
         if translates if request.end_token is None else request.end_token:
-            scored = _with_end(scored)
-        room = self._model.shape.decoder.max_positions - (0 if translates else len(encoded.ids))
+            scored = self._with_end(scored)
+        room = self._spec.decoder.max_positions - len(prompt_ids)
         if not scored.ids:
             raise InvalidValueError(f"the output for {name} has no tokens to score", "output")
         if len(scored.ids) > room:
@@ -117,22 +123,31 @@ class Planner:
                 f"the output for {name} has {len(scored.ids)} tokens; there is room for {room}",
                 "output",
             )
-        inputs = {"source_ids" if translates else "prompt_ids": encoded.ids}
         sequence = self._sequence(
-            name, max_tokens=len(scored.ids), search=Forced(scored.ids), **inputs
+            name,
+            source_ids=source_ids,
+            prompt_ids=prompt_ids,
+            max_tokens=len(scored.ids),
+            search=Forced(scored.ids),
         )
-        return SequenceOutput(sequence, encoded, self._tokenizer.detokenizer()), scored
+        return SequenceOutput(self._spec, sequence, encoded, self._tokenizer.detokenizer()), scored
 
     def _source(self, encoding: Encoding, name: str) -> Encoding:
-        assert self._model.shape.encoder is not None
-        return _within(_with_end(encoding), self._model.shape.encoder.max_positions, name)
+        """With the family's prefix and the end token."""
+        assert self._spec.encoder is not None
+        prefix = self.language_prompt.source_prefix
+        whole = Encoding([*prefix, *encoding.ids], [*(None for _ in prefix), *encoding.spans])
+        return _within(self._with_end(whole), self._spec.encoder.max_positions, name)
+
+    def _with_end(self, encoding: Encoding) -> Encoding:
+        return Encoding([*encoding.ids, self._spec.special_tokens.end], [*encoding.spans, None])
 
     def _prompt(self, text: str, name: str) -> Encoding:
         encoding = self._tokenizer.encode(text, "target")
-        return _within(encoding, self._model.shape.decoder.max_positions - 1, name)
+        return _within(encoding, self._spec.decoder.max_positions - 1, name)
 
     def _max_tokens(self, request: SearchRequest, usual: int, prompt_length: int) -> int:
-        room = self._model.shape.decoder.max_positions - prompt_length
+        room = self._spec.decoder.max_positions - prompt_length
         for param in ("max_tokens", "min_tokens"):
             if (getattr(request, param) or 0) > room:
                 after = f" after a prompt of {prompt_length}" if prompt_length else ""
@@ -159,19 +174,15 @@ class Planner:
             top_logprobs=self._request.top_logprobs,
             **fields,
         )
-        pages, available = pages_needed(sequence, self._model.shape), self._model.options.pages
+        pages, available = pages_needed(sequence, self._spec), self._model.cache_pages
         if pages > available:
             raise TooLargeError(
                 f"{name} may need {pages * PAGE_TOKENS} tokens of cache, and there are "
                 f"{available * PAGE_TOKENS}; lower max_tokens or beam_size, "
-                "or raise --cache-tokens",
+                "or raise --cache-tokens and --cache-bytes",
                 name.partition("[")[0],
             )
         return sequence
-
-
-def _with_end(encoding: Encoding) -> Encoding:
-    return Encoding([*encoding.ids, END_ID], [*encoding.spans, None])
 
 
 def _within(encoding: Encoding, limit: int, name: str) -> Encoding:

@@ -37,6 +37,8 @@ class Alternative(TypedDict):
 class Result(TypedDict):
     text: str
     source: NotRequired[str]
+    target: NotRequired[str]
+    pivot: NotRequired[str]
     finish_reason: FinishReason
     logprob: float
     score: NotRequired[float]
@@ -66,6 +68,7 @@ class Timing(TypedDict):
 class Reply(TypedDict):
     id: str
     model: str
+    pivot_model: NotRequired[str]
     halting_threshold: float | None
     degraded_from: NotRequired[float]
     results: list[Result]

@@ -53,8 +53,8 @@ class SearchRequest(Request):
 
 class TranslateRequest(SearchRequest):
     text: Texts = option(description="One text, or a list of them.")
-    source: str | None = option(None, "The text's language code.")
-    target: str | None = option(None, "The language code to translate into.")
+    source: str | None = option(None, "The text's language, as a BCP 47 tag.")
+    target: str | None = option(None, "The language to translate into.")
     beam_size: int = option(1, "1 is greedy.", ge=1, le=64)
     length_penalty: float = option(1.0, "Scores are over length to this power.", ge=-10, le=10)
     n_best: int = option(1, "Hypotheses to return; the rest are in `alternatives`.", ge=1)
@@ -95,8 +95,8 @@ class ScoreRequest(Request):
     output: Texts = option(description="What to score: one for each text or prompt.")
     text: Texts | None = option(None, "For a translator: the source, as one sequence.")
     prompt: Texts | None = option(None, "For a language model: what `output` follows.")
-    source: str | None = option(None, "The text's language code.")
-    target: str | None = option(None, "The output's language code.")
+    source: str | None = option(None, "The text's language, as a BCP 47 tag.")
+    target: str | None = option(None, "The output's language.")
     end_token: bool | None = option(None, "Score an end token too. Default: only for a `text`.")
     details: bool = option(True, "Add a record for every token.")
 

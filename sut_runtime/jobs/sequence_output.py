@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sut_kernels.shapes import END_ID, ModelShape
+from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import Output, Sequence, Update
 from sut_runtime.jobs.replies import FinishReason
@@ -16,21 +16,26 @@ class PhaseCost:
     macs: int = 0
     full_depth_macs: int = 0
 
+    def __add__(self, other: "PhaseCost") -> "PhaseCost":
+        full_depth_macs = self.full_depth_macs + other.full_depth_macs
+        return PhaseCost(self.steps + other.steps, self.macs + other.macs, full_depth_macs)
+
 
 class SequenceOutput:
     def __init__(
         self,
+        spec: ModelSpec,
         sequence: Sequence,
         input_encoding: Encoding,
         detokenizer: Detokenizer,
         stops: list[str] | None = None,
     ) -> None:
-        self.sequence, self.input_encoding = sequence, input_encoding
+        self._spec, self.sequence, self.input_encoding = spec, sequence, input_encoding
         self.detokenizer = detokenizer
         self._stops = stops or []
         self._stop_at: int | None = None  # where a stop string starts
         self.output = Output()
-        self.input_steps: list[int] = []
+        self._known_steps: list[int] = []  # of the source's tokens, then the prompt's
         self.runners_up: list[Output] = []
         self._explored: list[tuple[int, int]] | None = None
         self.done = False
@@ -47,7 +52,7 @@ class SequenceOutput:
     @property
     def finish_reason(self) -> FinishReason:
         ids, check = self.output.ids, self.sequence.loop_check
-        if self._stop_at is not None or ids[-1:] == [END_ID]:
+        if self._stop_at is not None or ids[-1:] == [self._spec.special_tokens.end]:
             return "stop"
         cut_early = len(ids) < self.sequence.max_tokens
         looped = check is not None and len(ids) >= check and (cut_early or ends_in_loop(ids))
@@ -55,7 +60,7 @@ class SequenceOutput:
 
     def feed(self, update: Update) -> None:
         """Tokens that the engine made after a stop string are dropped, and are not counted."""
-        self.input_steps += update.input_steps
+        self._known_steps += update.input_steps
         self.runners_up, self._explored = update.runners_up, update.explored
         taken = 0
         for token_id in update.output.ids:
@@ -71,16 +76,22 @@ class SequenceOutput:
         if self.done:
             self.detokenizer.finish()
 
-    def add_costs(self, shape: ModelShape, inputs: PhaseCost, outputs: PhaseCost) -> None:
+    @property
+    def input_steps(self) -> list[int]:
+        """Of the source or the prompt. A language token that starts a translation is neither."""
+        return self._known_steps[: len(self.input_encoding.ids)]
+
+    def add_costs(self, inputs: PhaseCost, outputs: PhaseCost) -> None:
+        spec, depth = self._spec, self._spec.decoder.steps
         source_length, start = len(self.sequence.source_ids), len(self.sequence.prompt_ids)
         emitting = self._explored or list(enumerate(self.output.steps, start))
-        real = MacCounter(shape, source_length, self.sequence.max_steps)
-        full, depth = MacCounter(shape, source_length, None), shape.decoder.steps
-        if shape.encoder is not None:
-            inputs.macs += real.source(self.input_steps)
-            inputs.full_depth_macs += full.source([shape.encoder.steps] * source_length)
-        else:
-            inputs.macs += real.decoder(enumerate(self.input_steps), logits=False)
+        real = MacCounter(spec, source_length, self.sequence.max_steps)
+        full = MacCounter(spec, source_length, None)
+        if spec.encoder is not None:
+            inputs.macs += real.source(self._known_steps[:source_length])
+            inputs.full_depth_macs += full.source([spec.encoder.steps] * source_length)
+        if start:
+            inputs.macs += real.decoder(enumerate(self._known_steps[source_length:]), logits=False)
             inputs.full_depth_macs += full.decoder(((p, depth) for p in range(start)), logits=False)
         outputs.macs += real.decoder(emitting, logits=True)
         outputs.full_depth_macs += full.decoder(((p, depth) for p, _ in emitting), logits=True)

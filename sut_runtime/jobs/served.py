@@ -2,15 +2,13 @@
 
 import functools
 import logging
-from collections.abc import Iterable
 
 from sut_runtime.checkpoints.calibration import Calibration, Preset, load_calibration
-from sut_runtime.checkpoints.config import Task
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.documents.reader import Reader
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.errors import InvalidValueError, ModelError, UnknownModelError
-from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest
+from sut_runtime.errors import InvalidValueError, ModelError
+from sut_runtime.jobs.requests import Request
 
 logger = logging.getLogger(__name__)
 
@@ -21,8 +19,10 @@ class ServedModel:
     ) -> None:
         """`default` is for requests that name no budget, in place of the model's own."""
         self.folder, self.options = folder, options
-        self.name, self.config, self.shape = folder.name, folder.config, folder.config.shape
-        self.tokenizer = folder.load_tokenizer()
+        self.name, self.spec, self.task = folder.name, folder.spec, folder.family.task
+        self.tokenizer, self.directions = folder.family.read_text(folder.path)
+        # The engine has the last word, since it chooses the dtype. Until then, assume 16 bits.
+        self.cache_pages = options.pages(self.spec, 4 if options.dtype == "float32" else 2)
         self.calibration: Calibration | None = None
         self._no_calibration = f"model '{self.name}' has none"
         try:
@@ -30,7 +30,7 @@ class ServedModel:
         except ModelError as error:
             self._no_calibration = str(error)
             logger.warning("%s; presets are off until sut calibrate is run again", error)
-        self.default_threshold = self.config.halting_threshold
+        self.default_threshold = folder.family.halting_threshold
         if isinstance(default, str):
             self.default_threshold = self.threshold(Request(preset=default))
         elif default is not None:
@@ -38,9 +38,26 @@ class ServedModel:
 
     @functools.cached_property
     def reader(self) -> Reader:
-        return Reader(self.config, self.tokenizer)
+        return Reader(self.spec, self.tokenizer, self.folder.family.segment_tokens)
+
+    def check_budget(self, request: Request) -> None:
+        """Refuse a budget that this model would not keep to."""
+        if request.max_steps is not None and any(s.layers > 1 for s in self.spec.stacks.values()):
+            raise InvalidValueError(
+                f"max_steps cannot be used with '{self.name}', whose layers must all run",
+                "max_steps",
+            )
+        if request.target_macs_per_token is not None and not self.spec.halts:
+            raise InvalidValueError(
+                f"target_macs_per_token cannot be used with '{self.name}', which has no halting "
+                "gate and so only one cost",
+                "target_macs_per_token",
+            )
 
     def threshold(self, request: Request) -> float:
+        """A model without a gate takes any threshold or preset, so one client serves all models."""
+        if not self.spec.halts:
+            return 1.0
         if request.preset is not None:
             return float(getattr(self._calibrated("preset").presets, request.preset))
         if request.target_macs_per_token is not None:
@@ -64,38 +81,3 @@ class ServedModel:
                 param,
             )
         return self.calibration
-
-
-def choose_model(models: Iterable[ServedModel], request: Request) -> ServedModel:
-    """The named model, or the first that fits the request's task and languages."""
-    candidates = list(models)
-    if request.model is not None:
-        served = ", ".join(model.name for model in candidates)
-        candidates = [model for model in candidates if model.name == request.model]
-        if not candidates:
-            raise UnknownModelError(f"no model {request.model[:80]!r}; there is {served}", "model")
-    task = _task(request)
-    candidates = [model for model in candidates if model.config.task == task]
-    if not candidates and request.model is not None:
-        raise InvalidValueError(f"model '{request.model}' cannot {task}", "model")
-    if not candidates:
-        raise UnknownModelError(f"no model here can {task}", "model")
-    offered = [f"{d.source} to {d.target}" for model in candidates for d in model.config.directions]
-    for param in ("source", "target"):
-        if (code := getattr(request, param, None)) is not None:
-            candidates = [
-                model
-                for model in candidates
-                if any(getattr(d, param).lower() == code.lower() for d in model.config.directions)
-            ]
-            if not candidates:
-                raise InvalidValueError(
-                    f"cannot translate with {param} {code[:20]!r}; there is {', '.join(offered)}",
-                    param,
-                )
-    return candidates[0]
-
-
-def _task(request: Request) -> Task:
-    scores_prompt = isinstance(request, ScoreRequest) and request.prompt is not None
-    return "generate" if scores_prompt or isinstance(request, GenerateRequest) else "translate"

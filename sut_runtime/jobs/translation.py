@@ -13,7 +13,6 @@ from sut_runtime.jobs.plan import Planner
 from sut_runtime.jobs.replies import Alternative, Notice, Result
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.sequence_output import SequenceOutput
-from sut_runtime.jobs.served import ServedModel
 from sut_runtime.text.tokenizer import Detokenizer, Span
 
 _WARNINGS = {
@@ -22,6 +21,7 @@ _WARNINGS = {
     "short_output": "the translation is far shorter than its source",
     "span_placed": "the model dropped a protected span, so its place is a guess",
     "markup_emptied": "no words were left for an inline element, which is now empty",
+    "unknown_token": "the model cannot write one of the characters, so it is a guess or <unk>",
 }
 _NAMED_PLACES = 5
 _SHORT_SHARE, _SHORT_FROM_TOKENS = 0.4, 10
@@ -30,13 +30,12 @@ _SHORT_SHARE, _SHORT_FROM_TOKENS = 0.4, 10
 class RawTranslation(SingleItem):
     _request: TranslateRequest
 
-    def __init__(
-        self, planner: Planner, model: ServedModel, request: TranslateRequest, text: str, name: str
-    ) -> None:
-        source, detokenizer = model.tokenizer.encode(text, "source"), model.tokenizer.detokenizer()
-        super().__init__(
-            model, request, text, [planner.translation(request, source, detokenizer, name)]
+    def __init__(self, planner: Planner, request: TranslateRequest, text: str, name: str) -> None:
+        tokenizer = planner.leg.model.tokenizer
+        seq = planner.translation(
+            request, tokenizer.encode(text, "source"), tokenizer.detokenizer(), name
         )
+        super().__init__(planner.leg, request, text, [seq])
 
     def result(self) -> Result:
         result, seq = super().result(), self.seqs[0]
@@ -67,21 +66,22 @@ class DocumentTranslation(Item):
 
     _request: TranslateRequest
 
-    def __init__(
-        self, planner: Planner, model: ServedModel, request: TranslateRequest, text: str, name: str
-    ) -> None:
-        html = request.format == "html"
-        self._placeholders = placeholders = model.reader.placeholders
-        self._restorer = Restorer(model.reader.coverage, html=html)
+    def __init__(self, planner: Planner, request: TranslateRequest, text: str, name: str) -> None:
+        leg, html = planner.leg, request.format == "html"
+        assert leg.source is not None
+        assert leg.target is not None
+        reader, self._prefix_length = leg.model.reader, len(planner.language_prompt.source_prefix)
+        self._placeholders = placeholders = reader.placeholders
+        self._restorer = Restorer(reader.coverage, leg.target, html=html)
 
         def plan(segment: Segment) -> SequenceOutput:
             source = placeholders.encode(segment)
             return planner.translation(request, source, placeholders.detokenizer(), name)
 
-        segments, self._parsed = model.reader.read(text, html=html)
+        segments, self._parsed = reader.read(text, leg.source, html=html)
         self._parts = [_Part(s, plan(s), {c: plan(c) for c in s.contents()}) for s in segments]
         seqs = [seq for p in self._parts for seq in (p.seq, *p.contents.values())]
-        super().__init__(model, request, text, seqs)
+        super().__init__(leg, request, text, seqs)
         self._next_part = 0  # the first that has not been taken whole
         self._taken = 0  # characters of it, with the text that is copied before it
 
@@ -142,13 +142,15 @@ class DocumentTranslation(Item):
     def _faults(self, part: _Part) -> list[str]:
         seq, restored = part.seq, self._restored(part)
         source, output, reason = seq.sequence.source_ids, seq.output.ids, seq.finish_reason
-        short = len(source) >= _SHORT_FROM_TOKENS and len(output) < _SHORT_SHARE * len(source)
+        length = len(source) - self._prefix_length
+        short = length >= _SHORT_FROM_TOKENS and len(output) < _SHORT_SHARE * length
         faults = {
             "length": reason == "length",
             "repetition": reason == "repetition" or (has_loop(output) and not has_loop(source)),
             "short_output": reason == "stop" and (short or not restored.text),
             "span_placed": restored.misplaced_span,
             "markup_emptied": restored.emptied_markup,
+            "unknown_token": self._wrote_unknown(seq),
         }
         return [code for code, found in faults.items() if found]
 
@@ -156,6 +158,8 @@ class DocumentTranslation(Item):
         """The source between a part and the one before it. After the last part, the rest."""
         start = self._parts[index - 1].segment.end if index else 0
         end = self._parts[index].segment.start if index < len(self._parts) else None
+        if index and end == start:
+            return self._restorer.joint(self._given[start - 1])
         return self._given[start:end]
 
     def _joined(self, texts: list[str]) -> str:

@@ -1,12 +1,13 @@
-"""Mixture-of-experts attention: the chosen experts' queries share one set of keys and values."""
+"""Attention. In a mixture, the chosen experts' queries share one set of keys and values."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from sut_kernels.shapes import MAX_DISTANCE, RELATIVE_CENTRE, RELATIVE_POSITIONS, StackShape
-from sut_runtime.model.experts import Experts, Router, Routing
+from sut_kernels.spec import MAX_DISTANCE, RELATIVE_CENTRE, RELATIVE_POSITIONS, Relative, Stack
+from sut_kernels.spec import Attention as AttentionSpec
+from sut_runtime.model.experts import Routing, make_norm, make_projection, make_router
 
 
 @dataclass(frozen=True)
@@ -15,25 +16,26 @@ class Context:
 
     keys_values: Tensor  # [batch, keys, 2 * attention_width]
     bias: Tensor  # [batch, queries, keys]: 0 where a key is visible, else -inf
+    score_bias: Tensor | None = None  # [heads, queries, keys]
 
 
 class Attention(nn.Module):
-    def __init__(self, shape: StackShape, key_input_width: int, *, relative: bool) -> None:
+    def __init__(self, stack: Stack, spec: AttentionSpec, key_input_width: int) -> None:
         super().__init__()
-        experts, inner = shape.attention_experts, shape.attention_width
-        self.heads, self.head_width = shape.heads, shape.head_width
-        self.norm = nn.LayerNorm(shape.width)
-        self.router = Router(shape, experts, shape.attention_top_k)
-        self.key_value = nn.Linear(key_input_width, 2 * inner, bias=False)
-        self.query = Experts(experts, shape.width, inner, bias=False)
-        self.output = Experts(experts, inner, shape.width, bias=False)
-        table = torch.zeros(shape.heads, shape.head_width, RELATIVE_POSITIONS)
-        self.relative = nn.Parameter(table) if relative else None
+        self.heads, self.head_width, self.scale = spec.heads, spec.head_width, spec.scale
+        self.top_k = spec.routing.top_k if spec.routing else 1
+        self.norm = make_norm(stack)
+        self.router = make_router(stack, spec)
+        self.key_value = nn.Linear(key_input_width, 2 * spec.width, bias=spec.bias)
+        self.query = make_projection(spec, stack.width, spec.width)
+        self.output = make_projection(spec, spec.width, stack.width)
+        table = torch.zeros(spec.heads, spec.head_width, RELATIVE_POSITIONS)
+        self.relative = nn.Parameter(table) if isinstance(spec.positions, Relative) else None
 
     def forward(self, x: Tensor, routing: Routing, places: Tensor, context: Context) -> Tensor:
         """x is [tokens, width]; `places` gives each token's flat index in [batch, queries]."""
         batch, length, _ = context.bias.shape
-        top_k, heads, head_width = self.router.top_k, self.heads, self.head_width
+        top_k, heads, head_width = self.top_k, self.heads, self.head_width
         slots = places[routing.tokens] * top_k + routing.pairs % top_k
         packed = self.query(routing.gather(x), routing)
         padded = packed.new_zeros(batch * length * top_k, heads * head_width)
@@ -50,7 +52,9 @@ class Attention(nn.Module):
         scores = (queries @ keys.mT).view(self.heads, batch, length, -1, key_count)
         if self.relative is not None:
             scores = scores + _relative_scores(queries, self.relative, scores.shape)
-        scores = torch.add(context.bias[:, :, None], scores, alpha=self.head_width**-0.5)
+        scores = torch.add(context.bias[:, :, None], scores, alpha=self.scale)
+        if context.score_bias is not None:
+            scores = scores + context.score_bias[:, None, :, None]
         return torch.matmul(scores.softmax(dim=-1).flatten(2, 3).to(values.dtype), values)
 
 

@@ -1,4 +1,4 @@
-"""Routers and mixtures of experts, over packed tokens."""
+"""What sublayers are made of: routers, dense and expert projections, and norms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sut_kernels.shapes import ROUTER_EPSILON, StackShape
+from sut_kernels.spec import ROUTER_EPSILON, Attention, FeedForward, Stack, TopK
 from sut_runtime.model.rows import by_rows
 
 
@@ -51,9 +51,9 @@ class Routing:
 
 
 class Router(Scorer):
-    def __init__(self, shape: StackShape, experts: int, top_k: int) -> None:
-        super().__init__(shape.width, shape.router_width, experts, torch.tanh)
-        self.top_k = top_k
+    def __init__(self, width: int, spec: TopK) -> None:
+        super().__init__(width, spec.router_width, spec.experts, torch.tanh)
+        self.top_k = spec.top_k
 
     def route(self, x: Tensor) -> Routing:
         log_probs = self(x).log_softmax(dim=1)
@@ -82,15 +82,32 @@ class Experts(nn.Module):
         return torch.cat([by_rows(functional.linear, group, w.T, b) for group, w, b in experts])
 
 
-class FeedForward(nn.Module):
-    def __init__(self, shape: StackShape, activation: str) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(shape.width)
-        self.router = Router(shape, shape.ff_experts, shape.ff_top_k)
-        self.up = Experts(shape.ff_experts, shape.width, shape.ff_width, bias=True)
-        self.down = Experts(shape.ff_experts, shape.ff_width, shape.width, bias=True)
-        self.activation = {"gelu": nn.GELU, "relu": nn.ReLU}[activation]()
+class Dense(nn.Linear):
+    """One linear map for all tokens, called as `Experts` is."""
 
-    def forward(self, x: Tensor, routing: Routing) -> Tensor:
-        hidden = by_rows(self.activation, self.up(routing.gather(x), routing))
-        return routing.combine(self.down(hidden, routing))
+    def forward(self, x: Tensor, routing: Routing | None = None) -> Tensor:
+        return by_rows(functional.linear, x, self.weight, self.bias)
+
+
+def make_norm(stack: Stack) -> nn.Module:
+    kind = {"layer": nn.LayerNorm, "rms": nn.RMSNorm}[stack.block.norm.kind]
+    norm: nn.Module = kind(stack.width, eps=stack.block.norm.epsilon)
+    return norm
+
+
+def make_router(stack: Stack, part: Attention | FeedForward) -> Router | None:
+    return None if part.routing is None else Router(stack.width, part.routing)
+
+
+def make_projection(part: Attention | FeedForward, inputs: int, outputs: int) -> Experts | Dense:
+    if part.routing is None:
+        return Dense(inputs, outputs, bias=part.bias)
+    return Experts(part.routing.experts, inputs, outputs, bias=part.bias)
+
+
+def route(router: Router | None, x: Tensor) -> Routing:
+    """Without a router, every token goes to the one expert, whole."""
+    if router is not None:
+        return router.route(x)
+    tokens, ones = torch.arange(len(x), device=x.device), x.new_ones(len(x), 1)
+    return Routing(ones.log(), tokens, tokens, ones, [len(x)])

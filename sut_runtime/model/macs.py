@@ -1,62 +1,77 @@
 """The multiply-accumulates that a token costs, from the steps that it ran. See docs/model.md."""
 
+import functools
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from sut_kernels.shapes import ModelShape, StackShape
+from sut_kernels.spec import Attention, FeedForward, ModelSpec, Relative, Stack
 
 
 class MacCounter:
     """Counts for one sequence, which fixes the source's length and the cap on steps."""
 
-    def __init__(self, shape: ModelShape, source_length: int, max_steps: int | None) -> None:
-        self._shape, self._source_length, self._max_steps = shape, source_length, max_steps
+    def __init__(self, spec: ModelSpec, source_length: int, max_steps: int | None) -> None:
+        self._spec, self._source_length, self._max_steps = spec, source_length, max_steps
 
     def source(self, steps: Iterable[int]) -> int:
         """Source tokens, with their cross-attention keys and values."""
-        stack = self._shape.encoder
-        assert stack is not None
-        cross_keys = 2 * stack.width * self._shape.decoder.attention_width
-        tokens = ((self._source_length, n) for n in steps)
-        return self._stack(stack, tokens, per_step=0, per_token=cross_keys)
+        encoder, decoder = self._spec.encoder, self._spec.decoder
+        assert encoder is not None
+        cross_keys = decoder.layers * 2 * encoder.width * decoder.block.self_attention.width
+        return self._stack(encoder, ((self._source_length, n) for n in steps), cross_keys)
 
     def decoder(self, positions: Iterable[tuple[int, int]], *, logits: bool) -> int:
         """Decoder positions, as (index from 0, steps)."""
-        stack = self._shape.decoder
-        cross = 0
-        if self._shape.encoder is not None:
-            scores = 2 * self._source_length * stack.attention_width * stack.attention_top_k
-            cross = _attention_projections(stack) + scores
-        vocabulary = stack.width * stack.vocab_size if logits else 0
-        tokens = ((position + 1, n) for position, n in positions)
-        return self._stack(stack, tokens, per_step=cross, per_token=vocabulary)
+        decoder = self._spec.decoder
+        vocabulary = decoder.width * decoder.vocab_size if logits else 0
+        return self._stack(decoder, ((position + 1, n) for position, n in positions), vocabulary)
 
-    def _stack(
-        self, stack: StackShape, tokens: Iterable[tuple[int, int]], per_step: int, per_token: int
-    ) -> int:
+    def _stack(self, stack: Stack, tokens: Iterable[tuple[int, int]], per_token: int) -> int:
         """`tokens` are (keys seen, steps)."""
-        limit = stack.step_limit(self._max_steps)
-        feed_forward = (
-            _router(stack, stack.ff_experts) + stack.ff_top_k * 2 * stack.width * stack.ff_width
-        )
-        per_step += _attention_projections(stack) + feed_forward
-        per_key = 3 * stack.attention_width * stack.attention_top_k
-        own_keys = 2 * stack.width * stack.attention_width
-        gate = (stack.width + 2) * stack.gate_width
-        return sum(
-            n * (per_step + keys * per_key)
-            + min(n + 1, limit) * own_keys
-            + min(n, limit - 1) * gate
-            + per_token
-            for keys, n in tokens
-        )
+        limit = stack.loop_limit(self._max_steps)
+        projections, per_source_key, per_key, entry, gate = _unit_costs(stack)
+        per_layer = projections + self._source_length * per_source_key
+        layers, steps_per_loop, total = stack.layers, stack.steps_per_loop, 0
+        for keys, steps in tokens:
+            loops = steps // steps_per_loop
+            # A token that halts early writes one entry more, which deeper tokens go on reading.
+            entries = loops * layers + (loops < limit)
+            total += loops * layers * (per_layer + keys * per_key) + entries * entry
+            total += min(loops, limit - 1) * gate + per_token
+        return total
 
 
-def _router(stack: StackShape, experts: int) -> int:
-    if stack.router_width == 0:
-        return stack.width * experts
-    return (stack.width + experts) * stack.router_width
+class _UnitCosts(NamedTuple):
+    projections: int  # of one layer, with its routers
+    per_source_key: int
+    per_key: int
+    entry: int  # one layer's keys and values
+    gate: int
 
 
-def _attention_projections(stack: StackShape) -> int:
-    experts = stack.attention_top_k * 2 * stack.width * stack.attention_width
-    return _router(stack, stack.attention_experts) + experts
+@functools.cache
+def _unit_costs(stack: Stack) -> _UnitCosts:
+    block = stack.block
+    return _UnitCosts(
+        projections=sum(_projections(stack.width, part) for part in block.sublayers.values()),
+        per_source_key=_per_key(block.cross_attention) if block.cross_attention else 0,
+        per_key=_per_key(block.self_attention),
+        entry=2 * stack.width * block.self_attention.width,
+        gate=(stack.width + 2) * stack.halting.gate_width if stack.halting else 0,
+    )
+
+
+def _projections(width: int, part: Attention | FeedForward) -> int:
+    """Of one sublayer, with its router. Keys and values are counted apart."""
+    matrices = 3 if isinstance(part, FeedForward) and part.gated else 2
+    macs, routing = matrices * width * part.width, part.routing
+    if routing is None:
+        return macs
+    hidden = routing.router_width
+    router = (width + routing.experts) * hidden if hidden else width * routing.experts
+    return router + routing.top_k * macs
+
+
+def _per_key(part: Attention) -> int:
+    products = 3 if isinstance(part.positions, Relative) else 2
+    return products * part.width * (part.routing.top_k if part.routing else 1)

@@ -1,48 +1,76 @@
 """Models of the paper's shapes with random weights, for benchmarks."""
 
+import dataclasses
 import zlib
 
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import ModelShape, StackShape
+from sut_kernels import spec
+from sut_kernels.tensors import tensor_shapes
 
 _EXPERTS = {"base": 24, "big": 48}
 SHAPE_NAMES = tuple(_EXPERTS)
 
 
-def named_shape(name: str) -> ModelShape:
-    stack = StackShape(
-        vocab_size=37000,
-        max_positions=1024,
-        width=512,
-        steps=6,
-        heads=4,
-        head_width=64,
-        attention_experts=_EXPERTS[name],
-        attention_top_k=4,
-        ff_experts=_EXPERTS[name],
-        ff_top_k=4,
-        ff_width=512,
-        router_width=512,
-        gate_width=512,
+def named_spec(name: str) -> spec.ModelSpec:
+    return routed_spec(experts=_EXPERTS[name])
+
+
+def routed_spec(
+    *,
+    experts: int,
+    top_k: int = 4,
+    width: int = 512,
+    heads: int = 4,
+    head_width: int = 64,
+    loops: int = 6,
+    vocab_size: int = 37000,
+    max_positions: int = 1024,
+) -> spec.ModelSpec:
+    """The paper's translator, in which routers, gates and experts are as wide as the model."""
+    routing = spec.TopK(experts=experts, top_k=top_k, router_width=width)
+    attention = spec.Attention(
+        heads=heads, head_width=head_width, scale=head_width**-0.5, routing=routing
     )
-    return ModelShape(encoder=stack, decoder=stack, tie_source_embedding=True)
+    block = spec.Block(
+        norm=spec.Norm(kind="layer", epsilon=1e-5, placement="post"),
+        self_attention=dataclasses.replace(attention, positions=spec.Relative()),
+        feed_forward=spec.FeedForward(width=width, activation="gelu", bias=True, routing=routing),
+    )
+    encoder = spec.Stack(
+        vocab_size=vocab_size,
+        max_positions=max_positions,
+        width=width,
+        block=block,
+        loops=loops,
+        embedding_scale=width**0.5,
+        positions=spec.Sinusoids(first_position=2, endpoint=True),
+        halting=spec.Mixture(gate_width=width),
+    )
+    return spec.ModelSpec(
+        encoder=encoder,
+        decoder=dataclasses.replace(
+            encoder, block=dataclasses.replace(block, cross_attention=attention)
+        ),
+        special_tokens=spec.SpecialTokens(start=2, end=2, pad=1),
+        tie_source_embedding=True,
+    )
 
 
-def random_tensor(shape: ModelShape, name: str) -> Tensor:
+def random_tensor(model: spec.ModelSpec, name: str) -> Tensor:
     """The same on every call.
 
     Random weights flatter a mixture of experts if all rows pick the same few. A large input
     embedding and an untied output one keep rows different, so routing is spread. The gate is zero:
     it halves what remains at each step, so thresholds 0.6, 0.8 and 1 give 2, 3 and all steps.
     """
-    size = shape.tensors()[name]
+    size = tensor_shapes(model)[name]
     if name.endswith("norm.weight"):
         return torch.ones(size)
     if name.endswith(("bias", "gate.scores.weight")):
         return torch.zeros(size)
     noise = torch.randn(size, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
-    if name in map(shape.embedding_name, shape.stacks):
+    if name in map(model.embedding_name, model.stacks):
         return noise.mul_(4 * size[1] ** -0.5)
     return noise.mul_(size[1] ** -0.5)

@@ -6,9 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sut_kernels.shapes import PAD_ID, ModelShape, StackName
+from sut_kernels.spec import ModelSpec, StackName
+from sut_kernels.tensors import tensor_shapes
+from sut_kernels.torch_backend import ACTIVATIONS
 from sut_runtime.model.rows import by_rows
 from sut_runtime.model.stack import Stack, StackOutput
+
+_FEATURES = {*ACTIVATIONS, "layer", "rms", "pre", "post"}
+_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "TopK", "Mixture"}
 
 
 @dataclass(frozen=True)
@@ -18,23 +23,27 @@ class ModelOutput:
 
 
 class ReferenceModel(nn.Module):
-    """Its state dict holds exactly the tensors that `shape.tensors()` lists."""
+    """Its state dict holds exactly the tensors that `tensor_shapes(spec)` lists."""
 
-    def __init__(self, shape: ModelShape, dropout: float = 0.0) -> None:
+    def __init__(self, spec: ModelSpec, dropout: float = 0.0) -> None:
         super().__init__()
-        self.shape = shape
+        spec.require_known("the reference model", _FEATURES)
+        self.spec = spec
         self.embeddings = nn.ParameterDict()
-        for name, size in shape.tensors().items():
+        for name, size in tensor_shapes(spec).items():
             group, _, role = name.partition(".")
             if group == "embeddings":
                 self.embeddings[role] = nn.Parameter(torch.randn(size) * size[1] ** -0.5)
-        self.encoder = None if shape.encoder is None else Stack(shape, "encoder", dropout)
-        self.decoder = Stack(shape, "decoder", dropout)
+        self.logit_bias = None
+        if spec.logit_bias:
+            self.logit_bias = nn.Parameter(torch.zeros(1, spec.decoder.vocab_size))
+        self.encoder = None if spec.encoder is None else Stack(spec, "encoder", dropout)
+        self.decoder = Stack(spec, "decoder", dropout)
 
     def forward(
         self,
-        source_ids: Tensor | None,  # [batch, source_length], PAD_ID on the right
-        input_ids: Tensor,  # [batch, length], END_ID first, PAD_ID on the right
+        source_ids: Tensor | None,  # [batch, source_length], padded on the right
+        input_ids: Tensor,  # [batch, length], the start token first, padded on the right
         thresholds: Tensor | float = 1.0,  # one, or [batch]
         max_steps: int | None = None,
         softness: float = 0.0,  # for training; see Stack.forward
@@ -51,10 +60,12 @@ class ReferenceModel(nn.Module):
         return ModelOutput(encoded, decoded)
 
     def logits(self, states: Tensor) -> Tensor:
-        table = self.get_parameter(self.shape.embedding_name("output"))
-        return by_rows(functional.linear, states, table)
+        table = self.get_parameter(self.spec.embedding_name("output"))
+        logits = by_rows(functional.linear, states, table)
+        return logits if self.logit_bias is None else logits + self.logit_bias
 
     def _embed(self, stack: StackName, ids: Tensor) -> tuple[Tensor, Tensor]:
-        mask = ids != PAD_ID
-        table = self.get_parameter(self.shape.embedding_name(stack))
+        mask = ids != self.spec.special_tokens.pad
+        mask[:, 0] = True  # some families start the decoder with the padding token
+        table = self.get_parameter(self.spec.embedding_name(stack))
         return functional.embedding(ids[mask], table), mask

@@ -1,16 +1,18 @@
-"""An encoder or decoder: one block, applied to each token until it halts."""
+"""An encoder or decoder: its layers, applied to each token in loops until it halts."""
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sut_kernels.positions import position_table
-from sut_kernels.shapes import ModelShape, StackName
-from sut_runtime.model.attention import Attention, Context
-from sut_runtime.model.experts import FeedForward, Scorer
+from sut_kernels.positions import bias_by_distance, position_table
+from sut_kernels.spec import BucketBias, ModelSpec, StackName
+from sut_runtime.model.attention import Context
+from sut_runtime.model.block import Block
+from sut_runtime.model.experts import Scorer, make_norm
 from sut_runtime.model.rows import by_rows
 
 
@@ -39,23 +41,24 @@ class StackOutput:
 class Stack(nn.Module):
     positions: Tensor
 
-    def __init__(self, model: ModelShape, name: StackName, dropout: float) -> None:
+    def __init__(self, model: ModelSpec, name: StackName, dropout: float) -> None:
         super().__init__()
-        self.shape = shape = model.stacks[name]
+        self.spec = spec = model.stacks[name]
         self.causal = name == "decoder"
-        self.embedding_scale = model.embedding_scale(name)
-        self.register_buffer("positions", position_table(model, name), persistent=False)
+        self.register_buffer("positions", position_table(spec), persistent=False)
         self.dropout = nn.Dropout(dropout)
-        self.self_attention = Attention(shape, shape.width, relative=True)
-        self.cross_attention = None
-        if self.causal and model.encoder is not None:
-            self.cross_attention = Attention(shape, model.encoder.width, relative=False)
-        self.feed_forward = FeedForward(shape, model.activation)
+        source_width = (model.encoder or spec).width
+        self.layers = nn.ModuleList(Block(spec, source_width, dropout) for _ in range(spec.layers))
+        attention, halting = spec.block.self_attention, spec.halting
+        self.position_bias = None
+        if isinstance(attention.positions, BucketBias):
+            size = (attention.positions.buckets, attention.heads)
+            self.position_bias = nn.Parameter(torch.zeros(size))
         self.gate = None
-        if shape.halts:
-            self.gate = Scorer(shape.width, shape.gate_width, 2, functional.gelu)
-        self.gate_norm = _norm_if(shape.halts and shape.gate_norm, shape.width)
-        self.final_norm = _norm_if(shape.final_norm, shape.width)
+        if halting is not None:
+            self.gate = Scorer(spec.width, halting.gate_width, 2, functional.gelu)
+        self.gate_norm = make_norm(spec) if halting and halting.gate_norm else nn.Identity()
+        self.final_norm = make_norm(spec) if spec.final_norm else nn.Identity()
 
     def forward(
         self,
@@ -71,29 +74,37 @@ class Stack(nn.Module):
         places = sentence * mask.shape[1] + position
         log_floor = torch.log1p(-thresholds).float()[sentence]
         self_bias = _attention_bias(mask, mask.shape[1], causal=self.causal)
-        cross = None if source is None else self._cross_context(source, mask.shape[1])
+        score_bias = self._score_bias(mask.shape[1])
+        blocks = cast(list[Block], list(self.layers))
+        crosses = [source and _cross_context(block, source, mask.shape[1]) for block in blocks]
 
-        raw = mixture = self.dropout(embedded * self.embedding_scale + self.positions[position])
+        raw = mixture = self.dropout(
+            embedded * self.spec.embedding_scale + self.positions[position]
+        )
         states, settled = torch.zeros_like(raw), torch.zeros_like(raw)
         live = torch.arange(len(raw), device=raw.device)
         steps, log_remaining = torch.zeros_like(live), raw.new_zeros(len(raw))
-        keys_values = raw.new_zeros(mask.numel(), 2 * self.shape.attention_width)
+        keys_values = raw.new_zeros(mask.numel(), 2 * self.spec.block.self_attention.width)
         changed, onward = live, None
         records = []
-        limit = self.shape.step_limit(max_steps)
-        for step in range(1, limit + 1):
-            # A token that stopped in the last step is projected once more, and then never again.
-            projected = self._project_own(mixture).to(keys_values.dtype)
-            keys_values = keys_values.index_copy(0, places[changed], projected)
-            context = Context(keys_values.view(*mask.shape, -1), self_bias)
-            raw, routers = self._block(raw, places[live], context, cross)
+        limit = self.spec.loop_limit(max_steps)
+        for loop in range(1, limit + 1):
+            routers = []
+            for block, cross in zip(blocks, crosses, strict=True):
+                # A token that halted in the last loop is projected once more, and never again.
+                projected = block.own_keys_values(mixture if block is blocks[0] else raw)
+                projected = projected.to(keys_values.dtype)
+                keys_values = keys_values.index_copy(0, places[changed], projected)
+                context = Context(keys_values.view(*mask.shape, -1), self_bias, score_bias)
+                raw, log_probs = block(raw, places[live], context, cross)
+                routers += log_probs
             remaining = log_remaining.exp()[:, None]
             mixture = raw if self.gate is None else torch.addcmul(settled, remaining, raw)
             if onward is not None:
                 mixture = states.index_select(0, live).lerp(mixture, onward[:, None])
             states, changed = states.index_copy(0, live, mixture), live
-            steps[live] = step
-            if self.gate is None or step == limit:
+            steps[live] = loop * self.spec.steps_per_loop
+            if self.gate is None or loop == limit:
                 records.append(StepRecord(live, raw, routers, None, log_remaining))
                 continue
 
@@ -114,35 +125,20 @@ class Stack(nn.Module):
             onward = None if onward is None else onward.index_select(0, going)
         return StackOutput(mask, self.final_norm(states), steps, records)
 
-    def _project_own(self, mixture: Tensor) -> Tensor:
-        x = self.self_attention.norm(mixture) if self.shape.pre_norm else mixture
-        return by_rows(self.self_attention.key_value, x)
+    def _score_bias(self, length: int) -> Tensor | None:
+        if self.position_bias is None:
+            return None
+        by_distance = bias_by_distance(self.spec, self.position_bias, causal=self.causal)
+        index = torch.arange(length, device=by_distance.device)
+        return by_distance[:, index - index[:, None] + self.spec.max_positions - 1]
 
-    def _cross_context(self, source: StackOutput, queries: int) -> Context:
-        assert self.cross_attention is not None
-        projected = by_rows(self.cross_attention.key_value, source.states)
-        padded = projected.new_zeros(*source.mask.shape, projected.shape[1])
-        padded[source.mask] = projected
-        return Context(padded, _attention_bias(source.mask, queries, causal=False))
 
-    def _block(
-        self, x: Tensor, places: Tensor, own: Context, cross: Context | None
-    ) -> tuple[Tensor, list[Tensor]]:
-        router_log_probs = []
-        for sublayer, arguments in (
-            (self.self_attention, (places, own)),
-            (self.cross_attention, (places, cross)),
-            (self.feed_forward, ()),
-        ):
-            if sublayer is None:
-                continue
-            inner = sublayer.norm(x) if self.shape.pre_norm else x
-            routing = sublayer.router.route(inner)
-            router_log_probs.append(routing.log_probs)
-            x = x + self.dropout(sublayer(inner, routing, *arguments))
-            if not self.shape.pre_norm:
-                x = sublayer.norm(x)
-        return x, router_log_probs
+def _cross_context(block: Block, source: StackOutput, queries: int) -> Context:
+    assert block.cross_attention is not None
+    projected = by_rows(block.cross_attention.key_value, source.states)
+    padded = projected.new_zeros(*source.mask.shape, projected.shape[1])
+    padded[source.mask] = projected
+    return Context(padded, _attention_bias(source.mask, queries, causal=False))
 
 
 def _onward_share(log_remaining: Tensor, thresholds: Tensor, softness: float) -> Tensor:
@@ -150,10 +146,6 @@ def _onward_share(log_remaining: Tensor, thresholds: Tensor, softness: float) ->
     given_away = -torch.expm1(log_remaining.clamp(max=-1e-6))
     margin = thresholds.logit().float() + log_remaining - given_away.log()
     return (0.5 + margin / softness).clamp(0, 1)
-
-
-def _norm_if(wanted: bool, width: int) -> nn.Module:
-    return nn.LayerNorm(width) if wanted else nn.Identity()
 
 
 def _attention_bias(key_mask: Tensor, queries: int, *, causal: bool) -> Tensor:

@@ -3,19 +3,15 @@
 import io
 from collections.abc import Callable
 
-from sut_kernels.shapes import UNKNOWN_ID
 from sut_runtime.errors import ModelError
 from sut_runtime.text.tokenizer import Detokenizer, Encoding, Language, Tokenizer
-from sut_runtime.text.vocabulary import Vocabulary
+from sut_runtime.text.vocabulary import UNKNOWN_ID, Vocabulary
 
 _JOINER = "@@"
 _MAX_CACHED_WORDS = 100_000
 
 
 class MosesTokenizer(Tokenizer):
-    kind = "moses-bpe"
-    file_name = "bpe.codes"
-
     def __init__(
         self, content: bytes, source: Vocabulary, target: Vocabulary, languages: tuple[str, str]
     ) -> None:

@@ -1,113 +1,50 @@
-"""SentencePiece. Pieces are matched to ids by their string, never by SentencePiece's own ids."""
-
-import codecs
-import itertools
-import re
-import unicodedata
-from collections.abc import Callable
+"""A SentencePiece model as a tokenizer."""
 
 from sentencepiece import SentencePieceProcessor
 
-from sut_kernels.shapes import UNKNOWN_ID
 from sut_runtime.errors import ModelError
-from sut_runtime.text.tokenizer import Detokenizer, Encoding, Language, Tokenizer
+from sut_runtime.text.pieces import PieceTokenizer
+from sut_runtime.text.tokenizer import Language, Span
 from sut_runtime.text.vocabulary import Vocabulary
 
-WORD_START = "▁"
-# Stands for the prompt before a continuation, and takes the space that SentencePiece puts first.
-_PROMPT_MARK = "\U0010fffd"
-_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
-
-def placeholder_symbol(index: int) -> str:
-    return f"<placeholder{index}>"
-
-
-class SentencePieceTokenizer(Tokenizer):
-    kind = "sentencepiece"
-    file_name = "sentencepiece.model"
-
+class SentencePieceTokenizer(PieceTokenizer):
     def __init__(self, content: bytes, source: Vocabulary, target: Vocabulary) -> None:
         super().__init__(content, source, target)
-        self.processor = _open_processor(content)
-        self._token_bytes = [_piece_bytes(symbol) for symbol in target.symbols]
-        self._token_bytes[:UNKNOWN_ID] = [b""] * UNKNOWN_ID
-        if source.symbols == target.symbols:
-            symbols = map(placeholder_symbol, itertools.count())
-            self.placeholder_ids = target.ids(itertools.takewhile(target.__contains__, symbols))
-        self._placeholders = frozenset(self.placeholder_ids)
+        self._processors = dict.fromkeys(self.vocabularies, _open_processor(content))
 
     @classmethod
     def with_own_pieces(cls, content: bytes) -> "SentencePieceTokenizer":
-        """For a SentencePiece model that was trained with the special symbols at our ids."""
-        processor = _open_processor(content)
-        vocabulary = Vocabulary(processor.id_to_piece(i) for i in range(len(processor)))
+        """For a SentencePiece model that was trained with the special symbols at fairseq's ids."""
+        vocabulary = Vocabulary(list_pieces(content))
         return cls(content, vocabulary, vocabulary)
 
-    def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
-        encoded = self.processor.encode_as_offset_mapping(
-            _PROMPT_MARK + text if continues else text
-        )
-        pieces, spans = encoded["pieces"], encoded["offsets"]
-        if continues:
-            skipped = sum(start == 0 and end <= 1 for start, end in spans)
-            pieces, spans = pieces[skipped:], [(max(a - 1, 0), b - 1) for a, b in spans[skipped:]]
-        return Encoding(self.vocabularies[language].ids(pieces), spans)
+    def set_target_model(self, content: bytes) -> None:
+        """For a translator whose target language has a SentencePiece model of its own."""
+        self._processors["target"] = _open_processor(content)
 
-    def detokenizer(self, *, continues: bool = False, placeholder: str = "") -> Detokenizer:
-        def token_bytes(token_id: int) -> bytes:
-            replaced = placeholder and token_id in self._placeholders
-            return placeholder.encode() if replaced else self._token_bytes[token_id]
-
-        return _Detokenizer(token_bytes, strip_space=not continues)
-
-    def spells(self, character: str) -> bool:
-        """Not in bytes, which a model hardly learns; and not normalised, as ² is to 2.
-
-        A rare capital may come in bytes, or no sentence that starts with it would be translated.
-        """
-        if not super().spells(character):
-            return False
-        pieces = self.processor.encode(character, out_type=str)
-        if any(map(_BYTE_PIECE.fullmatch, pieces)):
-            return character.isascii() and character.isupper() and self.spells(character.lower())
-        unaltered = "".join(pieces).lstrip(WORD_START) == character
-        return unaltered or unicodedata.category(character)[0] in "LP"
-
-    def token_text(self, token_id: int, language: Language) -> str:
-        return self.vocabularies[language].symbols[token_id].replace(WORD_START, " ")
+    def split(self, text: str, language: Language) -> tuple[list[str], list[Span]]:
+        encoded = self._processors[language].encode_as_offset_mapping(text)
+        return encoded["pieces"], encoded["offsets"]
 
     def pieces(self) -> set[str]:
-        return {self.processor.id_to_piece(i) for i in range(len(self.processor))}
+        return set(_pieces(self._processors["source"]))
 
 
-class _Detokenizer(Detokenizer):
-    def __init__(self, token_bytes: Callable[[int], bytes], *, strip_space: bool) -> None:
-        super().__init__()
-        self._token_bytes = token_bytes
-        self._strip_space = strip_space
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+def list_pieces(content: bytes) -> list[str]:
+    """By SentencePiece's own ids."""
+    return _pieces(_open_processor(content))
 
-    def push(self, token_id: int) -> None:
-        start, content = len(self.text), self._token_bytes(token_id)
-        added = self._decoder.decode(content)
-        self.text += added.lstrip(" ") if self._strip_space and not start else added
-        self.spans.append((start, len(self.text)) if content else None)
 
-    def finish(self) -> None:
-        self.text += self._decoder.decode(b"", final=True)
+def _pieces(processor: SentencePieceProcessor) -> list[str]:
+    return list(processor.id_to_piece(list(range(len(processor)))))
 
 
 def _open_processor(content: bytes) -> SentencePieceProcessor:
     processor = SentencePieceProcessor()
     try:
         processor.load_from_serialized_proto(content)
-        processor.id_to_piece(list(range(len(processor))))  # loading does not check for UTF-8
+        _pieces(processor)  # loading does not check for UTF-8
     except (RuntimeError, ValueError, OSError):
         raise ModelError("not a SentencePiece model, or a damaged one") from None
     return processor
-
-
-def _piece_bytes(piece: str) -> bytes:
-    byte = _BYTE_PIECE.fullmatch(piece)
-    return bytes.fromhex(byte[1]) if byte else piece.replace(WORD_START, " ").encode()

@@ -2,9 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
-from sut_kernels.shapes import UNKNOWN_ID
 from sut_runtime.text.vocabulary import Vocabulary
 
 Language = Literal["source", "target"]
@@ -33,11 +32,8 @@ class Detokenizer(ABC):
 
 
 class Tokenizer(ABC):
-    kind: ClassVar[str]
-    file_name: ClassVar[str]
-
     def __init__(self, content: bytes, source: Vocabulary, target: Vocabulary) -> None:
-        self.content = content
+        self.content = content  # of its file, for writing a model folder
         self.vocabularies: dict[Language, Vocabulary] = {"source": source, "target": target}
         self.placeholder_ids: list[int] = []  # tokens that the model was taught to copy
 
@@ -55,7 +51,7 @@ class Tokenizer(ABC):
     def spells(self, character: str) -> bool:
         """Whether a source can hold the character, and reach the model as it is."""
         ids = self.encode(character, "source").ids
-        return bool(ids) and UNKNOWN_ID not in ids
+        return bool(ids) and not self.vocabularies["source"].has_unknown(ids)
 
     @abstractmethod
     def token_text(self, token_id: int, language: Language) -> str:

@@ -4,10 +4,12 @@ import random
 import re
 import string
 
-from sut_kernels.shapes import END_ID, ModelShape
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.text.sentencepiece import WORD_START, SentencePieceTokenizer
+from sut_runtime.families.sut_config import ModelShape
+from sut_runtime.text.pieces import WORD_START
+from sut_runtime.text.sentencepiece import SentencePieceTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
+from sut_runtime.text.vocabulary import END_ID
 from sut_runtime.training.corpus import Example, fits
 from sut_runtime.training.lexicon import Word, learn_lexicon
 from sut_runtime.training.recipe import DataRecipe

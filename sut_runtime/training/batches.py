@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sut_kernels.shapes import END_ID, PAD_ID
+from sut_runtime.text.vocabulary import END_ID, PAD_ID
 from sut_runtime.training.corpus import Example
 
 

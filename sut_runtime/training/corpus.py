@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import sentencepiece
 
-from sut_kernels.shapes import END_ID, PAD_ID, START_ID, UNKNOWN_ID, ModelShape
-from sut_runtime.checkpoints.config import Task
 from sut_runtime.errors import SutError, first_line
+from sut_runtime.families.base import Task
+from sut_runtime.families.sut_config import ModelShape
 from sut_runtime.text.lines import read_lines
-from sut_runtime.text.sentencepiece import SentencePieceTokenizer, placeholder_symbol
+from sut_runtime.text.pieces import placeholder_symbol
+from sut_runtime.text.sentencepiece import SentencePieceTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
+from sut_runtime.text.vocabulary import END_ID, PAD_ID, START_ID, UNKNOWN_ID
 from sut_runtime.training.recipe import DataRecipe, ModelRecipe
 
 logger = logging.getLogger(__name__)

@@ -12,9 +12,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from sut_runtime.checkpoints.folder import blaming
 from sut_runtime.errors import SutError
-from sut_runtime.files import replace_file
+from sut_runtime.files import blaming, replace_file
 from sut_runtime.records import Record, build
 from sut_runtime.text.lines import read_lines
 from sut_runtime.text.sentences import sentence_spans

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from sut_kernels.shapes import ModelShape, StackShape
-from sut_runtime.checkpoints.config import Task
 from sut_runtime.errors import InvalidValueError
+from sut_runtime.families.base import Task
+from sut_runtime.families.sut_config import ModelShape, StackShape
 from sut_runtime.records import Items, Record, build, option
 
 

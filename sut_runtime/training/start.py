@@ -1,17 +1,17 @@
 """Creating a run's folder: a new model and tokenizer, or a copy of one to fine-tune."""
 
-import dataclasses
 import logging
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from sut_kernels.shapes import ModelShape
-from sut_runtime.checkpoints.config import Direction, ModelConfig
+from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.folder import ModelFolder, write_folder
-from sut_runtime.checkpoints.weights import WeightsFile, serialise
+from sut_runtime.checkpoints.weights import Weights, serialise
 from sut_runtime.errors import InvalidValueError
+from sut_runtime.families.sut import stored_name
+from sut_runtime.families.sut_config import Direction, ModelConfig, ModelShape
 from sut_runtime.model.reference import ReferenceModel
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.training.corpus import Line, train_tokenizer
@@ -30,7 +30,8 @@ def create_run(
         shape = _with_stacks(init.config.shape, recipe.depth.changes())
         config, tokenizer = init.config.model_copy(update={"shape": shape}), init.load_tokenizer()
     config = _with_labels(config, recipe)
-    if not any(stack.halts and stack.steps > 1 for stack in config.shape.stacks.values()):
+    spec = config.shape.to_spec()
+    if not any(stack.halting and stack.loops > 1 for stack in spec.stacks.values()):
         advice = "but there is none; set depth.gate_width, and depth.steps above 1"
         if recipe.train_only == "gate":
             raise InvalidValueError(f"train_only is 'gate', {advice}")
@@ -38,12 +39,15 @@ def create_run(
             raise InvalidValueError(f"loss.step_price trains a gate, {advice}")
 
     torch.manual_seed(recipe.seed)
-    tensors = ReferenceModel(config.shape).state_dict()
+    tensors = ReferenceModel(spec).state_dict()
     if init is not None:
-        read, stored = WeightsFile(init), init.config.shape.tensors()
+        read, stored = Weights(init), tensor_shapes(init.spec)
         kept = {name: read(name) for name, t in tensors.items() if stored.get(name) == t.shape}
         if len(kept) < len(tensors):
-            logger.info("newly initialised: %s", ", ".join(sorted(tensors.keys() - kept.keys())))
+            logger.info(
+                "newly initialised: %s",
+                ", ".join(sorted(map(stored_name, tensors.keys() - kept.keys()))),
+            )
         tensors |= kept
     weights = serialise(tensors, getattr(torch, recipe.stored_dtype))
     write_folder(out, config, tokenizer, weights, extra={STATE_FILE: state.to_bytes()})
@@ -64,9 +68,9 @@ def _new_model(recipe: Recipe, lines: list[Line]) -> tuple[ModelConfig, Tokenize
 
 
 def _with_stacks(shape: ModelShape, changes: dict[str, Any]) -> ModelShape:
-    encoder = shape.encoder and dataclasses.replace(shape.encoder, **changes)
-    decoder = dataclasses.replace(shape.decoder, **changes)
-    return dataclasses.replace(shape, encoder=encoder, decoder=decoder)
+    encoder = shape.encoder and shape.encoder.model_copy(update=changes)
+    decoder = shape.decoder.model_copy(update=changes)
+    return shape.model_copy(update={"encoder": encoder, "decoder": decoder})
 
 
 def _with_labels(config: ModelConfig, recipe: Recipe) -> ModelConfig:

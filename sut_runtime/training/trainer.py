@@ -13,8 +13,10 @@ import torch
 from torch import distributed
 
 from sut_runtime.checkpoints.folder import ModelFolder, open_folder
+from sut_runtime.checkpoints.layout import WEIGHTS_FILE
 from sut_runtime.checkpoints.weights import load_reference, serialise
 from sut_runtime.errors import InvalidValueError, SutError
+from sut_runtime.families.sut import stored_name
 from sut_runtime.files import replace_file, require_unused
 from sut_runtime.model.reference import ReferenceModel
 from sut_runtime.training.augment import Augmenter
@@ -62,7 +64,7 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
     if not resuming:
         require_unused(out)
     base = out if resuming else recipe.init
-    start = None if base is None else open_folder(base)
+    start = None if base is None else open_folder(base, to_train=True)
     task = recipe.task if start is None else start.config.task
     assert task is not None
     train_lines, dev_lines = read_train_and_dev(task, recipe.data)
@@ -93,8 +95,10 @@ class Trainer:
     ) -> None:
         self._recipe, self._folder, self._state, self._device = recipe, folder, state, device
         shape, tokenizer = folder.config.shape, folder.load_tokenizer()
-        self.model = ReferenceModel(shape, recipe.loss.dropout)
-        self.model.load_state_dict(state.model or load_reference(folder).state_dict())
+        self.model = ReferenceModel(folder.spec, recipe.loss.dropout)
+        names = self.model.state_dict()
+        saved = state.model and {name: state.model[stored_name(name)] for name in names}
+        self.model.load_state_dict(saved or load_reference(folder).state_dict())
         self.model.to(device)
         for name, parameter in self.model.named_parameters():
             parameter.requires_grad_(recipe.train_only == "all" or recipe.train_only in name)
@@ -167,7 +171,7 @@ class Trainer:
 
     def _validate(self) -> float:
         self.model.eval()
-        thresholds = self._recipe.validation_thresholds if self.model.shape.halts else (1.0,)
+        thresholds = self._recipe.validation_thresholds if self.model.spec.halts else (1.0,)
         results = [validate(self.model, self._dev_batches, t) for t in thresholds]
         for result in results:
             logger.info("update %d  dev  %s", self._state.update, result)
@@ -178,14 +182,17 @@ class Trainer:
         if loss < self._state.best_loss:
             self._state.best_loss = loss
             dtype = getattr(torch, self._recipe.stored_dtype)
-            replace_file(self._folder.weights_path, serialise(self.model.state_dict(), dtype))
+            replace_file(
+                self._folder.path / WEIGHTS_FILE, serialise(self.model.state_dict(), dtype)
+            )
             logger.info("update %d  is the best so far, and is kept", self._state.update)
 
     def _save_state(self) -> None:
         state = self._state
         state.recipe = self._recipe.model_dump()
         state.data_position = (self._batches.epoch, self._batches.index)
-        state.model, state.optimiser = self.model.state_dict(), self.optimiser.state_dict()
+        state.model = {stored_name(name): t for name, t in self.model.state_dict().items()}
+        state.optimiser = self.optimiser.state_dict()
         state.save(self._folder.path)
 
 

@@ -1,5 +1,4 @@
 import asyncio
-import dataclasses
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +26,7 @@ def test_it_needs_nothing_of_the_server():
 def test_both_clients_types_name_every_field_of_the_servers():
     typescript = (Path(__file__).parents[2] / "clients/javascript/index.d.ts").read_text()
     for kind, given in (("Translate", "text"), ("Generate", "prompt"), ("Score", "output")):
-        names = {field.name for field in dataclasses.fields(getattr(requests, f"{kind}Request"))}
+        names = getattr(requests, f"{kind}Request").model_fields.keys()
         options = set(getattr(_types, f"{kind}Options").__annotations__)
         assert options == names - {given, "stream"}
         assert all(f"  {name}?:" in typescript for name in options)

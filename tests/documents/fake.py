@@ -3,13 +3,13 @@
 import copy
 import functools
 
-from sut_kernels.shapes import END_ID
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.documents.reader import Reader
 from sut_runtime.engine.messages import Output, Update
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.served import ServedModel
 
 
@@ -19,13 +19,14 @@ def served(name="en-de", placeholders=True):
     if not placeholders:
         model.tokenizer = copy.copy(model.tokenizer)
         model.tokenizer.placeholder_ids = []
-        model.reader = Reader(model.config, model.tokenizer)
+        model.reader = Reader(model.spec, model.tokenizer, model.folder.family.segment_tokens)
     return model
 
 
 def answer(job, write, rng=None):
     """The reply and the deltas. With `rng`, tokens come one by one, from sequences in any order."""
-    waiting = [(s, [*write(s.source_ids[:-1]), END_ID], 0) for s in job.sequences]
+    end = job.model.spec.special_tokens.end
+    waiting = [(s, [*write(s.source_ids[:-1]), end], 0) for s in job.sequences]
     deltas = job.take_deltas()
     while waiting:
         sequence, ids, sent = waiting.pop(rng.randrange(len(waiting)) if rng else 0)
@@ -40,7 +41,9 @@ def answer(job, write, rng=None):
 
 def translate(text, write=list, *, placeholders=True, rng=None, **fields):
     """By default the model copies its source."""
-    job = Job(served(placeholders=placeholders), TranslateRequest(text=text, **fields))
+    job = Job(
+        Leg(served(placeholders=placeholders), "en", "de"), TranslateRequest(text=text, **fields)
+    )
     reply, streamed = answer(job, write, rng)
     assert streamed == reply["results"][0]["text"]
     return reply["results"][0]

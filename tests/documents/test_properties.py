@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.requests import GenerateRequest
+from sut_runtime.jobs.routing import Leg
 from tests.documents.fake import answer, served, translate
 
 WORDS = st.sampled_from(
@@ -113,7 +114,7 @@ def test_a_stream_joins_to_the_plain_reply_with_stop_strings_across_tokens(text,
     ids = model.tokenizer.encode(text, "target").ids
 
     def run(rng):
-        return answer(Job(model, GenerateRequest(prompt="", stop=stops)), lambda _: ids, rng)
+        return answer(Job(Leg(model), GenerateRequest(prompt="", stop=stops)), lambda _: ids, rng)
 
     (plain, _), (streamed, deltas) = run(None), run(random.Random(seed))
     assert deltas == streamed["results"][0]["text"] == plain["results"][0]["text"]

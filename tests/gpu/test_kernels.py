@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from sut_runtime.engine.messages import Beam, Sequence
-from sut_runtime.engine.options import EngineOptions
 from sut_runtime.engine.self_check import check_against_reference
 from tests.models import (
     assert_matches_reference,
+    layered_spec,
     make_engine,
     random_reference,
     random_sequence,
-    small_shape,
+    small_spec,
 )
 
 pytestmark = [
@@ -24,17 +24,18 @@ pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
 ]
 
-SHAPES = [
-    small_shape(),
-    small_shape(translator=False, width=80, pre_norm=True, final_norm=True, router_width=0),
+SPECS = [
+    small_spec(),
+    small_spec(translator=False, width=80, pre_norm=True, final_norm=True, router_width=0),
+    layered_spec(),
 ]
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=["translator", "pre-norm lm"])
-def test_graphs_give_what_plain_launches_give_and_both_match_the_reference(shape):
-    reference, rng = random_reference(shape), random.Random(0)
-    sequences = [random_sequence(shape, rng, i, longest=40) for i in range(12)]
-    sequences += [random_sequence(shape, rng, 12, search=Beam(3))] if shape.encoder else []
+@pytest.mark.parametrize("spec", SPECS, ids=["translator", "pre-norm lm", "layered"])
+def test_graphs_give_what_plain_launches_give_and_both_match_the_reference(spec):
+    reference, rng = random_reference(spec), random.Random(0)
+    sequences = [random_sequence(spec, rng, i, longest=40) for i in range(12)]
+    sequences += [random_sequence(spec, rng, 12, search=Beam(3))] if spec.encoder else []
     plain, graphed = (
         make_engine(reference, "triton", cuda_graphs=g).run(sequences) for g in (False, True)
     )
@@ -44,17 +45,18 @@ def test_graphs_give_what_plain_launches_give_and_both_match_the_reference(shape
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_precision_passes_the_start_up_check(dtype):
-    reference = random_reference(small_shape())
+@pytest.mark.parametrize("spec", [small_spec(), layered_spec()], ids=["looped", "layered"])
+def test_half_precision_passes_the_start_up_check(dtype, spec):
+    reference = random_reference(spec)
     engine = make_engine(reference, "triton", dtype, cuda_graphs=True)
-    check_against_reference(engine.run, reference, dtype, EngineOptions())
+    check_against_reference(engine.run, reference, dtype, engine.pages)
     assert not engine.scheduler.busy
 
 
 def test_a_large_batch_is_right_and_repeatable():
-    reference = random_reference(small_shape())
+    reference = random_reference(small_spec())
     sequences = [
-        random_sequence(reference.shape, random.Random(i), i, longest=80) for i in range(200)
+        random_sequence(reference.spec, random.Random(i), i, longest=80) for i in range(200)
     ]
     engine = make_engine(reference, "triton", max_batch=256, cache_tokens=32768, input_budget=4096)
     first, second = engine.run(sequences), engine.run(sequences)
@@ -64,7 +66,7 @@ def test_a_large_batch_is_right_and_repeatable():
 
 
 def test_a_tick_never_waits_for_the_device():
-    engine = make_engine(random_reference(small_shape()), "triton")
+    engine = make_engine(random_reference(small_spec()), "triton")
     engine.run([Sequence(id=0, source_ids=[5, 2], max_tokens=2)])
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -3,6 +3,7 @@
 A program of its own, because TRITON_INTERPRET must be unset when the kernels are defined.
 """
 
+import dataclasses
 import json
 import sys
 
@@ -12,11 +13,11 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
-from sut_kernels.shapes import ModelShape, StackShape
+from sut_kernels.tensors import tensor_shapes
 from sut_kernels.triton_backend import TritonBackend
 from sut_runtime.engine.buffers import Buffers
 from sut_runtime.engine.options import EngineOptions
-from tests.models import SMALL_STACK
+from tests.models import layered_spec, small_spec
 
 SHARED_MEMORY_BYTES = 99 * 1024  # the least of any sm_80 or newer GPU
 
@@ -25,9 +26,10 @@ BASE = {"width": 512, "heads": 4, "head_width": 64, "ff_width": 512, "vocab_size
 BASE |= {"attention_experts": 24, "attention_top_k": 4, "ff_experts": 24, "ff_top_k": 4}
 BASE |= {"router_width": 512, "gate_width": 512}
 AWKWARD = {"pre_norm": True, "final_norm": True, "router_width": 0, "gate_width": 0}
-SHAPE = ModelShape(
-    encoder=StackShape(**SMALL_STACK | AWKWARD), decoder=StackShape(**SMALL_STACK | BASE)
-)
+SPECS = [
+    dataclasses.replace(small_spec(**BASE), encoder=small_spec(**AWKWARD).encoder),
+    layered_spec(width=512, head_width=64, ff_width=1024),
+]
 
 
 def record_launches(dtype):
@@ -43,13 +45,14 @@ def record_launches(dtype):
         launches[repr((kernel.__name__, types, fixed))] = (kernel, types, fixed, options)
 
     JITFunction.run = record
-    buffers = Buffers(SHAPE, EngineOptions(cache_tokens=8), torch.device("cpu"), dtype)
-    sizes = SHAPE.tensors()
-    backend = TritonBackend(SHAPE, lambda name: torch.empty(sizes[name]), buffers.state)
-    backend.tick("encoder", 200)  # middling tiles
-    backend.tick("decoder", 8)  # small tiles
-    backend.emit(300)  # large tiles
-    backend.project_source(buffers.indices([0]), buffers.indices([0]))
+    for spec in SPECS:
+        buffers = Buffers(spec, EngineOptions(cache_tokens=8), torch.device("cpu"), dtype)
+        weights = {name: torch.empty(size) for name, size in tensor_shapes(spec).items()}
+        backend = TritonBackend(spec, weights.get, buffers.state)
+        backend.tick("encoder", 200)  # middling tiles
+        backend.tick("decoder", 8)  # small tiles
+        backend.emit(300)  # large tiles
+        backend.project_source(buffers.indices([0]), buffers.indices([0]))
     return launches
 
 

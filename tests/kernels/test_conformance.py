@@ -38,7 +38,7 @@ def test_greedy_runs_match(conformance_model, backend):
         assert update.input_steps == expected["encoder_steps"]
         assert output.steps == expected["decoder_steps"]
         assert output.logprobs == pytest.approx(expected["greedy_logprobs"], abs=1e-4)
-        macs = MacCounter(folder.config.shape, len(sentence["source_ids"]), None)
+        macs = MacCounter(folder.spec, len(sentence["source_ids"]), None)
         total = macs.source(update.input_steps) + macs.decoder(enumerate(output.steps), logits=True)
         assert total == expected["macs"]
 

@@ -11,7 +11,7 @@ from tests.models import (
     make_engine,
     random_reference,
     random_sequence,
-    small_shape,
+    small_spec,
 )
 
 
@@ -34,12 +34,12 @@ def test_replaying_recorded_calls_gives_the_right_results(monkeypatch, backend, 
         launch()
         return replay
 
-    def create_graphed(self, shape, read, state, *args, **kwargs):
-        return GraphedBackend(create(self, shape, read, state, *args, **kwargs), state, record)
+    def create_graphed(self, spec, read, state, *args, **kwargs):
+        return GraphedBackend(create(self, spec, read, state, *args, **kwargs), state, record)
 
     monkeypatch.setattr(Placement, "create", create_graphed)
-    reference, rng = random_reference(small_shape(steps=2, max_positions=13)), random.Random(0)
-    sequences = [random_sequence(reference.shape, rng, i, longest=longest) for i in range(count)]
+    reference, rng = random_reference(small_spec(steps=2, max_positions=13)), random.Random(0)
+    sequences = [random_sequence(reference.spec, rng, i, longest=longest) for i in range(count)]
     updates = make_engine(reference, backend, max_batch=9, input_budget=16).run(sequences)
     for sequence, update in zip(sequences, updates, strict=True):
         assert_matches_reference(reference, sequence, update)

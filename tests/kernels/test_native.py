@@ -14,11 +14,14 @@ from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
 from tests.conformance import RUNS
 from tests.models import (
     assert_matches_reference,
+    layered_spec,
     make_engine,
     random_reference,
     random_sequence,
-    small_shape,
+    small_spec,
 )
+
+WIDE = {"width": 80, "ff_width": 200, "vocab_size": 301}  # enough for the pool to share the work
 
 
 @pytest.fixture(params=["best", "portable"])
@@ -28,25 +31,27 @@ def any_instruction_set(request, monkeypatch):
         assert instruction_set() == "portable"
 
 
-def varied_sequences(shape, count):
+def varied_sequences(spec, count):
     rng = random.Random(5)
-    searches = [Sampling(), Sampling(1.2, seed=3), Sampling(0.9, top_k=5), Forced([7, 8, 9, 4])]
-    searches += [Beam(3)] if shape.encoder else []
+    searches = [Sampling(), Sampling(1.2, seed=3), Sampling(0.9, top_k=5), Forced([7, 8, 10, 4])]
+    searches += [Beam(3)] if spec.encoder else []
     return [
-        random_sequence(shape, rng, i, longest=40, search=searches[i % len(searches)], max_tokens=4)
+        random_sequence(spec, rng, i, longest=40, search=searches[i % len(searches)], max_tokens=4)
         if i % 2
-        else random_sequence(shape, rng, i, longest=20)
+        else random_sequence(spec, rng, i, longest=20)
         for i in range(count)
     ]
 
 
 @pytest.mark.usefixtures("any_instruction_set")
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
-@pytest.mark.parametrize("translator", [True, False])
-def test_results_are_bit_identical_alone_and_in_any_batch(dtype, translator):
-    # Wide enough that the pool shares the work out.
-    shape = small_shape(translator=translator, width=80, ff_width=200, vocab_size=301)
-    reference, sequences = random_reference(shape), varied_sequences(shape, 60)
+@pytest.mark.parametrize(
+    "spec",
+    [small_spec(**WIDE), small_spec(translator=False, **WIDE), layered_spec(**WIDE)],
+    ids=["translator", "lm", "layered"],
+)
+def test_results_are_bit_identical_alone_and_in_any_batch(dtype, spec):
+    reference, sequences = random_reference(spec), varied_sequences(spec, 60)
 
     def outcomes(updates):
         return {u.sequence_id: (u.input_steps, u.output, u.explored) for u in updates}
@@ -59,10 +64,11 @@ def test_results_are_bit_identical_alone_and_in_any_batch(dtype, translator):
         assert outcomes(engine.run(random.Random(threads).sample(sequences, 60))) == expected
 
 
-def test_the_portable_instruction_set_matches_the_reference(monkeypatch):
+@pytest.mark.parametrize("make_spec", [small_spec, layered_spec])
+def test_the_portable_instruction_set_matches_the_reference(monkeypatch, make_spec):
     monkeypatch.setenv("SUT_NATIVE_PORTABLE", "1")
-    reference = random_reference(small_shape(width=21, head_width=45, pre_norm=True))
-    sequences = varied_sequences(reference.shape, 10)
+    reference = random_reference(make_spec(width=21, head_width=45))
+    sequences = varied_sequences(reference.spec, 10)
     for sequence, update in zip(
         sequences, make_engine(reference, "native").run(sequences), strict=True
     ):
@@ -70,8 +76,8 @@ def test_the_portable_instruction_set_matches_the_reference(monkeypatch):
 
 
 def test_the_fast_and_general_paths_agree_to_the_bit():
-    reference = random_reference(small_shape())
-    fast = [random_sequence(reference.shape, random.Random(i), i) for i in range(20)]
+    reference = random_reference(small_spec())
+    fast = [random_sequence(reference.spec, random.Random(i), i) for i in range(20)]
     general = [dataclasses.replace(sequence, top_logprobs=1) for sequence in fast]
     engine = make_engine(reference, "native", "int8")
     for one, other in zip(engine.run(fast), engine.run(general), strict=True):
@@ -82,7 +88,7 @@ def test_the_fast_and_general_paths_agree_to_the_bit():
 @pytest.mark.parametrize("width", [21, 48, 512])
 def test_int8_does_not_saturate_at_the_extremes(width):
     """Every byte is 255 or 0 and every weight at its limit, so the int8 product is exact."""
-    reference = random_reference(small_shape(translator=False, width=width))
+    reference = random_reference(small_spec(translator=False, width=width))
     weights = reference.embeddings["output"]
     weights.copy_(torch.randn_like(weights).sign() / width)
     weights[4], weights[5] = 1 / width, -1 / width
@@ -113,3 +119,37 @@ def test_int8_stays_close_to_the_authors_outputs(conformance_model):
     errors = (got - torch.tensor([p for _, _, e in runs for p in e["greedy_logprobs"]])).abs()
     assert 0 < errors.median() < 0.01
     assert errors.mean() < 0.05
+
+
+@pytest.mark.usefixtures("any_instruction_set")
+def test_the_16_bit_cache_and_embeddings_round_as_torch_does():
+    """With no weights in the way, an entry is its bias and a row is its embedding."""
+    values = torch.tensor([1.0, 1 + 2**-11, 1 + 3 * 2**-11, 65519, 65520, 6e-8, 2e-8, 6.1e-5, 0.0])
+    values = torch.cat([values, -values, torch.randn(12) * 10.0 ** torch.arange(-7, 5)])
+    spec = layered_spec(width=30, head_width=5)
+    block = dataclasses.replace(spec.encoder.block, norm=spec.decoder.block.norm)
+    encoder = dataclasses.replace(spec.encoder, block=block, embedding_scale=1.0, positions=None)
+    reference = random_reference(dataclasses.replace(spec, encoder=encoder))
+    for parameter in reference.encoder.parameters():
+        parameter.zero_()
+    finite = values.half().float().nan_to_num(posinf=1, neginf=-1)
+    reference.embeddings["source"][5] = finite
+    engine = make_engine(reference, "native", "int8")
+    engine.run([Sequence(id=0, source_ids=[5], max_tokens=1)])
+    assert torch.equal(engine.buffers.state.stacks["encoder"].rows.mixture[0], finite)
+
+    reference.encoder.layers[0].self_attention.key_value.bias.copy_(values)
+    engine = make_engine(reference, "native", "int8")
+    engine.run([Sequence(id=0, source_ids=[5], max_tokens=1)])
+    assert torch.equal(engine.buffers.state.stacks["encoder"].cache.entries[0, 0], values.half())
+
+
+def test_int8_is_not_thrown_by_a_dimension_that_all_tokens_share():
+    """As in T5: an embedding dimension that hardly varies meets a very large activation."""
+    reference = random_reference(layered_spec())
+    reference.embeddings["output"][:, 0] = 0.5 + reference.embeddings["output"][:, 0] / 200
+    reference.decoder.final_norm.weight[0] = 200
+    forced = Forced(list(range(10, 40)))
+    sequence = Sequence(id=0, source_ids=[5, 6, 9], max_tokens=30, search=forced)
+    (update,) = make_engine(reference, "native", "int8").run([sequence])
+    assert_matches_reference(reference, sequence, update, tolerance=0.15)

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import sut_kernels
 from sut_kernels.state import EMITTING, LIVE, STOPPED
 from sut_runtime.engine.messages import Sequence
-from tests.models import make_engine, random_reference, reference_run, small_shape
+from tests.models import layered_spec, make_engine, random_reference, reference_run, small_spec
 
 ROOT = Path(__file__).parents[2]
 
@@ -36,9 +36,9 @@ def test_every_kernel_compiles_in_both_half_precisions(architecture):
     assert json.loads(done.stdout) == {"float16": defined, "bfloat16": defined}
 
 
-def engine_with_rows(count, temperature=None, **shape):
+def engine_with_rows(count, temperature=None, **spec):
     """`count` one-token sequences, entered by hand."""
-    reference = random_reference(small_shape(translator=False, heads=1, **shape))
+    reference = random_reference(small_spec(translator=False, heads=1, **spec))
     engine = make_engine(reference, "triton", max_batch=count)
     buffers, rows = engine.buffers, list(range(count))
     buffers.decoder.kv_slots.host[:, :2] = [[2 * row, 2 * row + 1] for row in rows]
@@ -52,7 +52,7 @@ def engine_with_rows(count, temperature=None, **shape):
 def test_the_tile_count_falls_as_tokens_halt_and_no_halted_token_is_in_a_tile():
     engine = engine_with_rows(48, steps=6)
     rows = engine.buffers.state.stacks["decoder"].rows
-    plan = engine.backend.stacks["decoder"].sublayers[0].plan
+    plan = engine.backend.stacks["decoder"].layers[0][0].plan
     counts = []
     for live in (48, 30, 10, 0):
         rows.status[live:48] = STOPPED
@@ -113,6 +113,16 @@ def test_a_tick_reads_nothing_back_to_the_host():
     assert rows.status[:3].ne(EMITTING).all()
 
 
+def test_a_sweep_of_unshared_layers_reads_nothing_back_to_the_host():
+    engine = make_engine(random_reference(layered_spec()), "triton")
+    engine.scheduler.add([Sequence(id=0, source_ids=[5, 9], max_tokens=2, min_tokens=3)])
+    engine.step()
+    engine.buffers.push()
+    with NoHostMethods(), NoDataDependentShapes():
+        engine.backend.tick("decoder", 1)
+    assert engine.buffers.state.stacks["decoder"].rows.status[0] == EMITTING
+
+
 @pytest.mark.parametrize(
     "read",
     [
@@ -128,8 +138,9 @@ def test_the_guard_against_host_reads_catches_them(read):
         read(torch.arange(3))
 
 
-def test_float16_is_close_to_the_reference():
-    reference = random_reference(small_shape(steps=2))
+@pytest.mark.parametrize("spec", [small_spec(steps=2), layered_spec()], ids=["looped", "layered"])
+def test_float16_is_close_to_the_reference(spec):
+    reference = random_reference(spec)
     sequence = Sequence(id=0, source_ids=[5, 9, 30, 2], max_tokens=3, min_tokens=3)
     (update,) = make_engine(reference, "triton", "float16").run([sequence])
     _, _, log_probs = reference_run(reference, sequence, update.output.ids)

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import sut_runtime
-from sut_kernels.shapes import END_ID
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Output, Sequence, Update
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.text.tokenizer import Encoding
+from sut_runtime.text.vocabulary import END_ID
 from tests.conformance import SENTENCES
 
 TOKENIZER = open_folder("stories").load_tokenizer()
@@ -60,7 +60,7 @@ def test_a_prompts_positions_are_input_and_its_last_token_emits(stories):
         "Once upon a time", max_tokens=3, min_tokens=3, max_steps=1, details=True
     )
     stack = open_folder("stories").config.shape.decoder
-    a, d, k = stack.attention_width, stack.width, stack.attention_top_k
+    a, d, k = stack.heads * stack.head_width, stack.width, stack.attention_top_k
     step = 2 * d * stack.ff_experts + k * 2 * d * (a + stack.ff_width) + 2 * d * a
     assert reply["usage"]["input_tokens"] == len(reply["results"][0]["input_tokens"]) == 4
     assert reply["usage"]["input_macs"] == 4 * step + k * 3 * a * (1 + 2 + 3 + 4)
@@ -136,7 +136,11 @@ def test_streamed_text_only_grows_by_whole_characters_and_never_shows_a_stop(tex
     ids = [*TOKENIZER.encode(text, "target").ids, END_ID]
     whole = " ".join(text.split())
     seq = SequenceOutput(
-        Sequence(id=0, max_tokens=len(ids)), Encoding([], []), TOKENIZER.detokenizer(), stops
+        open_folder("stories").spec,
+        Sequence(id=0, max_tokens=len(ids)),
+        Encoding([], []),
+        TOKENIZER.detokenizer(),
+        stops,
     )
     seen = ""
     for start in range(0, len(ids), chunk):

@@ -7,38 +7,41 @@ from collections import Counter
 import pytest
 import torch
 
-from sut_kernels.shapes import END_ID, PAD_ID
 from sut_kernels.state import FREE
 from sut_runtime.engine import buffers
 from sut_runtime.engine.messages import Beam, Forced, Output, Sampling, Sequence
-from sut_runtime.engine.options import EngineOptions
 from sut_runtime.engine.scheduler import Load
 from sut_runtime.engine.self_check import check_against_reference
 from sut_runtime.errors import EngineError
+from sut_runtime.text.vocabulary import END_ID, PAD_ID
 from tests.models import (
     assert_matches_reference,
+    layered_spec,
     make_engine,
     random_reference,
     random_sequence,
     reference_run,
-    small_shape,
+    small_spec,
 )
 
-TRANSLATOR = random_reference(small_shape())
-LANGUAGE_MODEL = random_reference(small_shape(translator=False))
-BOTH = pytest.mark.parametrize("reference", [TRANSLATOR, LANGUAGE_MODEL], ids=["translator", "lm"])
+TRANSLATOR = random_reference(small_spec())
+LANGUAGE_MODEL = random_reference(small_spec(translator=False))
+LAYERED = random_reference(layered_spec())
+EACH = pytest.mark.parametrize(
+    "reference", [TRANSLATOR, LANGUAGE_MODEL, LAYERED], ids=["translator", "lm", "layered"]
+)
 
 
-def every_kind(shape, rng, count):
+def every_kind(spec, rng, count):
     kinds = [
         {},
         {"stream": True},
         {"top_logprobs": 3},
-        {"search": Forced([9] * 7), "max_tokens": 7},
+        {"search": Forced([8] * 7), "max_tokens": 7},
     ]
-    kinds += [{"search": Beam(3)}] if shape.encoder else []
+    kinds += [{"search": Beam(3)}] if spec.encoder else []
     return [
-        random_sequence(shape, rng, i, longest=40, **kinds[i % len(kinds)]) for i in range(count)
+        random_sequence(spec, rng, i, longest=40, **kinds[i % len(kinds)]) for i in range(count)
     ]
 
 
@@ -73,10 +76,10 @@ def test_a_low_threshold_finishes_in_fewer_ticks_than_its_batch_mate():
     assert ticks == {0: 10, 1: 40}
 
 
-@BOTH
+@EACH
 def test_abort_at_any_tick_returns_every_page_and_harms_nobody(reference):
     engine = make_engine(reference, "native", max_batch=8, input_budget=16)
-    sequences = every_kind(reference.shape, random.Random(1), 10)
+    sequences = every_kind(reference.spec, random.Random(1), 10)
     engine.scheduler.add(sequences)
     expected = {update.sequence_id: update.output for update in drain(engine)}
     for ticks in range(0, 60, 3):
@@ -91,14 +94,14 @@ def test_abort_at_any_tick_returns_every_page_and_harms_nobody(reference):
         assert all((stack.status == FREE).all() for stack in engine.buffers.stacks.values())
 
 
-@BOTH
+@EACH
 @pytest.mark.parametrize("max_ticks", [1, 5])
 def test_a_device_with_its_own_memory_and_several_ticks_a_run(monkeypatch, reference, max_ticks):
     """As on a GPU: the host sees only what it pulls, and the backend only what is pushed."""
     monkeypatch.setattr(buffers, "_shares_memory", lambda _: False)
     engine = make_engine(reference, "native", input_budget=8)
     monkeypatch.setattr(engine, "step", lambda: engine.scheduler.step(max_ticks))
-    sequences = every_kind(reference.shape, random.Random(2), 20)
+    sequences = every_kind(reference.spec, random.Random(2), 20)
     engine.scheduler.add(sequences)
     updates = drain(engine)
     assert len(updates) == 20
@@ -166,7 +169,7 @@ def test_top_logprobs_are_the_models_own(search):
 
 
 def test_a_beam_as_wide_as_the_search_space_ranks_it_exactly():
-    reference = random_reference(small_shape(vocab_size=6))
+    reference = random_reference(small_spec(vocab_size=6))
     sequence = Sequence(
         id=0, source_ids=[4, 5, 2], max_tokens=2, min_tokens=2, search=Beam(20, 1.0, 20)
     )
@@ -184,7 +187,7 @@ def test_a_beam_as_wide_as_the_search_space_ranks_it_exactly():
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize("fields", [{}, {"top_logprobs": 1}, {"search": Forced([5, 6, 7])}])
 def test_an_overflow_fails_its_own_sequence_only(dtype, fields):
-    reference = random_reference(small_shape(translator=False))
+    reference = random_reference(small_spec(translator=False))
     reference.embeddings["target"][20] = 3e38
     bad = Sequence(id=0, prompt_ids=[20, 5], max_tokens=3, **fields)
     good = Sequence(id=1, prompt_ids=[6], max_tokens=1)
@@ -195,17 +198,13 @@ def test_an_overflow_fails_its_own_sequence_only(dtype, fields):
     assert fine.output == engine.run([good])[0].output
 
 
-@BOTH
+@EACH
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_the_start_up_check_passes_a_sound_backend_and_refuses_a_faulty_one(reference, dtype):
-    check_against_reference(
-        make_engine(reference, "torch", dtype).run, reference, dtype, EngineOptions()
-    )
-    faulty = random_reference(reference.shape)
-    faulty.decoder.feed_forward.down.weight.copy_(
-        faulty.decoder.feed_forward.down.weight.roll(1, 0) * 3
+    check_against_reference(make_engine(reference, "torch", dtype).run, reference, dtype, pages=99)
+    faulty = random_reference(reference.spec)
+    faulty.decoder.layers[0].feed_forward.down.weight.copy_(
+        faulty.decoder.layers[0].feed_forward.down.weight.roll(1, 0) * 3
     )
     with pytest.raises(EngineError, match="start-up check failed"):
-        check_against_reference(
-            make_engine(faulty, "torch", dtype).run, reference, dtype, EngineOptions()
-        )
+        check_against_reference(make_engine(faulty, "torch", dtype).run, reference, dtype, pages=99)

@@ -117,7 +117,7 @@ def test_every_supported_setting_is_kept_and_runs(convert, settings, edit, expec
     for path, value in expected.items():
         stack, _, name = path.rpartition(".")
         assert (
-            getattr(folder.config.shape.stacks[stack] if stack else folder.config.shape, name)
+            getattr(getattr(folder.config.shape, stack) if stack else folder.config.shape, name)
             == value
         )
     reference = load_reference(folder)

@@ -80,20 +80,6 @@ def test_what_is_no_model_gets_advice(folder):
     assert_refused(folder / "config.json", "sut import-fairseq")
 
 
-def test_a_repository_id_is_fetched_from_the_hub(conformance_model, monkeypatch):
-    fetched = []
-
-    def download(repository, name):
-        fetched.append((repository, name))
-        if not (conformance_model / name).exists():
-            raise OSError("404")
-        return str(conformance_model / name)
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert open_folder("someone/en-de-big").name == "en-de-big"
-    assert {("someone/en-de-big", name) for name in FILES} <= set(fetched)
-
-
 def test_a_failed_write_leaves_the_old_state_and_no_litter(tmp_path, monkeypatch):
     (tmp_path / "file").write_bytes(b"old")
 

@@ -4,7 +4,7 @@ import pytest
 
 from sut_runtime.engine.loops import ends_in_loop, has_loop
 from sut_runtime.engine.messages import Beam, Sequence
-from tests.models import assert_matches_reference, make_engine, random_reference, small_shape
+from tests.models import assert_matches_reference, make_engine, random_reference, small_spec
 
 
 def test_a_loop_is_three_rounds_and_six_tokens():
@@ -20,7 +20,7 @@ def test_a_loop_is_three_rounds_and_six_tokens():
     "path", [{}, {"stream": True}, {"top_logprobs": 1}, {"search": Beam(2)}], ids=str
 )
 def test_the_engine_stops_a_loop_and_until_then_writes_what_it_would_have(path):
-    reference = random_reference(small_shape())
+    reference = random_reference(small_spec())
     engine, stopped, went_on = make_engine(reference, "native", threads=1), 0, 0
     for token in range(4, 16):
         free = Sequence(id=0, source_ids=[token, 2], min_tokens=40, max_tokens=40)

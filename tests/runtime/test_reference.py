@@ -3,13 +3,14 @@ import pytest
 import torch
 from hypothesis import given, settings
 
-from sut_kernels.shapes import END_ID, PAD_ID
+from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
 from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.text.vocabulary import END_ID, PAD_ID
 from tests.conformance import CONFORMANCE, SENTENCES
-from tests.models import random_reference, small_shape
-from tests.shapes import model_shapes
+from tests.models import random_reference, small_spec
+from tests.specs import model_specs
 
 
 @pytest.mark.parametrize("index", [4, 14, 22])
@@ -29,14 +30,14 @@ def test_states_logits_and_steps_match_the_authors_code(conformance_model, index
 
 
 @settings(max_examples=20)
-@given(model_shapes())
-def test_the_shape_lists_exactly_the_models_tensors(shape):
-    state = ReferenceModel(shape).state_dict()
-    assert {name: tuple(tensor.shape) for name, tensor in state.items()} == shape.tensors()
+@given(model_specs())
+def test_the_spec_lists_exactly_the_models_tensors(spec):
+    state = ReferenceModel(spec).state_dict()
+    assert {name: tuple(tensor.shape) for name, tensor in state.items()} == tensor_shapes(spec)
 
 
 def test_padding_and_batch_mates_change_nothing():
-    model = random_reference(small_shape())
+    model = random_reference(small_spec())
     sources = torch.tensor([[5, 6, 7, 8, 2], [9, 2, PAD_ID, PAD_ID, PAD_ID]])
     inputs = torch.tensor([[2, 11, PAD_ID], [2, 12, 13]])
     together = model(sources, inputs, torch.tensor([0.4, 0.9])).decoder
@@ -47,9 +48,9 @@ def test_padding_and_batch_mates_change_nothing():
 
 def test_pre_norm_follows_the_equations_for_one_token():
     """The authors' checkpoint is post-norm, so this is pre-norm's independent oracle."""
-    model = random_reference(small_shape(translator=False, pre_norm=True, final_norm=True))
+    model = random_reference(small_spec(translator=False, pre_norm=True, final_norm=True))
     stack = model.decoder
-    attention, feed_forward = stack.self_attention, stack.feed_forward
+    attention, feed_forward = stack.layers[0].self_attention, stack.layers[0].feed_forward
 
     def mix(router, x, expert):
         probs, chosen = router(x).softmax(0).topk(router.top_k)

@@ -25,6 +25,10 @@ CHECKS = {
 @pytest.mark.parametrize("preset", ["fastest", "best"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
 def test_text_that_servers_commonly_damage(server, case, preset):
+    assert_case_holds(server, case, preset)
+
+
+def assert_case_holds(server, case, preset):
     def translate(text):
         reply = server.post("translate", text=text, format=case.get("format"), preset=preset)
         return reply["results"][0]["text"], reply["usage"]["macs"]

@@ -121,7 +121,7 @@ def test_a_request_that_overflows_leaves_its_batch_mates_unharmed(tmp_path):
     (folder / "config.json").write_text(json.dumps(config))
     tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())
     (tied,) = (tensor for name, tensor in tensors.items() if name.startswith("embeddings"))
-    (name,) = open_folder(folder).config.shape.tensors().keys() - tensors.keys()
+    name = "embeddings.source"
     tensors[name] = tied.float()
     tensors[name][poisoned] = 3e38
     (folder / "model.safetensors").write_bytes(safetensors.torch.save(tensors))

@@ -13,6 +13,7 @@ from sut_runtime.errors import SutError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.routing import Leg
 from sut_server.engine_process.supervisor import EngineProcess, Supervisor
 from sut_server.limits import Limits
 from sut_server.service.admission import Admission, QueueFullError, Seat
@@ -106,7 +107,7 @@ def test_planning_stops_when_its_request_is_abandoned():
     asked = itertools.count()
     bounds = Bounds(abandoned=lambda: next(asked) == 3)
     with pytest.raises(CancelledError):
-        Job(served(), TranslateRequest(text="Go home. " * 100), bounds=bounds)
+        Job(Leg(served(), "en", "de"), TranslateRequest(text="Go home. " * 100), bounds=bounds)
     assert next(asked) == 4
 
 
@@ -115,7 +116,7 @@ def test_an_engine_that_hangs_while_it_loads_is_given_up():
         process = EngineProcess()
         os.kill(process._process.pid, signal.SIGSTOP)
         metrics = Metrics([], Admission(Limits(), 1))
-        await Supervisor(None, metrics, hang_timeout_s=0.05).run(process)
+        await Supervisor(None, metrics, hang_timeout_s=0.05, on_ready=print).run(process)
 
     with pytest.raises(SutError, match="no progress"):
         asyncio.run(supervise())

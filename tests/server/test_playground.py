@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.server.running import KEY
+from tests.server.running import KEY, serving
 from tests.tools import tool
 
 expect.set_options(timeout=30_000)
@@ -59,6 +59,20 @@ def test_text_stays_text_and_fits_a_phone(page, server):
     expect(page.locator("#input-tokens")).to_have_text(f"{text} I am tired.")
     assert page.locator("img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_model_of_many_languages_gets_menus_and_no_slider(page, tiny_model):
+    with serving(tiny_model("nllb"), "en-de") as server:
+        page.goto(server.url)
+        expect(page.get_by_role("slider")).to_be_disabled()
+        expect(page.get_by_label("Source language")).to_have_value("en")
+        with page.expect_response(lambda r: "zh-Hant" in (r.request.post_data or "")) as answered:
+            page.get_by_label("Target language").select_option(label="Traditional Chinese")
+        assert answered.value.json()["results"][0]["target"] == "zh-Hant"
+        page.locator("#model").select_option("en-de")
+        expect(page.locator("#output")).to_contain_text("Bahnhof")
+        expect(page.get_by_label("Target language")).to_be_hidden()
+        expect(page.locator("#output-name")).to_have_text("German")
 
 
 def test_it_asks_for_a_key(page, strict_server):

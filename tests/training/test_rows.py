@@ -7,7 +7,7 @@ from torch.overrides import TorchFunctionMode
 from sut_runtime.model import rows
 from sut_runtime.training.losses import batch_loss
 from sut_runtime.training.recipe import LossRecipe
-from tests.models import random_reference, small_shape
+from tests.models import random_reference, small_spec
 from tests.training.test_step_price import BATCH
 
 
@@ -33,7 +33,7 @@ def gradients(model):
 
 
 def test_mixed_precision_meets_only_whole_blocks_of_rows():
-    model = random_reference(small_shape())
+    model = random_reference(small_spec())
     with torch.autocast("cpu", torch.bfloat16), _Heights() as heights:
         batch_loss(model, BATCH, LossRecipe(exit_weight=0.3))
     assert {height % 32 for height in heights.seen} == {0}
@@ -41,7 +41,7 @@ def test_mixed_precision_meets_only_whole_blocks_of_rows():
 
 @pytest.mark.parametrize("pre_norm", [False, True])
 def test_the_padding_changes_no_gradient(monkeypatch, pre_norm):
-    model = random_reference(small_shape(pre_norm=pre_norm)).requires_grad_()
+    model = random_reference(small_spec(pre_norm=pre_norm)).requires_grad_()
     plain = gradients(model)
     monkeypatch.setattr(rows, "_compiles_each_shape", lambda _: True)
     torch.testing.assert_close(gradients(model), plain)

@@ -8,7 +8,7 @@ from sut_runtime.training.corpus import Example
 from sut_runtime.training.losses import batch_loss, dev_loss
 from sut_runtime.training.recipe import LossRecipe
 from sut_runtime.training.validation import Validation
-from tests.models import random_reference, small_shape
+from tests.models import random_reference, small_spec
 
 EXAMPLES = [Example([5 + i, 9, 20 - i, 2], [7, 30 + i, 11 + i, 8, 2]) for i in range(12)]
 BATCH = Batch.of(EXAMPLES, torch.device("cpu"))
@@ -20,12 +20,12 @@ def states(model, threshold, softness):
 
 @pytest.mark.parametrize(("threshold", "softness"), [(0, 1.5), (1, 1.5), (0.3, 1e-6), (0.8, 1e-6)])
 def test_at_the_ends_and_when_narrow_it_is_the_served_threshold(threshold, softness):
-    model = random_reference(small_shape())
+    model = random_reference(small_spec())
     torch.testing.assert_close(states(model, threshold, softness), states(model, threshold, 0))
 
 
 def test_states_do_not_jump_as_tokens_cross_a_soft_threshold():
-    model = random_reference(small_shape(translator=False, attention_top_k=5, ff_top_k=3))
+    model = random_reference(small_spec(translator=False, attention_top_k=5, ff_top_k=3))
 
     def largest_jump(softness):
         path = torch.stack([states(model, 0.6 + i / 1000, softness) for i in range(40)])
@@ -37,7 +37,7 @@ def test_states_do_not_jump_as_tokens_cross_a_soft_threshold():
 @pytest.mark.parametrize("stack", ["encoder", "decoder"])
 def test_a_dearer_step_teaches_each_gate_to_halt_sooner(stack):
     def steps_after_training(step_price):
-        model = random_reference(small_shape())
+        model = random_reference(small_spec())
         gate = model.get_submodule(f"{stack}.gate").requires_grad_()
         optimiser = torch.optim.Adam(gate.parameters(), 0.02)
         recipe = LossRecipe(drawn_share=1, oracle_weight=0, prior_weight=0, step_price=step_price)

@@ -79,6 +79,8 @@ class Alternative(TypedDict):
 class Result(TypedDict):
     text: str
     source: NotRequired[str]
+    target: NotRequired[str]
+    pivot: NotRequired[str]
     finish_reason: Literal["stop", "length", "repetition"]
     logprob: float
     score: NotRequired[float]
@@ -108,6 +110,7 @@ class Timing(TypedDict):
 class Reply(TypedDict):
     id: str
     model: str
+    pivot_model: NotRequired[str]
     halting_threshold: float | None
     degraded_from: NotRequired[float]
     results: list[Result]
@@ -122,8 +125,10 @@ class Delta(TypedDict):
 
 class Model(TypedDict):
     id: str
+    family: str
     task: Literal["translate", "generate"]
     directions: list[dict[Literal["source", "target"], str]]
+    languages: list[str] | None
     digest: str
     max_steps: int
     halting_threshold: float | None

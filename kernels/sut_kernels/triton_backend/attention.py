@@ -1,40 +1,53 @@
 """Attention over the paged cache. A program takes one head of one row, with its k queries."""
 
+from dataclasses import dataclass
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from sut_kernels.shapes import MAX_DISTANCE, RELATIVE_CENTRE, StackShape
-from sut_kernels.state import StackState
+from sut_kernels.spec import MAX_DISTANCE, RELATIVE_CENTRE, Attention
+from sut_kernels.state import Rows
 from sut_kernels.triton_backend.selection import Selection, padded
 
 
+@dataclass(frozen=True, kw_only=True)
+class Keys:
+    """Where one sublayer finds its keys and values, and what it adds for their positions."""
+
+    entries: Tensor  # [entries, 2 * attention width]: one layer of the cache
+    table: Tensor  # [sequence slots, positions]: KV slots, or in cross-attention entries
+    causal: bool = False
+    loops: int = 1  # entries in a KV slot
+    slot_loops: Tensor | None = None  # [KV slots]; None if the table lists entries
+    relative: Tensor | None = None  # [129, attention width] float32
+    score_bias: Tensor | None = None  # [heads, 2 * positions - 1] float32
+
+
 def attend(
-    shape: StackShape,
-    state: StackState,
+    spec: Attention,
+    keys: Keys,
+    rows: Rows,
     live: Selection,
-    queries: Tensor,  # [pairs, attention_width]
+    queries: Tensor,  # [pairs, attention width]
     out: Tensor,  # like queries
-    *,
-    table: Tensor,  # [seq_slots, positions]: KV slots, or in cross-attention entries
-    relative: Tensor | None,  # [129, attention_width] float32; None in cross-attention
-    causal: bool,
 ) -> None:
-    rows, cache = state.rows, state.cache
-    _attention_kernel[(live.bound, shape.heads)](
-        *(queries, out, cache.entries, table, cache.steps, relative, live.rows, live.count),
-        *(rows.seq_slot, rows.position, rows.step, rows.source_length),
-        HEADS=shape.heads,
-        HEAD_WIDTH=shape.head_width,
-        TOP_K=shape.attention_top_k,
-        STEPS=shape.steps,
-        POSITIONS=table.shape[1],
-        CAUSAL=causal,
+    top_k = spec.routing.top_k if spec.routing else 1
+    _attention_kernel[(live.bound, spec.heads)](
+        *(queries, out, keys.entries, keys.table, keys.slot_loops, keys.relative, keys.score_bias),
+        *(live.rows, live.count, rows.seq_slot, rows.position, rows.loop, rows.source_length),
+        HEADS=spec.heads,
+        HEAD_WIDTH=spec.head_width,
+        SCALE=spec.scale,
+        TOP_K=top_k,
+        LOOPS=keys.loops,
+        POSITIONS=keys.table.shape[1],
+        CAUSAL=keys.causal,
         REACH=MAX_DISTANCE,
         CENTRE=RELATIVE_CENTRE,
-        BLOCK_QUERIES=padded(shape.attention_top_k),
-        BLOCK_WIDTH=padded(shape.head_width),
-        BLOCK_KEYS=64 if shape.head_width <= 64 else 32,
+        BLOCK_QUERIES=padded(top_k),
+        BLOCK_WIDTH=padded(spec.head_width),
+        BLOCK_KEYS=64 if spec.head_width <= 64 else 32,
     )
 
 
@@ -44,18 +57,20 @@ def _attention_kernel(
     out: tl.tensor,  # like queries
     entries: tl.tensor,  # [entries, 2 * HEADS * HEAD_WIDTH]
     table: tl.tensor,  # [seq_slots, POSITIONS]
-    kv_slot_steps: tl.tensor,  # [kv_slots]
+    slot_loops: tl.tensor,  # [KV slots] or None
     relative: tl.tensor,  # [129, HEADS * HEAD_WIDTH] or None
+    score_bias: tl.tensor,  # [HEADS, 2 * POSITIONS - 1] or None
     selected: tl.tensor,
     selected_count: tl.tensor,
     row_seq_slot: tl.tensor,  # [rows], as are the next three
     row_position: tl.tensor,
-    row_step: tl.tensor,
+    row_loop: tl.tensor,
     row_source_length: tl.tensor,
     HEADS: tl.constexpr,
     HEAD_WIDTH: tl.constexpr,
+    SCALE: tl.constexpr,
     TOP_K: tl.constexpr,
-    STEPS: tl.constexpr,
+    LOOPS: tl.constexpr,
     POSITIONS: tl.constexpr,
     CAUSAL: tl.constexpr,
     REACH: tl.constexpr,
@@ -68,7 +83,7 @@ def _attention_kernel(
         return
     row = tl.load(selected + tl.program_id(0)).to(tl.int64)
     position = tl.load(row_position + row)
-    step = tl.load(row_step + row)
+    loop = tl.load(row_loop + row)
     key_count = position + 1 if CAUSAL else tl.load(row_source_length + row)
     seq_slot_table = table + tl.load(row_seq_slot + row).to(tl.int64) * POSITIONS
 
@@ -87,9 +102,9 @@ def _attention_kernel(
         key_index = start + tl.arange(0, BLOCK_KEYS)
         visible = key_index < key_count
         entry = tl.load(seq_slot_table + key_index, mask=visible, other=0).to(tl.int64)
-        if relative is not None:
-            depth = tl.minimum(step, tl.load(kv_slot_steps + entry, mask=visible, other=0))
-            entry = entry * STEPS + depth
+        if slot_loops is not None:
+            depth = tl.minimum(loop, tl.load(slot_loops + entry, mask=visible, other=0))
+            entry = entry * LOOPS + depth
         key_mask = visible[:, None] & (in_head < HEAD_WIDTH)
         key_pointers = entries + entry[:, None] * (2 * HEADS * HEAD_WIDTH) + columns
         keys = tl.load(key_pointers, mask=key_mask, other=0.0)
@@ -98,7 +113,10 @@ def _attention_kernel(
             distance = tl.minimum(tl.maximum(key_index - position, -REACH), REACH) + CENTRE
             by_distance = relative + distance[:, None] * (HEADS * HEAD_WIDTH) + columns
             keys = (keys + tl.load(by_distance, mask=key_mask, other=0.0)).to(values.dtype)
-        scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * HEAD_WIDTH**-0.5
+        scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * SCALE
+        if score_bias is not None:
+            own_bias = score_bias + tl.program_id(1) * (2 * POSITIONS - 1) + POSITIONS - 1
+            scores += tl.load(own_bias + (key_index - position), mask=visible, other=0.0)[None, :]
         scores = tl.where(visible[None, :], scores, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         shrink = tl.exp(peak - new_peak)

@@ -1,28 +1,39 @@
-"""The backend's four calls."""
+"""The backend's five calls."""
 
 import torch
 from torch import Tensor
 
 from sut_kernels.interface import ReadTensor
-from sut_kernels.shapes import ModelShape, StackName
+from sut_kernels.spec import ModelSpec, StackName
 from sut_kernels.state import EMITTING, State
 from sut_kernels.triton_backend.emit import emit
+from sut_kernels.triton_backend.product import Matrices
 from sut_kernels.triton_backend.selection import Selection
 from sut_kernels.triton_backend.stack import Stack
 from sut_kernels.triton_backend.weights import Weights
 
+_FEATURES = {"gelu", "gelu_tanh", "relu", "swish", "layer", "rms", "pre", "post"}
+_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "TopK", "Mixture"}
+
 
 class TritonBackend:
-    def __init__(self, shape: ModelShape, read: ReadTensor, state: State) -> None:
+    def __init__(self, spec: ModelSpec, read: ReadTensor, state: State) -> None:
+        spec.require_known("the triton backend", _FEATURES)
+        self._special_tokens = spec.special_tokens
         self._state, self._decoder = state, state.stacks["decoder"]
         entries, rows = self._decoder.cache.entries, len(self._decoder.rows.status)
-        weights = Weights(shape, read, entries.device, entries.dtype)
-        self.stacks = {name: Stack(shape, name, weights, state) for name in shape.stacks}
-        self._vocabulary = weights.matrices(shape.embedding_name("output"))
-        self._logits = torch.empty(rows, shape.decoder.vocab_size, device=entries.device)
+        weights = Weights(spec, read, entries.device, entries.dtype)
+        self.stacks = {name: Stack(spec, name, weights, state) for name in spec.stacks}
+        self._vocabulary = Matrices(
+            weights.packed(spec.embedding_name("output")), weights.exact("logit_bias")
+        )
+        self._logits = torch.empty(rows, spec.decoder.vocab_size, device=entries.device)
         self._emitting = Selection.empty(rows, entries.device)
-        if shape.encoder is not None:
-            self._cross_key_value = weights.matrices("decoder.cross_attention.key_value")
+        if spec.encoder is not None:
+            self._cross_key_values = [
+                weights.matrices(f"decoder.layers.{layer}.cross_attention.key_value")
+                for layer in range(spec.decoder.layers)
+            ]
             self._cross_targets = torch.zeros_like(state.stacks["encoder"].rows.status)
 
     def tick(self, stack: StackName, rows: int) -> None:
@@ -34,7 +45,8 @@ class TritonBackend:
         if rows:
             with self._on_device():
                 self._emitting.select(self._decoder.rows, EMITTING, rows)
-                emit(self._state, self._emitting, self._project_vocabulary(self._emitting))
+                logits = self._project_vocabulary(self._emitting)
+                emit(self._state, self._emitting, logits, self._special_tokens)
 
     def project_source(self, rows: Tensor, entries: Tensor) -> None:
         if len(rows):
@@ -42,9 +54,9 @@ class TritonBackend:
                 halted = Selection.of(rows)
                 self._cross_targets[rows] = entries
                 x = self.stacks["encoder"].outputs(halted)
-                self._cross_key_value.dense(
-                    x, halted, self._decoder.cache.entries, self._cross_targets
-                )
+                layers = zip(self._cross_key_values, self._decoder.cache.entries, strict=True)
+                for key_value, cache in layers:
+                    key_value.dense(x, halted, cache, self._cross_targets)
 
     def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
         values, ids = self.log_probs(rows).topk(count, dim=1)

@@ -4,23 +4,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sut_kernels import shapes
 from sut_kernels import state as status
+from sut_kernels.spec import SpecialTokens
 from sut_kernels.state import State
 from sut_kernels.triton_backend.selection import Selection, padded
 
-_PAD_ID = tl.constexpr(shapes.PAD_ID)
-_END_ID = tl.constexpr(shapes.END_ID)
 _ENTERING = tl.constexpr(status.ENTERING)
 _STOPPED = tl.constexpr(status.STOPPED)
 
 
-def emit(state: State, emitting: Selection, logits: Tensor) -> None:
-    rows, kv_slots, sampled = (
-        state.stacks["decoder"].rows,
-        state.stacks["decoder"].cache.kv_slots,
-        state.sampled,
-    )
+def emit(state: State, emitting: Selection, logits: Tensor, special: SpecialTokens) -> None:
+    decoder, sampled = state.stacks["decoder"], state.sampled
+    rows, kv_slots = decoder.rows, decoder.cache.kv_slots
     _emit_kernel[(emitting.bound,)](
         *(
             logits,
@@ -34,6 +29,8 @@ def emit(state: State, emitting: Selection, logits: Tensor) -> None:
         *(rows.min_position, rows.last_position, rows.temperature, kv_slots),
         *(sampled.uniforms, sampled.tokens, sampled.log_probs),
         VOCAB=logits.shape[1],
+        PAD=special.pad,
+        END=special.end,
         POSITIONS=kv_slots.shape[1],
         BLOCK=min(2048, padded(logits.shape[1])),
     )
@@ -41,9 +38,9 @@ def emit(state: State, emitting: Selection, logits: Tensor) -> None:
 
 @triton.jit
 def _allowed(
-    logits: tl.tensor, ids: tl.tensor, banned: tl.tensor, VOCAB: tl.constexpr
+    logits: tl.tensor, ids: tl.tensor, banned: tl.tensor, VOCAB: tl.constexpr, PAD: tl.constexpr
 ) -> tl.tensor:
-    allowed = (ids < VOCAB) & (ids != _PAD_ID) & (ids != banned)
+    allowed = (ids < VOCAB) & (ids != PAD) & (ids != banned)
     return tl.load(logits + ids, mask=allowed, other=float("-inf"))
 
 
@@ -55,19 +52,20 @@ def _sample(
     temperature: tl.tensor,
     uniform: tl.tensor,
     VOCAB: tl.constexpr,
+    PAD: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
     sums = tl.zeros([BLOCK], tl.float32)
     for start in range(0, VOCAB, BLOCK):
         ids = start + tl.arange(0, BLOCK)
-        sums += tl.exp((_allowed(logits, ids, banned, VOCAB) - peak) / temperature)
+        sums += tl.exp((_allowed(logits, ids, banned, VOCAB, PAD) - peak) / temperature)
     goal = uniform * tl.sum(sums, 0)
     before = tl.zeros([], tl.float32)
     first = tl.full([], VOCAB, tl.int32)
     last = tl.zeros([], tl.int32)  # the answer if rounding keeps the sum short of the goal
     for start in range(0, VOCAB, BLOCK):
         ids = start + tl.arange(0, BLOCK)
-        weights = tl.exp((_allowed(logits, ids, banned, VOCAB) - peak) / temperature)
+        weights = tl.exp((_allowed(logits, ids, banned, VOCAB, PAD) - peak) / temperature)
         past = (weights > 0.0) & (before + tl.cumsum(weights, 0) > goal)
         first = tl.minimum(first, tl.min(tl.where(past, ids, VOCAB), 0))
         last = tl.maximum(last, tl.max(tl.where(weights > 0.0, ids, 0), 0))
@@ -92,6 +90,8 @@ def _emit_kernel(
     sampled_tokens: tl.tensor,
     sampled_log_probs: tl.tensor,
     VOCAB: tl.constexpr,
+    PAD: tl.constexpr,
+    END: tl.constexpr,
     POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -100,7 +100,7 @@ def _emit_kernel(
     row = tl.load(selected + tl.program_id(0)).to(tl.int64)
     logits = all_logits + row * VOCAB
     place = tl.load(position + row)
-    banned = tl.where(place < tl.load(min_position + row), _END_ID, _PAD_ID)
+    banned = tl.where(place < tl.load(min_position + row), END, PAD)
     kv_slot = tl.load(kv_slots + tl.load(seq_slot + row).to(tl.int64) * POSITIONS + place)
 
     peak = tl.full([], float("-inf"), tl.float32)
@@ -113,16 +113,16 @@ def _emit_kernel(
         new_peak = tl.maximum(peak, tl.max(block, 0))
         total = total * tl.exp(peak - new_peak) + tl.sum(tl.exp(block - new_peak), 0)
         peak = new_peak
-        allowed = _allowed(logits, ids, banned, VOCAB)
+        allowed = _allowed(logits, ids, banned, VOCAB, PAD)
         block_best = tl.max(allowed, 0)
         block_choice = tl.min(tl.where(allowed == block_best, ids, VOCAB - 1), 0)
         chosen = tl.where(block_best > best, block_choice, chosen)
         best = tl.maximum(best, block_best)
     heat = tl.load(temperature + row)
     if heat > 0.0:
-        chosen = _sample(logits, banned, best, heat, tl.load(uniforms + kv_slot), VOCAB, BLOCK)
+        chosen = _sample(logits, banned, best, heat, tl.load(uniforms + kv_slot), VOCAB, PAD, BLOCK)
 
-    ends = (chosen == _END_ID) | (place == tl.load(last_position + row))
+    ends = (chosen == END) | (place == tl.load(last_position + row))
     tl.debug_barrier()  # every thread must have read `position` before one writes it
     tl.store(sampled_tokens + kv_slot, chosen)
     tl.store(sampled_log_probs + kv_slot, tl.load(logits + chosen) - peak - tl.log(total))

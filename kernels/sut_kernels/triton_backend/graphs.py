@@ -1,7 +1,8 @@
 """CUDA graphs of the tick, for a ladder of batch sizes.
 
-A tick is some thirty small launches, which cost more in Python than on the GPU. They depend on
-nothing but the row bound, so each is recorded once for each rung and then replayed.
+A tick is up to thirty small launches for each layer, which cost more in Python than on the GPU.
+They depend on nothing but the row bound, so they are recorded once for each size in the ladder
+(a *rung*) and then replayed.
 """
 
 import bisect
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from sut_kernels.interface import Backend
-from sut_kernels.shapes import StackName
+from sut_kernels.spec import StackName
 from sut_kernels.state import State
 
 Launch = Callable[[], None]

@@ -1,11 +1,12 @@
-"""The two ends of a step: a row's entry into the block, and the halting update after it."""
+"""The two ends of a loop: a row's entry into the stack, and the halting update after it."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from sut_kernels import state as status
-from sut_kernels.shapes import StackShape
+from sut_kernels.spec import Stack
 from sut_kernels.state import StackState
 from sut_kernels.triton_backend.selection import Selection, padded, row_block, selected_rows
 
@@ -16,22 +17,22 @@ _NEVER_EMITS = tl.constexpr(status.NEVER_EMITS)
 
 
 class Halting:
-    """Both calls leave in `next_entry` the cache entry that each row is to write next."""
+    """Both calls leave in `next_entry` the entry that each row writes in its coming loop."""
 
-    def __init__(self, shape: StackShape, state: StackState) -> None:
+    def __init__(self, spec: Stack, state: StackState) -> None:
         rows, cache = state.rows, state.cache
-        self._rows, self._block_rows = rows, row_block(shape.width)
-        self.next_entry = rows.step.new_zeros(len(rows.step))
+        self._rows, self._block_rows = rows, row_block(spec.width)
+        self.next_entry = torch.zeros_like(rows.loop)
         self._arguments = (
-            *(rows.raw, rows.settled, rows.mixture, rows.log_remaining, rows.status, rows.step),
-            *(rows.seq_slot, rows.position, cache.kv_slots, cache.steps, self.next_entry),
+            *(rows.raw, rows.settled, rows.mixture, rows.log_remaining, rows.status, rows.loop),
+            *(rows.seq_slot, rows.position, cache.kv_slots, cache.loops, self.next_entry),
         )
         self._sizes = {
-            "WIDTH": shape.width,
-            "STEPS": shape.steps,
-            "POSITIONS": shape.max_positions,
+            "WIDTH": spec.width,
+            "LOOPS": spec.loops,
+            "POSITIONS": spec.max_positions,
             "BLOCK_ROWS": self._block_rows,
-            "BLOCK_WIDTH": padded(shape.width),
+            "BLOCK_WIDTH": padded(spec.width),
         }
 
     def enter(
@@ -49,7 +50,7 @@ class Halting:
         rows, gate_width = self._rows, 1 if gate is None else gate.shape[1]
         _halt_kernel[(triton.cdiv(live.bound, self._block_rows),)](
             *(*self._arguments, live.rows, live.count),
-            *(rows.max_steps, rows.log_floor, rows.last_position, gate_hidden, gate),
+            *(rows.max_loops, rows.log_floor, rows.last_position, gate_hidden, gate),
             GATE_WIDTH=gate_width,
             BLOCK_GATE=padded(gate_width),
             **self._sizes,
@@ -77,11 +78,11 @@ def _enter_kernel(
     mixture: tl.tensor,
     log_remaining: tl.tensor,  # [rows], as are the next four
     status: tl.tensor,
-    step: tl.tensor,
+    loop: tl.tensor,
     seq_slot: tl.tensor,
     position: tl.tensor,
     kv_slots: tl.tensor,  # [seq_slots, POSITIONS]
-    kv_slot_steps: tl.tensor,  # [kv_slots]
+    kv_slot_loops: tl.tensor,  # [kv_slots]
     next_entry: tl.tensor,  # [rows]
     selected: tl.tensor,
     selected_count: tl.tensor,
@@ -90,7 +91,7 @@ def _enter_kernel(
     positions: tl.tensor,  # [POSITIONS, WIDTH]
     SCALE: tl.constexpr,
     WIDTH: tl.constexpr,
-    STEPS: tl.constexpr,
+    LOOPS: tl.constexpr,
     POSITIONS: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
@@ -112,9 +113,9 @@ def _enter_kernel(
     kv_slot = _own_kv_slots(kv_slots, seq_slot, position, rows, real, POSITIONS)
     tl.store(log_remaining + rows, 0.0, mask=real)
     tl.store(status + rows, _LIVE, mask=real)
-    tl.store(step + rows, 0, mask=real)
-    tl.store(kv_slot_steps + kv_slot, 0, mask=real)
-    tl.store(next_entry + rows, kv_slot * STEPS, mask=real)
+    tl.store(loop + rows, 0, mask=real)
+    tl.store(kv_slot_loops + kv_slot, 0, mask=real)
+    tl.store(next_entry + rows, kv_slot * LOOPS, mask=real)
 
 
 @triton.jit
@@ -124,23 +125,23 @@ def _halt_kernel(
     mixture: tl.tensor,
     log_remaining: tl.tensor,
     status: tl.tensor,
-    step: tl.tensor,
+    loop: tl.tensor,
     seq_slot: tl.tensor,
     position: tl.tensor,
     kv_slots: tl.tensor,
-    kv_slot_steps: tl.tensor,
+    kv_slot_loops: tl.tensor,
     next_entry: tl.tensor,
     selected: tl.tensor,
     selected_count: tl.tensor,
-    max_steps: tl.tensor,  # [rows], as are the next two
+    max_loops: tl.tensor,  # [rows], as are the next two
     log_floor: tl.tensor,
     last_position: tl.tensor,
-    gate_hidden: tl.tensor,  # [rows, GATE_WIDTH] or None; unwritten for a row at its last step
+    gate_hidden: tl.tensor,  # [rows, GATE_WIDTH] or None; unwritten for a row at its last loop
     gate: tl.tensor,  # [2, GATE_WIDTH] or None: go, halt
     GATE_WIDTH: tl.constexpr,
     BLOCK_GATE: tl.constexpr,
     WIDTH: tl.constexpr,
-    STEPS: tl.constexpr,
+    LOOPS: tl.constexpr,
     POSITIONS: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
@@ -154,11 +155,11 @@ def _halt_kernel(
     x = tl.load(raw + offsets, mask=mask, other=0.0)
     before = tl.load(settled + offsets, mask=mask, other=0.0)
     log_left = tl.load(log_remaining + rows, mask=real, other=0.0)
-    steps = tl.load(step + rows, mask=real, other=0) + 1
+    loops = tl.load(loop + rows, mask=real, other=0) + 1
     left = tl.exp(log_left)
     tl.debug_barrier()  # several threads hold each row's scalars: all read before any writes
     tl.store(mixture + offsets, before + left[:, None] * x, mask=mask)
-    halts = steps == tl.load(max_steps + rows, mask=real, other=0)
+    halts = loops == tl.load(max_loops + rows, mask=real, other=0)
 
     if gate is not None:
         early = real & ~halts
@@ -181,8 +182,8 @@ def _halt_kernel(
         halts = halts | (log_left < tl.load(log_floor + rows, mask=real, other=0.0))
 
     kv_slot = _own_kv_slots(kv_slots, seq_slot, position, rows, real, POSITIONS)
-    tl.store(step + rows, steps, mask=real)
-    tl.store(kv_slot_steps + kv_slot, steps, mask=real)
-    tl.store(next_entry + rows, kv_slot * STEPS + steps, mask=real)
+    tl.store(loop + rows, loops, mask=real)
+    tl.store(kv_slot_loops + kv_slot, loops, mask=real)
+    tl.store(next_entry + rows, kv_slot * LOOPS + loops, mask=real)
     emits = tl.load(last_position + rows, mask=real, other=0) != _NEVER_EMITS
     tl.store(status + rows, tl.where(emits, _EMITTING, _STOPPED), mask=real & halts)

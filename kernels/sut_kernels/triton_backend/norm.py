@@ -1,4 +1,4 @@
-"""The residual sum over a row's experts, and layer norm."""
+"""The residual sum over a row's experts, and the norm."""
 
 from dataclasses import dataclass
 
@@ -6,16 +6,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sut_kernels.shapes import NORM_EPSILON
 from sut_kernels.triton_backend.selection import Selection, padded, row_block, selected_rows
 
 
 @dataclass(frozen=True)
 class Norm:
-    """A layer norm, or with no weight the identity."""
+    """A layer norm; with no bias, an RMS norm; with no weight either, the identity."""
 
     weight: Tensor | None = None
     bias: Tensor | None = None
+    epsilon: float = 0.0
 
     def apply(self, x: Tensor, rows: Selection, out: Tensor) -> Tensor:
         """The normalised rows: `out`, or `x` itself if there is no norm."""
@@ -35,7 +35,7 @@ class Norm:
             *(x, pair_outputs, self.weight, self.bias, out, rows.rows, rows.count),
             WIDTH=width,
             TOP_K=top_k,
-            EPSILON=NORM_EPSILON,
+            EPSILON=self.epsilon,
             BLOCK_ROWS=row_block(width),
             BLOCK_WIDTH=padded(width),
         )
@@ -68,9 +68,11 @@ def _norm_kernel(
             pairs = rows[:, None] * TOP_K + choice
             value += tl.load(pair_outputs + pairs * WIDTH + columns, mask=mask, other=0.0)
     if weight is not None:
-        centred = tl.where(mask, value - (tl.sum(value, 1) / WIDTH)[:, None], 0.0)
-        normal = centred * tl.rsqrt(tl.sum(centred * centred, 1) / WIDTH + EPSILON)[:, None]
-        value = normal * tl.load(weight + columns, mask=columns < WIDTH, other=0.0)
-        value += tl.load(bias + columns, mask=columns < WIDTH, other=0.0)
+        if bias is not None:
+            value = tl.where(mask, value - (tl.sum(value, 1) / WIDTH)[:, None], 0.0)
+        value *= tl.rsqrt(tl.sum(value * value, 1) / WIDTH + EPSILON)[:, None]
+        value *= tl.load(weight + columns, mask=columns < WIDTH, other=0.0)
+        if bias is not None:
+            value += tl.load(bias + columns, mask=columns < WIDTH, other=0.0)
     tl.debug_barrier()  # in place: every thread must have read before any writes
     tl.store(out + rows[:, None] * WIDTH + columns, value, mask=mask)

@@ -23,22 +23,43 @@ class Matrices:
 
     def dense(self, x: Tensor, rows: Selection, out: Tensor, targets: Tensor | None = None) -> None:
         """out[row] = f(x[row]), or with `targets` out[targets[row]]."""
+        self._dense(x, rows, out, targets, None)
+
+    def expand(
+        self, x: Tensor, work: Plan | Selection, out: Tensor, multipliers: Tensor | None = None
+    ) -> None:
+        """out[pair] = f(x[row]) * multipliers[pair], with the pair's expert.
+
+        Where there is no router, `work` lists rows, and a row is its own only pair.
+        """
+        if isinstance(work, Selection):
+            self._dense(x, work, out, None, multipliers)
+        else:
+            self._grouped(x, work, out, (None, multipliers), divisor=work.top_k)
+
+    def contract(self, x: Tensor, work: Plan | Selection, out: Tensor) -> None:
+        """out[pair] = router weight * f(x[pair]), with the pair's expert."""
+        if isinstance(work, Selection):
+            self.dense(x, work, out)
+        else:
+            self._grouped(x, work, out, (work.weights, None), divisor=1)
+
+    def _dense(
+        self,
+        x: Tensor,
+        rows: Selection,
+        out: Tensor,
+        targets: Tensor | None,
+        multipliers: Tensor | None,
+    ) -> None:
         tile = choose_tile(rows.bound)
-        work = (rows.rows, None, rows.count, targets, None)
+        work = (rows.rows, None, rows.count, targets, None, multipliers)
         self._launch(triton.cdiv(rows.bound, tile.items), tile, x, out, work, divisor=1, capacity=0)
 
-    def expand(self, x: Tensor, plan: Plan, out: Tensor) -> None:
-        """out[pair] = f(x[row]), with the pair's expert."""
-        self._grouped(x, plan, out, None, divisor=plan.top_k)
-
-    def contract(self, x: Tensor, plan: Plan, out: Tensor) -> None:
-        """out[pair] = router weight * f(x[pair]), with the pair's expert."""
-        self._grouped(x, plan, out, plan.weights, divisor=1)
-
     def _grouped(
-        self, x: Tensor, plan: Plan, out: Tensor, weights: Tensor | None, divisor: int
+        self, x: Tensor, plan: Plan, out: Tensor, factors: tuple[Tensor | None, ...], divisor: int
     ) -> None:
-        work = (plan.buckets, plan.tiles, plan.tile_count, None, weights)
+        work = (plan.buckets, plan.tiles, plan.tile_count, None, *factors)
         self._launch(plan.tile_bound, plan.tile, x, out, work, divisor, plan.buckets.shape[1])
 
     def _launch(
@@ -69,6 +90,12 @@ class Matrices:
 
 
 @triton.jit
+def _sigmoid(x: tl.tensor) -> tl.tensor:
+    decay = tl.exp(-tl.abs(x))  # which cannot overflow
+    return tl.where(x < 0.0, decay, 1.0) / (1.0 + decay)
+
+
+@triton.jit
 def _product_kernel(
     x: tl.tensor,  # [*, INPUTS]; an item reads row item // DIVISOR
     weight: tl.tensor,  # [experts, INPUTS, OUTPUTS]
@@ -79,6 +106,7 @@ def _product_kernel(
     count: tl.tensor,  # [1]: of tiles if grouped, of rows if dense
     targets: tl.tensor,  # [rows] or None: where an item is stored, if not at its own index
     item_weights: tl.tensor,  # [pairs] or None
+    multipliers: tl.tensor,  # like out, or None
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     DIVISOR: tl.constexpr,
@@ -120,14 +148,20 @@ def _product_kernel(
         total += tl.load(bias + expert * OUTPUTS + columns, mask=columns < OUTPUTS, other=0.0)
     if ACTIVATION == "gelu":
         total = 0.5 * total * (1.0 + tl.erf(total * 0.7071067811865476))
+    elif ACTIVATION == "gelu_tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u)
+        total *= _sigmoid(1.5957691216057308 * total * (1.0 + 0.044715 * total * total))
+    elif ACTIVATION == "swish":
+        total *= _sigmoid(total)
     elif ACTIVATION == "relu":
         total = tl.where(total < 0.0, 0.0, total)
     elif ACTIVATION == "tanh":
         decay = tl.exp(-2.0 * tl.abs(total))
         total = tl.where(total < 0.0, decay - 1.0, 1.0 - decay) / (1.0 + decay)
+    stored = real[:, None] & (columns < OUTPUTS)
+    if multipliers is not None:
+        total *= tl.load(multipliers + item[:, None] * OUTPUTS + columns, mask=stored, other=0.0)
     if item_weights is not None:
         total *= tl.load(item_weights + item, mask=real, other=0.0)[:, None]
     if targets is not None:
         item = tl.load(targets + item, mask=real, other=0).to(tl.int64)
-    stored = real[:, None] & (columns < OUTPUTS)
     tl.store(out + item[:, None] * OUTPUTS + columns, total.to(out.dtype.element_ty), mask=stored)

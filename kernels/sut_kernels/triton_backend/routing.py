@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from sut_kernels.shapes import ROUTER_EPSILON
+from sut_kernels.spec import ROUTER_EPSILON
 from sut_kernels.triton_backend.selection import MIN_DOT, Selection, padded, selected_rows
 from sut_kernels.triton_backend.tiles import SMALLEST_TILE, choose_tile
 

@@ -29,10 +29,10 @@ class Selection:
         return cls(rows, rows.new_full((1,), len(rows)), len(rows))
 
     def select(self, rows: Rows, status: int, bound: int, *, continuing: bool = False) -> None:
-        """With `continuing`, leave out rows whose coming step is their last."""
+        """With `continuing`, leave out rows whose coming loop is their last."""
         self.bound = bound
         _select_kernel[(1,)](
-            *(rows.status, rows.step, rows.max_steps, self.rows, self.count, bound),
+            *(rows.status, rows.loop, rows.max_loops, self.rows, self.count, bound),
             STATUS=status,
             CONTINUING=continuing,
             BLOCK=512,
@@ -61,8 +61,8 @@ def selected_rows(
 @triton.jit(do_not_specialize=["bound"])
 def _select_kernel(
     status: tl.tensor,  # [rows]
-    step: tl.tensor,  # [rows]
-    max_steps: tl.tensor,  # [rows]
+    loop: tl.tensor,  # [rows]
+    max_loops: tl.tensor,  # [rows]
     selected: tl.tensor,  # [rows] out
     count: tl.tensor,  # [1] out
     bound: tl.tensor,
@@ -76,8 +76,8 @@ def _select_kernel(
         rows = start + tl.arange(0, BLOCK)
         wanted = tl.load(status + rows, mask=rows < bound, other=-1) == STATUS
         if CONTINUING:
-            next_step = tl.load(step + rows, mask=wanted, other=0) + 1
-            wanted = wanted & (next_step < tl.load(max_steps + rows, mask=wanted, other=0))
+            next_loop = tl.load(loop + rows, mask=wanted, other=0) + 1
+            wanted = wanted & (next_loop < tl.load(max_loops + rows, mask=wanted, other=0))
         ones = wanted.to(tl.int32)
         tl.store(selected + total + tl.cumsum(ones, 0) - 1, rows, mask=wanted)
         total += tl.sum(ones, 0)

@@ -4,16 +4,17 @@ import torch
 from torch import Tensor
 
 from sut_kernels.interface import ReadTensor
-from sut_kernels.shapes import ModelShape
+from sut_kernels.spec import ModelSpec, Stack
+from sut_kernels.tensors import tensor_shapes
 from sut_kernels.triton_backend.norm import Norm
 from sut_kernels.triton_backend.product import Matrices
 
 
 class Weights:
     def __init__(
-        self, shape: ModelShape, read: ReadTensor, device: torch.device, dtype: torch.dtype
+        self, spec: ModelSpec, read: ReadTensor, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self._read, self._stored = read, shape.tensors()
+        self._read, self._stored = read, tensor_shapes(spec)
         self.device, self.dtype = device, dtype
         self._embeddings: dict[str, Tensor] = {}
 
@@ -26,11 +27,15 @@ class Weights:
             self._embeddings[name] = self._read(name).to(self.device, self.dtype).contiguous()
         return self._embeddings[name]
 
-    def norm(self, name: str) -> Norm:
-        return Norm(self.exact(f"{name}.weight"), self.exact(f"{name}.bias"))
+    def norm(self, name: str, stack: Stack) -> Norm:
+        weight, bias = self.exact(f"{name}.weight"), self.exact(f"{name}.bias")
+        return Norm(weight, bias, stack.block.norm.epsilon)
 
     def matrices(self, name: str, activation: str = "none") -> Matrices:
-        weight = self._read(name if name in self._stored else f"{name}.weight")
+        return Matrices(self.packed(f"{name}.weight"), self.exact(f"{name}.bias"), activation)
+
+    def packed(self, name: str) -> Tensor:
+        """[experts, inputs, outputs]"""
+        weight = self._read(name)
         weight = weight.T[None] if weight.ndim == 2 else weight
-        packed = weight.to(self.device, self.dtype).contiguous()
-        return Matrices(packed, self.exact(f"{name}.bias"), activation)
+        return weight.to(self.device, self.dtype).contiguous()

@@ -21,7 +21,7 @@ class Workload:
         output_tokens: int = 25,
         data: Path | None = None,
     ) -> None:
-        self.route = folder.config.task
+        self.route = folder.family.task
         translates = self.route == "translate"
         self._input_field = "text" if translates else "prompt"
         self._fields: dict[str, Any] = {"min_tokens": output_tokens, "max_tokens": output_tokens}

@@ -23,7 +23,10 @@ def bench(
     ] = "en-de",
     thresholds: Annotated[
         list[float] | None,
-        typer.Option("--halting-threshold", help="May be repeated. Default: 0.3, 0.6, 0.8, 1."),
+        typer.Option(
+            "--halting-threshold",
+            help="May be repeated. Default: 0.3, 0.6, 0.8, 1.",
+        ),
     ] = None,
     concurrency: Annotated[
         int | None, typer.Option(help="Over HTTP, with this many clients.", min=1, max=512)
@@ -38,6 +41,8 @@ def bench(
     data: Annotated[
         Path | None, typer.Option(help="Real inputs, in place of made-up ones.")
     ] = None,
+    source: o.Source = None,
+    target: o.Target = None,
     json_path: Annotated[
         Path | None, typer.Option("--json", help="Write the figures here.")
     ] = None,
@@ -48,12 +53,9 @@ def bench(
     threads: o.Threads = None,
 ) -> None:
     """Measure speed at several thresholds: in this process, or streamed over HTTP."""
-    try:
-        from sut_server.bench import load, report, targets
-    except ImportError as error:
-        raise o.missing_extra("bench", error) from None
     from sut_runtime.checkpoints.random_model import write_random_model
     from sut_runtime.model.random_weights import SHAPE_NAMES
+    from sut_server.bench import load, report, targets
     from sut_server.bench.workload import Workload
 
     if concurrency and rate:
@@ -69,22 +71,25 @@ def bench(
             location = f"{stack.enter_context(tempfile.TemporaryDirectory())}/{model}"
             write_random_model(model, Path(location))
         folder = open_folder(location)
-        if data and (input_tokens or (output_tokens and folder.config.task == "translate")):
+        if data and (input_tokens or (output_tokens and folder.family.task == "translate")):
             raise SutError("with --data, the text sets the lengths; leave out the token counts")
         workload = Workload(folder, input_tokens or _TOKENS, output_tokens or _TOKENS, data)
-        target: targets.Target = (
+        receiver: targets.Target = (
             stack.enter_context(targets.started_server(location, options))
             if online
             else targets.InProcess(location, options)
         )
         measurements = []
-        for threshold in sorted(thresholds or _THRESHOLDS):
+        languages = o.given(source=source, target=target)
+        for threshold in sorted(thresholds or (_THRESHOLDS if folder.spec.halts else [1.0])):
             warm_up, *batch = (
-                workload.request(sentences, halting_threshold=threshold, stream=online)
+                workload.request(sentences, halting_threshold=threshold, stream=online, **languages)
                 for _ in range(requests + 1)
             )
-            target.send(workload.route, warm_up)
-            measurements.append(load.measure(target, workload.route, batch, concurrency or 1, rate))
+            receiver.send(workload.route, warm_up)
+            measurements.append(
+                load.measure(receiver, workload.route, batch, concurrency or 1, rate)
+            )
 
     o.print_table(report.table(measurements))
     if json_path is not None:

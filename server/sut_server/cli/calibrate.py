@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from sut_runtime.checkpoints.folder import CALIBRATION_FILE, ModelFolder, copy_folder, open_folder
+from sut_runtime.checkpoints.folder import ModelFolder, copy_folder, open_folder
+from sut_runtime.checkpoints.layout import CALIBRATION_FILE
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.files import require_unused
@@ -37,11 +38,13 @@ def calibrate(
         EngineOptions, o.given(device=device, backend=backend, dtype=dtype, threads=threads)
     )
     folder = open_folder(model)
-    _check_destinations(model, folder, out, plot)
     from sut_runtime.calibration import report, sweep
+
+    sweep.require_gate(folder)
+    _check_destinations(model, folder, out, plot)
     from sut_runtime.training.corpus import read_corpus
 
-    lines = read_corpus(folder.config.task, [str(data)], [str(references)] if references else [])
+    lines = read_corpus(folder.family.task, [str(data)], [str(references)] if references else [])
     calibration = sweep.calibrate(ServedModel(folder, options), lines, data.name, beam_size)
     o.print_table(report.table(calibration))
     if out is not None:

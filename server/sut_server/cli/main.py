@@ -29,7 +29,7 @@ def root(
     context: typer.Context,
     show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Serve Sparse Universal Transformers, with a compute budget per request."""
+    """Serve translators and Sparse Universal Transformers, with a compute budget per request."""
     if show_version or context.invoked_subcommand is None:
         typer.echo(f"sut-serve {version('sut-serve')}" if show_version else context.get_help())
         raise typer.Exit

@@ -32,6 +32,10 @@ PresetName = Annotated[str | None, typer.Option(help="fastest, fast, balanced or
 TargetMacs = Annotated[float | None, typer.Option(help="A budget of MACs per output token.")]
 MaxSteps = Annotated[int | None, typer.Option(help="A cap on each token's steps.")]
 MaxTokens = Annotated[int | None, typer.Option(help="Most output tokens.")]
+Source = Annotated[
+    str | None, typer.Option(help="The text's language. Default: the model's first.")
+]
+Target = Annotated[str | None, typer.Option(help="The language to translate into.")]
 ModelName = Annotated[str, typer.Option(help="A bundled model, a folder or a Hugging Face id.")]
 
 

@@ -48,8 +48,12 @@ def serve(
         int, env_option("max-batch", "Sequences at once, per model.")
     ] = _ENGINE.max_batch,
     cache_tokens: Annotated[
-        int, env_option("cache-tokens", "Cache size, per model.")
-    ] = _ENGINE.cache_tokens,
+        int | None,
+        env_option("cache-tokens", "Cache size per model. Default: 32768, within 2 GiB."),
+    ] = None,
+    cache_bytes: Annotated[
+        int | None, env_option("cache-bytes", "The same in bytes. With both, the smaller.")
+    ] = None,
     input_budget: Annotated[
         int, env_option("input-budget", "Source and prompt tokens in one tick.")
     ] = _ENGINE.input_budget,

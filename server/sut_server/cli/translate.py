@@ -27,6 +27,8 @@ _FENCE = re.compile(r"\s*+(`{3,}+|~{3}(?!~))[^`~]*")
 def translate(
     file: Annotated[Path | None, typer.Argument(help="Default: standard input.")] = None,
     model: o.ModelName = "en-de",
+    source: o.Source = None,
+    target: o.Target = None,
     halting_threshold: o.Threshold = None,
     preset: o.PresetName = None,
     target_macs_per_token: o.TargetMacs = None,
@@ -53,6 +55,8 @@ def translate(
     if text_format is None and not raw and file and file.suffix.lower() in _HTML_SUFFIXES:
         text_format = "html"
     fields = o.given(
+        source=source,
+        target=target,
         halting_threshold=halting_threshold,
         preset=preset,
         target_macs_per_token=target_macs_per_token,

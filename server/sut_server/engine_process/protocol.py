@@ -37,6 +37,7 @@ class Placed:
     backend: str
     device: str
     dtype: str
+    cache_pages: int
 
 
 @dataclass(frozen=True)

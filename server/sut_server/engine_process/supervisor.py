@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from sut_runtime.errors import EngineError, SutError
@@ -26,8 +27,6 @@ class EngineDownError(EngineError):
 
 class EngineMetrics(Protocol):
     """Where the supervisor reports what it learns of the engine."""
-
-    def record_placements(self, placements: dict[str, protocol.Placed]) -> None: ...
 
     def record_status(self, model: str, status: protocol.Status) -> None: ...
 
@@ -62,9 +61,14 @@ class EngineProcess:
 
 class Supervisor:
     def __init__(
-        self, start: protocol.Start, metrics: EngineMetrics, hang_timeout_s: float
+        self,
+        start: protocol.Start,
+        metrics: EngineMetrics,
+        hang_timeout_s: float,
+        on_ready: Callable[[dict[str, protocol.Placed]], None],
     ) -> None:
         self._start, self._metrics, self._hang_timeout_s = start, metrics, hang_timeout_s
+        self._on_ready = on_ready
         self._dispatcher = Dispatcher(lambda ids: self._send(protocol.Abort(ids)))
         self._writer: asyncio.StreamWriter | None = None
         self._heard_at = 0.0
@@ -133,7 +137,7 @@ class Supervisor:
     def _handle(self, message: protocol.Ready | protocol.Report) -> None:
         if isinstance(message, protocol.Ready):
             self.placements, self.ready = message.placements, True
-            self._metrics.record_placements(message.placements)
+            self._on_ready(message.placements)
             self.first_ready.set()
             return
         for model, status in message.statuses.items():

@@ -74,12 +74,13 @@ def start_engines(connection: Connection) -> dict[str, "Engine"]:
     torch.set_num_threads(1)  # an engine on the torch backend raises it while it steps
     engines = {folder.name: open_engine(folder, start.options) for folder in start.folders}
     gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick
-    places = {name: engine.placement for name, engine in engines.items()}
-    connection.send(
-        protocol.Ready(
-            {n: protocol.Placed(p.backend, str(p.device), p.dtype) for n, p in places.items()}
+    placements = {}
+    for name, engine in engines.items():
+        place = engine.placement
+        placements[name] = protocol.Placed(
+            place.backend, str(place.device), place.dtype, engine.pages
         )
-    )
+    connection.send(protocol.Ready(placements))
     return engines
 
 

@@ -66,7 +66,9 @@ def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | Non
     @router.get("/v1/models/{name:path}", response_model=ModelEntry, responses=_NOT_FOUND)
     async def model(name: str) -> ModelEntry | Response:
         """One of them."""
-        found = [entry for entry in (await models()).data if entry.id == name]
+        ids = [m.name for m in service.models if m.folder.hub_id == name]
+        entries = {entry.id: entry for entry in (await models()).data}
+        found = [entries[own] for own in (name, *ids) if own in entries]
         missing = Failure(404, "model_not_found", "invalid", f"no model {name[:80]!r}", "model")
         return found[0] if found else missing.response()
 

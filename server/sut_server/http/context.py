@@ -11,12 +11,13 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 
 from sut_runtime.errors import DeadlineError
+from sut_runtime.jobs import pivot
 from sut_runtime.jobs.dispatch import Ticket
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import Request
-from sut_runtime.jobs.served import choose_model
+from sut_runtime.jobs.routing import Leg, choose_route
 from sut_server.http.body import parse_json, read_body
 from sut_server.service.admission import Seat
 from sut_server.service.api_keys import key_in
@@ -87,25 +88,33 @@ class RequestContext:
         return function() if characters <= _INLINE_CHARACTERS else await asyncio.to_thread(function)
 
     async def plan(self, request: Request) -> Job:
-        service, limits = self.service, self.service.limits
-        model = choose_model(service.models, request)
-        self.model, self._characters = model.name, limits.check(request)
+        """The job that writes the reply. The first leg of a pivot has run by then."""
+        *first_legs, leg = choose_route(self.service.models, request)
+        self.model, self._characters = leg.model.name, self.service.limits.check(request)
         if request.deadline_ms is not None:
             self._set_deadline(request.deadline_ms)
-        wanted, least = limits.threshold(model, request), request.min_halting_threshold
+        if not first_legs:
+            return await self._plan_leg(leg, request)
+        first = await self._plan_leg(first_legs[0], pivot.first_request(request))
+        async for _ in self.start(first, deltas=False):
+            pass
+        reply = await self._reply(first)
+        job = await self._plan_leg(leg, pivot.second_request(request, reply))
+        job.follow(first, reply)
+        return job
+
+    async def _plan_leg(self, leg: Leg, request: Request) -> Job:
+        service, limits = self.service, self.service.limits
+        wanted, least = limits.threshold(leg.model, request), request.min_halting_threshold
         least = service.settings.min_halting_threshold if least is None else least
-        threshold = service.admission.degraded(wanted, least) if model.shape.halts else wanted
+        threshold = service.admission.degraded(wanted, least) if leg.model.spec.halts else wanted
         bounds = Bounds(
             limits.max_segments, limits.max_output_tokens, lambda: self._timeout is None
         )
         job = await self.work(
             self._characters,
             lambda: Job(
-                model,
-                request,
-                arrived_at=self.arrived_at,
-                threshold=threshold,
-                bounds=bounds,
+                leg, request, arrived_at=self.arrived_at, threshold=threshold, bounds=bounds
             ),
         )
         job.id, job.degraded_from = self.id, wanted if threshold < wanted else None
@@ -127,9 +136,12 @@ class RequestContext:
         return _progress(ticket, news, deltas)
 
     async def finish(self, job: Job) -> Reply:
+        self.replies.append(await self._reply(job))
+        return self.replies[-1]
+
+    async def _reply(self, job: Job) -> Reply:
         reply = await self.work(self._characters, job.reply)
         self.service.metrics.record_reply(job, reply)
-        self.replies.append(reply)
         return reply
 
     def _set_deadline(self, deadline_ms: float) -> None:

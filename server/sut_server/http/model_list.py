@@ -5,7 +5,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from sut_runtime.checkpoints.calibration import Calibration, Presets
-from sut_runtime.checkpoints.config import Direction, Task
+from sut_runtime.engine.options import PAGE_TOKENS
+from sut_runtime.families.base import Task
+from sut_runtime.families.sut_config import Direction
 from sut_runtime.jobs.requests import Request
 from sut_runtime.jobs.served import ServedModel
 from sut_server.engine_process.protocol import Placed
@@ -28,8 +30,10 @@ class ModelEntry(BaseModel):
     object: Literal["model"] = "model"
     created: int
     owned_by: str = "sut-serve"
+    family: str
     task: Task
-    directions: list[Direction]
+    directions: list[Direction]  # empty where there are `languages`
+    languages: list[str] | None  # of a model that translates each into all the others
     digest: str
     max_steps: int
     halting_threshold: float | None
@@ -47,23 +51,27 @@ class ModelList(BaseModel):
 
 
 def describe(model: ServedModel, placed: Placed | None, limits: Limits, created: int) -> ModelEntry:
-    shape, positions = model.shape, model.shape.decoder.max_positions
+    spec, positions = model.spec, model.spec.decoder.max_positions
+    languages = model.directions.languages
+    pairs = [] if languages else model.directions.pairs()
     return ModelEntry(
         id=model.name,
         created=created,
-        task=model.config.task,
-        directions=list(model.config.directions),
+        family=model.folder.family.name,
+        task=model.task,
+        directions=[Direction(source=source, target=target) for source, target in pairs],
+        languages=languages,
         digest=model.folder.digest,
-        max_steps=max(stack.steps for stack in shape.stacks.values()),
-        halting_threshold=limits.threshold(model, Request()) if shape.halts else None,
+        max_steps=max(stack.steps for stack in spec.stacks.values()),
+        halting_threshold=limits.threshold(model, Request()) if spec.halts else None,
         backend=placed.backend if placed else None,
         device=placed.device if placed else None,
         dtype=placed.dtype if placed else None,
         limits=ModelLimits(
-            max_input_tokens=shape.encoder.max_positions if shape.encoder else positions - 1,
+            max_input_tokens=spec.encoder.max_positions if spec.encoder else positions - 1,
             max_output_tokens=min(positions, limits.max_output_tokens),
             max_batch=model.options.max_batch,
-            cache_tokens=model.options.cache_tokens,
+            cache_tokens=model.cache_pages * PAGE_TOKENS,
             max_texts=limits.max_texts,
             max_characters=limits.max_characters,
             max_beam_size=limits.max_beam_size,

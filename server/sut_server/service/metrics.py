@@ -21,7 +21,7 @@ from sut_server.service.admission import Admission
 NO_MODEL = "none"  # the `model` label of a request that failed before one was chosen
 
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
-_MACS = [step * 10.0**power for power in range(5, 9) for step in (1, 1.5, 2, 3, 4, 5, 7)]
+_MACS = [step * 10.0**power for power in range(5, 10) for step in (1, 1.5, 2, 3, 4, 5, 7)]
 _STEPS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
 _THRESHOLDS = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, 1)
 
@@ -105,7 +105,9 @@ class Metrics:
         self._requests.labels(model, route, outcome).inc()
 
     def record_reply(self, job: Job, reply: Reply) -> None:
-        model, threshold, timing = job.model.name, reply["halting_threshold"], reply["timing"]
+        """After a pivot the reply is for two jobs, and each is recorded under its own model."""
+        model, timing = job.model.name, reply["timing"]
+        threshold = job.threshold if job.model.spec.halts else None
         band = budget_band(threshold)
         for phase, cost in job.costs.items():
             self._macs.labels(model, phase).inc(cost.macs)
@@ -118,12 +120,12 @@ class Metrics:
                 steps.observe(count)
         if threshold is not None:
             self._threshold.labels(model).observe(threshold)
-        if "degraded_from" in reply:
+        if job.degraded_from is not None:
             self._degraded.labels(model).inc()
         self._duration.labels(model, band).observe(timing["total_ms"] / 1000)
         self._queue.labels(model, band).observe(timing["queue_ms"] / 1000)
         self._first_token.labels(model, band).observe(timing["first_token_ms"] / 1000)
-        if (later_tokens := reply["usage"]["output_tokens"] - 1) > 0:
+        if (later_tokens := len(job.costs["output"].steps) - 1) > 0:
             decoding_s = (timing["total_ms"] - timing["first_token_ms"]) / 1000
             self._per_token.labels(model, band).observe(decoding_s / later_tokens)
 
@@ -144,10 +146,10 @@ class Metrics:
             self._info.labels(
                 model.name, model.folder.digest, place.backend, place.device, place.dtype
             ).set(1)
-            for stack in model.shape.stacks:
-                for router, experts in model.shape.routers(stack).items():
-                    for expert in range(experts):  # an idle expert must show as 0
-                        self._assignments.labels(model.name, f"{stack}.{router}", str(expert))
+            for name, stack in model.spec.stacks.items():
+                for router, routing in stack.block.routers.items():
+                    for expert in range(routing.experts):  # an idle expert must show as 0
+                        self._assignments.labels(model.name, f"{name}.{router}", str(expert))
 
     def record_restart(self) -> None:
         self._restarts.inc()

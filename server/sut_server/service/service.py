@@ -1,10 +1,14 @@
 """All that the routes share: the models, the engine's supervisor, the queue and the metrics."""
 
+import contextlib
+import functools
 import re
+import threading
 from pathlib import Path
 
-from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.checkpoints.folder import ModelFolder, open_folder
 from sut_runtime.errors import SutError
+from sut_runtime.jobs.routing import reachable_targets
 from sut_runtime.jobs.served import ServedModel
 from sut_server.engine_process import protocol
 from sut_server.engine_process.supervisor import Supervisor
@@ -25,11 +29,29 @@ class Service:
         self.metrics = Metrics(self.models, self.admission)
         folders = [model.folder for model in self.models]
         start = protocol.Start(folders, settings.engine, settings.log_level, settings.log_format)
-        self.supervisor = Supervisor(start, self.metrics, settings.hang_timeout)
+        self.supervisor = Supervisor(start, self.metrics, settings.hang_timeout, self._on_ready)
+        # Large weights take seconds to hash, which is done while the engine loads them.
+        threading.Thread(target=_hash_weights, args=(folders,), daemon=True).start()
+
+    @functools.cached_property
+    def languages(self) -> dict[str, list[str]]:
+        """Every language that is served, with those that it can be translated into."""
+        return reachable_targets(self.models)
 
     @property
     def ready(self) -> bool:
         return self.supervisor.ready and not self.admission.draining
+
+    def _on_ready(self, placements: dict[str, protocol.Placed]) -> None:
+        for model in self.models:
+            model.cache_pages = placements[model.name].cache_pages
+        self.metrics.record_placements(placements)
+
+
+def _hash_weights(folders: list[ModelFolder]) -> None:
+    with contextlib.suppress(SutError):  # the engine reads the same files, and says what is wrong
+        for folder in folders:
+            _ = folder.digest
 
 
 def _open_models(settings: Settings) -> list[ServedModel]:

@@ -1,4 +1,4 @@
-"""Naming languages, and telling which one a text is in."""
+"""Telling which language a text is in."""
 
 import functools
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from sut_runtime.documents.html import read_html
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.protect import MARKER, protect_delimited
+from sut_runtime.text.language_tags import parse_tag
 
 _SAMPLE_CHARACTERS = 2000
 _PAGE_CHARACTERS = 50_000  # of HTML, in which the sample is looked for
@@ -22,17 +23,6 @@ class Detection(TypedDict):
     language: str
 
 
-def language_name(code: str) -> str:
-    from babel import Locale
-
-    names = Locale("en").languages
-    return str(names.get(code.replace("-", "_")) or names.get(primary(code)) or code)
-
-
-def primary(code: str) -> str:
-    return code.lower().replace("_", "-").partition("-")[0]
-
-
 def detect(text: str, targets: Mapping[str, list[str]], *, html: bool = False) -> list[Detection]:
     """Best first. A text with no letters is in no language."""
     if html:
@@ -41,7 +31,9 @@ def detect(text: str, targets: Mapping[str, list[str]], *, html: bool = False) -
     words = MARKER.sub(" ", protect_delimited(sample).text)
     if not any(map(str.isalpha, words)):
         return []
-    odds = {primary(code): _SOURCE_ODDS if into else _TARGET_ODDS for code, into in targets.items()}
+    odds = {
+        parse_tag(c).language: _SOURCE_ODDS if into else _TARGET_ODDS for c, into in targets.items()
+    }
     weights = {code: p * odds.get(code, 1) for code, p in _identifier().rank(words)}
     total = sum(weights.values())
     ranked = [

@@ -13,11 +13,13 @@ from typing_extensions import TypedDict
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.replies import Notice, Result
 from sut_runtime.jobs.requests import TranslateRequest, as_list
+from sut_runtime.jobs.routing import abridged
 from sut_runtime.records import Record, Texts, build, option
+from sut_runtime.text.language_tags import TagIndex, language_name
 from sut_server.http.body import parse_form, parse_json
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.budget import Budget
-from sut_server.http.dialects.languages import Detection, detect, language_name, primary
+from sut_server.http.dialects.languages import Detection, detect
 from sut_server.http.error_replies import Failure
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Responder
@@ -67,6 +69,7 @@ class Translated(TypedDict):
     translatedText: Texts
     detectedLanguage: NotRequired[Detection | list[Detection]]
     alternatives: NotRequired[list[str] | list[list[str]]]
+    pivot: NotRequired[str | list[str | None]]
     warnings: NotRequired[list[Notice] | list[list[Notice]]]
 
 
@@ -101,14 +104,14 @@ def add_routes(router: APIRouter, service: Service) -> None:
         """The languages, each with those that it can be translated into."""
         return [
             Language(code=code, name=language_name(code), targets=targets)
-            for code, targets in _targets(service).items()
+            for code, targets in service.languages.items()
         ]
 
     @router.get("/frontend/settings")
     async def frontend_settings() -> dict[str, Any]:
         """What LibreTranslate's apps ask before they start."""
-        pairs = [(s, t) for s, targets in _targets(service).items() for t in targets]
-        first = zip(("source", "target"), pairs[0] if pairs else (), strict=False)
+        pairs = ((s, t) for s, targets in service.languages.items() for t in targets)
+        first = zip(("source", "target"), next(pairs, ()), strict=False)
         return {
             "charLimit": service.limits.max_characters,
             "apiKeys": service.keys.required,
@@ -123,10 +126,11 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 async def _translate(context: RequestContext) -> Answer:
     request = await _read(context, Translation)
-    texts, targets = as_list(request.q), _targets(context.service)
+    texts, targets = as_list(request.q), context.service.languages
     beam = request.alternatives + 1
     context.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
-    target = _served(request.target, targets)
+    index = TagIndex(targets)
+    target = _served(request.target, index, targets)
     detections = None
     if request.source.lower() == "auto":
         html = request.format == "html"
@@ -135,28 +139,32 @@ async def _translate(context: RequestContext) -> Answer:
     named = [d["language"] for d in detections] if detections else [request.source] * len(texts)
     items = ["q"] if isinstance(request.q, str) else [f"q[{at}]" for at in range(len(texts))]
     sources = [
-        _served(code, targets, item if detections else None)
+        _served(code, index, targets, item if detections else None)
         for code, item in zip(named, items, strict=True)
     ]
     for source in set(sources) - {target}:
-        if target not in targets[source]:
+        if not any(
+            own in targets[s] for _, s in index.matches(source) for _, own in index.matches(target)
+        ):
             raise InvalidValueError(f"cannot translate {_named(source)} into {_named(target)}")
 
     results = [Result(text=text, finish_reason="stop", logprob=0, warnings=[]) for text in texts]
     for source in sorted(set(sources) - {target}):
-        indices = [index for index, code in enumerate(sources) if code == source]
+        indices = [at for at, code in enumerate(sources) if code == source]
         fields = {"source": source, "target": target, "format": request.format}
         search = dict.fromkeys(("beam_size", "n_best"), beam)
-        own = {"text": [texts[index] for index in indices], **fields, **search, **request.budget()}
+        own = {"text": [texts[at] for at in indices], **fields, **search, **request.budget()}
         reply = await context.run(build(TranslateRequest, own))
-        for index, result in zip(indices, reply["results"], strict=True):
-            results[index] = result
+        for at, result in zip(indices, reply["results"], strict=True):
+            results[at] = result
 
     columns: dict[str, list[Any]] = {"translatedText": [result["text"] for result in results]}
     if detections:
         columns["detectedLanguage"] = detections
     if request.alternatives:
         columns["alternatives"] = [_alternatives(result) for result in results]
+    if any("pivot" in result for result in results):
+        columns["pivot"] = [result.get("pivot") for result in results]
     if any(result["warnings"] for result in results):
         columns["warnings"] = [result["warnings"] for result in results]
     return {
@@ -180,7 +188,7 @@ def _likeliest(
 
 
 async def _detect(context: RequestContext) -> Answer:
-    text, served = " ".join(as_list((await _read(context, Text)).q)), _targets(context.service)
+    text, served = " ".join(as_list((await _read(context, Text)).q)), context.service.languages
     found = await asyncio.to_thread(detect, text, served)
     return list(found or [Detection(confidence=0, language=next(iter(served), "en"))])
 
@@ -221,22 +229,16 @@ def _grouped(pairs: list[tuple[str, str]]) -> dict[str, Any]:
     return dict(pairs) | ({"q": texts} if len(texts) > 1 else {})
 
 
-def _targets(service: Service) -> dict[str, list[str]]:
-    targets: dict[str, list[str]] = {}
-    for direction in (d for model in service.models for d in model.config.directions):
-        if direction.target not in targets.setdefault(direction.source, []):
-            targets[direction.source].append(direction.target)
-        targets.setdefault(direction.target, [])
-    return targets
-
-
-def _served(code: str, targets: dict[str, list[str]], detected_in: str | None = None) -> str:
-    """Our code for a language: the same in any case, or else the same but for a region."""
-    exact = [own for own in targets if own.lower() == code.lower()]
-    if matches := exact or [own for own in targets if primary(own) == primary(code)]:
-        return matches[0]
-    subject = f"{detected_in} is in {_named(code)}, which" if detected_in else _named(code[:20])
-    raise InvalidValueError(f"{subject} is not supported; there is {', '.join(targets) or 'none'}")
+def _served(
+    code: str, index: TagIndex, targets: dict[str, list[str]], item: str | None = None
+) -> str:
+    """Our tag for a language. `item` names the text in which it was detected."""
+    if matches := index.matches(code):
+        return matches[0][1]
+    subject = f"{item} is in {_named(code)}, which" if item else _named(code[:20])
+    raise InvalidValueError(
+        f"{subject} is not supported; there is {abridged(list(targets)) or 'none'}"
+    )
 
 
 def _named(code: str) -> str:

@@ -8,7 +8,6 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 from typing_extensions import TypedDict
 
-from sut_kernels.shapes import END_ID
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Delta, Reply, Result, Token
@@ -187,6 +186,7 @@ class _Completer:
         }
 
     def _choices(self, reply: Reply | None) -> list[Choice]:
+        model = next(m for m in self._context.service.models if m.name == self._context.model)
         nothing = Result(text="", finish_reason="length", logprob=0, warnings=[], output_tokens=[])
         results = reply["results"] if reply else [nothing] * len(self._prompts)
         return [
@@ -194,17 +194,17 @@ class _Completer:
                 "index": index,
                 "text": (prompt if self._request.echo else "") + result["text"],
                 "finish_reason": "stop" if result["finish_reason"] == "stop" else "length",
-                "logprobs": self._logprobs(prompt, result),
+                "logprobs": self._logprobs(prompt, result, model.spec.special_tokens.end),
             }
             for index, (prompt, result) in enumerate(zip(self._prompts, results, strict=True))
         ]
 
-    def _logprobs(self, prompt: str, result: Result) -> Logprobs | None:
+    def _logprobs(self, prompt: str, result: Result, end_token: int) -> Logprobs | None:
         """Offsets count from the start of the prompt, as OpenAI's do."""
         if self._request.logprobs is None:
             return None
         placed = [(0, token) for token in self._scored.get(prompt, [])]
-        placed += [(len(prompt), t) for t in result["output_tokens"] if t["id"] != END_ID]
+        placed += [(len(prompt), t) for t in result["output_tokens"] if t["id"] != end_token]
         return {
             "tokens": [token["text"] for _, token in placed],
             "token_logprobs": [token["logprob"] for _, token in placed],

@@ -1,4 +1,5 @@
 import { drawCurve } from "./curve.js";
+import { languageName, offer, sources, targets } from "./languages.js";
 import { chip, coloured } from "./tokens.js";
 
 const $ = (id) => document.getElementById(id);
@@ -28,11 +29,9 @@ function chooseTask(chosen) {
 
 function chooseModel() {
   model = models.find((m) => m.id === $("model").value);
-  const [direction] = model.directions;
-  $("input-name").textContent = direction ? languageName(direction.source) : "Prompt";
-  $("output-name").textContent = direction ? languageName(direction.target) : "Continuation";
-  $("output").lang = direction?.target ?? "";
+  chooseLanguages();
   const steps = Array.from({ length: model.max_steps }, (_, index) => index + 1);
+  $("legend").hidden = model.halting_threshold === null; // every token runs every step
   $("legend").replaceChildren("Steps", ...steps.map((n) => chip(n, n, model.max_steps)));
   const ceiling = model.limits.max_halting_threshold;
   const presets = Object.entries(model.presets ?? {}).filter(([, threshold]) => threshold <= ceiling);
@@ -43,6 +42,16 @@ function chooseModel() {
   }));
   Object.assign($("threshold"), { max: ceiling, disabled: model.halting_threshold === null });
   setThreshold(model.presets?.balanced ?? model.halting_threshold ?? 1);
+}
+
+/** A language is a heading where the model has no other, and a menu where it has. */
+function chooseLanguages() {
+  const source = offer($("source"), sources(model));
+  const target = offer($("target"), targets(model, source));
+  const heading = (code, menu, label) => (menu.hidden ? languageName(code) : label);
+  $("input-name").textContent = source ? heading(source, $("source"), "From") : "Prompt";
+  $("output-name").textContent = target ? heading(target, $("target"), "Into") : "Continuation";
+  $("output").lang = target;
 }
 
 function setThreshold(value) {
@@ -73,7 +82,9 @@ async function update() {
 }
 
 async function ask(text) {
-  const own = task === "translate" ? { text } : { prompt: text, seed, temperature: 0.6 };
+  const own = task === "translate"
+    ? { text, source: $("source").value, target: $("target").value }
+    : { prompt: text, seed, temperature: 0.6 };
   const response = await fetch(`v1/${task}`, {
     method: "POST",
     headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) },
@@ -106,14 +117,6 @@ function showFailure(message) {
   for (const id of ["macs", "share", "steps", "latency"]) $(id).textContent = "–";
 }
 
-function languageName(code) {
-  try {
-    return new Intl.DisplayNames("en", { type: "language" }).of(code);
-  } catch {
-    return code;
-  }
-}
-
 function listen() {
   for (const name of TASKS) {
     $(name).disabled = !models.some((m) => m.task === name);
@@ -126,6 +129,12 @@ function listen() {
     });
   }
   $("model").addEventListener("change", chooseModel);
+  for (const menu of [$("source"), $("target")]) {
+    menu.addEventListener("change", () => {
+      chooseLanguages();
+      update();
+    });
+  }
   $("input").addEventListener("input", () => {
     texts[task] = $("input").value;
     update();

@@ -1,0 +1,190 @@
+// Reads a spec, and the weights and buffers that it names, from Python. Part of bindings.cpp.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+
+#include <map>
+#include <string>
+
+#include "model.h"
+
+namespace nb = nanobind;
+
+namespace sut {
+
+template <class T>
+using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+
+class Loader {
+ public:
+  // `find(name)` gives a numpy array, or None. Arrays that stay in use are added to `kept`.
+  Loader(nb::callable find, nb::list kept, const Packing& packing)
+      : find_(find), kept_(kept), packing_(packing) {}
+
+  // An `exact` matrix stays in float32.
+  Matrices matrices(const std::string& name, bool exact = false) const {
+    const nb::object found = find_(name + ".weight");
+    if (found.is_none()) return {};
+    const auto w = nb::cast<nb::ndarray<const float, nb::ndim<3>, nb::device::cpu>>(found, false);
+    StridedWeights strided;
+    strided.data = w.data();
+    for (int axis = 0; axis < 3; ++axis) strided.strides[axis] = w.stride(axis);
+    strided.experts = int(w.shape(0));
+    strided.inputs = int(w.shape(1));
+    strided.outputs = int(w.shape(2));
+    const Packing packing{packing_.arena, packing_.pool, packing_.int8 && !exact};
+    return {strided, pointer<const float>(name + ".bias"), packing};
+  }
+
+  StackWeights stack(const std::string& name, nb::handle model) const {
+    const nb::object spec = model.attr(name.c_str()), block = spec.attr("block");
+    StackWeights w;
+    w.width = get<int>(spec, "width");
+    w.loops = get<int>(spec, "loops");
+    w.max_positions = get<int>(spec, "max_positions");
+    w.causal = name == "decoder";
+    w.embedding_scale = get<float>(spec, "embedding_scale");
+    w.embedding = stored_rows(name + ".embedding");
+    w.positions = pointer<const float>(name + ".positions");
+    w.score_bias = pointer<const float>(name + ".position_bias");
+    w.gate = scorer(name + ".gate", Activation::kGelu);
+    w.gate_norm = norm(name + ".gate_norm", block);
+    w.final_norm = norm(name + ".final_norm", block);
+    w.layers.resize(get<int>(spec, "layers"));
+    for (size_t layer = 0; layer < w.layers.size(); ++layer) {
+      const std::string prefix = name + ".layers." + std::to_string(layer) + ".";
+      for (const auto [kind, part] : get<nb::dict>(block, "sublayers")) {
+        w.layers[layer].push_back(sublayer(prefix, nb::cast<std::string>(kind), part, block));
+        w.layers[layer].back().entries = stored_rows("state." + name + ".cache.entries", layer);
+      }
+    }
+    return w;
+  }
+
+  StackState state(const std::string& stack) const {
+    const std::string rows = "state." + stack + ".rows.", cache = "state." + stack + ".cache.";
+    StackState s;
+    s.status = pointer<int32_t>(rows + "status");
+    s.token = pointer<int32_t>(rows + "token");
+    s.position = pointer<int32_t>(rows + "position");
+    s.seq_slot = pointer<int32_t>(rows + "seq_slot");
+    s.loop = pointer<int32_t>(rows + "loop");
+    s.max_loops = pointer<int32_t>(rows + "max_loops");
+    s.source_length = pointer<int32_t>(rows + "source_length");
+    s.min_position = pointer<int32_t>(rows + "min_position");
+    s.last_position = pointer<int32_t>(rows + "last_position");
+    s.log_floor = pointer<float>(rows + "log_floor");
+    s.log_remaining = pointer<float>(rows + "log_remaining");
+    s.temperature = pointer<float>(rows + "temperature");
+    s.raw = grid<float>(rows + "raw");
+    s.settled = grid<float>(rows + "settled");
+    s.mixture = grid<float>(rows + "mixture");
+    s.kv_slots = grid<int32_t>(cache + "kv_slots");
+    s.slot_loops = pointer<int32_t>(cache + "loops");
+    s.source_entries = grid<int32_t>("state.source_entries");
+    s.assignments = grid<int64_t>("state." + stack + ".assignments");
+    return s;
+  }
+
+  SampledTokens sampled() const {
+    SampledTokens s;
+    s.uniforms = pointer<float>("state.sampled.uniforms");
+    s.tokens = pointer<int32_t>("state.sampled.tokens");
+    s.log_probs = pointer<float>("state.sampled.log_probs");
+    return s;
+  }
+
+  static SpecialTokens special_tokens(nb::handle model) {
+    SpecialTokens s;
+    s.end = get<int>(model.attr("special_tokens"), "end");
+    s.pad = get<int>(model.attr("special_tokens"), "pad");
+    return s;
+  }
+
+ private:
+  template <class T>
+  static T get(nb::handle spec, const char* field) {
+    return nb::cast<T>(spec.attr(field));
+  }
+
+  Sublayer sublayer(const std::string& prefix, const std::string& kind, nb::handle spec,
+                    nb::handle block) const {
+    static const std::map<std::string, Activation> kActivations{
+        {"gelu", Activation::kGelu},
+        {"gelu_tanh", Activation::kGeluTanh},
+        {"relu", Activation::kRelu},
+        {"swish", Activation::kSwish}};
+    const std::string name = prefix + kind;
+    Sublayer s;
+    const bool pre_norm = get<std::string>(block.attr("norm"), "placement") == "pre";
+    (pre_norm ? s.before : s.after) = norm(name + ".norm", block);
+    s.router = scorer(name + ".router", Activation::kTanh);
+    if (s.routed()) s.top_k = get<int>(spec.attr("routing"), "top_k");
+    if (kind == "feed_forward") {
+      s.kind = Sublayer::kFeedForward;
+      s.in = matrices(name + ".up");
+      s.multiplier = matrices(name + ".multiplier");
+      s.out = matrices(name + ".down");
+      s.activation = kActivations.at(get<std::string>(spec, "activation"));
+      return s;
+    }
+    s.kind = kind == "self_attention" ? Sublayer::kSelfAttention : Sublayer::kCrossAttention;
+    s.key_value = matrices(name + ".key_value");
+    s.in = matrices(name + ".query");
+    s.out = matrices(name + ".output");
+    s.heads = get<int>(spec, "heads");
+    s.head_width = get<int>(spec, "head_width");
+    s.scale = get<float>(spec, "scale");
+    s.relative = pointer<const float>(name + ".relative");
+    return s;
+  }
+
+  Norm norm(const std::string& name, nb::handle block) const {
+    Norm n;
+    n.weight = pointer<const float>(name + ".weight");
+    n.bias = pointer<const float>(name + ".bias");
+    n.epsilon = get<float>(block.attr("norm"), "epsilon");
+    return n;
+  }
+
+  Scorer scorer(const std::string& name, Activation activation) const {
+    return {matrices(name + ".hidden"), matrices(name + ".scores", /*exact=*/true), activation};
+  }
+
+  template <class A>
+  A keep(const std::string& name) const {
+    const nb::object found = find_(name);
+    if (found.is_none()) return {};
+    nb::list(kept_).append(found);
+    return nb::cast<A>(found, /*convert=*/false);
+  }
+
+  template <class T>
+  T* pointer(const std::string& name) const {
+    return keep<Array<T>>(name).data();
+  }
+
+  template <class T>
+  Grid<T> grid(const std::string& name) const {
+    const auto array = keep<Array<T>>(name);
+    return {array.data(), int(array.shape(0)), int(array.shape(1))};
+  }
+
+  // The array is [rows][width], or [layers][rows][width].
+  StoredRows stored_rows(const std::string& name, size_t layer = 0) const {
+    const auto array = keep<nb::ndarray<nb::c_contig, nb::device::cpu>>(name);
+    StoredRows rows;
+    rows.data = static_cast<char*>(array.data()) + layer * (array.nbytes() / array.shape(0));
+    rows.width = int(array.shape(array.ndim() - 1));
+    rows.half = array.itemsize() == 2;
+    return rows;
+  }
+
+  nb::callable find_;
+  nb::list kept_;
+  Packing packing_;
+};
+
+}  // namespace sut

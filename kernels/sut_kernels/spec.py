@@ -1,0 +1,211 @@
+"""A model as a set of features. Every family is described by one, and backends see nothing else.
+
+A *stack* is an encoder or a decoder. It has `layers` blocks with weights of their own, and a token
+goes through all of them up to `loops` times. A universal transformer has one layer and several
+loops; an ordinary one has several layers and one loop.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+StackName = Literal["encoder", "decoder"]
+Activation = Literal["gelu", "gelu_tanh", "relu", "swish"]
+
+MAX_DISTANCE = 63  # `Relative` clamps a distance to this, then adds RELATIVE_CENTRE
+RELATIVE_CENTRE = 64
+RELATIVE_POSITIONS = 129
+ROUTER_EPSILON = 1e-6
+
+
+class UnknownFeatureError(ValueError):
+    """A spec has a value that a backend, or the reference model, does not implement."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopK:
+    """A mixture of experts: a router sends each token to `top_k` of them."""
+
+    experts: int
+    top_k: int
+    router_width: int  # of its hidden layer; 0 for a linear router
+
+
+@dataclass(frozen=True)
+class Relative:
+    """Each key has a learned vector added to it, chosen by its distance from the query."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BucketBias:
+    """Each score has a learned number added to it, chosen by head and by bucket of distance.
+
+    One table serves all of a stack's layers.
+    """
+
+    buckets: int
+    max_distance: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention:
+    heads: int
+    head_width: int
+    scale: float  # multiplies each product of a query and a key
+    bias: bool = False  # on all four projections
+    positions: Relative | BucketBias | None = None
+    routing: TopK | None = None  # of queries and outputs; all experts share the keys and values
+
+    @property
+    def width(self) -> int:
+        return self.heads * self.head_width
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedForward:
+    width: int
+    activation: Activation
+    gated: bool = False  # the activations are multiplied by a second projection of the input
+    bias: bool = False
+    routing: TopK | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Norm:
+    kind: Literal["layer", "rms"]  # an RMS norm neither centres nor has a bias
+    epsilon: float
+    placement: Literal["pre", "post"]  # on a sublayer's input, or after its residual sum
+
+
+@dataclass(frozen=True, kw_only=True)
+class Block:
+    norm: Norm
+    self_attention: Attention
+    cross_attention: Attention | None = None
+    feed_forward: FeedForward
+
+    @property
+    def sublayers(self) -> dict[str, Attention | FeedForward]:
+        """By name, in the order in which they run."""
+        names = ("self_attention", "cross_attention", "feed_forward")
+        return {name: part for name in names if (part := getattr(self, name)) is not None}
+
+    @property
+    def routers(self) -> dict[str, TopK]:
+        return {name: part.routing for name, part in self.sublayers.items() if part.routing}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sinusoids:
+    """Sines and then cosines of the position, added to the embedding."""
+
+    first_position: int
+    # Whether the last frequency is 1/10000, or one short of it in their geometric series.
+    endpoint: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixture:
+    """A gate halts each token after some loop. The output mixes its states (see docs/model.md)."""
+
+    gate_width: int
+    gate_norm: bool = False  # a norm on the gate's input
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    vocab_size: int
+    max_positions: int
+    width: int
+    block: Block
+    layers: int = 1
+    loops: int = 1
+    embedding_scale: float = 1.0
+    positions: Sinusoids | None = None
+    final_norm: bool = False
+    halting: Mixture | None = None
+
+    def __post_init__(self) -> None:
+        own, cross = self.block.self_attention, self.block.cross_attention
+        if self.halting is not None and self.layers > 1:
+            raise ValueError("halting by a mixture needs a stack of one layer")
+        if cross is not None and (cross.width != own.width or cross.positions is not None):
+            raise ValueError("cross-attention has the width of self-attention, and no positions")
+
+    @property
+    def steps(self) -> int:
+        """Its depth as users see it. A step is a loop, or a layer if there is only one loop."""
+        return self.loops if self.loops > 1 else self.layers
+
+    @property
+    def steps_per_loop(self) -> int:
+        return self.steps // self.loops
+
+    def loop_limit(self, max_steps: int | None) -> int:
+        return self.loops if max_steps is None else min(max_steps, self.loops)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpecialTokens:
+    start: int  # the decoder's first input
+    end: int  # ends a source, and an output
+    pad: int  # never chosen as output
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """A translator, or with no encoder a language model."""
+
+    encoder: Stack | None
+    decoder: Stack
+    special_tokens: SpecialTokens
+    tie_source_embedding: bool = False  # the encoder reads the target embedding
+    tie_output_embedding: bool = False  # the logits use the target embedding
+    logit_bias: bool = False
+    overflows_float16: bool = False  # so a GPU's default is bfloat16
+
+    def __post_init__(self) -> None:
+        source, target = self.encoder or self.decoder, self.decoder
+        sizes_differ = (source.vocab_size, source.width) != (target.vocab_size, target.width)
+        if self.tie_source_embedding and sizes_differ:
+            raise ValueError("tied embeddings need the same vocab_size and width in both stacks")
+        if (self.encoder is None) != (self.decoder.block.cross_attention is None):
+            raise ValueError("a decoder has cross-attention if, and only if, there is an encoder")
+        for role, token in vars(self.special_tokens).items():
+            size = min(source.vocab_size, target.vocab_size) if role == "end" else target.vocab_size
+            if not 0 <= token < size:
+                raise ValueError(f"the {role} token, {token}, is not among the {size} ids")
+
+    @property
+    def stacks(self) -> dict[StackName, Stack]:
+        if self.encoder is None:
+            return {"decoder": self.decoder}
+        return {"encoder": self.encoder, "decoder": self.decoder}
+
+    @property
+    def halts(self) -> bool:
+        return any(stack.halting for stack in self.stacks.values())
+
+    def embedding_name(self, role: StackName | Literal["output"]) -> str:
+        if role == "encoder" and not self.tie_source_embedding:
+            return "embeddings.source"
+        if role == "output" and not self.tie_output_embedding:
+            return "embeddings.output"
+        return "embeddings.target"
+
+    def require_known(self, implementer: str, known: Collection[str]) -> None:
+        """Refuse, by name, any value that `implementer` would otherwise compute as another."""
+        for feature, value in self._choices():
+            name = value if isinstance(value, str) else type(value).__name__
+            if value is not None and name not in known:
+                raise UnknownFeatureError(f"{implementer} does not know the {feature} {name!r}")
+
+    def _choices(self) -> Iterator[tuple[str, object]]:
+        for stack in self.stacks.values():
+            yield "positions", stack.positions
+            yield "halting", stack.halting
+            yield "norm", stack.block.norm.kind
+            yield "norm placement", stack.block.norm.placement
+            yield "attention positions", stack.block.self_attention.positions
+            yield "activation", stack.block.feed_forward.activation
+            yield from (("routing", part.routing) for part in stack.block.sublayers.values())

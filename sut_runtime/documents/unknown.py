@@ -1,0 +1,44 @@
+"""Guessing the letter that a model meant where it wrote an unknown token.
+
+T5 was trained with `<unk>` in place of Ä, Ö, œ and a few more, and writes it where they belong.
+The letters around it nearly always tell which it was. The reply has a warning all the same.
+"""
+
+import re
+from collections.abc import Callable
+
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.text.vocabulary import UNKNOWN_TEXT
+
+# By language: a letter, and the context that shows it, where _ is its place. The first that fits.
+_CONTEXTS = {
+    "de": {
+        "Ö": r"(?<!\w)_(?:ff|FF|st|ST|ko|l(?!t)|L(?!T)|rt|d[el]|se)",
+        "Ä": r"(?<!\w)_[^\W\d]",
+    },
+    "fr": {
+        "œ": r"_(?:u[rvfdx]|u\b|il|dème|sophag|strog|cum)",
+        "ë": r"(?<=[ao])_l(?!a)|(?<=gu)_(?!\w)",
+        "ï": r"(?<=[aou])_",
+        "À": r"(?<![\w'’])_(?= \w)",
+        "Ê": r"(?<!\w)_t",
+        "Ç": r"(?<!\w)_a\b",
+        "Â": r"(?<!\w)_(?:g[eé]|me)",
+    },
+    "ro": {"Ă": r"(?<!\w)_(?:st|l[ae])"},
+}
+_UNKNOWN = re.compile(re.escape(UNKNOWN_TEXT))
+_REACH = 8  # characters on each side
+
+
+def guess_unknown(output: Mapped, language: str, can_write: Callable[[str], bool]) -> Mapped:
+    """Only a letter that the model cannot write is guessed. With no guess, `<unk>` stays."""
+    contexts = {c: p for c, p in _CONTEXTS.get(language, {}).items() if not can_write(c)}
+
+    def guess(match: re.Match[str]) -> str:
+        before = output.text[max(match.start() - _REACH, 0) : match.start()]
+        around = f"{before}_{output.text[match.end() : match.end() + _REACH]}"
+        fitting = (c for c, p in contexts.items() if re.compile(p).match(around, len(before)))
+        return next(fitting, match[0])
+
+    return output.sub(_UNKNOWN, guess)

@@ -1,0 +1,48 @@
+"""What a family tells the runtime: its spec, where its tensors are, and how it reads text."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from sut_kernels.spec import ModelSpec
+from sut_runtime.text.directions import Directions
+from sut_runtime.text.tokenizer import Tokenizer
+
+Task = Literal["translate", "generate"]
+
+
+class Stored(NamedTuple):
+    """How one of the spec's tensors is made from a checkpoint's."""
+
+    parts: Sequence[str]  # joined along their first axis
+    copies: Sequence[str] = ()  # for a tied tensor: other names that it may be saved under
+    scale: float = 1.0
+
+
+class Family(ABC):
+    """An instance is one model's config.json, read."""
+
+    name: ClassVar[str]
+    ignored_tensors: ClassVar[re.Pattern[str]] = re.compile("(?!)")  # saved, but not needed
+
+    spec: ModelSpec
+    # The files that `read_text` may want from a hub. Of each group, the first that exists.
+    text_files: Sequence[Sequence[str]]
+    halting_threshold: float = 1.0  # for requests that name no budget
+    segment_tokens: int | None = None  # a longer sentence is split into clauses
+
+    @abstractmethod
+    def __init__(self, config: dict[str, Any]) -> None: ...
+
+    @abstractmethod
+    def stored(self, name: str) -> Stored:
+        """`name` is one of `tensor_shapes(self.spec)`."""
+
+    @abstractmethod
+    def read_text(self, folder: Path) -> tuple[Tokenizer, Directions]: ...
+
+    @property
+    def task(self) -> Task:
+        return "generate" if self.spec.encoder is None else "translate"

@@ -1,0 +1,128 @@
+"""Choosing the model for a request, or two models if no one model has its direction."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sut_runtime.errors import InvalidValueError, UnknownModelError
+from sut_runtime.families.base import Task
+from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
+from sut_runtime.jobs.served import ServedModel
+from sut_runtime.text.language_tags import TagIndex
+
+_LISTED = 12  # languages or directions, in an error
+
+
+@dataclass(frozen=True)
+class Leg:
+    """One model's part in a request."""
+
+    model: ServedModel
+    source: str | None = None  # in the model's own spelling; None for a language model
+    target: str | None = None
+
+
+def choose_route(models: Sequence[ServedModel], request: Request) -> list[Leg]:
+    """One leg, or two that meet in a pivot language."""
+    candidates = _able(models, request)
+    if not isinstance(request, TranslateRequest | ScoreRequest) or _task(request) == "generate":
+        route = [Leg(candidates[0])]
+    elif leg := _direct(candidates, request.source, request.target):
+        route = [leg]
+    elif isinstance(request, TranslateRequest) and request.source and request.target:
+        route = _through_pivot(candidates, request.source, request.target)
+    else:
+        route = []
+    if not route:
+        raise _no_direction(candidates, request)
+    for leg in route:
+        leg.model.check_budget(request)
+    return route
+
+
+def reachable_targets(models: Sequence[ServedModel]) -> dict[str, list[str]]:
+    """Each language that is served, with those it can be translated into, if only by a pivot."""
+    direct: dict[str, dict[str, None]] = {}
+    for model in models:
+        for source, target in model.directions.pairs():
+            direct.setdefault(source, {})[target] = None
+            direct.setdefault(target, {})
+    index = TagIndex(direct)
+    alike = {code: [own for _, own in index.matches(code)] for code in direct}
+    onward = {code: {t for own in alike[code] for t in direct[own]} for code in direct}
+    reachable = {}
+    for source, targets in direct.items():
+        further = (
+            set().union(*(onward[pivot] for pivot in targets)).difference(targets, alike[source])
+        )
+        reachable[source] = [*targets, *sorted(further)]
+    return reachable
+
+
+def _able(models: Sequence[ServedModel], request: Request) -> list[ServedModel]:
+    """The named model, or all that do the request's task."""
+    candidates, task = list(models), _task(request)
+    if request.model is not None:
+        candidates = [m for m in models if m.name == request.model]
+        candidates = candidates or [m for m in models if m.folder.hub_id == request.model]
+        if not candidates:
+            served = ", ".join(model.name for model in models)
+            raise UnknownModelError(f"no model {request.model[:80]!r}; there is {served}", "model")
+    candidates = [model for model in candidates if model.task == task]
+    if not candidates and request.model is not None:
+        raise InvalidValueError(f"model '{request.model}' cannot {task}", "model")
+    if not candidates:
+        raise UnknownModelError(f"no model here can {task}", "model")
+    return candidates
+
+
+def _task(request: Request) -> Task:
+    scores_prompt = isinstance(request, ScoreRequest) and request.prompt is not None
+    return "generate" if scores_prompt or isinstance(request, GenerateRequest) else "translate"
+
+
+def _direct(models: list[ServedModel], source: str | None, target: str | None) -> Leg | None:
+    """The first of the models that fit the two tags best."""
+    matches = [(m, match) for m in models if (match := m.directions.match(source, target))]
+    if not matches:
+        return None
+    model, match = min(matches, key=lambda pair: pair[1].misfit)
+    return Leg(model, match.source, match.target)
+
+
+def _through_pivot(models: list[ServedModel], source: str, target: str) -> list[Leg]:
+    if TagIndex([source]).matches(target):  # there and back again is no translation
+        return []
+    for first in sorted(_legs_from(models, source), key=lambda leg: leg.target != "en"):
+        if second := _direct(models, first.target, target):
+            return [first, second]
+    return []
+
+
+def _legs_from(models: list[ServedModel], source: str) -> Iterator[Leg]:
+    for model in models:
+        for own in model.directions.sources_like(source):
+            yield from (Leg(model, own, target) for target in model.directions.targets(own))
+
+
+def _no_direction(models: list[ServedModel], request: Request) -> InvalidValueError:
+    source, target = (getattr(request, param) for param in ("source", "target"))
+    offered = []
+    for model in models:
+        if languages := model.directions.languages:
+            offered.append(f"any two of {abridged(languages)}")
+        else:
+            offered.append(abridged([f"{s} to {t}" for s, t in model.directions.pairs()]))
+    known_source = source is None or any(model.directions.sources_like(source) for model in models)
+    param = "target" if known_source and target is not None else "source"
+    asked = [
+        f"{name} {code[:20]!r}"
+        for name, code in (("source", source), ("target", target))
+        if code is not None
+    ]
+    named = " and ".join(asked if param == "target" else asked[:1])
+    return InvalidValueError(f"cannot translate with {named}; there is {abridged(offered)}", param)
+
+
+def abridged(names: list[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more

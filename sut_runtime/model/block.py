@@ -1,0 +1,65 @@
+"""One layer: self-attention, cross-attention if the spec has it, and feed-forward."""
+
+from torch import Tensor, nn
+
+from sut_kernels.spec import Stack as StackSpec
+from sut_kernels.torch_backend import ACTIVATIONS
+from sut_runtime.model.attention import Attention, Context
+from sut_runtime.model.experts import Routing, make_norm, make_projection, make_router, route
+from sut_runtime.model.rows import by_rows
+
+
+class FeedForward(nn.Module):
+    def __init__(self, stack: StackSpec) -> None:
+        super().__init__()
+        spec = stack.block.feed_forward
+        self.norm = make_norm(stack)
+        self.router = make_router(stack, spec)
+        self.up = make_projection(spec, stack.width, spec.width)
+        self.multiplier = make_projection(spec, stack.width, spec.width) if spec.gated else None
+        self.down = make_projection(spec, spec.width, stack.width)
+        self.activation = ACTIVATIONS[spec.activation]
+
+    def forward(self, x: Tensor, routing: Routing) -> Tensor:
+        pairs = routing.gather(x)
+        hidden = by_rows(self.activation, self.up(pairs, routing))
+        if self.multiplier is not None:
+            hidden = hidden * self.multiplier(pairs, routing)
+        return routing.combine(self.down(hidden, routing))
+
+
+class Block(nn.Module):
+    def __init__(self, stack: StackSpec, source_width: int, dropout: float) -> None:
+        super().__init__()
+        block = stack.block
+        self.pre_norm = block.norm.placement == "pre"
+        self.dropout = nn.Dropout(dropout)
+        self.self_attention = Attention(stack, block.self_attention, stack.width)
+        self.cross_attention = None
+        if block.cross_attention is not None:
+            self.cross_attention = Attention(stack, block.cross_attention, source_width)
+        self.feed_forward = FeedForward(stack)
+
+    def forward(
+        self, x: Tensor, places: Tensor, own: Context, cross: Context | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The new states, and each router's log-probabilities."""
+        router_log_probs = []
+        for sublayer, arguments in (
+            (self.self_attention, (places, own)),
+            (self.cross_attention, (places, cross)),
+            (self.feed_forward, ()),
+        ):
+            if sublayer is None:
+                continue
+            inner = sublayer.norm(x) if self.pre_norm else x
+            routing = route(sublayer.router, inner)
+            router_log_probs.append(routing.log_probs)
+            x = x + self.dropout(sublayer(inner, routing, *arguments))
+            if not self.pre_norm:
+                x = sublayer.norm(x)
+        return x, router_log_probs
+
+    def own_keys_values(self, x: Tensor) -> Tensor:
+        x = self.self_attention.norm(x) if self.pre_norm else x
+        return by_rows(self.self_attention.key_value, x)

@@ -1,0 +1,109 @@
+"""BCP 47 language tags: making them from a model's own codes, and matching a request's to them."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+_MAX_LENGTH = 64
+# Where CLDR's aliases are silent, or merge languages that models keep apart.
+_STANDARD = {"tgl": "tl", "twi": "tw", "iw": "he", "in": "id", "ji": "yi", "jw": "jv"}
+_STANDARD |= {"ns": "nso"}  # M2M100's own code for Northern Sotho
+# Tags that differ, but that callers use for one another.
+_SAME = {"fil": "tl", "no": "nb", "Hang": "Kore"}
+
+
+class Tag(NamedTuple):
+    language: str
+    script: str
+    rest: str  # the region, and any variants
+
+    @property
+    def written_in(self) -> str:
+        """Its script, or else the usual one; empty if none is known."""
+        likely = _cldr("likely_subtags")
+        usual = likely.get(f"{self.language}_{self.rest}") or likely.get(self.language) or "_"
+        script = self.script or usual.split("_")[1]
+        return _SAME.get(script, script)
+
+
+def parse_tag(code: str) -> Tag:
+    """In any case, with hyphens or underscores. `deu_Latn` is German, as `de` is."""
+    return _parse_tag(code[:_MAX_LENGTH])
+
+
+@functools.lru_cache(4096)
+def _parse_tag(code: str) -> Tag:
+    language, *others = re.split("[-_]", code.lower())
+    scripted = others and len(others[0]) == 4 and others[0].isalpha()
+    script = others.pop(0).title() if scripted else ""
+    alias = _cldr("language_aliases").get(language, "") if len(language) == 3 else ""
+    language = _STANDARD.get(language) or (alias if len(alias) == 2 else language)
+    return Tag(
+        language, script, "-".join(part.upper() if len(part) == 2 else part for part in others)
+    )
+
+
+def standard_codes(own_codes: Iterable[str]) -> dict[str, str]:
+    """A model's own codes by their BCP 47 tags. Of two with one tag, the first is kept.
+
+    A script is left out if it is the language's usual one, and the model has no other.
+    """
+    tags = {code: parse_tag(code) for code in own_codes}
+    scripts = Counter(
+        language for language, _ in {(t.language, t.written_in) for t in tags.values()}
+    )
+    codes: dict[str, str] = {}
+    for code, tag in tags.items():
+        plain = tag._replace(script="")
+        if scripts[tag.language] == 1 and plain.written_in in ("", tag.written_in):
+            tag = plain
+        codes.setdefault("-".join(filter(None, tag)), code)
+    return codes
+
+
+def standard_code(own_code: str) -> str:
+    return next(iter(standard_codes([own_code])))
+
+
+class TagIndex:
+    """The tags that are served, for finding those that fit a request's."""
+
+    def __init__(self, codes: Iterable[str]) -> None:
+        self._by_language: dict[str, dict[str, Tag]] = {}
+        for code in codes:
+            tag = parse_tag(code)
+            self._by_language.setdefault(_SAME.get(tag.language, tag.language), {})[code] = tag
+
+    def matches(self, code: str) -> list[tuple[int, str]]:
+        """(misfit, tag), best first. A region falls back to its language; a script does not."""
+        wanted, found = parse_tag(code), []
+        for own, tag in self._by_language.get(
+            _SAME.get(wanted.language, wanted.language), {}
+        ).items():
+            other_script = tag.written_in not in ("", wanted.written_in)
+            if other_script and wanted.script:
+                continue
+            region = 0 if tag.rest == wanted.rest else 2 if tag.rest else 1
+            misfit = 6 * other_script + 2 * region + (tag.language != wanted.language)
+            found.append((0 if own.lower() == code.lower() else misfit, own))
+        return sorted(found, key=lambda pair: (pair[0], pair[1].lower() != code.lower()))
+
+
+def language_name(code: str) -> str:
+    """In English; or the code itself, if it has no name."""
+    from babel import Locale
+
+    english, tag = Locale("en"), parse_tag(code)
+    if (name := english.languages.get(code.replace("-", "_"))) is not None:
+        return str(name)
+    name = english.languages.get(tag.language, code)
+    return f"{name} ({english.scripts[tag.script]})" if tag.script in english.scripts else str(name)
+
+
+@functools.cache
+def _cldr(table: Literal["language_aliases", "likely_subtags"]) -> Mapping[str, str]:
+    from babel.core import get_global
+
+    return get_global(table)

@@ -1,0 +1,93 @@
+"""Tokenizers that write pieces as SentencePiece does: ▁ for a space, <0x41> for a byte.
+
+Pieces are matched to ids by their string, never by a tokenizer's own ids.
+"""
+
+import codecs
+import itertools
+import re
+import unicodedata
+from abc import abstractmethod
+from collections.abc import Callable
+
+from sut_runtime.text.tokenizer import Detokenizer, Encoding, Language, Span, Tokenizer
+from sut_runtime.text.vocabulary import UNKNOWN_TEXT, Vocabulary
+
+WORD_START = "▁"
+# Stands for the prompt before a continuation, and takes the space that a tokenizer puts first.
+_PROMPT_MARK = "\U0010fffd"
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+def placeholder_symbol(index: int) -> str:
+    return f"<placeholder{index}>"
+
+
+class PieceTokenizer(Tokenizer):
+    def __init__(self, content: bytes, source: Vocabulary, target: Vocabulary) -> None:
+        super().__init__(content, source, target)
+        self._token_bytes = [_piece_bytes(symbol) for symbol in target.symbols]
+        for token_id in target.control_ids:
+            self._token_bytes[token_id] = b""
+        for token_id in target.unknown_ids:
+            self._token_bytes[token_id] = UNKNOWN_TEXT.encode()
+        if source.symbols == target.symbols:
+            symbols = map(placeholder_symbol, itertools.count())
+            self.placeholder_ids = target.ids(itertools.takewhile(target.__contains__, symbols))
+        self._placeholders = frozenset(self.placeholder_ids)
+
+    @abstractmethod
+    def split(self, text: str, language: Language) -> tuple[list[str], list[Span]]:
+        """The pieces, and where each one lies in the text."""
+
+    def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
+        pieces, spans = self.split(_PROMPT_MARK + text if continues else text, language)
+        if continues:
+            skipped = sum(start == 0 and end <= 1 for start, end in spans)
+            pieces, spans = pieces[skipped:], [(max(a - 1, 0), b - 1) for a, b in spans[skipped:]]
+        return Encoding(self.vocabularies[language].ids(pieces), list(spans))
+
+    def detokenizer(self, *, continues: bool = False, placeholder: str = "") -> Detokenizer:
+        def token_bytes(token_id: int) -> bytes:
+            replaced = placeholder and token_id in self._placeholders
+            return placeholder.encode() if replaced else self._token_bytes[token_id]
+
+        return _Detokenizer(token_bytes, strip_space=not continues)
+
+    def spells(self, character: str) -> bool:
+        """Not in bytes, which a model hardly learns; and not normalised, as ² is to 2.
+
+        A rare capital may come in bytes, or no sentence that starts with it would be translated.
+        """
+        if not super().spells(character):
+            return False
+        pieces = self.split(character, "source")[0]
+        if any(map(_BYTE_PIECE.fullmatch, pieces)):
+            return character.isascii() and character.isupper() and self.spells(character.lower())
+        unaltered = "".join(pieces).lstrip(WORD_START) == character
+        return unaltered or unicodedata.category(character)[0] in "LP"
+
+    def token_text(self, token_id: int, language: Language) -> str:
+        return self.vocabularies[language].symbols[token_id].replace(WORD_START, " ")
+
+
+class _Detokenizer(Detokenizer):
+    def __init__(self, token_bytes: Callable[[int], bytes], *, strip_space: bool) -> None:
+        super().__init__()
+        self._token_bytes = token_bytes
+        self._strip_space = strip_space
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def push(self, token_id: int) -> None:
+        start, content = len(self.text), self._token_bytes(token_id)
+        added = self._decoder.decode(content)
+        self.text += added.lstrip(" ") if self._strip_space and not start else added
+        self.spans.append((start, len(self.text)) if content else None)
+
+    def finish(self) -> None:
+        self.text += self._decoder.decode(b"", final=True)
+
+
+def _piece_bytes(piece: str) -> bytes:
+    byte = _BYTE_PIECE.fullmatch(piece)
+    return bytes.fromhex(byte[1]) if byte else piece.replace(WORD_START, " ").encode()

@@ -1,0 +1,82 @@
+"""Strategies for awkward specs, with the features in any combination."""
+
+import dataclasses
+
+from hypothesis import strategies as st
+
+from sut_kernels import spec
+
+
+@st.composite
+def routings(draw):
+    experts = draw(st.sampled_from([1, 3, 5, 7, 19]))
+    top_k = min(draw(st.integers(1, 5)), experts)
+    return spec.TopK(experts=experts, top_k=top_k, router_width=draw(st.sampled_from([48, 0, 9])))
+
+
+ROUTING = routings() | st.none()
+BUCKETS = st.builds(spec.BucketBias, buckets=st.sampled_from([4, 10]), max_distance=st.just(9))
+
+
+@st.composite
+def stacks(draw):
+    head_width = draw(st.sampled_from([12, 16, 5, 40, 72]))
+    attention = spec.Attention(
+        heads=draw(st.integers(1, 3)),
+        head_width=head_width,
+        scale=draw(st.sampled_from([head_width**-0.5, 0.5])),
+        bias=draw(st.booleans()),
+        positions=draw(st.just(spec.Relative()) | BUCKETS | st.none()),
+        routing=draw(ROUTING),
+    )
+    feed_forward = spec.FeedForward(
+        width=draw(st.sampled_from([48, 7, 80])),
+        activation=draw(st.sampled_from(["gelu", "gelu_tanh", "relu", "swish"])),
+        gated=draw(st.booleans()),
+        bias=draw(st.booleans()),
+        routing=draw(ROUTING),
+    )
+    norm = spec.Norm(
+        kind=draw(st.sampled_from(["layer", "rms"])),
+        epsilon=draw(st.sampled_from([1e-5, 0.1])),
+        placement=draw(st.sampled_from(["post", "pre"])),
+    )
+    layers, loops = draw(st.sampled_from([(1, 4), (2, 1), (1, 2), (3, 1), (1, 1), (1, 3), (2, 2)]))
+    gates = st.builds(
+        spec.Mixture, gate_width=st.sampled_from([16, 48, 3]), gate_norm=st.booleans()
+    )
+    sinusoids = st.builds(spec.Sinusoids, first_position=st.integers(0, 2), endpoint=st.booleans())
+    return spec.Stack(
+        vocab_size=draw(st.sampled_from([17, 64, 301])),
+        max_positions=96,
+        width=draw(st.sampled_from([48, 80, 21, 32])),
+        block=spec.Block(norm=norm, self_attention=attention, feed_forward=feed_forward),
+        layers=layers,
+        loops=loops,
+        embedding_scale=draw(st.sampled_from([7.0, 1.0])),
+        positions=draw(sinusoids | st.none()),
+        final_norm=draw(st.booleans()),
+        halting=draw(gates) if layers == 1 and draw(st.integers(0, 3)) < 3 else None,
+    )
+
+
+@st.composite
+def model_specs(draw):
+    decoder = draw(stacks())
+    encoder = draw(st.one_of(stacks(), st.just(decoder), st.none()))
+    tied = encoder == decoder and draw(st.booleans())
+    if encoder is not None:
+        block = decoder.block
+        cross = dataclasses.replace(block.self_attention, positions=None, routing=draw(ROUTING))
+        decoder = dataclasses.replace(
+            decoder, block=dataclasses.replace(block, cross_attention=cross)
+        )
+    start, end, pad = draw(st.sampled_from([(2, 2, 1), (0, 1, 0), (16, 0, 16), (3, 11, 5)]))
+    return spec.ModelSpec(
+        encoder=encoder,
+        decoder=decoder,
+        special_tokens=spec.SpecialTokens(start=start, end=end, pad=pad),
+        tie_source_embedding=tied,
+        tie_output_embedding=draw(st.booleans()),
+        logit_bias=draw(st.booleans()),
+    )
