@@ -1,5 +1,5 @@
-# serve run deploy/ray-serve.yaml       on this machine
-# serve deploy deploy/ray-serve.yaml    on a cluster whose nodes all have sut-serve[ray]
+# For one machine: serve run deploy/ray-serve.yaml
+# It listens on loopback, so no other machine can call it. For a cluster, see ray-serve-cluster.yaml.
 http_options: {host: 127.0.0.1, port: 8000}
 logging_config: {enable_access_log: false}  # some LibreTranslate clients put text and key in the URL
 applications:

@@ -25,6 +25,7 @@ SIOCSIFFLAGS, UP_AND_RUNNING = 0x8914, 0x49
 def deploy():
     """deploy/ray-serve.yaml, as `serve run` applies it, with two small replicas at the least."""
     config = yaml.safe_load(Path("deploy/ray-serve.yaml").read_text())
+    assert config["http_options"]["host"] == "127.0.0.1"
     (application,) = config["applications"]
     application["args"] |= {"backend": "native", "dtype": "float32"}
     (deployment,) = application["deployments"]
