@@ -51,7 +51,7 @@ def test_a_dearer_step_teaches_each_gate_to_halt_sooner(stack):
 
 
 def test_the_best_weights_are_chosen_with_the_price_counted():
-    before, after = Validation(0.5, 2.0, 0.6, [3, 3]), Validation(0.5, 2.05, 0.6, [2, 3])
+    before, after = Validation(0.5, 2.0, 0.6, 0.1, [3, 3]), Validation(0.5, 2.05, 0.6, 0.1, [2, 3])
     free, priced = LossRecipe(), LossRecipe(step_price=0.1)
     assert dev_loss(before, free) < dev_loss(after, free)
     assert dev_loss(before, priced) > dev_loss(after, priced)
