@@ -61,6 +61,7 @@ def distill(
         chunk_size=_BATCHES_PER_CHUNK * batch_size,
     )
     logger.info(
-        "%s holds %d pairs; %d sentences were left out as too long, cut short or unspellable",
+        "%s holds %d pairs; %d sentences were left out as too long, cut off, looping "
+        "or unspellable",
         *(out, done.pairs, done.sentences - done.pairs),
     )
