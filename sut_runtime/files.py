@@ -1,6 +1,7 @@
-"""Reading files with errors that name them, and writing files whole or not at all."""
+"""Reading and writing files with errors that name them, and writing them whole or not at all."""
 
 import contextlib
+import errno
 import os
 import shutil
 import uuid
@@ -23,35 +24,78 @@ def blaming(path: Path) -> Iterator[Path]:
         raise ModelError(f"{path}: damaged ({first_line(error)})") from None
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    staged = _staging_name(path)
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Make a failure name `path`. By itself it names a staging file, or on a full disk nothing."""
     try:
-        _write_synced(staged, content)
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
+        yield path
+    except OSError as error:
+        cause = f"cannot be written ({error.strerror or first_line(error)})"
+        raise OSError(error.errno, cause, str(path)) from None
 
 
-def require_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise SutError(f"{folder} already exists; choose another --out or remove it")
+def replace_file(path: Path, content: bytes) -> None:
+    staged = _staging_path(path.parent)
+    with writing(path):
+        try:
+            _write_synced(staged, content)
+            staged.replace(path)
+        finally:
+            staged.unlink(missing_ok=True)
 
 
 def create_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    require_unused(folder)
-    folder = folder.resolve()
-    staged = _staging_name(folder)
-    try:
-        staged.mkdir(parents=True)
-        for name, content in files.items():
-            _write_synced(staged / name, content)
-        staged.replace(folder)
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
+    require_new_folder(folder)
+    with writing(folder):
+        place = folder.resolve()
+        staged = _staging_path(place.parent)
+        try:
+            staged.mkdir(parents=True)
+            for name, content in files.items():
+                _write_synced(staged / name, content)
+            staged.replace(place)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
 
 
-def _staging_name(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+# The checks below come before long work, and leave nothing behind.
+
+
+def require_new_folder(folder: Path) -> None:
+    """That `create_folder` can make it."""
+    with writing(folder):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise SutError(f"{folder} already exists; choose another --out or remove it")
+        place = Path(os.path.realpath(folder))
+        if place.is_symlink():  # only a loop of links is left unresolved
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        if place.is_mount():
+            raise SutError(f"{folder} is a mount point; give --out a new folder inside it")
+        _try_creating(_staging_path(next(filter(os.path.lexists, place.parents))))
+
+
+def require_writable_folder(folder: Path) -> None:
+    """That `replace_file` can write in it."""
+    with writing(folder):
+        _try_creating(_staging_path(folder))
+
+
+def require_writable_file(path: Path) -> None:
+    """That it can be opened for writing."""
+    with writing(path):
+        if not path.exists():
+            _try_creating(Path(os.path.realpath(path)))
+        elif path.is_file() or path.is_dir():  # opening a pipe would wait for its reader
+            os.close(os.open(path, os.O_WRONLY))
+
+
+def _try_creating(path: Path) -> None:
+    path.touch(exist_ok=False)
+    path.unlink()
+
+
+def _staging_path(folder: Path) -> Path:
+    return folder / f".sut-{uuid.uuid4().hex[:12]}.partial"
 
 
 def _write_synced(path: Path, content: bytes) -> None:

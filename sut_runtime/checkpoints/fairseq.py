@@ -17,7 +17,7 @@ from sut_runtime.checkpoints.weights import check_shapes, checked_values, load_p
 from sut_runtime.errors import ModelError, SutError
 from sut_runtime.families.sut import make_tokenizer, stored_name
 from sut_runtime.families.sut_config import Direction, ModelConfig, ModelShape
-from sut_runtime.files import blaming, require_unused
+from sut_runtime.files import blaming, require_new_folder
 from sut_runtime.text.lines import read_lines
 from sut_runtime.text.vocabulary import FAIRSEQ_SYMBOLS, Vocabulary
 
@@ -41,7 +41,7 @@ def import_fairseq(
     tokenizer_path = sentencepiece or bpe_codes
     if tokenizer_path is None or (sentencepiece and bpe_codes):
         raise SutError("give exactly one of --sentencepiece and --bpe-codes")
-    require_unused(out)
+    require_new_folder(out)
     with blaming(checkpoint):
         settings, theirs = _read_checkpoint(checkpoint)
         shape = read_shape(settings, theirs)

@@ -18,6 +18,7 @@ from sut_runtime.text.sentencepiece import SentencePieceTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.text.vocabulary import END_ID, PAD_ID, START_ID, UNKNOWN_ID
 from sut_runtime.training.recipe import DataRecipe, ModelRecipe
+from sut_runtime.training.tsv import read_rows
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +35,15 @@ class Example(NamedTuple):
     target: list[int]  # ends with END_ID, unless a long line goes on in the next example
 
 
-def read_corpus(task: Task, sources: Sequence[str], targets: Sequence[str] = ()) -> list[Line]:
+def read_corpus(
+    task: Task, sources: Sequence[str], targets: Sequence[str] = (), *, literal_quotes: bool = False
+) -> list[Line]:
     if task == "generate":
         if targets:
             raise SutError("a language model reads plain text, so it takes no target files")
         lines = [line for path in sources for line in _read_plain(path)]
     elif not targets:
-        lines = [line for path in sources for line in _read_tsv(path)]
+        lines = [line for path in sources for line in _read_tsv(path, literal_quotes)]
     elif len(sources) == len(targets):
         lines = [line for pair in zip(sources, targets, strict=True) for line in _read_pair(*pair)]
     else:
@@ -50,10 +53,12 @@ def read_corpus(task: Task, sources: Sequence[str], targets: Sequence[str] = ())
     return lines
 
 
-def read_train_and_dev(task: Task, data: DataRecipe) -> tuple[list[Line], list[Line]]:
-    train = read_corpus(task, data.train, data.train_target)
+def read_train_and_dev(
+    task: Task, data: DataRecipe, *, literal_quotes: bool = False
+) -> tuple[list[Line], list[Line]]:
+    train = read_corpus(task, data.train, data.train_target, literal_quotes=literal_quotes)
     if data.dev or data.dev_target:
-        return train, read_corpus(task, data.dev, data.dev_target)
+        return train, read_corpus(task, data.dev, data.dev_target, literal_quotes=literal_quotes)
     distinct = list(dict.fromkeys(train))
     if len(distinct) < 2:
         raise SutError("one line is too little to train on and validate with")
@@ -126,15 +131,13 @@ def _read_plain(path: str) -> list[Line]:
     return lines
 
 
-def _read_tsv(path: str) -> Iterator[Line]:
-    for number, text in enumerate(read_lines(path), start=1):
-        if not text.strip():
-            continue
-        columns = text.split("\t")
-        if len(columns) != 2:
-            found = f"{len(columns) - 1} tabs"
+def _read_tsv(path: str, literal_quotes: bool) -> Iterator[Line]:
+    for number, cells in read_rows(path, literal_quotes=literal_quotes):
+        # A spreadsheet writes a tab for each empty column that was ever used.
+        if len(cells) < 2 or any(map(str.strip, cells[2:])):
+            found = f"{len(cells) - 1} tabs"
             raise SutError(f"{path}, line {number}: expected source TAB target, found {found}")
-        yield _checked_pair(Line(*columns), path, number)
+        yield _checked_pair(Line(*cells[:2]), path, number)
 
 
 def _read_pair(source_path: str, target_path: str) -> Iterator[Line]:

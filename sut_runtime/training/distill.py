@@ -13,7 +13,13 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from sut_runtime.errors import SutError
-from sut_runtime.files import blaming, replace_file
+from sut_runtime.files import (
+    blaming,
+    replace_file,
+    require_writable_file,
+    require_writable_folder,
+    writing,
+)
 from sut_runtime.records import Record, build
 from sut_runtime.text.lines import read_lines
 from sut_runtime.text.sentences import sentence_spans
@@ -40,6 +46,8 @@ def distill(
     open_teacher: Callable[[], Translate],
     chunk_size: int,
 ) -> Progress:
+    if not out.is_file():  # one that exists may be finished, and need no writing
+        require_writable_file(out)
     digest, total = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()), 0
     for sentence in _sentences(inputs, language):  # and so a bad line fails before the long part
         digest.update(f"{sentence}\n".encode())
@@ -50,25 +58,27 @@ def distill(
     progress = _resume(out, progress_path, digest.hexdigest())
     if progress.sentences == total:
         return progress
+    require_writable_file(out)
+    require_writable_folder(out.parent)
     translate = open_teacher()
     _save(progress, progress_path)
     left = itertools.islice(_sentences(inputs, language), progress.sentences, None)
-    with out.open("ab") as file:
-        file.truncate(progress.written_bytes)
-        while chunk := list(itertools.islice(left, chunk_size)):
-            targets = (" ".join((target or "").split()) for target in translate(chunk))
-            pairs = [f"{s}\t{t}\n" for s, t in zip(chunk, targets, strict=True) if t]
+    while chunk := list(itertools.islice(left, chunk_size)):
+        targets = (" ".join((target or "").split()) for target in translate(chunk))
+        pairs = [f"{s}\t{t}\n" for s, t in zip(chunk, targets, strict=True) if t]
+        with writing(out), out.open("ab") as file:
+            file.truncate(progress.written_bytes)
             written = file.write("".join(pairs).encode())
             file.flush()
             os.fsync(file.fileno())
-            progress = Progress(
-                digest=progress.digest,
-                sentences=progress.sentences + len(chunk),
-                pairs=progress.pairs + len(pairs),
-                written_bytes=progress.written_bytes + written,
-            )
-            _save(progress, progress_path)
-            logger.info("%d of %d sentences", progress.sentences, total)
+        progress = Progress(
+            digest=progress.digest,
+            sentences=progress.sentences + len(chunk),
+            pairs=progress.pairs + len(pairs),
+            written_bytes=progress.written_bytes + written,
+        )
+        _save(progress, progress_path)
+        logger.info("%d of %d sentences", progress.sentences, total)
     return progress
 
 

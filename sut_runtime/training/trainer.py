@@ -1,5 +1,6 @@
 """The training loop. Its output folder is a model folder that always holds the best weights."""
 
+import contextlib
 import hashlib
 import logging
 import os
@@ -16,8 +17,9 @@ from sut_runtime.checkpoints.folder import ModelFolder, open_folder
 from sut_runtime.checkpoints.layout import WEIGHTS_FILE
 from sut_runtime.checkpoints.weights import load_reference, serialise
 from sut_runtime.errors import InvalidValueError, SutError
+from sut_runtime.families.base import Task
 from sut_runtime.families.sut import stored_name
-from sut_runtime.files import replace_file, require_unused
+from sut_runtime.files import replace_file, require_new_folder, require_writable_folder, writing
 from sut_runtime.model.reference import ReferenceModel
 from sut_runtime.training.augment import Augmenter
 from sut_runtime.training.batches import Batch, BatchStream, group_by_length
@@ -25,7 +27,7 @@ from sut_runtime.training.corpus import Line, encode_corpus, read_train_and_dev
 from sut_runtime.training.devices import prepare_device
 from sut_runtime.training.losses import batch_loss, dev_loss
 from sut_runtime.training.optimiser import Optimiser
-from sut_runtime.training.recipe import Recipe
+from sut_runtime.training.recipe import DataRecipe, Recipe
 from sut_runtime.training.start import create_run
 from sut_runtime.training.state import STATE_FILE, TrainingState
 from sut_runtime.training.validation import validate
@@ -60,20 +62,22 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
     if rank > 0:
         logging.getLogger(__package__).setLevel(logging.ERROR)
         distributed.barrier()  # until the first process has made the folder
-    resuming = (out / STATE_FILE).exists()
+    with writing(out):
+        resuming = (out / STATE_FILE).exists()
     if not resuming:
-        require_unused(out)
+        require_new_folder(out)
     base = out if resuming else recipe.init
     start = None if base is None else open_folder(base, to_train=True)
     task = recipe.task if start is None else start.config.task
     assert task is not None
-    train_lines, dev_lines = read_train_and_dev(task, recipe.data)
+    state = TrainingState.load(out) if resuming else None
+    train_lines, dev_lines = _read_data(task, recipe.data, state)
     digest = _digest(train_lines + dev_lines)
     if not resuming:
         create_run(out, recipe, start, train_lines, TrainingState(recipe.model_dump(), digest))
     if rank == 0 and processes > 1:
         distributed.barrier()
-    state = TrainingState.load(out)
+    state = state or TrainingState.load(out)
     state.check_resumable(recipe, digest, out)
     try:
         return Trainer(recipe, open_folder(out), state, train_lines, dev_lines, device)
@@ -81,6 +85,34 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
         if not resuming:  # nothing is trained yet, and the folder would refuse the mended command
             shutil.rmtree(out.resolve())
         raise
+
+
+def _read_data(
+    task: Task, data: DataRecipe, resumed: TrainingState | None
+) -> tuple[list[Line], list[Line]]:
+    """The training and dev lines, read in the way that the run began with.
+
+    An earlier release took a spreadsheet's quoting for text. Only the digest tells such a run.
+    """
+
+    def as_earlier() -> tuple[list[Line], list[Line]] | None:
+        if resumed is not None:
+            with contextlib.suppress(SutError):
+                train, dev = read_train_and_dev(task, data, literal_quotes=True)
+                if _digest(train + dev) == resumed.data_digest:
+                    logger.warning("this run began with quoting read as text, and goes on so")
+                    return train, dev
+        return None
+
+    try:
+        train, dev = read_train_and_dev(task, data)
+    except SutError:
+        if earlier := as_earlier():
+            return earlier
+        raise
+    if resumed is None or _digest(train + dev) == resumed.data_digest:
+        return train, dev
+    return as_earlier() or (train, dev)
 
 
 class Trainer:
@@ -122,6 +154,8 @@ class Trainer:
         size = sum(parameter.numel() for parameter in self.model.parameters())
         logger.info("%s parameters on %s, from update %d", f"{size:,}", self._device, state.update)
         leads = _place()[0] == 0
+        if leads and state.update < schedule.updates:
+            require_writable_folder(self._folder.path)
         if leads and state.update == 0 and self._recipe.init is not None:
             state.start_loss = self._validate()
         progress = _Progress(schedule.updates)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.errors import SutError
-from sut_runtime.text.lines import read_lines
+from sut_runtime.training.tsv import read_rows
 
 
 class Workload:
@@ -28,7 +28,7 @@ class Workload:
         if data is None:
             self._texts = _made_up(folder, words=input_tokens - translates)  # the end token counts
             self._fields |= {"raw": True} if translates else {}
-        elif texts := [line.partition("\t")[0] for line in read_lines(data) if line.strip()]:
+        elif texts := [row.cells[0] for row in read_rows(data)]:
             self._texts = itertools.cycle(texts)
             self._fields = {} if translates else self._fields
         else:

@@ -11,6 +11,7 @@ import typer
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import SutError
+from sut_runtime.files import require_writable_file, writing
 from sut_server.cli import options as o
 
 _THRESHOLDS = [0.3, 0.6, 0.8, 1.0]
@@ -60,6 +61,8 @@ def bench(
 
     if concurrency and rate:
         raise SutError("give --concurrency or --rate, not both")
+    if json_path is not None:
+        require_writable_file(json_path)
     o.check_plot_path(plot)
     online, options = (
         bool(concurrency or rate),
@@ -101,6 +104,8 @@ def bench(
             **options,
         }
         figures = [dataclasses.asdict(measurement) for measurement in measurements]
-        json_path.write_text(json.dumps(run | {"measurements": figures}, indent=1) + "\n")
+        with writing(json_path):
+            json_path.write_text(json.dumps(run | {"measurements": figures}, indent=1) + "\n")
     if plot is not None:
-        report.plot(measurements, model, plot)
+        with writing(plot):
+            report.plot(measurements, model, plot)

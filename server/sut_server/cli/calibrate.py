@@ -11,12 +11,14 @@ from sut_runtime.checkpoints.folder import ModelFolder, copy_folder, open_folder
 from sut_runtime.checkpoints.layout import CALIBRATION_FILE
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
-from sut_runtime.files import require_unused
+from sut_runtime.files import require_new_folder, require_writable_folder, writing
 from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import build_dataclass
 from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
+
+_PLOT_FILE = "calibration.svg"
 
 
 def calibrate(
@@ -50,8 +52,9 @@ def calibrate(
     if out is not None:
         folder = copy_folder(folder, out)
     calibration.save(folder)
-    plot = plot or folder.path / "calibration.svg"
-    report.draw_curve(calibration, folder.name, plot)
+    plot = plot or folder.path / _PLOT_FILE
+    with writing(plot):
+        report.draw_curve(calibration, folder.name, plot)
     logger.info("wrote %s and %s", folder.path / CALIBRATION_FILE, plot)
 
 
@@ -60,9 +63,12 @@ def _check_destinations(
 ) -> None:
     """Before the sweep, which takes minutes."""
     if out is not None:
-        require_unused(out)
+        require_new_folder(out)
     elif Path(model).expanduser() != folder.path or not os.access(folder.path, os.W_OK):
         raise SutError(
             f"'{model}' is not a folder that can be written to; give --out DIR for a copy"
         )
+    else:
+        require_writable_folder(folder.path)
+        plot = plot or folder.path / _PLOT_FILE
     o.check_plot_path(plot)

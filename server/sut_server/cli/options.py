@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from sut_runtime.errors import SutError
+from sut_runtime.files import require_writable_file
 
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _TABLE_WIDTH = 100
@@ -48,8 +49,11 @@ def missing_extra(extra: str, error: ImportError) -> SutError:
 
 
 def check_plot_path(plot: Path | None) -> None:
-    if plot is not None and (plot.suffix.lower() not in _PLOT_SUFFIXES or not plot.parent.is_dir()):
-        raise SutError(f"--plot needs a folder that exists and one of {', '.join(_PLOT_SUFFIXES)}")
+    if plot is None:
+        return
+    if plot.suffix.lower() not in _PLOT_SUFFIXES:
+        raise SutError(f"--plot {plot} must end in one of {', '.join(_PLOT_SUFFIXES)}")
+    require_writable_file(plot)
 
 
 def write(text: str) -> None:
