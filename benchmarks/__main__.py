@@ -10,11 +10,21 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import base_shape, bundled, documents, knob, overload, pretrained, soak
+from benchmarks import awkward, base_shape, bundled, documents, knob, overload, pretrained, soak
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = (ROOT / "docs" / "performance.md", ROOT / "docs" / "knob.md")
-PARTS = ("pretrained", "base", "bundled", "knob", "kernels", "documents", "overload", "soak")
+PARTS = (
+    "pretrained",
+    "base",
+    "bundled",
+    "knob",
+    "kernels",
+    "documents",
+    "awkward",
+    "overload",
+    "soak",
+)
 NEED_DATA = {"bundled", "knob", "documents"}
 
 
@@ -69,6 +79,7 @@ def main() -> None:
         "knob": lambda _: knob.run(arguments.data),
         "kernels": time_kernels,
         "documents": lambda _: documents.run(arguments.data),
+        "awkward": lambda _: awkward.run(),
         "overload": overload.run,
         "soak": lambda _: soak.run(),
     }

@@ -104,7 +104,9 @@ class Model:
                 with self._lock:
                     self._dispatcher.deliver(self._engine.step())
                     finished = ticket.finished()
-                    news = job.take_deltas() if deltas else []
+                    news = []
+                    while deltas and job.has_deltas:
+                        news += job.take_deltas()
                 yield from news
         finally:
             with self._lock:

@@ -35,7 +35,13 @@ _WANTED = {
     "less_than_equal": "at most {le:.20g}",
     "less_than": "less than {lt:.20g}",
 }
-_UNION_LABELS = ("str", "int", "list[str]", "list[int]")  # pydantic puts these in an error's place
+_UNION_LABELS = (
+    "str",
+    "int",
+    "list[str]",
+    "list[int]",
+    "list[list[int]]",
+)  # pydantic puts these in an error's place
 
 
 class Record(BaseModel):

@@ -31,7 +31,8 @@ def open_engine(folder: ModelFolder, options: EngineOptions) -> Engine:
     if _weight_bytes(spec, placement.dtype) > (free := _free_bytes(placement.device)):
         raise _too_large(folder, placement, f"only {free / 1e9:.1f} GB are free")
     try:
-        engine = Engine(spec, Weights(folder), options, placement)
+        with folder.same_weights():
+            engine = Engine(spec, Weights(folder), options, placement)
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
             raise

@@ -10,6 +10,9 @@ import pytest
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import ModelError
 
+# FUZZ_SCALE=50 scripts/test ... makes the generated tests that many times longer.
+FUZZ_SCALE = int(os.environ.get("FUZZ_SCALE", "1"))
+
 
 def tool(*choices):
     """The first of these commands that works."""

@@ -38,6 +38,7 @@ export interface GenerateOptions extends Options {
   presence_penalty?: number;
   frequency_penalty?: number;
   seed?: number;
+  ignore_eos?: boolean;
   stop?: Texts;
 }
 

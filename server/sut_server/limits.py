@@ -12,6 +12,7 @@ class Limits(Record):
     max_texts: int = option(4096, ge=1)
     max_characters: int = option(500_000, ge=1)
     max_segments: int = option(20_000, ge=1)
+    max_reply_bytes: int = option(32 << 20, ge=1)
     max_beam_size: int = option(16, ge=1, le=64)
     max_output_tokens: int = option(4096, ge=1)
     max_halting_threshold: float = option(1.0, ge=0, le=1)
@@ -22,6 +23,14 @@ class Limits(Record):
     def require(self, limit: str, amount: int, what: str, param: str | None = None) -> None:
         if amount > getattr(self, limit):
             raise TooLargeError(self._complaint(limit, what), param)
+
+    def check_lists(self, fields: object) -> None:
+        """Before a body's items are looked at, which for a million of them takes seconds."""
+        for name, value in fields.items() if isinstance(fields, dict) else ():
+            if isinstance(value, list) and len(value) > self.max_texts:
+                param, is_ids = ascii(name[:80])[1:-1], name == "prompt" and type(value[0]) is int
+                limit, unit = ("max_characters", "tokens") if is_ids else ("max_texts", "texts")
+                self.require(limit, len(value), f"{param} comes to {len(value)} {unit}", param)
 
     def check_texts(self, texts: list[str], param: str, copies: int = 1) -> int:
         """Gives the number of characters."""

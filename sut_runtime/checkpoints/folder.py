@@ -1,10 +1,13 @@
 """Finding and opening a model folder. Never imports torch: the tensors are in `weights`."""
 
+import contextlib
+import dataclasses
 import functools
 import hashlib
 import json
 import logging
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,12 +37,16 @@ _BUNDLED_ROOT = Path(__file__).parent.parent / "bundled"
 _HUB_ID = re.compile(r"(\w[\w.-]*/(\w[\w.-]*))(?:@(\w[\w./-]*))?")
 
 
+Stamp = list[tuple[int, int, int]]
+
+
 @dataclass(frozen=True)
 class ModelFolder:
     name: str
     path: Path
     family: Family
     weights_paths: tuple[Path, ...]  # one file, or shards
+    stamp: Stamp  # of those files, when the folder was opened
     hub_id: str | None = None
 
     @property
@@ -59,9 +66,26 @@ class ModelFolder:
         for path in self.weights_paths:
             with blaming(path), path.open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256"))
+        self._require_stamp(self.stamp)
         if len(digests) > 1:
             digests = [hashlib.sha256(b"".join(digest.digest() for digest in digests))]
         return f"sha256:{digests[0].hexdigest()}"
+
+    @contextlib.contextmanager
+    def same_weights(self) -> Iterator[None]:
+        """Fails unless what is read inside are the weights that the folder was opened with."""
+        now = dataclasses.replace(self, stamp=_stamp(self.weights_paths))
+        if now.stamp != self.stamp and now.digest != self.digest:
+            self._require_stamp(self.stamp)
+        yield
+        self._require_stamp(now.stamp)
+
+    def _require_stamp(self, stamp: Stamp) -> None:
+        if _stamp(self.weights_paths) != stamp:
+            raise ModelError(
+                f"the weights in {self.path} have changed since '{self.name}' was opened; "
+                "put the old ones back, or start again to serve the new ones"
+            )
 
     def load_tokenizer(self) -> Tokenizer:
         return self.family.read_text(self.path)[0]
@@ -89,7 +113,9 @@ def open_folder(
         path, hub_id, name = fetch_model(found[1], found[3], gather), found[1], name or found[2]
     family = _read_family(path / CONFIG_FILE, to_train)
     weights = find_weights(path, local_files(path))
-    return ModelFolder(name or Path(model).resolve().name, path, family, weights, hub_id)
+    return ModelFolder(
+        name or Path(model).resolve().name, path, family, weights, _stamp(weights), hub_id
+    )
 
 
 def write_folder(
@@ -116,6 +142,16 @@ def copy_folder(folder: ModelFolder, path: Path) -> ModelFolder:
     weights = (folder.path / WEIGHTS_FILE).read_bytes()
     write_folder(path, folder.config, folder.load_tokenizer(), weights)
     return open_folder(path)
+
+
+def _stamp(paths: Iterable[Path]) -> Stamp:
+    """It changes when a file is replaced or written to."""
+    stamp = []
+    for path in paths:
+        with blaming(path):
+            status = path.stat()
+        stamp.append((status.st_ino, status.st_size, status.st_ctime_ns))
+    return stamp
 
 
 def _read_family(config: Path, to_train: bool) -> Family:

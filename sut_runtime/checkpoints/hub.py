@@ -46,6 +46,8 @@ def _fetch_commit(repository: str, revision: str | None, gather: Callable[[Find]
         commit = hub.get_hf_file_metadata(url).commit_hash
 
     def find(name: str) -> Path | None:
+        if (cached := hub.try_to_load_from_cache(repository, name, revision=commit)) is not None:
+            return Path(cached) if isinstance(cached, str) else None  # it also knows what is absent
         with _explaining(repository, name):
             try:
                 return Path(hub.hf_hub_download(repository, name, revision=commit))

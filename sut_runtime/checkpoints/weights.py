@@ -20,6 +20,8 @@ from sut_runtime.families.sut import stored_name
 from sut_runtime.files import blaming
 from sut_runtime.model.reference import ReferenceModel
 
+_LFS_POINTER = b"version https://git-lfs"
+
 
 class Weights:
     """Reads one checked float32 tensor at a time, so that loading never holds the model twice."""
@@ -29,6 +31,7 @@ class Weights:
         found: TensorShapes = {}
         for path in folder.weights_paths:
             with blaming(path):
+                _require_content(path)
                 file = _Safetensors(path) if path.suffix == ".safetensors" else _Pickle(path)
             found |= file.shapes
             self._files |= dict.fromkeys(file.shapes, file)
@@ -74,7 +77,6 @@ class _Safetensors:
             return tensor
 
     def _open(self) -> safetensors.safe_open:
-        self.path.open("rb").close()  # for the operating system's own words on a missing file
         try:
             return safetensors.safe_open(self.path, framework="pt")
         except safetensors.SafetensorError as error:
@@ -92,6 +94,12 @@ class _Pickle:
     def read(self, name: str) -> Tensor:
         tensor: Tensor = self._tensors[name]
         return tensor
+
+
+def _require_content(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise ModelError("it is a Git LFS pointer, not the weights; run git lfs pull")
 
 
 def load_pickle(path: Path) -> Any:

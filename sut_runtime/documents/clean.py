@@ -16,7 +16,8 @@ _REPLACEMENTS = _QUOTES | _HYPHENS | _LIGATURES | _INVISIBLE | {"…": "..."}
 _UNTIDY = regex.compile(
     rf"[{''.join(_REPLACEMENTS)}](?<![\u0600-\u0dff][\u200c\u200d])",
 )
-_ACCENTED = regex.compile(r"\p{L}\p{M}+|[\u1100-\u11ff]+")
+# Normalising sorts a letter's marks in quadratic time. No language puts over 30 on one.
+_ACCENTED = regex.compile(r"\p{L}\p{M}{1,30}+(?!\p{M})|[\u1100-\u11ff]+")
 _ODD_SPACE = re.compile(r"\s{2,}|[^\S ]")
 
 

@@ -1,18 +1,19 @@
 """HTML as flows of visible text, one for each block, with the inline tags as marks.
 
-The parser only says where the tags are. Whatever is not translated is copied from the source, so
-no attribute, quote or entity is ever rewritten.
+Markup is copied from the source in whole tokens, so no attribute or quote is ever rewritten. Only
+< and & can start markup. Wherever text gets new neighbours, those two are escaped, so a reply has
+no markup but the source's.
 """
 
 import html
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from html.parser import HTMLParser
 from typing import Literal
 
-from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.html_tokens import Token, attributes, tokenize
+from sut_runtime.documents.mapped import Edit, Mapped
 from sut_runtime.documents.marks import Mark
 from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
 
@@ -30,84 +31,66 @@ _PICTURES = _names("img input svg")
 _LEFT_ALONE = _CODE | _PICTURES | _names("script style pre textarea xmp iframe noembed noframes")
 _VOID = _names("area base br col embed hr img input link meta param source track wbr")
 _ENDED_BY_SIBLING = _names("p li dt dd tr td th option")
-_INSTRUCTION = re.compile(r"<\?(?:.{0,2000}?\?>|[^>]*+>)", re.DOTALL)
-_SPACE_OR_ENTITY = re.compile(r"[ \t\r\n\f]+|&(?:#\d{1,7}(?!\d)|#[xX][0-9a-fA-F]{1,6}|\w{1,31});?")
+_ENTITY = r"&(?:#[0-9]{1,7}(?![0-9])|#[xX][0-9a-fA-F]{1,6}|\w{1,31});?"
+_SPACE_OR_ENTITY = re.compile(rf"[ \t\r\n\f]+|{_ENTITY}")
+_SPECIAL = re.compile(rf"{_ENTITY}|[<&]")
+_MARKUP = re.compile("<[A-Za-z/!?]")
+_OPEN_END = re.compile(r"<\Z|&[#\w]*+\Z")
+_LONGEST_ENTITY = 34
 
 
 @dataclass(frozen=True)
 class Flow:
     text: Mapped
     marks: list[Mark]
+    escapes: Sequence[Edit] = ()  # for each < and & of its text that is not part of a whole entity
 
 
 @dataclass(slots=True)
 class _Event:
     kind: Literal["text", "open", "close", "void"]
     start: int
+    end: int
     tag: str = ""  # none for text, comments and declarations
     left_alone: bool = False
-    end: int = 0
+    fixed: bool = False  # it ends a flow, and so is never moved
 
 
 def read_html(source: str) -> tuple[Iterator[Flow], int]:
     """The flows, and where parsing stopped: short of the end if a tag or comment is never ended."""
-    parser = _Parser(source)
-    blocks = itertools.groupby(_fold(parser.events), key=_is_inline)
+    events = [_event(source, token) for token in tokenize(source)]
+    blocks = itertools.groupby(_fold(source, events), key=_is_inline)
     flows = (flow for inline, events in blocks if inline for flow in _flows(source, list(events)))
-    return flows, parser.offset_reached()
+    return flows, events[-1].end if events else 0
 
 
-class _Parser(HTMLParser):
-    def __init__(self, source: str) -> None:
-        super().__init__()
-        self.events: list[_Event] = []
-        self._line_starts = [0, *(match.end() for match in re.finditer("\n", source))]
-        # Entities are hidden, to be decoded later with their offsets. The parser is never closed,
-        # since closing it on unfinished markup takes quadratic time in some Python releases.
-        self.feed(source.replace("&", "+"))
-        starts = [event.start for event in self.events] + [self.offset_reached()]
-        for event, end in zip(self.events, starts[1:], strict=True):
-            event.end = end
-
-    def offset_reached(self) -> int:
-        line, column = self.getpos()
-        return self._line_starts[line - 1] + column
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = {name: (value or "").lower() for name, value in reversed(attrs)}
-        refused = (
-            values.get("translate") == "no" or "notranslate" in values.get("class", "").split()
-        )
-        kind: Literal["void", "open"] = "void" if tag in _VOID else "open"
-        self.events.append(_Event(kind, self.offset_reached(), tag, refused or tag in _LEFT_ALONE))
-
-    def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.events.append(_Event("void", self.offset_reached(), tag, tag in _PICTURES))
-
-    def handle_endtag(self, tag: str) -> None:
-        self.events.append(_Event("close", self.offset_reached(), tag))
-
-    def handle_data(self, data: str) -> None:
-        self.events.append(_Event("text", self.offset_reached()))
-
-    def handle_comment(self, data: str) -> None:
-        self.events.append(_Event("void", self.offset_reached()))
-
-    handle_decl = unknown_decl = handle_comment  # type: ignore[assignment]
-
-    def parse_pi(self, i: int) -> int:
-        """Up to ?>, and standing for a word, since it is most likely PHP that prints one."""
-        found = _INSTRUCTION.match(self.rawdata, i)
-        if found:
-            self.events.append(_Event("void", self.offset_reached(), left_alone=True))
-        return found.end() if found else -1
-
-    def parse_marked_section(self, i: int, report: bool = True) -> int:
-        return self.parse_bogus_comment(i)  # as browsers do; the base class may raise
+def escape_end(copied: str) -> str:
+    """Copied source that a translation follows, with no end that the translation could complete."""
+    head, tail = copied[:-_LONGEST_ENTITY], copied[-_LONGEST_ENTITY:]
+    return head + _OPEN_END.sub(lambda match: _escaped(match[0]), tail)
 
 
-def _fold(events: list[_Event]) -> Iterator[_Event]:
-    """Each element that is left alone becomes one void event."""
+def _escaped(text: str) -> str:
+    return html.escape(html.unescape(text), quote=False)
+
+
+def _event(source: str, token: Token) -> _Event:
+    tag, span = token.tag, (token.start, token.end)
+    if token.kind == "text" or token.kind == "close":
+        return _Event(token.kind, *span, tag)
+    if token.kind != "open":  # an instruction stands for a word: most likely PHP prints one
+        return _Event("void", *span, tag, token.kind == "instruction" or tag in _PICTURES)
+    values = attributes(source, token)
+    refused = values.get("translate") == "no" or "notranslate" in values.get("class", "").split()
+    return _Event("void" if tag in _VOID else "open", *span, tag, refused or tag in _LEFT_ALONE)
+
+
+def _fold(source: str, events: list[_Event]) -> Iterator[_Event]:
+    """Each element that is left alone becomes one void event.
+
+    It may move with its sentence only if that cannot change how it, or what follows it, is read:
+    it has its own end tag, and no text that could be taken for markup.
+    """
     outside: dict[str, int] = {}  # how many of each tag are open
     inside: dict[str, int] = {}
     folded = None
@@ -120,17 +103,21 @@ def _fold(events: list[_Event]) -> Iterator[_Event]:
             if not ended:
                 _count(inside, event)
                 folded.end = event.end
+                if event.kind == "text" and _MARKUP.search(source, event.start, event.end):
+                    folded.fixed = True
             if ended or not inside[folded.tag]:
+                folded.fixed |= bool(ended)
                 yield folded
                 folded = None
             if not ended:
                 continue
         if event.left_alone and event.kind == "open":
-            folded, inside = _Event("void", event.start, event.tag, True, event.end), {event.tag: 1}
+            folded, inside = _Event("void", event.start, event.end, event.tag, True), {event.tag: 1}
         else:
             _count(outside, event)
             yield event
     if folded is not None:
+        folded.fixed = True
         yield folded
 
 
@@ -140,7 +127,7 @@ def _count(open_tags: dict[str, int], event: _Event) -> None:
 
 
 def _is_inline(event: _Event) -> bool:
-    return not event.tag or event.tag in _INLINE
+    return not event.fixed and (not event.tag or event.tag in _INLINE)
 
 
 def _flows(source: str, events: list[_Event]) -> Iterator[Flow]:
@@ -174,7 +161,7 @@ def _joints(source: str, events: list[_Event]) -> dict[int, str]:
 
 
 def _flow(source: str, events: list[_Event]) -> Flow:
-    parts, marks = [], []
+    parts, marks, escapes = [], [], []
     unclosed: list[tuple[str, Mark]] = []
     joints = _joints(source, events)
     for index, event in enumerate(events):
@@ -182,6 +169,7 @@ def _flow(source: str, events: list[_Event]) -> Flow:
             parts.append(Mapped(" ", [event.start], [event.start]))
         if event.kind == "text":
             parts.append(_visible(source, event))
+            escapes += _escapes(source, event)
         elif event.left_alone:
             marker = ORNAMENT if event.tag in _PICTURES else PLACEHOLDER
             parts.append(Mapped(marker, [event.start], [event.end]))
@@ -193,7 +181,17 @@ def _flow(source: str, events: list[_Event]) -> Flow:
                 unclosed.append((event.tag, mark))
             elif unclosed and unclosed[-1][0] == event.tag:
                 mark.pair_with(unclosed.pop()[1])
-    return Flow(Mapped.joined(parts), marks)
+    return Flow(Mapped.joined(parts), marks, escapes)
+
+
+def _escapes(source: str, event: _Event) -> list[Edit]:
+    edits = []
+    for match in _SPECIAL.finditer(source, event.start, event.end):
+        if html.unescape(match[0]) == match[0]:
+            edits.append((match.start(), match.start() + 1, _escaped(match[0][0])))
+        elif not match[0].endswith(";"):  # what follows it could make it another entity
+            edits.append((*match.span(), _escaped(match[0])))
+    return edits
 
 
 def _visible(source: str, event: _Event) -> Mapped:

@@ -2,10 +2,10 @@
 
 import bisect
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
-from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.mapped import Edit, Mapped
 from sut_runtime.documents.protect import PLACEHOLDER
 from sut_runtime.text.tokenizer import Span
 
@@ -18,6 +18,7 @@ _EMPHASIS = [
     ),
 ]
 _TAG = re.compile(r"<(/?)([\w-]+)(?:\s[^<>]*)?(?<!/)>|\{\{[#^]?(/?)(\w+)\}\}")
+_WEBLATE_MARK = re.compile(r"\[X\d+X\]")
 _BRACKETS = {
     "(": re.compile(r"(?<!\w)(\()[^()]++(\))"),
     "[": re.compile(r"(?<!\w)(\[)[^\[\]]++(\])"),
@@ -35,8 +36,9 @@ class Mark:
 
 
 class Marks:
-    def __init__(self, source: str, marks: Iterable[Mark]) -> None:
-        self._source = source
+    def __init__(self, source: str, marks: Iterable[Mark], escapes: Sequence[Edit] = ()) -> None:
+        """`escapes` are made, in their order, wherever the source is `written`."""
+        self._source, self._escapes = source, escapes
         self._marks = sorted(marks, key=lambda mark: mark.start)
         self._starts = [mark.start for mark in self._marks]
         self._by_start = {mark.start: mark for mark in self._marks}
@@ -60,8 +62,16 @@ class Marks:
     def written(self, start: int, end: int, without: Iterable[Mark] = ()) -> str:
         parts = []
         for mark in without:
-            parts.append(self._source[start : mark.start])
+            parts.append(self._escaped(start, mark.start))
             start = mark.end
+        return "".join(parts) + self._escaped(start, end)
+
+    def _escaped(self, start: int, end: int) -> str:
+        first, last = (bisect.bisect_left(self._escapes, (at,)) for at in (start, end))
+        parts = []
+        for edit_start, edit_end, text in self._escapes[first:last]:
+            parts += [self._source[start:edit_start], text]
+            start = edit_end
         return "".join(parts) + self._source[start:end]
 
 
@@ -80,7 +90,7 @@ def take_marks(
 
     patterns = [pattern for opening, pattern in _BRACKETS.items() if opening in unknown]
     if plain_text and PLACEHOLDER in line.text:
-        line = without(_paired_tags(source, line))
+        line = without(_paired_tags(source, line) + _paired_weblate_marks(source, line))
     if plain_text and any(sign in line.text for sign in "*]~_"):
         patterns = _EMPHASIS + patterns
     for pattern in patterns:
@@ -98,4 +108,20 @@ def _paired_tags(source: str, line: Mapped) -> list[tuple[Span, Span]]:
                 unclosed[name] = marker.span()
             elif name in unclosed:
                 pairs.append((unclosed.pop(name), marker.span()))
+    return pairs
+
+
+def _paired_weblate_marks(source: str, line: Mapped) -> list[tuple[Span, Span]]:
+    """Weblate sends [X16X] for any tag or variable. Two that touch the words between are tags."""
+    pairs, opening = [], None
+    for marker in re.finditer(PLACEHOLDER, line.text):
+        if not _WEBLATE_MARK.fullmatch(source, *line.origin(*marker.span())):
+            continue
+        if opening is not None and line.text[marker.start() - 1] != " ":
+            pairs.append((opening, marker.span()))
+            opening = None
+        else:
+            opening = (
+                marker.span() if line.text[marker.end() : marker.end() + 1].isalpha() else None
+            )
     return pairs

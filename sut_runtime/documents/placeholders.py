@@ -19,8 +19,9 @@ MAX_SPANS = 16
 SLOTS = "".join(map(chr, range(0xFDE0, 0xFDE0 + MAX_SPANS)))
 RESERVED = re.compile("[\ufdd0-\ufdef]")
 _NUMERIC_CODES = range(101, 101 + MAX_SPANS)
-# An amount, a year, a time or a score. A model might spell out one digit, or garble very many.
-_NUMBER = re.compile(r"([$£€]?)(\d{2,7}|\d{1,3}(?:[.,]\d{1,3}){1,3}|\d\d?[:-]\d\d?)%?", re.ASCII)
+# An amount, a year, a time or a score. A model might spell out one digit, or garble millions.
+_NUMBER = re.compile(r"([$£€]?)(\d{2,6}|\d{1,3}(?:[.,]\d{1,3})|\d\d?[:-]\d\d?)%?", re.ASCII)
+_AM_OR_PM = re.compile(r"[ap]\.?m\b", re.IGNORECASE)
 _SEPARATOR = r"(?:[.,:–-]| ?h ?| (?:à|a|bis|zu|to) )"
 _CURRENCY = r"(?: ?[$£€]| (?:US-)?(?i:dollars?|euros?|pounds?|pfund|livres)\b)"
 
@@ -39,7 +40,8 @@ class Placeholders:
         else:
             codes = self._codes(segment)
             text = text.edited(
-                (s.at, s.at + 1, c) for s, c in zip(segment.spans, codes, strict=True)
+                (s.at, s.at + 1, _spaced(code, text.text, s.at))
+                for s, code in zip(segment.spans, codes, strict=True)
             )
             encoding = self._tokenizer.encode(text.text, "source")
         return Encoding(encoding.ids, [span and text.origin(*span) for span in encoding.spans])
@@ -89,6 +91,14 @@ class Placeholders:
         return Encoding(ids, spans)
 
 
+def _spaced(code: str, text: str, at: int) -> str:
+    """A code that touched a word or number would be read as part of it."""
+    before, after = (
+        " " * neighbour.isalnum() for neighbour in (text[at - 1 : at], text[at + 1 : at + 2])
+    )
+    return before + code + after
+
+
 def _code(index: int, written: str) -> str:
     numeric = written.lstrip("$£€")[:1].isdigit()
     return str(_NUMERIC_CODES[index]) if numeric else f"X{index + 1}"
@@ -106,7 +116,15 @@ def _distinct_numbers(segment: Segment) -> dict[int, str]:
         for index, match in numbers.items()
         if len(written_as[re.sub(r"\D", "", match[2])]) == 1
         and not re.search(_pattern(match[2]), segment.text.text)
+        and not _is_twelve_hour(segment, index)
     }
+
+
+def _is_twelve_hour(segment: Segment, index: int) -> bool:
+    """A model would turn 9:00 p.m. into 21:00, which could not be found."""
+    following = [span.written for span in segment.spans[index + 1 : index + 2]]
+    after = segment.text.text[segment.spans[index].at + 1 :][:4]
+    return any(_AM_OR_PM.match(text.lstrip()) for text in (after, *following))
 
 
 def _pattern(code: str) -> str:

@@ -1,6 +1,6 @@
 """Protected spans: text that must come back unchanged. Each is replaced by one marker character.
 
-Every pattern is anchored or possessive, so that the time taken grows with the text's length alone.
+A pattern that can fail after a long scan is bounded, so time grows only with the text's length.
 """
 
 import re
@@ -34,6 +34,7 @@ _DELIMITED = regex.compile(
       (?:[^\s<>"`()\[\]。，、]|\([^\s()]{0,200}\)|\[\w{0,40}\])+ (?<![.,;:!?'*])
     | \{\{[^{}\r\n]*+\}\} | [$%\#]?(\{(?:[^{}\r\n]++|\{[^{}\r\n]*+\})*+\})     # {name}, {{name}}
     | %[A-Z_]{2,40}% | %% | (?<!\d)%(?:\d++\$|\(\w++\))?[-+\#0]?\d*+(?:\.\d++)?l{0,2}[a-zA-Z@]
+    | \[X\d{1,6}X\]                                                     # Weblate's marks
     | %\d++ | \$[A-Za-z_]\w*+ | \[\[[^\[\]\r\n]*+\]\] | \*\|[\w:]{1,60}\|\*
     | <%.{0,300}?%> | (?<!\S):[a-z_]\w++(?!:) | [\u2066-\u2068][^\u2066-\u2069\r\n]*+\u2069
     | \\[nrt](?!\p{Ll})(?<!:\\\S{0,200})                                       # not in C:\a\n
@@ -43,8 +44,9 @@ _DELIMITED = regex.compile(
 )
 _UNIT = regex.compile(
     rf"""
-      (?P<ornament> (?<!\S)(?:[:;]-?[()DP]|<3|:[a-z_]++:)(?!\w) | [|•·→*_=~\#]++(?!\w)(?<!\w.)
-        | (?=[\p{{Extended_Pictographic}}\p{{Regional_Indicator}}])\X )
+      (?P<ornament> (?<!\S)(?:[:;]-?[()DP]|<3|:[a-z_]++:)(?!\w)
+        | [|•·→*_=~\#]{{1,64}}+(?!\w)(?<!\w.)
+        | \p{{Regional_Indicator}}++ | (?=\p{{Extended_Pictographic}})\X )
     | (?P<thing> [&<>] | \d\d?:\d\d\ ?[apAP][mM]\b
         | (?<!\w)(?:\p{{Sc}}|[-+−](?=\d))\d(?:[.,]?\d)*+{_W}*+
         | \d(?:[.,]?\d){{0,9}}+% | \b[A-Z](?:\+\+|\#) | \[\d{{1,3}}\]

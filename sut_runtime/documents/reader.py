@@ -1,7 +1,7 @@
 """From a document to its segments. Whatever lies between them is copied as it is."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from sut_kernels.spec import ModelSpec
 from sut_runtime.documents import split
@@ -32,26 +32,41 @@ class Reader:
             lambda language: split.ClauseSplitter(tokenizer, language, tokens, spans)
         )
 
-    def read(self, source: str, language: str, *, html: bool) -> tuple[Iterator[Segment], int]:
-        """The segments in order, and the offset from which the source could not be parsed."""
+    def read(
+        self, source: str, language: str, *, html: bool, check: Callable[[], None]
+    ) -> tuple[Iterator[Segment], int]:
+        """The segments in order, and the offset from which the source could not be parsed.
+
+        `check` is called between pieces of work, and may raise to abandon the rest.
+        """
         language = parse_tag(language).language
         flows: Iterable[Flow] = [Flow(Mapped.of(source), [])]
         parsed = len(source)
         if html:
             flows, parsed = read_html(source)
-        return (s for flow in flows for s in self._segments(source, flow, language, html)), parsed
+        segments = (
+            s for flow in flows for s in self._segments(source, flow, language, html, check)
+        )
+        return segments, parsed
 
-    def _segments(self, source: str, flow: Flow, language: str, html: bool) -> Iterator[Segment]:
-        tags = Marks(source, flow.marks)
+    def _segments(
+        self, source: str, flow: Flow, language: str, html: bool, check: Callable[[], None]
+    ) -> Iterator[Segment]:
+        check()
+        tags = Marks(source, flow.marks, flow.escapes)
         for line in split.lines(protect_delimited(tidy_characters(flow.text))):
+            check()
             unknown = self.coverage.unknown(line.text).difference(MARKERS)
             extent = tags.widened(*line.origin(0, len(line.text)), enclosing=False)
             line, signs = take_marks(source, line, unknown, plain_text=not html)
-            marks = Marks(source, tags.within(*extent) + signs) if signs else tags
+            marks = Marks(source, tags.within(*extent) + signs, flow.escapes) if signs else tags
+            check()
             line = protect_words(tidy_spaces(line), unknown)
             for sentence in split.sentences(line, language):
+                check()
                 sentence, capitals = lower_capitals(sentence, self.coverage, language)
                 for index, clause in enumerate(self._clause_splitter(language)(sentence)):
+                    check()
                     if has_words(clause):
                         segment = make_segment(clause, marks)
                         segment.capitals, segment.continues = capitals, index > 0

@@ -86,8 +86,7 @@ class Restorer:
         pieces = [""] * (2 * len(draft.text) + 1)
         pieces[1::2] = (self._shown(segment, character) for character in draft.text)
         for match, written in zip(_SLOT.finditer(draft.text), _spans(segment, draft), strict=True):
-            opens_tag = self._html and written.endswith("<")
-            pieces[2 * match.start() + 1] = written[:-1] + "&lt;" if opens_tag else written
+            pieces[2 * match.start() + 1] = written
         aligner = Aligner(
             segment.text.text, draft.text, lambda e: _likely_words(segment, e, translate)
         )
@@ -144,7 +143,7 @@ def _with_each_span_once(segment: Segment, draft: Mapped) -> tuple[Mapped, bool]
 
 def _with_spaced_spans(segment: Segment, draft: Mapped) -> Mapped:
     """A placeholder token carries no space. A span touches only what it touched in the source."""
-    source, text, spaces, joints = segment.text.text, draft.text, set(), []
+    source, text, spaces, joints = segment.text.text, draft.text, set(), set()
     for match in _SLOT.finditer(text):
         at, own = match.start(), segment.spans[SLOTS.index(match[0])].at
         before, after = text[at - 1 : at] or " ", text[at + 1 : at + 2]
@@ -156,9 +155,15 @@ def _with_spaced_spans(segment: Segment, draft: Mapped) -> Mapped:
         suffix = source[own] == FOREIGN and after.islower()  # a name may be inflected
         if after.isalnum() and not suffix and not had_after.isalnum():
             spaces.add(at + 1)
-        elif after == " " and had_after.isalpha() and text[at + 2 : at + 3].isalpha():
-            joints.append((at + 1, at + 2, ""))
+        elif after == " " and _alike(had_after, text[at + 2 : at + 3]):
+            joints.add((at + 1, at + 2, ""))
+        if before == " " and had_before.isdigit() and text[at - 2 : at - 1] == had_before:
+            joints.add((at - 1, at, ""))
     return draft.edited(sorted([*joints, *((at, at, " ") for at in spaces)]))
+
+
+def _alike(one: str, other: str) -> bool:
+    return (one.isalpha() and other.isalpha()) or (one.isdigit() and one == other)
 
 
 def _spans(segment: Segment, draft: Mapped) -> list[str]:

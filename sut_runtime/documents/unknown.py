@@ -17,6 +17,7 @@ _CONTEXTS = {
         "Ä": r"(?<!\w)_[^\W\d]",
     },
     "fr": {
+        "Œ": r"^_(?:u[vf]|il)",
         "œ": r"_(?:u[rvfdx]|u\b|il|dème|sophag|strog|cum)",
         "ë": r"(?<=[ao])_l(?!a)|(?<=gu)_(?!\w)",
         "ï": r"(?<=[aou])_",
@@ -25,7 +26,11 @@ _CONTEXTS = {
         "Ç": r"(?<!\w)_a\b",
         "Â": r"(?<!\w)_(?:g[eé]|me)",
     },
-    "ro": {"Ă": r"(?<!\w)_(?:st|l[ae])"},
+    "ro": {
+        "Ă": r"(?<!\w)_(?:st|l[ae])",
+        "Ţ": r"(?<!\w)_(?:ăr|ar[aăi]|in[etuăd]|es|el|ig|ip)",
+        "Ş": r"(?<!\w)_[^\W\d]",
+    },
 }
 _UNKNOWN = re.compile(re.escape(UNKNOWN_TEXT))
 _REACH = 8  # characters on each side

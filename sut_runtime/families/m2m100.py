@@ -79,9 +79,10 @@ class M2M100(BartLayout):
             return SentencePieceTokenizer(path.read_bytes(), vocabulary, vocabulary)
 
     def _nllb_tokenizer(self, folder: Path) -> PieceTokenizer:
+        listed = hf.read_record(_SpecialTokens, folder / _SPECIAL_TOKENS_FILE)
+
         def symbols_of(pieces: list[str]) -> list[str]:
             """Fairseq's four special symbols take the place of SentencePiece's three."""
-            listed = hf.read_record(_SpecialTokens, folder / _SPECIAL_TOKENS_FILE)
             return [*FAIRSEQ_SYMBOLS, *pieces[3:], *map(str, listed.additional_special_tokens)]
 
         return hf.read_tokenizer(

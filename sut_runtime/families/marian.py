@@ -16,6 +16,7 @@ from sut_runtime.text.sentencepiece import SentencePieceTokenizer
 from sut_runtime.text.vocabulary import Vocabulary
 
 _LANGUAGE_TOKEN = re.compile(r">>([a-z]{2,3}(?:_\w+)?)<<")
+_TOKENIZER_FILES = ("source.spm", "target.spm", "vocab.json")
 _SETTINGS_FILE, _CARD_FILE = "tokenizer_config.json", "README.md"
 
 
@@ -38,15 +39,7 @@ class _TokenizerSettings(hf.HubRecord):
 class Marian(BartLayout):
     name = "marian"
     text_files = tuple(
-        [name]
-        for name in (
-            "source.spm",
-            "target.spm",
-            "vocab.json",
-            "target_vocab.json",
-            _SETTINGS_FILE,
-            _CARD_FILE,
-        )
+        [name] for name in (*_TOKENIZER_FILES, "target_vocab.json", _SETTINGS_FILE, _CARD_FILE)
     )
 
     def __init__(self, config: dict[str, Any]) -> None:
@@ -63,6 +56,11 @@ class Marian(BartLayout):
         )
 
     def read_text(self, folder: Path) -> tuple[SentencePieceTokenizer, Directions]:
+        for name in _TOKENIZER_FILES:
+            if not (folder / name).exists():
+                raise ModelError(
+                    f"{folder} has no {name}; Marian needs {', '.join(_TOKENIZER_FILES)}"
+                )
         settings = hf.read_record(_TokenizerSettings, folder / _SETTINGS_FILE)
         target_file = "target_vocab.json" if settings.separate_vocabs else "vocab.json"
         source = self._vocabulary(folder / "vocab.json", self.config.vocab_size)

@@ -29,7 +29,12 @@ class Item(ABC):
 
     @abstractmethod
     def take_text(self) -> str:
-        """The output that has become final since the last call."""
+        """The output that has become final since the last call, or the start of it."""
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether `take_text` has more to give at once."""
+        return False
 
     @abstractmethod
     def _output_spans(self) -> dict[SequenceOutput, list[Span | None]]:

@@ -1,5 +1,6 @@
 """One request, from its arrival to its reply."""
 
+import heapq
 import time
 import uuid
 
@@ -19,6 +20,8 @@ from sut_runtime.jobs.requests import (
 from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.sequence_output import PhaseCost
 from sut_runtime.jobs.translation import DocumentTranslation, RawTranslation
+
+_ITEMS_PER_TAKE = 128
 
 
 class Job:
@@ -40,9 +43,10 @@ class Job:
         self.threshold = leg.model.threshold(request) if threshold is None else threshold
         self.degraded_from: float | None = None  # what it would have been, but for overload
         self._first_leg: tuple[Job, Reply] | None = None
-        self._items = _make_items(
-            request, Planner(leg, request, self.threshold, bounds or Bounds())
-        )
+        self._bounds = bounds or Bounds()
+        planner = Planner(leg, request, self.threshold, self._bounds)
+        self._items = _make_items(request, planner)
+        self.reply_bytes = planner.reply_bytes  # about the most, text that is copied aside
         self._open = {
             seq.sequence.id: (index, seq)
             for index, item in enumerate(self._items)
@@ -78,17 +82,27 @@ class Job:
             seq.add_costs(self.costs["input"], self.costs["output"])
         return seq.done
 
+    @property
+    def has_deltas(self) -> bool:
+        return bool(self._grown)
+
     def take_deltas(self) -> list[Delta]:
-        """Text that has become final since the last call."""
+        """Text that has become final. Each call does little work; call again while `has_deltas`."""
         deltas: list[Delta] = []
-        for index in sorted(self._grown):
+        for index in heapq.nsmallest(_ITEMS_PER_TAKE, self._grown):
             if delta := self._items[index].take_text():
                 deltas.append({"index": index, "delta": delta})
-        self._grown.clear()
+            if self._items[index].has_backlog:
+                break
+            self._grown.remove(index)
         return deltas
 
     def reply(self) -> Reply:
-        results, now = [item.result() for item in self._items], time.monotonic()
+        results = []
+        for item in self._items:
+            self._bounds.check()
+            results.append(item.result())
+        now = time.monotonic()
 
         def since_arrival_ms(moment: float) -> float:
             return round(1000 * (min(moment, now) - self.arrived_at), 3)

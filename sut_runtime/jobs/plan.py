@@ -22,11 +22,13 @@ from sut_runtime.jobs.requests import (
 from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.text.directions import Prompt
-from sut_runtime.text.tokenizer import Detokenizer, Encoding
+from sut_runtime.text.tokenizer import Detokenizer, EncodedText, Encoding
 
 _RAW_MAX_TOKENS = 256
 _GENERATE_MAX_TOKENS = 128
 _MIN_TRANSLATION_TOKENS = 2  # a translation may not be the end token alone
+# In JSON, about: a token's text, its record, and one of its top_logprobs.
+_TEXT_BYTES, _RECORD_BYTES, _CANDIDATE_BYTES = 5, 100, 55
 
 _sequence_ids = itertools.count(1)
 
@@ -37,14 +39,28 @@ class Bounds:
 
     sequences: int = sys.maxsize
     output_tokens: int = sys.maxsize  # of a sequence whose request sets no max_tokens
-    abandoned: Callable[[], bool] = bool  # asked at each sequence, for planning in a thread
+    reply_bytes: int = sys.maxsize
+    abandoned: Callable[[], bool] = bool  # asked between pieces of work that a thread does
+
+    def check(self) -> None:
+        if self.abandoned():
+            raise CancelledError
+
+    def check_reply(self, size: int, param: str | None) -> None:
+        if size > self.reply_bytes:
+            raise TooLargeError(
+                f"the reply could come to over {self.reply_bytes} bytes, this server's limit "
+                "(--max-reply-bytes); ask for fewer texts, tokens, details or top_logprobs",
+                param,
+            )
 
 
 class Planner:
     def __init__(self, leg: Leg, request: Request, threshold: float, bounds: Bounds) -> None:
         self.leg, self._request, self._threshold = leg, request, threshold
         self._model, self._spec, self._tokenizer = leg.model, leg.model.spec, leg.model.tokenizer
-        self._bounds, self._planned = bounds, 0
+        self.bounds, self._planned = bounds, 0
+        self.reply_bytes = 0  # about the most that the sequences so far can add to the reply
         self.language_prompt = Prompt()
         if leg.source is not None and leg.target is not None:
             self.language_prompt = leg.model.directions.prompt(leg.source, leg.target)
@@ -82,11 +98,12 @@ class Planner:
     ) -> SequenceOutput:
         encoded, stops = self._prompt(prompt, name), as_list(request.stop)
         seed = secrets.randbits(64) if request.seed is None else request.seed
+        max_tokens = self._max_tokens(request, _GENERATE_MAX_TOKENS, len(encoded.ids))
         sequence = self._sequence(
             name,
             prompt_ids=encoded.ids,
-            max_tokens=self._max_tokens(request, _GENERATE_MAX_TOKENS, len(encoded.ids)),
-            min_tokens=request.min_tokens,
+            max_tokens=max_tokens,
+            min_tokens=max_tokens + 1 if request.ignore_eos else request.min_tokens,
             search=Sampling(
                 temperature=request.temperature,
                 seed=seed % 2**64 + (sample << 64),
@@ -99,7 +116,7 @@ class Planner:
             stream=request.stream or bool(stops),
         )
         detokenizer = self._tokenizer.detokenizer(continues=_ends_in_word(prompt))
-        return SequenceOutput(self._spec, sequence, encoded, detokenizer, stops)
+        return SequenceOutput(self._spec, sequence, encoded, detokenizer, stops, request.min_tokens)
 
     def scoring(
         self, request: ScoreRequest, given: str, output: str, name: str
@@ -112,7 +129,7 @@ class Planner:
             encoded = self._prompt(given, name)
             source_ids, prompt_ids = [], encoded.ids
         continues = not translates and _ends_in_word(given)
-        scored = self._tokenizer.encode(output, "target", continues=continues)
+        scored = self._encode_target(output, continues=continues)
         if translates if request.end_token is None else request.end_token:
             scored = self._with_end(scored)
         room = self._spec.decoder.max_positions - len(prompt_ids)
@@ -143,8 +160,13 @@ class Planner:
         return Encoding([*encoding.ids, self._spec.special_tokens.end], [*encoding.spans, None])
 
     def _prompt(self, text: str, name: str) -> Encoding:
-        encoding = self._tokenizer.encode(text, "target")
+        encoding = self._encode_target(text)
         return _within(encoding, self._spec.decoder.max_positions - 1, name)
+
+    def _encode_target(self, text: str, *, continues: bool = False) -> Encoding:
+        if isinstance(text, EncodedText):
+            return text.encoding
+        return self._tokenizer.encode(text, "target", continues=continues)
 
     def _max_tokens(self, request: SearchRequest, usual: int, prompt_length: int) -> int:
         room = self._spec.decoder.max_positions - prompt_length
@@ -154,16 +176,15 @@ class Planner:
                 raise TooLargeError(
                     f"{param} is over the {room} that this model allows{after}", param
                 )
-        room = min(room, self._bounds.output_tokens)
+        room = min(room, self.bounds.output_tokens)
         return request.max_tokens or max(min(usual, room), request.min_tokens)
 
     def _sequence(self, name: str, **fields: Any) -> Sequence:
         self._planned += 1
-        if self._bounds.abandoned():
-            raise CancelledError
-        if self._planned > self._bounds.sequences:
+        self.bounds.check()
+        if self._planned > self.bounds.sequences:
             raise TooLargeError(
-                f"the request has over {self._bounds.sequences} segments, this server's limit "
+                f"the request has over {self.bounds.sequences} segments, this server's limit "
                 "(--max-segments)",
                 name.partition("[")[0],
             )
@@ -182,7 +203,19 @@ class Planner:
                 "or raise --cache-tokens and --cache-bytes",
                 name.partition("[")[0],
             )
+        self.reply_bytes += _reply_bytes(sequence, self._request)
+        self.bounds.check_reply(self.reply_bytes, name.partition("[")[0])
         return sequence
+
+
+def _reply_bytes(sequence: Sequence, request: Request) -> int:
+    hypotheses = sequence.search.n_best if isinstance(sequence.search, Beam) else 1
+    size = sequence.max_tokens * (
+        hypotheses * _TEXT_BYTES + sequence.top_logprobs * _CANDIDATE_BYTES
+    )
+    if request.wants_tokens:
+        size += (len(sequence.source_ids) + sequence.positions) * _RECORD_BYTES
+    return size
 
 
 def _within(encoding: Encoding, limit: int, name: str) -> Encoding:

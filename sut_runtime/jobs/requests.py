@@ -79,6 +79,7 @@ class GenerateRequest(SearchRequest):
     presence_penalty: float = option(0.0, "Subtracted from tokens already output.", ge=-2, le=2)
     frequency_penalty: float = option(0.0, "The same, once per occurrence.", ge=-2, le=2)
     seed: int | None = option(None, "Makes sampling repeatable.", ge=-(2**63), le=2**64 - 1)
+    ignore_eos: bool = option(False, "Never write the end token, as a benchmark may want.")
     stop: Texts | None = option(None, "End at any of these, and leave it out.")
 
     def model_post_init(self, _: Any) -> None:

@@ -106,12 +106,12 @@ def _legs_from(models: list[ServedModel], source: str) -> Iterator[Leg]:
 
 def _no_direction(models: list[ServedModel], request: Request) -> InvalidValueError:
     source, target = (getattr(request, param) for param in ("source", "target"))
-    offered = []
+    offered = {}
     for model in models:
         if languages := model.directions.languages:
-            offered.append(f"any two of {abridged(languages)}")
+            offered[f"any two of {abridged(languages)}"] = None
         else:
-            offered.append(abridged([f"{s} to {t}" for s, t in model.directions.pairs()]))
+            offered[abridged([f"{s} to {t}" for s, t in model.directions.pairs()])] = None
     known_source = source is None or any(model.directions.sources_like(source) for model in models)
     param = "target" if known_source and target is not None else "source"
     asked = [
@@ -120,9 +120,11 @@ def _no_direction(models: list[ServedModel], request: Request) -> InvalidValueEr
         if code is not None
     ]
     named = " and ".join(asked if param == "target" else asked[:1])
-    return InvalidValueError(f"cannot translate with {named}; there is {abridged(offered)}", param)
+    return InvalidValueError(
+        f"cannot translate with {named}; there is {abridged(list(offered), '; ')}", param
+    )
 
 
-def abridged(names: list[str]) -> str:
+def abridged(names: list[str], separator: str = ", ") -> str:
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    return separator.join(names[:_LISTED]) + more

@@ -29,10 +29,11 @@ class SequenceOutput:
         input_encoding: Encoding,
         detokenizer: Detokenizer,
         stops: list[str] | None = None,
+        stops_from: int = 0,  # a stop string counts once the output has this many tokens
     ) -> None:
         self._spec, self.sequence, self.input_encoding = spec, sequence, input_encoding
         self.detokenizer = detokenizer
-        self._stops = stops or []
+        self._stops, self._stops_from = stops or [], stops_from
         self._stop_at: int | None = None  # where a stop string starts
         self.output = Output()
         self._known_steps: list[int] = []  # of the source's tokens, then the prompt's
@@ -67,7 +68,7 @@ class SequenceOutput:
             taken += 1
             known = len(self.detokenizer.text)
             self.detokenizer.push(token_id)
-            if self._stops and len(self.output.ids) + taken >= self.sequence.min_tokens:
+            if self._stops and len(self.output.ids) + taken >= self._stops_from:
                 self._stop_at = self._find_stop(known)
                 if self._stop_at is not None:
                     break

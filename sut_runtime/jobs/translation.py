@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 
+from sut_runtime.documents.html import escape_end
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.restore import Restored, Restorer
 from sut_runtime.documents.segment import Segment
@@ -24,6 +25,7 @@ _WARNINGS = {
     "unknown_token": "the model cannot write one of the characters, so it is a guess or <unk>",
 }
 _NAMED_PLACES = 5
+_PARTS_PER_TAKE = 16  # a stream's text is put together on the server's event loop
 _SHORT_SHARE, _SHORT_FROM_TOKENS = 0.4, 10
 
 
@@ -43,7 +45,7 @@ class RawTranslation(SingleItem):
         if self._request.n_best > 1:
             decode = self._model.tokenizer.decode
             result["alternatives"] = [
-                {"text": decode(output.ids), "score": _score([output], self._request)}
+                {"text": str(decode(output.ids)), "score": _score([output], self._request)}
                 for output in seq.runners_up
             ]
         return result
@@ -71,6 +73,7 @@ class DocumentTranslation(Item):
         assert leg.source is not None
         assert leg.target is not None
         reader, self._prefix_length = leg.model.reader, len(planner.language_prompt.source_prefix)
+        self._check = planner.bounds.check
         self._placeholders = placeholders = reader.placeholders
         self._restorer = Restorer(reader.coverage, leg.target, html=html)
 
@@ -78,7 +81,7 @@ class DocumentTranslation(Item):
             source = placeholders.encode(segment)
             return planner.translation(request, source, placeholders.detokenizer(), name)
 
-        segments, self._parsed = reader.read(text, leg.source, html=html)
+        segments, self._parsed = reader.read(text, leg.source, html=html, check=self._check)
         self._parts = [_Part(s, plan(s), {c: plan(c) for c in s.contents()}) for s in segments]
         seqs = [seq for p in self._parts for seq in (p.seq, *p.contents.values())]
         super().__init__(leg, request, text, seqs)
@@ -89,13 +92,21 @@ class DocumentTranslation(Item):
     def text(self) -> str:
         return self._joined([self._restored(part).text for part in self._parts])
 
+    @property
+    def has_backlog(self) -> bool:
+        return self._next_part < len(self._parts) and self._parts[self._next_part].done
+
     def take_text(self) -> str:
-        news = []
-        while self._next_part < len(self._parts) and (part := self._parts[self._next_part]).done:
-            news.append((self._before(self._next_part) + self._restored(part).text)[self._taken :])
+        news: list[str] = []
+        while self.has_backlog:
+            if len(news) == _PARTS_PER_TAKE:
+                return "".join(news)
+            restored = self._restored(self._parts[self._next_part])
+            news.append((self._before(self._next_part) + restored.text)[self._taken :])
             self._next_part, self._taken = self._next_part + 1, 0
         begun = self._before(self._next_part)
         if self._next_part < len(self._parts):
+            part = self._parts[self._next_part]
             begun += self._restorer.beginning(part.segment, part.seq.text)
         news.append(begun[self._taken :])
         self._taken = len(begun)
@@ -160,7 +171,8 @@ class DocumentTranslation(Item):
         end = self._parts[index].segment.start if index < len(self._parts) else None
         if index and end == start:
             return self._restorer.joint(self._given[start - 1])
-        return self._given[start:end]
+        copied = self._given[start:end]
+        return escape_end(copied) if self._request.format == "html" and end is not None else copied
 
     def _joined(self, texts: list[str]) -> str:
         return "".join(self._before(index) + text for index, text in enumerate([*texts, ""]))
@@ -176,6 +188,7 @@ class DocumentTranslation(Item):
                 return None
             return self._placeholders.find(content, seq.output.ids, seq.detokenizer)
 
+        self._check()
         draft = self._placeholders.find(part.segment, output.ids, detokenizer)
         return self._restorer.restore(part.segment, draft, translate)
 

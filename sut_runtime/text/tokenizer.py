@@ -16,6 +16,12 @@ class Encoding:
     spans: list[Span | None]
 
 
+class EncodedText(str):
+    """Text that was given as token ids. The model reads those, however the text would be split."""
+
+    encoding: Encoding
+
+
 class Detokenizer(ABC):
     """Builds one output's text token by token. `text` only ever grows, by whole characters."""
 
@@ -61,9 +67,11 @@ class Tokenizer(ABC):
     def pieces(self) -> set[str]:
         """Pieces that this tokenizer can produce."""
 
-    def decode(self, ids: list[int]) -> str:
+    def decode(self, ids: list[int]) -> EncodedText:
         detokenizer = self.detokenizer()
         for token_id in ids:
             detokenizer.push(token_id)
         detokenizer.finish()
-        return detokenizer.text
+        text = EncodedText(detokenizer.text)
+        text.encoding = Encoding(ids, detokenizer.spans)
+        return text

@@ -36,6 +36,8 @@ def answer(job, write, rng=None):
         if not job.feed(Update(sequence.id, output, sent + len(new) == len(ids), steps, 0, 0)):
             waiting.append((sequence, ids, sent + len(new)))
         deltas += job.take_deltas()
+    while job.has_deltas:
+        deltas += job.take_deltas()
     return job.reply(), "".join(delta["delta"] for delta in deltas)
 
 

@@ -51,6 +51,9 @@ def translate(model, text, output, source="en", target="de", **fields):
             "50% von 101, $50.",
         ),
         ("So 50% of 50 men.", "So 101 of 50 men.", "Von 50 also 101.", "Von 50 also 50%."),
+        ("Open at 9:00 p.m. now", "Open at 101 p.m. now", "Um 101 p.m. auf", "Um 9:00 p.m. auf"),
+        # A code touches no word or number.
+        ("Wait ~5 min in 3×4 m.", "Wait X1 5 min in 3 X2 4 m.", "X1 5 in 3 X2 4.", "~5 in 3×4."),
         ("Ask SCIS or {name}.", "Ask X1 or X2.", "Frag X2 oder X1.", "Frag {name} oder SCIS."),
     ],
 )
@@ -67,6 +70,8 @@ def test_a_number_that_the_model_changes_is_put_back_with_a_warning(t5):
     ("target", "output"),
     [
         ("de", "Die Änderungen in Österreich, das Öl und Ältere"),
+        ("ro", "Ştiu că Ţările"),
+        ("fr", "Œuvres et œufs"),
         ("fr", "À Noël le cœur de la Thaïlande"),
     ],
 )

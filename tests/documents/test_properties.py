@@ -10,6 +10,7 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.requests import GenerateRequest
 from sut_runtime.jobs.routing import Leg
 from tests.documents.fake import answer, served, translate
+from tests.tools import FUZZ_SCALE
 
 WORDS = st.sampled_from(
     ["the", "dog", "Tom", "isn't", "here.", "Why?", "well,", "STOP", "(so)", "12"]
@@ -44,7 +45,7 @@ def wayward(rng):
     return write
 
 
-@settings(max_examples=300)
+@settings(max_examples=300 * FUZZ_SCALE)
 @given(TEXTS, SEEDS, st.booleans())
 def test_no_whitespace_or_protected_span_is_lost(text, seed, placeholders):
     rng = random.Random(seed)
@@ -55,14 +56,14 @@ def test_no_whitespace_or_protected_span_is_lost(text, seed, placeholders):
         assert output.count(run) >= text.count(run)
 
 
-@settings(max_examples=200)
+@settings(max_examples=200 * FUZZ_SCALE)
 @given(TEXTS, st.booleans())
 def test_a_model_that_copies_gives_the_document_back(text, placeholders):
     # Stress on a word, and the case of a clause's first letter, are the translation's to choose.
     assert translate(text, placeholders=placeholders)["text"].lower() == text.lower()
 
 
-@settings(max_examples=300)
+@settings(max_examples=300 * FUZZ_SCALE)
 @given(st.text() | st.text("ab A.<>&/*`{}[]()\n\u0301\u200d\ufdd0\ufde1é!-"), SEEDS, st.booleans())
 def test_any_text_is_answered_and_its_deltas_join_to_the_reply(text, seed, html):
     rng = random.Random(seed)
@@ -88,7 +89,7 @@ PAGES = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=300 * FUZZ_SCALE)
 @given(PAGES, SEEDS)
 def test_html_comes_back_balanced_with_every_tag(page, seed):
     rng = random.Random(seed)
@@ -103,7 +104,7 @@ def test_html_comes_back_balanced_with_every_tag(page, seed):
     assert unclosed == []
 
 
-@settings(max_examples=200)
+@settings(max_examples=200 * FUZZ_SCALE)
 @given(
     st.text("ab ü😀", max_size=20),
     st.lists(st.text("ab ü😀", min_size=1, max_size=4), max_size=3),

@@ -20,6 +20,7 @@ from tests.families import tiny
 from tests.runtime.test_damage import damaged, is_refused, with_odd_value
 from tests.runtime.test_folder import assert_refused
 from tests.server.test_cli import fails
+from tests.tools import FUZZ_SCALE
 
 SMALL = {"cache_tokens": 512, "max_batch": 2, "threads": 1}
 
@@ -72,6 +73,12 @@ def test_a_pickle_that_names_code_is_not_run(tiny_model, tmp_path):
     torch.save({"shared.weight": MakesAFolder()}, folder / "pytorch_model.bin")
     assert_refused(folder, "names other code")
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_clone_without_its_large_files_is_told_to_pull_them(tiny_model, tmp_path):
+    folder = tiny.copy(tiny_model("t5"), tmp_path)
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert_refused(folder, "run git lfs pull")
 
 
 def test_an_index_names_only_files_beside_it(tiny_model, tmp_path):
@@ -171,7 +178,7 @@ def test_the_cache_is_sized_in_bytes_and_held_in_16_bits_under_int8(tiny_model):
 def test_damage_anywhere_either_does_no_harm_or_gets_one_line(tiny_model, variant):
     original, outcomes = tiny_model(variant), []
 
-    @settings(max_examples=60)
+    @settings(max_examples=60 * FUZZ_SCALE)
     @given(st.sampled_from(sorted(path.name for path in original.iterdir())), st.data())
     def check(name, data):
         with tempfile.TemporaryDirectory() as scratch:

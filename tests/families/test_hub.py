@@ -34,6 +34,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         self.wfile.write(self.answer())
 
     def answer(self):
+        self.server.asked.append(self.path)
         hub, (repository, _, rest) = self.server, self.path.partition("/resolve/")
         revision, _, name = rest.partition("/")
         commit = hub.refs.get(revision, revision)
@@ -70,7 +71,7 @@ def hub(tiny_model, tmp_path):
         server.commits = {FIRST: files, SECOND: dict(files)}
         server.commits[SECOND]["model.safetensors"] += b" "
         server.refs, server.fetched = {"main": FIRST, "v2": SECOND}, []
-        server.failing, server.moves_after = set(), {}
+        server.failing, server.moves_after, server.asked = set(), {}, []
 
         def open_model(model="org/model", **more):
             """In a process of its own, since the hub's library reads its settings on import."""
@@ -100,6 +101,15 @@ def test_all_files_are_of_one_commit_even_if_the_branch_moves_meanwhile(hub):
     assert hub.open() == ["model", FIRST]
     assert (FIRST, "model.safetensors") in hub.fetched
     assert hub.open(HF_HUB_OFFLINE="1") == ["model", FIRST]
+
+
+def test_a_second_start_asks_the_hub_only_for_the_commit(hub):
+    hub.open()
+    hub.asked.clear()
+    assert hub.open() == ["model", FIRST]
+    assert [path for path in hub.asked if "/org/" in path] == [
+        "/org/model/resolve/main/config.json"
+    ]
 
 
 def test_a_revision_is_a_branch_or_a_commit(hub):

@@ -12,6 +12,7 @@ import sut_runtime
 from sut_runtime.checkpoints.fairseq import import_fairseq
 from sut_runtime.errors import SutError
 from tests.conformance import CONFORMANCE
+from tests.tools import FUZZ_SCALE
 
 ODD_VALUES = st.sampled_from(
     [None, True, -1, 0, 3, 10**6, 10**12, 0.5, "", "x", [], [[]], {}, {"a": 1}]
@@ -57,7 +58,7 @@ def is_refused(action):
 def test_damage_to_a_model_folder(conformance_model):
     outcomes = []
 
-    @settings(max_examples=200)
+    @settings(max_examples=200 * FUZZ_SCALE)
     @given(st.sampled_from(sorted(path.name for path in conformance_model.iterdir())), st.data())
     def check(name, data):
         with tempfile.TemporaryDirectory() as scratch:
@@ -81,7 +82,7 @@ def test_damage_to_a_checkpoint():
         [],
     )
 
-    @settings(max_examples=100)
+    @settings(max_examples=100 * FUZZ_SCALE)
     @given(st.sampled_from(["checkpoint", *inputs]), st.data())
     def check(argument, data):
         with tempfile.TemporaryDirectory() as scratch:

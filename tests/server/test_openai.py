@@ -83,7 +83,7 @@ def test_a_stream_that_fails_raises(client, strict_server):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"prompt": [1, 2]},
+        {"prompt": [1, 99999]},
         {"logit_bias": {"5": 1}},
         {"suffix": "a"},
         {"best_of": 2},

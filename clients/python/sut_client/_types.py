@@ -38,6 +38,7 @@ class GenerateOptions(Options, total=False):
     presence_penalty: float
     frequency_penalty: float
     seed: int
+    ignore_eos: bool
     stop: Texts
 
 

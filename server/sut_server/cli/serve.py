@@ -75,6 +75,9 @@ def serve(
     max_segments: Annotated[
         int, env_option("max-segments", "Sentences in a request.")
     ] = _LIMITS.max_segments,
+    max_reply_bytes: Annotated[
+        int, env_option("max-reply-bytes", "Largest reply that a request could come to.")
+    ] = _LIMITS.max_reply_bytes,
     max_beam_size: Annotated[
         int, env_option("max-beam-size", "Widest beam.")
     ] = _LIMITS.max_beam_size,

@@ -1,6 +1,7 @@
 """The server's end of the engine's process: starts it, talks to it, and replaces it if it fails."""
 
 import asyncio
+import contextlib
 import logging
 import socket
 import subprocess
@@ -17,8 +18,15 @@ logger = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.25, 30.0
 _STABLE_S = 60.0  # an engine that lived this long resets the back-off
+_SHORT_RESTART_S = 30.0
 _WATCH_INTERVAL_S = 0.25
 _LOADING_TIMEOUTS = 10  # an engine is silent while it loads, and may take this many times as long
+
+# The cause names files, so it goes to the log and not to clients.
+CANNOT_RELOAD = (
+    "the engine cannot be restarted, because a model's files have changed or no longer load; "
+    "see the server's log"
+)
 
 
 class EngineDownError(EngineError):
@@ -38,21 +46,18 @@ class EngineMetrics(Protocol):
 class EngineProcess:
     def __init__(self) -> None:
         self.socket, theirs = socket.socketpair()
-        with theirs:
+        command = [sys.executable, "-P", "-m", "sut_server.engine_process.worker"]
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.socket.close)
             # -P keeps the working directory off the import path. A session of its own keeps
             # the terminal's Ctrl-C for the server, which lets running requests finish.
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "sut_server.engine_process.worker",
-                    str(theirs.fileno()),
-                ],
+                [*command, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,
             )
+            on_failure.pop_all()
 
     def kill(self) -> int:
         self._process.kill()
@@ -74,6 +79,7 @@ class Supervisor:
         self._heard_at = 0.0
         self.placements: dict[str, protocol.Placed] = {}  # empty until the first engine is ready
         self.ready = False
+        self.obstacle: protocol.Failed | None = None  # why the last engine could not load
         self.first_ready = asyncio.Event()
 
     @property
@@ -83,10 +89,18 @@ class Supervisor:
 
     def submit(self, ticket: Ticket) -> None:
         if not self.ready:
+            if self.obstacle is not None:
+                raise EngineDownError(CANNOT_RELOAD)
             state = "restarting" if self.first_ready.is_set() else "starting"
             raise EngineDownError(f"the engine is {state}; try again shortly")
         self._dispatcher.register(ticket)
         self._send(protocol.Add(ticket.job.model.name, ticket.job.sequences))
+
+    async def wait_for_restart(self) -> None:
+        """Until an engine that is being replaced is ready, or it seems that it will not be soon."""
+        deadline = time.monotonic() + _SHORT_RESTART_S
+        while not self.healthy and self.obstacle is None and time.monotonic() < deadline:
+            await asyncio.sleep(_WATCH_INTERVAL_S / 5)
 
     def cancel(self, ticket: Ticket) -> None:
         self._dispatcher.cancel(ticket)
@@ -103,17 +117,24 @@ class Supervisor:
                 self._dispatcher.fail_all(EngineDownError("the engine stopped; try again shortly"))
                 self._metrics.clear_load()
                 status = process.kill()
-            cause = cause or f"the engine's process ended with status {status}"
+            self.obstacle = cause if isinstance(cause, protocol.Failed) else None
+            reason = cause.message if isinstance(cause, protocol.Failed) else cause
+            reason = reason or f"the engine's process ended with status {status}"
             if not self.first_ready.is_set():
-                raise SutError(cause)
+                raise SutError(reason)
             backoff_s = _FIRST_BACKOFF_S if time.monotonic() - began > _STABLE_S else backoff_s
-            logger.error("%s; restarting it in %.2f s", cause, backoff_s)
-            await asyncio.sleep(backoff_s)
-            backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
+            while True:
+                logger.error("%s; restarting it in %.2f s", reason, backoff_s)
+                await asyncio.sleep(backoff_s)
+                backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
+                try:
+                    process = EngineProcess()
+                    break
+                except OSError as error:  # out of file descriptors, memory or processes, for now
+                    reason = f"the engine's process cannot start ({error.strerror})"
             self._metrics.record_restart()
-            process = EngineProcess()
 
-    async def _converse(self, process: EngineProcess) -> str | None:
+    async def _converse(self, process: EngineProcess) -> protocol.Failed | str | None:
         """Until the engine fails. Gives the cause, unless it simply ended."""
         reader, self._writer = await asyncio.open_connection(sock=process.socket)
         watchdog = asyncio.create_task(self._kill_if_silent(process))
@@ -124,7 +145,7 @@ class Supervisor:
                 self._heard_at = time.monotonic()
                 for message in decoder.feed(received):
                     if isinstance(message, protocol.Failed):
-                        return message.message
+                        return message
                     self._handle(message)
         except ConnectionError:
             pass
@@ -137,6 +158,7 @@ class Supervisor:
     def _handle(self, message: protocol.Ready | protocol.Report) -> None:
         if isinstance(message, protocol.Ready):
             self.placements, self.ready = message.placements, True
+            self.obstacle = None
             self._on_ready(message.placements)
             self.first_ready.set()
             return

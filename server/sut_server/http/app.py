@@ -1,5 +1,6 @@
 """The application: every dialect's routes, and those for operators."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
@@ -12,7 +13,9 @@ from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from sut_server.engine_process.supervisor import CANNOT_RELOAD
 from sut_server.http import openapi, playground
 from sut_server.http.dialects import libretranslate, native, openai
 from sut_server.http.error_replies import OUTCOMES, ErrorReply, Failure
@@ -49,7 +52,20 @@ def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["Retry-After", "X-Degraded-To", "X-Request-Id"],
         )
+    app.add_middleware(_OneLeadingSlash)
     return app
+
+
+class _OneLeadingSlash:
+    """A client whose endpoint ends in a slash asks for //translate."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("path", "").startswith("//"):
+            scope = {**scope, "path": "/" + scope["path"].lstrip("/")}
+        await self._app(scope, receive, send)
 
 
 def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | None) -> None:
@@ -58,6 +74,8 @@ def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | Non
     @router.get("/v1/models")
     async def models() -> ModelList:
         """The models that are being served."""
+        while not service.hashed.is_set():  # each entry has its weights' digest
+            await asyncio.sleep(0.02)
         placed = supervisor.placements
         return ModelList(
             data=[describe(m, placed.get(m.name), service.limits, created) for m in service.models]
@@ -76,7 +94,10 @@ def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | Non
     @router.get("/health", responses=_UNAVAILABLE)
     async def health() -> Response:
         """Whether the engine is alive and making progress."""
-        return _probe(supervisor.healthy, "the engine is being restarted")
+        return _probe(
+            supervisor.healthy,
+            CANNOT_RELOAD if supervisor.obstacle else "the engine is being restarted",
+        )
 
     @router.head("/ready", include_in_schema=False)
     @router.get("/ready", responses=_UNAVAILABLE)

@@ -44,6 +44,7 @@ def parse_json(body: bytes, limits: Limits) -> Any:
     except ValueError as error:
         raise InvalidValueError(f"the body is not valid JSON: {first_line(error)}") from None
     limits.require("max_json_depth", depth, "the body's JSON is nested too deeply")
+    limits.check_lists(parsed)
     return parsed
 
 

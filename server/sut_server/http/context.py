@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from typing import Any, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
@@ -19,14 +19,13 @@ from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import Request
 from sut_runtime.jobs.routing import Leg, choose_route
 from sut_server.http.body import parse_json, read_body
+from sut_server.http.workers import work
 from sut_server.service.admission import Seat
 from sut_server.service.api_keys import key_in
 from sut_server.service.metrics import NO_MODEL
 from sut_server.service.service import Service
 
-Result = TypeVar("Result")
-
-_INLINE_CHARACTERS = 4096  # more than this is worked on in a thread, off the event loop
+_REPLY_BYTES_PER_CHARACTER = 20  # that take about as long to make as a character takes to read
 
 
 class RequestContext:
@@ -42,6 +41,13 @@ class RequestContext:
         self._interruption: Exception | None = None
         self._limit = f"{service.limits.request_timeout:g} s (--request-timeout)"
         self._characters = 0
+        self.size = 0  # how much work on text it takes, in characters
+        self.bounds = Bounds(
+            sequences=service.limits.max_segments,
+            output_tokens=service.limits.max_output_tokens,
+            reply_bytes=service.limits.max_reply_bytes,
+            abandoned=lambda: self._timeout is None,
+        )
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -67,6 +73,7 @@ class RequestContext:
     async def read(self) -> bytes:
         with self.service.admission.uploading(self._seat):
             body = await read_body(self.http, self.service.limits)
+        self.size = len(body)
         # After the body, the only message that can arrive is a disconnect.
         departure = asyncio.ensure_future(self.http.receive())
         departure.add_done_callback(lambda _: self.interrupt(ClientDisconnect()))
@@ -78,14 +85,11 @@ class RequestContext:
         self.authorise()
         body = await self.read()
         self.enter_queue()
-        return await self.work(len(body), lambda: parse_json(body, self.service.limits))
+        return await work(len(body), lambda: parse_json(body, self.service.limits))
 
     def enter_queue(self) -> None:
         self.service.admission.enter(self._seat)
         self._cleanup.callback(self.service.admission.leave, self._seat)
-
-    async def work(self, characters: int, function: Callable[[], Result]) -> Result:
-        return function() if characters <= _INLINE_CHARACTERS else await asyncio.to_thread(function)
 
     async def plan(self, request: Request) -> Job:
         """The job that writes the reply. The first leg of a pivot has run by then."""
@@ -108,20 +112,26 @@ class RequestContext:
         wanted, least = limits.threshold(leg.model, request), request.min_halting_threshold
         least = service.settings.min_halting_threshold if least is None else least
         threshold = service.admission.degraded(wanted, least) if leg.model.spec.halts else wanted
-        bounds = Bounds(
-            limits.max_segments, limits.max_output_tokens, lambda: self._timeout is None
-        )
-        job = await self.work(
+        job = await work(
             self._characters,
             lambda: Job(
-                leg, request, arrived_at=self.arrived_at, threshold=threshold, bounds=bounds
+                leg, request, arrived_at=self.arrived_at, threshold=threshold, bounds=self.bounds
             ),
         )
+        self.size = max(self.size, self._characters)
+        self.expect_reply(job.reply_bytes, None)
         job.id, job.degraded_from = self.id, wanted if threshold < wanted else None
         return job
 
+    def expect_reply(self, size: int, param: str | None) -> None:
+        """Refuse a reply of that many bytes, or be ready to make it off the event loop."""
+        self.bounds.check_reply(size, param)
+        self.size = max(self.size, size // _REPLY_BYTES_PER_CHARACTER)
+
     async def run(self, request: Request) -> Reply:
-        job = await self.plan(request)
+        return await self.complete(await self.plan(request))
+
+    async def complete(self, job: Job) -> Reply:
         async for _ in self.start(job, deltas=False):
             pass
         return await self.finish(job)
@@ -140,9 +150,12 @@ class RequestContext:
         return self.replies[-1]
 
     async def _reply(self, job: Job) -> Reply:
-        reply = await self.work(self._characters, job.reply)
-        self.service.metrics.record_reply(job, reply)
-        return reply
+        def make() -> Reply:
+            reply = job.reply()
+            self.service.metrics.record_reply(job, reply)
+            return reply
+
+        return await work(self.size, make)
 
     def _set_deadline(self, deadline_ms: float) -> None:
         assert self._timeout is not None
@@ -159,8 +172,11 @@ async def _progress(
         news.clear()
         finished = ticket.finished()
         # While a slow reader holds this up, text gathers in the job and then goes as one delta.
-        if deltas and (taken := ticket.job.take_deltas()):
-            yield taken
+        while deltas and ticket.job.has_deltas:
+            if taken := ticket.job.take_deltas():
+                yield taken
+            if ticket.job.has_deltas:
+                await asyncio.sleep(0)  # a backlog must not hold up other requests
         if finished:
             return
         await news.wait()

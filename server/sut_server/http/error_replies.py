@@ -75,6 +75,8 @@ class Failure:
     def headers(self) -> dict[str, str]:
         if self.status == 401:
             return {"WWW-Authenticate": "Bearer"}
+        if self.status == 504:  # or the openai client would run the request twice more
+            return {"X-Should-Retry": "false"}
         if self.status == 408:
             return {"Connection": "close"}
         return {"Retry-After": "1"} if self.status in (429, 503) else {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import logging
 import time
@@ -15,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from sut_server.http.context import RequestContext
 from sut_server.http.error_replies import Failure
+from sut_server.http.workers import work
 from sut_server.service.service import Service
 
 logger = logging.getLogger(__name__)
@@ -29,6 +31,10 @@ _STREAM_HEADERS = [
     (b"x-accel-buffering", b"no"),
 ]
 _ERROR_EVENT_TIMEOUT_S = 1.0  # for an error event to reach a reader that may have stopped
+
+
+class Closing(list[Mapping[str, object]]):
+    """A stream's last events. They hold the whole reply, which may be large."""
 
 
 class Responder(Response):
@@ -74,13 +80,18 @@ class Responder(Response):
         """The response; or none, once all of a stream's events are sent."""
         answer = await self._handler(context)
         if isinstance(answer, Mapping | list):
-            return Response(to_json(answer), media_type="application/json")
+            return Response(
+                await work(context.size, lambda: to_json(answer)), media_type="application/json"
+            )
         headers = [*_STREAM_HEADERS, (b"x-request-id", context.id.encode())]
         async with contextlib.aclosing(answer):
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             self._streaming = True
             async for events in answer:
-                await send(_chunk(events))
+                if isinstance(events, Closing):
+                    await send(await work(context.size, functools.partial(_chunk, events)))
+                else:
+                    await send(_chunk(events))
         return None
 
     def _record(self, context: RequestContext, failure: Failure | None) -> None:

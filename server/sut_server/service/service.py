@@ -6,7 +6,7 @@ import re
 import threading
 from pathlib import Path
 
-from sut_runtime.checkpoints.folder import ModelFolder, open_folder
+from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.routing import reachable_targets
 from sut_runtime.jobs.served import ServedModel
@@ -31,7 +31,8 @@ class Service:
         start = protocol.Start(folders, settings.engine, settings.log_level, settings.log_format)
         self.supervisor = Supervisor(start, self.metrics, settings.hang_timeout, self._on_ready)
         # Large weights take seconds to hash, which is done while the engine loads them.
-        threading.Thread(target=_hash_weights, args=(folders,), daemon=True).start()
+        self.hashed = threading.Event()
+        threading.Thread(target=self._hash_weights, daemon=True).start()
 
     @functools.cached_property
     def languages(self) -> dict[str, list[str]]:
@@ -47,11 +48,13 @@ class Service:
             model.cache_pages = placements[model.name].cache_pages
         self.metrics.record_placements(placements)
 
-
-def _hash_weights(folders: list[ModelFolder]) -> None:
-    with contextlib.suppress(SutError):  # the engine reads the same files, and says what is wrong
-        for folder in folders:
-            _ = folder.digest
+    def _hash_weights(self) -> None:
+        with contextlib.suppress(
+            SutError
+        ):  # the engine reads the same files, and says what is wrong
+            for model in self.models:
+                _ = model.folder.digest
+        self.hashed.set()
 
 
 def _open_models(settings: Settings) -> list[ServedModel]:

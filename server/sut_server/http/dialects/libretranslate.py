@@ -1,6 +1,5 @@
 """LibreTranslate's API."""
 
-import asyncio
 import contextlib
 import json
 from typing import Any, Literal, NotRequired, TypeVar
@@ -11,18 +10,20 @@ from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.jobs.replies import Notice, Result
+from sut_runtime.jobs.replies import Notice, Reply, Result
 from sut_runtime.jobs.requests import TranslateRequest, as_list
 from sut_runtime.jobs.routing import abridged
 from sut_runtime.records import Record, Texts, build, option
 from sut_runtime.text.language_tags import TagIndex, language_name
+from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.http.body import parse_form, parse_json
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.budget import Budget
-from sut_server.http.dialects.languages import Detection, detect
+from sut_server.http.dialects.languages import Detection, detect, detect_each, sample_words
 from sut_server.http.error_replies import Failure
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Responder
+from sut_server.http.workers import work
 from sut_server.service.service import Service
 
 Fields = TypeVar("Fields", "Translation", "Text")
@@ -43,7 +44,7 @@ _STATUSES = {
 }
 _NUMBERS = {"alternatives"} | Budget.model_fields.keys() - {"preset"}
 _FRONTEND_TIMEOUT_MS = 500
-_SURE = 80
+_DETECTION_SIZE = 5000  # characters' worth of work, which takes it off the event loop
 PATHS = ("/translate", "/translate_file", "/detect", "/languages", "/suggest", "/frontend/settings")
 
 
@@ -133,9 +134,11 @@ async def _translate(context: RequestContext) -> Answer:
     target = _served(request.target, index, targets)
     detections = None
     if request.source.lower() == "auto":
-        html = request.format == "html"
-        found = await asyncio.to_thread(lambda: [detect(t, targets, html=html) for t in texts])
-        detections = [_likeliest(*pair, targets, target) for pair in zip(texts, found, strict=True)]
+        samples = (sample_words(text, html=request.format == "html") for text in texts)
+        size = _DETECTION_SIZE + sum(len(text) + _DETECTION_SIZE // 50 for text in texts)
+        detections = await work(
+            size, lambda: detect_each(samples, targets, target, context.bounds.check)
+        )
     named = [d["language"] for d in detections] if detections else [request.source] * len(texts)
     items = ["q"] if isinstance(request.q, str) else [f"q[{at}]" for at in range(len(texts))]
     sources = [
@@ -146,7 +149,10 @@ async def _translate(context: RequestContext) -> Answer:
         if not any(
             own in targets[s] for _, s in index.matches(source) for _, own in index.matches(target)
         ):
-            raise InvalidValueError(f"cannot translate {_named(source)} into {_named(target)}")
+            raise InvalidValueError(
+                f"cannot translate {_named(source)} into {_named(target)}; "
+                f"its targets are {abridged(targets[source]) or 'none'} (see /languages)"
+            )
 
     results = [Result(text=text, finish_reason="stop", logprob=0, warnings=[]) for text in texts]
     for source in sorted(set(sources) - {target}):
@@ -154,7 +160,7 @@ async def _translate(context: RequestContext) -> Answer:
         fields = {"source": source, "target": target, "format": request.format}
         search = dict.fromkeys(("beam_size", "n_best"), beam)
         own = {"text": [texts[at] for at in indices], **fields, **search, **request.budget()}
-        reply = await context.run(build(TranslateRequest, own))
+        reply = await _run_across_restart(context, build(TranslateRequest, own))
         for at, result in zip(indices, reply["results"], strict=True):
             results[at] = result
 
@@ -172,24 +178,20 @@ async def _translate(context: RequestContext) -> Answer:
     }
 
 
-def _likeliest(
-    text: str, found: list[Detection], targets: dict[str, list[str]], target: str
-) -> Detection:
-    """A lone word such as "lol" fits any language, so it is taken for one that we translate."""
-    if not found:
-        return Detection(confidence=0, language=target)
-    usual = next((source for source, into in targets.items() if target in into), None)
-    lone = text.isascii() and len(text.split(maxsplit=1)) == 1
-    if usual is None or not lone or found[0]["confidence"] >= _SURE:
-        return found[0]
-    return next(
-        (d for d in found if d["language"] == usual), Detection(confidence=0, language=usual)
-    )
+async def _run_across_restart(context: RequestContext, request: TranslateRequest) -> Reply:
+    """Weblate stops using a server for half an hour after one 503, so a request waits instead."""
+    supervisor = context.service.supervisor
+    await supervisor.wait_for_restart()
+    if supervisor.ready:
+        with contextlib.suppress(EngineDownError):
+            return await context.run(request)
+        await supervisor.wait_for_restart()
+    return await context.run(request)
 
 
 async def _detect(context: RequestContext) -> Answer:
     text, served = " ".join(as_list((await _read(context, Text)).q)), context.service.languages
-    found = await asyncio.to_thread(detect, text, served)
+    found = await work(_DETECTION_SIZE, lambda: detect(sample_words(text), served))
     return list(found or [Detection(confidence=0, language=next(iter(served), "en"))])
 
 
@@ -211,7 +213,7 @@ async def _read(context: RequestContext, kind: type[Fields]) -> Fields:
             raise InvalidValueError("the body must be a JSON object")
         return fields | parsed
 
-    fields = await context.work(len(body), parse)
+    fields = await work(len(body), parse)
     key = fields.pop("api_key", None)
     context.authorise(key if isinstance(key, str) else None)
     context.enter_queue()
@@ -219,6 +221,10 @@ async def _read(context: RequestContext, kind: type[Fields]) -> Fields:
         if isinstance(fields[name], str):
             with contextlib.suppress(ValueError, RecursionError):
                 fields[name] = json.loads(fields[name] or "null")
+    if fields.get("format") == "":
+        del fields["format"]
+    if type(fields.get("alternatives")) is int:
+        fields["alternatives"] = max(fields["alternatives"], 0)
     request = build(kind, fields)
     limits.check_texts(as_list(request.q), "q")
     return request

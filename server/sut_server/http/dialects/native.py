@@ -12,7 +12,7 @@ from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, Tr
 from sut_runtime.records import build
 from sut_server.http.context import RequestContext
 from sut_server.http.openapi import documented
-from sut_server.http.responder import Answer, Events, Responder
+from sut_server.http.responder import Answer, Closing, Events, Responder
 from sut_server.service.service import Service
 
 
@@ -51,4 +51,4 @@ async def _events(
 ) -> Events:
     async for deltas in progress:
         yield deltas
-    yield [await context.finish(job)]
+    yield Closing([await context.finish(job)])
