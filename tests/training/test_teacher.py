@@ -72,7 +72,7 @@ def test_a_teacher_is_not_run_past_its_last_position(marian):
         ("m2m100", {"source_code": "eng_Latn", "target_token": "__de__"}, "for en, give en"),
         ("nllb", {"source_code": "eng_Latn", "target_token": "x"}, "for de, give deu_Latn"),
         ("nllb", {"source_code": "en", "target_token": "deu_Latn"}, "for en, give eng_Latn"),
-        ("nllb", {"source_code": "eng_Latn", "target_token": "x", "target": "it"}, "it has arb_"),
+        ("nllb", {"source_code": "eng_Latn", "target_token": "x", "target": "it"}, "it has .*deu_"),
     ],
 )
 def test_languages_that_a_teacher_lacks_are_refused(tiny_model, variant, options, complaint):
