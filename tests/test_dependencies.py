@@ -17,6 +17,7 @@ REQUIRED = {r.name: r for r in map(Requirement, PROJECT["dependencies"])}
     [
         ("typer", "0.18.0"),  # crashes
         ("uvicorn", "0.35.0"),  # crashes
+        ("rich", "14.2.0"),  # writes a blank line when a progress bar is off
         ("numpy", "1.26.4"),  # py3langid needs numpy 2
         ("matplotlib", "3.8.3"),  # built for numpy 1
         ("sentencex", "1.0.9"),  # needs a Rust compiler, for want of a wheel
