@@ -27,7 +27,20 @@ _PLAIN = (
     *"=*#~|·_-.([{<&`\\%$1aAé東 \n",
     *("\u0301\u0316", "🇩🇪", "👩\u200d", "```", "{{", "**", "www.", "<%", "a.", "1 ", "\u2066"),
 )
-_MARKUP = ("<b>", "</b>", "<br>", "<a ", '<a b="', "<!--", "<?", "<code>", "&amp;", "&", "<", "<p>")
+_MARKUP: tuple[str, ...] = (
+    "<b>",
+    "</b>",
+    "<br>",
+    "<a ",
+    '<a b="',
+    "<!--",
+    "<?",
+    "<code>",
+    "&amp;",
+    "&",
+    "<",
+    "<p>",
+)
 _MARKUP += ("<script/>", "<svg><style></style>", "<noscript>")
 
 
@@ -54,7 +67,10 @@ def _kinds() -> dict[str, list[list[Call]]]:
         f"The same in HTML, {len(_MARKUP)} kinds": [
             [("/v1/translate", {"text": _filled(unit), "format": "html"})] for unit in _MARKUP
         ],
-        "Six of those at once, with `deadline_ms` 700, and 5 KB beside them": [
+        "More segments than the limit": [
+            [("/v1/translate", {"text": _filled(unit)})] for unit in ("a\n", "[a](", "<?A", "A. ")
+        ],
+        "Six runs of `=` at once, with `deadline_ms` 700, and 5 KB beside them": [
             [("/v1/translate", {"text": _filled("="), "deadline_ms": 700})] * 6
             + [("/v1/translate", {"text": _ORDINARY * 80})]
         ],
@@ -70,9 +86,9 @@ def _kinds() -> dict[str, list[list[Call]]]:
         "Replies just within the limit, and far over it": [
             *(
                 [("/v1/generate", sampled | {"n": n, "stream": s})]
-                for n, s in ((66, False), (66, True), (128, False))
+                for n, s in ((52, False), (52, True), (128, False))
             ),
-            *([("/v1/completions", echo | {"n": n})] for n in (24, 128)),
+            *([("/v1/completions", echo | {"n": n})] for n in (18, 128)),
         ],
     }
 

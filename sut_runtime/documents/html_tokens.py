@@ -15,10 +15,12 @@ _SPACE = r"\t\n\f\r "
 _ATTRIBUTE = rf"""([^{_SPACE}/>][^{_SPACE}/>=]*+)
     (?: [{_SPACE}]*+ = [{_SPACE}]*+ ("[^"]*+" | '[^']*+' | (?!["'])[^{_SPACE}>]*+)
       | (?![{_SPACE}]*+=) )"""
+_MAX_TAG_PARTS = 4000  # attributes and the spaces between them
 _ATTRIBUTES = regex.compile(_ATTRIBUTE, regex.VERBOSE)
 _OPENING = regex.compile(r"<[A-Za-z/!?]")
 _TAG = regex.compile(
-    rf"<(/?) ([A-Za-z][^{_SPACE}/>]*+) (?> [{_SPACE}] | /(?!>) | {_ATTRIBUTE} )*+ (?P<end>/?>)",
+    rf"<(/?) ([A-Za-z][^{_SPACE}/>]*+) (?> [{_SPACE}]++ | /(?!>) | {_ATTRIBUTE} )"
+    rf"{{0,{_MAX_TAG_PARTS}}}+ (?P<end>/?>)",
     regex.VERBOSE,
 )
 _COMMENT = regex.compile(r"<!--(?:-?>|.*?--!?>)|<(?!!--|/?[A-Za-z])[!/?][^>]*+>", regex.DOTALL)

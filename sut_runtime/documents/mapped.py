@@ -45,16 +45,25 @@ class Mapped:
 
     def edited(self, edits: Iterable[Edit]) -> "Mapped":
         """The edits are in order and do not overlap."""
-        parts, done = [], 0
+        texts: list[str] = []
+        starts: list[int] = []
+        ends: list[int] = []
+        done = 0
         for start, end, new in edits:
-            parts.append(self[done:start])
-            if len(new) == end - start:
-                parts.append(Mapped(new, self.starts[start:end], self.ends[start:end]))
-            else:
+            texts += (self.text[done:start], new)
+            kept = slice(done, end if len(new) == end - start else start)
+            starts += self.starts[kept]
+            ends += self.ends[kept]
+            if len(new) != end - start:  # each new character stands for all of the old
                 first, last = self.origin(start, end)
-                parts.append(Mapped(new, [first] * len(new), [last] * len(new)))
+                starts += [first] * len(new)
+                ends += [last] * len(new)
             done = end
-        return Mapped.joined([*parts, self[done:]]) if parts else self
+        if not texts:
+            return self
+        starts += self.starts[done:]
+        ends += self.ends[done:]
+        return Mapped("".join(texts) + self.text[done:], starts, ends)
 
     def sub(self, pattern: Pattern, new: str | Callable[[Any], str]) -> "Mapped":
         """As `re.sub`, where a string is taken literally."""

@@ -47,12 +47,12 @@ _UNIT = regex.compile(
       (?P<ornament> (?<!\S)(?:[:;]-?[()DP]|<3|:[a-z_]++:)(?!\w)
         | [|•·→*_=~\#]{{1,64}}+(?!\w)(?<!\w.)
         | \p{{Regional_Indicator}}++ | (?=\p{{Extended_Pictographic}})\X )
-    | (?P<thing> [&<>] | \d\d?:\d\d\ ?[apAP][mM]\b
+    | (?P<whole> [&<>] | \d\d?:\d\d\ ?[apAP][mM]\b
         | (?<!\w)(?:\p{{Sc}}|[-+−](?=\d))\d(?:[.,]?\d)*+{_W}*+
         | \d(?:[.,]?\d){{0,9}}+% | \b[A-Z](?:\+\+|\#) | \[\d{{1,3}}\]
         | (?:-?\d[\d.,]{{0,5}}\ ?)?°[CF]\b )
     | (?P<word> (?:(?<![\w.])(?:[@\#]|--?|[~.]{{0,2}}[/\\]|\.))? {_W}++
-        (?: (?:[-./\\@=+&\#]|::|:\\|(?<=\d)[:,](?=\d)|:(?=\d)|\?(?=\w++=)) {_W}++ )*+
+        (?: (?:[-./\\@=+&\#]|::|:\\|(?<=\d)[:,](?=\d)|:(?=\d)|\?(?=\w++=)) {_W}++ ){{0,2000}}+
         (?:\([^\s()]{{0,40}}\)|\[[^\W\d]\w{{0,40}}\]|/(?!\S))? )
     | (?!\s)\X
     """,
@@ -88,7 +88,7 @@ def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
     edits = []
     for match in _UNIT.finditer(text.text):
         (start, end), unit, marker = match.span(), match[0], None
-        if match.lastgroup in ("ornament", "thing"):
+        if match.lastgroup in ("ornament", "whole"):
             marker = ORNAMENT if match.lastgroup == "ornament" else PLACEHOLDER
         elif match.lastgroup != "word":
             if is_foreign(unit):

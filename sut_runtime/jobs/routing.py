@@ -51,10 +51,9 @@ def reachable_targets(models: Sequence[ServedModel]) -> dict[str, list[str]]:
     onward = {code: {t for own in alike[code] for t in direct[own]} for code in direct}
     reachable = {}
     for source, targets in direct.items():
-        further = (
-            set().union(*(onward[pivot] for pivot in targets)).difference(targets, alike[source])
-        )
-        reachable[source] = [*targets, *sorted(further)]
+        others = sorted(direct.keys() - targets.keys() - set(alike[source]))
+        further = [t for t in others if any(t in onward[pivot] for pivot in targets)]
+        reachable[source] = [*targets, *further]
     return reachable
 
 
@@ -106,7 +105,7 @@ def _legs_from(models: list[ServedModel], source: str) -> Iterator[Leg]:
 
 def _no_direction(models: list[ServedModel], request: Request) -> InvalidValueError:
     source, target = (getattr(request, param) for param in ("source", "target"))
-    offered = {}
+    offered: dict[str, None] = {}
     for model in models:
         if languages := model.directions.languages:
             offered[f"any two of {abridged(languages)}"] = None

@@ -25,7 +25,9 @@ class JsonTokenizer(PieceTokenizer):
             self._splitter.no_truncation()
             self._splitter.no_padding()
             first_piece = self.split("a", "source")[0][0]
-        except Exception as error:  # the library raises no narrower kind
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # a panic in the library's Rust is not an Exception
             raise ModelError(f"not a tokenizer, or a damaged one ({first_line(error)})") from None
         if not first_piece.startswith(WORD_START):
             raise ModelError(f"its words do not start with {WORD_START}, as SentencePiece's do")

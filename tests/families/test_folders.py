@@ -141,6 +141,13 @@ def test_a_missing_or_cut_off_tokenizer_file_is_named(tiny_model, tmp_path, vari
     assert_refused(folder, name)
 
 
+def test_a_tokenizer_that_makes_its_library_panic_is_named(tiny_model, tmp_path):
+    folder = tiny.copy(tiny_model("t5_1_1"), tmp_path)
+    broken = {"type": "Precompiled", "precompiled_charsmap": 5}
+    tiny.edit_json(folder / "tokenizer.json", normalizer=broken)
+    assert_refused(folder, "tokenizer.json: not a tokenizer")
+
+
 def test_a_tensor_with_nan_is_named(tiny_model, tmp_path):
     folder = tiny.copy(tiny_model("marian"), tmp_path)
     tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes())

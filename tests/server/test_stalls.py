@@ -5,7 +5,7 @@ import itertools
 import json
 import threading
 import unicodedata
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -25,6 +25,7 @@ from sut_server.http.dialects.openai import CompletionRequest
 from sut_server.http.workers import work
 from sut_server.limits import Limits
 from tests.documents.fake import answer, served, translate
+from tests.server.running import serving
 from tests.tools import FUZZ_SCALE
 
 
@@ -96,6 +97,16 @@ def test_large_work_leaves_threads_for_the_rest_and_its_queue_when_cancelled():
 
     asyncio.run(main())
     assert len(started) <= 1
+
+
+def test_requests_that_missed_their_deadlines_hold_up_neither_others_nor_sigterm():
+    late = {"text": "=" * 400_000 + "a", "deadline_ms": 1}
+    with serving("en-de") as server, ThreadPoolExecutor(6) as pool:
+        replies = pool.map(lambda _: server.http.post("/v1/translate", json=late), range(6))
+        assert {reply.status_code for reply in replies} == {504}
+        assert server.post("translate", text="Go home. " * 600, deadline_ms=60_000)["results"]
+        server.process.terminate()
+        assert server.process.wait(60) == 0
 
 
 @pytest.mark.parametrize(("route", "field"), [("/v1/translate", "text"), ("/v1/generate", "stop")])

@@ -45,6 +45,7 @@ def serve(settings: Settings, host: str, port: int) -> None:
                 timeout_graceful_shutdown=_FLUSH_S,
             )
             sys.setswitchinterval(0.001)  # the longest that a busy thread holds up the event loop
+            gc.set_threshold(50_000)  # or a large body or reply sets off many collections
             gc.freeze()  # or each full collection walks every module, and stalls the streams
             with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
                 runner.run(_run(_Server(config), listener, service, process))

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 import logging
+import re
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 
@@ -25,6 +26,7 @@ Events = AsyncGenerator[Sequence[Mapping[str, object]], None]
 Answer = Mapping[str, object] | list[object] | Events  # JSON, or server-sent events
 Handler = Callable[[RequestContext], Awaitable[Answer]]
 
+_NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -114,6 +116,7 @@ class Responder(Response):
 
 
 def _chunk(events: Sequence[Mapping[str, object]]) -> dict[str, object]:
-    # ASCII only: some clients' line readers also split at U+2028 and U+0085.
-    lines = (f"data: {json.dumps(event, separators=(',', ':'))}\n\n" for event in events)
-    return {"type": "http.response.body", "body": "".join(lines).encode(), "more_body": True}
+    body = b"".join(b"data: %b\n\n" % to_json(event) for event in events)
+    if not body.isascii():  # some clients' line readers also split at U+2028 and U+0085
+        body = _NOT_ASCII.sub(lambda run: json.dumps(run[0].decode())[1:-1].encode(), body)
+    return {"type": "http.response.body", "body": body, "more_body": True}

@@ -53,19 +53,18 @@ def detect_each(
             sure[ranked[0]["language"]] += len(words)
     sources = [source for source, into in targets.items() if target in into]
     usual = [language for language, _ in sure.most_common(1)]
+    served, allowed = TagIndex(targets), TagIndex(usual or sources)
 
     def choose(words: str, ranked: list[Detection]) -> Detection:
         if not ranked:
             return Detection(confidence=0, language=target)
         if _is_sure(words, ranked[0]) or not (usual or sources):
             return ranked[0]
-        if not usual and ranked[0]["confidence"] >= _SURE and index.matches(ranked[0]["language"]):
+        if not usual and ranked[0]["confidence"] >= _SURE and served.matches(ranked[0]["language"]):
             return ranked[0]
         fallback = Detection(confidence=0, language=(usual or sources)[0])
-        allowed = TagIndex(usual) if usual else source_index
         return next((d for d in ranked if allowed.matches(d["language"])), fallback)
 
-    index, source_index = TagIndex(targets), TagIndex(sources)
     return [choose(*pair) for pair in found]
 
 

@@ -44,7 +44,8 @@ _STATUSES = {
 }
 _NUMBERS = {"alternatives"} | Budget.model_fields.keys() - {"preset"}
 _FRONTEND_TIMEOUT_MS = 500
-_DETECTION_SIZE = 5000  # characters' worth of work, which takes it off the event loop
+# Detection's work, counted in characters. The first keeps it off the event loop.
+_DETECTION_SIZE, _SIZE_PER_TEXT = 5000, 100
 PATHS = ("/translate", "/translate_file", "/detect", "/languages", "/suggest", "/frontend/settings")
 
 
@@ -135,7 +136,7 @@ async def _translate(context: RequestContext) -> Answer:
     detections = None
     if request.source.lower() == "auto":
         samples = (sample_words(text, html=request.format == "html") for text in texts)
-        size = _DETECTION_SIZE + sum(len(text) + _DETECTION_SIZE // 50 for text in texts)
+        size = _DETECTION_SIZE + sum(len(text) + _SIZE_PER_TEXT for text in texts)
         detections = await work(
             size, lambda: detect_each(samples, targets, target, context.bounds.check)
         )
