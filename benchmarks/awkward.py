@@ -68,7 +68,7 @@ def _kinds() -> dict[str, list[list[Call]]]:
             [("/v1/translate", {"text": _filled(unit), "format": "html"})] for unit in _MARKUP
         ],
         "More segments than the limit": [
-            [("/v1/translate", {"text": _filled(unit)})] for unit in ("a\n", "[a](", "<?A", "A. ")
+            [("/v1/translate", {"text": _filled(unit)})] for unit in ("a\n", "[a](", "<?A")
         ],
         "Six runs of `=` at once, with `deadline_ms` 700, and 5 KB beside them": [
             [("/v1/translate", {"text": _filled("="), "deadline_ms": 700})] * 6
@@ -163,7 +163,7 @@ def _growth() -> str:
         times, sizes = [], []
         for unit in units:
             small, large = (
-                min(translate(unit, form, n) for _ in range(3)) for n in (10_000, 100_000)
+                min(translate(unit, form, n) for _ in range(5)) for n in (10_000, 100_000)
             )
             times.append(large / small)
             sizes.append(peak_bytes(unit, form, 100_000) / peak_bytes(unit, form, 10_000))

@@ -10,6 +10,7 @@ from sut_runtime.text.tokenizer import Span
 
 logger = logging.getLogger(__name__)
 
+_WINDOW = 4096  # characters that the splitter gets at once: its time can grow with their square
 _STOP = re.compile(r"[.?!]\s(?![a-z])|[。？！]")
 # The splitter ignores case, and would take these for abbreviations, such as those of US states.
 _ENGLISH_WORDS = re.compile(
@@ -30,7 +31,19 @@ def _sentence_ends(text: str, language: str) -> list[int]:
         return [match.end() for match in _STOP.finditer(text)]
     if language == "en":
         text = _ENGLISH_WORDS.sub(lambda match: "あ" * len(match[0]), text)
-    return [found["end_index"] for found in splitter.get_sentence_boundaries(language, text)]
+    ends: list[int] = []
+    start = 0
+    while True:
+        window, last = text[start : start + _WINDOW], start + _WINDOW >= len(text)
+        if not last and window.count('"') % 2 and (opening := window.rfind('"')) > _WINDOW // 2:
+            window = window[:opening]  # one unclosed quote makes the splitter pass over them all
+        found = [each["end_index"] for each in splitter.get_sentence_boundaries(language, window)]
+        if last:
+            return ends + [start + end for end in found]
+        # The second half is only context: a quotation that starts there may end past the window.
+        taken = [start + end for end in found if end <= _WINDOW // 2]
+        ends += taken
+        start = ends[-1] if taken and ends[-1] - start > _WINDOW // 8 else start + _WINDOW // 2
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import unicodedata
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import pytest
+import sentencex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,6 +20,7 @@ from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.requests import GenerateRequest, ScoreRequest, TranslateRequest
 from sut_runtime.jobs.routing import Leg
 from sut_runtime.records import build
+from sut_runtime.text.sentences import sentence_spans
 from sut_server.http.body import parse_form, parse_json
 from sut_server.http.dialects.libretranslate import Translation
 from sut_server.http.dialects.openai import CompletionRequest
@@ -48,6 +50,23 @@ def test_a_long_run_of_signs_is_not_scanned_from_each_of_them(sign):
     text = f"Go {sign * 6400}a"
     assert len(protect._UNIT.findall(text)) < 200
     assert translate(text)["text"] == text
+
+
+def test_the_sentence_splitter_gets_a_long_line_in_parts_and_finds_the_same_ends(monkeypatch):
+    sentence = 'Dr. Vale said, "Stop. It is late." Then she left at 5 p.m. with him. Why? '
+    text, lengths, split = sentence * 400, [], sentencex.get_sentence_boundaries
+    expected = sentence_spans(sentence * 3, "en")
+    expected = [
+        (a + at, b + at)
+        for at in range(0, len(text), len(sentence))
+        for a, b in expected[: len(expected) // 3]
+    ]
+    monkeypatch.setattr(
+        sentencex, "get_sentence_boundaries", lambda c, t: lengths.append(len(t)) or split(c, t)
+    )
+    assert sentence_spans(text, "en") == expected
+    assert max(lengths) < 5000
+    assert sum(lengths) < 3 * len(text)
 
 
 @pytest.mark.parametrize(("text", "form"), [("12\n" * 99, "text"), ("<p>1</p>" * 99, "html")])

@@ -83,7 +83,7 @@ class Responder(Response):
         answer = await self._handler(context)
         if isinstance(answer, Mapping | list):
             return Response(
-                await work(context.size, lambda: to_json(answer)), media_type="application/json"
+                await work(context.size, lambda: _json(answer)), media_type="application/json"
             )
         headers = [*_STREAM_HEADERS, (b"x-request-id", context.id.encode())]
         async with contextlib.aclosing(answer):
@@ -115,8 +115,19 @@ class Responder(Response):
         logger.info("request", extra={"fields": fields})
 
 
+def _json(value: object) -> bytes:
+    """Several results are encoded one by one: no other thread runs during a call of `to_json`."""
+    if isinstance(value, Mapping):
+        for key in ("results", "choices"):
+            if isinstance(items := value.get(key), list) and len(items) > 1:
+                empty = b'"%b":[]' % key.encode()
+                full = b"%b%b]" % (empty[:-1], b",".join(to_json(item) for item in items))
+                return to_json({**value, key: []}).replace(empty, full, 1)
+    return to_json(value)
+
+
 def _chunk(events: Sequence[Mapping[str, object]]) -> dict[str, object]:
-    body = b"".join(b"data: %b\n\n" % to_json(event) for event in events)
+    body = b"".join(b"data: %b\n\n" % _json(event) for event in events)
     if not body.isascii():  # some clients' line readers also split at U+2028 and U+0085
         body = _NOT_ASCII.sub(lambda run: json.dumps(run[0].decode())[1:-1].encode(), body)
     return {"type": "http.response.body", "body": body, "more_body": True}

@@ -1,6 +1,7 @@
 """Telling which language a text is in."""
 
 import functools
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -46,6 +47,8 @@ def detect_each(
     found = []
     for words in samples:
         check()
+        # numpy drops and retakes the GIL so often here that a waiting thread never gets its turn.
+        time.sleep(0)
         found.append((words, detect(words, targets)))
     sure: Counter[str] = Counter()
     for words, ranked in found:
