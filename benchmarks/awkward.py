@@ -86,9 +86,9 @@ def _kinds() -> dict[str, list[list[Call]]]:
         "Replies just within the limit, and far over it": [
             *(
                 [("/v1/generate", sampled | {"n": n, "stream": s})]
-                for n, s in ((52, False), (52, True), (128, False))
+                for n, s in ((43, False), (43, True), (128, False))
             ),
-            *([("/v1/completions", echo | {"n": n})] for n in (18, 128)),
+            *([("/v1/completions", echo | {"n": n})] for n in (15, 128)),
         ],
     }
 

@@ -101,8 +101,8 @@ class _Arrays:
 class _BalancedArrays(_Arrays):
     """Rewrites the output embedding so that int8 loses less of it. The probabilities stay.
 
-    In T5 a few dimensions hold nearly the same value for every token, and meet activations fifty
-    times the usual size. Rounding them causes nine tenths of the model's int8 error. The mean
+    In some models a few dimensions hold nearly the same value for every token, and meet activations
+    fifty times the usual size. Rounding them can cause nine tenths of the int8 error. The mean
     embedding can be taken away, since that moves all of a row's logits alike. Each dimension is
     then scaled to unit size, and the final norm undoes the scale.
     """

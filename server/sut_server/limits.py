@@ -12,7 +12,7 @@ class Limits(Record):
     max_texts: int = option(4096, ge=1)
     max_characters: int = option(500_000, ge=1)
     max_segments: int = option(20_000, ge=1)
-    max_reply_bytes: int = option(24 << 20, ge=1)
+    max_reply_bytes: int = option(20 << 20, ge=1)
     max_beam_size: int = option(16, ge=1, le=64)
     max_output_tokens: int = option(4096, ge=1)
     max_halting_threshold: float = option(1.0, ge=0, le=1)
