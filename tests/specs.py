@@ -15,6 +15,7 @@ def routings(draw):
 
 
 ROUTING = routings() | st.none()
+RELATIVE = st.builds(spec.Relative, st.sampled_from([63, 1, 3]))
 BUCKETS = st.builds(spec.BucketBias, buckets=st.sampled_from([4, 10]), max_distance=st.just(9))
 
 
@@ -26,7 +27,7 @@ def stacks(draw):
         head_width=head_width,
         scale=draw(st.sampled_from([head_width**-0.5, 0.5])),
         bias=draw(st.booleans()),
-        positions=draw(st.just(spec.Relative()) | BUCKETS | st.none()),
+        positions=draw(RELATIVE | BUCKETS | st.none()),
         routing=draw(ROUTING),
     )
     feed_forward = spec.FeedForward(
@@ -61,6 +62,42 @@ def stacks(draw):
 
 
 @st.composite
+def rotary_stacks(draw):
+    stack, head_width = draw(stacks()), draw(st.sampled_from([12, 64, 6, 40]))
+    group, block = draw(st.sampled_from([1, 3, 2, 7])), stack.block
+    attention = spec.Attention(
+        heads=group * draw(st.integers(1, 2)),
+        head_width=head_width,
+        scale=head_width**-0.5,
+        bias=draw(st.booleans()),
+        positions=spec.Rotary(frequencies=tuple(0.7**i for i in range(head_width // 2))),
+        group=group,
+        head_norm=draw(st.booleans()),
+    )
+    block = spec.Block(
+        norm=dataclasses.replace(block.norm, placement=draw(st.sampled_from(["pre", "sandwich"]))),
+        self_attention=attention,
+        feed_forward=dataclasses.replace(block.feed_forward, routing=None),
+    )
+    exits = stack.loops > 1 and draw(st.booleans())
+    return dataclasses.replace(stack, block=block, halting=spec.Exit() if exits else stack.halting)
+
+
+@st.composite
+def language_model_specs(draw):
+    special = draw(st.sampled_from([(1, 2, None, ()), (0, 0, None, (3, 9)), (4, 2, 1, (16,))]))
+    return spec.ModelSpec(
+        encoder=None,
+        decoder=draw(rotary_stacks()),
+        special_tokens=spec.SpecialTokens(
+            **dict(zip(("start", "end", "pad", "other_ends"), special, strict=True))
+        ),
+        tie_output_embedding=draw(st.booleans()),
+        fine_int8=draw(st.booleans()),
+    )
+
+
+@st.composite
 def model_specs(draw):
     decoder = draw(stacks())
     encoder = draw(st.one_of(stacks(), st.just(decoder), st.none()))
@@ -80,3 +117,25 @@ def model_specs(draw):
         tie_output_embedding=draw(st.booleans()),
         logit_bias=draw(st.booleans()),
     )
+
+
+@st.composite
+def neighbour_specs(draw):
+    """Exits after layers, and each part of the simplified block."""
+    model = draw(model_specs())
+    stack, layers = model.decoder, draw(st.sampled_from([3, 2]))
+    dense = {k: dataclasses.replace(p, routing=None) for k, p in stack.block.sublayers.items()}
+    block, changes = dataclasses.replace(stack.block, **dense), {}
+    if model.encoder is None:
+        flags = {name: draw(st.booleans()) for name in ("projects_values", "shaped", "skip")}
+        attention = dataclasses.replace(block.self_attention, **flags)
+        block = spec.Block(
+            norm=dataclasses.replace(block.norm, placement="pre"),
+            self_attention=attention,
+            feed_forward=dataclasses.replace(block.feed_forward, gain=draw(st.booleans())),
+            parallel=draw(st.booleans()),
+        )
+        changes["width"] = attention.width
+    if model.encoder is not None or draw(st.booleans()):
+        changes |= {"layers": layers, "loops": 1, "halting": spec.LayerExit()}
+    return dataclasses.replace(model, decoder=dataclasses.replace(stack, block=block, **changes))

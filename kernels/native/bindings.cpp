@@ -8,24 +8,29 @@
 namespace sut {
 namespace {
 
-using Indices = Array<const int32_t>;
+const Ops& ops_named(const std::string& name) {
+  for (auto ops = available_ops(); *ops; ++ops)
+    if ((*ops)->name == name) return **ops;
+  throw std::invalid_argument("this processor does not run " + name);
+}
 
-const Ops& best_ops() {
-#ifdef SUT_HAS_AVX2
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))  // and so F16C
-    return kAvx2Ops;
-#endif
-  return kPortableOps;
+nb::list instruction_set_names() {
+  nb::list names;
+  for (auto ops = available_ops(); *ops; ++ops) names.append((*ops)->name);
+  return names;
 }
 
 class Model {
  public:
-  Model(nb::handle spec, nb::callable find, bool int8, int threads, bool portable)
-      : compute_(portable ? kPortableOps : best_ops(), threads) {
-    const Loader loader(find, kept_, Packing{arena_, compute_.pool, int8});
+  Model(nb::handle spec, nb::callable find, bool int8, int threads,
+        const std::string& instruction_set)
+      : compute_(ops_named(instruction_set), threads) {
+    const bool fine = nb::cast<bool>(spec.attr("fine_int8"));
+    const Loader loader(find, kept_,
+                        Packing{arena_, compute_.pool, int8, compute_.ops.weight_offset, fine});
     Matrices output_embedding = loader.matrices("vocabulary");  // first: it is the largest to read
     decoder_.emplace(loader.stack("decoder", spec), loader.state("decoder"), compute_);
-    vocabulary_.emplace(std::move(output_embedding), *decoder_, loader.sampled(),
+    vocabulary_.emplace(std::move(output_embedding), *decoder_, loader.searches(), loader.sampled(),
                         Loader::special_tokens(spec), compute_);
     if (!spec.attr("encoder").is_none())
       encoder_.emplace(loader.stack("encoder", spec), loader.state("encoder"), compute_);
@@ -38,19 +43,8 @@ class Model {
 
   void emit(int rows) { vocabulary_->emit(checked(*decoder_, rows)); }
 
-  void project_source(const Indices& rows, const Indices& entries) {
-    const int count = checked(encoder_.value(), rows.size());
-    decoder_->write_source(*encoder_, rows.data(), entries.data(), count);
-  }
-
-  void log_probs(const Indices& rows, const Array<float>& out) {
-    vocabulary_->log_probs(rows.data(), checked(*decoder_, rows.size()), out.data());
-  }
-
-  void likeliest(const Indices& rows, int wanted, const Array<float>& values,
-                 const Array<int32_t>& ids) {
-    vocabulary_->likeliest(rows.data(), checked(*decoder_, rows.size()), wanted, values.data(),
-                           ids.data());
+  void project_source(int rows) {
+    decoder_->write_source(encoder_.value(), checked(encoder_.value(), rows));
   }
 
  private:
@@ -74,12 +68,10 @@ NB_MODULE(_native, m) {
   using sut::Model;
   const auto no_gil = nb::call_guard<nb::gil_scoped_release>();
   nb::set_leak_warnings(false);  // an engine may well live until the interpreter ends
-  m.def("instruction_set", [] { return sut::best_ops().name; });
+  m.def("instruction_sets", sut::instruction_set_names);
   nb::class_<Model>(m, "Model")
-      .def(nb::init<nb::handle, nb::callable, bool, int, bool>())
+      .def(nb::init<nb::handle, nb::callable, bool, int, const std::string&>())
       .def("tick", &Model::tick, no_gil)
       .def("emit", &Model::emit, no_gil)
-      .def("project_source", &Model::project_source, no_gil)
-      .def("likeliest", &Model::likeliest, no_gil)
-      .def("log_probs", &Model::log_probs, no_gil);
+      .def("project_source", &Model::project_source, no_gil);
 }

@@ -9,7 +9,9 @@
 namespace sut {
 
 constexpr int kRowBlock = 5;      // rows in one task of row-wise work
-constexpr int kProductRows = 40;  // rows in one task of a product: their operands stay in cache
+constexpr int kProductRows = 60;  // rows in one task of a product: their operands stay in cache
+// Row-wise work is not made of MACs. These weigh it, per element, for the pool's benefit.
+constexpr int kElementCost = 40, kAttentionCost = 12, kScoreCost = 8;
 
 // One task of a dense product: some rows, by some panels of columns.
 struct DenseTile {
@@ -47,13 +49,14 @@ struct Compute {
     const int chunks = divide_up(count, kProductRows), size = divide_up(count, chunks);
     const int64_t macs = int64_t(count) * m.inputs() * m.outputs();
     const int wanted = std::max<int>(2 * pool.threads(), int(macs / kTaskMacs));
-    const int spans = std::clamp(wanted / chunks, 1, m.panels());
+    const int pairs = divide_up(m.panels(), 2);  // AVX-512 takes two panels at once
+    const int spans = std::clamp(wanted / chunks, 1, pairs);
     // Chunks vary fastest, so that a span of weights is read from memory once.
     pool.run(chunks * spans, macs, [&](int task, int thread) {
       const int64_t span = task / chunks;
       const int first = task % chunks * size;
-      body(DenseTile{first, std::clamp(count - first, 0, size), int(span * m.panels() / spans),
-                     int((span + 1) * m.panels() / spans)},
+      body(DenseTile{first, std::clamp(count - first, 0, size), 2 * int(span * pairs / spans),
+                     std::min(m.panels(), 2 * int((span + 1) * pairs / spans))},
            thread);
     });
   }
@@ -68,7 +71,7 @@ struct Compute {
   }
 
  private:
-  static constexpr int64_t kTaskMacs = 1 << 20;
+  static constexpr int64_t kTaskMacs = 1 << 22;
 };
 
 }  // namespace sut

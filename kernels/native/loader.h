@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <map>
 #include <string>
@@ -34,8 +35,11 @@ class Loader {
     strided.experts = int(w.shape(0));
     strided.inputs = int(w.shape(1));
     strided.outputs = int(w.shape(2));
-    const Packing packing{packing_.arena, packing_.pool, packing_.int8 && !exact};
-    return {strided, pointer<const float>(name + ".bias"), packing};
+    Packing packing = packing_;
+    packing.int8 &= !exact;
+    const float* bias = pointer<const float>(name + ".bias");
+    const nb::gil_scoped_release no_gil;  // another thread may be serving another model
+    return {strided, bias, packing};
   }
 
   StackWeights stack(const std::string& name, nb::handle model) const {
@@ -45,9 +49,11 @@ class Loader {
     w.loops = get<int>(spec, "loops");
     w.max_positions = get<int>(spec, "max_positions");
     w.causal = name == "decoder";
+    w.exits = get<bool>(spec, "exits");
     w.embedding_scale = get<float>(spec, "embedding_scale");
     w.embedding = stored_rows(name + ".embedding");
     w.positions = pointer<const float>(name + ".positions");
+    w.turns = pointer<const float>(name + ".turns");
     w.score_bias = pointer<const float>(name + ".position_bias");
     w.gate = scorer(name + ".gate", Activation::kGelu);
     w.gate_norm = norm(name + ".gate_norm", block);
@@ -55,6 +61,8 @@ class Loader {
     w.layers.resize(get<int>(spec, "layers"));
     for (size_t layer = 0; layer < w.layers.size(); ++layer) {
       const std::string prefix = name + ".layers." + std::to_string(layer) + ".";
+      if (get<bool>(spec, "exits_layers"))
+        w.gates.push_back(scorer(name + ".gates." + std::to_string(layer), Activation::kNone));
       for (const auto [kind, part] : get<nb::dict>(block, "sublayers")) {
         w.layers[layer].push_back(sublayer(prefix, nb::cast<std::string>(kind), part, block));
         w.layers[layer].back().entries = stored_rows("state." + name + ".cache.entries", layer);
@@ -73,11 +81,9 @@ class Loader {
     s.loop = pointer<int32_t>(rows + "loop");
     s.max_loops = pointer<int32_t>(rows + "max_loops");
     s.source_length = pointer<int32_t>(rows + "source_length");
-    s.min_position = pointer<int32_t>(rows + "min_position");
     s.last_position = pointer<int32_t>(rows + "last_position");
     s.log_floor = pointer<float>(rows + "log_floor");
     s.log_remaining = pointer<float>(rows + "log_remaining");
-    s.temperature = pointer<float>(rows + "temperature");
     s.raw = grid<float>(rows + "raw");
     s.settled = grid<float>(rows + "settled");
     s.mixture = grid<float>(rows + "mixture");
@@ -85,21 +91,43 @@ class Loader {
     s.slot_loops = pointer<int32_t>(cache + "loops");
     s.source_entries = grid<int32_t>("state.source_entries");
     s.assignments = grid<int64_t>("state." + stack + ".assignments");
+    s.tracing = pointer<int32_t>("state." + stack + ".trace.on");
+    s.traced_halts = grid<float>("state." + stack + ".trace.halts");
+    s.traced_experts = grid<int32_t>("state." + stack + ".trace.experts");
+    return s;
+  }
+
+  Searches searches() const {
+    const std::string name = "state.searches.";
+    Searches s;
+    s.prompt_length = pointer<int32_t>(name + "prompt_length");
+    s.min_position = pointer<int32_t>(name + "min_position");
+    s.forced = pointer<int32_t>(name + "forced");
+    s.candidates = pointer<int32_t>(name + "candidates");
+    s.top_k = pointer<int32_t>(name + "top_k");
+    s.temperature = pointer<float>(name + "temperature");
+    s.top_p = pointer<float>(name + "top_p");
+    s.repetition_penalty = pointer<float>(name + "repetition_penalty");
+    s.presence_penalty = pointer<float>(name + "presence_penalty");
+    s.frequency_penalty = pointer<float>(name + "frequency_penalty");
+    s.uniforms = grid<float>(name + "uniforms");
+    s.tokens = grid<int32_t>(name + "tokens");
     return s;
   }
 
   SampledTokens sampled() const {
     SampledTokens s;
-    s.uniforms = pointer<float>("state.sampled.uniforms");
-    s.tokens = pointer<int32_t>("state.sampled.tokens");
-    s.log_probs = pointer<float>("state.sampled.log_probs");
+    s.count = pointer<int32_t>("state.sampled.count");
+    s.records = grid<int32_t>("state.sampled.records");
+    s.candidates = pointer<int32_t>("state.sampled.candidates");
     return s;
   }
 
   static SpecialTokens special_tokens(nb::handle model) {
     SpecialTokens s;
-    s.end = get<int>(model.attr("special_tokens"), "end");
-    s.pad = get<int>(model.attr("special_tokens"), "pad");
+    const nb::object tokens = model.attr("special_tokens");
+    s.ends = get<std::vector<int>>(tokens, "ends");
+    s.pad = tokens.attr("pad").is_none() ? -1 : get<int>(tokens, "pad");
     return s;
   }
 
@@ -118,8 +146,9 @@ class Loader {
         {"swish", Activation::kSwish}};
     const std::string name = prefix + kind;
     Sublayer s;
-    const bool pre_norm = get<std::string>(block.attr("norm"), "placement") == "pre";
+    const bool pre_norm = get<std::string>(block.attr("norm"), "placement") != "post";
     (pre_norm ? s.before : s.after) = norm(name + ".norm", block);
+    s.on_output = norm(name + ".output_norm", block);
     s.router = scorer(name + ".router", Activation::kTanh);
     if (s.routed()) s.top_k = get<int>(spec.attr("routing"), "top_k");
     if (kind == "feed_forward") {
@@ -128,6 +157,7 @@ class Loader {
       s.multiplier = matrices(name + ".multiplier");
       s.out = matrices(name + ".down");
       s.activation = kActivations.at(get<std::string>(spec, "activation"));
+      s.shares_input = get<bool>(block, "parallel");
       return s;
     }
     s.kind = kind == "self_attention" ? Sublayer::kSelfAttention : Sublayer::kCrossAttention;
@@ -136,8 +166,13 @@ class Loader {
     s.out = matrices(name + ".output");
     s.heads = get<int>(spec, "heads");
     s.head_width = get<int>(spec, "head_width");
+    s.group = get<int>(spec, "group");
+    s.query_norm = norm(name + ".query_norm", block);
+    s.key_norm = norm(name + ".key_norm", block);
     s.scale = get<float>(spec, "scale");
     s.relative = pointer<const float>(name + ".relative");
+    s.shaping = pointer<const float>(name + ".shaping");
+    s.skip = get<bool>(spec, "skip");
     return s;
   }
 
@@ -166,10 +201,11 @@ class Loader {
     return keep<Array<T>>(name).data();
   }
 
+  // Any further axes are part of the columns.
   template <class T>
   Grid<T> grid(const std::string& name) const {
     const auto array = keep<Array<T>>(name);
-    return {array.data(), int(array.shape(0)), int(array.shape(1))};
+    return {array.data(), int(array.shape(0)), int(array.size() / array.shape(0))};
   }
 
   // The array is [rows][width], or [layers][rows][width].

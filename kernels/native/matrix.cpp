@@ -36,7 +36,8 @@ void largest_lane_sums(int padded, Value value, float* largest) {
 }
 
 // `panel` is [padded][kPanel].
-void quantise_panel(const float* panel, int padded, int8_t* out, float* scales, float* sums) {
+void quantise_panel(const float* panel, int padded, int offset, uint8_t* out, float* scales,
+                    float* sums) {
   float factors[kPanel], largest[kPanel];
   const auto weight = [&](int i, int c) { return panel[i * kPanel + c]; };
   const auto level = [&](int i, int c) {
@@ -55,17 +56,30 @@ void quantise_panel(const float* panel, int padded, int8_t* out, float* scales, 
   for (int i = 0; i < padded; ++i) {
     for (int c = 0; c < kPanel; ++c) {
       products[c] += level(i, c) * weight(i, c), squares[c] += level(i, c) * level(i, c);
-      out[(i / kGroup * kPanel + c) * kGroup + i % kGroup] = int8_t(level(i, c));
+      out[(i / kGroup * kPanel + c) * kGroup + i % kGroup] = uint8_t(int(level(i, c)) + offset);
       sums[c] += level(i, c);
     }
   }
   for (int c = 0; c < kPanel; ++c) scales[c] = squares[c] > 0 ? products[c] / squares[c] : 0;
 }
 
+void quantise_panel_finely(const float* panel, int padded, uint8_t* out, float* scales) {
+  float largest[kPanel] = {}, factors[kPanel];
+  for (int i = 0; i < padded; ++i)
+    for (int c = 0; c < kPanel; ++c)
+      largest[c] = std::max(largest[c], std::abs(panel[i * kPanel + c]));
+  for (int c = 0; c < kPanel; ++c)
+    scales[c] = largest[c] / 127, factors[c] = largest[c] > 1e-30f ? 127 / largest[c] : 0;
+  for (int i = 0; i < padded; ++i)
+    for (int c = 0; c < kPanel; ++c)
+      out[(i / 2 * kPanel + c) * 2 + i % 2] =
+          uint8_t(int(panel[i * kPanel + c] * factors[c] + 128.5f) - 128);
+}
+
 }  // namespace
 
 Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& packing) {
-  const bool int8 = packing.int8;
+  const bool int8 = packing.int8, fine = int8 && packing.fine;
   const size_t columns = round_up(w.outputs, kPanel), padded = round_up(w.inputs, kSpan);
   const size_t column_bytes = int8 ? padded : w.inputs * sizeof(float);
   uint8_t* packed = packing.arena.take(w.experts * columns * column_bytes);
@@ -77,7 +91,7 @@ Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& pa
     if (bias) std::copy_n(bias + size_t(expert) * w.outputs, w.outputs, &bias_[first]);
     views_.push_back({packed + first * column_bytes, &bias_[first],
                       int8 ? &scales_[first] : nullptr, int8 ? &sums_[first] : nullptr, w.inputs,
-                      w.outputs});
+                      w.outputs, fine});
   }
   std::vector<float> scratch(packing.pool.threads() * padded * kPanel);
   const int64_t cost = int64_t(bias_.size()) * w.inputs * kPackingCost;
@@ -86,9 +100,12 @@ Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& pa
     uint8_t* out = packed + column * column_bytes;
     float* gathered = int8 ? &scratch[thread * padded * kPanel] : reinterpret_cast<float*>(out);
     gather_panel(w, task / panels(), task % panels(), gathered);
-    if (int8)
-      quantise_panel(gathered, int(padded), reinterpret_cast<int8_t*>(out), &scales_[column],
+    if (fine) {
+      quantise_panel_finely(gathered, int(padded), out, &scales_[column]);
+    } else if (int8) {
+      quantise_panel(gathered, int(padded), packing.weight_offset, out, &scales_[column],
                      &sums_[column]);
+    }
   });
 }
 

@@ -20,6 +20,8 @@ struct Packing {
   Arena& arena;
   Pool& pool;
   bool int8;
+  int weight_offset;
+  bool fine = false;  // of int8
 };
 
 // One matrix per expert; a dense layer is a single expert.
@@ -40,8 +42,12 @@ class Matrices {
 
   // A row as these matrices read it. `bytes` is scratch for int8.
   Operand operand(const Ops& ops, const float* x, uint8_t* bytes) const {
-    return views_[0].scales ? ops.quantise(x, inputs(), bytes) : Operand{x, 1, 0};
+    if (fine()) return ops.quantise_finely(x, inputs(), bytes);
+    return int8() ? ops.quantise(x, inputs(), bytes) : Operand{x};
   }
+
+  bool int8() const { return views_[0].scales; }
+  bool fine() const { return views_[0].fine; }
 
  private:
   std::vector<float> bias_, scales_, sums_;

@@ -8,7 +8,6 @@
 
 namespace sut {
 
-constexpr int kMaxDistance = 63, kRelativeCentre = 64;
 constexpr float kRouterEpsilon = 1e-6f;
 
 enum Status : int32_t { kFree, kEntering, kLive, kEmitting, kStopped };
@@ -53,18 +52,24 @@ struct Scorer {
 struct Sublayer {
   enum Kind { kSelfAttention, kCrossAttention, kFeedForward } kind;
   Norm before, after;  // one of the two is set
+  Norm on_output;      // before the residual sum
   Scorer router;       // empty in a dense sublayer
   int top_k = 1;
-  Matrices in, out;  // query and output, or up and down
+  Matrices in, out;  // query and output, or up and down. With no value projection, no `out`
 
   Matrices multiplier;  // of a gated feed-forward
   Activation activation = Activation::kNone;
 
   Matrices key_value;
   StoredRows entries;  // this layer's part of the cache
-  int heads = 0, head_width = 0;
+  int heads = 0, head_width = 0, group = 1;
+  Norm query_norm, key_norm;
   float scale = 1;
   const float* relative = nullptr;  // [129][heads * head_width], or null
+  const float* shaping = nullptr;   // [heads][3], or null
+
+  bool skip = true;           // its input is added to its output
+  bool shares_input = false;  // it reads what the sublayer before it read
 
   bool routed() const { return !router.scores.empty(); }
 };
@@ -74,36 +79,50 @@ using Layer = std::vector<Sublayer>;
 struct StackWeights {
   int width, loops, max_positions;
   bool causal;
+  bool exits;  // its halting is `Exit`
   float embedding_scale;
   StoredRows embedding;
-  const float* positions;   // [max_positions][width]
+  const float* positions;   // [max_positions][width], or null
+  const float* turns;       // [max_positions][head_width] with rotary positions, or null
   const float* score_bias;  // [heads][2 * max_positions - 1], or null
   std::vector<Layer> layers;
-  Scorer gate;  // empty without halting
+  Scorer gate;                // empty without halting
+  std::vector<Scorer> gates;  // with `LayerExit` halting: of each layer, though the last's is empty
   Norm gate_norm, final_norm;
 };
 
 struct StackState {
   int32_t *status, *token, *position, *seq_slot, *loop, *max_loops, *source_length;
-  int32_t *min_position, *last_position;
-  float *log_floor, *log_remaining, *temperature;
+  int32_t* last_position;
+  float *log_floor, *log_remaining;
   Grid<float> raw, settled, mixture;
   Grid<int32_t> kv_slots, source_entries;
   int32_t* slot_loops;
   Grid<int64_t> assignments;
+  const int32_t* tracing;
+  Grid<float> traced_halts;
+  Grid<int32_t> traced_experts;  // each row's are [loops][routers][most top_k]
 
   int capacity() const { return raw.rows; }
   int kv_slot(int row) const { return kv_slots[seq_slot[row]][position[row]]; }
 };
 
+struct Searches {
+  const int32_t *prompt_length, *min_position, *forced, *candidates, *top_k;
+  const float *temperature, *top_p, *repetition_penalty, *presence_penalty, *frequency_penalty;
+  Grid<float> uniforms;
+  Grid<int32_t> tokens;
+};
+
 struct SampledTokens {
-  const float* uniforms;
-  int32_t* tokens;
-  float* log_probs;
+  int32_t* count;
+  Grid<int32_t> records;  // a log-probability is stored as its bits
+  int32_t* candidates;    // [rank][id, log-probability][record]
 };
 
 struct SpecialTokens {
-  int end, pad;
+  std::vector<int> ends;
+  int pad;  // -1 if there is none
 };
 
 }  // namespace sut

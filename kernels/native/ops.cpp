@@ -1,20 +1,20 @@
-// Compiled once per instruction set.
+// Compiled once for each instruction set, with SUT_OPS as its name.
 #include "ops.h"
 
 #include "ops_attention.h"
+#include "ops_causal.h"
 #include "ops_product.h"
 #include "ops_rows.h"
 
-namespace sut {
+#define SUT_QUOTED(name) #name
+#define SUT_NAME(name) SUT_QUOTED(name)
 
-#ifdef SUT_AVX2
-const Ops kAvx2Ops {
-  "avx2",
-#else
-const Ops kPortableOps{"portable",
-#endif
-      product, quantise, normalise, add_scaled, multiply, to_half, from_half, attend, arg_max,
-      sum_exp
-};
+namespace sut::instruction_sets {
 
-}  // namespace sut
+extern const Ops SUT_OPS;
+const Ops SUT_OPS{SUT_NAME(SUT_OPS), kWeightOffset, product,    quantise,        quantise_finely,
+                  list_lines,        normalise,     add_scaled, multiply,        to_half,
+                  from_half,         rotate,        attend,     attend_causally, arg_max,
+                  sum_exp,           find_within,   keep_from,  sum_from};
+
+}  // namespace sut::instruction_sets

@@ -1,5 +1,7 @@
-// Attention for one row. Two queries of a head go together where there are two, so that they share
-// the loads of keys and values. Part of ops.cpp.
+// Attention for a few rows with the same keys. Part of ops.cpp.
+//
+// The entries are read once, a block of keys at a time and each from end to end, while the next
+// block is fetched. Two queries go together where they can, and share the loads.
 #pragma once
 
 #include "ops.h"
@@ -9,116 +11,172 @@
 namespace sut {
 namespace {
 
-// Q queries of one head, over entries of type T: float or Half.
-template <class T, int Q>
-struct HeadQueries {
-  const AttentionJob& job;
-  int head;
-  int first_query;
+// Over entries of type T: float or Half.
+template <class T>
+class Attention {
+ public:
+  explicit Attention(const AttentionJob& job)
+      : job_(job),
+        width_(job.heads * job.head_width),
+        padded_((job.keys + kKeyBlock - 1) / kKeyBlock * kKeyBlock),
+        queries_(job.rows * job.top_k) {}
 
-  SUT_INLINE int width() const { return job.heads * job.head_width; }
-  SUT_INLINE int column() const { return head * job.head_width; }
-  SUT_INLINE int padded_keys() const { return (job.keys + kLanes - 1) / kLanes * kLanes; }
-  SUT_INLINE int offset(int q) const { return (first_query + q) * width() + column(); }
-  SUT_INLINE float* scores(int q) const { return job.scores + q * padded_keys(); }
-  SUT_INLINE const T* key(int j) const { return static_cast<const T*>(job.entries[j]) + column(); }
+  void run() {
+    for (int first = 0; first < job_.keys; first += kKeyBlock) {
+      // After the last keys come the first values.
+      const bool last = first + kKeyBlock >= job_.keys;
+      point(keys_, first, 0), point(coming_, last ? 0 : first + kKeyBlock, last ? width_ : 0);
+      for (int head = 0; head < job_.heads; ++head) {
+        fetch(head);
+        for (int q = 0; q < queries_; q += paired(q) ? 2 : 1) {
+          if (job_.relative) {
+            paired(q) ? score<2, true>(head, q, first) : score<1, true>(head, q, first);
+          } else {
+            paired(q) ? score<2, false>(head, q, first) : score<1, false>(head, q, first);
+          }
+        }
+      }
+    }
+    for (int q = 0; q < queries_; ++q)
+      for (int head = 0; head < job_.heads; ++head) soften(head, q);
+    for (int first = 0; first < job_.keys; first += kKeyBlock) {
+      point(keys_, first, width_), point(coming_, first + kKeyBlock, width_);
+      for (int head = 0; head < job_.heads; ++head) {
+        if (first + kKeyBlock < job_.keys) fetch(head);
+        int q = 0;
+        for (; q + 2 <= queries_; q += 2) mix<2>(head, q, first);
+        if (q < queries_) mix<1>(head, q, first);
+      }
+    }
+  }
 
-  template <bool kRelative>
-  SUT_INLINE void score() const {
+ private:
+  // After a head's scores comes the sum of their exponentials.
+  SUT_INLINE float* scores(int head, int q) const {
+    return job_.scores + size_t(q * job_.heads + head) * (padded_ + kKeyBlock);
+  }
+
+  // Relative positions change the keys, so then only the queries of one row can share them.
+  SUT_INLINE bool paired(int q) const {
+    return q + 1 < queries_ && (!job_.relative || (q + 1) % job_.top_k);
+  }
+
+  // A block that runs past the end repeats the last key.
+  SUT_INLINE void point(const T** block, int first, int column) const {
+    for (int j = 0; j < kKeyBlock; ++j) {
+      const int key = first + j < job_.keys ? first + j : job_.keys - 1;
+      block[j] = static_cast<const T*>(job_.entries[key]) + column;
+    }
+  }
+
+  SUT_INLINE void fetch(int head) const {
+    for (int i = head * job_.head_width; i < (head + 1) * job_.head_width; i += 64 / sizeof(T))
+      SUT_UNROLLED_FOR (int j = 0; j < kKeyBlock; ++j) __builtin_prefetch(coming_[j] + i);
+  }
+
+  template <int Q, bool kRelative>
+  SUT_INLINE void score(int head, int first_query, int first) const {
     constexpr int kKeys = kLanes / Q;
-    const float* queries[Q];
-    for (int q = 0; q < Q; ++q) queries[q] = job.queries + offset(q);
-    for (int first = 0; first < job.keys; first += kKeys) {
-      const T* keys[kKeys];
+    const int column = head * job_.head_width;
+    for (int part = 0; part < kKeyBlock && first + part < job_.keys; part += kKeys) {
       const float* relative[kKeys];
-      for (int j = 0; j < kKeys; ++j) {
-        const int at = first + j < job.keys ? first + j : first;  // the tail repeats a real key
-        keys[j] = key(at);
-        relative[j] = kRelative ? job.relative[at] + column() : nullptr;
+      for (int j = 0; kRelative && j < kKeys; ++j) {
+        int distance = first + part + j - job_.positions[first_query / job_.top_k];
+        distance = distance < -kMaxDistance  ? -kMaxDistance
+                   : distance > kMaxDistance ? kMaxDistance
+                                             : distance;
+        relative[j] = job_.relative + (distance + kRelativeCentre) * width_;
       }
       Vec sums[kLanes] = {};
-      for_vectors(job.head_width, [&](int i, int lanes) __attribute__((always_inline)) {
+      for_vectors(job_.head_width, [&](int i, int lanes) __attribute__((always_inline)) {
         Vec query[Q];
-        for (int q = 0; q < Q; ++q) query[q] = load(queries[q] + i, lanes);
-#pragma GCC unroll 8
-        for (int j = 0; j < kKeys; ++j) {
-          Vec k = load(keys[j] + i, lanes);
-          if (kRelative) k += load(relative[j] + i, lanes);
+        for (int q = 0; q < Q; ++q)
+          query[q] = load(job_.queries[first_query + q] + column + i, lanes);
+        SUT_UNROLLED_FOR (int j = 0; j < kKeys; ++j) {
+          Vec k = load(keys_[part + j] + column + i, lanes);
+          if (kRelative) k += load(relative[j] + column + i, lanes);
           for (int q = 0; q < Q; ++q) sums[q * kKeys + j] = fma(query[q], k, sums[q * kKeys + j]);
         }
       });
       float totals[kLanes];
       store(totals, sum_each(sums));
       for (int q = 0; q < Q; ++q)
-        std::memcpy(scores(q) + first, totals + q * kKeys, kKeys * sizeof(float));
+        std::memcpy(scores(head, first_query + q) + first + part, totals + q * kKeys,
+                    kKeys * sizeof(float));
     }
   }
 
-  // Turns a query's scores into unnormalised weights, and gives their sum.
-  SUT_INLINE float soften(int q) const {
-    float *x = scores(q), scale = job.scale;
-    if (job.score_bias) {
-      add_scaled(job.score_bias + head * job.score_bias_stride, scale, x, job.keys, x);
-      scale = 1;
+  // Turns a query's scores into unnormalised weights.
+  SUT_INLINE void soften(int head, int q) const {
+    float* x = scores(head, q);
+    const float* bias = job_.score_bias;
+    if (bias) bias += head * job_.score_bias_stride - job_.positions[q / job_.top_k];
+    Vec best = splat(-kInfinity);
+    for (int j = 0; j < padded_; j += kLanes) {
+      const int lanes = job_.keys - j;
+      Vec score = load(x + j);
+      if (bias) score = fma(splat(job_.scale), score, load(bias + j, lanes));
+      score = select(first_lanes(lanes), score, splat(-kInfinity));
+      store(x + j, score);
+      best = max(score, best);
     }
-    for (int j = job.keys; j < padded_keys(); ++j) x[j] = -kInfinity;
-    return sum_exp(x, padded_keys(), max_of(x, padded_keys()), scale, x);
+    x[padded_] = sum_exp(x, padded_, largest(best), bias ? 1 : job_.scale, x);
+    if (!job_.shaping) return;
+    const float* shares = job_.shaping + 3 * head;
+    const float factor = shares[1] / x[padded_], uniform = shares[2] / job_.keys;
+    for (int j = 0; j < job_.keys; ++j) x[j] = factor * x[j] - uniform;
+    x[job_.positions[q / job_.top_k]] += shares[0];
+    x[padded_] = 1;
   }
 
-  // V vectors of the head's values from `start`, of which each has `lanes`.
-  template <int V>
-  SUT_INLINE void mix(const float* totals, int start, int lanes) const {
+  // Adds a block of values to V vectors of the results from `column`, of which each has `lanes`.
+  template <int Q, int V>
+  SUT_INLINE void mix_columns(int head, int first_query, int first, int column, int lanes) const {
+    const int count = job_.keys - first < kKeyBlock ? job_.keys - first : kKeyBlock;
+    float* results[Q];
     const float* weights[Q];
-    for (int q = 0; q < Q; ++q) weights[q] = scores(q);
-    Vec sums[Q][V] = {};
-    for (int j = 0; j < job.keys; ++j) {
-      const T* values = key(j) + width() + start;
-#pragma GCC unroll 8
-      for (int v = 0; v < V; ++v) {
-        const Vec value = load(values + v * kLanes, lanes);
-        for (int q = 0; q < Q; ++q) sums[q][v] = fma(splat(weights[q][j]), value, sums[q][v]);
+    Vec sums[Q][V];
+    SUT_UNROLLED_FOR (int q = 0; q < Q; ++q) {
+      results[q] = job_.results[first_query + q] + column;
+      weights[q] = scores(head, first_query + q);
+      SUT_UNROLLED_FOR (int v = 0; v < V; ++v)
+        sums[q][v] = first ? load(results[q] + v * kLanes, lanes) : Vec{};
+    }
+    for (int j = 0; j < count; ++j) {
+      SUT_UNROLLED_FOR (int v = 0; v < V; ++v) {
+        const Vec value = load(keys_[j] + column + v * kLanes, lanes);
+        SUT_UNROLLED_FOR (int q = 0; q < Q; ++q)
+          sums[q][v] = fma(splat(weights[q][first + j]), value, sums[q][v]);
       }
     }
-    for (int q = 0; q < Q; ++q)
-      for (int v = 0; v < V; ++v)
-        store(job.result + offset(q) + start + v * kLanes, sums[q][v] * (1.0f / totals[q]), lanes);
+    SUT_UNROLLED_FOR (int q = 0; q < Q; ++q) {
+      if (first + count == job_.keys) {
+        const float factor = 1.0f / weights[q][padded_];
+        SUT_UNROLLED_FOR (int v = 0; v < V; ++v) sums[q][v] *= factor;
+      }
+      SUT_UNROLLED_FOR (int v = 0; v < V; ++v) store(results[q] + v * kLanes, sums[q][v], lanes);
+    }
   }
 
-  SUT_INLINE void attend() const {
-    job.relative ? score<true>() : score<false>();
-    float totals[Q];
-    for (int q = 0; q < Q; ++q) totals[q] = soften(q);
-    int done = 0;
-    for (; Q == 1 && done + 8 * kLanes <= job.head_width; done += 8 * kLanes)
-      mix<8>(totals, done, kLanes);
-    for (; done + 4 * kLanes <= job.head_width; done += 4 * kLanes) mix<4>(totals, done, kLanes);
-    for_vectors(job.head_width - done, [&](int i, int lanes) { mix<1>(totals, done + i, lanes); });
+  template <int Q>
+  SUT_INLINE void mix(int head, int q, int first) const {
+    int column = head * job_.head_width;
+    const int end = column + job_.head_width;
+    for (; Q == 1 && column + 8 * kLanes <= end; column += 8 * kLanes)
+      mix_columns<Q, 8>(head, q, first, column, kLanes);
+    for (; column + 4 * kLanes <= end; column += 4 * kLanes)
+      mix_columns<Q, 4>(head, q, first, column, kLanes);
+    for_vectors(end - column,
+                [&](int i, int lanes) { mix_columns<Q, 1>(head, q, first, column + i, lanes); });
   }
+
+  const AttentionJob job_;
+  const int width_, padded_, queries_;
+  const T *keys_[kKeyBlock], *coming_[kKeyBlock];  // this block's keys or values, and the next's
 };
 
-// The weights have pushed the entries out of the cache, and they lie too far apart for the
-// processor to see them coming.
-template <class T>
-SUT_INLINE void prefetch_head(const AttentionJob& job, int column) {
-  for (int j = 0; j < job.keys; ++j)
-    for (int i = 0; i < job.head_width; i += 64 / sizeof(T))
-      __builtin_prefetch(static_cast<const T*>(job.entries[j]) + column + i, 0, /*into L2*/ 2);
-}
-
-template <class T>
-void attend_over(const AttentionJob& job) {
-  prefetch_head<T>(job, 0);
-  for (int head = 0; head < job.heads; ++head) {
-    prefetch_head<T>(job, (job.heads + head) * job.head_width);
-    if (head + 1 < job.heads) prefetch_head<T>(job, (head + 1) * job.head_width);
-    int query = 0;
-    for (; query + 2 <= job.top_k; query += 2) HeadQueries<T, 2>{job, head, query}.attend();
-    if (query < job.top_k) HeadQueries<T, 1>{job, head, query}.attend();
-  }
-}
-
 void attend(const AttentionJob& job) {
-  job.half ? attend_over<Half>(job) : attend_over<float>(job);
+  job.half ? Attention<Half>(job).run() : Attention<float>(job).run();
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Rows times a packed matrix, in register tiles of a few rows by one panel. Part of ops.cpp.
+// Rows times a packed matrix, in register tiles of a few rows by a few vectors. Part of ops.cpp.
 #pragma once
 
 #include "ops.h"
@@ -7,18 +7,245 @@
 namespace sut {
 namespace {
 
-constexpr int kTileRows = 5;  // 10 accumulators, and the operands, fill AVX2's 16 registers
-constexpr int kLine = 64;     // bytes of weights that a tile reads per input, or per group of them
+constexpr int kLine = 64;  // bytes
+constexpr int kFloatVectors = kPanel / kLanes;
+// An int8 tile is one panel wide, or two where one vector is a whole line.
+constexpr int kTilePanels = sizeof(Bytes) == kLine ? 2 : 1;
+constexpr int kTileVectors = kTilePanels * kLine / sizeof(Bytes);
+// A listed line takes about as long as this many of a dense tile's, for each row.
+#ifdef SUT_DOT_PRODUCTS
+constexpr int kSparseCost = 4;
+#else
+constexpr int kSparseCost = 2;
+#endif
 
-// A tile's share of the next panel, to be fetched while it works on this one.
+// A tile's share of the weights that come next, to be fetched while it works on these.
 struct Prefetch {
   const char* at;
   int stride;
   SUT_INLINE void next() { __builtin_prefetch(at), at += stride; }
 };
 
-SUT_INLINE int lines_per_panel(const MatrixView& m) {
-  return m.scales ? (m.inputs + kSpan - 1) / kSpan * (kSpan / kGroup) : m.inputs;
+// The panels that a tile works on.
+struct Panels {
+  const MatrixView& m;
+  int lines;  // in each
+  int first;
+  int count;
+  bool relu;
+
+  SUT_INLINE const char* weights(int panel = 0) const {
+    return static_cast<const char*>(m.data) + size_t(first + panel) * lines * kLine;
+  }
+
+  // From one vector of a tile's line to the next. A missing second panel repeats the first.
+  SUT_INLINE size_t vector_stride() const {
+    return kTilePanels == 1 ? sizeof(Bytes) : size_t(count - 1) * lines * kLine;
+  }
+
+  // Stores product(vector, column)(row) for R rows, after the bias and ReLU.
+  template <int R, class Product>
+  SUT_INLINE void write(float* const* outputs, int panel, const Product& product) const {
+    const int column = (first + panel) * kPanel, left = m.outputs - column;
+    const Vec floor = splat(relu ? 0 : -kInfinity);
+    float partial[R][kPanel];
+    SUT_UNROLLED_FOR (int v = 0; v < kFloatVectors; ++v) {
+      const Vec bias = load(m.bias + column + v * kLanes);
+      const auto product_of = product(v, column + v * kLanes);
+      SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
+        float* out = left < kPanel ? partial[r] : outputs[r] + column;
+        store(out + v * kLanes, max(floor, product_of(r) + bias));
+      }
+    }
+    if (left < kPanel)
+      for (int r = 0; r < R; ++r)
+        std::memcpy(outputs[r] + column, partial[r], left * sizeof(float));
+  }
+
+  template <int R>
+  SUT_INLINE void write_int8(const Bytes (&sums)[R][kTileVectors], const Operand* rows,
+                             float* const* outputs) const {
+    // A copy, or the tile would keep its sums in memory for the sake of these reads.
+    Ints whole[R][kTilePanels * kFloatVectors];
+    SUT_UNROLLED_FOR (int r = 0; r < R; ++r)
+      SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v) {
+        const Bytes sum = sums[r][v];
+        std::memcpy(&whole[r][v * sizeof(Bytes) / sizeof(Ints)], &sum, sizeof sum);
+      }
+    for (int panel = 0; panel < kTilePanels && panel < count; ++panel) {
+      write<R>(outputs, panel, [&](int v, int column) {
+        return [&, v, totals = load(m.sums + column), scales = load(m.scales + column)](int r) {
+          const Vec sum = __builtin_convertvector(
+              whole[r][panel * kFloatVectors + v] - kWeightOffset * rows[r].byte_sum, Vec);
+          return fma(sum, splat(rows[r].scale), totals * rows[r].offset) * scales;
+        };
+      });
+    }
+  }
+};
+
+SUT_INLINE Bytes load_weights(const char* p) {
+  Bytes v;
+  std::memcpy(&v, p, sizeof v);
+  return v;
+}
+
+SUT_INLINE Bytes load_inputs(const Operand& row, size_t line) {
+  int32_t four;
+  std::memcpy(&four, static_cast<const uint8_t*>(row.data) + line * kGroup, sizeof four);
+  return repeat(four);
+}
+
+#ifndef SUT_DOT_PRODUCTS
+SUT_INLINE Bytes dot(Bytes sums, Bytes inputs, Bytes weights) {
+  return add_ints(sums, widen(multiply_pairs(inputs, weights)));
+}
+#endif
+
+template <int R>
+SUT_INLINE void add_float_line(Vec (&sums)[R][kFloatVectors], const Operand* rows, size_t line,
+                               const char* w) {
+  SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
+    const Vec x = splat(static_cast<const float*>(rows[r].data)[line]);
+    SUT_UNROLLED_FOR (int v = 0; v < kFloatVectors; ++v)
+      sums[r][v] = fma(x, load(reinterpret_cast<const float*>(w) + v * kLanes), sums[r][v]);
+  }
+}
+
+template <int R>
+void float_tile(const Panels& to, const Operand* rows, float* const* outputs, Prefetch ahead) {
+  Vec sums[R][kFloatVectors] = {};
+  const char* w = to.weights();
+  for (int line = 0; line < to.lines; ++line, w += kLine) {
+    ahead.next();
+    add_float_line(sums, rows, line, w);
+  }
+  to.write<R>(outputs, 0, [&](int v, int) { return [&, v](int r) { return sums[r][v]; }; });
+}
+
+template <int R>
+void int8_tile(const Panels& to, const Operand* rows, float* const* outputs, Prefetch ahead) {
+  Bytes sums[R][kTileVectors] = {};
+  const size_t stride = to.vector_stride();
+  const char* w = to.weights();
+  for (size_t span = 0, lines = to.lines; span < lines; span += kSpan / kGroup) {
+    [[maybe_unused]] Bytes shorts[R][kTileVectors];
+    SUT_UNROLLED_FOR (int i = 0; i < kSpan / kGroup; ++i, w += kLine) {
+      Bytes weights[kTileVectors];
+      SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v) {
+        if (v < kTilePanels) ahead.next();
+        weights[v] = pinned(load_weights(w + v * stride));
+      }
+      SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
+        const Bytes inputs = load_inputs(rows[r], span + i);
+        SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v) {
+#ifdef SUT_DOT_PRODUCTS
+          sums[r][v] = pinned(dot(sums[r][v], inputs, weights[v]));
+#else
+          const Bytes pairs = multiply_pairs(inputs, weights[v]);
+          shorts[r][v] = pinned(i ? add_shorts(shorts[r][v], pairs) : pairs);
+#endif
+        }
+      }
+    }
+#ifndef SUT_DOT_PRODUCTS
+    SUT_UNROLLED_FOR (int r = 0; r < R; ++r)
+      SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
+        sums[r][v] = pinned(add_ints(sums[r][v], widen(shorts[r][v])));
+#endif
+  }
+  to.write_int8(sums, rows, outputs);
+}
+
+template <int R>
+void fine_tile(const Panels& to, const Operand* rows, float* const* outputs, Prefetch ahead) {
+  Bytes sums[R][kTileVectors] = {};
+  const size_t stride = kTilePanels == 1 ? sizeof(Bytes) / 2 : to.vector_stride();
+  const char* w = to.weights();
+  for (size_t line = 0, lines = to.lines; line < lines; ++line) {
+    SUT_UNROLLED_FOR (int panel = 0; panel < kTilePanels; ++panel) ahead.next();
+    SUT_UNROLLED_FOR (int pair = 0; pair < 2; ++pair, w += kLine / 2) {
+      Bytes weights[kTileVectors];
+      SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
+        weights[v] = pinned(load_shorts(w + v * stride));
+      SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
+        const Bytes inputs = load_inputs(rows[r], 2 * line + pair);
+        SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
+          sums[r][v] = pinned(dot_shorts(sums[r][v], inputs, weights[v]));
+      }
+    }
+  }
+  to.write_int8(sums, rows, outputs);
+}
+
+// One row, over only its listed lines. The sums are those of a dense tile, to the bit.
+// `fetch(line)` is called for each.
+template <class Fetch>
+SUT_INLINE void sparse_row(const Panels& to, const Operand& row, float* out, const Fetch& fetch) {
+  const char* w = to.weights();
+  if (!to.m.scales) {
+    Vec sums[1][kFloatVectors] = {};
+    for (int i = 0; i < row.line_count; ++i) {
+      const size_t line = row.lines[i];
+      fetch(line);
+      add_float_line(sums, &row, line, w + line * kLine);
+    }
+    return to.write<1>(&out, 0, [&](int v, int) { return [&, v](int) { return sums[0][v]; }; });
+  }
+  Bytes sums[1][kTileVectors] = {};
+  const size_t stride = to.vector_stride();
+  for (int i = 0; i < row.line_count; ++i) {
+    const size_t line = row.lines[i];
+    const Bytes inputs = load_inputs(row, line);
+    fetch(line);
+    SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
+      sums[0][v] = dot(sums[0][v], inputs, load_weights(w + line * kLine + v * stride));
+  }
+  to.write_int8(sums, &row, &out);
+}
+
+// `next` is the weights that follow, and `listed` the rows' lines in all.
+void sparse_rows(const Panels& to, const Operand* rows, float* const* outputs, int count,
+                 const char* next, int listed) {
+  const int bytes = to.count * to.lines * kLine;
+  if (listed * kLine < bytes) {  // most of what follows is not needed
+    const size_t last_panel = (to.count - 1) * to.lines * kLine;
+    for (int r = 0; r < count; ++r) {
+      sparse_row(to, rows[r], outputs[r], [&](size_t line) {
+        __builtin_prefetch(next + line * kLine);
+        if (kTilePanels > 1) __builtin_prefetch(next + line * kLine + last_panel);
+      });
+    }
+    return;
+  }
+  Prefetch ahead{next, (bytes + listed - 1) / listed};
+  for (int r = 0; r < count; ++r)
+    sparse_row(to, rows[r], outputs[r], [&](size_t) { ahead.next(); });
+}
+
+template <int R>
+SUT_INLINE void tile(int size, const Panels& to, const Operand* rows, float* const* outputs,
+                     Prefetch ahead) {
+  if constexpr (R > 1)
+    if (size < R) return tile<R - 1>(size, to, rows, outputs, ahead);
+  // The rows' outputs are scattered, and a store that misses the cache holds up the next tile.
+  for (int r = 0; r < R; ++r)
+    for (int panel = 0; panel < kTilePanels; ++panel)
+      __builtin_prefetch(outputs[r] + (to.first + to.count + panel) * kPanel, /*write=*/1);
+  (to.m.fine ? fine_tile<R> : to.m.scales ? int8_tile<R> : float_tile<R>)(to, rows, outputs, ahead);
+}
+
+// Even tiles: six rows go as 3 + 3, since a lone row leaves the multipliers idle.
+void dense_rows(const Panels& to, const Operand* rows, float* const* outputs, int count,
+                const char* next) {
+  const int tiles = (count + kTileRows - 1) / kTileRows, stride = (kLine + tiles - 1) / tiles;
+  const int size = count / tiles, larger = count % tiles;
+  for (int t = 0, row = 0; t < tiles; ++t) {
+    const int taken = size + (t < larger);
+    tile<kTileRows>(taken, to, rows + row, outputs + row,
+                    {next + t * to.count * to.lines * stride, stride});
+    row += taken;
+  }
 }
 
 // In place, after the tiles: their loops stay short, and this one has independent work to overlap.
@@ -27,109 +254,29 @@ void apply(float* x, int n) {
   for_vectors(n, [&](int i, int lanes) { store(x + i, function(load(x + i, lanes)), lanes); });
 }
 
-SUT_INLINE Vec relu(Vec x) { return max(Vec{}, x); }
-
 void activate(float* x, int n, Activation activation) {
   if (activation == Activation::kGelu) apply<gelu>(x, n);
   if (activation == Activation::kGeluTanh) apply<gelu_tanh>(x, n);
   if (activation == Activation::kSwish) apply<swish>(x, n);
-  if (activation == Activation::kRelu) apply<relu>(x, n);
   if (activation == Activation::kTanh) apply<tanh>(x, n);
-}
-
-// Where a tile's vector v goes: to row v / 2, and to that half of the panel.
-struct Destination {
-  const MatrixView& m;
-  float* const* outputs;
-  int panel;
-
-  SUT_INLINE int column(int v) const { return panel * kPanel + v % 2 * kLanes; }
-
-  template <int R, class Product>
-  SUT_INLINE void write(const Product& product) const {
-    const Vec bias[2] = {load(m.bias + column(0)), load(m.bias + column(1))};
-    if (const int outputs_left = m.outputs - column(0); outputs_left < kPanel) {
-      for (int v = 0; v < 2 * R; ++v)
-        store(outputs[v / 2] + column(v), product(v) + bias[v % 2], outputs_left - v % 2 * kLanes);
-      return;
-    }
-#pragma GCC unroll 10
-    for (int v = 0; v < 2 * R; ++v) store(outputs[v / 2] + column(v), product(v) + bias[v % 2]);
-  }
-};
-
-template <int R>
-SUT_INLINE void float_tile(const Destination& to, const Operand* rows, Prefetch ahead) {
-  const MatrixView& m = to.m;
-  const float* w = static_cast<const float*>(m.data) + size_t(to.panel) * m.inputs * kPanel;
-  Vec sums[2 * R] = {};
-  for (int i = 0; i < m.inputs; ++i, w += kPanel) {
-    ahead.next();
-    for (int r = 0; r < R; ++r) {
-      const Vec x = splat(static_cast<const float*>(rows[r].data)[i]);
-      sums[2 * r] = fma(x, load(w), sums[2 * r]);
-      sums[2 * r + 1] = fma(x, load(w + kLanes), sums[2 * r + 1]);
-    }
-  }
-  to.write<R>([&](int v) { return sums[v]; });
-}
-
-template <int R>
-SUT_INLINE void int8_tile(const Destination& to, const Operand* rows, Prefetch ahead) {
-  const MatrixView& m = to.m;
-  const int padded = lines_per_panel(m) * kGroup;
-  const int8_t* w = static_cast<const int8_t*>(m.data) + size_t(to.panel) * padded * kPanel;
-  Ints sums[2 * R] = {};
-  for (int span = 0; span < padded; span += kSpan) {
-    Shorts lanes[2 * R] = {};
-#pragma GCC unroll 4
-    for (int i = 0; i < kSpan; i += kGroup, w += kGroup * kPanel) {
-      ahead.next();
-#pragma GCC unroll 10
-      for (int v = 0; v < 2 * R; ++v) {
-        const uint8_t* bytes = static_cast<const uint8_t*>(rows[v / 2].data) + span + i;
-        lanes[v] += multiply_bytes(bytes, w + v % 2 * kGroup * kLanes);
-        pin(lanes[v]);
-      }
-    }
-#pragma GCC unroll 10
-    for (int v = 0; v < 2 * R; ++v) sums[v] += add_pairs(lanes[v]);
-  }
-  const Vec totals[2] = {load(m.sums + to.column(0)), load(m.sums + to.column(1))};
-  const Vec scales[2] = {load(m.scales + to.column(0)), load(m.scales + to.column(1))};
-  to.write<R>([&](int v) {
-    const Operand& row = rows[v / 2];
-    const Vec sum = __builtin_convertvector(sums[v], Vec);
-    return fma(sum, splat(row.scale), totals[v % 2] * row.offset) * scales[v % 2];
-  });
-}
-
-template <int R>
-void tile(const MatrixView& m, int panel, const Operand* rows, float* const* outputs,
-          Prefetch ahead) {
-  // The rows' outputs are scattered, and a store that misses the cache holds up the next tile.
-  for (int r = 0; r < R; ++r) __builtin_prefetch(outputs[r] + (panel + 1) * kPanel, /*write=*/1);
-  const Destination to{m, outputs, panel};
-  m.scales ? int8_tile<R>(to, rows, ahead) : float_tile<R>(to, rows, ahead);
 }
 
 void product(const MatrixView& m, int first, int last, const Operand* rows, float* const* outputs,
              int count, Activation activation) {
-  using Tile = decltype(&tile<1>);
-  static constexpr Tile kTiles[kTileRows] = {tile<1>, tile<2>, tile<3>, tile<4>, tile<5>};
-  // Even tiles: six rows go as 3 + 3, since a lone row leaves the multipliers idle.
-  const int tiles = (count + kTileRows - 1) / kTileRows;
-  if (tiles == 0) return;
-  const int size = count / tiles, larger = count % tiles;
-  const int lines = lines_per_panel(m), stride = (kLine + tiles - 1) / tiles;
-  for (int panel = first; panel < last; ++panel) {  // a panel stays in L1 for all the rows
-    const size_t coming = panel + ((panel + 1) * kPanel < m.outputs);  // never another expert's
-    const char* next = static_cast<const char*>(m.data) + coming * lines * kLine;
-    for (int t = 0, row = 0; t < tiles; ++t) {
-      const int taken = size + (t < larger);
-      kTiles[taken - 1](m, panel, rows + row, outputs + row, {next + t * lines * stride, stride});
-      row += taken;
-    }
+  if (count == 0) return;
+  const int lines = m.scales ? (m.inputs + kSpan - 1) / kSpan * (kSpan / kGroup) : m.inputs;
+  int listed = 0;
+  for (int r = 0; r < count; ++r) listed += rows[r].line_count;
+  // One dense row takes as long as two, since it waits for memory.
+  const bool sparse = rows[0].lines && listed * kSparseCost < (count + (count == 1)) * lines;
+  const int step = m.scales ? kTilePanels : 1;
+  for (int panel = first; panel < last; panel += step) {  // a panel stays in L1 for all the rows
+    const Panels to{m, lines, panel, last - panel < step ? 1 : step,
+                    activation == Activation::kRelu};
+    const bool more = (panel + to.count) * kPanel < m.outputs;  // never fetch another expert's
+    const char* next = to.weights(more ? to.count : 0);
+    sparse ? sparse_rows(to, rows, outputs, count, next, listed)
+           : dense_rows(to, rows, outputs, count, next);
   }
   const int columns = (last * kPanel < m.outputs ? last * kPanel : m.outputs) - first * kPanel;
   for (int row = 0; row < count; ++row)

@@ -7,20 +7,68 @@
 namespace sut {
 namespace {
 
+constexpr int kUnroll = 4;  // independent chains, for loops that would wait on one
+
 Operand quantise(const float* x, int n, uint8_t* bytes) {
   Vec highs = splat(x[0]), lows = highs, zeros{};
-  for_vectors(n, [&](int i, int lanes) {
-    const Vec v = load(x + i, lanes, x[0]);
-    highs = max(highs, v), lows = min(lows, v);
-    zeros += v * 0.0f;  // NaN if any value is not finite, which the bytes could not show
+  int done = 0;
+  for (; done + kUnroll * kLanes <= n; done += kUnroll * kLanes) {
+    const float* at = x + done;
+    const Vec a = load(at), b = load(at + kLanes), c = load(at + 2 * kLanes),
+              d = load(at + 3 * kLanes);
+    highs = max(highs, max(max(a, b), max(c, d))), lows = min(lows, min(min(a, b), min(c, d)));
+    zeros += ((a + b) + (c + d)) * 0.0f;  // NaN if any is not finite, which bytes could not show
+  }
+  for_vectors(n - done, [&](int i, int lanes) {
+    const Vec v = load(x + done + i, lanes, x[0]);
+    highs = max(highs, v), lows = min(lows, v), zeros += v * 0.0f;
   });
   const float low = -largest(-lows), range = largest(highs) - low;
   const Vec factor = splat(range > 1e-30f ? 255.0f / range : 0.0f);
+  const auto levels = [&](Vec v) {
+    return __builtin_convertvector(fma(v - low, factor, splat(0.5f)), Ints);
+  };
+  int i = 0;
+  for (; i + 2 * kLanes <= n; i += 2 * kLanes)
+    store_bytes(bytes + i, levels(load(x + i)), levels(load(x + i + kLanes)));
+  if (i < n)
+    store_bytes(bytes + i, levels(load(x + i, n - i, low)),
+                levels(load(x + i + kLanes, n - i - kLanes, low)));
+  for (i = n; i % kSpan; ++i) bytes[i] = 0;
+  Operand row{bytes, range / 255.0f, low + sum(zeros)};
+  if (kWeightOffset)
+    for (i = 0; i < n; ++i) row.byte_sum += bytes[i];
+  return row;
+}
+
+Operand quantise_finely(const float* x, int n, uint8_t* bytes) {
+  using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
+  Vec highs{}, totals{};
   for_vectors(n, [&](int i, int lanes) {
-    const Vec level = fma(load(x + i, lanes, low) - low, factor, splat(0.5f));
-    store_bytes(bytes + i, __builtin_convertvector(level, Ints));
+    const Vec size = abs(load(x + i, lanes));
+    highs = max(highs, size), totals += size;
   });
-  return {bytes, range / 255.0f, low + sum(zeros)};
+  // The second bound keeps a whole column's sum within 32 bits.
+  const float total = sum(totals), by_size = largest(highs) / 32000, by_sum = total / 1.6e7f;
+  const float scale = by_size > by_sum ? by_size : by_sum;
+  const Vec factor = splat(scale > 1e-30f ? 1 / scale : 0), rounder = splat(kRounder);
+  for (int i = 0; i < n || i % kSpan; i += kLanes) {
+    const Ints levels = Ints(fma(load(x + i, n - i), factor, rounder)) - Ints(rounder);
+    const Shorts shorts = __builtin_convertvector(levels, Shorts);
+    std::memcpy(bytes + 2 * i, &shorts, sizeof shorts);
+  }
+  return {bytes, scale, total * 0.0f};  // NaN if any is not finite
+}
+
+void list_lines(Operand& row, int n, bool int8, int32_t* lines) {
+  const int count = int8 ? (n + kGroup - 1) / kGroup : n;  // of 32-bit words, either way
+  int found = 0;
+  for_vectors(count, [&](int i, int lanes) {
+    const Ints words = Ints(load(static_cast<const float*>(row.data) + i, lanes));
+    const int mask = mask_bits(words != 0);
+    for (int lane = 0; lane < lanes; ++lane) lines[found] = i + lane, found += mask >> lane & 1;
+  });
+  row.lines = lines, row.line_count = found;
 }
 
 void normalise(const float* x, const float* weight, const float* bias, float epsilon, int n,
@@ -52,6 +100,16 @@ void multiply(float* x, const float* factors, int n) {
   });
 }
 
+void rotate(float* x, const float* turns, int n) {
+  const int half = n / 2;
+  for_vectors(half, [&](int i, int lanes) {
+    const Vec first = load(x + i, lanes), second = load(x + half + i, lanes);
+    const Vec cos = load(turns + i, lanes), sin = load(turns + half + i, lanes);
+    store(x + i, first * cos - second * sin, lanes);
+    store(x + half + i, second * cos + first * sin, lanes);
+  });
+}
+
 void to_half(const float* x, int n, Half* out) {
   for_vectors(n, [&](int i, int lanes) { store(out + i, load(x + i, lanes), lanes); });
 }
@@ -61,17 +119,30 @@ void from_half(const Half* x, int n, float* out) {
 }
 
 SUT_INLINE float max_of(const float* x, int n) {
-  Vec best = splat(-kInfinity);
-  for_vectors(n, [&](int i, int lanes) { best = max(load(x + i, lanes, -kInfinity), best); });
-  return largest(best);
+  Vec best[kUnroll];
+  for (Vec& v : best) v = splat(-kInfinity);
+  int i = 0;
+  for (; i + kUnroll * kLanes <= n; i += kUnroll * kLanes)
+    for (int k = 0; k < kUnroll; ++k) best[k] = max(load(x + i + k * kLanes), best[k]);
+  Vec all = max(max(best[0], best[1]), max(best[2], best[3]));
+  for_vectors(n - i,
+              [&](int at, int lanes) { all = max(load(x + i + at, lanes, -kInfinity), all); });
+  return largest(all);
+}
+
+int find_within(const float* x, int n, float low, float high) {
+  const auto within = [&](int i) { return (load(x + i) >= low) & (load(x + i) <= high); };
+  int i = 0;
+  while (i + 2 * kLanes <= n && !any(within(i) | within(i + kLanes))) i += 2 * kLanes;
+  for (; i + kLanes <= n; i += kLanes)
+    if (const int lanes = mask_bits(within(i))) return i + __builtin_ctz(lanes);
+  while (i < n && !(x[i] >= low && x[i] <= high)) ++i;
+  return i;
 }
 
 int arg_max(const float* x, int n) {
-  const float best = max_of(x, n);
-  int i = 0;
-  while (i + kLanes <= n && !any(load(x + i) == best)) i += kLanes;
-  while (i < n - 1 && x[i] != best) ++i;
-  return i < n ? i : 0;
+  const int first = find_within(x, n, max_of(x, n), kInfinity);
+  return first < n ? first : 0;
 }
 
 float sum_exp(const float* x, int n, float shift, float factor, float* out) {
@@ -82,6 +153,32 @@ float sum_exp(const float* x, int n, float shift, float factor, float* out) {
     sums += terms;
   });
   return sum(sums);
+}
+
+float keep_from(const float* x, int n, float least, float* weights) {
+  Vec sums{};
+  for_vectors(n, [&](int i, int lanes) {
+    const Vec kept = select(load(x + i, lanes) < least, Vec{}, load(weights + i, lanes));
+    store(weights + i, kept, lanes);
+    sums += kept;
+  });
+  return sum(sums);
+}
+
+double sum_from(const float* x, int n, float least) {
+  constexpr int kBlock = 512;  // values that are summed in float32
+  const auto kept = [&](Vec v) { return Vec((v >= least) & Ints(v)); };
+  double total = 0;
+  int i = 0;
+  for (; i + kBlock <= n; i += kBlock) {
+    Vec sums[kUnroll] = {};
+    for (int at = i; at < i + kBlock; at += kUnroll * kLanes)
+      for (int k = 0; k < kUnroll; ++k) sums[k] += kept(load(x + at + k * kLanes));
+    total += sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  }
+  Vec rest{};
+  for_vectors(n - i, [&](int at, int lanes) { rest += kept(load(x + i + at, lanes)); });
+  return total + sum(rest);
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ void relax() {
 
 }  // namespace
 
-Pool::Pool(int threads) {
+Pool::Pool(int threads) : runs_(threads) {
   try {
     for (int thread = 1; thread < threads; ++thread)
       workers_.emplace_back(&Pool::serve, this, thread);
@@ -42,9 +42,14 @@ void Pool::stop() {
 }
 
 void Pool::share(int tasks, const void* context, Call call) {
-  context_ = context, call_ = call, tasks_ = tasks;
+  context_ = context, call_ = call;
   unfinished_.store(tasks, std::memory_order_relaxed);
-  unclaimed_.store(tasks);
+  const int64_t count = runs_.size();
+  for (int thread = 0, start = 0; thread < count; ++thread) {
+    const int end = runs_[thread].end = int((tasks * (thread + int64_t(1)) + count - 1) / count);
+    runs_[thread].unclaimed.store(end - start);
+    start = end;
+  }
   if (sleepers_.load() > 0) {
     // A worker holds the mutex from counting itself until it waits, so it cannot miss this.
     {
@@ -52,36 +57,38 @@ void Pool::share(int tasks, const void* context, Call call) {
     }
     wake_.notify_all();
   }
-  while (run_one(0)) {
-  }
+  work(0);
   for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0; ++spins)
     spins < kSpinsBeforeYield ? relax() : std::this_thread::yield();
 }
 
-bool Pool::run_one(int thread) {
-  int left = unclaimed_.load(std::memory_order_relaxed);
-  do {
-    if (left == 0) return false;
-  } while (!unclaimed_.compare_exchange_weak(left, left - 1, std::memory_order_acquire));
-  call_(context_, tasks_ - left, thread);
-  unfinished_.fetch_sub(1, std::memory_order_release);
-  return true;
+void Pool::work(int thread) {
+  int done = 0;
+  for (size_t turn = 0; turn < runs_.size(); ++turn) {
+    Run& run = runs_[(thread + turn) % runs_.size()];
+    for (int left = run.unclaimed.load(std::memory_order_relaxed); left > 0;) {
+      if (!run.unclaimed.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
+      call_(context_, run.end - left, thread);
+      ++done, --left;
+    }
+  }
+  if (done) unfinished_.fetch_sub(done, std::memory_order_release);
 }
 
 void Pool::serve(int thread) {
   using Clock = std::chrono::steady_clock;
+  const std::atomic<int>& unclaimed = runs_[thread].unclaimed;
   for (;;) {
-    while (run_one(thread)) {
-    }
+    work(thread);
     const auto deadline = Clock::now() + kSpinTime;
-    for (int spins = 1; unclaimed_.load(std::memory_order_relaxed) == 0; ++spins) {
+    for (int spins = 1; unclaimed.load(std::memory_order_relaxed) == 0; ++spins) {
       relax();
       if (spins % 256 != 0) continue;
       std::this_thread::yield();
       if (Clock::now() < deadline) continue;
       std::unique_lock<std::mutex> lock(mutex_);
       ++sleepers_;
-      if (!stopping_ && unclaimed_.load() == 0) wake_.wait(lock);
+      if (!stopping_ && unclaimed.load() == 0) wake_.wait(lock);
       --sleepers_;
       if (stopping_) return;
       break;

@@ -1,7 +1,8 @@
 // A thread pool with no barrier.
 //
-// Tasks are claimed from an atomic counter, and the caller claims them too. It waits only for tasks
-// that have been started, never for a thread to turn up, so a busy machine slows it only a little.
+// Each thread has a run of consecutive tasks, so that it streams through its own part of a matrix,
+// and then takes what the others have left. The caller is one of them. It waits only for tasks that
+// have been started, never for a thread to turn up, so a busy machine slows it only a little.
 #pragma once
 
 #include <atomic>
@@ -20,7 +21,7 @@ class Pool {
 
   int threads() const { return int(workers_.size()) + 1; }
 
-  // Calls body(task, thread) for each task, in rising order. `macs` is the rough total cost.
+  // Calls body(task, thread) for each task. `macs` is the rough total cost.
   template <class Body>
   void run(int tasks, int64_t macs, const Body& body) {
     if (tasks < 2 || macs < kMinSharedMacs || workers_.empty()) {
@@ -36,17 +37,21 @@ class Pool {
   using Call = void (*)(const void* context, int task, int thread);
   static constexpr int64_t kMinSharedMacs = 150'000;  // below this, handing over costs more
 
+  struct alignas(64) Run {
+    std::atomic<int> unclaimed{0};
+    int end = 0;
+  };
+
   void share(int tasks, const void* context, Call call);
-  bool run_one(int thread);
+  void work(int thread);
   void serve(int thread);
   void stop();
 
   // Written only while no task is unclaimed or running, and read only after a claim.
   const void* context_ = nullptr;
   Call call_ = nullptr;
-  int tasks_ = 0;
+  std::vector<Run> runs_;  // per thread
 
-  alignas(64) std::atomic<int> unclaimed_{0};
   alignas(64) std::atomic<int> unfinished_{0};
   alignas(64) std::atomic<int> sleepers_{0};
   bool stopping_ = false;

@@ -6,8 +6,7 @@
 namespace sut {
 namespace {
 
-// Row-wise work is not made of MACs. These weigh it, per element, for the pool's benefit.
-constexpr int kElementCost = 40, kAttentionCost = 12, kScoreCost = 8;
+constexpr int kMaxGroup = 8;  // rows that attend together
 
 template <class Size>
 int most(const StackWeights& w, Size size) {
@@ -15,6 +14,8 @@ int most(const StackWeights& w, Size size) {
   for (const Sublayer& sublayer : w.layers[0]) best = std::max(best, size(sublayer));
   return best;
 }
+
+int operand_bytes(int inputs) { return 2 * int(round_up(inputs, kSpan)); }
 
 int most_hidden(const StackWeights& w) {
   const int routers = most(w, [](const Sublayer& s) { return s.router.hidden.outputs(); });
@@ -30,9 +31,11 @@ Stack::Stack(StackWeights weights, const StackState& state, Compute& compute)
       ops_(compute.ops),
       max_top_k_(most(w_, [](const Sublayer& s) { return s.top_k; })),
       max_inner_(most(w_, [](const Sublayer& s) { return s.in.outputs(); })),
-      max_keys_(int(round_up(std::max(state.kv_slots.columns, state.source_entries.columns), 8))),
+      max_keys_(
+          int(round_up(std::max(state.kv_slots.columns, state.source_entries.columns), kKeyBlock))),
+      max_causal_queries_(w_.turns ? std::max(kCausalQueries, w_.layers[0][0].group) : 0),
       normed_(state.capacity(), w_.width),
-      row_bytes_(state.capacity(), w_.width),
+      row_bytes_(state.capacity(), operand_bytes(w_.width)),
       hidden_(state.capacity(), most_hidden(w_)),
       scores_(state.capacity(), std::max(2, state.assignments.columns)),
       inputs_(state.capacity()),
@@ -44,26 +47,31 @@ Stack::Stack(StackWeights weights, const StackState& state, Compute& compute)
       weights_(experts_.size()),
       inner_(experts_.size(), max_inner_),
       multipliers_(experts_.size(), w_.layers[0].back().multiplier.outputs()),
-      outputs_(experts_.size(), w_.width),
-      pair_bytes_(experts_.size(), max_inner_),
+      outputs_(experts_.size(), std::max(w_.width, w_.turns ? w_.layers[0][0].entries.width : 0)),
+      pair_bytes_(experts_.size(), operand_bytes(max_inner_)),
+      pair_lines_(experts_.size(),
+                  w_.layers[0].back().activation == Activation::kRelu ? max_inner_ : 0),
       pair_operands_(experts_.size()),
       entry_pointers_(compute.pool.threads(), max_keys_),
-      relative_pointers_(compute.pool.threads(), max_keys_),
-      attention_scratch_(compute.pool.threads(), 2 * (max_keys_ + max_top_k_ * max_inner_)),
-      entry_scratch_(compute.pool.threads() * kProductRows, w_.layers[0][0].entries.width) {}
+      query_pointers_(compute.pool.threads(), std::max(kMaxGroup * max_top_k_, max_causal_queries_)),
+      attention_scores_(compute.pool.threads(),
+                        size_t(w_.turns ? 0 : kMaxGroup) * (max_keys_ + kKeyBlock) *
+                            most(w_, [](const Sublayer& s) { return s.top_k * s.heads; })),
+      entry_scratch_(compute.pool.threads() * kProductRows, w_.layers[0][0].entries.width),
+      causal_scratch_(compute.pool.threads(),
+                      causal_scratch(max_causal_queries_, w_.layers[0][0].head_width)) {}
 
 void Stack::tick(int bound) {
   find_rows(bound, kEntering);
   if (!live_.empty()) enter();
   find_rows(bound, kLive);
   if (live_.empty()) return;
-  for (const Layer& layer : w_.layers) {
-    // The first layer's entries were written before this loop began.
-    const bool writes_entries = &layer != &w_.layers[0];
-    for (int number = 0; number < int(layer.size()); ++number)
-      run_sublayer(layer[number], number, writes_entries);
-  }
-  halt();
+  if (!w_.gates.empty()) return sweep();
+  w_.turns ? group_by_sequence() : group_by_source();
+  // Without exits, the first layer's entries were written before this loop began.
+  for (int layer = 0; layer < int(w_.layers.size()); ++layer)
+    run_layer(layer, w_.exits || layer > 0);
+  w_.exits ? exit() : halt();
 }
 
 void Stack::project_outputs(const int32_t* rows, int count, const Matrices& matrix,
@@ -72,12 +80,20 @@ void Stack::project_outputs(const int32_t* rows, int count, const Matrices& matr
   compute_.dense(matrix, operands_.data(), out, count);
 }
 
-void Stack::write_source(Stack& encoder, const int32_t* rows, const int32_t* entries, int count) {
+void Stack::write_source(Stack& encoder, int bound) {
   constexpr int kCross = 1;  // a layer's second sublayer
-  const Matrices& reader = w_.layers[0][kCross].key_value;
-  encoder.read_rows(encoder.state_.mixture, rows, count, encoder.w_.final_norm, reader);
+  const StackState& source = encoder.state_;
+  encoder.find_rows(bound, kStopped);
+  const int count = int(encoder.live_.size());
+  for (int i = 0; i < count; ++i) {
+    const int row = encoder.live_[i];
+    encoder.own_entries_[i] = source.source_entries[source.seq_slot[row]][source.position[row]];
+    source.status[row] = kFree;
+  }
+  encoder.read_rows(source.mixture, encoder.live_.data(), count, encoder.w_.final_norm,
+                    w_.layers[0][kCross].key_value);
   for (const Layer& layer : w_.layers)
-    write_entries(layer[kCross], encoder.operands_.data(), entries, count);
+    write_entries(layer[kCross], encoder.operands_.data(), encoder.own_entries_.data(), count);
 }
 
 void Stack::find_rows(int bound, Status status) {
@@ -97,17 +113,18 @@ void Stack::enter() {
     } else {
       std::copy_n(static_cast<const float*>(embedding), d, raw);
     }
-    ops_.add_scaled(w_.positions + size_t(state_.position[row]) * d, w_.embedding_scale, raw, d,
-                    raw);
+    float* const zeros = state_.settled[row];
+    std::fill_n(zeros, d, 0.0f);
+    const float* added = w_.positions ? w_.positions + size_t(state_.position[row]) * d : zeros;
+    ops_.add_scaled(added, w_.embedding_scale, raw, d, raw);
     std::copy_n(raw, d, state_.mixture[row]);
-    std::fill_n(state_.settled[row], d, 0.0f);
   });
   for (const int row : live_) {
     state_.status[row] = kLive;
     state_.log_remaining[row] = 0;
     state_.slot_loops[state_.kv_slot(row)] = state_.loop[row] = 0;
   }
-  write_first_entries();
+  if (!w_.exits) write_first_entries();
 }
 
 // Fills `inputs_` with the normalised rows, and `operands_` with them as `reader` takes them.
@@ -119,13 +136,20 @@ void Stack::read_rows(const Grid<float>& from, const int32_t* rows, int count, c
   });
 }
 
-void Stack::run_sublayer(const Sublayer& sublayer, int number, bool writes_entries) {
+void Stack::run_layer(int layer, bool writes_entries) {
+  for (int number = 0; number < int(w_.layers[layer].size()); ++number)
+    run_sublayer(layer, number, writes_entries);
+}
+
+void Stack::run_sublayer(int layer, int number, bool writes_entries) {
+  const Sublayer& sublayer = w_.layers[layer][number];
   const int count = int(live_.size()), top_k = sublayer.top_k;
-  read_rows(state_.raw, live_.data(), count, sublayer.before, sublayer.in);
+  if (!sublayer.shares_input) read_rows(state_.raw, live_.data(), count, sublayer.before, sublayer.in);
   if (sublayer.routed()) {
     score(sublayer.router, count);
     compute_.rows(count, kElementCost * top_k * sublayer.in.count(),
                   [&](int i, int) { choose_experts(sublayer, i); });
+    if (*state_.tracing) trace_experts(layer, number);
     plan_tiles(sublayer, number);
   }
   if (sublayer.kind == Sublayer::kFeedForward) {
@@ -133,10 +157,8 @@ void Stack::run_sublayer(const Sublayer& sublayer, int number, bool writes_entri
   } else {
     if (writes_entries && sublayer.kind == Sublayer::kSelfAttention) write_own_entries(sublayer);
     project(sublayer, sublayer.in, operands_.data(), top_k, inner_);
-    const int keys = std::max(state_.position[live_[0]], state_.source_length[live_[0]]) + 8;
-    compute_.rows(count, int64_t(kAttentionCost) * keys * top_k * sublayer.entries.width,
-                  [&](int i, int thread) { attend(sublayer, i, thread); });
-    project(sublayer, sublayer.out, pair_operands_.data(), 1, outputs_);
+    w_.turns ? attend_causally(sublayer) : attend_all(sublayer);
+    if (!sublayer.out.empty()) project(sublayer, sublayer.out, pair_operands_.data(), 1, outputs_);
   }
   compute_.rows(count, kElementCost * w_.width * top_k, [&](int i, int) { combine(sublayer, i); });
 }
@@ -169,6 +191,9 @@ void Stack::finish_inner(const Sublayer& sublayer, int pair) {
   if (!sublayer.multiplier.empty())
     ops_.multiply(inner_[pair], multipliers_[pair], sublayer.in.outputs());
   pair_operands_[pair] = sublayer.out.operand(ops_, inner_[pair], pair_bytes_[pair]);
+  if (sublayer.activation == Activation::kRelu && !sublayer.out.fine())  // may be mostly zeros
+    ops_.list_lines(pair_operands_[pair], sublayer.in.outputs(), sublayer.out.int8(),
+                    pair_lines_[pair]);
 }
 
 // From `inputs_`, and their `operands_`, to `scores_`.
@@ -181,7 +206,7 @@ void Stack::score(const Scorer& scorer, int count) {
         Operand in[kRowBlock];
         float* out[kRowBlock];
         for (int i = first; i < end; ++i) {
-          in[i - first] = {has_hidden ? hidden_[i] : inputs_[i], 1, 0};
+          in[i - first] = {has_hidden ? hidden_[i] : inputs_[i]};
           out[i - first] = scores_[i];
         }
         ops_.product(last[0], 0, last.panels(), in, out, end - first, Activation::kNone);
@@ -201,6 +226,15 @@ void Stack::choose_experts(const Sublayer& sublayer, int i) {
   }
   for (int pair = first; pair < first + sublayer.top_k; ++pair)
     weights_[pair] /= chosen + kRouterEpsilon;
+}
+
+void Stack::trace_experts(int layer, int number) {
+  const int top_k = w_.layers[layer][number].top_k, sublayers = int(w_.layers[0].size());
+  const int per_loop = state_.traced_experts.columns / w_.loops;
+  for (int i = 0; i < int(live_.size()); ++i) {
+    int32_t* loop = state_.traced_experts[live_[i]] + state_.loop[live_[i]] * per_loop;
+    std::copy_n(&experts_[i * top_k], top_k, loop + (layer * sublayers + number) * max_top_k_);
+  }
 }
 
 // A counting sort of the pairs by expert, cut into tiles. The largest go first, to even the end.
@@ -255,86 +289,92 @@ void Stack::multiply(const Matrices& matrices, const Tile& tile, const Operand* 
                activation);
 }
 
-// Replaces the row's queries in `inner_` by what they attend to.
-void Stack::attend(const Sublayer& sublayer, int i, int thread) {
-  const int row = live_[i], seq_slot = state_.seq_slot[row], position = state_.position[row];
-  const int top_k = sublayer.top_k, a = sublayer.in.outputs();
-  const bool own = sublayer.kind == Sublayer::kSelfAttention;
-  const int keys = own && w_.causal ? position + 1 : state_.source_length[row];
-  const void** entries = entry_pointers_[thread];
-  const float** relative = sublayer.relative ? relative_pointers_[thread] : nullptr;
-  for (int j = 0; j < keys; ++j) {
-    if (!own) {
-      entries[j] = sublayer.entries[state_.source_entries[seq_slot][j]];
-      continue;
-    }
-    const int64_t slot = state_.kv_slots[seq_slot][j];
-    entries[j] =
-        sublayer.entries[slot * w_.loops + std::min(state_.loop[row], state_.slot_loops[slot])];
-    const int distance = std::clamp(j - position, -kMaxDistance, kMaxDistance);
-    if (relative) relative[j] = sublayer.relative + (distance + kRelativeCentre) * a;
+// Rows of one source have the same keys: all of its own rows in the encoder, and in the decoder's
+// cross-attention a beam's hypotheses or a prompt's tokens. Those attend together.
+void Stack::group_by_source() {
+  const int count = int(live_.size());
+  const auto source = [&](int row) { return state_.source_entries[state_.seq_slot[row]][0]; };
+  const bool has_source = state_.source_length[live_[0]] > 0;
+  if (has_source && w_.causal) {
+    std::stable_sort(live_.begin(), live_.end(),
+                     [&](int a, int b) { return source(a) < source(b); });
   }
-  float* queries = attention_scratch_[thread] + 2 * max_keys_;
-  for (int q = 0; q < top_k; ++q) std::copy_n(inner_[i * top_k + q], a, queries + q * a);
+  const int most = has_source ? std::clamp(count / compute_.pool.threads(), 1, kMaxGroup) : 1;
+  groups_.assign(1, 0);
+  for (int i = 1; i < count; ++i)
+    if (i - groups_.back() == most || source(live_[i]) != source(live_[i - 1]))
+      groups_.push_back(i);
+  groups_.push_back(count);
+}
+
+void Stack::attend_all(const Sublayer& sublayer) {
+  const int keys = std::max(state_.position[live_[0]], state_.source_length[live_[0]]) + 8;
+  const int64_t macs = int64_t(kAttentionCost) * keys * sublayer.top_k * sublayer.entries.width;
+  const bool own_keys = sublayer.kind == Sublayer::kSelfAttention && w_.causal;
+  compute_.pool.run(int(groups_.size()) - 1, macs * live_.size(), [&](int group, int thread) {
+    const int first = groups_[group], end = groups_[group + 1];
+    for (int i = first, last = first; i < end; i = last) {
+      // A token's entries depend on the reader's loop, but those of a source do not.
+      const auto same_keys = [&](int other) {
+        return sublayer.kind == Sublayer::kCrossAttention ||
+               (!own_keys && state_.loop[live_[other]] == state_.loop[live_[i]]);
+      };
+      while (++last < end && same_keys(last)) {
+      }
+      attend(sublayer, i, last - i, thread);
+    }
+  });
+}
+
+// Replaces the rows' queries in `inner_` by what they attend to.
+void Stack::attend(const Sublayer& sublayer, int first, int rows, int thread) {
+  const int row = live_[first], seq_slot = state_.seq_slot[row], top_k = sublayer.top_k;
+  const bool own = sublayer.kind == Sublayer::kSelfAttention;
+  const int keys = own && w_.causal ? state_.position[row] + 1 : state_.source_length[row];
+  const void** entries = entry_pointers_[thread];
+  for (int j = 0; j < keys; ++j) {
+    int64_t entry = (own ? state_.kv_slots : state_.source_entries)[seq_slot][j];
+    if (own && w_.loops > 1)
+      entry = entry * w_.loops + std::min(state_.loop[row], state_.slot_loops[entry]);
+    entries[j] = sublayer.entries[entry];
+  }
+  int positions[kMaxGroup];
+  float** queries = query_pointers_[thread];
+  for (int i = 0; i < rows; ++i) positions[i] = state_.position[live_[first + i]];
+  for (int q = 0; q < rows * top_k; ++q) queries[q] = inner_[first * top_k + q];
   AttentionJob job;
-  job.queries = queries;
+  job.queries = job.results = queries;
   job.entries = entries;
   job.half = sublayer.entries.half;
-  job.relative = relative;
-  job.score_bias = own && w_.score_bias ? w_.score_bias + w_.max_positions - 1 - position : nullptr;
+  job.positions = positions;
+  job.relative = sublayer.relative;
+  job.score_bias = own && w_.score_bias ? w_.score_bias + w_.max_positions - 1 : nullptr;
   job.score_bias_stride = 2 * w_.max_positions - 1;
+  job.shaping = sublayer.shaping;
   job.scale = sublayer.scale;
-  job.scores = attention_scratch_[thread];
-  job.result = queries + top_k * a;
+  job.scores = attention_scores_[thread];
+  job.rows = rows;
   job.keys = keys;
   job.top_k = top_k;
   job.heads = sublayer.heads;
   job.head_width = sublayer.head_width;
   ops_.attend(job);
-  for (int q = 0, pair = i * top_k; q < top_k; ++q, ++pair) {
-    std::copy_n(job.result + q * a, a, inner_[pair]);
-    finish_inner(sublayer, pair);
+  for (int pair = first * top_k; pair < (first + rows) * top_k; ++pair) {
+    if (sublayer.out.empty()) {
+      std::copy_n(inner_[pair], w_.width, outputs_[pair]);
+    } else {
+      finish_inner(sublayer, pair);
+    }
   }
 }
 
 void Stack::combine(const Sublayer& sublayer, int i) {
   float* raw = state_.raw[live_[i]];
+  if (!sublayer.skip) std::fill_n(raw, w_.width, 0.0f);
+  sublayer.on_output.apply(ops_, outputs_[i], w_.width, outputs_[i]);
   for (int pair = i * sublayer.top_k; pair < (i + 1) * sublayer.top_k; ++pair)
     ops_.add_scaled(raw, sublayer.routed() ? weights_[pair] : 1, outputs_[pair], w_.width, raw);
   sublayer.after.apply(ops_, raw, w_.width, raw);
-}
-
-void Stack::halt() {
-  const int d = w_.width;
-  compute_.rows(int(live_.size()), kElementCost * d, [&](int i, int) {
-    const int row = live_[i];
-    const float remaining = std::exp(state_.log_remaining[row]);
-    ops_.add_scaled(state_.settled[row], remaining, state_.raw[row], d, state_.mixture[row]);
-  });
-  int count = 0;
-  for (const int row : live_) {
-    state_.slot_loops[state_.kv_slot(row)] = ++state_.loop[row];
-    if (state_.loop[row] == state_.max_loops[row]) {
-      stop(row);
-    } else {
-      live_[count++] = row;
-    }
-  }
-  live_.resize(count);
-  write_first_entries();
-  if (w_.gate.scores.empty()) return;
-  read_rows(state_.raw, live_.data(), count, w_.gate_norm, w_.gate.hidden);
-  score(w_.gate, count);
-  compute_.rows(count, kElementCost * d, [&](int i, int) { read_gate(i); });
-}
-
-void Stack::read_gate(int i) {
-  const int row = live_[i];
-  const float logit = scores_[i][1] - scores_[i][0];  // of halting
-  const float share = std::exp(state_.log_remaining[row]) / (1 + std::exp(-logit));
-  ops_.add_scaled(state_.settled[row], share, state_.raw[row], w_.width, state_.settled[row]);
-  state_.log_remaining[row] -= std::max(logit, 0.0f) + std::log1p(std::exp(-std::abs(logit)));
-  if (state_.log_remaining[row] < state_.log_floor[row]) stop(row);
 }
 
 // The first layer's keys and values for the coming loop, from each live row's mixture.
@@ -348,8 +388,23 @@ void Stack::write_first_entries() {
 void Stack::write_own_entries(const Sublayer& attention) {
   const int count = int(live_.size());
   for (int i = 0; i < count; ++i)
-    own_entries_[i] = state_.kv_slot(live_[i]) * w_.loops + state_.loop[live_[i]];
+    own_entries_[i] = state_.kv_slot(live_[i]) * w_.loops + (w_.loops > 1) * state_.loop[live_[i]];
+  if (w_.turns) return write_turned_entries(attention);
   write_entries(attention, operands_.data(), own_entries_.data(), count);
+  if (attention.out.empty()) copy_values(attention);
+}
+
+// With no value projection, the values are the live rows' `inputs_`.
+void Stack::copy_values(const Sublayer& attention) {
+  const int d = w_.width;
+  compute_.rows(int(live_.size()), kElementCost * d, [&](int i, int) {
+    void* entry = attention.entries[own_entries_[i]];
+    if (attention.entries.half) {
+      ops_.to_half(inputs_[i], d, static_cast<Half*>(entry) + d);
+    } else {
+      std::copy_n(inputs_[i], d, static_cast<float*>(entry) + d);
+    }
+  });
 }
 
 void Stack::write_entries(const Sublayer& attention, const Operand* in, const int32_t* entries,
@@ -357,22 +412,20 @@ void Stack::write_entries(const Sublayer& attention, const Operand* in, const in
   const StoredRows& cache = attention.entries;
   compute_.tiles(attention.key_value, count, [&](const DenseTile& tile, int thread) {
     const int32_t* own = entries + tile.first_row;
+    const int first = tile.first_panel * kPanel,
+              last = std::min(tile.last_panel * kPanel, attention.key_value.outputs());
     float* out[kProductRows];
-    for (int i = 0; i < tile.rows; ++i)
+    for (int i = 0; i < tile.rows; ++i) {
       out[i] = cache.half ? entry_scratch_[thread * kProductRows + i]
                           : static_cast<float*>(cache[own[i]]);
+      for (int column = first; cache.half && column < last; column += 2 * kPanel)
+        __builtin_prefetch(static_cast<Half*>(cache[own[i]]) + column, /*write=*/1);
+    }
     ops_.product(attention.key_value[0], tile.first_panel, tile.last_panel, in + tile.first_row,
                  out, tile.rows, Activation::kNone);
-    if (!cache.half) return;
-    const int first = tile.first_panel * kPanel,
-              last = std::min(tile.last_panel * kPanel, cache.width);
-    for (int i = 0; i < tile.rows; ++i)
+    for (int i = 0; cache.half && i < tile.rows; ++i)
       ops_.to_half(out[i] + first, last - first, static_cast<Half*>(cache[own[i]]) + first);
   });
-}
-
-void Stack::stop(int row) {
-  state_.status[row] = state_.last_position[row] == kNeverEmits ? kStopped : kEmitting;
 }
 
 }  // namespace sut

@@ -21,12 +21,14 @@ class Stack {
   // Halted rows' outputs, through the final norm and `matrix`.
   void project_outputs(const int32_t* rows, int count, const Matrices& matrix, float* const* out);
 
-  // Writes every layer's cross-attention entries for halted rows of the encoder.
-  void write_source(Stack& encoder, const int32_t* rows, const int32_t* entries, int count);
+  // Writes every layer's cross-attention entries for the encoder's stopped rows, and frees them.
+  void write_source(Stack& encoder, int bound);
 
   const StackState& state() const { return state_; }
 
  private:
+  static constexpr int kCausalQueries = 96;  // that attend together, unless one row has more
+
   // Consecutive pairs of `order_` that share an expert.
   struct Tile {
     int expert, first, count;
@@ -36,11 +38,13 @@ class Stack {
   void enter();
   void read_rows(const Grid<float>& from, const int32_t* rows, int count, const Norm& norm,
                  const Matrices& reader);
-  void run_sublayer(const Sublayer& sublayer, int number, bool writes_entries);
+  void run_layer(int layer, bool writes_entries);
+  void run_sublayer(int layer, int number, bool writes_entries);
   void feed_forward(const Sublayer& sublayer);
   void finish_inner(const Sublayer& sublayer, int pair);
   void score(const Scorer& scorer, int count);
   void choose_experts(const Sublayer& sublayer, int i);
+  void trace_experts(int layer, int number);
   void plan_tiles(const Sublayer& sublayer, int number);
   void project(const Sublayer& sublayer, const Matrices& matrices, const Operand* in,
                int in_divisor, const Table<float>& out);
@@ -48,12 +52,23 @@ class Stack {
              Activation activation = Activation::kNone);
   void multiply(const Matrices& matrices, const Tile& tile, const Operand* in, int in_divisor,
                 const Table<float>& out, Activation activation = Activation::kNone);
-  void attend(const Sublayer& sublayer, int i, int thread);
+  void group_by_source();
+  void attend_all(const Sublayer& sublayer);
+  void attend(const Sublayer& sublayer, int first, int rows, int thread);
+  void turn(const Norm& norm, int i, float* heads, int width) const;
+  void write_turned_entries(const Sublayer& attention);
+  void group_by_sequence();
+  void attend_causally(const Sublayer& attention);
   void combine(const Sublayer& sublayer, int i);
   void halt();
   void read_gate(int i);
+  void exit();
+  void sweep();
+  void leave_after(int layer);
+  void give_away(int row, float halt_logit);
   void write_first_entries();
   void write_own_entries(const Sublayer& attention);
+  void copy_values(const Sublayer& attention);
   void write_entries(const Sublayer& attention, const Operand* in, const int32_t* entries,
                      int count);
   void stop(int row);
@@ -62,10 +77,11 @@ class Stack {
   StackState state_;
   Compute& compute_;
   const Ops& ops_;
-  int max_top_k_, max_inner_, max_keys_;
+  int max_top_k_, max_inner_, max_keys_, max_causal_queries_;
 
-  std::vector<int> live_;
-  Table<float> normed_;  // per row
+  std::vector<int> live_, left_;  // the second has those that left this sweep at an earlier layer
+  std::vector<int> groups_;  // where in `live_` each group with the same keys starts, and the last ends
+  Table<float> normed_;      // per row
   Table<uint8_t> row_bytes_;
   Table<float> hidden_, scores_;
   std::vector<const float*> inputs_;
@@ -78,12 +94,14 @@ class Stack {
   std::vector<Tile> tiles_;
   Table<float> inner_, multipliers_, outputs_;  // per pair
   Table<uint8_t> pair_bytes_;
+  Table<int32_t> pair_lines_;
   std::vector<Operand> pair_operands_;
 
   Table<const void*> entry_pointers_;  // per thread
-  Table<const float*> relative_pointers_;
-  Table<float> attention_scratch_;
+  Table<float*> query_pointers_;
+  Table<float> attention_scores_;
   Table<float> entry_scratch_;  // kProductRows per thread
+  Table<float> causal_scratch_;
 };
 
 }  // namespace sut

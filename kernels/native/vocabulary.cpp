@@ -2,103 +2,133 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <stdexcept>
 
 namespace sut {
 namespace {
 
 constexpr int kLogitCost = 30;  // the work on one logit, weighed in MACs
 
+int32_t bits_of(float x) {
+  int32_t bits;
+  std::memcpy(&bits, &x, sizeof bits);
+  return bits;
+}
+
 }  // namespace
 
-Vocabulary::Vocabulary(Matrices embedding, Stack& decoder, const SampledTokens& sampled,
-                       SpecialTokens special, Compute& compute)
+Vocabulary::Vocabulary(Matrices embedding, Stack& decoder, const Searches& searches,
+                       const SampledTokens& sampled, SpecialTokens special, Compute& compute)
     : embedding_(std::move(embedding)),
       decoder_(decoder),
+      searches_(searches),
       sampled_(sampled),
-      special_(special),
+      special_(std::move(special)),
       compute_(compute),
-      targets_(decoder.state().capacity()),
       logits_(kProductRows, size()),
-      scratch_(compute.pool.threads(), size()) {}
-
-template <class Body>
-void Vocabulary::with_logits(const int32_t* rows, int total, const Body& body) {
-  for (int first = 0, chunks = divide_up(total, kProductRows); chunks > 0; --chunks) {
-    const int count = (total - first) / chunks;
-    for (int i = 0; i < count; ++i) targets_[i] = logits_[i];
-    decoder_.project_outputs(rows + first, count, embedding_, targets_.data());
-    compute_.rows(count, int64_t(kLogitCost) * size(),
-                  [&](int i, int thread) { body(first + i, logits_[i], thread); });
-    first += count;
-  }
-}
+      scratch_(compute.pool.threads(), Scratch{Sampler(compute.ops, size()), {}, {}}) {}
 
 void Vocabulary::emit(int bound) {
   emitting_.clear();
   for (int row = 0; row < bound; ++row)
     if (decoder_.state().status[row] == kEmitting) emitting_.push_back(row);
-  with_logits(emitting_.data(), int(emitting_.size()), [&](int i, float* logits, int thread) {
-    choose(emitting_[i], logits, scratch_[thread]);
-  });
+  const int total = int(emitting_.size());
+  if (*sampled_.count + total > sampled_.records.rows)
+    throw std::out_of_range("more tokens than there is room to record");
+  float* targets[kProductRows];
+  for (int i = 0; i < kProductRows; ++i) targets[i] = logits_[i];
+  for (int first = 0, chunks = divide_up(total, kProductRows); chunks > 0; --chunks) {
+    const int count = (total - first) / chunks;
+    decoder_.project_outputs(&emitting_[first], count, embedding_, targets);
+    compute_.rows(count, int64_t(kLogitCost) * size(), [&](int i, int thread) {
+      emit_row(emitting_[first + i], *sampled_.count + i, logits_[i], scratch_[thread]);
+    });
+    first += count, *sampled_.count += count;
+  }
 }
 
-void Vocabulary::likeliest(const int32_t* rows, int count, int wanted, float* values,
-                           int32_t* ids) {
-  with_logits(rows, count, [&](int i, float* logits, int) {
-    const auto [peak, log_total] = normaliser(logits, compute_.ops.arg_max(logits, size()));
-    for (int at = i * wanted; at < (i + 1) * wanted; ++at) {
-      ids[at] = compute_.ops.arg_max(logits, size());
-      values[at] = (logits[ids[at]] - peak) - log_total;
-      logits[ids[at]] = -INFINITY;
-    }
-  });
-}
-
-void Vocabulary::log_probs(const int32_t* rows, int count, float* out) {
-  for (int i = 0; i < count; ++i) targets_[i] = out + size_t(i) * size();
-  decoder_.project_outputs(rows, count, embedding_, targets_.data());
-  compute_.rows(count, int64_t(kLogitCost) * size(), [&](int i, int) {
-    float* logits = targets_[i];
-    const auto [peak, log_total] = normaliser(logits, compute_.ops.arg_max(logits, size()));
-    for (int id = 0, n = size(); id < n; ++id) logits[id] = (logits[id] - peak) - log_total;
-  });
-}
-
-Vocabulary::Normaliser Vocabulary::normaliser(const float* logits, int likeliest) const {
-  const float peak = logits[likeliest];
-  return {peak, std::log(compute_.ops.sum_exp(logits, size(), peak, 1, nullptr))};
-}
-
-void Vocabulary::choose(int row, float* logits, float* scratch) {
+void Vocabulary::emit_row(int row, int record, float* logits, Scratch& scratch) {
   const StackState& state = decoder_.state();
-  const int kv_slot = state.kv_slot(row);
-  int token = compute_.ops.arg_max(logits, size());
-  const auto [peak, log_total] = normaliser(logits, token);
-  logits[special_.pad] = -INFINITY;
-  if (state.position[row] < state.min_position[row]) logits[special_.end] = -INFINITY;
-  if (logits[token] == -INFINITY) token = compute_.ops.arg_max(logits, size());
-  if (state.temperature[row] > 0)
-    token =
-        sample(logits, logits[token], state.temperature[row], sampled_.uniforms[kv_slot], scratch);
+  const int slot = state.seq_slot[row], position = state.position[row];
+  const int likeliest = compute_.ops.arg_max(logits, size());
+  const float peak = logits[likeliest];
+  const Normaliser normaliser{peak,
+                              std::log(compute_.ops.sum_exp(logits, size(), peak, 1, nullptr))};
 
-  sampled_.tokens[kv_slot] = state.token[row] = token;
-  sampled_.log_probs[kv_slot] = (logits[token] - peak) - log_total;
-  const bool ends = token == special_.end || state.position[row] == state.last_position[row];
+  // A row that is not finite ends here, and its log-probability tells the caller why.
+  Candidate chosen{NAN, special_.ends[0]};
+  if (std::isfinite(normaliser.log_total)) {
+    if (const int wanted = searches_.candidates[slot]) {
+      int32_t* out = sampled_.candidates + record;
+      for (const auto [logit, id] : scratch.sampler.likeliest(logits, wanted)) {
+        out[0] = id;
+        out[sampled_.records.rows] = bits_of(normaliser.log_prob(logit));
+        out += 2 * sampled_.records.rows;
+      }
+    }
+    chosen = choose(row, logits, likeliest, normaliser, scratch);
+  }
+
+  const int32_t fields[] = {slot, position, chosen.id, state.loop[row],
+                            bits_of(normaliser.log_prob(chosen.score))};
+  std::copy(std::begin(fields), std::end(fields), sampled_.records[record]);
+  searches_.tokens[slot][position] = state.token[row] = chosen.id;
+  const bool ends = std::count(special_.ends.begin(), special_.ends.end(), chosen.id) ||
+                    position >= state.last_position[row];
   state.status[row] = ends ? kStopped : kEntering;
   state.position[row] += !ends;
 }
 
-int Vocabulary::sample(const float* logits, float peak, float temperature, float uniform,
-                       float* weights) const {
-  const double goal =
-      double(uniform) * compute_.ops.sum_exp(logits, size(), peak, 1 / temperature, weights);
-  double running = 0;
-  int token = 0;  // if rounding keeps the sum short of the goal, the last id that has any weight
-  for (int id = 0, n = size(); id < n && running <= goal; ++id) {
-    running += weights[id];
-    if (weights[id] > 0) token = id;
+// The token, with the logit that the model gave it.
+Candidate Vocabulary::choose(int row, float* logits, int likeliest, Normaliser normaliser,
+                             Scratch& scratch) {
+  const Searches& s = searches_;
+  const int slot = decoder_.state().seq_slot[row], position = decoder_.state().position[row];
+  if (s.forced[slot]) return {logits[s.tokens[slot][position]], s.tokens[slot][position]};
+
+  const bool penalised =
+      s.repetition_penalty[slot] != 1 || s.presence_penalty[slot] || s.frequency_penalty[slot];
+  scratch.unpenalised.clear();
+  if (penalised) penalise(row, logits, normaliser, scratch);
+  if (special_.pad >= 0) logits[special_.pad] = -INFINITY;
+  if (position < s.min_position[slot])
+    for (const int end : special_.ends) logits[end] = -INFINITY;
+  bool still_first = logits[likeliest] == normaliser.peak;
+  for (const Candidate& changed : scratch.unpenalised)
+    still_first &= logits[changed.id] < normaliser.peak;
+  int token = still_first ? likeliest : compute_.ops.arg_max(logits, size());
+
+  if (const float temperature = s.temperature[slot]; temperature > 0) {
+    const float peak = logits[token], uniform = s.uniforms[slot][position];
+    // The two round their totals differently, so a seed's sample depends on which is called.
+    const bool plain = !penalised && !s.top_k[slot] && s.top_p[slot] == 1 && !s.candidates[slot];
+    token = plain ? scratch.sampler.sample(logits, peak, temperature, uniform)
+                  : scratch.sampler.sample_truncated(logits, peak, temperature, s.top_k[slot],
+                                                     s.top_p[slot], uniform);
   }
-  return token;
+  for (const Candidate& original : scratch.unpenalised)
+    if (original.id == token) return original;
+  return {logits[token], token};
+}
+
+void Vocabulary::penalise(int row, float* logits, Normaliser normaliser, Scratch& scratch) {
+  const Searches& s = searches_;
+  const int slot = decoder_.state().seq_slot[row];
+  std::vector<int>& uses = scratch.uses;  // 1 for being seen, and 1 more for each output
+  uses.resize(size());
+  for (int position = 0; position < decoder_.state().position[row]; ++position) {
+    const int id = s.tokens[slot][position];
+    if (!uses[id]) scratch.unpenalised.push_back({logits[id], id}), uses[id] = 1;
+    uses[id] += position >= s.prompt_length[slot];
+  }
+  for (const auto [logit, id] : scratch.unpenalised) {
+    double change = normaliser.log_prob(logit) * (s.repetition_penalty[slot] - 1.0);
+    if (uses[id] > 1)
+      change -= s.presence_penalty[slot] + s.frequency_penalty[slot] * (uses[id] - 1.0);
+    logits[id] = float(logit + change);
+    uses[id] = 0;
+  }
 }
 
 }  // namespace sut

@@ -1,4 +1,4 @@
-"""The five calls that every backend answers. `torch_backend` is the plain statement of each."""
+"""The three calls that every backend answers. `torch_backend` is the plain statement of each."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -26,25 +26,29 @@ class Backend(Protocol):
         has reached `max_loops`, it reads the gate, and from `mixture` writes the first layer's
         entry for the next loop, even if it then halts. A halted row becomes EMITTING, or STOPPED
         if it never emits.
+
+        With `Exit` halting every layer writes its entry from its own input, the first too, so a
+        row that halts writes no more. `mixture` is then the last layer's output.
+
+        With `LayerExit` halting a row does that after each layer, and so halts within the tick. It
+        then leaves out the later layers, except that it writes their entries from `raw`.
         """
 
     def emit(self, rows: int) -> None:
-        """Choose the next token of every EMITTING decoder row, and record it in `SampledTokens`.
+        """Choose the next token of every EMITTING decoder row, as `Searches` says, and record it.
 
-        Padding is banned. Sampling takes the first id at which the running sum of tempered
-        probabilities exceeds the KV slot's uniform; greedy takes the first of the likeliest. The
-        recorded log-probability is from before bans and temperature. After the end token or at
-        `last_position` the row is STOPPED; otherwise it is ENTERING, one position on.
+        Penalties come first, then the bans on padding and on an early end. Tokens are ranked by
+        score, and equal scores by lower id. Greedy takes the first. Sampling keeps the `top_k`
+        first, and of those the fewest that make up `top_p` of their tempered probability. It takes
+        the lowest id at which the running sum of what is kept exceeds the position's uniform.
+
+        Recorded log-probabilities and candidates are the model's own, from before all of that.
+        After the end token or from `last_position` on the row is STOPPED; otherwise it is ENTERING,
+        one position on.
         """
 
-    def project_source(self, rows: Tensor, entries: Tensor) -> None:
-        """Write halted encoder rows' cross-attention keys and values to every decoder layer.
+    def project_source(self, rows: int) -> None:
+        """Write every STOPPED encoder row's cross-attention keys and values, and set it FREE.
 
-        Both arguments are [count] int32 on the state's device.
+        They go to the row's entry in `source_entries`, in each layer of the decoder's cache.
         """
-
-    def log_probs(self, rows: Tensor) -> Tensor:
-        """[count, vocab_size] float32 for halted decoder rows, given as [count] int32."""
-
-    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The largest `count` of each row's `log_probs`, in falling order, and their ids."""

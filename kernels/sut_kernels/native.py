@@ -1,7 +1,6 @@
 """The C++ backend for CPUs, in float32 or int8. Its source is in kernels/native."""
 
 import functools
-import os
 from typing import Any
 
 import torch
@@ -9,32 +8,40 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import sut_kernels._native as extension
+from sut_kernels.folding import folded
 from sut_kernels.interface import ReadTensor
-from sut_kernels.positions import bias_by_distance, position_table
+from sut_kernels.positions import bias_by_distance, position_table, rotary_table
 from sut_kernels.spec import ModelSpec, StackName
 from sut_kernels.state import State
 from sut_kernels.tensors import tensor_shapes
 
-_FEATURES = {"gelu", "gelu_tanh", "relu", "swish", "layer", "rms", "pre", "post"}
-_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "TopK", "Mixture"}
+_FEATURES = {"gelu", "gelu_tanh", "relu", "swish", "layer", "rms", "pre", "post", "sandwich"}
+_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "Rotary", "TopK", "Mixture", "Exit"}
+_FEATURES |= {"LayerExit"}
 
 
-def instruction_set() -> str:
-    """`avx2` or `portable`. SUT_NATIVE_PORTABLE=1 forces the second."""
-    forced = os.environ.get("SUT_NATIVE_PORTABLE") == "1"
-    return "portable" if forced else str(extension.instruction_set())
+def instruction_sets() -> list[str]:
+    """Those that were built and that this CPU runs, the fastest first."""
+    return list(extension.instruction_sets())
 
 
 class NativeBackend:
     def __init__(
-        self, spec: ModelSpec, read: ReadTensor, state: State, *, int8: bool, threads: int
+        self,
+        spec: ModelSpec,
+        read: ReadTensor,
+        state: State,
+        instruction_set: str,
+        *,
+        int8: bool,
+        threads: int,
     ) -> None:
         spec.require_known("the native backend", _FEATURES)
-        self._vocab_size = spec.decoder.vocab_size
+        read = folded(spec, read)
         arrays = (_BalancedArrays if int8 and spec.decoder.final_norm else _Arrays)(
             spec, read, state
         )
-        self._model = extension.Model(spec, arrays, int8, threads, instruction_set() == "portable")
+        self._model = extension.Model(spec, arrays, int8, threads, instruction_set)
 
     def tick(self, stack: StackName, rows: int) -> None:
         self._model.tick(stack == "encoder", rows)
@@ -42,19 +49,8 @@ class NativeBackend:
     def emit(self, rows: int) -> None:
         self._model.emit(rows)
 
-    def project_source(self, rows: Tensor, entries: Tensor) -> None:
-        self._model.project_source(rows.numpy(), entries.numpy())
-
-    def log_probs(self, rows: Tensor) -> Tensor:
-        out = torch.empty(len(rows), self._vocab_size)
-        self._model.log_probs(rows.numpy(), out.numpy())
-        return out
-
-    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        values = torch.empty(len(rows), count)
-        ids = torch.empty(len(rows), count, dtype=torch.int32)
-        self._model.likeliest(rows.numpy(), count, values.numpy(), ids.numpy())
-        return values, ids
+    def project_source(self, rows: int) -> None:
+        self._model.project_source(rows)
 
 
 class _Arrays:
@@ -85,6 +81,8 @@ class _Arrays:
                 return self._embedding(self._spec.embedding_name(role))
             if name == f"{role}.positions":
                 return position_table(stack)
+            if name == f"{role}.turns":
+                return rotary_table(stack)
             if name == f"{role}.position_bias" and name in self._stored:
                 return bias_by_distance(stack, self._read(name), causal=role == "decoder")
         if name == "vocabulary.weight":

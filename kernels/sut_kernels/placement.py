@@ -1,5 +1,6 @@
 """Choosing a backend, device and dtype. A named one is used or refused, never swapped."""
 
+import functools
 import importlib
 import logging
 import os
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 _FLOATS = ("float32", "float16", "bfloat16")
 _DTYPES = {"native": ("float32", "int8"), "triton": _FLOATS, "torch": _FLOATS}
 _MIN_TRITON_CAPABILITY = (8, 0)
+_OLDEST_DRIVERS = {"12": 525, "13": 580}  # by major version of CUDA
 
 
 class UnavailableError(Exception):
@@ -29,6 +31,7 @@ class Placement:
     backend: str
     device: torch.device
     dtype: str
+    instruction_set: str | None = None  # of the native backend
 
     @property
     def cache_dtype(self) -> torch.dtype:
@@ -41,15 +44,19 @@ class Placement:
         if self.backend == "native":
             from sut_kernels.native import NativeBackend
 
-            return NativeBackend(spec, read, state, int8=self.dtype == "int8", threads=threads)
+            assert self.instruction_set is not None
+            int8 = self.dtype == "int8"
+            return NativeBackend(
+                spec, read, state, self.instruction_set, int8=int8, threads=threads
+            )
         if self.backend == "triton":
-            from sut_kernels.triton_backend import TritonBackend
-            from sut_kernels.triton_backend.graphs import GraphedBackend, record_cuda_graph
+            from sut_kernels.triton_backend import TritonBackend, graphs
 
             backend = TritonBackend(spec, read, state)
-            if not cuda_graphs or self.device.type != "cuda" or _interpreting():
+            if self.device.type != "cuda" or _interpreting():
                 return backend
-            return GraphedBackend(backend, state, lambda call: record_cuda_graph(call, self.device))
+            record = functools.partial(graphs.record_cuda_graph, device=self.device)
+            return graphs.GraphedBackend(backend, state, record if cuda_graphs else graphs.warm_up)
         return TorchBackend(spec, read, state)
 
 
@@ -68,22 +75,44 @@ def choose_placement(
             backend = "torch"
     if obstacle := _obstacle(backend, chosen, dtype):
         raise UnavailableError(obstacle)
+    instruction_set = _instruction_set() if backend == "native" else None
+    if instruction_set is None and os.environ.get("SUT_INSTRUCTION_SET"):
+        logger.warning("SUT_INSTRUCTION_SET is for the native backend, and this is %s", backend)
     if dtype == "auto":
-        dtype = _fastest_dtype(backend, chosen, overflows_float16)
-    return Placement(backend, chosen, dtype)
+        dtype = _fastest_dtype(chosen, instruction_set, overflows_float16)
+    return Placement(backend, chosen, dtype, instruction_set)
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cpu":
+    if name == "auto" and torch.cuda.device_count():
+        if (obstacle := _cuda_obstacle()) is None:
+            return torch.device("cuda", 0)
+        logger.warning("%s. Using the CPU", obstacle)
+    if name in ("auto", "cpu"):
         return torch.device("cpu")
     if not (match := re.fullmatch(r"cuda(?::(\d{1,3}))?", name)):
         raise UnavailableError(f"device must be auto, cpu, cuda or cuda:N, not '{name}'")
     index, count = int(match[1] or 0), torch.cuda.device_count()
     if index >= count:
         raise UnavailableError(f"there is no {name}: torch finds {count} GPUs; use --device cpu")
+    if obstacle := _cuda_obstacle():
+        raise UnavailableError(f"{obstacle}, or use --device cpu")
     return torch.device("cuda", index)
+
+
+def _cuda_obstacle() -> str | None:
+    """torch counts GPUs without starting CUDA, so it counts those whose driver is too old."""
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        cause, version = re.split(r"\.\s|\n", str(error))[0], str(torch.version.cuda)
+        oldest = _OLDEST_DRIVERS.get(version.partition(".")[0])
+        driver = f"NVIDIA driver {oldest} or newer" if oldest else "an NVIDIA driver as new"
+        return (
+            f"CUDA cannot start ({cause}). This torch is built for CUDA {version}, which needs "
+            f"{driver}: update the driver, or install a torch that is built for it"
+        )
+    return None
 
 
 def _obstacle(backend: str, device: torch.device, dtype: str) -> str | None:
@@ -113,11 +142,21 @@ def _triton_obstacle(device: torch.device, dtype: str) -> str | None:
     return None
 
 
-def _fastest_dtype(backend: str, device: torch.device, overflows_float16: bool) -> str:
-    if backend == "native":
-        from sut_kernels.native import instruction_set
+def _instruction_set() -> str:
+    from sut_kernels.native import instruction_sets
 
-        return "int8" if instruction_set() == "avx2" else "float32"
+    known = instruction_sets()
+    default = known[-1] if os.environ.get("SUT_NATIVE_PORTABLE") == "1" else known[0]
+    if (name := os.environ.get("SUT_INSTRUCTION_SET") or default) not in known:
+        raise UnavailableError(f"SUT_INSTRUCTION_SET is '{name}'; this CPU runs {', '.join(known)}")
+    return name
+
+
+def _fastest_dtype(
+    device: torch.device, instruction_set: str | None, overflows_float16: bool
+) -> str:
+    if instruction_set not in (None, "portable"):
+        return "int8"
     if device.type != "cuda":
         return "float32"
     return "bfloat16" if overflows_float16 else "float16"

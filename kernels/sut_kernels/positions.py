@@ -5,18 +5,32 @@ import math
 import torch
 from torch import Tensor
 
-from sut_kernels.spec import BucketBias, Stack
+from sut_kernels.spec import BucketBias, Rotary, Stack
 
 
-def position_table(stack: Stack) -> Tensor:
-    """[max_positions, width] float32, to add to the embeddings. Zeros if the stack adds none."""
-    table = torch.zeros(stack.max_positions, stack.width)
-    if (sinusoids := stack.positions) is not None:
-        half = stack.width // 2
-        rates = torch.exp(torch.arange(half) * -(math.log(10000) / (half - sinusoids.endpoint)))
-        angles = (torch.arange(stack.max_positions) + sinusoids.first_position)[:, None] * rates
-        table[:, : 2 * half] = torch.cat([angles.sin(), angles.cos()], dim=1)
+def position_table(stack: Stack) -> Tensor | None:
+    """[max_positions, width] float32, to add to the embeddings."""
+    if (sinusoids := stack.positions) is None:
+        return None
+    table, half = torch.zeros(stack.max_positions, stack.width), stack.width // 2
+    rates = torch.exp(torch.arange(half) * -(math.log(10000) / (half - sinusoids.endpoint)))
+    angles = (torch.arange(stack.max_positions) + sinusoids.first_position)[:, None] * rates
+    table[:, : 2 * half] = torch.cat([angles.sin(), angles.cos()], dim=1)
     return table
+
+
+def rotary_table(stack: Stack) -> Tensor | None:
+    """[max_positions, head_width] float32: the cosines of each plane's angle, then the sines."""
+    if not isinstance(rotary := stack.block.self_attention.positions, Rotary):
+        return None
+    angles = torch.arange(stack.max_positions)[:, None] * torch.tensor(rotary.frequencies)
+    return torch.cat([angles.cos(), angles.sin()], dim=1)
+
+
+def rotate(x: Tensor, turns: Tensor) -> Tensor:
+    """Heads [..., head_width], by rows of `rotary_table` that broadcast against them."""
+    (first, second), (cos, sin) = x.chunk(2, dim=-1), turns.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
 
 
 def bias_by_distance(stack: Stack, by_bucket: Tensor, *, causal: bool) -> Tensor:

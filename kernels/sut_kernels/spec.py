@@ -12,7 +12,7 @@ from typing import Literal
 StackName = Literal["encoder", "decoder"]
 Activation = Literal["gelu", "gelu_tanh", "relu", "swish"]
 
-MAX_DISTANCE = 63  # `Relative` clamps a distance to this, then adds RELATIVE_CENTRE
+MAX_DISTANCE = 63  # a `Relative` table's row is the distance, up to this, plus RELATIVE_CENTRE
 RELATIVE_CENTRE = 64
 RELATIVE_POSITIONS = 129
 ROUTER_EPSILON = 1e-6
@@ -35,6 +35,8 @@ class TopK:
 class Relative:
     """Each key has a learned vector added to it, chosen by its distance from the query."""
 
+    max_distance: int = MAX_DISTANCE  # further keys on the same side share this distance's vector
+
 
 @dataclass(frozen=True, kw_only=True)
 class BucketBias:
@@ -48,17 +50,62 @@ class BucketBias:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Rotary:
+    """Each head's query and key are turned by angles that grow with their position.
+
+    Dimension i of a head's first half and dimension i of its second are one plane.
+    """
+
+    frequencies: tuple[float, ...]  # for each plane, in radians a position
+
+
+@dataclass(frozen=True, kw_only=True)
 class Attention:
     heads: int
     head_width: int
     scale: float  # multiplies each product of a query and a key
     bias: bool = False  # on all four projections
-    positions: Relative | BucketBias | None = None
+    positions: Relative | BucketBias | Rotary | None = None
     routing: TopK | None = None  # of queries and outputs; all experts share the keys and values
+    group: int = 1  # neighbouring heads that share one head of keys and values
+    head_norm: bool = False  # an RMS norm on each head's query and key, before they are turned
+    # These three, with `Block.parallel`, make the simplified block (see docs/model.md).
+    projects_values: bool = True  # if not, its input is its values, and its heads are its output
+    shaped: bool = False  # each head's weights mix the identity, the softmax and the uniform ones
+    skip: bool = True  # its input is added to its output
+
+    def __post_init__(self) -> None:
+        if self.simplified and (self.routing or isinstance(self.positions, Rotary)):
+            raise ValueError("simplified attention is dense, and has no rotary positions")
+        if not isinstance(self.positions, Rotary):
+            if self.group > 1 or self.head_norm:
+                raise ValueError("grouped heads and norms on heads need rotary positions")
+        elif self.routing or 2 * len(self.positions.frequencies) != self.head_width:
+            raise ValueError("rotary positions need dense attention, with heads of an even width")
+        if self.heads % self.group:
+            raise ValueError("the heads must be a multiple of those of the keys and values")
+
+    @property
+    def simplified(self) -> bool:
+        return self.shaped or not (self.projects_values and self.skip)
 
     @property
     def width(self) -> int:
         return self.heads * self.head_width
+
+    @property
+    def kv_heads(self) -> int:
+        return self.heads // self.group
+
+    @property
+    def kv_width(self) -> int:
+        """Of the keys, and of the values."""
+        return self.kv_heads * self.head_width
+
+    @property
+    def projected_width(self) -> int:
+        """Of one projection's outputs: the keys, and then any values that are projected."""
+        return (1 + self.projects_values) * self.kv_width
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +115,15 @@ class FeedForward:
     gated: bool = False  # the activations are multiplied by a second projection of the input
     bias: bool = False
     routing: TopK | None = None
+    gain: bool = False  # one learned number multiplies its output
 
 
 @dataclass(frozen=True, kw_only=True)
 class Norm:
     kind: Literal["layer", "rms"]  # an RMS norm neither centres nor has a bias
     epsilon: float
-    placement: Literal["pre", "post"]  # on a sublayer's input, or after its residual sum
+    # On a sublayer's input; after its residual sum; or one on its input and one on its output.
+    placement: Literal["pre", "post", "sandwich"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +132,12 @@ class Block:
     self_attention: Attention
     cross_attention: Attention | None = None
     feed_forward: FeedForward
+    parallel: bool = False  # the feed-forward reads self-attention's input, through the same norm
+
+    def __post_init__(self) -> None:
+        simplified = self.parallel or self.self_attention.simplified
+        if simplified and (self.cross_attention or self.norm.placement != "pre"):
+            raise ValueError("a parallel or simplified block is pre-norm, with no cross-attention")
 
     @property
     def sublayers(self) -> dict[str, Attention | FeedForward]:
@@ -112,6 +167,24 @@ class Mixture:
     gate_norm: bool = False  # a norm on the gate's input
 
 
+@dataclass(frozen=True)
+class Exit:
+    """A gate halts a token after some loop, and its state there is the output (see docs/model.md).
+
+    After each loop the state is normalised. A linear gate reads that, and the next loop starts from
+    it. The tokens of a prompt run every loop.
+    """
+
+
+@dataclass(frozen=True)
+class LayerExit:
+    """A token leaves after some layer, and its state there is the output (see docs/model.md).
+
+    Each layer but the last has a linear gate, which reads the state through one norm. The layers
+    that a token leaves out still make its keys and values, from the state that it left with.
+    """
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stack:
     vocab_size: int
@@ -123,12 +196,26 @@ class Stack:
     embedding_scale: float = 1.0
     positions: Sinusoids | None = None
     final_norm: bool = False
-    halting: Mixture | None = None
+    halting: Mixture | Exit | LayerExit | None = None
 
     def __post_init__(self) -> None:
         own, cross = self.block.self_attention, self.block.cross_attention
-        if self.halting is not None and self.layers > 1:
+        if isinstance(self.halting, Mixture) and self.layers > 1:
             raise ValueError("halting by a mixture needs a stack of one layer")
+        if self.exits_layers and (
+            self.loops > 1
+            or self.layers == 1
+            or self.block.routers
+            or isinstance(own.positions, Rotary)
+        ):
+            raise ValueError("exits after layers need several dense ones, not rotary, in one loop")
+        if not own.projects_values and own.width != self.width:
+            raise ValueError(
+                f"with no value projection, heads * head_width ({own.heads} * {own.head_width}) "
+                f"must equal the width ({self.width})"
+            )
+        if self.block.norm.placement == "sandwich" and self.block.routers:
+            raise ValueError("a norm on a sublayer's output needs dense sublayers")
         if cross is not None and (cross.width != own.width or cross.positions is not None):
             raise ValueError("cross-attention has the width of self-attention, and no positions")
 
@@ -138,18 +225,40 @@ class Stack:
         return self.loops if self.loops > 1 else self.layers
 
     @property
+    def exits(self) -> bool:
+        return isinstance(self.halting, Exit)
+
+    @property
+    def exits_layers(self) -> bool:
+        return isinstance(self.halting, LayerExit)
+
+    @property
+    def stops(self) -> int:
+        """The places at which a token may halt. A row's `loop` counts those that it has reached."""
+        return self.layers if self.exits_layers else self.loops
+
+    @property
     def steps_per_loop(self) -> int:
-        return self.steps // self.loops
+        return self.steps // self.stops
 
     def loop_limit(self, max_steps: int | None) -> int:
-        return self.loops if max_steps is None else min(max_steps, self.loops)
+        return self.stops if max_steps is None else min(max_steps, self.stops)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SpecialTokens:
-    start: int  # the decoder's first input
+    start: int  # the decoder's first input, unless a sequence has its own
     end: int  # ends a source, and an output
-    pad: int  # never chosen as output
+    pad: int | None  # never chosen as output
+    other_ends: tuple[int, ...] = ()  # these also end an output
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        return (self.end, *self.other_ends)
+
+    @property
+    def ids(self) -> set[int]:
+        return {self.start, *self.ends, *([] if self.pad is None else [self.pad])}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +272,7 @@ class ModelSpec:
     tie_output_embedding: bool = False  # the logits use the target embedding
     logit_bias: bool = False
     overflows_float16: bool = False  # so a GPU's default is bfloat16
+    fine_int8: bool = False  # the usual int8 would lose too much; see docs/architecture.md
 
     def __post_init__(self) -> None:
         source, target = self.encoder or self.decoder, self.decoder
@@ -171,7 +281,14 @@ class ModelSpec:
             raise ValueError("tied embeddings need the same vocab_size and width in both stacks")
         if (self.encoder is None) != (self.decoder.block.cross_attention is None):
             raise ValueError("a decoder has cross-attention if, and only if, there is an encoder")
-        for role, token in vars(self.special_tokens).items():
+        rotary = (isinstance(s.block.self_attention.positions, Rotary) for s in (source, target))
+        if self.encoder is not None and (any(rotary) or source.exits or target.exits):
+            raise ValueError("rotary positions and exits are for a model with no encoder")
+        if self.encoder is not None and self.encoder.exits_layers:
+            raise ValueError("exits after layers are for a decoder")
+        special = self.special_tokens
+        ends = (("end", token) for token in special.ends)
+        for role, token in (("start", special.start), *ends, ("pad", special.pad or 0)):
             size = min(source.vocab_size, target.vocab_size) if role == "end" else target.vocab_size
             if not 0 <= token < size:
                 raise ValueError(f"the {role} token, {token}, is not among the {size} ids")

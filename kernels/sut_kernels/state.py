@@ -11,15 +11,16 @@ from torch import Tensor
 
 from sut_kernels.spec import StackName
 
-# A row's status. The caller sets FREE and ENTERING; the backend sets the others, and emit
-# sets ENTERING too.
+# A row's status. The caller sets FREE and ENTERING, and the backend takes it from there.
 FREE = 0
 ENTERING = 1  # the next tick embeds it and runs its first loop
 LIVE = 2
 EMITTING = 3  # halted; waits for `emit`
-STOPPED = 4  # halted; waits for the caller
+STOPPED = 4  # halted; in the encoder it waits for `project_source`
 
 NEVER_EMITS = -1
+RECORD_FIELDS = 5
+MAX_CANDIDATES = 66  # for the widest beam: 64 hypotheses, the end token and padding
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,13 @@ class Rows:
     token: Tensor  # int32
     position: Tensor  # int32, from 0
     seq_slot: Tensor  # int32
-    loop: Tensor  # int32: loops run so far
-    max_loops: Tensor  # int32, from 1 to the stack's loops
+    loop: Tensor  # int32: loops run so far; with `LayerExit` halting, layers
+    max_loops: Tensor  # int32, from 1 to the stack's `stops`
     source_length: Tensor  # int32: the keys of encoder self-attention and of cross-attention
-    min_position: Tensor  # int32: `emit` bans the end token before this position
-    last_position: Tensor  # int32: `emit` stops the row here; NEVER_EMITS for the caller's rows
+    last_position: Tensor  # int32: `emit` stops the row from here on; or NEVER_EMITS
 
     log_floor: Tensor  # float32: log(1 - threshold)
     log_remaining: Tensor  # float32
-    temperature: Tensor  # float32; 0 is greedy
 
     raw: Tensor  # [rows, width] float32
     settled: Tensor  # [rows, width] float32
@@ -53,30 +52,64 @@ class Cache:
     layer, where `slot = kv_slots[seq_slot, j]`. Entries that no token has written may hold NaN.
     """
 
-    entries: Tensor  # [layers, KV slots * stack.loops, 2 * attention width]: keys, then values
+    entries: Tensor  # [layers, KV slots * stack.loops, 2 * kv_width]: keys, then values
     kv_slots: Tensor  # [sequence slots, max_positions] int32
-    loops: Tensor  # [KV slots] int32: loops that the slot's token has run
+    loops: Tensor  # [KV slots] int32: the last loop, from 0, for which the slot has entries
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What each row's token has done since it entered. It is written only while `on` is 1."""
+
+    on: Tensor  # [1] int32
+    halts: Tensor  # [rows, stack.stops] float32: the gate's probability, wherever it was read
+    experts: Tensor  # [rows, stack.loops, layers * sublayers, most top_k] int32, likeliest first
 
 
 @dataclass(frozen=True)
 class StackState:
     rows: Rows
     cache: Cache
+    trace: Trace
     assignments: Tensor  # [sublayers, most experts] int64: running count of rows sent to each
 
 
 @dataclass(frozen=True)
-class SampledTokens:
-    """What `emit` reads and records, indexed by the decoder's KV slot for the emitting position."""
+class Searches:
+    """How `emit` chooses each sequence slot's tokens. Tensors are [sequence slots] unless noted."""
 
-    uniforms: Tensor  # [KV slots] float32 in [0, 1)
-    tokens: Tensor  # [KV slots] int32
-    log_probs: Tensor  # [KV slots] float32
+    prompt_length: Tensor  # int32: the position of the first output
+    min_position: Tensor  # int32: the end token is banned before this position
+    forced: Tensor  # int32: if 1, `tokens` already holds the outputs, which are only scored
+    candidates: Tensor  # int32: how many of the likeliest tokens to record
+    top_k: Tensor  # int32, less than the vocabulary; 0 is all
+
+    temperature: Tensor  # float32; 0 is greedy
+    top_p: Tensor  # float32
+    repetition_penalty: Tensor  # float32: multiplies the log-probability of any earlier token
+    presence_penalty: Tensor  # float32: is taken from that of an earlier output
+    frequency_penalty: Tensor  # float32: the same, once for each time that it was output
+
+    uniforms: Tensor  # [sequence slots, max_positions] float32 in [0, 1)
+    tokens: Tensor  # [sequence slots, max_positions] int32: the prompt, and then the outputs
+
+
+@dataclass(frozen=True)
+class SampledTokens:
+    """`emit` appends a record for each token. The caller reads them, and sets `count` back to 0.
+
+    A log-probability is the bits of a float32.
+    """
+
+    count: Tensor  # [1] int32
+    records: Tensor  # [records, 5] int32: sequence slot, position, token, loops, log-probability
+    candidates: Tensor  # [MAX_CANDIDATES, 2, records] int32: by rank, id and log-probability
 
 
 @dataclass(frozen=True)
 class State:
     stacks: dict[StackName, StackState]
+    searches: Searches
     sampled: SampledTokens
     # [sequence slots, encoder max_positions] int32: the entry that holds a source position's
     # cross-attention keys and values, in each layer of the decoder's cache. A language model has

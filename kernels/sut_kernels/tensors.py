@@ -5,6 +5,7 @@ from sut_kernels.spec import (
     Attention,
     BucketBias,
     FeedForward,
+    Mixture,
     ModelSpec,
     Relative,
     Stack,
@@ -34,7 +35,15 @@ def _stack(stack: Stack, source_width: int) -> TensorShapes:
     attention = stack.block.self_attention
     if isinstance(attention.positions, BucketBias):
         shapes["position_bias"] = (attention.positions.buckets, attention.heads)
-    if stack.halting is not None:
+    if stack.exits:
+        shapes |= {"gate.scores.weight": (1, stack.width), "gate.scores.bias": (1,)}
+        shapes |= _under("gate_norm", _norm(stack))
+    if stack.exits_layers:
+        for layer in range(stack.layers - 1):
+            shapes[f"gates.{layer}.scores.weight"] = (1, stack.width)
+            shapes[f"gates.{layer}.scores.bias"] = (1,)
+        shapes |= _under("gate_norm", _norm(stack))
+    if isinstance(stack.halting, Mixture):
         shapes |= _under("gate", _scorer(stack.width, stack.halting.gate_width, 2))
         if stack.halting.gate_norm:
             shapes |= _under("gate_norm", _norm(stack))
@@ -44,7 +53,8 @@ def _stack(stack: Stack, source_width: int) -> TensorShapes:
 
 
 def _sublayer(stack: Stack, part: Attention | FeedForward, key_input_width: int) -> TensorShapes:
-    routing, shapes = part.routing, _under("norm", _norm(stack))
+    shares_norm = stack.block.parallel and isinstance(part, FeedForward)
+    routing, shapes = part.routing, {} if shares_norm else _under("norm", _norm(stack))
 
     def add(name: str, inputs: int, outputs: int, *, routed: bool = True) -> None:
         experts = (routing.experts,) if routing and routed else ()
@@ -52,12 +62,19 @@ def _sublayer(stack: Stack, part: Attention | FeedForward, key_input_width: int)
         if part.bias:
             shapes[f"{name}.bias"] = (*experts, outputs)
 
+    if stack.block.norm.placement == "sandwich":
+        shapes |= _under("output_norm", _norm(stack))
     if routing is not None:
         shapes |= _under("router", _scorer(stack.width, routing.router_width, routing.experts))
     if isinstance(part, Attention):
-        add("key_value", key_input_width, 2 * part.width, routed=False)  # keys, then values
+        add("key_value", key_input_width, part.projected_width, routed=False)
         add("query", stack.width, part.width)
-        add("output", part.width, stack.width)
+        if part.projects_values:
+            add("output", part.width, stack.width)
+        if part.shaped:
+            shapes["shaping"] = (part.heads, 3)  # identity and softmax are added, uniform taken
+        if part.head_norm:
+            shapes["query_norm.weight"] = shapes["key_norm.weight"] = (part.head_width,)
         if isinstance(part.positions, Relative):
             shapes["relative"] = (part.heads, part.head_width, RELATIVE_POSITIONS)
     else:
@@ -65,6 +82,8 @@ def _sublayer(stack: Stack, part: Attention | FeedForward, key_input_width: int)
         if part.gated:
             add("multiplier", stack.width, part.width)
         add("down", part.width, stack.width)
+        if part.gain:
+            shapes["gain"] = (1,)
     return shapes
 
 

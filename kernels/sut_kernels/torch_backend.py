@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sut_kernels.folding import folded
 from sut_kernels.interface import ReadTensor
-from sut_kernels.positions import bias_by_distance, position_table
+from sut_kernels.positions import bias_by_distance, position_table, rotary_table, rotate
 from sut_kernels.spec import (
     MAX_DISTANCE,
     RELATIVE_CENTRE,
@@ -17,12 +18,14 @@ from sut_kernels.spec import (
     Attention,
     BucketBias,
     FeedForward,
+    Mixture,
     ModelSpec,
     Relative,
     StackName,
 )
-from sut_kernels.state import EMITTING, ENTERING, LIVE, NEVER_EMITS, STOPPED, State
+from sut_kernels.state import EMITTING, ENTERING, FREE, LIVE, NEVER_EMITS, STOPPED, State
 from sut_kernels.tensors import tensor_shapes
+from sut_kernels.torch_emit import emit
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -30,19 +33,23 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "swish": functional.silu,
 }
-_FEATURES = {*ACTIVATIONS, "layer", "rms", "pre", "post"}
-_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "TopK", "Mixture"}
+_FEATURES = {*ACTIVATIONS, "layer", "rms", "pre", "post", "sandwich"}
+_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "Rotary", "TopK", "Mixture", "Exit"}
+_FEATURES |= {"LayerExit"}
+_EXACT = ("relative", "bias", "shaping")  # kept in float32, as norms and scores are
 _MAX_GATHERED_ENTRIES = 1 << 14  # bounds attention's memory
+_MAX_EMITTED_ROWS = 128  # at a time, since each takes a row of the whole vocabulary
 
 
 class TorchBackend:
     def __init__(self, spec: ModelSpec, read: ReadTensor, state: State) -> None:
         spec.require_known("the torch backend", _FEATURES)
+        read = folded(spec, read)
         self._spec, self._state = spec, state
         entries = state.stacks["decoder"].cache.entries
         self._weights = {}
         for name in tensor_shapes(spec):
-            exact = "norm" in name or ".scores." in name or name.endswith(("relative", "bias"))
+            exact = "norm" in name or ".scores." in name or name.endswith(_EXACT)
             self._weights[name] = read(name).to(entries.device, None if exact else entries.dtype)
         self._stacks = {name: _Stack(spec, name, self._weights, state) for name in spec.stacks}
 
@@ -50,42 +57,25 @@ class TorchBackend:
         self._stacks[stack].tick(rows)
 
     def emit(self, rows: int) -> None:
-        decoder, sampled = self._state.stacks["decoder"], self._state.sampled
-        fields, special = decoder.rows, self._spec.special_tokens
-        index = (fields.status[:rows] == EMITTING).nonzero()[:, 0]
-        if len(index) == 0:
-            return
-        position, temperature = fields.position[index], fields.temperature[index, None]
-        kv_slots = decoder.cache.kv_slots[fields.seq_slot[index], position]
-        log_probs = self.log_probs(index)
-        allowed = log_probs.clone()
-        allowed[:, special.pad] = -math.inf
-        allowed[position < fields.min_position[index], special.end] = -math.inf
-        best, tokens = allowed.max(dim=1)
-        if temperature.any():
-            running = ((allowed - best[:, None]) / temperature).exp().double().cumsum(dim=1)
-            goal = sampled.uniforms[kv_slots, None] * running[:, -1:]
-            drawn = (running > goal).byte().argmax(dim=1)
-            tokens = torch.where(temperature[:, 0] > 0, drawn, tokens)
-        sampled.tokens[kv_slots] = fields.token[index] = tokens.int()
-        sampled.log_probs[kv_slots] = log_probs.gather(1, tokens[:, None])[:, 0]
-        ends = (tokens == special.end) | (position == fields.last_position[index])
-        fields.status[index] = torch.where(ends, STOPPED, ENTERING).int()
-        fields.position[index] = position + ~ends
+        fields = self._state.stacks["decoder"].rows
+        emitting = (fields.status[:rows] == EMITTING).nonzero()[:, 0]
+        for first in range(0, len(emitting), _MAX_EMITTED_ROWS):
+            index = emitting[first : first + _MAX_EMITTED_ROWS]
+            emit(self._state, index, self._log_probs(index), self._spec.special_tokens)
 
-    def project_source(self, rows: Tensor, entries: Tensor) -> None:
-        encoded = self._stacks["encoder"].output(rows)
+    def project_source(self, rows: int) -> None:
+        fields = self._state.stacks["encoder"].rows
+        index = (fields.status[:rows] == STOPPED).nonzero()[:, 0]
+        entries = self._state.source_entries[fields.seq_slot[index], fields.position[index]]
+        encoded = self._stacks["encoder"].output(index)
         for layer, cache in enumerate(self._state.stacks["decoder"].cache.entries):
             name = f"layers.{layer}.cross_attention.key_value"
             cache[entries] = self._stacks["decoder"].linear(name, encoded).to(cache.dtype)
+        fields.status[index] = FREE
 
-    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        values, ids = self.log_probs(rows).topk(count, dim=1)
-        return values, ids
-
-    def log_probs(self, rows: Tensor) -> Tensor:
+    def _log_probs(self, index: Tensor) -> Tensor:
         weight = self._weights[self._spec.embedding_name("output")]
-        logits = (self._stacks["decoder"].output(rows).to(weight.dtype) @ weight.T).float()
+        logits = (self._stacks["decoder"].output(index).to(weight.dtype) @ weight.T).float()
         if self._spec.logit_bias:
             logits += self._weights["logit_bias"]
         return logits.log_softmax(dim=1)
@@ -96,13 +86,16 @@ class _Stack:
         self, model: ModelSpec, name: StackName, weights: dict[str, Tensor], state: State
     ) -> None:
         self._spec, self._causal = model.stacks[name], name == "decoder"
-        self._pre_norm = self._spec.block.norm.placement == "pre"
+        self._pre_norm = self._spec.block.norm.placement != "post"
         self._embedding = weights[model.embedding_name(name)]
         self._weights = {key.removeprefix(f"{name}."): value for key, value in weights.items()}
         self._rows, self._cache = state.stacks[name].rows, state.stacks[name].cache
-        self._assignments = state.stacks[name].assignments
+        self._assignments, self._trace = state.stacks[name].assignments, state.stacks[name].trace
         self._source_entries = state.source_entries
-        self._positions = position_table(self._spec).to(self._rows.raw.device)
+        self._positions, self._turns = (
+            None if table is None else table.to(self._rows.raw.device)
+            for table in (position_table(self._spec), rotary_table(self._spec))
+        )
         if isinstance(self._spec.block.self_attention.positions, BucketBias):
             by_bucket = self._weights["position_bias"]
             self._score_bias = bias_by_distance(self._spec, by_bucket, causal=self._causal)
@@ -111,11 +104,16 @@ class _Stack:
         status = self._rows.status[:bound]
         if len(entering := (status == ENTERING).nonzero()[:, 0]):
             self._enter(entering)
-        if len(live := (status == LIVE).nonzero()[:, 0]):
+        live = (status == LIVE).nonzero()[:, 0]
+        if len(live) and self._spec.exits_layers:
+            self._sweep(live)
+        elif len(live):
             x = self._rows.raw[live]
             for layer in range(self._spec.layers):
+                if layer > 0 or self._spec.exits:  # or else they were written before the loop began
+                    self._write_entries(live, x, layer)
                 x = self._block(live, x, layer)
-            self._halt(live, x)
+            (self._exit if self._spec.exits else self._halt)(live, x)
 
     def output(self, index: Tensor) -> Tensor:
         mixture = self._rows.mixture[index]
@@ -129,19 +127,43 @@ class _Stack:
     def _enter(self, index: Tensor) -> None:
         rows = self._rows
         x = self._embedding[rows.token[index]].float() * self._spec.embedding_scale
-        rows.raw[index] = rows.mixture[index] = x + self._positions[rows.position[index]]
+        if self._positions is not None:
+            x += self._positions[rows.position[index]]
+        rows.raw[index] = rows.mixture[index] = x
         rows.settled[index] = rows.log_remaining[index] = rows.loop[index] = 0
         rows.status[index] = LIVE
         self._cache.loops[self._own_kv_slots(index)] = 0
-        self._write_entries(index, rows.mixture[index], layer=0)
+        if not self._spec.exits:
+            self._write_entries(index, rows.mixture[index], layer=0)
+
+    def _sweep(self, swept: Tensor) -> None:
+        rows, live = self._rows, swept
+        for layer in range(self._spec.layers):
+            if layer > 0:
+                readable = swept[layer < rows.max_loops[swept]]
+                self._write_entries(readable, rows.raw[readable], layer)
+            if len(live) == 0:
+                continue
+            rows.raw[live] = rows.mixture[live] = self._block(live, rows.raw[live], layer)
+            rows.loop[live] += 1
+            if layer + 1 < self._spec.layers:
+                normed = self._norm("gate_norm", rows.raw[live])
+                self._give_away(live, self.linear(f"gates.{layer}.scores", normed)[:, 0])
+            halts = rows.log_remaining[live] < rows.log_floor[live]
+            halts |= rows.loop[live] == rows.max_loops[live]
+            self._stop(live[halts])
+            live = live[~halts]
 
     def _block(self, index: Tensor, x: Tensor, layer: int) -> Tensor:
-        if layer > 0:  # the first layer's entries were written before the loop began
-            self._write_entries(index, x, layer)
-        for number, (kind, part) in enumerate(self._spec.block.sublayers.items()):
+        sublayers, inner = self._spec.block.sublayers, x
+        for number, (kind, part) in enumerate(sublayers.items()):
             name = f"layers.{layer}.{kind}"
-            inner = self._norm(f"{name}.norm", x) if self._pre_norm else x
+            if number == 0 or not self._spec.block.parallel:
+                inner = self._norm(f"{name}.norm", x) if self._pre_norm else x
             experts, weights = self._route(name, part, inner, number)
+            if experts is not None and self._trace.on:
+                place = (index, self._rows.loop[index], layer * len(sublayers) + number)
+                self._trace.experts[(*place, slice(experts.shape[1]))] = experts.int()
             pairs = inner[:, None].expand(-1, weights.shape[1], -1)
             if isinstance(part, FeedForward):
                 hidden = ACTIVATIONS[part.activation](self._project(f"{name}.up", pairs, experts))
@@ -150,9 +172,14 @@ class _Stack:
                 outputs = self._project(f"{name}.down", hidden, experts)
             else:
                 queries = self._project(f"{name}.query", pairs, experts)
-                attended = self._attention(index, queries, part, layer, kind == "self_attention")
-                outputs = self._project(f"{name}.output", attended, experts)
-            x = x + (outputs * weights[:, :, None]).sum(dim=1)
+                queries = self._turned(f"{name}.query_norm", index, queries)
+                outputs = self._attention(index, queries, part, layer, kind == "self_attention")
+                if part.projects_values:
+                    outputs = self._project(f"{name}.output", outputs, experts)
+            output = (outputs * weights[:, :, None]).sum(dim=1)
+            if self._spec.block.norm.placement == "sandwich":
+                output = self._norm(f"{name}.output_norm", output)
+            x = output if isinstance(part, Attention) and not part.skip else x + output
             if not self._pre_norm:
                 x = self._norm(f"{name}.norm", x)
         return x
@@ -178,13 +205,33 @@ class _Stack:
         halts = rows.loop[index] == rows.max_loops[index]
         early, raw, remaining = index[~halts], raw[~halts], remaining[~halts]
         self._write_entries(early, rows.mixture[early], layer=0)
-        if self._spec.halting is not None:
+        if isinstance(self._spec.halting, Mixture):
             gate_input = self._norm("gate_norm", raw) if self._spec.halting.gate_norm else raw
             go, halt = self._scores("gate", gate_input).unbind(dim=1)
             rows.settled[early] += remaining * (halt - go).sigmoid()[:, None] * raw
-            rows.log_remaining[early] += functional.logsigmoid(go - halt)
+            self._give_away(early, halt - go)
             halts |= rows.log_remaining[index] < rows.log_floor[index]
-        halted = index[halts]
+        self._stop(index[halts])
+
+    def _exit(self, index: Tensor, raw: Tensor) -> None:
+        rows = self._rows
+        rows.mixture[index], rows.raw[index] = raw, self._norm("gate_norm", raw)
+        rows.loop[index] += 1
+        self._give_away(index, self.linear("gate.scores", rows.raw[index])[:, 0])
+        halts = rows.log_remaining[index] < rows.log_floor[index]
+        halts |= rows.loop[index] == rows.max_loops[index]
+        going = index[~halts]
+        self._cache.loops[self._own_kv_slots(going)] = rows.loop[going]
+        self._stop(index[halts])
+
+    def _give_away(self, index: Tensor, halt_logit: Tensor) -> None:
+        """The gate's share of what remains, after the loop that was just counted."""
+        self._rows.log_remaining[index] += functional.logsigmoid(-halt_logit)
+        if self._trace.on:
+            self._trace.halts[index, self._rows.loop[index] - 1] = halt_logit.sigmoid()
+
+    def _stop(self, halted: Tensor) -> None:
+        rows = self._rows
         emits = rows.last_position[halted] != NEVER_EMITS
         rows.status[halted] = torch.where(emits, EMITTING, STOPPED).int()
 
@@ -194,8 +241,23 @@ class _Stack:
     def _write_entries(self, index: Tensor, x: Tensor, layer: int) -> None:
         name, cache = f"layers.{layer}.self_attention", self._cache.entries[layer]
         x = self._norm(f"{name}.norm", x) if self._pre_norm else x
-        entries = self._own_kv_slots(index).long() * self._spec.loops + self._rows.loop[index]
-        cache[entries] = self.linear(f"{name}.key_value", x).to(cache.dtype)
+        kv_slots, attention = self._own_kv_slots(index).long(), self._spec.block.self_attention
+        entries = kv_slots * self._spec.loops + self._cache.loops[kv_slots]
+        projected = self.linear(f"{name}.key_value", x)
+        keys, values = projected.chunk(2, dim=1) if attention.projects_values else (projected, x)
+        keys = self._turned(f"{name}.key_norm", index, keys)
+        cache[entries] = torch.cat([keys, values], dim=1).to(cache.dtype)
+
+    def _turned(self, norm: str, index: Tensor, x: Tensor) -> Tensor:
+        """Queries or keys, through the norm on their heads and their rotary positions."""
+        if self._turns is None:
+            return x
+        attention, epsilon = self._spec.block.self_attention, self._spec.block.norm.epsilon
+        heads = x.flatten(1).unflatten(1, (-1, attention.head_width))
+        if attention.head_norm:
+            weight = self._weights[f"{norm}.weight"]
+            heads = functional.rms_norm(heads, weight.shape, weight, epsilon)
+        return rotate(heads, self._turns[self._rows.position[index], None]).view_as(x)
 
     def _attention(
         self, index: Tensor, queries: Tensor, part: Attention, layer: int, own: bool
@@ -210,7 +272,7 @@ class _Stack:
         self, index: Tensor, queries: Tensor, counts: Tensor, part: Attention, layer: int, own: bool
     ) -> Tensor:
         """Queries and result are [rows, top_k, attention width]."""
-        rows, heads = self._rows, (part.heads, part.head_width)
+        rows, heads = self._rows, (part.kv_heads, part.head_width)
         key_index = torch.arange(int(counts.max()), device=index.device)
         visible = key_index < counts[:, None]
         # Hidden keys read position 0 instead: an unwritten entry may hold NaN.
@@ -223,7 +285,9 @@ class _Stack:
             entries = self._source_entries[places]
         gathered = self._cache.entries[layer][entries].float()
         keys, values = gathered.view(*entries.shape, 2, *heads).unbind(dim=2)
-        queries = queries.view(*queries.shape[:2], *heads) * part.scale
+        # The heads of a group share their keys as a row's experts do, and take their place.
+        queries = queries.view(len(index), -1, part.kv_heads, part.group, part.head_width)
+        queries = queries.transpose(2, 3).flatten(1, 2) * part.scale
         distance = key_index - rows.position[index, None]
         if isinstance(part.positions, Relative):
             vectors = self._weights[f"layers.{layer}.self_attention.relative"].permute(2, 0, 1)
@@ -233,7 +297,17 @@ class _Stack:
             bias = self._score_bias[:, distance + self._spec.max_positions - 1]
             scores = scores + bias.transpose(0, 1)[:, None]
         scores = scores.masked_fill(~visible[:, None, None], -math.inf)
-        return torch.einsum("rkhs,rshe->rkhe", scores.softmax(dim=-1), values).flatten(2)
+        weights = scores.softmax(dim=-1)
+        if part.shaped:
+            alpha, beta, gamma = self._weights[f"layers.{layer}.self_attention.shaping"].T[
+                ..., None
+            ]
+            identity, uniform = (
+                x[:, None, None] for x in (distance == 0, visible / counts[:, None])
+            )
+            weights = alpha * identity + beta * weights - gamma * uniform
+        attended = torch.einsum("rkhs,rshe->rkhe", weights, values)
+        return torch.unflatten(attended, 1, (-1, part.group)).transpose(2, 3).flatten(2)
 
     def _project(self, name: str, pairs: Tensor, experts: Tensor | None) -> Tensor:
         """[rows, top_k, in] through the experts [rows, top_k] to [rows, top_k, out]."""

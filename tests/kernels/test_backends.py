@@ -1,7 +1,9 @@
 """One suite for every backend: each must agree with the reference model."""
 
 import dataclasses
+import math
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -9,21 +11,24 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from sut_kernels.spec import UnknownFeatureError
-from sut_kernels.state import ENTERING, FREE, LIVE, STOPPED
+from sut_kernels.state import ENTERING, FREE, LIVE, NEVER_EMITS, STOPPED
 from sut_runtime.engine.engine import Engine
 from sut_runtime.engine.messages import Beam, Forced, Sequence
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.model.reference import ReferenceModel
 from tests.models import (
     assert_matches_reference,
+    depth_adaptive_spec,
+    enter_rows,
     layered_spec,
     make_engine,
     ordinary_ids,
     random_reference,
     random_sequence,
+    rotary_spec,
     small_spec,
 )
-from tests.specs import model_specs
+from tests.specs import language_model_specs, model_specs, neighbour_specs
 
 BACKENDS = ["torch", "native", "triton"]
 # Triton's interpreter is some thousand times slower than the others.
@@ -35,13 +40,19 @@ def mixed_sequences(spec, rng, longest):
     forced = ordinary_ids(spec, spec.decoder, rng, rng.randint(1, longest))
     kinds = [{}, {}, {"search": Forced(forced), "max_tokens": len(forced)}]
     kinds.append({"search": Beam(2)} if spec.encoder else {"top_logprobs": 2})
-    return [random_sequence(spec, rng, i, longest=longest, **kind) for i, kind in enumerate(kinds)]
+    return [
+        random_sequence(spec, rng, i, longest=longest, trace=rng.random() < 0.5, **kind)
+        for i, kind in enumerate(kinds)
+    ]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_random_shapes_match_the_reference(backend):
-    @settings(max_examples=EXAMPLES[backend], phases=[Phase.generate])
-    @given(model_specs(), st.integers(0, 1000))
+@pytest.mark.parametrize(
+    ("specs", "divisor"), [(model_specs, 1), (language_model_specs, 2), (neighbour_specs, 1)]
+)
+def test_random_shapes_match_the_reference(backend, specs, divisor):
+    @settings(max_examples=EXAMPLES[backend] // divisor, phases=[Phase.generate])
+    @given(specs(), st.integers(0, 1000))
     def check(spec, seed):
         reference = random_reference(spec, seed)
         sequences = mixed_sequences(spec, random.Random(seed), LONGEST[backend])
@@ -50,6 +61,73 @@ def test_random_shapes_match_the_reference(backend):
             assert_matches_reference(reference, sequence, update)
 
     check()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_row_attends_to_keys_of_several_blocks_and_splits(backend):
+    """The prompt's entries come from `native`, which is quick."""
+    reference = random_reference(rotary_spec(max_positions=2048, layers=1))
+    fields = {"prompt_ids": [8 + n % 41 for n in range(304)], "max_tokens": 2, "shares_cache": True}
+    first, engine = make_engine(reference, "native"), make_engine(reference, backend)
+    first.run([Sequence(id=0, **fields)])
+    theirs, ours = (e.buffers.state.stacks["decoder"].cache for e in (first, engine))
+    ours.entries.copy_(theirs.entries)
+    engine.scheduler._pool, sequence = first.scheduler._pool, Sequence(id=1, **fields)
+    (update,) = engine.run([sequence])
+    assert update.reused_tokens == 304
+    assert_matches_reference(reference, sequence, update)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_token_that_exits_writes_no_entry_for_a_later_loop(backend):
+    reference = random_reference(rotary_spec(exits=True))
+    engine = make_engine(reference, backend)
+    sequence = Sequence(id=0, prompt_ids=[5, 6], threshold=0.6, max_tokens=6, min_tokens=7)
+    (update,) = engine.run([sequence])
+    assert_matches_reference(reference, sequence, update)
+    assert update.input_steps == [3, 3]
+    assert len(set(update.output.steps)) > 1
+    for entries in engine.buffers.state.stacks["decoder"].cache.entries:
+        written = entries[:, 0].isfinite().view(-1, 3).sum(dim=1)
+        assert written[written > 0].tolist() == update.input_steps + update.output.steps
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_token_that_leaves_the_sweep_runs_no_later_layer_but_is_seen_there(backend):
+    reference = random_reference(depth_adaptive_spec())
+    sequence = Sequence(id=0, source_ids=[5, 9], threshold=0.5, max_tokens=5, min_tokens=6)
+    (update,) = make_engine(reference, backend).run([sequence])
+    assert_matches_reference(reference, sequence, update)
+    assert len(set(update.output.steps)) > 1
+    reference.decoder.layers[1].feed_forward.down.weight.fill_(math.nan)
+    engine, shallow = make_engine(reference, backend), dataclasses.replace(sequence, threshold=0)
+    (update,) = engine.run([shallow])
+    assert (update.error, update.output.steps) == (None, [1] * 5)
+    written = engine.buffers.state.stacks["decoder"].cache.entries[:, :, 0].isfinite()
+    assert written.sum(dim=1).tolist() == [2 + 5] * 3
+
+
+def test_a_trace_has_nothing_of_the_sequence_that_had_its_slot_before():
+    reference = random_reference(small_spec(steps=8))
+    scored = Sequence(id=0, source_ids=[5, 2], search=Forced([8, 7, 6]), max_tokens=3)
+    quick = dataclasses.replace(scored, id=1, max_steps=1)
+    traced = Sequence(id=2, source_ids=[9, 2], max_tokens=4, min_tokens=4, max_steps=2, trace=True)
+    engine = make_engine(reference, "native")
+    engine.scheduler.add([quick, scored])
+    assert [update.sequence_id for update in engine.step()] == [quick.id]
+    assert_matches_reference(reference, traced, engine.run([traced])[0])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_no_trace_is_written_unless_it_is_asked_for(backend):
+    reference = random_reference(small_spec(translator=False, steps=2))
+    engine = make_engine(reference, backend, separate=True)
+    trace = engine.buffers.state.stacks["decoder"].trace
+    for number, wanted in enumerate((True, False)):
+        trace.halts.fill_(-1), trace.experts.fill_(-1)
+        sequence = Sequence(id=number, prompt_ids=[5], max_tokens=2, min_tokens=3, trace=wanted)
+        assert_matches_reference(reference, sequence, engine.run([sequence])[0])
+        assert [bool((x >= 0).any()) for x in (trace.halts, trace.experts)] == [wanted] * 2
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -75,24 +153,16 @@ def test_a_tick_with_nothing_live_changes_nothing(backend, status):
         for stack in state.stacks:
             engine.backend.tick(stack, rows)
         engine.backend.emit(rows)
-    nothing = engine.buffers.indices([])
-    engine.backend.project_source(nothing, nothing)
-    assert engine.backend.log_probs(nothing).shape == (0, 53)
-    assert engine.backend.likeliest(nothing, 3)[1].shape == (0, 3)
+        engine.backend.project_source(rows if status == FREE else 0)
     torch.testing.assert_close(tensors_of(state), before, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_rows_past_the_bound_are_left_alone(backend):
     engine = make_engine(random_reference(small_spec(translator=False)), backend)
-    buffers = engine.buffers
-    buffers.decoder.kv_slots.host[:2, 0] = [0, 1]
-    buffers.decoder.enter([0, 1], Sequence(id=0, max_tokens=1), [0, 1], [5, 6], 0)
-    buffers.tables_changed = True
-    buffers.push()
+    enter_rows(engine, [5, 6], NEVER_EMITS)
     engine.backend.tick("decoder", 1)
-    buffers.pull()
-    assert buffers.decoder.status[:2].tolist() == [LIVE, ENTERING]
+    assert engine.buffers.state.stacks["decoder"].rows.status[:2].tolist() == [LIVE, ENTERING]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -116,9 +186,10 @@ def test_one_tick_takes_a_token_through_every_layer(backend):
     reference = random_reference(layered_spec())
     engine = make_engine(reference, backend)
     sequence = Sequence(id=0, source_ids=[5, 6, 9], max_tokens=2, min_tokens=3)
-    engine.scheduler.add([sequence])
-    assert engine.step() == engine.step() == []  # the source, and the first token
-    (update,) = engine.step()
+    with mock.patch.object(engine.backend, "tick", wraps=engine.backend.tick) as tick:
+        (update,) = engine.run([sequence])
+    assert [call.args[0] for call in tick.mock_calls[:3]] == ["encoder", "decoder", "decoder"]
+    assert tick.call_count == 3 or not engine.buffers.mirror.shared  # a GPU runs a step ahead
     assert (update.input_steps, update.output.steps) == ([2, 2, 2], [3, 3])
     assert_matches_reference(reference, sequence, update)
     written = engine.buffers.state.stacks["decoder"].cache.entries[:, :, 0].isfinite()
@@ -131,8 +202,8 @@ def test_one_tick_takes_a_token_through_every_layer(backend):
     [
         ("feed_forward", "activation", "mish", "activation 'mish'"),
         ("norm", "kind", "batch", "norm 'batch'"),
-        ("norm", "placement", "sandwich", "norm placement 'sandwich'"),
-        ("self_attention", "positions", type("Rotary", (), {})(), "attention positions 'Rotary'"),
+        ("norm", "placement", "parallel", "norm placement 'parallel'"),
+        ("self_attention", "positions", type("Alibi", (), {})(), "attention positions 'Alibi'"),
     ],
 )
 def test_a_feature_that_is_not_implemented_is_refused_by_name(

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from sut_kernels.ladder import ladder
 from sut_kernels.placement import Placement
-from sut_kernels.triton_backend.graphs import GraphedBackend, ladder
+from sut_kernels.triton_backend.graphs import GraphedBackend
 from tests.models import (
     assert_matches_reference,
     make_engine,

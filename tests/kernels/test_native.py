@@ -6,29 +6,29 @@ import random
 import pytest
 import torch
 
-from sut_kernels.native import instruction_set
-from sut_kernels.state import STOPPED
+from sut_kernels.native import instruction_sets
+from sut_kernels.state import EMITTING
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
 from tests.conformance import RUNS
 from tests.models import (
     assert_matches_reference,
+    enter_rows,
     layered_spec,
     make_engine,
     random_reference,
     random_sequence,
+    rotary_spec,
     small_spec,
 )
 
 WIDE = {"width": 80, "ff_width": 200, "vocab_size": 301}  # enough for the pool to share the work
 
 
-@pytest.fixture(params=["best", "portable"])
+@pytest.fixture(params=instruction_sets())
 def any_instruction_set(request, monkeypatch):
-    if request.param == "portable":
-        monkeypatch.setenv("SUT_NATIVE_PORTABLE", "1")
-        assert instruction_set() == "portable"
+    monkeypatch.setenv("SUT_INSTRUCTION_SET", request.param)
 
 
 def varied_sequences(spec, count):
@@ -47,8 +47,14 @@ def varied_sequences(spec, count):
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize(
     "spec",
-    [small_spec(**WIDE), small_spec(translator=False, **WIDE), layered_spec(**WIDE)],
-    ids=["translator", "lm", "layered"],
+    [
+        small_spec(**WIDE),
+        small_spec(translator=False, **WIDE),
+        layered_spec(**WIDE),
+        rotary_spec(),
+        rotary_spec(exits=True),
+    ],
+    ids=["translator", "lm", "layered", "rotary", "exits"],
 )
 def test_results_are_bit_identical_alone_and_in_any_batch(dtype, spec):
     reference, sequences = random_reference(spec), varied_sequences(spec, 60)
@@ -64,9 +70,43 @@ def test_results_are_bit_identical_alone_and_in_any_batch(dtype, spec):
         assert outcomes(engine.run(random.Random(threads).sample(sequences, 60))) == expected
 
 
+def relu_model(bias, **sizes):
+    """The lower the bias, the more of its feed-forward activations are zero."""
+    spec = layered_spec(**sizes)
+    for stack in spec.stacks.values():
+        vars(stack.block.feed_forward).update(activation="relu", bias=True, gated=False)
+    reference = random_reference(spec)
+    for name, parameter in reference.named_parameters():
+        parameter += bias * name.endswith("feed_forward.up.bias")
+    return reference
+
+
+@pytest.mark.usefixtures("any_instruction_set")
+@pytest.mark.parametrize("bias", [0, -1, -1.5, -2, -99])
+def test_skipping_zeros_is_right_and_changes_no_bit_whatever_shares_the_batch(bias):
+    reference = relu_model(bias, ff_width=203)
+    sequences = varied_sequences(reference.spec, 30)
+    for dtype in ("int8", "float32"):
+        engine = make_engine(reference, "native", dtype, input_budget=500)
+        updates = engine.run(sequences)
+        assert [u.output for u in updates] == [engine.run([s])[0].output for s in sequences]
+    for sequence, update in zip(sequences, updates, strict=True):
+        assert_matches_reference(reference, sequence, update)
+
+
+@pytest.mark.skipif(len(instruction_sets()) < 3, reason="this CPU has no two to compare")
+def test_x86_instruction_sets_give_the_same_bits(monkeypatch):
+    reference, outputs = relu_model(-1.5, **WIDE), []
+    for name in instruction_sets()[:-1]:
+        monkeypatch.setenv("SUT_INSTRUCTION_SET", name)
+        updates = make_engine(reference, "native", "int8").run(varied_sequences(reference.spec, 30))
+        outputs.append([update.output for update in updates])
+    assert outputs == outputs[:1] * len(outputs)
+
+
+@pytest.mark.usefixtures("any_instruction_set")
 @pytest.mark.parametrize("make_spec", [small_spec, layered_spec])
-def test_the_portable_instruction_set_matches_the_reference(monkeypatch, make_spec):
-    monkeypatch.setenv("SUT_NATIVE_PORTABLE", "1")
+def test_awkward_widths_match_the_reference(make_spec):
     reference = random_reference(make_spec(width=21, head_width=45))
     sequences = varied_sequences(reference.spec, 10)
     for sequence, update in zip(
@@ -75,7 +115,7 @@ def test_the_portable_instruction_set_matches_the_reference(monkeypatch, make_sp
         assert_matches_reference(reference, sequence, update)
 
 
-def test_the_fast_and_general_paths_agree_to_the_bit():
+def test_asking_for_top_logprobs_changes_no_output():
     reference = random_reference(small_spec())
     fast = [random_sequence(reference.spec, random.Random(i), i) for i in range(20)]
     general = [dataclasses.replace(sequence, top_logprobs=1) for sequence in fast]
@@ -100,10 +140,15 @@ def test_int8_does_not_saturate_at_the_extremes(width):
     rows = torch.ones(3, width)
     rows[0, -1], rows[1, ::3], rows[2] = -1, -1, -4
     engine = make_engine(reference, "native", "int8")
-    state = engine.buffers.state.stacks["decoder"].rows
-    state.mixture[:3], state.status[:3] = rows, STOPPED
-    log_probs = engine.backend.log_probs(engine.buffers.indices([0, 1, 2]))
-    torch.testing.assert_close(log_probs, (rows @ weights.T).log_softmax(1), atol=1e-4, rtol=0)
+    enter_rows(engine, [4, 4, 4], 0)
+    state = engine.buffers.state
+    decoder = state.stacks["decoder"].rows
+    decoder.mixture[:3], decoder.status[:3], state.searches.candidates[:3] = rows, EMITTING, 53
+    engine.backend.emit(3)
+    ids, bits = state.sampled.candidates[:53, :, :3].permute(1, 2, 0)
+    expected = (rows @ weights.T).log_softmax(1).gather(1, ids.long())
+    assert ids.sort().values.tolist() == [list(range(53))] * 3
+    torch.testing.assert_close(bits.view(torch.float32), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.usefixtures("any_instruction_set")

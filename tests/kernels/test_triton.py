@@ -13,61 +13,86 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sut_kernels
+from benchmarks.gpu_parts.machine_code import clobbers
 from sut_kernels.state import EMITTING, LIVE, STOPPED
 from sut_runtime.engine.messages import Sequence
-from tests.models import layered_spec, make_engine, random_reference, reference_run, small_spec
+from tests.models import (
+    enter_rows,
+    layered_spec,
+    make_engine,
+    random_reference,
+    reference_run,
+    small_spec,
+)
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("architecture", [80, pytest.param(90, marks=pytest.mark.slow)])
-def test_every_kernel_compiles_in_both_half_precisions(architecture):
+def compiling(*arguments):
+    """In a process of its own, since TRITON_INTERPRET is read when a kernel is defined."""
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.kernels.compile_kernels", str(architecture)]
-    done = subprocess.run(
-        command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "shape", "dtype"),
+    [
+        ("sm_90", "sut-base", "float16"),
+        pytest.param("sm_90", "flan-t5-base", "bfloat16", marks=pytest.mark.slow),
+        pytest.param("sm_90", "ouro-1.4b", "bfloat16", marks=pytest.mark.slow),
+        pytest.param("sm_90", "simplified", "float16", marks=pytest.mark.slow),
+        pytest.param("sm_80", "opus-mt", "float16", marks=pytest.mark.slow),
+    ],
+)
+def test_a_ladder_compiles_with_no_spill_and_no_hazard(tmp_path, architecture, shape, dtype):
+    chosen = ["--compile-only", architecture, "--shape", shape, "--dtype", dtype]
+    done = compiling("benchmarks/gpu.py", *chosen, "--json", tmp_path / "out")
+    assert done.returncode == 0, done.stdout + done.stderr[-3000:]
+    *kernels, _ = map(json.loads, (tmp_path / "out").read_text().splitlines())
     sources = (Path(sut_kernels.__file__).parent / "triton_backend").glob("*.py")
-    defined = sorted(
-        n for path in sources for n in re.findall(r"def (\w+_kernel)\(", path.read_text())
-    )
-    assert len(defined) >= 9
-    assert json.loads(done.stdout) == {"float16": defined, "bfloat16": defined}
+    defined = {n for path in sources for n in re.findall(r"def (\w+_kernel)\(", path.read_text())}
+    for_chat = {"_turn_kernel", "_join_kernel", "_exit_kernel"}
+    unused = {
+        "sut-base": for_chat,
+        "ouro-1.4b": {"_route_kernel", "_halt_kernel", "_sources_kernel"},
+        "depth-adaptive": {"_turn_kernel", "_join_kernel", "_route_kernel", "_halt_kernel"},
+        "simplified": for_chat | {"_route_kernel", "_sources_kernel"},
+    }.get(shape, for_chat | {"_route_kernel"})
+    unused |= set() if shape == "simplified" else {"_values_kernel"}
+    assert {kernel["part"] for kernel in kernels} == defined - unused
+    assert all(kernel["registers"] > 0 for kernel in kernels)
 
 
-def engine_with_rows(count, temperature=None, **spec):
-    """`count` one-token sequences, entered by hand."""
+def test_the_hazard_is_a_write_to_a_register_that_a_product_still_reads():
+    product = "HGMMA.64x128x16.F32 R24, R88, gdesc[UR4], R24, gsb0"
+    write = "F2FP.F16.F32.PACK_AB R89, R5, R4"
+    assert clobbers([write, product, "WARPGROUP.DEPBAR.LE gsb0, 0x1"])
+    assert not clobbers([write, product, "WARPGROUP.DEPBAR.LE gsb0, 0x0"])
+    assert not clobbers([write.replace("R89", "R92"), product, "WARPGROUP.DEPBAR.LE gsb0, 0x1"])
+
+
+def engine_with_rows(count, **spec):
     reference = random_reference(small_spec(translator=False, heads=1, **spec))
     engine = make_engine(reference, "triton", max_batch=count)
-    buffers, rows = engine.buffers, list(range(count))
-    buffers.decoder.kv_slots.host[:, :2] = [[2 * row, 2 * row + 1] for row in rows]
-    tokens = [4 + row % 49 for row in rows]
-    buffers.decoder.enter(rows, Sequence(id=0, max_tokens=2), rows, tokens, 0, temperature)
-    buffers.tables_changed = True
-    buffers.push()
+    enter_rows(engine, [4 + row % 49 for row in range(count)], last_position=1)
     return engine
 
 
-def test_the_tile_count_falls_as_tokens_halt_and_no_halted_token_is_in_a_tile():
+def test_no_halted_token_is_sent_to_an_expert():
     engine = engine_with_rows(48, steps=6)
     rows = engine.buffers.state.stacks["decoder"].rows
     plan = engine.backend.stacks["decoder"].layers[0][0].plan
-    counts = []
     for live in (48, 30, 10, 0):
         rows.status[live:48] = STOPPED
         rows.raw[live:48] = float("nan")
         engine.backend.tick("decoder", 48)
-        tiles = plan.tiles[: plan.tile_count.item()].tolist()
-        pairs = [
-            p for e, first, size in tiles for p in plan.buckets[e, first : first + size].tolist()
-        ]
+        buckets = zip(plan.buckets.tolist(), plan.sizes.tolist(), strict=True)
+        pairs = [pair for bucket, size in buckets for pair in bucket[:size]]
         assert sorted(pairs) == list(range(live * plan.top_k))
         assert rows.status[:live].eq(LIVE).all()
         assert rows.raw[:live].isfinite().all()
-        counts.append(len(tiles))
-    assert counts == sorted(set(counts), reverse=True)
-    assert counts[-1] == 0
 
 
 class HostReadError(AssertionError):
@@ -103,7 +128,7 @@ def called_by_triton():
 
 
 def test_a_tick_reads_nothing_back_to_the_host():
-    engine = engine_with_rows(3, temperature=1.0, steps=1, pre_norm=True, final_norm=True)
+    engine = engine_with_rows(3, steps=1, pre_norm=True, final_norm=True)
     rows = engine.buffers.state.stacks["decoder"].rows
     with NoHostMethods(), NoDataDependentShapes():
         engine.backend.tick("decoder", 3)
@@ -116,11 +141,20 @@ def test_a_tick_reads_nothing_back_to_the_host():
 def test_a_sweep_of_unshared_layers_reads_nothing_back_to_the_host():
     engine = make_engine(random_reference(layered_spec()), "triton")
     engine.scheduler.add([Sequence(id=0, source_ids=[5, 9], max_tokens=2, min_tokens=3)])
+    backend, calls = engine.backend, []
+
+    class Guarded:
+        def __getattr__(self, call):
+            def guarded(*arguments):
+                with NoHostMethods(), NoDataDependentShapes():
+                    getattr(backend, call)(*arguments)
+                calls.append(call)
+
+            return guarded
+
+    engine.runner.backend = Guarded()
     engine.step()
-    engine.buffers.push()
-    with NoHostMethods(), NoDataDependentShapes():
-        engine.backend.tick("decoder", 1)
-    assert engine.buffers.state.stacks["decoder"].rows.status[0] == EMITTING
+    assert calls[:4] == ["tick", "project_source", "tick", "emit"]
 
 
 @pytest.mark.parametrize(

@@ -1,131 +1,180 @@
-"""Choosing a row's next token from its logits, on the device."""
+"""Choosing and recording rows' next tokens. A program takes one row."""
 
+import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from sut_kernels import state as status
-from sut_kernels.spec import SpecialTokens
+from sut_kernels.spec import ModelSpec
 from sut_kernels.state import State
+from sut_kernels.triton_backend.sampling import (
+    draw,
+    lane_keys,
+    penalise,
+    take_best,
+    total_weight,
+    truncate,
+    unpack,
+    unpenalised,
+)
 from sut_kernels.triton_backend.selection import Selection, padded
 
 _ENTERING = tl.constexpr(status.ENTERING)
 _STOPPED = tl.constexpr(status.STOPPED)
+_RECORD_FIELDS = tl.constexpr(status.RECORD_FIELDS)
+_MIN_CAPACITY = 64  # so that a small batch does not make scoring take many launches
+_MAX_BLOCK, _LOGITS_PER_WARP = 2048, 256
 
 
-def emit(state: State, emitting: Selection, logits: Tensor, special: SpecialTokens) -> None:
-    decoder, sampled = state.stacks["decoder"], state.sampled
-    rows, kv_slots = decoder.rows, decoder.cache.kv_slots
-    _emit_kernel[(emitting.bound,)](
-        *(
-            logits,
-            emitting.rows,
-            emitting.count,
-            rows.status,
-            rows.token,
-            rows.position,
-            rows.seq_slot,
-        ),
-        *(rows.min_position, rows.last_position, rows.temperature, kv_slots),
-        *(sampled.uniforms, sampled.tokens, sampled.log_probs),
-        VOCAB=logits.shape[1],
-        PAD=special.pad,
-        END=special.end,
-        POSITIONS=kv_slots.shape[1],
-        BLOCK=min(2048, padded(logits.shape[1])),
-    )
+class Emitter:
+    """It has logits for the sequence slots' rows. Scored rows take turns in the same room."""
+
+    def __init__(self, spec: ModelSpec, state: State) -> None:
+        self._state, self._special = state, spec.special_tokens
+        self._vocab_size, tokens = spec.decoder.vocab_size, state.searches.tokens
+        self.capacity = max(len(tokens), _MIN_CAPACITY)
+        stride = triton.cdiv(self._vocab_size, 16) * 16
+        self.logits = torch.empty(self.capacity, stride, device=tokens.device)
+        rows = len(state.stacks["decoder"].rows.status)
+        self.logit_rows = (
+            torch.arange(rows, dtype=torch.int32, device=tokens.device) % self.capacity
+        )
+        self._ends = torch.tensor(self._special.ends, dtype=torch.int32, device=tokens.device)
+        self._originals = torch.empty(self.capacity, tokens.shape[1], device=tokens.device)
+
+    def emit(self, emitting: Selection) -> None:
+        rows, s, sampled = (
+            self._state.stacks["decoder"].rows,
+            self._state.searches,
+            self._state.sampled,
+        )
+        block = min(_MAX_BLOCK, padded(self._vocab_size))
+        _emit_kernel[(emitting.bound,)](
+            *(self.logits, self._originals, self._ends),
+            *(emitting.rows, emitting.count),
+            (rows.status, rows.token, rows.position, rows.seq_slot, rows.loop, rows.last_position),
+            (s.prompt_length, s.min_position, s.forced, s.candidates, s.top_k),
+            (s.temperature, s.top_p, s.repetition_penalty, s.presence_penalty, s.frequency_penalty),
+            *(s.uniforms, s.tokens),
+            *(sampled.count, sampled.records, sampled.candidates),
+            VOCAB=self._vocab_size,
+            STRIDE=self.logits.shape[1],
+            CAPACITY=self.capacity,
+            PAD=-1 if self._special.pad is None else self._special.pad,
+            ENDS=len(self._ends),
+            POSITIONS=s.tokens.shape[1],
+            RECORDS=len(sampled.records),
+            BLOCK=block,
+            ROUNDS=padded(triton.cdiv(self._vocab_size, block)),
+            num_warps=max(1, block // _LOGITS_PER_WARP),
+            maxnreg=255,  # or ptxas spills, to fit two programs on a multiprocessor
+        )
 
 
 @triton.jit
-def _allowed(
-    logits: tl.tensor, ids: tl.tensor, banned: tl.tensor, VOCAB: tl.constexpr, PAD: tl.constexpr
-) -> tl.tensor:
-    allowed = (ids < VOCAB) & (ids != PAD) & (ids != banned)
-    return tl.load(logits + ids, mask=allowed, other=float("-inf"))
-
-
-@triton.jit
-def _sample(
-    logits: tl.tensor,
-    banned: tl.tensor,
-    peak: tl.tensor,
-    temperature: tl.tensor,
-    uniform: tl.tensor,
-    VOCAB: tl.constexpr,
-    PAD: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> tl.tensor:
-    sums = tl.zeros([BLOCK], tl.float32)
-    for start in range(0, VOCAB, BLOCK):
-        ids = start + tl.arange(0, BLOCK)
-        sums += tl.exp((_allowed(logits, ids, banned, VOCAB, PAD) - peak) / temperature)
-    goal = uniform * tl.sum(sums, 0)
-    before = tl.zeros([], tl.float32)
-    first = tl.full([], VOCAB, tl.int32)
-    last = tl.zeros([], tl.int32)  # the answer if rounding keeps the sum short of the goal
-    for start in range(0, VOCAB, BLOCK):
-        ids = start + tl.arange(0, BLOCK)
-        weights = tl.exp((_allowed(logits, ids, banned, VOCAB, PAD) - peak) / temperature)
-        past = (weights > 0.0) & (before + tl.cumsum(weights, 0) > goal)
-        first = tl.minimum(first, tl.min(tl.where(past, ids, VOCAB), 0))
-        last = tl.maximum(last, tl.max(tl.where(weights > 0.0, ids, 0), 0))
-        before += tl.sum(weights, 0)
-    return tl.minimum(first, last)
+def _is_end(token: tl.tensor, end_tokens: tl.tensor, ENDS: tl.constexpr) -> tl.tensor:
+    found = token == tl.load(end_tokens)
+    for end in tl.static_range(1, ENDS):
+        found |= token == tl.load(end_tokens + end)
+    return found
 
 
 @triton.jit
 def _emit_kernel(
-    all_logits: tl.tensor,  # [rows, VOCAB] float32
+    all_logits: tl.tensor,  # [CAPACITY, STRIDE] float32
+    all_originals: tl.tensor,  # [CAPACITY, POSITIONS] scratch
+    end_tokens: tl.tensor,  # [ENDS]
     selected: tl.tensor,
     selected_count: tl.tensor,
-    status: tl.tensor,  # [rows], as are the next six
-    token: tl.tensor,
-    position: tl.tensor,
-    seq_slot: tl.tensor,
-    min_position: tl.tensor,
-    last_position: tl.tensor,
-    temperature: tl.tensor,
-    kv_slots: tl.tensor,  # [seq_slots, POSITIONS]
-    uniforms: tl.tensor,  # [kv_slots], as are the next two
-    sampled_tokens: tl.tensor,
-    sampled_log_probs: tl.tensor,
+    row_fields: tl.tuple,  # each [rows]
+    search_ints: tl.tuple,  # each [seq_slots], as in the next
+    search_floats: tl.tuple,
+    uniforms: tl.tensor,  # [seq_slots, POSITIONS], as is the next
+    all_tokens: tl.tensor,
+    record_count: tl.tensor,  # this and the next two are the fields of `SampledTokens`
+    records: tl.tensor,
+    candidates: tl.tensor,
     VOCAB: tl.constexpr,
-    PAD: tl.constexpr,
-    END: tl.constexpr,
+    STRIDE: tl.constexpr,
+    CAPACITY: tl.constexpr,
+    PAD: tl.constexpr,  # -1 if there is none
+    ENDS: tl.constexpr,
     POSITIONS: tl.constexpr,
+    RECORDS: tl.constexpr,
     BLOCK: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> None:
     if tl.program_id(0) >= tl.load(selected_count):
         return
-    row = tl.load(selected + tl.program_id(0)).to(tl.int64)
-    logits = all_logits + row * VOCAB
-    place = tl.load(position + row)
-    banned = tl.where(place < tl.load(min_position + row), END, PAD)
-    kv_slot = tl.load(kv_slots + tl.load(seq_slot + row).to(tl.int64) * POSITIONS + place)
+    status, token, position, seq_slot, loop, last_position = row_fields
+    row = tl.load(selected + tl.program_id(0))
+    logits = all_logits + (row % CAPACITY).to(tl.int64) * STRIDE
+    originals = all_originals + (row % CAPACITY) * POSITIONS
+    slot, place = tl.load(seq_slot + row), tl.load(position + row)
+    loops, is_last = tl.load(loop + row), place >= tl.load(last_position + row)
+    prompt_length, min_position, forced, wanted, top_k = [tl.load(x + slot) for x in search_ints]
+    temperature, top_p, repetition, presence, frequency = [tl.load(x + slot) for x in search_floats]
+    tokens = all_tokens + slot * POSITIONS
+    record = tl.atomic_add(record_count, 1, sem="relaxed")
 
-    peak = tl.full([], float("-inf"), tl.float32)
-    total = tl.zeros([], tl.float32)
-    best = tl.full([], float("-inf"), tl.float32)
-    chosen = tl.zeros([], tl.int32)
-    for start in range(0, VOCAB, BLOCK):
-        ids = start + tl.arange(0, BLOCK)
-        block = tl.load(logits + ids, mask=ids < VOCAB, other=float("-inf"))
-        new_peak = tl.maximum(peak, tl.max(block, 0))
-        total = total * tl.exp(peak - new_peak) + tl.sum(tl.exp(block - new_peak), 0)
-        peak = new_peak
-        allowed = _allowed(logits, ids, banned, VOCAB, PAD)
-        block_best = tl.max(allowed, 0)
-        block_choice = tl.min(tl.where(allowed == block_best, ids, VOCAB - 1), 0)
-        chosen = tl.where(block_best > best, block_choice, chosen)
-        best = tl.maximum(best, block_best)
-    heat = tl.load(temperature + row)
-    if heat > 0.0:
-        chosen = _sample(logits, banned, best, heat, tl.load(uniforms + kv_slot), VOCAB, PAD, BLOCK)
+    keys = lane_keys(logits, VOCAB, BLOCK)
+    peak, chosen = unpack(tl.max(keys, 0))
+    log_total = tl.log(total_weight(logits, peak, 1.0, VOCAB, BLOCK))
+    logit = peak
+    if log_total != log_total:  # the row ends here, and its log-probability tells the caller why
+        chosen = tl.load(end_tokens)
+    else:
+        out = candidates + record
+        while wanted > 0:
+            best, keys = take_best(logits, keys, VOCAB, BLOCK, ROUNDS)
+            value, candidate = unpack(best)
+            tl.store(out, candidate)
+            tl.store(out + RECORDS, (value - peak - log_total).to(tl.int32, bitcast=True))
+            out += 2 * RECORDS
+            wanted -= 1
 
-    ends = (chosen == END) | (place == tl.load(last_position + row))
+        penalised = (repetition != 1.0) | (presence != 0.0) | (frequency != 0.0)
+        too_early = place < min_position
+        banned = (chosen == PAD) | (too_early & _is_end(chosen, end_tokens, ENDS))
+        if forced == 1:
+            chosen = tl.load(tokens + place)
+            logit = tl.load(logits + chosen)
+        elif penalised | (temperature > 0.0) | banned:
+            if penalised:
+                penalise(
+                    logits, tokens, originals, place, prompt_length, peak + log_total,
+                    repetition, presence, frequency, BLOCK,
+                )  # fmt: skip
+            tl.debug_barrier()
+            if PAD >= 0:
+                tl.store(logits + PAD, float("-inf"))
+            for end in tl.static_range(ENDS):
+                tl.store(logits + tl.load(end_tokens + end), float("-inf"), mask=too_early)
+            tl.debug_barrier()
+            if penalised | banned:
+                logit, chosen = unpack(tl.max(lane_keys(logits, VOCAB, BLOCK), 0))
+            if temperature > 0.0:
+                coldness = 1.0 / temperature
+                if top_k > 0:
+                    truncate(logits, logit, 0.0, top_k.to(tl.float32), VOCAB, BLOCK)
+                if top_p < 1.0:
+                    goal = top_p * total_weight(logits, logit, coldness, VOCAB, BLOCK)
+                    truncate(logits, logit, coldness, goal, VOCAB, BLOCK)
+                uniform = tl.load(uniforms + slot * POSITIONS + place)
+                chosen = draw(logits, logit, coldness, uniform, VOCAB, BLOCK)
+                logit = tl.load(logits + chosen)
+            if penalised:
+                logit = unpenalised(logit, chosen, tokens, originals, place, BLOCK)
+
+    ends = _is_end(chosen, end_tokens, ENDS) | is_last
     tl.debug_barrier()  # every thread must have read `position` before one writes it
-    tl.store(sampled_tokens + kv_slot, chosen)
-    tl.store(sampled_log_probs + kv_slot, tl.load(logits + chosen) - peak - tl.log(total))
+    fields = records + record * _RECORD_FIELDS
+    tl.store(fields, slot)
+    tl.store(fields + 1, place)
+    tl.store(fields + 2, chosen)
+    tl.store(fields + 3, loops)
+    tl.store(fields + 4, (logit - peak - log_total).to(tl.int32, bitcast=True))
+    tl.store(tokens + place, chosen)
     tl.store(token + row, chosen)
     tl.store(status + row, tl.where(ends, _STOPPED, _ENTERING))
     tl.store(position + row, tl.where(ends, place, place + 1))

@@ -1,75 +1,74 @@
 """CUDA graphs of the tick, for a ladder of batch sizes.
 
-A tick is up to thirty small launches for each layer, which cost more in Python than on the GPU.
-They depend on nothing but the row bound, so they are recorded once for each size in the ladder
-(a *rung*) and then replayed.
+A tick is up to twenty small launches for each layer, which cost more in Python than on the GPU.
+They depend on nothing but the row bound, so they are recorded once for each rung of the ladder and
+then replayed.
 """
 
 import bisect
 import functools
+import gc
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
 from sut_kernels.interface import Backend
+from sut_kernels.ladder import ladder
 from sut_kernels.spec import StackName
 from sut_kernels.state import State
 
 Launch = Callable[[], None]
 Recorder = Callable[[Launch], Launch]
 
-_LOWEST_RUNG = 4
-
-
-def ladder(capacity: int) -> list[int]:
-    """Powers of two, then the capacity."""
-    powers = (1 << n for n in range(capacity.bit_length()))
-    return [size for size in powers if _LOWEST_RUNG <= size < capacity] + [capacity]
-
 
 def record_cuda_graph(launch: Launch, device: torch.device) -> Launch:
     with torch.cuda.device(device):
         launch()  # compiles, which a recording may not
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
-            launch()
+        graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # freeing some other graph would end the recording
+        try:
+            # Another thread may be serving another model.
+            with torch.cuda.graph(
+                graph, stream=torch.cuda.Stream(device), capture_error_mode="thread_local"
+            ):
+                launch()
+        finally:
+            if collecting:
+                gc.enable()
     return graph.replay
 
 
+def warm_up(launch: Launch) -> Launch:
+    """In place of a recording: the kernels are compiled now, and not in the middle of a request."""
+    launch()
+    return launch
+
+
 class GraphedBackend:
-    """Rounds `rows` up to a rung, so the caller must keep every row past its bound free.
+    """Rounds `rows` up to a rung, so the caller must have no work in any row past its bound.
 
     Build it while all rows are free: recording runs each call, which then changes nothing.
     """
 
     def __init__(self, inner: Backend, state: State, record: Recorder) -> None:
+        def climb(stack: StackName, call: Callable[[int], None]) -> Callable[[int], None]:
+            rungs = ladder(len(state.stacks[stack].rows.status))
+            replays = [record(functools.partial(call, rung)) for rung in rungs]
+            return lambda rows: replays[bisect.bisect_left(rungs, rows)]()
+
         self.inner = inner
-        self._calls: dict[str, tuple[list[int], list[Launch]]] = {}
-        for name, stack in state.stacks.items():
-            rungs = ladder(len(stack.rows.status))
-            self._calls[name] = (
-                rungs,
-                [record(functools.partial(inner.tick, name, n)) for n in rungs],
-            )
-        rungs = self._calls["decoder"][0]
-        self._calls["emit"] = rungs, [record(functools.partial(inner.emit, n)) for n in rungs]
+        self._ticks = {
+            name: climb(name, functools.partial(inner.tick, name)) for name in state.stacks
+        }
+        self._emit = climb("decoder", inner.emit)
+        if "encoder" in state.stacks:
+            self._project_source = climb("encoder", inner.project_source)
 
     def tick(self, stack: StackName, rows: int) -> None:
-        self._replay(stack, rows)
+        self._ticks[stack](rows)
 
     def emit(self, rows: int) -> None:
-        self._replay("emit", rows)
+        self._emit(rows)
 
-    def project_source(self, rows: Tensor, entries: Tensor) -> None:
-        self.inner.project_source(rows, entries)
-
-    def log_probs(self, rows: Tensor) -> Tensor:
-        return self.inner.log_probs(rows)
-
-    def likeliest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        return self.inner.likeliest(rows, count)
-
-    def _replay(self, call: str, rows: int) -> None:
-        rungs, replays = self._calls[call]
-        replays[bisect.bisect_left(rungs, rows)]()
+    def project_source(self, rows: int) -> None:
+        self._project_source(rows)

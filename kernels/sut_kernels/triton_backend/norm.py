@@ -1,4 +1,9 @@
-"""The residual sum over a row's experts, and the norm."""
+"""Norms, and the residual sum over a row's experts.
+
+Rows are float32, and every product reads them from a copy in the weights' dtype, which the kernel
+that last changed them also writes. A product must not convert them itself: on sm_90, ptxas before
+13.3 overwrites the converted registers while a pipelined `wgmma` still reads them.
+"""
 
 from dataclasses import dataclass
 
@@ -17,42 +22,76 @@ class Norm:
     bias: Tensor | None = None
     epsilon: float = 0.0
 
-    def apply(self, x: Tensor, rows: Selection, out: Tensor) -> Tensor:
-        """The normalised rows: `out`, or `x` itself if there is no norm."""
-        if self.weight is None:
-            return x
-        self._launch(x, None, 0, rows, out)
-        return out
+    def apply(self, x: Tensor, rows: Selection, out: Tensor) -> None:
+        add_and_normalise(x, None, rows, Norm(), self, out)
 
-    def add_and_apply(self, x: Tensor, pair_outputs: Tensor, top_k: int, rows: Selection) -> None:
-        self._launch(x, pair_outputs, top_k, rows, x)
 
-    def _launch(
-        self, x: Tensor, pair_outputs: Tensor | None, top_k: int, rows: Selection, out: Tensor
-    ) -> None:
-        width = x.shape[1]
-        _norm_kernel[(triton.cdiv(rows.bound, row_block(width)),)](
-            *(x, pair_outputs, self.weight, self.bias, out, rows.rows, rows.count),
-            WIDTH=width,
-            TOP_K=top_k,
-            EPSILON=self.epsilon,
-            BLOCK_ROWS=row_block(width),
-            BLOCK_WIDTH=padded(width),
-        )
+_IDENTITY = Norm()
+
+
+def add_and_normalise(
+    x: Tensor,  # [rows, width] float32
+    pair_outputs: Tensor | None,  # [rows, top_k, width] float32
+    rows: Selection,
+    after: Norm,
+    following: Norm,
+    normed: Tensor | None,  # [rows, width]
+    on_output: Norm = _IDENTITY,  # only where top_k is 1
+    skip: bool = True,
+) -> None:
+    """x = after(skip * x + on_output(pair_outputs).sum(1)), and normed = following(x)."""
+    width = x.shape[1]
+    _norm_kernel[(triton.cdiv(rows.bound, row_block(width)),)](
+        *(x, pair_outputs, on_output.weight, on_output.bias),
+        *(after.weight, after.bias, following.weight, following.bias, normed),
+        *(rows.rows, rows.count),
+        WIDTH=width,
+        TOP_K=0 if pair_outputs is None else pair_outputs.shape[1],
+        EPSILON=max(after.epsilon, following.epsilon, on_output.epsilon),  # a stack has only one
+        SKIP=skip,
+        BLOCK_ROWS=row_block(width),
+        BLOCK_WIDTH=padded(width),
+        maxnreg=128,  # or ptxas spills a few values, to fit more programs on a multiprocessor
+    )
+
+
+@triton.jit
+def normalise(
+    x: tl.tensor,  # [rows, BLOCK_WIDTH], 0 past WIDTH
+    weight: tl.tensor,  # [WIDTH] or None
+    bias: tl.tensor,  # [WIDTH] or None
+    columns: tl.tensor,
+    WIDTH: tl.constexpr,
+    EPSILON: tl.constexpr,
+) -> tl.tensor:
+    if weight is not None:
+        scale = tl.load(weight + columns, mask=columns < WIDTH, other=0.0)
+        if bias is not None:
+            shift = tl.load(bias + columns, mask=columns < WIDTH, other=0.0)
+            x = tl.where(columns < WIDTH, x - (tl.sum(x, 1) / WIDTH)[:, None], 0.0)
+        x = x * tl.rsqrt(tl.sum(x * x, 1) / WIDTH + EPSILON)[:, None] * scale
+        if bias is not None:
+            x += shift
+    return x
 
 
 @triton.jit
 def _norm_kernel(
     x: tl.tensor,  # [rows, WIDTH] float32
     pair_outputs: tl.tensor,  # [rows * TOP_K, WIDTH] float32 or None; added in the order of choice
-    weight: tl.tensor,  # [WIDTH] or None
-    bias: tl.tensor,  # [WIDTH] or None
-    out: tl.tensor,  # like x, and may be x
+    output_weight: tl.tensor,  # [WIDTH] or None, as are the next five
+    output_bias: tl.tensor,
+    after_weight: tl.tensor,
+    after_bias: tl.tensor,
+    following_weight: tl.tensor,
+    following_bias: tl.tensor,
+    normed: tl.tensor,  # [rows, WIDTH] out, or None
     selected: tl.tensor,
     selected_count: tl.tensor,
     WIDTH: tl.constexpr,
     TOP_K: tl.constexpr,
     EPSILON: tl.constexpr,
+    SKIP: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
 ) -> None:
@@ -61,18 +100,18 @@ def _norm_kernel(
         return
     rows, real = selected_rows(selected, count, BLOCK_ROWS)
     columns = tl.arange(0, BLOCK_WIDTH)[None, :]
-    mask = real[:, None] & (columns < WIDTH)
-    value = tl.load(x + rows[:, None] * WIDTH + columns, mask=mask, other=0.0)
+    offsets, mask = rows[:, None] * WIDTH + columns, real[:, None] & (columns < WIDTH)
+    value = tl.zeros([BLOCK_ROWS, BLOCK_WIDTH], tl.float32)
+    if SKIP:
+        value = tl.load(x + offsets, mask=mask, other=0.0)
     if pair_outputs is not None:
-        for choice in range(TOP_K):
+        for choice in tl.static_range(TOP_K):
             pairs = rows[:, None] * TOP_K + choice
-            value += tl.load(pair_outputs + pairs * WIDTH + columns, mask=mask, other=0.0)
-    if weight is not None:
-        if bias is not None:
-            value = tl.where(mask, value - (tl.sum(value, 1) / WIDTH)[:, None], 0.0)
-        value *= tl.rsqrt(tl.sum(value * value, 1) / WIDTH + EPSILON)[:, None]
-        value *= tl.load(weight + columns, mask=columns < WIDTH, other=0.0)
-        if bias is not None:
-            value += tl.load(bias + columns, mask=columns < WIDTH, other=0.0)
-    tl.debug_barrier()  # in place: every thread must have read before any writes
-    tl.store(out + rows[:, None] * WIDTH + columns, value, mask=mask)
+            output = tl.load(pair_outputs + pairs * WIDTH + columns, mask=mask, other=0.0)
+            value += normalise(output, output_weight, output_bias, columns, WIDTH, EPSILON)
+        value = normalise(value, after_weight, after_bias, columns, WIDTH, EPSILON)
+        tl.debug_barrier()  # in place: every thread must have read before any writes
+        tl.store(x + offsets, value, mask=mask)
+    if normed is not None:
+        value = normalise(value, following_weight, following_bias, columns, WIDTH, EPSILON)
+        tl.store(normed + offsets, value.to(normed.dtype.element_ty), mask=mask)

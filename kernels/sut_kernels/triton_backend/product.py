@@ -6,81 +6,67 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from sut_kernels.triton_backend import tiles
 from sut_kernels.triton_backend.routing import Plan
 from sut_kernels.triton_backend.selection import Selection, padded
-from sut_kernels.triton_backend.tiles import Tile, choose_tile
 
 
 @dataclass(frozen=True)
 class Matrices:
-    weight: Tensor  # [experts, inputs, outputs], in the compute dtype; dense layers have 1 expert
+    """Inputs have the weights' dtype. Where there is no router, a row is its own only pair."""
+
+    weight: Tensor  # [experts, outputs, inputs]; dense layers have 1 expert
     bias: Tensor | None = None  # [experts, outputs] float32
     activation: str = "none"
 
-    @property
-    def outputs(self) -> int:
-        return self.weight.shape[2]
-
     def dense(self, x: Tensor, rows: Selection, out: Tensor, targets: Tensor | None = None) -> None:
         """out[row] = f(x[row]), or with `targets` out[targets[row]]."""
-        self._dense(x, rows, out, targets, None)
+        self._launch(x, rows, out, targets=targets)
 
     def expand(
         self, x: Tensor, work: Plan | Selection, out: Tensor, multipliers: Tensor | None = None
     ) -> None:
-        """out[pair] = f(x[row]) * multipliers[pair], with the pair's expert.
-
-        Where there is no router, `work` lists rows, and a row is its own only pair.
-        """
-        if isinstance(work, Selection):
-            self._dense(x, work, out, None, multipliers)
-        else:
-            self._grouped(x, work, out, (None, multipliers), divisor=work.top_k)
+        """out[pair] = f(x[row]) * multipliers[pair], with the pair's expert."""
+        divisor = work.top_k if isinstance(work, Plan) else 1
+        self._launch(x, work, out, multipliers=multipliers, divisor=divisor)
 
     def contract(self, x: Tensor, work: Plan | Selection, out: Tensor) -> None:
         """out[pair] = router weight * f(x[pair]), with the pair's expert."""
-        if isinstance(work, Selection):
-            self.dense(x, work, out)
-        else:
-            self._grouped(x, work, out, (work.weights, None), divisor=1)
-
-    def _dense(
-        self,
-        x: Tensor,
-        rows: Selection,
-        out: Tensor,
-        targets: Tensor | None,
-        multipliers: Tensor | None,
-    ) -> None:
-        tile = choose_tile(rows.bound)
-        work = (rows.rows, None, rows.count, targets, None, multipliers)
-        self._launch(triton.cdiv(rows.bound, tile.items), tile, x, out, work, divisor=1, capacity=0)
-
-    def _grouped(
-        self, x: Tensor, plan: Plan, out: Tensor, factors: tuple[Tensor | None, ...], divisor: int
-    ) -> None:
-        work = (plan.buckets, plan.tiles, plan.tile_count, None, *factors)
-        self._launch(plan.tile_bound, plan.tile, x, out, work, divisor, plan.buckets.shape[1])
+        self._launch(x, work, out, item_weights=work.weights if isinstance(work, Plan) else None)
 
     def _launch(
         self,
-        tiles: int,
-        tile: Tile,
         x: Tensor,
+        work: Plan | Selection,
         out: Tensor,
-        work: tuple[Tensor | None, ...],
-        divisor: int,
-        capacity: int,
+        *,
+        targets: Tensor | None = None,
+        item_weights: Tensor | None = None,
+        multipliers: Tensor | None = None,
+        divisor: int = 1,
     ) -> None:
-        _, inputs, outputs = self.weight.shape
+        experts, outputs, inputs = self.weight.shape
+        tile = tiles.choose_tile(work.bound, experts, outputs)
         block_outputs = min(tile.outputs, padded(outputs))
-        _product_kernel[(tiles, triton.cdiv(outputs, block_outputs))](
-            *(x, self.weight, self.bias, out, *work),
+        spans = triton.cdiv(outputs, block_outputs)
+        # Programs that start together should share the larger operand, and empty ones come last.
+        if isinstance(work, Plan):
+            items, counts = work.buckets, work.sizes
+            grid = spans, min(work.bound, work.bound // tile.items + experts)
+        else:
+            items, counts = work.rows, work.count
+            grid = triton.cdiv(work.bound, tile.items), spans
+        _product_kernel[grid](
+            *(x, self.weight, self.bias, out, items, counts),
+            *(targets, item_weights, multipliers),
             INPUTS=inputs,
             OUTPUTS=outputs,
+            OUT_STRIDE=out.stride(-2),
             DIVISOR=divisor,
-            CAPACITY=capacity,
+            EXPERTS=experts,
+            CAPACITY=items.shape[1] if isinstance(work, Plan) else 0,
             ACTIVATION=self.activation,
+            BLOCK_EXPERTS=padded(experts),
             BLOCK_ITEMS=tile.items,
             BLOCK_INPUTS=min(tile.input_bytes // self.weight.element_size(), padded(inputs)),
             BLOCK_OUTPUTS=block_outputs,
@@ -90,7 +76,31 @@ class Matrices:
 
 
 @triton.jit
-def _sigmoid(x: tl.tensor) -> tl.tensor:
+def _find_tile(
+    sizes: tl.tensor,  # [EXPERTS]
+    tile: tl.tensor,
+    EXPERTS: tl.constexpr,
+    BLOCK_EXPERTS: tl.constexpr,
+    BLOCK_ITEMS: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """A tile's expert, its start in that expert's bucket, and the pairs from there on.
+
+    Buckets of sizes [1, 0, 3], in tiles of 2, give (0, 0, 1), (2, 0, 3), (2, 2, 1), then no pairs.
+    """
+    experts = tl.arange(0, BLOCK_EXPERTS)
+    size = tl.load(sizes + experts, mask=experts < EXPERTS, other=0)
+    counts = (size + BLOCK_ITEMS - 1) // BLOCK_ITEMS
+    first = (tile - tl.cumsum(counts, 0) + counts) * BLOCK_ITEMS
+    owns = (first >= 0) & (first < size)
+    return (
+        tl.sum(tl.where(owns, experts, 0), 0),
+        tl.sum(tl.where(owns, first, 0), 0),
+        tl.sum(tl.where(owns, size - first, 0), 0),
+    )
+
+
+@triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
     decay = tl.exp(-tl.abs(x))  # which cannot overflow
     return tl.where(x < 0.0, decay, 1.0) / (1.0 + decay)
 
@@ -98,70 +108,79 @@ def _sigmoid(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def _product_kernel(
     x: tl.tensor,  # [*, INPUTS]; an item reads row item // DIVISOR
-    weight: tl.tensor,  # [experts, INPUTS, OUTPUTS]
-    bias: tl.tensor,  # [experts, OUTPUTS] or None
-    out: tl.tensor,  # [*, OUTPUTS]
-    items: tl.tensor,  # grouped: [experts, CAPACITY] pairs. dense: [rows]
-    tiles: tl.tensor,  # grouped: [tiles, 3]. dense: None
-    count: tl.tensor,  # [1]: of tiles if grouped, of rows if dense
+    weight: tl.tensor,  # [EXPERTS, OUTPUTS, INPUTS]
+    bias: tl.tensor,  # [EXPERTS, OUTPUTS] or None
+    out: tl.tensor,  # [*, OUT_STRIDE]
+    items: tl.tensor,  # [EXPERTS, CAPACITY] pairs; or if CAPACITY is 0, a list of rows
+    counts: tl.tensor,  # [EXPERTS]: of each one's items
     targets: tl.tensor,  # [rows] or None: where an item is stored, if not at its own index
     item_weights: tl.tensor,  # [pairs] or None
-    multipliers: tl.tensor,  # like out, or None
+    multipliers: tl.tensor,  # [pairs, OUTPUTS] or None
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
+    OUT_STRIDE: tl.constexpr,
     DIVISOR: tl.constexpr,
+    EXPERTS: tl.constexpr,
     CAPACITY: tl.constexpr,
     ACTIVATION: tl.constexpr,
+    BLOCK_EXPERTS: tl.constexpr,
     BLOCK_ITEMS: tl.constexpr,
     BLOCK_INPUTS: tl.constexpr,
     BLOCK_OUTPUTS: tl.constexpr,
 ) -> None:
-    tile = tl.program_id(0)
-    if tiles is None:
-        expert = tl.zeros([], tl.int64)
-        first = tile * BLOCK_ITEMS
-        size = tl.load(count) - first
+    if CAPACITY == 0:
+        expert, first, span = (
+            tl.zeros([], tl.int32),
+            tl.program_id(0) * BLOCK_ITEMS,
+            tl.program_id(1),
+        )
+        size = tl.load(counts) - first
     else:
-        planned = tile < tl.load(count)
-        expert = tl.load(tiles + tile * 3, mask=planned, other=0).to(tl.int64)
-        first = tl.load(tiles + tile * 3 + 1, mask=planned, other=0)
-        size = tl.load(tiles + tile * 3 + 2, mask=planned, other=0)
+        expert, first, size = _find_tile(
+            counts, tl.program_id(1), EXPERTS, BLOCK_EXPERTS, BLOCK_ITEMS
+        )
+        span = tl.program_id(0)
     if size <= 0:
         return
     slots = tl.arange(0, BLOCK_ITEMS)
     real = slots < size
-    item = tl.load(items + expert * CAPACITY + first + slots, mask=real, other=0).to(tl.int64)
-    columns = tl.program_id(1) * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS)[None, :]
-    left_rows = x + (item // DIVISOR)[:, None] * INPUTS
-    right_columns = weight + expert * INPUTS * OUTPUTS + columns
+    item = tl.load(items + expert * CAPACITY + first + slots, mask=real, other=0)
+    columns = span * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS)[None, :]
+    left_rows = x + (item // DIVISOR).to(tl.int64)[:, None] * INPUTS
+    right_columns = weight + (expert * OUTPUTS + columns).to(tl.int64) * INPUTS
 
     total = tl.zeros([BLOCK_ITEMS, BLOCK_OUTPUTS], tl.float32)
     for start in range(0, INPUTS, BLOCK_INPUTS):
         inner = start + tl.arange(0, BLOCK_INPUTS)
-        left_mask = real[:, None] & (inner[None, :] < INPUTS)
+        left_mask, right_mask = real[:, None], columns < OUTPUTS
+        if INPUTS % BLOCK_INPUTS:
+            left_mask &= inner[None, :] < INPUTS
+            right_mask &= inner[:, None] < INPUTS
         left = tl.load(left_rows + inner[None, :], mask=left_mask, other=0.0)
-        right_mask = (inner[:, None] < INPUTS) & (columns < OUTPUTS)
-        right = tl.load(right_columns + inner[:, None] * OUTPUTS, mask=right_mask, other=0.0)
-        total = tl.dot(left.to(right.dtype), right, total, input_precision="ieee")
+        right = tl.load(right_columns + inner[:, None], mask=right_mask, other=0.0)
+        total = tl.dot(left, right, total, input_precision="ieee")
 
     if bias is not None:
         total += tl.load(bias + expert * OUTPUTS + columns, mask=columns < OUTPUTS, other=0.0)
     if ACTIVATION == "gelu":
         total = 0.5 * total * (1.0 + tl.erf(total * 0.7071067811865476))
     elif ACTIVATION == "gelu_tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u)
-        total *= _sigmoid(1.5957691216057308 * total * (1.0 + 0.044715 * total * total))
+        total *= sigmoid(1.5957691216057308 * total * (1.0 + 0.044715 * total * total))
     elif ACTIVATION == "swish":
-        total *= _sigmoid(total)
+        total *= sigmoid(total)
     elif ACTIVATION == "relu":
         total = tl.where(total < 0.0, 0.0, total)
     elif ACTIVATION == "tanh":
         decay = tl.exp(-2.0 * tl.abs(total))
         total = tl.where(total < 0.0, decay - 1.0, 1.0 - decay) / (1.0 + decay)
-    stored = real[:, None] & (columns < OUTPUTS)
     if multipliers is not None:
-        total *= tl.load(multipliers + item[:, None] * OUTPUTS + columns, mask=stored, other=0.0)
+        factors = multipliers + item.to(tl.int64)[:, None] * OUTPUTS + columns
+        total *= tl.load(factors, mask=real[:, None] & (columns < OUTPUTS), other=0.0)
     if item_weights is not None:
         total *= tl.load(item_weights + item, mask=real, other=0.0)[:, None]
     if targets is not None:
-        item = tl.load(targets + item, mask=real, other=0).to(tl.int64)
-    tl.store(out + item[:, None] * OUTPUTS + columns, total.to(out.dtype.element_ty), mask=stored)
+        item = tl.load(targets + item, mask=real, other=0)
+    # Up to the stride, so that a row that is padded for alignment is stored in whole vectors.
+    stored = real[:, None] & (columns < OUT_STRIDE)
+    places = out + item.to(tl.int64)[:, None] * OUT_STRIDE + columns
+    tl.store(places, total.to(out.dtype.element_ty), mask=stored)

@@ -1,10 +1,10 @@
-"""The router, and the plan of tiles that the expert products follow.
+"""The router, which sorts live rows' pairs into a bucket for each expert.
 
-Only live rows are routed, so a halted token is in no tile. With 3 experts, top_k = 1 and tiles of
-2, let rows 0, 2, 3 and 5 be live and choose experts 2, 0, 2 and 2:
+Only live rows are routed, so a halted token is in no bucket, and in no tile of an expert's product.
+With 3 experts and top_k = 1, let rows 0, 2, 3 and 5 be live and choose experts 2, 0, 2 and 2:
 
     buckets = [[2], [], [0, 3, 5]]
-    tiles   = [(expert 0, from 0, size 1), (expert 2, from 0, size 2), (expert 2, from 2, size 1)]
+    sizes   = [1, 0, 3]
 
 The order inside a bucket depends on which program came first. No result does: each pair is
 multiplied on its own and stored at its own index.
@@ -16,60 +16,74 @@ import triton.language as tl
 from torch import Tensor
 
 from sut_kernels.spec import ROUTER_EPSILON
+from sut_kernels.state import Trace
 from sut_kernels.triton_backend.selection import MIN_DOT, Selection, padded, selected_rows
-from sut_kernels.triton_backend.tiles import SMALLEST_TILE, choose_tile
+
+_BLOCK_INPUTS = 128
+_MAX_BLOCK_SCORES = 4096  # weights that a program holds at once
 
 
 class Plan:
-    def __init__(self, capacity: int, experts: int, top_k: int, device: torch.device) -> None:
-        def ints(*size: int) -> Tensor:
-            return torch.zeros(size, dtype=torch.int32, device=device)
+    def __init__(self, capacity: int, top_k: int, sizes: Tensor) -> None:
+        """`sizes` is [experts] int32. The caller sets it to 0 before each `route`."""
+        self.experts, self.top_k, self.sizes = len(sizes), top_k, sizes
+        self.buckets = sizes.new_zeros(self.experts, capacity)  # a row picks an expert only once
+        self.weights = torch.empty(capacity * top_k, device=sizes.device)  # by pair
+        self.bound = 0  # the host's upper bound on the pairs
 
-        self.experts, self.top_k = experts, top_k
-        self.buckets = ints(experts, capacity)  # pairs; a row picks an expert at most once
-        self.weights = torch.empty(capacity * top_k, device=device)  # by pair
-        self.tiles = ints(
-            capacity * top_k // SMALLEST_TILE.items + experts, 3
-        )  # expert, from, size
-        self.tile_count = ints(1)
-        self.tile = SMALLEST_TILE
-        self.tile_bound = 0
-        self._bucket_sizes = ints(experts)  # zero between calls
-
-    def route(self, x: Tensor, scores: Tensor, live: Selection, assignments: Tensor) -> None:
-        """x is [rows, inputs] and scores [experts, inputs], both float32."""
-        pairs = live.bound * self.top_k
-        self.tile = choose_tile(pairs / self.experts)
-        self.tile_bound = min(pairs, pairs // self.tile.items + self.experts)
+    def route(
+        self,
+        x: Tensor,  # [rows, inputs]
+        scores: Tensor,  # from `pack_scores`
+        live: Selection,
+        assignments: Tensor,
+        trace: Trace,
+        loop: Tensor,  # [rows]
+        number: int,  # of the sublayer, among those of all layers
+    ) -> None:
+        traced = trace.experts
+        self.bound = live.bound * self.top_k
+        inputs, block_experts = scores.shape
+        block_inputs = max(MIN_DOT, _MAX_BLOCK_SCORES // block_experts)
         _route_kernel[(triton.cdiv(live.bound, MIN_DOT),)](
-            *(x, scores, live.rows, live.count, self.buckets, self._bucket_sizes, self.weights),
-            INPUTS=x.shape[1],
+            *(x, scores, live.rows, live.count),
+            *(self.buckets, self.sizes, self.weights, assignments),
+            *(trace.on, traced, loop, number * traced.stride(2)),
+            TRACED_ROW=traced.stride(0),
+            TRACED_LOOP=traced.stride(1),
+            INPUTS=inputs,
             EXPERTS=self.experts,
             TOP_K=self.top_k,
             CAPACITY=self.buckets.shape[1],
             EPSILON=ROUTER_EPSILON,
             BLOCK_ROWS=MIN_DOT,
-            BLOCK_INPUTS=min(64, padded(x.shape[1])),
-            BLOCK_EXPERTS=padded(self.experts),
-        )
-        _plan_kernel[(1,)](
-            *(self._bucket_sizes, self.tiles, self.tile_count, assignments),
-            EXPERTS=self.experts,
-            TILE=self.tile.items,
-            BLOCK_EXPERTS=padded(self.experts),
-            BLOCK_TILES=128,
+            BLOCK_INPUTS=min(_BLOCK_INPUTS, block_inputs, padded(inputs)),
+            BLOCK_EXPERTS=block_experts,
         )
 
 
-@triton.jit
+def pack_scores(weight: Tensor) -> Tensor:
+    """From [experts, inputs] to [inputs, experts padded], so that neighbours load neighbours."""
+    experts = len(weight)
+    return torch.nn.functional.pad(weight.T, (0, padded(experts) - experts)).contiguous()
+
+
+@triton.jit(do_not_specialize=["traced_start"])
 def _route_kernel(
-    x: tl.tensor,  # [rows, INPUTS] float32
-    score_weights: tl.tensor,  # [EXPERTS, INPUTS] float32
+    x: tl.tensor,  # [rows, INPUTS]
+    score_weights: tl.tensor,  # [INPUTS, BLOCK_EXPERTS] float32
     selected: tl.tensor,
     selected_count: tl.tensor,
     buckets: tl.tensor,  # [EXPERTS, CAPACITY] out
-    bucket_sizes: tl.tensor,  # [EXPERTS] in and out
+    bucket_sizes: tl.tensor,  # [EXPERTS], added to
     pair_weights: tl.tensor,  # [rows * TOP_K] out
+    assignments: tl.tensor,  # [EXPERTS] int64, added to
+    tracing: tl.tensor,  # [1]
+    traced: tl.tensor,  # `Trace.experts`
+    loop: tl.tensor,  # [rows]
+    traced_start: tl.tensor,  # this router's place in a loop's part of `traced`
+    TRACED_ROW: tl.constexpr,
+    TRACED_LOOP: tl.constexpr,
     INPUTS: tl.constexpr,
     EXPERTS: tl.constexpr,
     TOP_K: tl.constexpr,
@@ -89,9 +103,9 @@ def _route_kernel(
         inner = start + tl.arange(0, BLOCK_INPUTS)
         left_mask = real[:, None] & (inner[None, :] < INPUTS)
         left = tl.load(x + rows[:, None] * INPUTS + inner[None, :], mask=left_mask, other=0.0)
-        right_mask = (inner[:, None] < INPUTS) & (experts < EXPERTS)
-        right = tl.load(score_weights + experts * INPUTS + inner[:, None], right_mask, other=0.0)
-        scores = tl.dot(left, right, scores, input_precision="ieee")
+        right_pointers = score_weights + inner[:, None] * BLOCK_EXPERTS + experts
+        right = tl.load(right_pointers, mask=inner[:, None] < INPUTS, other=0.0)
+        scores = tl.dot(left.to(tl.float32), right, scores, input_precision="ieee")
     scores = tl.where(experts < EXPERTS, scores, float("-inf"))
     probs = tl.exp(scores - tl.max(scores, 1)[:, None])
     probs = probs / tl.sum(probs, 1)[:, None]
@@ -107,45 +121,14 @@ def _route_kernel(
     total = tl.sum(tl.where(chosen, probs, 0.0), 1)[:, None]
     pairs = rows[:, None] * TOP_K + choices
     tl.store(pair_weights + pairs, probs / (total + EPSILON), mask=chosen)
+    if tl.load(tracing) != 0:
+        places = rows * TRACED_ROW + tl.load(loop + rows, mask=real, other=0) * TRACED_LOOP
+        tl.store(traced + traced_start + places[:, None] + choices, experts, mask=chosen)
 
     # One integer atomic per expert claims this block's stretch of its bucket.
     ones = chosen.to(tl.int32)
-    flat = tl.arange(0, BLOCK_EXPERTS)
-    first = tl.atomic_add(bucket_sizes + flat, tl.sum(ones, 0), mask=flat < EXPERTS)
+    flat, sent = tl.arange(0, BLOCK_EXPERTS), tl.sum(ones, 0)
+    first = tl.atomic_add(bucket_sizes + flat, sent, mask=flat < EXPERTS, sem="relaxed")
     slots = first[None, :] + tl.cumsum(ones, 0) - 1
     tl.store(buckets + experts * CAPACITY + slots, pairs.to(tl.int32), mask=chosen)
-
-
-@triton.jit
-def _plan_kernel(
-    bucket_sizes: tl.tensor,  # [EXPERTS]; cleared for the next call
-    tiles: tl.tensor,  # [tiles, 3] out
-    tile_count: tl.tensor,  # [1] out
-    assignments: tl.tensor,  # [EXPERTS] int64, added to
-    EXPERTS: tl.constexpr,
-    TILE: tl.constexpr,
-    BLOCK_EXPERTS: tl.constexpr,
-    BLOCK_TILES: tl.constexpr,
-) -> None:
-    experts = tl.arange(0, BLOCK_EXPERTS)
-    real = experts < EXPERTS
-    sizes = tl.load(bucket_sizes + experts, mask=real, other=0)
-    assigned = tl.load(assignments + experts, mask=real, other=0)
-    tl.debug_barrier()  # several threads hold each value: all must read it before one writes
-    tl.store(bucket_sizes + experts, tl.zeros_like(sizes), mask=real)
-    tl.store(assignments + experts, assigned + sizes, mask=real)
-
-    counts = (sizes + TILE - 1) // TILE
-    ends = tl.cumsum(counts, 0)
-    total = tl.sum(counts, 0)
-    tl.store(tile_count, total)
-    start = tl.zeros([], tl.int32)
-    while start < total:
-        tile = start + tl.arange(0, BLOCK_TILES)
-        offsets = (tile[:, None] - (ends - counts)[None, :]) * TILE
-        owns = (offsets >= 0) & (offsets < sizes[None, :])  # one expert for each real tile
-        size = tl.minimum(sizes[None, :] - offsets, TILE)
-        tl.store(tiles + tile * 3, tl.sum(tl.where(owns, experts[None, :], 0), 1), tile < total)
-        tl.store(tiles + tile * 3 + 1, tl.sum(tl.where(owns, offsets, 0), 1), tile < total)
-        tl.store(tiles + tile * 3 + 2, tl.sum(tl.where(owns, size, 0), 1), tile < total)
-        start += BLOCK_TILES
+    tl.atomic_add(assignments + flat, sent.to(tl.int64), mask=flat < EXPERTS, sem="relaxed")

@@ -7,10 +7,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from sut_kernels import state as status
 from sut_kernels.state import Rows
 
 MIN_DOT = 16  # the smallest side that tl.dot takes
-_ROW_BLOCK_ELEMENTS = 4096
+_ROW_BLOCK_ELEMENTS = 1024
+_BLOCK = 512
+
+_FREE = tl.constexpr(status.FREE)
+_ENTERING = tl.constexpr(status.ENTERING)
+_LIVE = tl.constexpr(status.LIVE)
+_STOPPED = tl.constexpr(status.STOPPED)
 
 
 @dataclass
@@ -24,18 +31,48 @@ class Selection:
         rows, count = (torch.zeros(n, dtype=torch.int32, device=device) for n in (capacity, 1))
         return cls(rows, count)
 
-    @classmethod
-    def of(cls, rows: Tensor) -> "Selection":
-        return cls(rows, rows.new_full((1,), len(rows)), len(rows))
+    def select_emitting(self, rows: Rows, first: int, end: int) -> None:
+        self.bound = end - first
+        _status_kernel[(1,)](
+            rows.status, self.rows, self.count, first, end, STATUS=status.EMITTING, BLOCK=_BLOCK
+        )
 
-    def select(self, rows: Rows, status: int, bound: int, *, continuing: bool = False) -> None:
-        """With `continuing`, leave out rows whose coming loop is their last."""
+    def select_live(self, rows: Rows, bound: int) -> None:
         self.bound = bound
-        _select_kernel[(1,)](
-            *(rows.status, rows.loop, rows.max_loops, self.rows, self.count, bound),
-            STATUS=status,
-            CONTINUING=continuing,
-            BLOCK=512,
+        _status_kernel[(1,)](
+            rows.status, self.rows, self.count, 0, bound, STATUS=status.LIVE, BLOCK=_BLOCK
+        )
+
+    def take_sources(self, rows: Rows, bound: int, table: Tensor, entries: Tensor) -> None:
+        """Select and free the STOPPED rows. `entries[row]` gets the row's place in `table`."""
+        self.bound = bound
+        _sources_kernel[(1,)](
+            *(rows.status, rows.seq_slot, rows.position, table, entries),
+            *(self.rows, self.count, bound),
+            POSITIONS=table.shape[1],
+            BLOCK=_BLOCK,
+        )
+
+
+class TickRows:
+    """`live` has all of a tick's rows, and `continuing` those for which it is not the last loop."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self.entering, self.live, self.continuing = self._lists = [
+            Selection.empty(len(rows.status), rows.status.device) for _ in range(3)
+        ]
+
+    def select(self, bound: int, counters: Tensor) -> None:
+        """Also sets `counters` to 0, which would otherwise take a launch of its own."""
+        for selection in self._lists:
+            selection.bound = bound
+        _tick_rows_kernel[(3,)](
+            *(self._rows.status, self._rows.loop, self._rows.max_loops),
+            *(tensor for selection in self._lists for tensor in (selection.rows, selection.count)),
+            *(counters, bound),
+            COUNTERS=counters.numel(),
+            BLOCK=_BLOCK,
         )
 
 
@@ -58,28 +95,95 @@ def selected_rows(
     return tl.load(selected + index, mask=real, other=0).to(tl.int64), real
 
 
+@triton.jit
+def _append(selected: tl.tensor, total: tl.tensor, rows: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    ones = wanted.to(tl.int32)
+    tl.store(selected + total + tl.cumsum(ones, 0) - 1, rows, mask=wanted)
+    return total + tl.sum(ones, 0)
+
+
 @triton.jit(do_not_specialize=["bound"])
-def _select_kernel(
-    status: tl.tensor,  # [rows]
-    loop: tl.tensor,  # [rows]
-    max_loops: tl.tensor,  # [rows]
-    selected: tl.tensor,  # [rows] out
-    count: tl.tensor,  # [1] out
+def _tick_rows_kernel(
+    status: tl.tensor,  # [rows], as are the next two
+    loop: tl.tensor,
+    max_loops: tl.tensor,
+    entering: tl.tensor,  # each of the three programs makes one of these lists
+    entering_count: tl.tensor,
+    live: tl.tensor,
+    live_count: tl.tensor,
+    continuing: tl.tensor,
+    continuing_count: tl.tensor,
+    counters: tl.tensor,  # [COUNTERS]
     bound: tl.tensor,
+    COUNTERS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    selected, count = entering, entering_count
+    if tl.program_id(0) == 1:
+        selected, count = live, live_count
+    elif tl.program_id(0) == 2:
+        selected, count = continuing, continuing_count
+    else:
+        for first in range(0, COUNTERS, BLOCK):
+            cleared = first + tl.arange(0, BLOCK)
+            tl.store(counters + cleared, 0, mask=cleared < COUNTERS)
+    also = tl.where(tl.program_id(0) == 0, _ENTERING, _LIVE)
+    spare_loops = tl.where(tl.program_id(0) == 2, 0, 1)  # with one to spare, no loop is the last
+    total = tl.zeros([], tl.int32)
+    start = tl.zeros([], tl.int32)
+    while start < bound:
+        rows = start + tl.arange(0, BLOCK)
+        now = tl.load(status + rows, mask=rows < bound, other=_FREE)
+        loops = tl.where(now == _ENTERING, 0, tl.load(loop + rows, mask=rows < bound, other=0))
+        limit = tl.load(max_loops + rows, mask=rows < bound, other=0) + spare_loops
+        wanted = ((now == _ENTERING) | (now == also)) & (loops + 1 < limit)
+        total = _append(selected, total, rows, wanted)
+        start += BLOCK
+    tl.store(count, total)
+
+
+@triton.jit(do_not_specialize=["first", "end"])
+def _status_kernel(
+    status: tl.tensor,  # [rows]
+    selected: tl.tensor,
+    count: tl.tensor,
+    first: tl.tensor,
+    end: tl.tensor,
     STATUS: tl.constexpr,
-    CONTINUING: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    total = tl.zeros([], tl.int32)
+    while first < end:
+        rows = first + tl.arange(0, BLOCK)
+        wanted = tl.load(status + rows, mask=rows < end, other=_FREE) == STATUS
+        total = _append(selected, total, rows, wanted)
+        first += BLOCK
+    tl.store(count, total)
+
+
+@triton.jit(do_not_specialize=["bound"])
+def _sources_kernel(
+    status: tl.tensor,  # [rows], as are the next two
+    seq_slot: tl.tensor,
+    position: tl.tensor,
+    table: tl.tensor,  # [seq_slots, POSITIONS]
+    entries: tl.tensor,  # [rows] out
+    selected: tl.tensor,
+    count: tl.tensor,
+    bound: tl.tensor,
+    POSITIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     total = tl.zeros([], tl.int32)
     start = tl.zeros([], tl.int32)
     while start < bound:
         rows = start + tl.arange(0, BLOCK)
-        wanted = tl.load(status + rows, mask=rows < bound, other=-1) == STATUS
-        if CONTINUING:
-            next_loop = tl.load(loop + rows, mask=wanted, other=0) + 1
-            wanted = wanted & (next_loop < tl.load(max_loops + rows, mask=wanted, other=0))
-        ones = wanted.to(tl.int32)
-        tl.store(selected + total + tl.cumsum(ones, 0) - 1, rows, mask=wanted)
-        total += tl.sum(ones, 0)
+        wanted = tl.load(status + rows, mask=rows < bound, other=_FREE) == _STOPPED
+        place = tl.load(seq_slot + rows, mask=wanted, other=0) * POSITIONS
+        place += tl.load(position + rows, mask=wanted, other=0)
+        tl.store(entries + rows, tl.load(table + place, mask=wanted, other=0), mask=wanted)
+        total = _append(selected, total, rows, wanted)
+        tl.debug_barrier()  # every thread must have read `status` before any writes it
+        tl.store(status + rows, _FREE, mask=wanted)
         start += BLOCK
     tl.store(count, total)

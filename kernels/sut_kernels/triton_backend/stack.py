@@ -3,16 +3,17 @@
 import torch
 from torch import Tensor
 
-from sut_kernels.positions import bias_by_distance, position_table
-from sut_kernels.spec import Attention, FeedForward, ModelSpec, StackName
+from sut_kernels.positions import bias_by_distance, position_table, rotary_table
+from sut_kernels.spec import Attention, FeedForward, Mixture, ModelSpec, StackName
 from sut_kernels.spec import Stack as StackSpec
-from sut_kernels.state import ENTERING, LIVE, State
-from sut_kernels.triton_backend.attention import Keys, attend
+from sut_kernels.state import State
+from sut_kernels.triton_backend.attention import Keys, attend, copy_values, make_partials
 from sut_kernels.triton_backend.halting import Halting
-from sut_kernels.triton_backend.norm import Norm
+from sut_kernels.triton_backend.norm import Norm, add_and_normalise
 from sut_kernels.triton_backend.product import Matrices
-from sut_kernels.triton_backend.routing import Plan
-from sut_kernels.triton_backend.selection import Selection
+from sut_kernels.triton_backend.rotary import turn
+from sut_kernels.triton_backend.routing import Plan, pack_scores
+from sut_kernels.triton_backend.selection import Selection, TickRows, padded
 from sut_kernels.triton_backend.weights import Weights
 
 
@@ -22,7 +23,7 @@ class Scorer:
     def __init__(self, weights: Weights, name: str, width: int, rows: int, activation: str) -> None:
         scores = weights.exact(f"{name}.scores.weight")
         assert scores is not None
-        self.scores = scores
+        self.scores, self.bias = scores, weights.exact(f"{name}.scores.bias")
         self._hidden = weights.matrices(f"{name}.hidden", activation) if width else None
         self._scratch = torch.empty(rows, width, device=weights.device)
 
@@ -37,22 +38,30 @@ class Sublayer:
     """One layer's attention or feed-forward weights."""
 
     keys: Keys  # of attention
+    second: Matrices | None
     key_value: Matrices | None = None  # of self-attention
 
-    def __init__(self, stack: StackSpec, kind: str, name: str, weights: Weights, rows: int) -> None:
+    def __init__(
+        self, stack: StackSpec, kind: str, name: str, weights: Weights, rows: int, sizes: Tensor
+    ) -> None:
+        """`sizes` is room for the sizes of its experts' buckets."""
         self.kind, self.spec = kind, stack.block.sublayers[kind]
-        norm, pre_norm = weights.norm(f"{name}.norm", stack), stack.block.norm.placement == "pre"
+        norm, pre_norm = weights.norm(f"{name}.norm", stack), stack.block.norm.placement != "post"
         self.before, self.after = (norm, Norm()) if pre_norm else (Norm(), norm)
+        self.on_output, self.query_norm, self.key_norm = (
+            weights.norm(f"{name}.{part}_norm", stack) for part in ("output", "query", "key")
+        )
         if (routing := self.spec.routing) is not None:
             self.router = Scorer(weights, f"{name}.router", routing.router_width, rows, "tanh")
-            self.plan = Plan(rows, routing.experts, routing.top_k, weights.device)
+            self.router.scores = pack_scores(self.router.scores)
+            self.plan = Plan(rows, routing.top_k, sizes[: routing.experts])
         if isinstance(self.spec, FeedForward):
             self.first = weights.matrices(f"{name}.up", self.spec.activation)
             self.multiplier = weights.matrices(f"{name}.multiplier") if self.spec.gated else None
             self.second = weights.matrices(f"{name}.down")
         else:
             self.first = weights.matrices(f"{name}.query")
-            self.second = weights.matrices(f"{name}.output")
+            self.second = weights.matrices(f"{name}.output") if self.spec.projects_values else None
         if kind == "self_attention":
             self.key_value = weights.matrices(f"{name}.key_value")
 
@@ -63,84 +72,135 @@ class Stack:
         self._state = state.stacks[name]
         rows, device = len(self._state.rows.status), weights.device
         self._embedding = weights.embedding(model.embedding_name(name))
-        self._positions = position_table(spec).to(device)
-        self.layers = _load_layers(spec, name, weights, state)
+        self._positions, self._turns = (
+            None if table is None else table.to(device)
+            for table in (position_table(spec), rotary_table(spec))
+        )
+        sublayers, experts = self._state.assignments.shape
+        self._bucket_sizes = torch.zeros(
+            spec.layers, sublayers, padded(experts), dtype=torch.int32, device=device
+        )
+        self.layers = _load_layers(spec, name, weights, state, self._bucket_sizes)
         self._gate = None
-        if spec.halting is not None:
-            self._gate = Scorer(weights, f"{name}.gate", spec.halting.gate_width, rows, "gelu")
+        if spec.halting is not None and not spec.exits_layers:
+            hidden = spec.halting.gate_width if isinstance(spec.halting, Mixture) else 0
+            self._gate = Scorer(weights, f"{name}.gate", hidden, rows, "gelu")
+        self._layer_gates = [
+            [weights.exact(f"{name}.gates.{layer}.scores.{part}") for part in ("weight", "bias")]
+            for layer in range(spec.layers if spec.exits_layers else 0)
+        ]
         self._gate_norm = weights.norm(f"{name}.gate_norm", spec)
         self._final_norm = weights.norm(f"{name}.final_norm", spec)
-        self._halting = Halting(spec, self._state)
-        self._entering, self._live, self._continuing = (
-            Selection.empty(rows, device) for _ in range(3)
-        )
-        # All layers share this scratch.
-        pairs = rows * max(map(_top_k, spec.block.sublayers.values()))
-        self._normed = torch.empty(rows, spec.width, device=device)
-        self._pair_outputs = torch.empty(pairs, spec.width, device=device)
-        self._inner = {
-            kind: torch.empty(
-                2, rows * _top_k(part), part.width, dtype=weights.dtype, device=device
-            ).unbind()
-            for kind, part in spec.block.sublayers.items()
-        }
+        self._rows = TickRows(self._state.rows)
+        # All layers share this scratch. `_normed` is the input of whichever product comes next.
+        self._normed = torch.empty(rows, spec.width, dtype=weights.dtype, device=device)
+        self._inner, self._pair_outputs, self._partials = {}, {}, {}
+        for kind, part in spec.block.sublayers.items():
+            top_k = part.routing.top_k if part.routing else 1
+            self._inner[kind] = [self._normed.new_empty(rows * top_k, part.width) for _ in range(2)]
+            self._pair_outputs[kind] = torch.empty(rows, top_k, spec.width, device=device)
+            if isinstance(part, Attention):
+                self._partials[kind] = make_partials(part, device)
+        self._halting = Halting(spec, self._state, self.layers[0][0].before, self._normed)
 
     def tick(self, bound: int) -> None:
-        rows, scale = self._state.rows, self._spec.embedding_scale
-        self._entering.select(rows, ENTERING, bound)
-        self._halting.enter(self._entering, self._embedding, self._positions, scale)
-        self._write_first_entries(self._entering)
-        self._live.select(rows, LIVE, bound)
-        for layer, sublayers in enumerate(self.layers):
-            for sublayer, assignments in zip(sublayers, self._state.assignments, strict=True):
-                self._run(sublayer, assignments, writes_entries=layer > 0)
-        if self._spec.loops == 1:
-            self._halting.update(self._live, None, None)
+        rows, first = self._rows, self.layers[0][0]
+        rows.select(bound, self._bucket_sizes)
+        self._halting.enter(rows.live, self._embedding, self._positions, self._spec.embedding_scale)
+        self._write_entries(first, rows.live if self._spec.exits else rows.entering)
+        if self._spec.exits_layers:
+            self._sweep(bound)
             return
-        self._continuing.select(rows, LIVE, bound, continuing=True)
+        following = [*(layer[0].before for layer in self.layers[1:]), self._gate_norm]
+        for layer, norm in enumerate(following):
+            if layer > 0:
+                self._write_entries(self.layers[layer][0], rows.live)
+            self._run_layer(layer, rows.live, norm)
+        if self._spec.exits:
+            assert self._gate is not None
+            assert self._gate.bias is not None
+            self._halting.exit(rows.live, self._gate_norm, self._gate.scores, self._gate.bias)
+            return
         if self._gate is None:
-            self._halting.update(self._live, None, None)
+            self._halting.update(rows.live, None, None)
         else:
-            x = self._gate_norm.apply(rows.raw, self._continuing, self._normed)
-            hidden = self._gate.features(x, self._continuing)
-            self._halting.update(self._live, hidden, self._gate.scores)
-        self._write_first_entries(self._continuing)
+            hidden = self._gate.features(self._normed, rows.continuing)
+            self._halting.update(rows.live, hidden, self._gate.scores)
+        if self._spec.loops > 1:
+            self._write_entries(first, rows.continuing)
 
     def outputs(self, halted: Selection) -> Tensor:
         """[rows, width], valid at the selected rows."""
-        return self._final_norm.apply(self._state.rows.mixture, halted, self._normed)
+        self._final_norm.apply(self._state.rows.mixture, halted, self._normed)
+        return self._normed
 
-    def _run(self, sublayer: Sublayer, assignments: Tensor, *, writes_entries: bool) -> None:
-        rows, live, part = self._state.rows, self._live, sublayer.spec
-        x = sublayer.before.apply(rows.raw, live, self._normed)
-        if writes_entries and sublayer.key_value is not None:
-            sublayer.key_value.dense(x, live, sublayer.keys.entries, self._halting.next_entry)
+    def _sweep(self, bound: int) -> None:
+        """With `LayerExit` halting. A row that has left is only in the products of entries."""
+        swept = live = self._rows.live
+        for layer, gate in enumerate(self._layer_gates):
+            if layer > 0:
+                attention, live = self.layers[layer][0], self._rows.continuing
+                attention.before.apply(self._state.rows.raw, swept, self._normed)
+                self._write_entries(attention, swept)
+                live.select_live(self._state.rows, bound)
+            self._run_layer(layer, live, None)
+            self._halting.exit(live, self._gate_norm, *gate)
+
+    def _run_layer(self, layer: int, live: Selection, following: Norm | None) -> None:
+        """It leaves the rows in `_normed` through the `following` norm, if there is one."""
+        sublayers = self.layers[layer]
+        norms = [None if self._spec.block.parallel else own.before for own in sublayers[1:]]
+        for number, (sublayer, norm) in enumerate(zip(sublayers, [*norms, following], strict=True)):
+            self._run(sublayer, live, norm, layer * len(sublayers) + number)
+
+    def _run(
+        self, sublayer: Sublayer, live: Selection, following: Norm | None, number: int
+    ) -> None:
+        rows, part, x = self._state.rows, sublayer.spec, self._normed
         work: Plan | Selection = live
         if part.routing is not None:
-            work = sublayer.plan
-            work.route(sublayer.router.features(x, live), sublayer.router.scores, live, assignments)
-        inner, spare = self._inner[sublayer.kind]
+            work, router = sublayer.plan, sublayer.router
+            assignments = self._state.assignments[number % len(self._state.assignments)]
+            records = assignments, self._state.trace, rows.loop, number
+            work.route(router.features(x, live), router.scores, live, *records)
+        (inner, spare), outputs = self._inner[sublayer.kind], self._pair_outputs[sublayer.kind]
         if isinstance(part, Attention):
             sublayer.first.expand(x, work, spare)
-            attend(part, sublayer.keys, rows, live, queries=spare, out=inner)
+            if self._turns is not None:
+                turn(spare, part.heads, sublayer.query_norm, self._turns, rows.position, live)
+            attended = inner if part.projects_values else outputs
+            attend(part, sublayer.keys, rows, live, spare, attended, self._partials[sublayer.kind])
         elif sublayer.multiplier is not None:
             sublayer.multiplier.expand(x, work, spare)
             sublayer.first.expand(x, work, inner, multipliers=spare)
         else:
             sublayer.first.expand(x, work, inner)
-        sublayer.second.contract(inner, work, self._pair_outputs)
-        sublayer.after.add_and_apply(rows.raw, self._pair_outputs, _top_k(part), live)
+        if sublayer.second is not None:
+            sublayer.second.contract(inner, work, outputs.flatten(0, 1))
+        add_and_normalise(
+            *(rows.raw, outputs, live, sublayer.after),
+            following=following or Norm(),
+            normed=None if following is None else x,
+            on_output=sublayer.on_output,
+            skip=isinstance(part, FeedForward) or part.skip,
+        )
 
-    def _write_first_entries(self, rows: Selection) -> None:
-        """The first layer's keys and values for the coming loop, from `mixture`."""
-        attention = self.layers[0][0]
-        assert attention.key_value is not None
-        x = attention.before.apply(self._state.rows.mixture, rows, self._normed)
-        attention.key_value.dense(x, rows, attention.keys.entries, self._halting.next_entry)
+    def _write_entries(self, sublayer: Sublayer, rows: Selection) -> None:
+        if sublayer.key_value is not None:
+            entries, targets = sublayer.keys.entries, self._halting.next_entry
+            sublayer.key_value.dense(self._normed, rows, entries, targets)
+            if sublayer.second is None:  # after the product, which may store past its last column
+                copy_values(self._normed, rows, entries, targets)
+            if self._turns is not None:
+                heads, position = (
+                    self._spec.block.self_attention.kv_heads,
+                    self._state.rows.position,
+                )
+                turn(entries, heads, sublayer.key_norm, self._turns, position, rows, targets)
 
 
 def _load_layers(
-    spec: StackSpec, name: StackName, weights: Weights, state: State
+    spec: StackSpec, name: StackName, weights: Weights, state: State, bucket_sizes: Tensor
 ) -> list[list[Sublayer]]:
     cache, causal = state.stacks[name].cache, name == "decoder"
     rows = len(state.stacks[name].rows.status)
@@ -148,9 +208,9 @@ def _load_layers(
     if score_bias is not None:
         score_bias = bias_by_distance(spec, score_bias, causal=causal)
 
-    def load(layer: int, kind: str) -> Sublayer:
+    def load(layer: int, kind: str, sizes: Tensor) -> Sublayer:
         prefix, entries = f"{name}.layers.{layer}.{kind}", cache.entries[layer]
-        sublayer = Sublayer(spec, kind, prefix, weights, rows)
+        sublayer = Sublayer(spec, kind, prefix, weights, rows, sizes)
         if kind == "cross_attention":
             sublayer.keys = Keys(entries=entries, table=state.source_entries)
         elif kind == "self_attention":
@@ -163,11 +223,11 @@ def _load_layers(
                 slot_loops=cache.loops if spec.loops > 1 else None,
                 relative=None if relative is None else relative.permute(2, 0, 1).contiguous(),
                 score_bias=score_bias,
+                shaping=weights.exact(f"{prefix}.shaping"),
             )
         return sublayer
 
-    return [[load(layer, kind) for kind in spec.block.sublayers] for layer in range(spec.layers)]
-
-
-def _top_k(part: Attention | FeedForward) -> int:
-    return part.routing.top_k if part.routing else 1
+    return [
+        [load(layer, *part) for part in zip(spec.block.sublayers, sizes, strict=True)]
+        for layer, sizes in enumerate(bucket_sizes)
+    ]

@@ -13,13 +13,12 @@ class Tile(NamedTuple):
 
 # By the most rows per matrix that each serves. With few rows the product only streams weights, so
 # narrow tiles put more programs to work; with many it is bound by arithmetic.
-_TILES = (
-    (32, Tile(items=16, input_bytes=256, outputs=32, warps=4, stages=4)),
-    (256, Tile(items=32, input_bytes=128, outputs=64, warps=4, stages=4)),
-    (float("inf"), Tile(items=64, input_bytes=128, outputs=128, warps=4, stages=3)),
+TILES = (
+    Tile(items=16, input_bytes=256, outputs=32, warps=4, stages=4),
+    Tile(items=32, input_bytes=128, outputs=64, warps=4, stages=4),
+    Tile(items=64, input_bytes=128, outputs=128, warps=8, stages=3),
 )
-SMALLEST_TILE = _TILES[0][1]
 
 
-def choose_tile(rows_per_matrix: float) -> Tile:
-    return next(tile for most, tile in _TILES if rows_per_matrix <= most)
+def choose_tile(items: int, experts: int, outputs: int) -> Tile:
+    return TILES[(items / experts > 32) + (items / experts > 256)]

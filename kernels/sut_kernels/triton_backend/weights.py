@@ -32,10 +32,6 @@ class Weights:
         return Norm(weight, bias, stack.block.norm.epsilon)
 
     def matrices(self, name: str, activation: str = "none") -> Matrices:
-        return Matrices(self.packed(f"{name}.weight"), self.exact(f"{name}.bias"), activation)
-
-    def packed(self, name: str) -> Tensor:
-        """[experts, inputs, outputs]"""
-        weight = self._read(name)
-        weight = weight.T[None] if weight.ndim == 2 else weight
-        return weight.to(self.device, self.dtype).contiguous()
+        weight = self._read(f"{name}.weight").to(self.device, self.dtype)
+        weight = weight[None] if weight.ndim == 2 else weight.transpose(1, 2)
+        return Matrices(weight.contiguous(), self.exact(f"{name}.bias"), activation)

@@ -1,0 +1,242 @@
+// Holds the fastest `Ops` that the processor runs to plain loops, with no Python, so that it can
+// run under an emulator. Prints the instruction set's name, and each check that fails.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <random>
+#include <vector>
+
+#include "matrix.h"
+
+using namespace sut;
+using Floats = std::vector<float>;
+
+namespace {
+
+const Ops& ops = *available_ops()[0];
+std::mt19937 rng(0);
+int failures = 0;
+
+void expect(const char* what, double got, double wanted, double tolerance = 1e-4) {
+  if (!(std::abs(got - wanted) <= tolerance) && ++failures < 20)
+    std::printf("%s: %g, not %g\n", what, got, wanted);
+}
+
+Floats noise(size_t count, float mean = 0) {
+  Floats values(count);
+  for (float& value : values) value = std::normal_distribution<float>(mean)(rng);
+  return values;
+}
+
+double activated(double x, Activation activation) {
+  switch (activation) {
+    case Activation::kGelu:
+      return x * std::erfc(-x / std::sqrt(2)) / 2;
+    case Activation::kGeluTanh:
+      return x * (1 + std::tanh(0.79788456 * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::kRelu:
+      return std::max(x, 0.0);
+    case Activation::kSwish:
+      return x / (1 + std::exp(-x));
+    case Activation::kTanh:
+      return std::tanh(x);
+    default:
+      return x;
+  }
+}
+
+// The int8 product is compared with the numbers that its bytes stand for, so it too is exact.
+void check_product(bool int8, int inputs, int outputs, int count, float mean,
+                   Activation activation) {
+  Floats weights = noise(inputs * outputs), bias = noise(outputs), x = noise(count * inputs, mean);
+  for (float& w : weights) w /= std::sqrt(inputs);
+  if (mean < 0)
+    for (float& value : x) value = std::max(value, 0.0f);
+  Arena arena;
+  Pool pool(1);
+  const Matrices m({weights.data(), {0, outputs, 1}, 1, inputs, outputs}, bias.data(),
+                   {arena, pool, int8, ops.weight_offset});
+  const int padded = round_up(inputs, kSpan), stride = outputs + 1;
+  const Table<uint8_t> bytes(count, inputs);
+  const Table<int32_t> lines(count, inputs);
+  std::vector<Operand> dense, listed;
+  for (int r = 0; r < count; ++r) {
+    std::fill_n(bytes[r], padded, 0xff);
+    dense.push_back(m.operand(ops, &x[r * inputs], bytes[r]));
+    ops.list_lines(listed.emplace_back(dense.back()), inputs, int8, lines[r]);
+  }
+  const auto run = [&](const std::vector<Operand>& rows, int split) {
+    Floats out(count * stride, 77);
+    std::vector<float*> targets;
+    for (int r = 0; r < count; ++r) targets.push_back(&out[r * stride]);
+    ops.product(m[0], split, m.panels(), rows.data(), targets.data(), count, activation);
+    ops.product(m[0], 0, split, rows.data(), targets.data(), count, activation);
+    return out;
+  };
+  const Floats out = run(dense, 0);
+  expect("skipping zeros, from the second panel on", run(listed, 1) == out, true);
+  for (int r = 0; r < count; ++r) {
+    expect("the value past a row", out[r * stride + outputs], 77);
+    for (int c = 0; c < outputs; ++c) {
+      double sum = bias[c];
+      for (int i = 0; i < inputs; ++i) {
+        double input = x[r * inputs + i], weight = weights[i * outputs + c];
+        if (int8) {
+          const int at = (c / kPanel * padded + i / kGroup * kGroup) * kPanel +
+                         c % kPanel * kGroup + i % kGroup;
+          const int8_t level = static_cast<const uint8_t*>(m[0].data)[at] - ops.weight_offset;
+          const double rounded = bytes[r][i] * dense[r].scale + dense[r].offset;
+          expect("a byte", rounded, input, dense[r].scale * 0.51);
+          expect("a weight", level * m[0].scales[c], weight, m[0].scales[c] * 1.5);
+          input = rounded, weight = level * m[0].scales[c];
+        }
+        sum += input * weight;
+      }
+      expect("a product", out[r * stride + c], activated(sum, activation));
+    }
+  }
+}
+
+// Against the weights that the levels stand for. With `same_signs`, a sum is as large as can be.
+void check_fine_product(int inputs, int outputs, int count, bool same_signs) {
+  Floats weights = noise(inputs * outputs), x = noise(count * inputs), out(count * outputs);
+  if (same_signs) std::fill(weights.begin(), weights.end(), -1.0f), std::fill(x.begin(), x.end(), 3.0f);
+  Arena arena;
+  Pool pool(1);
+  const Matrices m({weights.data(), {0, outputs, 1}, 1, inputs, outputs}, nullptr,
+                   {arena, pool, true, ops.weight_offset, true});
+  const Table<uint8_t> bytes(count, 2 * round_up(inputs, kSpan));
+  std::vector<Operand> rows;
+  std::vector<float*> targets;
+  for (int r = 0; r < count; ++r)
+    rows.push_back(m.operand(ops, &x[r * inputs], bytes[r])), targets.push_back(&out[r * outputs]);
+  ops.product(m[0], 0, m.panels(), rows.data(), targets.data(), count, Activation::kNone);
+  for (int at = 0; at < count * outputs; ++at) {
+    const int r = at / outputs, c = at % outputs;
+    double sum = 0, largest = 0;
+    for (int i = 0; i < inputs; ++i) largest = std::max<double>(largest, std::abs(weights[i * outputs + c]));
+    for (int i = 0; i < inputs; ++i)
+      sum += x[r * inputs + i] * std::round(weights[i * outputs + c] * 127 / largest) * largest / 127;
+    expect("a fine product", out[at], sum, same_signs ? 2 : 0.1);
+  }
+}
+
+void check_causal_attention(bool half, int count, int keys, int head_width) {
+  Floats cache = noise(keys * 4 * head_width), q = noise(count * head_width), out = q;
+  std::vector<Half> halves(cache.size());
+  ops.to_half(cache.data(), cache.size(), halves.data());
+  if (half) ops.from_half(halves.data(), cache.size(), cache.data());
+  std::vector<const void*> entries;
+  for (int j = 0; j < keys; ++j) {
+    const int at = j * 4 * head_width;
+    entries.push_back(half ? static_cast<void*>(&halves[at]) : &cache[at]);
+  }
+  std::vector<float*> pointers;
+  std::vector<int> counts;
+  for (int i = 0; i < count; ++i)
+    pointers.push_back(&out[i * head_width]), counts.push_back(1 + (keys - 1) * (i + 1) / count);
+  Floats scratch(causal_scratch(count, head_width), NAN);
+  ops.attend_causally({pointers.data(), counts.data(), entries.data(), half, head_width,
+                       3 * head_width, 0.3f, scratch.data(), count, head_width});
+  for (int i = 0; i < count; ++i) {
+    std::vector<double> mixed(head_width);
+    double total = 0;
+    for (int j = 0; j < counts[i]; ++j) {
+      const float* key = &cache[(4 * j + 1) * head_width];
+      double score = 0;
+      for (int e = 0; e < head_width; ++e) score += 0.3 * q[i * head_width + e] * key[e];
+      total += std::exp(score);
+      for (int e = 0; e < head_width; ++e) mixed[e] += std::exp(score) * key[2 * head_width + e];
+    }
+    for (int e = 0; e < head_width; ++e)
+      expect("causal attention", out[i * head_width + e], mixed[e] / total);
+  }
+}
+
+void check_attention(bool half, int rows, int top_k, int keys, int head_width, bool relative) {
+  const int heads = 2, width = heads * head_width, queries = rows * top_k;
+  Floats cache = noise(keys * 2 * width), q = noise(queries * width), out = q;
+  const Floats vectors = noise(129 * width), bias = noise(heads * 200);
+  std::vector<Half> halves(cache.size());
+  ops.to_half(cache.data(), cache.size(), halves.data());
+  if (half) ops.from_half(halves.data(), cache.size(), cache.data());
+  std::vector<const void*> entries;
+  for (int j = 0; j < keys; ++j)
+    entries.push_back(half ? static_cast<void*>(&halves[j * 2 * width]) : &cache[j * 2 * width]);
+  std::vector<float*> pointers;
+  for (int i = 0; i < queries; ++i) pointers.push_back(&out[i * width]);
+  const int positions[] = {0, 70, 3};
+  Floats scratch(queries * heads * (keys + 2 * kKeyBlock), NAN);
+  ops.attend({pointers.data(), pointers.data(), entries.data(), half, positions,
+              relative ? vectors.data() : nullptr, relative ? nullptr : &bias[100], 200, 0.3f,
+              scratch.data(), rows, keys, top_k, heads, head_width});
+  for (int i = 0; i < queries * heads; ++i) {
+    const int column = i % heads * head_width;
+    std::vector<double> mixed(head_width);
+    double total = 0;
+    for (int j = 0; j < keys; ++j) {
+      const int distance = j - positions[i / heads / top_k],
+                near = std::clamp(distance, -63, 63) + 64;
+      const float* key = &cache[j * 2 * width + column];
+      double score = relative ? 0 : bias[i % heads * 200 + 100 + distance];
+      for (int e = 0; e < head_width; ++e)
+        score +=
+            0.3 * q[i * head_width + e] * (key[e] + relative * vectors[near * width + column + e]);
+      total += std::exp(score);
+      for (int e = 0; e < head_width; ++e) mixed[e] += std::exp(score) * key[width + e];
+    }
+    for (int e = 0; e < head_width; ++e)
+      expect("attention", out[i * head_width + e], mixed[e] / total);
+  }
+}
+
+void check_rows(int n) {
+  const Floats x = noise(n, 1), weight = noise(n), bias = noise(n);
+  Floats layer(n), rms(n), scaled(n), product = x, kept = weight, back(n);
+  std::vector<Half> halves(n);
+  double mean = 0, squares = 0, exps = 0, large = 0, kept_sum = 0;
+  for (int i = 0; i < n; ++i) {
+    mean += x[i] / n, squares += x[i] * x[i] / n, exps += std::exp((x[i] - 9) / 2);
+    if (x[i] >= 1) large += x[i], kept_sum += weight[i];
+  }
+  ops.normalise(x.data(), weight.data(), bias.data(), 0.1f, n, layer.data());
+  ops.normalise(x.data(), weight.data(), nullptr, 0.1f, n, rms.data());
+  ops.add_scaled(bias.data(), 3, x.data(), n, scaled.data());
+  ops.multiply(product.data(), weight.data(), n);
+  ops.to_half(x.data(), n, halves.data());
+  ops.from_half(halves.data(), n, back.data());
+  expect("keep_from", ops.keep_from(x.data(), n, 1, kept.data()), kept_sum);
+  for (int i = 0; i < n; ++i) {
+    expect("layer norm", layer[i],
+           (x[i] - mean) / std::sqrt(squares - mean * mean + 0.1) * weight[i] + bias[i]);
+    expect("RMS norm", rms[i], x[i] / std::sqrt(squares + 0.1) * weight[i]);
+    expect("add_scaled", scaled[i], bias[i] + 3 * x[i]);
+    expect("multiply", product[i], x[i] * weight[i]);
+    expect("float16", back[i], x[i], std::abs(x[i]) / 2048 + 3e-8);
+    expect("a kept weight", kept[i], x[i] >= 1 ? weight[i] : 0);
+  }
+  expect("arg_max", ops.arg_max(x.data(), n), std::max_element(x.begin(), x.end()) - x.begin());
+  expect("sum_exp", ops.sum_exp(x.data(), n, 9, 0.5f, nullptr), exps);
+  expect("sum_from", ops.sum_from(x.data(), n, 1), large, 1e-3);
+  const auto within = std::find_if(x.begin(), x.end(), [](float v) { return v >= 2.5f && v <= 3; });
+  expect("find_within", ops.find_within(x.data(), n, 2.5f, 3), within - x.begin());
+}
+
+}  // namespace
+
+int main() {
+  std::printf("%s\n", ops.name);
+  for (const bool int8 : {false, true})
+    for (int count = 1; count <= 17; ++count)
+      for (const float mean : {0.0f, -2.2f})  // the second leaves mostly zeros
+        check_product(int8, count % 2 ? 256 : 203, 7 * count + 9, count, mean,
+                      Activation(count % 6));
+  for (int n = 0; n < 24; ++n)
+    check_attention(n % 2, n % 3 + 1, n / 6 + 1, n * 3 + 1, n % 4 < 2 ? 64 : 45, n / 2 % 3 == 0);
+  for (int n = 1; n <= 17; ++n) {
+    check_fine_product(n == 2 ? 3000 : 203, 7 * n + 9, n, n == 2);
+    check_causal_attention(n % 2, n, 13 * n - 12, n % 3 ? 64 : 38);
+  }
+  for (const int n : {1, 3, 4, 8, 9, 31, 32, 100, 1100}) check_rows(n);
+  return failures > 0;
+}

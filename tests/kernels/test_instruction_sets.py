@@ -1,0 +1,65 @@
+"""The native kernels' builds for processors that this machine may not have."""
+
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.tools import tool
+
+NATIVE = Path(__file__).parents[2] / "kernels" / "native"
+SOURCES = [Path(__file__).with_name("check_ops.cpp")]
+SOURCES += [NATIVE / name for name in ("instruction_sets.cpp", "matrix.cpp", "pool.cpp")]
+FLAGS = ["-std=c++17", "-ffp-contract=off", "-Wall", "-Wextra", "-Wno-psabi", f"-I{NATIVE}"]
+# SIMDe gives each intrinsic in terms of those that the processor has.
+EMULATION = """
+#include <immintrin.h>
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+#define _mm256_dpwssd_avx_epi32(s, a, b) _mm256_add_epi32(s, _mm256_madd_epi16(a, b))
+#undef _mm512_dpwssd_epi32  // which older releases lack
+#define _mm512_dpwssd_epi32(s, a, b) simde_mm512_add_epi32(s, simde_mm512_madd_epi16(a, b))
+#undef _mm512_madd_epi16  // some releases give this alias the wrong arguments
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+"""
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="builds from x86-64")
+
+
+def build(compiler, folder, name, options):
+    """With ops.cpp for `name`, beside the portable build."""
+    objects = []
+    for own, flags in {name: ["-O2", *options], "portable": ["-O0"]}.items():
+        objects.append(folder / f"{own}.o")
+        command = [*compiler, *FLAGS, f"-DSUT_OPS={own}", *flags, "-c", NATIVE / "ops.cpp"]
+        subprocess.run([*command, "-o", objects[-1]], check=True)
+    command = [*compiler, *FLAGS, "-O1", "-static", "-pthread", f"-DSUT_BUILT_{name}", *SOURCES]
+    subprocess.run([*command, *objects, "-o", folder / "check"], check=True)
+    return folder / "check"
+
+
+def output_of(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.returncode, done.stdout.strip()
+
+
+@pytest.mark.slow
+def test_neon_is_right_and_is_chosen_only_where_there_are_dot_products(tmp_path):
+    compiler, qemu = tool("aarch64-linux-gnu-g++"), tool("qemu-aarch64")
+    program = build(compiler, tmp_path, "neon", ["-DSUT_NEON", "-march=armv8.2-a+dotprod"])
+    assert output_of(*qemu, "-cpu", "neoverse-n1", program) == (0, "neon")
+    assert output_of(*qemu, "-cpu", "cortex-a72", program) == (0, "portable")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layers", ["AVX512", "VNNI", "AVX512 VNNI"])
+def test_the_wider_x86_products_are_right_on_emulated_intrinsics(tmp_path, layers):
+    if not (Path("/usr/include/simde").exists() or os.environ.get("CI")):
+        pytest.skip("needs SIMDe's headers")
+    (tmp_path / "emulation.h").write_text(EMULATION)
+    options = ["-mavx2", "-mfma", "-mf16c", "-include", tmp_path / "emulation.h"]
+    options += [f"-DSUT_{layer}" for layer in ["AVX2", *layers.split()]]
+    assert output_of(build(tool("c++"), tmp_path, "avx2", options)) == (0, "avx2")
