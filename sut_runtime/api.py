@@ -1,28 +1,27 @@
 """The Python interface: a model that runs in the caller's process."""
 
-import threading
-import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
-from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.checkpoints.cascade import open_model
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.errors import DeadlineError
 from sut_runtime.jobs import pivot
-from sut_runtime.jobs.dispatch import Dispatcher, Ticket
+from sut_runtime.jobs.catalogue import serve
+from sut_runtime.jobs.chat import Conversation, choose_chat_model
+from sut_runtime.jobs.file_request import FileReply, FileRequest
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_runtime.jobs.routing import choose_route
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.jobs.served import Served
 from sut_runtime.records import build, build_dataclass
-
-if TYPE_CHECKING:
-    from sut_runtime.engine.engine import Engine
+from sut_runtime.running import Engines, JobRunner, start_engines
 
 Stream = Generator[Delta | Reply, None, None]
+Progress = Callable[[float], object]
 Texts = str | list[str]
+Messages = list[dict[str, Any]]
 
 
 def load(model: str | Path, **options: Any) -> "Model":
@@ -31,10 +30,9 @@ def load(model: str | Path, **options: Any) -> "Model":
     The options are `device`, `backend`, `dtype`, `threads`, `max_batch`, `cache_tokens`,
     `cache_bytes`, `input_budget` and `cuda_graphs`, as for `sut serve`.
     """
-    served = ServedModel(open_folder(model), build_dataclass(EngineOptions, options))
-    from sut_runtime.startup import open_engine  # late: it imports torch
-
-    return Model(served, open_engine(served.folder, served.options))
+    folder, engine_options = open_model(model), build_dataclass(EngineOptions, options)
+    served = serve(folder, engine_options)
+    return Model(served, start_engines([served], engine_options))
 
 
 class Model:
@@ -44,11 +42,8 @@ class Model:
     request. Calls from several threads share one batch.
     """
 
-    def __init__(self, served: ServedModel, engine: "Engine") -> None:
-        self._served, self._engine = served, engine
-        served.cache_pages = engine.pages
-        self._dispatcher = Dispatcher(self._engine.scheduler.abort)
-        self._lock = threading.RLock()  # a stream that is garbage-collected takes it too
+    def __init__(self, served: Served, engines: Engines) -> None:
+        self._served, self._engines, self._runner = served, engines, JobRunner(engines)
 
     @overload
     def translate(self, text: Texts, *, stream: Literal[True], **fields: Any) -> Stream: ...
@@ -57,6 +52,20 @@ class Model:
     def translate(self, text: Texts, *, stream: bool = False, **fields: Any) -> Reply | Stream:
         job = self._job(TranslateRequest, text=text, stream=stream, **fields)
         return self._stream(job) if stream else self._reply(job)
+
+    def translate_file(
+        self, content: bytes, name: str, *, progress: Progress | None = None, **fields: Any
+    ) -> FileReply:
+        """The suffix of `name` gives the format. `progress` is told the share that is done."""
+        own = FileRequest.of(content, name, fields)
+        job = self._planned(own.request)
+        passages, done = [passage for text in job.passages for passage in text], 0
+        for _ in self._runner.run(job, deltas=progress is not None):
+            while done < len(passages) and passages[done].done:
+                done += 1
+            if progress is not None and passages:
+                progress(done / len(passages))
+        return own.reply(job.reply())
 
     @overload
     def generate(self, prompt: Texts, *, stream: Literal[True], **fields: Any) -> Stream: ...
@@ -68,11 +77,29 @@ class Model:
         job = self._job(GenerateRequest, prompt=prompt, stream=stream, **fields)
         return self._stream(job) if stream else self._reply(job)
 
+    @overload
+    def chat(self, messages: Messages, *, stream: Literal[True], **fields: Any) -> Stream: ...
+    @overload
+    def chat(
+        self, messages: Messages, *, stream: Literal[False] = False, **fields: Any
+    ) -> Reply: ...
+    def chat(self, messages: Messages, *, stream: bool = False, **fields: Any) -> Reply | Stream:
+        """As `generate`, on the prompt that the chat template makes of OpenAI's messages."""
+        own = {name: fields.pop(name) for name in Conversation.model_fields if name in fields}
+        conversation = build(Conversation, {"messages": messages, **own})
+        request = build(GenerateRequest, {"stream": stream, **fields, "prompt": ""})
+        prompt = conversation.prompt(choose_chat_model([self._served], request.model))
+        (leg,) = choose_route([self._served], request)
+        job = Job(leg, request.model_copy(update={"prompt": prompt}))
+        return self._stream(job) if stream else self._reply(job)
+
     def score(self, **fields: Any) -> Reply:
         return self._reply(self._job(ScoreRequest, **fields))
 
     def _job(self, kind: type[Request], /, **fields: Any) -> Job:
-        request = build(kind, fields)
+        return self._planned(build(kind, fields))
+
+    def _planned(self, request: Request) -> Job:
         *first_legs, leg = choose_route([self._served], request)
         if not first_legs:
             return Job(leg, request)
@@ -83,31 +110,8 @@ class Model:
         return job
 
     def _reply(self, job: Job) -> Reply:
-        for _ in self._run(job, deltas=False):
-            pass
-        return job.reply()
+        return self._runner.finish(job).reply()
 
     def _stream(self, job: Job) -> Stream:
-        yield from self._run(job, deltas=True)
+        yield from self._runner.run(job, deltas=True)
         yield job.reply()
-
-    def _run(self, job: Job, *, deltas: bool) -> Generator[Delta, None, None]:
-        ticket, scheduler = Ticket(job), self._engine.scheduler
-        try:
-            with self._lock:
-                self._dispatcher.register(ticket)
-                scheduler.add(job.sequences)
-            finished, limit_ms = False, job.request.deadline_ms
-            while not finished:
-                if limit_ms and 1000 * (time.monotonic() - job.arrived_at) > limit_ms:
-                    raise DeadlineError(f"the request was not done in deadline_ms, {limit_ms:g}")
-                with self._lock:
-                    self._dispatcher.deliver(self._engine.step())
-                    finished = ticket.finished()
-                    news = []
-                    while deltas and job.has_deltas:
-                        news += job.take_deltas()
-                yield from news
-        finally:
-            with self._lock:
-                self._dispatcher.cancel(ticket)

@@ -44,7 +44,8 @@ def replace_file(path: Path, content: bytes) -> None:
             staged.unlink(missing_ok=True)
 
 
-def create_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+def create_folder(folder: Path, files: Mapping[str, bytes | Path]) -> None:
+    """A file that is given as a path is copied."""
     require_new_folder(folder)
     with writing(folder):
         place = folder.resolve()
@@ -98,8 +99,12 @@ def _staging_path(folder: Path) -> Path:
     return folder / f".sut-{uuid.uuid4().hex[:12]}.partial"
 
 
-def _write_synced(path: Path, content: bytes) -> None:
+def _write_synced(path: Path, content: bytes | Path) -> None:
     with path.open("wb") as file:
-        file.write(content)
+        if isinstance(content, Path):
+            with content.open("rb") as original:
+                shutil.copyfileobj(original, file)
+        else:
+            file.write(content)
         file.flush()
         os.fsync(file.fileno())

@@ -5,7 +5,7 @@ import difflib
 import json
 import numbers
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, model_validator
@@ -39,6 +39,7 @@ _UNION_LABELS = (
     "str",
     "int",
     "list[str]",
+    "dict[str,str]",
     "list[int]",
     "list[list[int]]",
 )  # pydantic puts these in an error's place
@@ -74,6 +75,10 @@ class _UnknownFieldError(ValueError):
         self.key = ascii(key[:80])[1:-1]
         self.close = difflib.get_close_matches(self.key, known, n=1, cutoff=0.65)
 
+    def explained(self, prefix: str) -> InvalidValueError:
+        hint = "".join(f"; did you mean '{prefix}{close}'?" for close in self.close)
+        return InvalidValueError(f"unknown field '{prefix}{self.key}'{hint}", prefix + self.key)
+
 
 def option(default: Any = PydanticUndefined, description: str | None = None, **bounds: Any) -> Any:
     return Field(default, description=description, **bounds)
@@ -95,6 +100,13 @@ def build_dataclass(cls: type[T], data: Mapping[str, Any]) -> T:
         for field in dataclasses.fields(cls)
     }
     return cls(**dict(build(create_model(cls.__name__, __base__=Record, **fields), data)))
+
+
+def require_known(names: Iterable[str], known: Collection[str]) -> None:
+    """For a flat table whose fields belong to several records."""
+    for name in names:
+        if name not in known:
+            raise _UnknownFieldError(name, list(known)).explained("")
 
 
 def _plain(key: str, value: Any) -> Any:
@@ -123,8 +135,7 @@ def _explained(errors: list[ErrorDetails]) -> InvalidValueError:
     if isinstance(cause, InvalidValueError):
         return cause
     if isinstance(cause, _UnknownFieldError):
-        hint = "".join(f"; did you mean '{prefix}{close}'?" for close in cause.close)
-        return InvalidValueError(f"unknown field '{prefix}{cause.key}'{hint}", prefix + cause.key)
+        return cause.explained(prefix)
     if cause is not None:
         return InvalidValueError(f"{prefix}{cause}")
     if error["type"] == "unexpected_keyword_argument":

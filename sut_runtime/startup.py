@@ -1,51 +1,102 @@
 """From a model folder to an engine that is ready for requests."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import psutil
 import torch
 
-from sut_kernels.placement import Placement
+from sut_kernels.placement import Placement, UnavailableError, choose_placement
 from sut_kernels.spec import ModelSpec
 from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.checkpoints.weights import Weights, load_reference
 from sut_runtime.engine.engine import Engine, place
+from sut_runtime.engine.group import EngineGroup
 from sut_runtime.engine.messages import Sequence
-from sut_runtime.engine.options import EngineOptions
+from sut_runtime.engine.options import EngineOptions, page_bytes
 from sut_runtime.engine.self_check import check_against_reference
-from sut_runtime.errors import ModelError, first_line
+from sut_runtime.errors import ModelError, SutError, first_line
 
 logger = logging.getLogger(__name__)
 
+_GPU_CACHE_SHARE = 0.8  # of the free memory; the rest is for scratch, logits and graphs
 _OUT_OF_MEMORY = re.compile("allocate memory|out of memory|unable to mmap", re.IGNORECASE)
 
 
-def open_engine(folder: ModelFolder, options: EngineOptions) -> Engine:
-    """It is warmed up, and on a GPU it has been compared with the reference model."""
+def open_engines(folders: Mapping[str, ModelFolder], options: EngineOptions) -> EngineGroup:
+    """`folders` are by the name of their engine."""
+    in_order = list(folders.values())
+    return EngineGroup(
+        {
+            name: open_engine(folder, options, later=in_order[number + 1 :])
+            for number, (name, folder) in enumerate(folders.items())
+        }
+    )
+
+
+def require_placement(options: EngineOptions) -> None:
+    """Refuse a device, backend or dtype that no model could have, before any is loaded."""
+    try:
+        choose_placement(options.backend, options.device, options.dtype)
+    except UnavailableError as error:
+        raise SutError(str(error)) from None
+
+
+def open_engine(
+    folder: ModelFolder, options: EngineOptions, later: Iterable[ModelFolder]
+) -> Engine:
+    """It is warmed up, and on a GPU it has been compared with the reference model.
+
+    `later` are the models that will be loaded beside it, for which it leaves room.
+    """
     spec, placement = folder.spec, place(folder.spec, options)
     if _weight_bytes(spec, placement.dtype) > (free := _free_bytes(placement.device)):
         raise _too_large(folder, placement, f"only {free / 1e9:.1f} GB are free")
+    on_gpu = placement.device.type == "cuda"
+    if on_gpu:
+        options = _with_gpu_cache(options, [spec, *(f.spec for f in later)], placement, free)
     try:
         with folder.same_weights():
             engine = Engine(spec, Weights(folder), options, placement)
+            if on_gpu:
+                check_against_reference(engine, load_reference(folder))
+            else:
+                source = [] if spec.encoder is None else [spec.special_tokens.end]
+                engine.run([Sequence(id=0, source_ids=source, max_tokens=1, max_steps=1)])
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
             raise
-        raise _too_large(folder, placement, f"it ran out ({first_line(error)})") from None
-    if placement.device.type == "cuda":
-        check_against_reference(engine.run, load_reference(folder), placement.dtype, engine.pages)
-    else:
-        source = [] if spec.encoder is None else [spec.special_tokens.end]
-        engine.run([Sequence(id=0, source_ids=source, max_tokens=1, max_steps=1)])
+        cause = first_line(error).partition(". ")[0]
+        lower = "lower --cache-bytes, --max-batch or --input-budget, or "
+        raise _too_large(folder, placement, f"it ran out ({cause})", lower) from None
     engine.take_assignments()
     where = (placement.backend, placement.device, placement.dtype)
     logger.info("%s: %s backend on %s, %s", folder.name, *where)
     return engine
+
+
+def _with_gpu_cache(
+    options: EngineOptions, specs: list[ModelSpec], placement: Placement, free_bytes: int
+) -> EngineOptions:
+    """Unless it is given, the cache of `specs[0]` is its share of what all the weights leave.
+
+    It is no larger than a full batch of the longest sequences could use.
+    """
+    if options.cache_tokens is not None or options.cache_bytes is not None:
+        return options
+    spare = free_bytes - sum(_weight_bytes(spec, placement.dtype) for spec in specs)
+    share = int(_GPU_CACHE_SHARE * spare / len(specs))
+    return dataclasses.replace(
+        options,
+        cache_tokens=options.most_cache_tokens(specs[0]),
+        cache_bytes=max(share, page_bytes(specs[0], placement.cache_dtype.itemsize)),
+    )
 
 
 def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
@@ -66,7 +117,9 @@ def _free_bytes(device: torch.device, cgroup: Path = Path("/sys/fs/cgroup")) -> 
     return max(free, 0)
 
 
-def _too_large(folder: ModelFolder, placement: Placement, cause: str) -> ModelError:
+def _too_large(
+    folder: ModelFolder, placement: Placement, cause: str, lower: str = ""
+) -> ModelError:
     def gigabytes(dtype: str) -> str:
         return f"{_weight_bytes(folder.spec, dtype) / 1e9:.1f} GB"
 
@@ -75,5 +128,5 @@ def _too_large(folder: ModelFolder, placement: Placement, cause: str) -> ModelEr
         advice = f"--dtype int8 on the CPU ({gigabytes('int8')}), {advice}"
     return ModelError(
         f"model '{folder.name}' needs {gigabytes(placement.dtype)} of memory on "
-        f"{placement.device} in {placement.dtype}, and {cause}; use {advice}"
+        f"{placement.device} in {placement.dtype}, and {cause}; {lower}use {advice}"
     )

@@ -1,10 +1,12 @@
 import dataclasses
 import functools
 import os
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from sut_runtime.checkpoints.fairseq import import_fairseq
 from tests.conformance import CONFORMANCE
@@ -27,6 +29,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws constants from our modules, so examples would depend on what is imported.
+mock.patch.object(providers, "is_local_module_file", return_value=False).start()
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,12 @@
 """Random models, engines over them, and the reference's word on what an engine returned."""
 
+import contextlib
 import dataclasses
+import itertools
 import math
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -10,20 +14,23 @@ from sut_kernels.spec import (
     Attention,
     Block,
     BucketBias,
+    Exit,
     FeedForward,
+    LayerExit,
     Mixture,
     ModelSpec,
     Norm,
     Relative,
+    Rotary,
     Sinusoids,
     SpecialTokens,
     Stack,
     TopK,
 )
+from sut_runtime.engine.admission import draw_uniforms
 from sut_runtime.engine.engine import Engine
-from sut_runtime.engine.messages import Sampling, Sequence
+from sut_runtime.engine.messages import Output, Sampling, Sequence
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.engine.search import draw_uniforms
 from sut_runtime.model.reference import ReferenceModel
 
 END_ID, PAD_ID = 2, 1  # in `small_spec`, as in every SUT
@@ -102,13 +109,80 @@ def layered_spec(*, width=48, head_width=12, ff_width=40, vocab_size=53):
     )
 
 
+def depth_adaptive_spec():
+    spec = layered_spec()
+    return dataclasses.replace(spec, decoder=dataclasses.replace(spec.decoder, halting=LayerExit()))
+
+
+def simplified_spec(layers=2):
+    attention = Attention(
+        heads=4,
+        head_width=12,
+        scale=0.3,
+        positions=Relative(3),
+        projects_values=False,
+        shaped=True,
+        skip=False,
+    )
+    block = Block(
+        norm=Norm(kind="layer", epsilon=1e-5, placement="pre"),
+        self_attention=attention,
+        feed_forward=FeedForward(width=40, activation="gelu", bias=True, gain=True),
+        parallel=True,
+    )
+    spec = small_spec(translator=False, steps=1, gate_width=0)
+    decoder = dataclasses.replace(spec.decoder, block=block, layers=layers)
+    return dataclasses.replace(spec, decoder=decoder)
+
+
+def rotary_spec(*, exits=False, max_positions=96, head_width=12, layers=2):
+    """A language model like Qwen3, or with `exits` like Ouro."""
+    attention = Attention(
+        heads=2 if exits else 6,
+        head_width=head_width,
+        scale=head_width**-0.5,
+        positions=Rotary(frequencies=tuple(0.6**i for i in range(head_width // 2))),
+        group=1 if exits else 3,
+        head_norm=not exits,
+        bias=not exits,
+    )
+    block = Block(
+        norm=Norm(kind="rms", epsilon=1e-6, placement="sandwich" if exits else "pre"),
+        self_attention=attention,
+        feed_forward=FeedForward(width=40, activation="swish", gated=True),
+    )
+    stack = Stack(
+        vocab_size=53,
+        max_positions=max_positions,
+        width=48,
+        block=block,
+        layers=layers,
+        loops=3 if exits else 1,
+        final_norm=True,
+        halting=Exit() if exits else None,
+    )
+    special = SpecialTokens(start=1, end=2, pad=None, other_ends=(7,))
+    return ModelSpec(encoder=None, decoder=stack, special_tokens=special, fine_int8=True)
+
+
+def dense_language_model(vocab_size=53):
+    """About the least that Triton's interpreter can be asked to run."""
+    spec = small_spec(
+        translator=False, vocab_size=vocab_size, width=16, steps=1, heads=1, gate_width=0
+    )
+    block = spec.decoder.block
+    dense = {k: dataclasses.replace(part, routing=None) for k, part in block.sublayers.items()}
+    decoder = dataclasses.replace(spec.decoder, block=dataclasses.replace(block, **dense))
+    return dataclasses.replace(spec, decoder=decoder, logit_bias=True)
+
+
 def with_cross_attention(stack):
     cross = dataclasses.replace(stack.block.self_attention, positions=None)
     return dataclasses.replace(stack, block=dataclasses.replace(stack.block, cross_attention=cross))
 
 
 def ordinary_ids(spec, stack, rng, count):
-    special = set(vars(spec.special_tokens).values())
+    special = spec.special_tokens.ids
     return rng.choices([i for i in range(stack.vocab_size) if i not in special], k=count)
 
 
@@ -117,24 +191,62 @@ def random_reference(spec, seed=0):
     torch.manual_seed(seed)
     model = ReferenceModel(spec).eval().requires_grad_(False)
     for name, parameter in model.named_parameters():
-        if parameter.ndim == 1 or name.endswith(("bias", "relative")):
+        if (
+            parameter.ndim == 1
+            or name.endswith(("bias", "relative", "shaping"))
+            or not parameter.any()
+        ):
             parameter += 0.2 * torch.randn_like(parameter)
         elif ".scores." in name:
             parameter *= 4
     return model
 
 
-def make_engine(reference, backend, dtype="float32", **options):
-    """Its scratch starts as NaN, so reading anything unwritten spoils the result."""
+def separate_memory():
+    return mock.patch("sut_runtime.engine.buffers._shares_memory", return_value=False)
+
+
+def make_engine(reference, backend, dtype="float32", *, separate=False, **options):
+    """Its scratch starts as NaN, so reading anything unwritten spoils the result.
+
+    If `separate`, it runs as on a GPU: the host and the backend see only what is copied to them, a
+    step is several ticks, and the host reads each step after it has launched the next.
+    """
     device = "auto" if backend == "triton" else "cpu"
     defaults = {"max_batch": 20, "cache_tokens": 2048, "input_budget": 32, "device": device}
     defaults |= {"cuda_graphs": False, "threads": 2 if backend == "native" else 1}
     options = EngineOptions(backend=backend, dtype=dtype, **defaults | options)
-    engine = Engine(reference.spec, reference.state_dict().__getitem__, options)
+    with separate_memory() if separate else contextlib.nullcontext():
+        engine = Engine(reference.spec, reference.state_dict().__getitem__, options)
     for stack in engine.buffers.state.stacks.values():
         for buffer in (stack.cache.entries, stack.rows.raw, stack.rows.settled, stack.rows.mixture):
             buffer.fill_(math.nan)
     return engine
+
+
+def enter_rows(engine, tokens, last_position):
+    """A one-token sequence for each of the decoder's first rows, past the scheduler."""
+    buffers, sequence = engine.buffers, Sequence(id=0, max_tokens=2)
+    for row, token in enumerate(tokens):
+        buffers.decoder.kv_slots.write(row, 0, np.array([2 * row, 2 * row + 1]))
+        fields = buffers.decoder.row(sequence, row, token, 0, last_position)
+        buffers.decoder.rows.write([row], np.array(fields))
+    searches = buffers.state.searches
+    for plain in (searches.temperature, searches.top_p, searches.repetition_penalty):
+        plain.fill_(1)
+    buffers.begin_step()
+
+
+def drain(engine, earlier=()):
+    """Each sequence's updates merged into one, in the order in which they finished."""
+    updates, merged, finished = list(earlier), {}, []
+    while engine.scheduler.busy:
+        updates += engine.step()
+    for update in updates:
+        whole = merged.setdefault(update.sequence_id, dataclasses.replace(update, output=Output()))
+        whole.output.extend(update.output)
+        finished += [whole] if update.finished else []
+    return finished
 
 
 def random_sequence(spec, rng, sequence_id, *, longest=12, **fields):
@@ -159,19 +271,57 @@ def reference_run(reference, sequence, output_ids):
     """Input steps, output steps and [outputs, vocab_size] log-probabilities, teacher-forced."""
     source = torch.tensor([sequence.source_ids]) if sequence.source_ids else None
     inputs = torch.tensor(
-        [[reference.spec.special_tokens.start, *sequence.prompt_ids, *output_ids[:-1]]]
+        [sequence.known_ids(reference.spec.special_tokens.start) + output_ids[:-1]]
     )
+    start = len(sequence.prompt_ids)
     with torch.no_grad():
-        result = reference(source, inputs, sequence.threshold, sequence.max_steps)
-        start, steps = len(sequence.prompt_ids), result.decoder.steps.tolist()
+        result = reference(
+            source, inputs, sequence.threshold, sequence.max_steps, prompt_length=start
+        )
+        steps = result.decoder.steps.tolist()
         log_probs = reference.logits(result.decoder.states[start:]).log_softmax(dim=1)
     input_steps = ([] if source is None else result.encoder.steps.tolist()) + steps[:start]
     return input_steps, steps[start:], log_probs
 
 
+def assert_traces_match_reference(reference, sequence, update):
+    source = torch.tensor([sequence.source_ids]) if sequence.source_ids else None
+    inputs = sequence.known_ids(reference.spec.special_tokens.start) + update.output.ids[:-1]
+    budget = sequence.threshold, sequence.max_steps
+    with torch.no_grad():
+        result = reference(
+            source, torch.tensor([inputs]), *budget, prompt_length=len(sequence.prompt_ids)
+        )
+    expected = []
+    for name, stack in reference.spec.stacks.items():
+        output, parts = getattr(result, name), list(stack.block.sublayers.values())
+        traces = [([], []) for _ in output.steps]
+        for record in output.records:
+            for at, token in enumerate(record.tokens.tolist()):
+                halts, experts = traces[token]
+                halts += [] if record.halt_logit is None else [record.halt_logit[at].sigmoid()]
+                routed = zip(itertools.cycle(parts), record.router_log_probs, strict=False)
+                experts += [
+                    scores[at].topk(part.routing.top_k).indices.tolist()
+                    for part, scores in routed
+                    if part.routing
+                ]
+        expected += traces
+    found, steps = (
+        update.input_traces + update.output.traces,
+        update.input_steps + update.output.steps,
+    )
+    for trace, count, (halts, experts) in zip(found, steps, expected, strict=True):
+        assert trace.halts == pytest.approx(list(map(float, halts)), abs=2e-4)
+        assert len(trace.experts) == count
+        assert [choices for step in trace.experts for choices in step] == experts
+
+
 def assert_matches_reference(reference, sequence, update, tolerance=2e-4):
     output = update.output
     assert update.error is None
+    if sequence.trace:
+        assert_traces_match_reference(reference, sequence, update)
     input_steps, steps, log_probs = reference_run(reference, sequence, output.ids)
     assert (update.input_steps, output.steps) == (input_steps, steps)
     expected = [log_probs[i, token].item() for i, token in enumerate(output.ids)]
@@ -179,11 +329,11 @@ def assert_matches_reference(reference, sequence, update, tolerance=2e-4):
     if not isinstance(sequence.search, Sampling):
         return
     special = reference.spec.special_tokens
-    assert special.end not in output.ids[:-1]
-    assert output.ids[-1] == special.end or len(output.ids) == sequence.max_tokens
-    log_probs[:, special.pad] = -math.inf
-    log_probs[: max(sequence.min_tokens - 1, 0), special.end] = -math.inf
-    if sequence.search.plain:
+    assert set(special.ends).isdisjoint(output.ids[:-1])
+    assert output.ids[-1] in special.ends or len(output.ids) == sequence.max_tokens
+    log_probs[:, [] if special.pad is None else [special.pad]] = -math.inf
+    log_probs[: max(sequence.min_tokens - 1, 0), list(special.ends)] = -math.inf
+    if sequence.search == Sampling(sequence.search.temperature, sequence.search.seed):
         _assert_chosen_by_the_rule(log_probs.double(), output.ids, sequence, tolerance)
 
 

@@ -1,1 +1,1 @@
-"""Private. What each threshold costs and buys, measured by `sut calibrate`."""
+"""Private. What `sut calibrate` and `sut cascade` measure and fit: curves, presets and gates."""

@@ -1,6 +1,8 @@
 """Corpus scores kept line by line, so that they can be worked out for any resample of the lines."""
 
+import functools
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +11,11 @@ from numpy.typing import NDArray
 from sacrebleu.metrics.bleu import BLEU, MAX_NGRAM_ORDER
 
 _RESAMPLES = 1000
+_CHRF_ORDER, _CHRF_BETA = 6, 2  # as in sacreBLEU
+_REMEMBERED_PAIRS = 1 << 16  # most of a sweep's outputs are the same at the next threshold
+_SENTENCE_BLEU = BLEU(
+    effective_order=True
+)  # which leaves the tallies alone, and silences a warning
 _LOWEST_MEAN_LOGPROB = -700  # or the perplexity would overflow
 
 
@@ -20,6 +27,9 @@ class LineScores:
     def quality(self) -> float:
         return self.quality_of(self.tallies.sum(axis=0).tolist())
 
+    def __getitem__(self, lines: slice) -> "LineScores":
+        return LineScores(self.tallies[lines], self.quality_of)
+
     def resampled(self) -> list[float]:
         """A bootstrap. The draws depend on the number of lines alone, so two of them are paired."""
         rng, lines = np.random.default_rng(0), len(self.tallies)
@@ -28,14 +38,58 @@ class LineScores:
 
 
 def bleu(texts: list[str], references: list[str]) -> LineScores:
-    metric = BLEU(effective_order=True)  # which leaves the tallies alone, and silences a warning
-    scores = (metric.sentence_score(t, [r]) for t, r in zip(texts, references, strict=True))
-    tallies = [[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]
+    tallies = [_bleu_tallies(*pair) for pair in zip(texts, references, strict=True)]
     return LineScores(np.array(tallies, dtype=np.float64), _bleu)
+
+
+def chrf(texts: list[str], references: list[str]) -> LineScores:
+    """sacreBLEU's chrF, which does not give out its tallies."""
+    tallies = [_chrf_tallies(*pair) for pair in zip(texts, references, strict=True)]
+    return LineScores(np.array(tallies, dtype=np.float64), _chrf)
+
+
+def exact(texts: list[str], references: list[str]) -> LineScores:
+    """The percentage that equal their reference, but for the amount of space between words."""
+    pairs = zip(texts, references, strict=True)
+    tallies = [(text.split() == reference.split(), 1) for text, reference in pairs]
+    return LineScores(np.array(tallies, dtype=np.float64), lambda sums: 100 * sums[0] / sums[1])
+
+
+def line_chrf(text: str, reference: str) -> float:
+    return _chrf(_chrf_tallies(text, reference))
 
 
 def inverse_perplexity(logprobs: list[float], lengths: list[int]) -> LineScores:
     return LineScores(np.column_stack([logprobs, lengths]), _inverse_perplexity)
+
+
+@functools.lru_cache(_REMEMBERED_PAIRS)
+def _bleu_tallies(text: str, reference: str) -> list[float]:
+    score = _SENTENCE_BLEU.sentence_score(text, [reference])
+    return [score.sys_len, score.ref_len, *score.counts, *score.totals]
+
+
+@functools.lru_cache(_REMEMBERED_PAIRS)
+def _chrf_tallies(text: str, reference: str) -> list[float]:
+    """For each order of n-gram: those written, those wanted, and those that match."""
+    tallies: list[float] = []
+    both = ["".join(side.split()) for side in (text, reference)]
+    for n in range(1, _CHRF_ORDER + 1):
+        written, wanted = (Counter(s[at : at + n] for at in range(len(s) - n + 1)) for s in both)
+        tallies += written.total() if wanted else 0, wanted.total(), (written & wanted).total()
+    return tallies
+
+
+def _chrf(sums: list[float]) -> float:
+    orders = [
+        order for order in zip(*(sums[at::3] for at in range(3)), strict=True) if all(order[:2])
+    ]
+    precision: float = sum(matched / written for written, _, matched in orders)
+    recall: float = sum(matched / wanted for _, wanted, matched in orders)
+    if not precision:
+        return 0.0
+    weight: int = _CHRF_BETA**2
+    return 100 * (1 + weight) * precision * recall / (weight * precision + recall) / len(orders)
 
 
 def _bleu(sums: list[float]) -> float:

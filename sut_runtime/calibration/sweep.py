@@ -1,24 +1,23 @@
 """Measuring a model at each threshold, through the engine that serves it."""
 
 import hashlib
+import itertools
 import logging
-import math
-import statistics
-import time
-from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import sacrebleu
-
-from sut_runtime.api import Model
-from sut_runtime.calibration import scores
-from sut_runtime.calibration.presets import derive_presets
-from sut_runtime.checkpoints.calibration import Calibration, Data, Point
-from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.calibration.alignment import check_alignment
+from sut_runtime.calibration.confidence import fit_confidences
+from sut_runtime.calibration.laboratory import Laboratory
+from sut_runtime.calibration.meter import Measurement, Meter
+from sut_runtime.calibration.presets import derive_cascade_presets, derive_presets
+from sut_runtime.calibration.samples import take_samples
+from sut_runtime.checkpoints.calibration import DEFAULT_MIN_CONFIDENCE, Calibration, Data, Point
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.replies import Reply
-from sut_runtime.jobs.served import ServedModel
-from sut_runtime.startup import open_engine
+from sut_runtime.jobs.cascade import ServedCascade
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.routing import Leg, choose_route
+from sut_runtime.jobs.served import Served
 from sut_runtime.training.corpus import Line
 
 logger = logging.getLogger(__name__)
@@ -43,29 +42,104 @@ THRESHOLDS = (
     1,
 )
 
-_LINES_PER_REQUEST = 512
-_TIMED_REQUESTS = 50
-_TIMED_TOKENS = 32  # a language model's latency is for this many
+_CASCADE_INTERVALS = 20
+_WIDEST_COST_GAP = 0.05  # between neighbours on a cascade's curve; a wider one is halved
 _FEW_PAIRS, _FEW_TEXTS = 500, 50
 _SUSPECT_BLEU = 3
 
 
-def require_gate(folder: ModelFolder) -> None:
-    if not folder.spec.halts:
-        raise SutError(f"model '{folder.name}' has no halting gate, so no threshold to calibrate")
+class Corpus(NamedTuple):
+    name: str
+    lines: list[Line]
 
 
-def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int = 1) -> Calibration:
-    require_gate(served.folder)
-    if served.task == "generate" and beam_size != 1:
-        raise SutError("--beam-size is for translators")
-    engine = open_engine(served.folder, served.options)
-    meter = _Meter(Model(served, engine), served, lines, beam_size)
-    depth = max(stack.steps for stack in served.spec.stacks.values())
-    measured = [meter.measure(t, None) for t in reversed(THRESHOLDS)]
-    points, line_scores = zip(*reversed(measured), strict=True)
+def choose_leg(served: Served, source: str | None, target: str | None, beam_size: int) -> Leg:
+    if served.task == "generate":
+        if not served.halts:
+            raise SutError(f"model '{served.name}' has no halting gate, so nothing to calibrate")
+        if beam_size != 1 or source or target:
+            raise SutError("--beam-size, --source and --target are for translators")
+        return Leg(served)
+    route = choose_route([served], TranslateRequest(text=[], source=source, target=target))
+    if len(route) > 1:
+        raise SutError(f"{source} to {target} needs a pivot; calibrate each of its two directions")
+    return route[0]
+
+
+def choose_metric(served: Served, metric: str | None) -> str:
+    known = ["exact", "bleu"] if served.is_task else ["bleu", "exact"]  # the default first
+    if served.task == "generate" or isinstance(served, ServedCascade):
+        known = ["perplexity" if served.task == "generate" else "chrf"]
+    if metric not in (None, *known):
+        raise SutError(f"--metric for '{served.name}' is {' or '.join(known)}, not {metric!r}")
+    return metric or known[0]
+
+
+def calibrate(
+    served: Served,
+    lines: list[Line],
+    name: str,
+    beam_size: int = 1,
+    *,
+    source: str | None = None,
+    target: str | None = None,
+    confidence_corpora: Sequence[Corpus] = (),  # more text, which the curve is not measured on
+    metric: str | None = None,
+) -> Calibration:
+    exact = choose_metric(served, metric) == "exact"
+    leg, corpora = choose_leg(served, source, target, beam_size), [Corpus(name, lines)]
+    laboratory = Laboratory([served], served.members[0].options, beam_size)
+    everything = [*corpora, *confidence_corpora]
+    for corpus in everything if leg.source else ():
+        _check_references(laboratory, leg, corpus)
+    return measure(laboratory, leg, corpora, confidence_corpora=everything, exact=exact)
+
+
+def _check_references(laboratory: Laboratory, leg: Leg, corpus: Corpus) -> None:
+    """One model may simply be bad at the text, so for it this is only a warning."""
+    stages = leg.model.stages(leg.source, leg.target)
+    alone = [Leg(stage.model, stage.source, stage.target) for stage in stages]
+    runs = [take_samples(laboratory, own, corpus.lines, 1.0) for own in alone]
+    try:
+        check_alignment(runs, corpus.name, 0, "sut calibrate")
+    except SutError as error:
+        if len(stages) > 1:
+            raise
+        logger.warning("%s", error)
+
+
+def measure(
+    laboratory: Laboratory,
+    leg: Leg,
+    corpora: Sequence[Corpus],
+    *,
+    confidence_corpora: Sequence[Corpus],
+    exact: bool = False,
+) -> Calibration:
+    served, (name, lines) = leg.model, _joined(corpora)
+    meter, fixed_depth = Meter(laboratory, leg, lines, exact), []
+    if isinstance(served, ServedCascade):
+        curve = _cascade_curve(meter)
+    else:
+        curve = [meter.measure(t, None) for t in reversed(THRESHOLDS if served.halts else [1])][
+            ::-1
+        ]
+    points = tuple(one.point for one in curve)
     _check_evidence(points, lines)
-    fixed_depth = tuple(meter.measure(1, steps)[0] for steps in range(1, depth))
+    if isinstance(served, ServedCascade):
+        presets = derive_cascade_presets(curve, [len(corpus.lines) for corpus in corpora])
+    else:
+        presets = derive_presets(points, [one.scores for one in curve])
+        depth = max(stack.stops for stack in served.members[0].spec.stacks.values())
+        fixed_depth = [meter.measure(1, steps).point for steps in range(1, depth) if served.halts]
+    confidence, kept = [], served.calibration
+    if leg.source:
+        text = _joined(confidence_corpora)
+        confidence = fit_confidences(laboratory, leg, text.lines, text.name)
+        # What was fitted for the model's other directions still holds.
+        earlier = kept.confidence if kept else ()
+        confidence += [c for c in earlier if (c.source, c.target) != (leg.source, leg.target)]
+    engine = laboratory.group.engines[served.members[-1].engine]
     digest = hashlib.sha256(repr([tuple(line) for line in lines]).encode()).hexdigest()
     return Calibration(
         digest=served.folder.digest,
@@ -73,117 +147,51 @@ def calibrate(served: ServedModel, lines: list[Line], name: str, beam_size: int 
         device=str(engine.placement.device),
         dtype=engine.placement.dtype,
         threads=engine.threads,
-        beam_size=beam_size,
+        beam_size=laboratory.beam_size,
         data=Data(name=name, lines=len(lines), digest=f"sha256:{digest}"),
-        presets=derive_presets(points, line_scores),
+        presets=presets,
         points=points,
-        fixed_depth=fixed_depth,
+        fixed_depth=tuple(fixed_depth),
+        confidence=tuple(confidence),
+        min_confidence=kept.min_confidence if kept else DEFAULT_MIN_CONFIDENCE,
     )
+
+
+def _joined(corpora: Sequence[Corpus]) -> Corpus:
+    names = " and ".join(corpus.name for corpus in corpora)
+    return Corpus(names, [line for corpus in corpora for line in corpus.lines])
+
+
+def _cascade_curve(meter: Meter) -> list[Measurement]:
+    even = [step / _CASCADE_INTERVALS for step in range(_CASCADE_INTERVALS, -1, -1)]
+    measured = {threshold: meter.measure(threshold, None) for threshold in even}
+    for higher, lower in itertools.pairwise(even):
+        if measured[higher].point.cost - measured[lower].point.cost > _WIDEST_COST_GAP:
+            middle = round((higher + lower) / 2, 3)
+            measured[middle] = meter.measure(middle, None)
+    return [measured[threshold] for threshold in sorted(measured)]
 
 
 def _check_evidence(points: tuple[Point, ...], lines: list[Line]) -> None:
     """Resampling cannot tell that the lines are too few to vary, or are not translations."""
-    top = max(points, key=lambda point: point.quality).bleu
+    best = max(points, key=lambda point: point.quality)
+    top = best.bleu
+    if best.exact == 0:
+        raise SutError(
+            "no output equals its reference at any threshold, so nothing can be fitted; the first "
+            f"source is {lines[0].source[:80]!r}, with the reference {lines[0].target[:80]!r}"
+        )
     advice = "check that the references are translations of their lines, in the target language"
     if top == 0:
         raise SutError(
-            f"BLEU is 0 at every threshold, so it can place no preset; {advice}, "
+            f"BLEU is 0 at every threshold, so nothing can be fitted; {advice}, "
             "and that some have four words or more"
         )
     if top is not None and top < _SUSPECT_BLEU:
         logger.warning("BLEU is only %g at best; %s", top, advice)
-    distinct, wanted = len(set(lines)), _FEW_TEXTS if top is None else _FEW_PAIRS
+    distinct, wanted = len(set(lines)), _FEW_TEXTS if best.perplexity else _FEW_PAIRS
     if distinct < wanted:
         logger.warning(
-            "the presets are unreliable with under %d distinct lines, and this has %d",
+            "a calibration needs %d distinct lines to measure on, and this one has %d",
             *(wanted, distinct),
         )
-
-
-class _Meter:
-    """Its first measurement must be at threshold 1: costs are relative to that."""
-
-    def __init__(
-        self, model: Model, served: ServedModel, lines: list[Line], beam_size: int
-    ) -> None:
-        self._model, self._beam_size = model, beam_size
-        self._translates = served.task == "translate"
-        self._lines = lines if self._translates else [w for x in lines for w in _windows(x, served)]
-        self._timed_tokens = min(_TIMED_TOKENS, served.spec.decoder.max_positions)
-        self._full_macs = 0
-
-    def measure(self, threshold: float, max_steps: int | None) -> tuple[Point, scores.LineScores]:
-        budget = {"halting_threshold": threshold, "max_steps": max_steps}
-        totals: Counter[str] = Counter()
-        texts, logprobs, lengths = [], [], []
-        for start in range(0, len(self._lines), _LINES_PER_REQUEST):
-            reply = self._run(self._lines[start : start + _LINES_PER_REQUEST], budget)
-            totals.update(reply["usage"])
-            for result in reply["results"]:
-                texts.append(result["text"])
-                logprobs.append(result["logprob"])
-                lengths.append(len(result["output_tokens"]))
-                totals["input_steps"] += sum(t["steps"] for t in result["input_tokens"])
-                totals["output_steps"] += sum(t["steps"] for t in result["output_tokens"])
-        inputs, outputs = max(totals["input_tokens"], 1), max(totals["output_tokens"], 1)
-        self._full_macs = self._full_macs or max(totals["macs"], 1)
-        bleu = chrf = perplexity = None
-        if self._translates:
-            references = [line.target for line in self._lines]
-            line_scores = scores.bleu(texts, references)
-            bleu = round(line_scores.quality(), 2)
-            chrf = round(sacrebleu.corpus_chrf(texts, [references]).score, 2)
-        else:
-            line_scores = scores.inverse_perplexity(logprobs, lengths)
-            perplexity = round(1 / line_scores.quality(), 3)
-        logger.info(
-            "measured threshold %g%s", threshold, f", max_steps {max_steps}" if max_steps else ""
-        )
-        point = Point(
-            halting_threshold=threshold,
-            max_steps=max_steps,
-            bleu=bleu,
-            chrf=chrf,
-            perplexity=perplexity,
-            cost=round(totals["macs"] / self._full_macs, 4),
-            macs_per_token=round(totals["macs"] / (totals["input_tokens"] + outputs)),
-            input_macs_per_token=round(totals["input_macs"] / inputs),
-            output_macs_per_token=round(totals["output_macs"] / outputs),
-            input_steps=round(totals["input_steps"] / inputs, 3),
-            output_steps=round(totals["output_steps"] / outputs, 3),
-            latency_ms=round(self._latency_ms(budget), 2),
-        )
-        return point, line_scores
-
-    def _run(self, lines: list[Line], budget: dict[str, Any]) -> Reply:
-        if self._translates:
-            sources = [line.source for line in lines]
-            fields = {"beam_size": self._beam_size, "details": True, **budget}
-            return self._model.translate(sources, stream=False, **fields)
-        outputs = [line.target for line in lines]
-        return self._model.score(prompt=[""] * len(lines), output=outputs, end_token=True, **budget)
-
-    def _latency_ms(self, budget: dict[str, Any]) -> float:
-        times = []
-        stride = math.ceil(len(self._lines) / _TIMED_REQUESTS)
-        for seed, line in enumerate(self._lines[::stride]):
-            began = time.perf_counter()
-            if self._translates:
-                self._model.translate(line.source, beam_size=self._beam_size, **budget)
-            else:
-                length = self._timed_tokens
-                self._model.generate("", min_tokens=length, max_tokens=length, seed=seed, **budget)
-            times.append(time.perf_counter() - began)
-        return 1000 * statistics.median(times)
-
-
-def _windows(line: Line, served: ServedModel) -> list[Line]:
-    """A line that is too long for the model is scored in halves."""
-    text = line.target
-    if len(served.tokenizer.encode(text, "target").ids) < served.spec.decoder.max_positions:
-        return [line]
-    middle = len(text) // 2
-    cut = max(text.rfind(" ", 0, middle), 0) or middle
-    if cut == 0:
-        raise SutError("the model's max_positions is too small to score this text")
-    return [w for part in (text[:cut], text[cut:]) for w in _windows(Line("", part), served)]

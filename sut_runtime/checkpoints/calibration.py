@@ -3,13 +3,15 @@
 import json
 from typing import Any, Literal
 
-from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.checkpoints.cascade import AnyFolder
+from sut_runtime.checkpoints.estimates import Confidence
 from sut_runtime.checkpoints.layout import CALIBRATION_FILE
 from sut_runtime.errors import ModelError
 from sut_runtime.files import blaming, replace_file
 from sut_runtime.records import Items, Record, build, option
 
-CALIBRATION_VERSION = 1
+CALIBRATION_VERSION = 2  # version 1 has no confidence, cascades or exact match
+DEFAULT_MIN_CONFIDENCE = 0.4  # for a request that names none
 
 Preset = Literal["fastest", "fast", "balanced", "best"]
 
@@ -20,6 +22,7 @@ class Point(Record):
     bleu: float | None = None
     chrf: float | None = None
     perplexity: float | None = option(None, gt=0)
+    exact: float | None = option(None, ge=0, le=100)  # percent of outputs equal to their reference
     cost: float  # MACs, over those at threshold 1
     macs_per_token: float
     input_macs_per_token: float
@@ -27,14 +30,15 @@ class Point(Record):
     input_steps: float
     output_steps: float
     latency_ms: float  # median, one request at a time
+    stage_shares: dict[str, float] | None = None  # of a cascade: the segments that each stage wrote
 
     def model_post_init(self, _: Any) -> None:
-        if (self.bleu is None) == (self.perplexity is None):
-            raise ValueError("bleu or perplexity must be given, and not both")
+        if [self.bleu, self.perplexity, self.exact].count(None) != 2:
+            raise ValueError("one of bleu, perplexity and exact must be given, and only one")
 
     @property
     def quality(self) -> float:
-        return 1 / self.perplexity if self.perplexity else self.bleu or 0.0
+        return 1 / self.perplexity if self.perplexity else self.bleu or self.exact or 0.0
 
 
 class Presets(Record):
@@ -52,7 +56,7 @@ class Data(Record):
 
 class Calibration(Record):
     format_version: int = CALIBRATION_VERSION
-    digest: str  # of the weights
+    digest: str  # of the weights, or of a cascade
     backend: str
     device: str
     dtype: str
@@ -62,6 +66,8 @@ class Calibration(Record):
     presets: Presets
     points: Items[Point]  # by rising threshold
     fixed_depth: Items[Point]  # threshold 1, cut off by max_steps
+    confidence: Items[Confidence] = ()  # one for each direction, or for each stage of a cascade
+    min_confidence: float = option(DEFAULT_MIN_CONFIDENCE, ge=0, le=1)
 
     def model_post_init(self, _: Any) -> None:
         if not self.points:
@@ -71,12 +77,14 @@ class Calibration(Record):
         affordable = [p for p in self.points if p.output_macs_per_token <= output_macs_per_token]
         return max(affordable, key=lambda point: point.quality, default=None)
 
-    def save(self, folder: ModelFolder) -> None:
-        content = json.dumps(self.model_dump(), indent=1) + "\n"
-        replace_file(folder.path / CALIBRATION_FILE, content.encode())
+    def to_json(self) -> bytes:
+        return (json.dumps(self.model_dump(), indent=1) + "\n").encode()
+
+    def save(self, folder: AnyFolder) -> None:
+        replace_file(folder.path / CALIBRATION_FILE, self.to_json())
 
 
-def load_calibration(folder: ModelFolder) -> Calibration | None:
+def load_calibration(folder: AnyFolder) -> Calibration | None:
     """None if there is none. One that is damaged, or for other weights, raises ModelError."""
     if not (folder.path / CALIBRATION_FILE).exists():
         return None
@@ -87,5 +95,5 @@ def load_calibration(folder: ModelFolder) -> Calibration | None:
             raise ModelError(f"format_version {version} is newer than this release reads")
         calibration = build(Calibration, data)
         if calibration.digest != folder.digest:
-            raise ModelError("it was measured with other weights")
+            raise ModelError("it was measured with other weights or gates")
         return calibration

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from sut_runtime.checkpoints.hub import fetch_model
 from sut_runtime.checkpoints.layout import (
     CALIBRATION_FILE,
     CONFIG_FILE,
+    PICKLE_FILE,
     WEIGHTS_FILE,
     Find,
     find_weights,
@@ -32,7 +34,10 @@ from sut_runtime.text.tokenizer import Tokenizer
 logger = logging.getLogger(__name__)
 
 BUNDLED_MODELS = ("en-de", "stories")
+BUNDLED_CASCADES = ("en-de-cascade",)  # their later stages are downloaded
+BUNDLED_TASKS = ("logic",)  # like the cascades, served only when they are named
 
+_BUNDLED = BUNDLED_MODELS + BUNDLED_CASCADES + BUNDLED_TASKS
 _BUNDLED_ROOT = Path(__file__).parent.parent / "bundled"
 _HUB_ID = re.compile(r"(\w[\w.-]*/(\w[\w.-]*))(?:@(\w[\w./-]*))?")
 
@@ -101,17 +106,25 @@ def open_folder(
         if (config := find(CONFIG_FILE)) is None:
             raise ModelError(f"'{model}' has no {CONFIG_FILE}, so it is not a model")
         family = _read_family(config, to_train)
-        for choices in (*family.text_files, *([[CALIBRATION_FILE]] if family.spec.halts else [])):
+        for choices in (*family.text_files, [CALIBRATION_FILE]):
             next(filter(None, map(find, choices)), None)
         find_weights(config.parent, find)
         return config.parent
 
-    path, hub_id = _local_folder(model), None
+    path, hub_id = local_folder(model), None
+    if path is not None and is_cascade(path):
+        raise ModelError(
+            f"'{model}' is a cascade, and this needs one model; give one of its stages"
+        )
     if path is None:
         found = _HUB_ID.fullmatch(str(model))
         assert found is not None
         path, hub_id, name = fetch_model(found[1], found[3], gather), found[1], name or found[2]
     family = _read_family(path / CONFIG_FILE, to_train)
+    try:
+        family.read_settings(path)
+    except ValueError as error:  # a spec's own checks
+        raise ModelError(f"{path}: {error}") from None
     weights = find_weights(path, local_files(path))
     return ModelFolder(
         name or Path(model).resolve().name, path, family, weights, _stamp(weights), hub_id
@@ -133,15 +146,24 @@ def write_folder(
         CONFIG_FILE: config.to_json(),
         WEIGHTS_FILE: weights,
         VOCABULARY_FILE: json.dumps(symbols, ensure_ascii=False).encode(),
-        TOKENIZER_FILES[config.tokenizer]: tokenizer.content,
     }
+    if config.tokenizer in TOKENIZER_FILES:
+        files[TOKENIZER_FILES[config.tokenizer]] = tokenizer.content
     create_folder(path, files | (extra or {}))
 
 
-def copy_folder(folder: ModelFolder, path: Path) -> ModelFolder:
-    weights = (folder.path / WEIGHTS_FILE).read_bytes()
-    write_folder(path, folder.config, folder.load_tokenizer(), weights)
-    return open_folder(path)
+def model_files(folder: ModelFolder) -> dict[str, Path]:
+    """All that a copy needs, by name."""
+    names = [CONFIG_FILE, *(name for group in folder.family.text_files for name in group)]
+    names += [f"{name}.index.json" for name in (WEIGHTS_FILE, PICKLE_FILE)]
+    paths = [*filter(None, map(local_files(folder.path), names)), *folder.weights_paths]
+    return {path.name: path for path in paths}
+
+
+def is_cascade(path: Path) -> bool:
+    with blaming(path / CONFIG_FILE) as config:
+        data = json.loads(config.read_bytes())
+    return isinstance(data, dict) and data.get("architecture") == "cascade"
 
 
 def _stamp(paths: Iterable[Path]) -> Stamp:
@@ -158,16 +180,25 @@ def _read_family(config: Path, to_train: bool) -> Family:
     with blaming(config):
         family = read_family(config.read_bytes())
     if to_train and not isinstance(family, Sut):
+        advice = ". To teach one what this model knows, use sut distill"
         raise ModelError(
-            f"a {family.name} model can be served but not trained; sut train takes only a SUT. "
-            "To teach one what this model knows, use sut distill"
+            f"a {family.name} model can be served but not trained; sut train takes only a SUT"
+            f"{advice if family.task == 'translate' else ''}"
         )
     return family
 
 
-def _local_folder(model: str | Path) -> Path | None:
+def locate_model(model: str, base: Path) -> str:
+    """`model` as it is meant in a file that lies in `base`, whatever the working directory."""
+    is_hub_id = _HUB_ID.fullmatch(model) and not (base / model.partition("/")[0]).is_dir()
+    if is_hub_id or model in _BUNDLED:
+        return model
+    return str(base / os.path.expanduser(model))  # noqa: PTH111 (Path's raises for ~nobody)
+
+
+def local_folder(model: str | Path) -> Path | None:
     """None for a Hugging Face id."""
-    if model in BUNDLED_MODELS:
+    if model in _BUNDLED:
         if (Path(model) / CONFIG_FILE).exists():
             logger.warning("'%s' is the bundled model; for the folder, write ./%s", model, model)
         return _BUNDLED_ROOT / model
@@ -183,5 +214,5 @@ def _local_folder(model: str | Path) -> Path | None:
         return None
     raise ModelError(
         f"no model '{model}': give a model folder, a Hugging Face id such as google-t5/t5-base, "
-        f"or one of {', '.join(BUNDLED_MODELS)}"
+        f"or one of {', '.join(_BUNDLED)}"
     )

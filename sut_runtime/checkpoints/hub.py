@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from pathlib import Path
 
 from sut_runtime.checkpoints.layout import CONFIG_FILE, Find, local_files
@@ -51,8 +52,10 @@ def _fetch_commit(repository: str, revision: str | None, gather: Callable[[Find]
         with _explaining(repository, name):
             try:
                 return Path(hub.hf_hub_download(repository, name, revision=commit))
-            except hub.errors.EntryNotFoundError as error:
-                if isinstance(error, hub.errors.LocalEntryNotFoundError):  # the hub did not answer
+            except (hub.errors.EntryNotFoundError, hub.errors.HfHubHTTPError) as error:
+                # The commit exists, so a 404 is for the file, though a mirror may not say so.
+                response = getattr(error, "response", getattr(error.__cause__, "response", None))
+                if response is None or response.status_code != HTTPStatus.NOT_FOUND:
                     raise
                 return None
 

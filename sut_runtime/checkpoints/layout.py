@@ -11,6 +11,7 @@ CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 PICKLE_FILE = "pytorch_model.bin"
 CALIBRATION_FILE = "calibration.json"
+PLOT_FILE = "calibration.svg"
 
 # A model's file by its name, or None if the model has none. A hub's is downloaded first.
 Find = Callable[[str], Path | None]

@@ -37,11 +37,14 @@ class Weights:
             self._files |= dict.fromkeys(file.shapes, file)
 
         self._sources: dict[str, tuple[list[str], float]] = {}
+        self._zeros: TensorShapes = {}
         expected: TensorShapes = {}
         spare = set(filter(folder.family.ignored_tensors.fullmatch, found))
         for name, (first, *rest) in tensor_shapes(folder.spec).items():
             stored = folder.family.stored(name)
-            parts = list(stored.parts)
+            if not (parts := list(stored.parts)):
+                self._zeros[name] = (first, *rest)
+                continue
             if parts[0] not in found:
                 parts = [copy for copy in stored.copies if copy in found][:1] or parts
             self._sources[name] = (parts, stored.scale)
@@ -53,6 +56,8 @@ class Weights:
             )
 
     def __call__(self, name: str) -> Tensor:
+        if name in self._zeros:
+            return torch.zeros(self._zeros[name])
         names, scale = self._sources[name]
         parts = []
         for part in names:

@@ -1,16 +1,19 @@
-"""Text in capitals, which a model has hardly seen."""
+"""Text in capitals or in Title Case, which a model has hardly seen."""
 
 import math
+from collections.abc import Set
 
 import regex
 
 from sut_runtime.documents.coverage import VocabularyCoverage
+from sut_runtime.documents.english import FUNCTION_WORDS, MINOR_WORDS
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.protect import MARKERS, PLACEHOLDER
 
 _WORD = regex.compile(r"\p{L}+(?:'\p{L}+)*")
 _CAPITALS = regex.compile(r"\b\p{Lu}{2,}\b")
 _LONGEST_ACRONYM = 4
+_SMALL_WORD = regex.compile(r"(?<![\p{L}'])\p{Ll}\p{L}*")
 
 
 def lower_capitals(
@@ -33,6 +36,35 @@ def lower_capitals(
         return word.capitalize() if name or pronoun or match.start() == first else word
 
     return sentence.sub(_WORD, usual), True
+
+
+def lower_title_case(
+    sentence: Mapped, coverage: VocabularyCoverage, language: str
+) -> tuple[Mapped, frozenset[str]]:
+    """An English title as a sentence, and the words in it that may have been names after all."""
+    small = (match[0] for match in _SMALL_WORD.finditer(sentence.text))
+    if language != "en" or not all(word in MINOR_WORDS for word in small):
+        return sentence, frozenset()
+    words = list(_WORD.finditer(sentence.text))
+    stems = [match[0].partition("'")[0] for match in words]
+    # To a model that knows many names, "Bill Gates" and "Bank of England" must stay as they are.
+    telling = (stem.lower() in FUNCTION_WORDS and stem not in ("of", "and") for stem in stems)
+    if coverage.is_broad and not any(telling):
+        return sentence, frozenset()
+    names = [coverage.is_name(stem) for stem in stems] + [False]
+    edits, lowered = [], set()
+    for index, (match, stem) in enumerate(zip(words[1:], stems[1:], strict=True), start=1):
+        in_name = names[index] or (names[index + 1] and coverage.is_common(stem))  # New York
+        ordinary = stem.lower() in FUNCTION_WORDS or not in_name
+        if ordinary and stem.istitle() and stem != "I" and stem[0].isascii():
+            edits.append((match.start(), match.start() + 1, stem[0].lower()))
+            lowered.add(stem.lower())
+    return sentence.edited(edits), frozenset(lowered - FUNCTION_WORDS)
+
+
+def with_capitals(output: Mapped, words: Set[str]) -> Mapped:
+    """A lowered word that the model copied was a name."""
+    return output.sub(_WORD, lambda m: m[0].capitalize() if m[0] in words else m[0])
 
 
 def upper(text: str) -> str:

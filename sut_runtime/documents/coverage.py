@@ -7,6 +7,7 @@ from sut_runtime.text.tokenizer import Language, Tokenizer
 
 _CACHED_WORDS = 50_000
 _BROAD_FROM_PIECES = 16_000
+_NAME_RANK_RATIO = 3
 
 
 class VocabularyCoverage:
@@ -40,6 +41,13 @@ class VocabularyCoverage:
 
     def tokens(self, word: str) -> int:
         return len(self._tokenizer.encode(word, "source").ids)
+
+    def is_name(self, word: str) -> bool:
+        """Whether a word with a capital is far commoner so than in small letters."""
+        own, small = (self._tokenizer.encode(w, "source").ids for w in (word, word.lower()))
+        if len(own) == len(small) == 1:  # a vocabulary lists its commonest pieces first
+            return own[0] * _NAME_RANK_RATIO < small[0]
+        return len(own) < len(small)
 
     def is_common(self, word: str, language: Language = "source") -> bool:
         """Whether the word, in exactly this case, has a token of its own."""

@@ -1,6 +1,6 @@
 """HTML as flows of visible text, one for each block, with the inline tags as marks.
 
-Markup is copied from the source in whole tokens, so no attribute or quote is ever rewritten. Only
+Markup is copied from the source in whole tokens, but for the values of a few attributes. Only
 < and & can start markup. Wherever text gets new neighbours, those two are escaped, so a reply has
 no markup but the source's.
 """
@@ -9,10 +9,11 @@ import html
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
-from sut_runtime.documents.html_tokens import Token, attributes, tokenize
+from sut_runtime.documents.flow import Flow
+from sut_runtime.documents.html_tokens import Token, attribute_values, attributes, tokenize
 from sut_runtime.documents.mapped import Edit, Mapped
 from sut_runtime.documents.marks import Mark
 from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
@@ -22,15 +23,19 @@ def _names(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-_CODE = _names("code kbd samp var tt math sup")
-_INLINE = _CODE | _names(
+CODE_TAGS = _names("code kbd samp var tt math sup")
+_INLINE = CODE_TAGS | _names(
     "a abbr b bdi bdo big cite data del dfn em font i img input ins mark q s small span strike "
     "strong sub svg time u wbr"
 )
 _PICTURES = _names("img input svg")
-_LEFT_ALONE = _CODE | _PICTURES | _names("script style pre textarea xmp iframe noembed noframes")
+_LEFT_ALONE = (
+    CODE_TAGS | _PICTURES | _names("script style pre textarea xmp iframe noembed noframes")
+)
 _VOID = _names("area base br col embed hr img input link meta param source track wbr")
 _ENDED_BY_SIBLING = _names("p li dt dd tr td th option")
+_ATTRIBUTES = _names("alt title placeholder lang xml:lang")
+_NAMES_A_STYLE = _names("link style")  # with its title
 _ENTITY = r"&(?:#[0-9]{1,7}(?![0-9])|#[xX][0-9a-fA-F]{1,6}|\w{1,31});?"
 _SPACE_OR_ENTITY = re.compile(rf"[ \t\r\n\f]+|{_ENTITY}")
 _SPECIAL = re.compile(rf"{_ENTITY}|[<&]")
@@ -39,11 +44,21 @@ _OPEN_END = re.compile(r"<\Z|&[#\w]*+\Z")
 _LONGEST_ENTITY = 34
 
 
-@dataclass(frozen=True)
-class Flow:
-    text: Mapped
-    marks: list[Mark]
-    escapes: Sequence[Edit] = ()  # for each < and & of its text that is not part of a whole entity
+ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+class Attribute(NamedTuple):
+    """One whose value is text for people, or names the language."""
+
+    name: str
+    start: int  # of the value, with its quotes
+    end: int
+
+
+class Page(NamedTuple):
+    flows: Iterator[Flow]
+    attributes: list[Attribute]
+    parsed: int  # short of the end if a tag or comment is never ended
 
 
 @dataclass(slots=True)
@@ -54,14 +69,16 @@ class _Event:
     tag: str = ""  # none for text, comments and declarations
     left_alone: bool = False
     fixed: bool = False  # it ends a flow, and so is never moved
+    attributes: Sequence[Attribute] = ()
 
 
-def read_html(source: str) -> tuple[Iterator[Flow], int]:
-    """The flows, and where parsing stopped: short of the end if a tag or comment is never ended."""
-    events = [_event(source, token) for token in tokenize(source)]
-    blocks = itertools.groupby(_fold(source, events), key=_is_inline)
+def read_html(source: str) -> Page:
+    tokens = [_event(source, token) for token in tokenize(source)]
+    events = list(_fold(source, tokens))
+    blocks = itertools.groupby(events, key=_is_inline)
     flows = (flow for inline, events in blocks if inline for flow in _flows(source, list(events)))
-    return flows, events[-1].end if events else 0
+    found = [attribute for event in events for attribute in event.attributes]
+    return Page(flows, found, tokens[-1].end if tokens else 0)
 
 
 def escape_end(copied: str) -> str:
@@ -78,11 +95,20 @@ def _event(source: str, token: Token) -> _Event:
     tag, span = token.tag, (token.start, token.end)
     if token.kind == "text" or token.kind == "close":
         return _Event(token.kind, *span, tag)
-    if token.kind != "open":  # an instruction stands for a word: most likely PHP prints one
-        return _Event("void", *span, tag, token.kind == "instruction" or tag in _PICTURES)
+    if not tag:  # an instruction stands for a word: most likely PHP prints one
+        return _Event("void", *span, tag, token.kind == "instruction")
     values = attributes(source, token)
     refused = values.get("translate") == "no" or "notranslate" in values.get("class", "").split()
-    return _Event("void" if tag in _VOID else "open", *span, tag, refused or tag in _LEFT_ALONE)
+    if token.kind == "self-closed":
+        event = _Event("void", *span, tag, tag in _PICTURES)
+    else:
+        event = _Event(
+            "void" if tag in _VOID else "open", *span, tag, refused or tag in _LEFT_ALONE
+        )
+    if not (refused or tag in _NAMES_A_STYLE or _ATTRIBUTES.isdisjoint(values)):
+        found = map(Attribute._make, attribute_values(source, token))
+        event.attributes = [attribute for attribute in found if attribute.name in _ATTRIBUTES]
+    return event
 
 
 def _fold(source: str, events: list[_Event]) -> Iterator[_Event]:
@@ -112,7 +138,7 @@ def _fold(source: str, events: list[_Event]) -> Iterator[_Event]:
             if not ended:
                 continue
         if event.left_alone and event.kind == "open":
-            folded, inside = _Event("void", event.start, event.end, event.tag, True), {event.tag: 1}
+            folded, inside = replace(event, kind="void"), {event.tag: 1}
         else:
             _count(outside, event)
             yield event

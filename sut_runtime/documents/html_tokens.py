@@ -99,6 +99,13 @@ def attributes(source: str, token: Token) -> dict[str, str]:
     return {name.lower(): value.strip("\"'").lower() for name, value in reversed(found)}
 
 
+def attribute_values(source: str, token: Token) -> Iterator[tuple[str, int, int]]:
+    """Each name in small letters, and where its value is, with any quotes around it."""
+    for match in _ATTRIBUTES.finditer(source, token.start + 1 + len(token.tag), token.end):
+        if match[2]:
+            yield match[1].lower(), *match.span(2)
+
+
 def _next_token(source: str, at: int) -> Token | None:
     opening = _OPENING.search(source, at)
     if opening is None or opening.start() > at:

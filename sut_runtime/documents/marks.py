@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
+import regex
+
 from sut_runtime.documents.mapped import Edit, Mapped
 from sut_runtime.documents.protect import PLACEHOLDER
 from sut_runtime.text.tokenizer import Span
@@ -17,7 +19,21 @@ _EMPHASIS = [
         for sign in (r"\*\*\*", r"\*\*", r"\*", "~~")
     ),
 ]
-_TAG = re.compile(r"<(/?)([\w-]+)(?:\s[^<>]*)?(?<!/)>|\{\{[#^]?(/?)(\w+)\}\}")
+_TAG = re.compile(
+    r"<(/?)([\w-]+)(?:\s[^<>]*)?(?<!/)>|\{\{[#^]?(/?)(\w+)\}\}|\[(/?)(\w+)(?:[= ][^\[\]]*)?\]"
+)
+# Codes that change the look of what follows: a game's colours, a terminal's, and a subtitle's.
+_STYLE_CODE = re.compile(
+    r"§(?:[a-fk-orx]|\d(?=[A-Z§%{]|[a-z]{2}))|(?<![^\s.,!?])(?:&[\da-fk-or])++(?=[A-Z][a-z ])"
+    r"|(?:\x1b|\\e|\\033|\\x1b|\\u001b)\[[\d;]{0,30}m|\{\\[^{}\r\n]{1,300}+\}"
+)
+_RESET = re.compile(r"§r|.+\[0?m|\{\\(?:[bius]0|r)\}")
+# A subtitle's line break or hard space, and \n between sentences. Neither is in a Windows path.
+_SPACE_CODE = regex.compile(
+    r"(?:\\N|\\h(?!\p{Ll})|(?<=[.?!]|[.?!]\\n)\\n)(?<!(?::\\|\\[^Nnh]|[A-Z]{2}\\N)\S{0,200})"
+    r"(?<!(?<![^\s])\w:\\.)(?!\w{1,60}+(?:\\[^Nnh]|\.[a-z]))"
+)
+_MAY_HAVE_CODES = re.compile(r"[§&\x1b\\]")
 _WEBLATE_MARK = re.compile(r"\[X\d+X\]")
 _BRACKETS = {
     "(": re.compile(r"(?<!\w)(\()[^()]++(\))"),
@@ -75,6 +91,18 @@ class Marks:
         return "".join(parts) + self._source[start:end]
 
 
+def take_codes(text: Mapped) -> tuple[Mapped, list[Mark]]:
+    """Style codes become marks, in which a reset ends the code before it. Others become spaces."""
+    if not _MAY_HAVE_CODES.search(text.text):
+        return text, []
+    found = list(_STYLE_CODE.finditer(text.text))
+    marks = [Mark(*text.origin(*match.span())) for match in found]
+    for match, before, mark in zip(found[1:], marks, marks[1:], strict=False):
+        if _RESET.fullmatch(match[0]) and before.partner is None:
+            mark.pair_with(before)
+    return text.edited((*match.span(), "") for match in found).sub(_SPACE_CODE, " "), marks
+
+
 def take_marks(
     source: str, line: Mapped, unknown: Set[str], *, plain_text: bool
 ) -> tuple[Mapped, list[Mark]]:
@@ -99,12 +127,12 @@ def take_marks(
 
 
 def _paired_tags(source: str, line: Mapped) -> list[tuple[Span, Span]]:
-    """Protected spans such as <i> and </i>, or {{#a}} and {{/a}}."""
+    """Protected spans such as <i> and </i>, [b] and [/b], or {{#a}} and {{/a}}."""
     pairs, unclosed = [], {}
     for marker in re.finditer(PLACEHOLDER, line.text):
         if tag := _TAG.fullmatch(source, *line.origin(*marker.span())):
-            name = tag[2] or tag[4]
-            if not (tag[1] or tag[3]):
+            name = (tag[2] or tag[4] or tag[6]).lower()
+            if not (tag[1] or tag[3] or tag[5]):
                 unclosed[name] = marker.span()
             elif name in unclosed:
                 pairs.append((unclosed.pop(name), marker.span()))

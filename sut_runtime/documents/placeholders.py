@@ -10,8 +10,8 @@ derail a whole sentence. It may write the number with other separators, which is
 import re
 
 from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import PLACEHOLDER
-from sut_runtime.documents.segment import Kept, Segment
+from sut_runtime.documents.protect import MARKER, PLACEHOLDER
+from sut_runtime.documents.segment import Segment
 from sut_runtime.text.tokenizer import Detokenizer, Encoding, Span, Tokenizer
 
 MAX_SPANS = 16
@@ -35,14 +35,16 @@ class Placeholders:
     def encode(self, segment: Segment) -> Encoding:
         """Its spans are offsets into the source."""
         text = segment.text
-        if self._ids:
-            encoding = self._with_placeholders(text.text, segment.spans)
-        else:
-            codes = self._codes(segment)
+        if segment.spans:
             text = text.edited(
                 (s.at, s.at + 1, _spaced(code, text.text, s.at))
-                for s, code in zip(segment.spans, codes, strict=True)
+                for s, code in zip(segment.spans, self._codes(segment), strict=True)
+                if code
             )
+        if self._ids:
+            ids = [i for i, s in zip(self._ids, segment.spans, strict=False) if not s.stand_in]
+            encoding = self._with_placeholders(text.text, ids)
+        else:
             encoding = self._tokenizer.encode(text.text, "source")
         return Encoding(encoding.ids, [span and text.origin(*span) for span in encoding.spans])
 
@@ -56,10 +58,11 @@ class Placeholders:
         tokens = zip(ids, output.spans, strict=True) if by_id else ()
         by_end = {span[1]: by_id[i] for i, span in tokens if span and i in by_id}
         text = text.sub(RESERVED, lambda match: by_end.get(match.end(), ""))
-        if slots and not self._ids:
+        if slots and any(codes := self._codes(segment)):
             waiting: dict[str, list[str]] = {}  # a number may stand in the segment twice
-            for code, slot in zip(self._codes(segment), slots, strict=True):
-                waiting.setdefault(f"({_pattern(code)})", []).append(slot)
+            for code, slot in zip(codes, slots, strict=True):
+                if code:
+                    waiting.setdefault(f"({_pattern(code)})", []).append(slot)
             queues = list(waiting.values())
 
             def next_slot(match: re.Match[str]) -> str:
@@ -70,22 +73,28 @@ class Placeholders:
         return text
 
     def _codes(self, segment: Segment) -> list[str]:
+        """For each span. It is empty where the model reads a placeholder token."""
+        if self._ids:
+            return [span.stand_in for span in segment.spans]
         numbers = _distinct_numbers(segment) if self._reads_numbers else {}
-        return [numbers.get(i) or _code(i, span.written) for i, span in enumerate(segment.spans)]
+        return [
+            span.stand_in or numbers.get(index) or _code(index, span.written)
+            for index, span in enumerate(segment.spans)
+        ]
 
-    def _with_placeholders(self, text: str, kept: list[Kept]) -> Encoding:
+    def _with_placeholders(self, text: str, placeholder_ids: list[int]) -> Encoding:
         ids: list[int] = []
         spans: list[Span | None] = []
         start = 0
-        for index, end in enumerate([*(span.at for span in kept), len(text)]):
+        for index, end in enumerate([*(m.start() for m in MARKER.finditer(text)), len(text)]):
             if between := text[start:end].rstrip(" "):
                 part = self._tokenizer.encode(
                     between, "source", continues=index > 0 and not between[0].isalpha()
                 )
                 ids += part.ids
                 spans += [span and (start + span[0], start + span[1]) for span in part.spans]
-            if index < len(kept):
-                ids.append(self._ids[index])
+            if index < len(placeholder_ids):
+                ids.append(placeholder_ids[index])
                 spans.append((end, end + 1))
             start = end + 1
         return Encoding(ids, spans)

@@ -14,7 +14,9 @@ from sut_runtime.documents.mapped import Mapped
 PLACEHOLDER = "\ufdd0"  # has a place in the sentence
 ORNAMENT = "\ufdd1"  # an emoji or a separator, which at a sentence's edge is no part of it
 FOREIGN = "\ufdd2"  # words that the vocabulary cannot spell
-MARKERS = PLACEHOLDER + ORNAMENT + FOREIGN
+COUNT = "\ufdd3"  # a placeholder for a number of things
+ONE = "\ufdd4"  # the same, in a message's singular form
+MARKERS = PLACEHOLDER + ORNAMENT + FOREIGN + COUNT + ONE
 MARKER = re.compile(f"[{MARKERS}]")
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -22,6 +24,12 @@ _W = rf"[\w--[{UNSPACED}\p{{Hangul}}]]"
 _MAX_WORD_LENGTH = 48
 LETTERS = regex.compile(rf"[\p{{L}}--[{UNSPACED}]]{{1,{_MAX_WORD_LENGTH}}}", regex.VERSION1)
 
+_COUNT_NAME = r"(?i:n|num|number|total|qty|quantity|\w{0,30}count|(?:n|num|nb)_\w{1,30})"
+COUNT_PLACEHOLDER = re.compile(
+    rf"%(?:\d\$|\(\w{{1,40}}\))?(?:l{{0,2}}|z)[diu]|%n|%\({_COUNT_NAME}\)s|:{_COUNT_NAME}\b"
+    rf"|\{{\{{ ?{_COUNT_NAME} ?\}}\}}|[$%]?\{{(?:{_COUNT_NAME}|\w{{0,40}}(?::,?d|, ?number))\}}"
+)
+_NOUN_FOLLOWS = re.compile(r" [^\W\d]")
 _PLAIN = re.compile(r"""(?:"?[A-Za-z][a-z']{0,40}+[,.?!"]*+(?:\s++|$))*+""")
 _DELIMITED = regex.compile(
     r"""
@@ -32,11 +40,22 @@ _DELIMITED = regex.compile(
     | (?<![\w.,])\p{Sc}?\d{1,3}(?:[\ \u00a0\u202f]\d{3}(?!\d))++(?:[.,]\d++)?
     | \b(?i:[a-z][a-z0-9+.-]{1,20}://|www\.|mailto:)
       (?:[^\s<>"`()\[\]。，、]|\([^\s()]{0,200}\)|\[\w{0,40}\])+ (?<![.,;:!?'*])
+    | \$\$(?s:.{1,1000}?)\$\$ | \\\(.{1,300}?\\\) | \\\[.{1,300}?\\\]                   # formulas
+    | (?<![\w$])\$(?![\s{(]|t\(|[\d.,]++\w?\ \p{L}{2}|\w++[,.]?\ \p{L}{2,}+\ )      # not $5 for
+      [^$\r\n]{1,200}+(?<=\S)\$(?![\w{(])
+    | \$t?\((?:[^()\r\n]|\([^()\r\n]{0,200}+\)){1,300}+\)                       # $t(key), $(NAME)
+    | (?<!\S)@(?:\.\w{1,20})?:(?:\w(?:\.?\w){0,200}+|\([\w.]{1,200}+\))           # @:linked.key
+    | \[(?i:(code|img)[^\[\]\r\n]{0,200}+\].{0,1000}?\[/(?:code|img))\]
+    | \[/\w{1,12}\] | \[\*\] | \[(?i:[bius]|\w{1,12}=[^\[\]\r\n]{1,300}+)\]          # BBCode
+    | \[(?P<tag>\w{2,12})\](?=.{0,1000}?\[/(?P=tag)\])
     | \{\{[^{}\r\n]*+\}\} | [$%\#]?(\{(?:[^{}\r\n]++|\{[^{}\r\n]*+\})*+\})     # {name}, {{name}}
-    | %[A-Z_]{2,40}% | %% | (?<!\d)%(?:\d++\$|\(\w++\))?[-+\#0]?\d*+(?:\.\d++)?l{0,2}[a-zA-Z@]
+    | %[A-Z_]{2,40}% | %[a-z_][\w.]{1,40}+%(?![%\w])                    # %PATH%, %name%
+    | \^\[[^\[\]\r\n]{1,200}+\]\(inflect:[^()]{1,20}+\)                  # Apple's agreement
+    | %% | (?<!\d)%(?:\d++\$|\(\w++\))?[-+\#0]?\d*+(?:\.\d++)?l{0,2}[a-zA-Z@]
     | \[X\d{1,6}X\]                                                     # Weblate's marks
     | %\d++ | \$[A-Za-z_]\w*+ | \[\[[^\[\]\r\n]*+\]\] | \*\|[\w:]{1,60}\|\*
-    | <%.{0,300}?%> | (?<!\S):[a-z_]\w++(?!:) | [\u2066-\u2068][^\u2066-\u2069\r\n]*+\u2069
+    | <%.{0,300}?%> | (?<!\S):[a-z_]\w++(?![\w-]{0,60}+:)
+    | [\u2066-\u2068][^\u2066-\u2069\r\n]*+\u2069
     | \\[nrt](?!\p{Ll})(?<!:\\\S{0,200})                                       # not in C:\a\n
     | </?\|?\w[^<>\r\n]{0,200}+> | &\#?\w{1,30};                               # <b>, </s>, &amp;
     """,
@@ -44,7 +63,7 @@ _DELIMITED = regex.compile(
 )
 _UNIT = regex.compile(
     rf"""
-      (?P<ornament> (?<!\S)(?:[:;]-?[()DP]|<3|:[a-z_]++:)(?!\w)
+      (?P<ornament> (?<!\S)(?:[:;]-?[()DP]|<3|:[a-z_][a-z\d_-]*+:)(?!\w)
         | [|•·→*_=~\#]{{1,64}}+(?!\w)(?<!\w.)
         | \p{{Regional_Indicator}}++ | (?=\p{{Extended_Pictographic}})\X )
     | (?P<whole> [&<>] | \d\d?:\d\d\ ?[apAP][mM]\b
@@ -74,7 +93,14 @@ _NEIGHBOURS = re.compile(
 
 def protect_delimited(text: Mapped) -> Mapped:
     """Code, URLs and templates. They come first: they may hold spaces, line ends and markup."""
-    return text if _PLAIN.fullmatch(text.text) else text.sub(_DELIMITED, PLACEHOLDER)
+
+    def marker(match: regex.Match[str]) -> str:
+        counts = COUNT_PLACEHOLDER.fullmatch(match[0]) and _NOUN_FOLLOWS.match(
+            text.text, match.end()
+        )
+        return COUNT if counts else PLACEHOLDER
+
+    return text if _PLAIN.fullmatch(text.text) else text.sub(_DELIMITED, marker)
 
 
 def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
@@ -109,4 +135,4 @@ def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
 
 def _merged(match: re.Match[str]) -> str:
     kinds = set(match[0]) & set(MARKERS)
-    return kinds.pop() if len(kinds) == 1 else PLACEHOLDER
+    return kinds.pop() if kinds in ({ORNAMENT}, {FOREIGN}) else PLACEHOLDER

@@ -1,23 +1,33 @@
-"""From a document to its segments. Whatever lies between them is copied as it is."""
+"""From flows of text to their clauses. Whatever lies between those is copied as it is."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from sut_kernels.spec import ModelSpec
 from sut_runtime.documents import split
-from sut_runtime.documents.capitals import lower_capitals
+from sut_runtime.documents.capitals import lower_capitals, lower_title_case
 from sut_runtime.documents.clean import tidy_characters, tidy_spaces
 from sut_runtime.documents.coverage import VocabularyCoverage
-from sut_runtime.documents.html import Flow, read_html
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.marks import Marks, take_marks
+from sut_runtime.documents.flow import Flow
+from sut_runtime.documents.glossary import Glossary
+from sut_runtime.documents.marks import Mark, Marks, take_codes, take_marks
 from sut_runtime.documents.placeholders import Placeholders
 from sut_runtime.documents.protect import MARKERS, protect_delimited, protect_words
-from sut_runtime.documents.segment import Segment, has_words, make_segment
+from sut_runtime.documents.segment import has_words
+from sut_runtime.documents.wording import Clause
 from sut_runtime.text.language_tags import parse_tag
 from sut_runtime.text.tokenizer import Tokenizer
 
 _SEGMENT_TOKENS = 160  # for a model that does not say
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    flows: Iterable[Flow]  # their offsets are into `text`
+    plain: bool  # it may hold markup that no parser has found, such as **stars** or a <b> tag
 
 
 class Reader:
@@ -27,47 +37,60 @@ class Reader:
         # Half of the positions leaves room for the placeholders, and for a longer translation.
         room = min(stack.max_positions for stack in spec.stacks.values()) // 2
         tokens = min(segment_tokens or _SEGMENT_TOKENS, room)
-        spans = max(1, min(self.placeholders.capacity, tokens // 4))
+        self._max_spans = max(1, min(self.placeholders.capacity, tokens // 4))
         self._clause_splitter = functools.cache(
-            lambda language: split.ClauseSplitter(tokenizer, language, tokens, spans)
+            lambda language: split.ClauseSplitter(tokenizer, language, tokens, self._max_spans)
         )
 
     def read(
-        self, source: str, language: str, *, html: bool, check: Callable[[], None]
-    ) -> tuple[Iterator[Segment], int]:
-        """The segments in order, and the offset from which the source could not be parsed.
-
-        `check` is called between pieces of work, and may raise to abandon the rest.
-        """
+        self, source: Source, language: str, glossary: Glossary | None, check: Callable[[], None]
+    ) -> Iterator[Clause]:
+        """In order. `check` is called between pieces of work, and may raise to abandon the rest."""
         language = parse_tag(language).language
-        flows: Iterable[Flow] = [Flow(Mapped.of(source), [])]
-        parsed = len(source)
-        if html:
-            flows, parsed = read_html(source)
-        segments = (
-            s for flow in flows for s in self._segments(source, flow, language, html, check)
-        )
-        return segments, parsed
+        for flow in source.flows:
+            check()
+            yield from self._clauses(source, flow, language, glossary, check)
 
-    def _segments(
-        self, source: str, flow: Flow, language: str, html: bool, check: Callable[[], None]
-    ) -> Iterator[Segment]:
-        check()
-        tags = Marks(source, flow.marks, flow.escapes)
-        for line in split.lines(protect_delimited(tidy_characters(flow.text))):
+    def _clauses(
+        self,
+        source: Source,
+        flow: Flow,
+        language: str,
+        glossary: Glossary | None,
+        check: Callable[[], None],
+    ) -> Iterator[Clause]:
+        text, codes = tidy_characters(flow.text), list[Mark]()
+        if source.plain:
+            text, codes = take_codes(text)
+        tags = Marks(source.text, flow.marks + codes, flow.escapes)
+        for line in split.lines(protect_delimited(text)):
             check()
             unknown = self.coverage.unknown(line.text).difference(MARKERS)
             extent = tags.widened(*line.origin(0, len(line.text)), enclosing=False)
-            line, signs = take_marks(source, line, unknown, plain_text=not html)
-            marks = Marks(source, tags.within(*extent) + signs, flow.escapes) if signs else tags
+            line, signs = take_marks(source.text, line, unknown, plain_text=source.plain)
+            marks = (
+                Marks(source.text, tags.within(*extent) + signs, flow.escapes) if signs else tags
+            )
             check()
-            line = protect_words(tidy_spaces(line), unknown)
-            for sentence in split.sentences(line, language):
+            line = split.run_on_sentences(tidy_spaces(line), self.coverage)
+            terms = deque(glossary.find(line) if glossary else ())
+            for sentence in split.sentences(protect_words(line, unknown), language):
                 check()
                 sentence, capitals = lower_capitals(sentence, self.coverage, language)
-                for index, clause in enumerate(self._clause_splitter(language)(sentence)):
+                sentence, lowered = lower_title_case(sentence, self.coverage, language)
+                for index, text in enumerate(self._clause_splitter(language)(sentence)):
                     check()
-                    if has_words(clause):
-                        segment = make_segment(clause, marks)
-                        segment.capitals, segment.continues = capitals, index > 0
-                        yield segment
+                    own = []
+                    while terms and text.text and terms[0].start < text.ends[-1]:
+                        own.append(terms.popleft())
+                    if own or has_words(text):
+                        yield Clause(
+                            text,
+                            marks,
+                            self.coverage,
+                            self._max_spans,
+                            own,
+                            capitals,
+                            lowered,
+                            index > 0,
+                        )

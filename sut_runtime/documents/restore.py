@@ -4,30 +4,33 @@ import bisect
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 from sut_runtime.documents.align import Aligner
-from sut_runtime.documents.capitals import upper
+from sut_runtime.documents.capitals import upper, with_capitals
 from sut_runtime.documents.coverage import VocabularyCoverage
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.placeholders import RESERVED, SLOTS
-from sut_runtime.documents.protect import FOREIGN
-from sut_runtime.documents.segment import Element, Segment
+from sut_runtime.documents.protect import FOREIGN, MARKER
+from sut_runtime.documents.segment import Element, Kept, Segment, has_words
 from sut_runtime.documents.unknown import guess_unknown
 from sut_runtime.text.language_tags import parse_tag
 from sut_runtime.text.tokenizer import Span
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 
-_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _ODD_SPACE = re.compile(r"\s{2,}|[^\S ]")
 _SLOT = re.compile(f"[{SLOTS}]")
 _SLOT_AND_SPACE = re.compile(f" ?([{SLOTS}])")
 _UNNUMBERED = re.compile(r"%[^$(%]*[a-zA-Z@]|\{(?::[^{}]*)?\}")  # %s, {}: filled in by position
 _OPENERS = "([{„‚«¿¡/-"
+_OPENING_QUOTE = re.compile("^[\"'„“‚‘«»(「] ?")
+_CLOSING_QUOTE = re.compile("(?<=[.?!。]) ?[\"'“”‘’«»)」]\\.?$| ?[\"'“”‘’«»)」](?=[.?!。]?$)")
 _FIRST_WORD = re.compile(r"^\w+")
 _STOPS = ".!。！"
 _UNSPACED_SCRIPTS = ("Hans", "Hant", "Jpan")
+
+Escapes = Mapping[int, str | int | None]  # for `str.translate`
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,20 @@ class Restored:
     emptied_markup: bool
     _draft: Mapped
     _pieces: list[str]  # before, then for, each character of the draft; empty if the text is it
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether the model wrote nothing."""
+        return not self._draft.text
+
+    def as_copy(self, source: str) -> "Restored":
+        """With the source in place of the translation."""
+        return Restored(source, False, False, self._draft, [])
+
+    def with_markup(self, rewrite: Callable[[str], str]) -> "Restored":
+        """`rewrite` gets each piece of the text, and a tag is never split between two."""
+        pieces = [piece and rewrite(piece) for piece in self._pieces]
+        return replace(self, text="".join(pieces), _pieces=pieces) if pieces else self
 
     def locate(self, spans: list[Span | None]) -> list[Span | None]:
         """Offsets into the model's output, as offsets into `text`."""
@@ -54,8 +71,9 @@ class Restored:
 
 
 class Restorer:
-    def __init__(self, coverage: VocabularyCoverage, target: str, *, html: bool) -> None:
-        self._coverage, self._html, self._target = coverage, html, parse_tag(target)
+    def __init__(self, coverage: VocabularyCoverage, target: str, escapes: Escapes) -> None:
+        """`escapes` are made in what the model wrote, but not in what is copied from the source."""
+        self._coverage, self._escapes, self._target = coverage, escapes, parse_tag(target)
 
     def joint(self, last_character: str) -> str:
         """What goes between two segments that touch in the source, as Chinese sentences do."""
@@ -66,26 +84,38 @@ class Restorer:
         """As much of the restored text as is sure while the model is still writing."""
         if segment.spans or segment.spaces or segment.elements or segment.continues:
             return ""
+        if segment.lowered or any(segment.borrowed_quotes):
+            return ""
         output = output.partition(UNKNOWN_TEXT)[0]  # what follows it decides what it becomes
         text = _ODD_SPACE.sub(" ", RESERVED.sub("", output)).lstrip(" ").rstrip(" " + _STOPS)
         return self._shown(segment, text)
+
+    def draft(self, segment: Segment, output: Mapped) -> Mapped:
+        """The output as text with slots, before any span or markup is put back."""
+        if segment.spans and not has_words(segment.text):  # only terms: nothing is the model's
+            slots = iter(SLOTS)
+            return Mapped.of(MARKER.sub(lambda _: next(slots), segment.text.text))
+        if UNKNOWN_TEXT in output.text:
+            output = guess_unknown(output, self._target.language, self._coverage.can_write)
+        if segment.lowered:
+            output = with_capitals(output, segment.lowered)
+        return self._with_ends(segment, output.sub(_ODD_SPACE, " ").strip(" "))
 
     def restore(
         self, segment: Segment, output: Mapped, translate: Callable[[Segment], Mapped | None]
     ) -> Restored:
         """`output` has the spans as slots, and so has what `translate` gives for a content."""
-        if UNKNOWN_TEXT in output.text:
-            output = guess_unknown(output, self._target.language, self._coverage.can_write)
-        draft, misplaced = self._with_ends(segment, output.sub(_ODD_SPACE, " ").strip(" ")), False
+        draft, misplaced = self.draft(segment, output), False
         if segment.spans:
             draft, misplaced = _with_each_span_once(segment, draft)
             draft = _with_spaced_spans(segment, draft)
-        if not (segment.spans or segment.spaces or segment.elements or self._html):
+        if not (segment.spans or segment.spaces or segment.elements or self._escapes):
             return Restored(self._shown(segment, draft.text), False, False, draft, [])
 
         pieces = [""] * (2 * len(draft.text) + 1)
         pieces[1::2] = (self._shown(segment, character) for character in draft.text)
-        for match, written in zip(_SLOT.finditer(draft.text), _spans(segment, draft), strict=True):
+        for match, span in zip(_SLOT.finditer(draft.text), _spans(segment, draft), strict=True):
+            written = self._shown(segment, span.written) if span.is_term else span.written
             pieces[2 * match.start() + 1] = written
         aligner = Aligner(
             segment.text.text, draft.text, lambda e: _likely_words(segment, e, translate)
@@ -97,11 +127,15 @@ class Restorer:
 
     def _shown(self, segment: Segment, text: str) -> str:
         text = upper(text) if segment.capitals else text
-        return text.translate(_ESCAPES) if self._html else text
+        return text.translate(self._escapes) if self._escapes else text
 
     def _with_ends(self, segment: Segment, draft: Mapped) -> Mapped:
         """A model makes a sentence of anything. A label or a clause stays what it was."""
-        source = segment.text.text
+        source, (opening, closing) = segment.text.text, segment.borrowed_quotes
+        if opening:
+            draft = draft.sub(_OPENING_QUOTE, "")
+        if closing:
+            draft = draft.sub(_CLOSING_QUOTE, "")
         if source[-1].isalnum() or RESERVED.match(source[-1]):
             draft = draft[: len(draft.text.rstrip(" " + _STOPS))]
         if segment.continues:
@@ -166,18 +200,18 @@ def _alike(one: str, other: str) -> bool:
     return (one.isalpha() and other.isalpha()) or (one.isdigit() and one == other)
 
 
-def _spans(segment: Segment, draft: Mapped) -> list[str]:
+def _spans(segment: Segment, draft: Mapped) -> list[Kept]:
     """In the draft's order, except that those which are filled in by position keep their own."""
-    positional = (span.written for span in segment.spans if _UNNUMBERED.fullmatch(span.written))
-    found = (segment.spans[SLOTS.index(slot)].written for slot in _SLOT.findall(draft.text))
-    return [next(positional) if _UNNUMBERED.fullmatch(written) else written for written in found]
+    positional = (span for span in segment.spans if _UNNUMBERED.fullmatch(span.written))
+    found = (segment.spans[SLOTS.index(slot)] for slot in _SLOT.findall(draft.text))
+    return [next(positional) if _UNNUMBERED.fullmatch(span.written) else span for span in found]
 
 
 def _put_back_spaces(segment: Segment, text: str, pieces: list[str]) -> None:
     """Each odd run of whitespace replaces a space as far along as it was, or goes at the end."""
     gaps = [at for at, character in enumerate(text) if character == " "]
     source, next_free = segment.text.text, 0
-    for index, (at, written) in enumerate(segment.spaces):
+    for index, (at, written, *_) in enumerate(segment.spaces):
         ideal = source.count(" ", 0, at) * len(gaps) // source.count(" ")
         gap = max(next_free, min(ideal, len(gaps) - len(segment.spaces) + index))
         if gap < len(gaps):

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ _MAX_PAIRS = 16  # in one segment; later tags keep their order, and are not matc
 class Kept(NamedTuple):
     at: int  # its character in the segment's text
     written: str
+    is_term: bool = False  # `written` is a glossary's text, and not a copy of the source
+    stand_in: str = ""  # a number for the model to read in its place
 
 
 @dataclass
@@ -44,7 +46,14 @@ class Segment:
     spaces: list[Kept] = field(default_factory=list)  # those that were not one plain space
     elements: list[Element] = field(default_factory=list)
     capitals: bool = False
+    lowered: frozenset[str] = frozenset()  # words that had a capital, in a title
     continues: bool = False  # a later clause of a sentence
+
+    @property
+    def borrowed_quotes(self) -> tuple[bool, bool]:
+        """Whether its first and its last character were added, to complete a pair of quotes."""
+        text = self.text
+        return text.starts[0] == text.ends[0], text.starts[-1] == text.ends[-1]
 
     def contents(self) -> Iterator["Segment"]:
         waiting = list(self.elements)
@@ -59,13 +68,17 @@ def has_words(text: Mapped) -> bool:
     return any(map(str.isalpha, text.text))
 
 
-def make_segment(text: Mapped, marks: Marks) -> Segment:
+def make_segment(text: Mapped, marks: Marks, terms: Mapping[int, str]) -> Segment:
+    """`terms` has the translations of the markers that are terms, by offset in the source."""
     start, end = text.origin(0, len(text.text))
     segment = Segment(text, start, end)
     if marks.written(start, end) == text.text and not MARKER.search(text.text):
         return segment
     absorbed: set[Mark] = set()
     for match in MARKER.finditer(text.text):
+        if (term := terms.get(text.starts[match.start()])) is not None:
+            segment.spans.append(Kept(match.start(), term, is_term=True))
+            continue
         first, last = marks.widened(*text.origin(*match.span()), enclosing=True)
         inside = marks.within(first, last)
         own = {m for m in inside if m.partner and first <= m.partner.start < last}
@@ -123,7 +136,7 @@ def _add_contents(segment: Segment, elements: list[Element], start: int, end: in
         ):
             first = element.start + len(inner) - len(inner.lstrip(" "))
             last = first + len(inner.strip(" "))
-            spans = [Kept(at - first, s) for at, s in segment.spans if first <= at < last]
+            spans = [s._replace(at=s.at - first) for s in segment.spans if first <= s.at < last]
             element.content = Segment(segment.text[first:last], 0, 0, spans)
         _add_contents(segment, element.children, element.start, element.end)
 

@@ -6,13 +6,16 @@ import math
 import re
 from collections.abc import Iterator
 
+from sut_runtime.documents.coverage import VocabularyCoverage
+from sut_runtime.documents.english import FUNCTION_WORDS
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.protect import MARKER, MARKERS, ORNAMENT
 from sut_runtime.text.sentences import sentence_spans
-from sut_runtime.text.tokenizer import Tokenizer
+from sut_runtime.text.tokenizer import Span, Tokenizer
 
 _BREAKS = "\t\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
 # A tab or three spaces divide a line into columns, which are no more one sentence than lines are.
+_TABLE_ROW = re.compile(r"(?m)^[ \t]*+\|.*\|[ \t\r]*+$")
 _CELL = re.compile(rf"\S++(?:[^\S{_BREAKS}]{{1,2}}+\S++)*+")
 _LIST_MARKERS = re.compile(
     r"(?:(?:[-*+•‣◦–—>]++|\#{1,6}|\[[ xX]\]|\(?(?:\d{1,3}(?:\.\d{1,3})*+|[a-z]|[ivx]{2,4})[.)]"
@@ -21,6 +24,12 @@ _LIST_MARKERS = re.compile(
 _MAY_END = re.compile(r"[^\w ,'].")
 _FOR_SPLITTER = str.maketrans(dict.fromkeys(MARKERS, "あ"))  # a word that is no abbreviation
 _DIVIDER = re.compile(rf" {ORNAMENT} (?=[^\W\da-z])|(?<=\w[.?!])(?=[{MARKERS}]$)")
+_QUOTATION = re.compile(
+    r""""[^"]++"|«[^«»]++»|\([^()]++\)|(?<!\w)'(?:[^']|(?<=\w)'(?=\w)){1,2000}+'(?!\w)"""
+)
+_INNER_STOP = re.compile(r"[.?!] ")
+# A stop with no space after it. Between other words, that is more likely a name in a program.
+_RUN_ON = re.compile(r"(?<![^ ])[^\W\d_]{2,40}+([.?!]++)([A-Z][a-z]{0,40}+)(?=[ ',]|[.?!]*+$)")
 _CONJUNCTIONS = {
     "en": "and|but|or|because|while|which|who|that|when|where|although|after|before|if|so|as",
     "de": "und|aber|oder|sondern",
@@ -31,6 +40,8 @@ _CONJUNCTIONS = {
 
 def lines(text: Mapped) -> Iterator[Mapped]:
     """Without the whitespace around them, and without their list markers."""
+    if "|" in text.text:
+        text = text.sub(_TABLE_ROW, lambda row: row[0].replace("|", "\t"))
     for cell in _CELL.finditer(text.text):
         markers = _LIST_MARKERS.match(text.text, *cell.span())
         assert markers is not None
@@ -38,20 +49,60 @@ def lines(text: Mapped) -> Iterator[Mapped]:
             yield text[markers.end() : cell.end()]
 
 
+def run_on_sentences(line: Mapped, coverage: VocabularyCoverage) -> Mapped:
+    """With a space, which stands for nothing in the source, between sentences that touch."""
+
+    def starts_sentence(stop: str, word: str) -> bool:
+        name = coverage.is_common(word) and coverage.is_name(word)
+        return stop[-1] != "." or word.lower() in FUNCTION_WORDS or name
+
+    found = (m for m in _RUN_ON.finditer(line.text) if starts_sentence(m[1], m[2]))
+    return line.edited((match.start(2), match.start(2), " ") for match in found)
+
+
 def sentences(line: Mapped, language: str) -> Iterator[Mapped]:
     """Without the spaces and ornaments around them."""
-    cuts = {0, len(line.text)}
+    cuts, quotations = {0, len(line.text)}, []
     if _MAY_END.search(line.text):
-        cuts.update(end for _, end in sentence_spans(line.text.translate(_FOR_SPLITTER), language))
+        text = line.text.translate(_FOR_SPLITTER)
+        cuts.update(end for _, end in sentence_spans(text, language))
         cuts.update(match.start() for match in _DIVIDER.finditer(line.text))
+        for match in _QUOTATION.finditer(text):  # the splitter keeps each of these whole
+            inner = sentence_spans(match[0][1:-1], language) if _INNER_STOP.search(match[0]) else []
+            if len(inner) > 1:
+                cuts.update(match.start() + 1 + end for _, end in inner[:-1])
+                quotations.append((match.start(), match.end() - 1))
     for start, end in itertools.pairwise(sorted(cuts)):
-        sentence = line[start:end].strip(" " + ORNAMENT)
+        sentence = _with_paired_quotes(line, start, end, quotations).strip(" " + ORNAMENT)
         # Models turn an ellipsis into a full stop, but in an interface it means something.
         yield (
             sentence[: len(sentence.text.rstrip(". "))]
             if sentence.text.endswith("...")
             else sentence
         )
+
+
+def _with_paired_quotes(line: Mapped, start: int, end: int, quotations: list[Span]) -> Mapped:
+    """`line[start:end]`, which may hold only one mark of a quotation that was split.
+
+    At the sentence's edge that mark is left out. Elsewhere the sentence borrows its partner.
+    """
+    text, before, after = line.text, "", ""
+    first, last = (bisect.bisect_left(quotations, (at,)) for at in (start, end))
+    if first and start <= (closing := quotations[first - 1][1]) < end:
+        if text[closing + 1 : end].strip():
+            before = text[quotations[first - 1][0]]
+        else:
+            end = closing
+    if first < last and quotations[last - 1][1] >= end:
+        opening, closing = quotations[last - 1]
+        if text[start:opening].strip():
+            after = text[closing]
+        else:
+            start = opening + 1
+    sentence = line[start:end].strip(" ")
+    edits = [(0, 0, before), (len(sentence.text), len(sentence.text), after)]
+    return sentence.edited(edit for edit in edits if edit[2])
 
 
 class ClauseSplitter:

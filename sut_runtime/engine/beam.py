@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 from sut_kernels.spec import SpecialTokens
 from sut_runtime.engine.loops import ends_in_loop
-from sut_runtime.engine.messages import Beam, Candidates, Output, Sequence, normalised_score
+from sut_runtime.engine.messages import (
+    Beam,
+    Candidates,
+    Output,
+    Sequence,
+    TokenTrace,
+    Traces,
+    normalised_score,
+)
 
 
 class Hypothesis(NamedTuple):
@@ -33,25 +41,45 @@ class BeamSearch:
         self._sequence, self._beam, self._special = sequence, beam, special
         self._live = [Hypothesis(None, 0, special.start, 0.0, 0, [], 0.0)]
         self._finished: list[tuple[float, Hypothesis]] = []
+        self._offers: dict[int, tuple[Candidates, int]] = {}
         self._length = 0
+        self.failed = False  # a hypothesis's output was not finite
         self.explored: list[tuple[int, int]] = []
         # One parent can supply a whole beam, one end token, and padding.
         self.candidates_needed = max(beam.size + 2, sequence.top_logprobs)
 
-    def advance(
-        self, logprobs: list[list[float]], ids: list[list[int]], steps: list[int]
-    ) -> list[Hypothesis]:
-        """From a row of each for every live hypothesis, to the next ones: none at the end."""
+    @property
+    def ready(self) -> bool:
+        """The hypotheses halt at different ticks, and wait for each other."""
+        return len(self._offers) == len(self._live)
+
+    def offer(self, index: int, candidates: Candidates, steps: int) -> None:
+        """What the backend made of one live hypothesis."""
+        self._offers[index] = candidates, steps
+
+    def traces(self, best: Output, traces: Traces) -> list[TokenTrace]:
+        """Of the tokens of the first of `best`, each from the slot that its hypothesis ran in."""
+        node, found = self._ranked()[0], []
+        for position in reversed(range(len(best.ids))):
+            found.append(
+                traces["decoder", node.parent_index, len(self._sequence.prompt_ids) + position]
+            )
+            assert node.parent is not None
+            node = node.parent
+        return found[::-1]
+
+    def advance(self) -> list[Hypothesis]:
+        """Once `ready`, to the next hypotheses: none at the end."""
         sequence, size, parents = self._sequence, self._beam.size, self._live
+        offered, steps = zip(*map(self._offers.pop, range(len(parents))), strict=True)
         self.explored += [(len(sequence.prompt_ids) + self._length, n) for n in steps]
         due = self._length == sequence.next_check(self._length)
         looping = due and ends_in_loop(parents[0].output().ids)
         self._length += 1
         at_limit, wanted = looping or self._length == sequence.max_tokens, sequence.top_logprobs
-        rows = zip(ids, logprobs, strict=True) if wanted else ()
-        top = [list(zip(i[:wanted], p[:wanted], strict=True)) for i, p in rows]
+        top = [candidates[:wanted] for candidates in offered] if wanted else []
         live: list[Hypothesis] = []
-        for rank, (loss, at, token, logprob) in enumerate(self._candidates(logprobs, ids)):
+        for rank, (loss, at, token, logprob) in enumerate(self._candidates(offered)):
             node = Hypothesis(parents[at], at, token, logprob, steps[at], top[at : at + 1], -loss)
             if token != self._special.end and not at_limit:
                 live.append(node)
@@ -64,22 +92,23 @@ class BeamSearch:
         return [] if len(self._finished) >= size else live
 
     def best(self) -> list[Output]:
+        return [node.output() for node in self._ranked()[: self._beam.n_best]]
+
+    def _ranked(self) -> list[Hypothesis]:
         """By score, but a hypothesis that ended comes before any that was cut."""
         ranked = sorted(
             self._finished, key=lambda pair: (pair[1].token != self._special.end, -pair[0])
         )
-        return [node.output() for _, node in ranked[: self._beam.n_best]]
+        return [node for _, node in ranked]
 
-    def _candidates(
-        self, logprobs: list[list[float]], ids: list[list[int]]
-    ) -> list[tuple[float, int, int, float]]:
+    def _candidates(self, offered: tuple[Candidates, ...]) -> list[tuple[float, int, int, float]]:
         """(negated total, parent's index, token, log-probability), best first."""
         pad, end = self._special.pad, self._special.end
         banned = (pad, end) if self._length < self._sequence.min_tokens else (pad,)
         candidates = [
             (-parent.total - logprob, at, token, logprob)
             for at, parent in enumerate(self._live)
-            for token, logprob in zip(ids[at], logprobs[at], strict=True)
+            for token, logprob in offered[at]
             if token not in banned
         ]
         candidates.sort()

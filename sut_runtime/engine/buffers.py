@@ -1,137 +1,157 @@
-"""The backend's `State`, and the host's view of it.
+"""The backend's `State`, and the host's way to write to it.
 
-On a CPU the two are the same memory. On a GPU the small control arrays have a copy on the host,
-which is pushed before a run of ticks and pulled after it. Nothing crosses in between.
+A call to numpy costs as much as fifty of its elements, so a step's writes of one kind are gathered
+in lists and made together.
 """
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from sut_kernels.spec import ModelSpec, Stack, StackName
-from sut_kernels.state import ENTERING, NEVER_EMITS, Cache, Rows, SampledTokens, StackState, State
+from sut_kernels.state import (
+    ENTERING,
+    FREE,
+    MAX_CANDIDATES,
+    RECORD_FIELDS,
+    Cache,
+    Rows,
+    SampledTokens,
+    Searches,
+    StackState,
+    State,
+    Trace,
+)
 from sut_runtime.engine.messages import Sequence
+from sut_runtime.engine.mirror import Ints, Layout, Mirror, Views, as_array, as_words
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
 
-Ints = NDArray[Any]
+Fields = tuple[int, ...]
 
-_INT_FIELDS = (
-    *("status", "token", "position", "seq_slot", "loop"),
-    *("max_loops", "source_length", "min_position", "last_position"),
+# The fields that the host writes. A row's token and position come first, for `enter`.
+_ROW_INTS = (
+    "token",
+    "position",
+    "status",
+    "seq_slot",
+    "max_loops",
+    "source_length",
+    "last_position",
 )
-_FLOAT_FIELDS = ("log_floor", "log_remaining", "temperature")
-_MIN_TEMPERATURE = 1e-6  # anything colder is greedy in effect, and would underflow float32
+_SEARCH_INTS = ("prompt_length", "min_position", "forced", "candidates", "top_k")
+_SEARCH_FLOATS = (
+    "temperature",
+    "top_p",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+)
+# The most ticks between a GPU's read-backs. Of a one-layer model they take about a millisecond.
+_GPU_TICKS, _GPU_TICKS_OF_MANY_LAYERS = 12, 4
 
 
-class Mirror:
-    def __init__(self, size: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:
-        self.device = torch.zeros(size, dtype=dtype, device=device)
-        self._host = self.device if _shares_memory(device) else self.device.to("cpu", copy=True)
-        self.host: NDArray[Any] = self._host.numpy()
+def spread(fields: list[Fields], counts: list[int]) -> tuple[Ints, Ints]:
+    """Each tuple `count` times, as [fields, total], and each copy's number among its like."""
+    flat: list[int] = []
+    start = 0
+    for values, count in zip(fields, counts, strict=True):
+        flat += (*values, start)
+        start += count
+    columns = as_array(flat).reshape(len(fields), -1).T.repeat(counts, axis=1)
+    return columns[:-1], np.arange(start) - columns[-1]
 
-    def push(self) -> None:
-        self.device.copy_(self._host)
 
-    def pull(self) -> None:
-        self._host.copy_(self.device)
+class Table:
+    """[sequence slots, positions]"""
+
+    def __init__(self, mirror: Mirror, name: str) -> None:
+        self._mirror, self.sent = mirror, mirror.sent[name]
+        slots, self._stride = self.sent.shape
+        self._start = mirror.starts[name]
+        self.first_words = range(self._start, self._start + slots * self._stride, self._stride)
+
+    def write(self, seq_slot: int, position: int, values: Ints) -> None:
+        first = self.first_words[seq_slot] + position
+        self._mirror.write(np.arange(first, first + len(values)), values)
+
+    def scatter(self, seq_slots: Ints, positions: Ints, values: Ints) -> None:
+        self._mirror.write(seq_slots * self._stride + positions + self._start, values)
+
+
+class Columns:
+    """Arrays of one length, which are written together."""
+
+    def __init__(self, mirror: Mirror, names: list[str]) -> None:
+        self._mirror, self._starts = mirror, np.array([[mirror.starts[name]] for name in names])
+
+    def write(self, index: Ints | list[int], values: Ints) -> None:
+        """`values` is [arrays, len(index)]."""
+        self._mirror.write((self._starts + index).ravel(), values.ravel())
 
 
 class StackBuffers:
     def __init__(
-        self,
-        spec: Stack,
-        device: torch.device,
-        cache_dtype: torch.dtype,
-        *,
-        rows: int,
-        seq_slots: int,
-        kv_slots: int,
+        self, name: StackName, spec: Stack, mirror: Mirror, kv_slots: int, dtype: torch.dtype
     ) -> None:
-        self._spec = spec
-        self.ints = Mirror((len(_INT_FIELDS), rows), torch.int32, device)
-        self.floats = Mirror((len(_FLOAT_FIELDS), rows), torch.float32, device)
-        self.kv_slots = Mirror((seq_slots, spec.max_positions), torch.int32, device)
-        self.loops = Mirror((kv_slots,), torch.int32, device)
-        host = dict(zip(_INT_FIELDS, self.ints.host, strict=True))
-        self.status, self.token = host["status"], host["token"]
-        self.position, self.seq_slot = host["position"], host["seq_slot"]
-
-        raw, settled, mixture = torch.empty(3, rows, spec.width, device=device)
-        fields = zip(
-            _INT_FIELDS + _FLOAT_FIELDS, (*self.ints.device, *self.floats.device), strict=True
-        )
-        block = spec.block
-        size = (spec.layers, kv_slots * spec.loops, 2 * block.self_attention.width)
-        experts = max((routing.experts for routing in block.routers.values()), default=0)
+        self._spec, self.kv_slots = spec, Table(mirror, f"{name}.kv_slots")
+        self.rows = Columns(mirror, [f"{name}.{field}" for field in (*_ROW_INTS, "log_floor")])
+        self._status = Columns(mirror, [f"{name}.status"])
+        own = {key.removeprefix(f"{name}."): tensor for key, tensor in mirror.tensors.items()}
+        self.capacity, device = len(own["status"]), own["status"].device
+        raw, settled, mixture = torch.empty(3, self.capacity, spec.width, device=device)
+        size = (spec.layers, kv_slots * spec.loops, 2 * spec.block.self_attention.kv_width)
         self.state = StackState(
-            rows=Rows(**dict(fields), raw=raw, settled=settled, mixture=mixture),
+            rows=Rows(
+                **{field: own[field] for field in (*_ROW_INTS, "log_floor", "loop")},
+                log_remaining=torch.zeros(self.capacity, device=device),
+                raw=raw,
+                settled=settled,
+                mixture=mixture,
+            ),
             cache=Cache(
-                entries=torch.empty(size, dtype=cache_dtype, device=device),
-                kv_slots=self.kv_slots.device,
-                loops=self.loops.device,
+                entries=torch.empty(size, dtype=dtype, device=device),
+                kv_slots=own["kv_slots"],
+                loops=torch.zeros(kv_slots, dtype=torch.int32, device=device),
             ),
-            assignments=torch.zeros(
-                len(block.sublayers), max(experts, 1), dtype=torch.int64, device=device
-            ),
+            trace=_trace(spec, self.capacity, device),
+            assignments=own["assignments"],
         )
+
+    def row(
+        self, sequence: Sequence, seq_slot: int, token: int, position: int, last: int
+    ) -> Fields:
+        """The values of `rows` for a token that enters."""
+        loops, length = self._spec.loop_limit(sequence.max_steps), len(sequence.source_ids)
+        threshold = sequence.threshold
+        if position < len(sequence.prompt_ids) and self._spec.exits:
+            threshold = 1.0
+        return token, position, ENTERING, seq_slot, loops, length, last, _floor(threshold)
 
     def enter(
-        self,
-        rows: Ints | list[int],
-        sequence: Sequence,
-        seq_slots: int | list[int],
-        tokens: list[int],
-        positions: Ints | int,
-        temperature: float | None = None,
-    ) -> None:
-        """With a `temperature`, the backend's `emit` carries the row on to its next check."""
-        last_position, before = NEVER_EMITS, len(sequence.prompt_ids) - 1
-        if temperature is not None:
-            last_position = before + sequence.next_check(int(positions) - before)
-        threshold = sequence.threshold
-        shared = {  # by all of the rows; the other fields start at 0
-            "status": ENTERING,
-            "max_loops": self._spec.loop_limit(sequence.max_steps),
-            "source_length": len(sequence.source_ids),
-            "min_position": before + sequence.min_tokens,
-            "last_position": last_position,
-            "log_floor": math.log1p(-threshold) if threshold < 1 else -math.inf,
-            "temperature": usable_temperature(temperature or 0),
-        }
-        self.ints.host.T[rows] = [shared.get(name, 0) for name in _INT_FIELDS]
-        self.floats.host.T[rows] = [shared.get(name, 0) for name in _FLOAT_FIELDS]
-        self.token[rows], self.position[rows], self.seq_slot[rows] = tokens, positions, seq_slots
+        self, rows: Ints, firsts: list[Fields], counts: list[int], tokens: list[int]
+    ) -> tuple[Ints, Ints]:
+        """Runs of consecutive tokens, each given by its first `row`, take `rows` in order.
 
-    def steps(self, kv_slots: Ints) -> list[int]:
-        """That the tokens in these slots have run."""
-        steps: list[int] = (self.loops.host[kv_slots] * self._spec.steps_per_loop).tolist()
-        return steps
-
-    def last_steps(self, seq_slots: list[int]) -> list[int]:
-        """Of the tokens that these sequence slots' own rows have just run."""
-        return self.steps(self.kv_slots.host[seq_slots, self.position[seq_slots]])
-
-    def follow(self, seq_slots: list[int], parents: list[int], tokens: list[int]) -> None:
-        """Each slot's own row enters one position after its parent's, of the same sequence.
-
-        It takes the parent's table of KV slots so far. No keys or values are copied.
+        Gives each row's sequence slot and position.
         """
-        positions, kv_slots = self.position[parents] + 1, self.kv_slots.host
-        if seq_slots != parents:
-            width = positions.max()
-            inherited = np.arange(width) < positions[:, None]
-            kv_slots[seq_slots, :width] = np.where(
-                inherited, kv_slots[parents, :width], kv_slots[seq_slots, :width]
-            )
-        self.status[seq_slots], self.token[seq_slots], self.position[seq_slots] = (
-            ENTERING,
-            tokens,
-            positions,
-        )
+        values, offsets = spread(firsts, counts)
+        values[0] = as_array(tokens)
+        values[1] += offsets
+        self.rows.write(rows, values)
+        return values[_ROW_INTS.index("seq_slot")], values[1]
+
+    def free(self, rows: Ints | list[int]) -> None:
+        self._status.write(rows, as_array([FREE] * len(rows)))
+
+    def inherit(self, seq_slots: list[int], parents: list[int], positions: list[int]) -> None:
+        """Each slot takes its parent's KV slots before its position. No keys are copied."""
+        width, table = max(positions), self.kv_slots.sent
+        theirs, before = table[parents, :width], np.arange(width) < np.array(positions)[:, None]
+        child, position = np.nonzero(before & (theirs != table[seq_slots, :width]))
+        self.kv_slots.scatter(np.array(seq_slots)[child], position, theirs[child, position])
 
 
 class Buffers:
@@ -140,56 +160,92 @@ class Buffers:
     def __init__(
         self, spec: ModelSpec, options: EngineOptions, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self.device, self.pages = device, options.pages(spec, dtype.itemsize)
-        seq_slots, kv_slots = options.max_batch, self.pages * PAGE_TOKENS
-        rows = seq_slots + options.input_budget
-        self.decoder = StackBuffers(
-            spec.decoder, device, dtype, rows=rows, seq_slots=seq_slots, kv_slots=kv_slots
-        )
-        self.stacks: dict[StackName, StackBuffers] = {"decoder": self.decoder}
-        source_positions = 1
+        self.pages, self.seq_slots = options.pages(spec, dtype.itemsize), options.max_batch
+        shared = _shares_memory(device)
+        gpu_ticks = _GPU_TICKS if spec.decoder.layers == 1 else _GPU_TICKS_OF_MANY_LAYERS
+        self.max_ticks = 1 if shared else gpu_ticks  # in a step
+        rows: dict[StackName, int] = {"decoder": self.seq_slots + options.input_budget}
+        kv_slots = {"decoder": self.pages * PAGE_TOKENS}
         if spec.encoder is not None:
             # A source cannot run in pieces. Its entries end with its rows, so row i owns KV slot i.
-            source_positions = spec.encoder.max_positions
-            rows = max(options.input_budget, source_positions)
-            self.stacks["encoder"] = StackBuffers(
-                spec.encoder, device, dtype, rows=rows, seq_slots=seq_slots, kv_slots=rows
-            )
-        self.source_entries = Mirror((seq_slots, source_positions), torch.int32, device)
-        self.uniforms = Mirror((kv_slots,), torch.float32, device)
-        self.tokens = Mirror((kv_slots,), torch.int32, device)
-        self.log_probs = Mirror((kv_slots,), torch.float32, device)
+            rows["encoder"] = max(options.input_budget, spec.encoder.max_positions)
+            kv_slots["encoder"] = rows["encoder"]
+        self._records = self.max_ticks * self.seq_slots + options.input_budget
+
+        layout = _layout(spec, rows, self.seq_slots, self._records)
+        self.mirror = mirror = Mirror(layout, device, shared=shared, last_read="candidates")
+        self.stacks = {
+            name: StackBuffers(name, spec.stacks[name], mirror, kv_slots[name], dtype)
+            for name in rows
+        }
+        self.decoder, self.source_entries = self.stacks["decoder"], Table(mirror, "source_entries")
+        self.searches = Columns(
+            mirror, [f"searches.{field}" for field in _SEARCH_INTS + _SEARCH_FLOATS]
+        )
+        self.sent_searches: dict[int, tuple[Fields, tuple[float, ...]]] = {}  # by sequence slot
+        self.uniforms, self.tokens = Table(mirror, "uniforms"), Table(mirror, "tokens")
+        named = mirror.tensors.__getitem__
         self.state = State(
             {name: stack.state for name, stack in self.stacks.items()},
-            SampledTokens(self.uniforms.device, self.tokens.device, self.log_probs.device),
-            self.source_entries.device,
+            Searches(
+                **{field: named(f"searches.{field}") for field in _SEARCH_INTS + _SEARCH_FLOATS},
+                uniforms=named("uniforms"),
+                tokens=named("tokens"),
+            ),
+            SampledTokens(named("count"), named("records"), named("candidates")),
+            named("source_entries"),
         )
 
-        self.tables_changed = False  # set after writing `kv_slots`, `source_entries` or `uniforms`
-        self._shared = _shares_memory(device)
-        stacks = self.stacks.values()
-        self._rows = [mirror for stack in stacks for mirror in (stack.ints, stack.floats)]
-        self._tables = [self.source_entries, self.uniforms, *(stack.kv_slots for stack in stacks)]
-        self._results = [self.tokens, self.log_probs, *(stack.loops for stack in stacks)]
+    def begin_step(self) -> None:
+        """Send what the host has written, and empty the list of sampled tokens."""
+        self.mirror.send()
+        if self.mirror.shared:
+            self.mirror.sent["count"][0] = 0  # quicker than through torch
+        else:
+            self.state.sampled.count.zero_()
 
-    def push(self) -> None:
-        if not self._shared:
-            for mirror in self._rows + (self._tables if self.tables_changed else []):
-                mirror.push()
-            self.tables_changed = False
-
-    def pull(self) -> None:
-        if not self._shared:
-            for mirror in self._rows + self._results:
-                mirror.pull()
-
-    def indices(self, values: Ints | list[int]) -> Tensor:
-        return torch.from_numpy(np.asarray(values, dtype=np.int32)).to(self.device)
+    def read_back(self, candidates: int) -> Callable[[], Views]:
+        """Of the rows' statuses and loops, the assignments, and the sampled tokens."""
+        end = self.mirror.starts["candidates"] + candidates * 2 * self._records
+        return self.mirror.read_back(end)
 
 
-def usable_temperature(temperature: float) -> float:
-    return temperature if temperature >= _MIN_TEMPERATURE else 0.0
+def _trace(spec: Stack, rows: int, device: torch.device) -> Trace:
+    top_k = max((routing.top_k for routing in spec.block.routers.values()), default=1)
+    routers = spec.layers * len(spec.block.sublayers) if spec.block.routers else 1
+    return Trace(
+        on=torch.zeros(1, dtype=torch.int32, device=device),
+        halts=torch.empty(rows, spec.stops, device=device),
+        experts=torch.empty(rows, spec.loops, routers, top_k, dtype=torch.int32, device=device),
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _floor(threshold: float) -> int:
+    return as_words(math.log1p(-threshold) if threshold < 1 else -math.inf)[0]
 
 
 def _shares_memory(device: torch.device) -> bool:
     return device.type == "cpu"
+
+
+def _layout(spec: ModelSpec, rows: dict[StackName, int], seq_slots: int, records: int) -> Layout:
+    ints, floats = torch.int32, torch.float32
+    read: Layout = {}
+    sent: Layout = {}
+    for name, stack in spec.stacks.items():
+        experts = max((routing.experts for routing in stack.block.routers.values()), default=1)
+        read[f"{name}.assignments"] = torch.int64, (len(stack.block.sublayers), experts)
+        read[f"{name}.status"] = read[f"{name}.loop"] = ints, (rows[name],)
+        sent |= {f"{name}.{field}": (ints, (rows[name],)) for field in _ROW_INTS}
+        sent[f"{name}.log_floor"] = floats, (rows[name],)
+        sent[f"{name}.kv_slots"] = ints, (seq_slots, stack.max_positions)
+    read["count"] = ints, (1,)
+    read["records"] = ints, (records, RECORD_FIELDS)
+    read["candidates"] = ints, (MAX_CANDIDATES, 2, records)
+    sent |= {f"searches.{field}": (ints, (seq_slots,)) for field in _SEARCH_INTS}
+    sent |= {f"searches.{field}": (floats, (seq_slots,)) for field in _SEARCH_FLOATS}
+    sent["uniforms"] = floats, (seq_slots, spec.decoder.max_positions)
+    sent["tokens"] = ints, (seq_slots, spec.decoder.max_positions)
+    sent["source_entries"] = ints, (seq_slots, spec.encoder.max_positions if spec.encoder else 1)
+    return read | sent

@@ -1,9 +1,12 @@
 """One model's backend, buffers, runner and scheduler, put together."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from sut_kernels.interface import ReadTensor
 from sut_kernels.placement import Placement, UnavailableError, choose_placement
@@ -11,14 +14,12 @@ from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.buffers import Buffers
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import EngineOptions, available_cpus
+from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.runner import Runner
 from sut_runtime.engine.scheduler import Scheduler
 from sut_runtime.errors import SutError, first_line
 
 Result = TypeVar("Result")
-
-# A GPU is read back this often while only the fast path runs. A row that ends waits for the rest.
-_GPU_TICKS_PER_STEP = 6
 
 
 def place(spec: ModelSpec, options: EngineOptions) -> Placement:
@@ -42,15 +43,13 @@ class Engine:
     ) -> None:
         self.placement = placement or place(spec, options)
         self.spec = spec
-        on_gpu = (self.placement.backend, self.placement.device.type) == ("triton", "cuda")
-        self._ticks_per_step = _GPU_TICKS_PER_STEP if on_gpu else 1
         self.threads = options.threads or available_cpus()
         try:
             self.buffers = Buffers(spec, options, self.placement.device, self.placement.cache_dtype)
         except (RuntimeError, MemoryError) as error:
             raise SutError(
-                f"no memory for the cache ({first_line(error)}); lower --cache-tokens"
-                " or --cache-bytes"
+                f"no memory for the cache and the batch ({first_line(error).partition('. ')[0]}); "
+                "lower --cache-tokens, --cache-bytes, --max-batch or --input-budget"
             ) from None
         self.pages = self.buffers.pages
         self._torch_threads = self.threads if self.placement.backend == "torch" else 1
@@ -59,18 +58,22 @@ class Engine:
                 spec, read, self.buffers.state, self.threads, cuda_graphs=options.cuda_graphs
             )
         )
+        self.runner = Runner(spec, self.buffers, self.backend)
+        in_groups = self.buffers.mirror.shared and spec.decoder.loops > 1
+        self._assignments_taken: dict[str, NDArray[np.int64]] = {}
         self.scheduler = Scheduler(
-            Runner(spec, self.buffers, self.backend, options.max_batch),
+            self.runner,
             seq_slots=options.max_batch,
             pages=self.pages,
             input_budget=options.input_budget,
-            admit_interval=0 if on_gpu or spec.decoder.loops == 1 else spec.decoder.loops,
+            admit_interval=spec.decoder.loops if in_groups else 0,
         )
 
-    def step(self) -> list[Update]:
+    def step(self, turn: Turn = Turn.FULL) -> list[Update]:
+        """`turn` is that of batch work."""
         if not self.scheduler.busy:
             return []
-        return self._with_torch_threads(lambda: self.scheduler.step(self._ticks_per_step))
+        return self._with_torch_threads(functools.partial(self.scheduler.step, turn))
 
     def run(self, sequences: list[Sequence]) -> list[Update]:
         """Run unstreamed sequences to their ends on an idle engine. Results are in their order."""
@@ -81,14 +84,16 @@ class Engine:
         return [updates[sequence.id] for sequence in sequences]
 
     def take_assignments(self) -> dict[str, list[int]]:
-        """For each router, the rows sent to each expert since the last call."""
-        counts = {}
-        for stack, state in self.buffers.state.stacks.items():
-            sublayers = self.spec.stacks[stack].block.sublayers.items()
-            for (name, part), row in zip(sublayers, state.assignments.tolist(), strict=True):
+        """For each router, the rows sent to each expert in the steps read since the last call."""
+        counts, results = {}, self.runner.results
+        for name, stack in self.spec.stacks.items():
+            for number, (kind, part) in enumerate(stack.block.sublayers.items()):
                 if part.routing is not None:
-                    counts[f"{stack}.{name}"] = row[: part.routing.experts]
-            state.assignments.zero_()
+                    router, total = f"{name}.{kind}", np.zeros(part.routing.experts, np.int64)
+                    if results is not None:
+                        total += results[f"{name}.assignments"][number, : len(total)]
+                    counts[router] = (total - self._assignments_taken.get(router, 0)).tolist()
+                    self._assignments_taken[router] = total
         return counts
 
     def _with_torch_threads(self, work: Callable[[], Result]) -> Result:

@@ -15,7 +15,10 @@ def ends_in_loop(ids: list[int], end: int | None = None) -> bool:
 
 
 def has_loop(ids: list[int]) -> bool:
-    # A loop of n tokens has at most n/3 different ones, so at least four tokens are repeats.
-    if len(ids) - len(set(ids)) < _MIN_TOKENS - _MIN_TOKENS // _MIN_ROUNDS:
-        return False
-    return any(ends_in_loop(ids, end) for end in range(_MIN_TOKENS, len(ids) + 1))
+    # A loop's last three tokens also stand one period earlier, which few others do.
+    seen = set()
+    for end, last in enumerate(zip(ids, ids[1:], ids[2:], strict=False), start=3):
+        if last in seen and ends_in_loop(ids, end):
+            return True
+        seen.add(last)
+    return False

@@ -1,8 +1,7 @@
 """What goes into the engine, and what comes out. Ids only: the engine never sees text."""
 
 from dataclasses import dataclass, field
-
-from sut_runtime.engine.loops import ends_in_loop
+from typing import NamedTuple
 
 Candidates = list[tuple[int, float]]  # (id, log-probability), likeliest first
 
@@ -18,10 +17,6 @@ class Sampling:
     repetition_penalty: float = 1.0
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
-
-    @property
-    def plain(self) -> bool:
-        return self == Sampling(self.temperature, self.seed)
 
 
 @dataclass(frozen=True)
@@ -47,14 +42,22 @@ class Sequence:
     id: int
     source_ids: list[int] = field(default_factory=list)  # with the end token
     prompt_ids: list[int] = field(default_factory=list)  # without the start token
+    start_id: int | None = None  # in place of the model's start token
     threshold: float = 1.0
     max_steps: int | None = None
     max_tokens: int  # for Forced, the number of its ids
     min_tokens: int = 0  # the end token counted
     search: Sampling | Beam | Forced = Sampling()
     top_logprobs: int = 0
+    trace: bool = False  # report each token's `TokenTrace`
     stream: bool = False  # report tokens as they come, not only at the end
     loop_check: int | None = None  # from this many output tokens on, a loop ends the sequence
+    # It may use the cached keys of a prompt that starts the same way, and leaves its own. It also
+    # reserves its output's pages only as it goes, and is paused when there are none.
+    shares_cache: bool = False
+    made_ids: list[int] = field(default_factory=list)  # its output before it was paused
+    cache_scope: int = 0  # it shares cached keys only with sequences of the same scope; 0 or more
+    batch: bool = False  # it gives way to interactive sequences, which are all the others
 
     @property
     def seq_slots(self) -> int:
@@ -64,6 +67,10 @@ class Sequence:
     def positions(self) -> int:
         return len(self.prompt_ids) + self.max_tokens
 
+    def known_ids(self, start: int) -> list[int]:
+        """The decoder's inputs, up to the one from which the search goes on."""
+        return [start if self.start_id is None else self.start_id, *self.prompt_ids, *self.made_ids]
+
     def next_check(self, length: int) -> int:
         """The next output length, from `length` on, that is checked for a loop or the limit."""
         if self.loop_check is None:
@@ -71,34 +78,42 @@ class Sequence:
         check = max(self.loop_check, length + (self.loop_check - length) % _LOOP_CHECK_INTERVAL)
         return min(check, self.max_tokens)
 
-    def is_cut_after(self, ids: list[int]) -> bool:
-        due = len(ids) == self.next_check(len(ids))
-        return due and (len(ids) == self.max_tokens or ends_in_loop(ids))
-
     @property
     def known_tokens(self) -> int:
         """Tokens that need no search, and so run side by side."""
         forced = self.max_tokens if isinstance(self.search, Forced) else 0
-        return len(self.source_ids) + len(self.prompt_ids) + forced
+        return len(self.source_ids) + len(self.prompt_ids) + len(self.made_ids) + forced
+
+
+class TokenTrace(NamedTuple):
+    halts: list[float]  # the gate's probability, after each step at which it was read
+    experts: list[list[list[int]]]  # by step and then router, likeliest first
+
+
+# By stack, the sequence's own number for the slot, and position.
+Traces = dict[tuple[str, int, int], TokenTrace]
 
 
 @dataclass
 class Output:
-    """Parallel lists, one item per output token. `top` is empty unless it was asked for."""
+    """Parallel lists, one item per output token. The last two are empty unless asked for."""
 
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     steps: list[int] = field(default_factory=list)
     top: list[Candidates] = field(default_factory=list)
+    traces: list[TokenTrace] = field(default_factory=list)
 
     def __getitem__(self, part: slice) -> "Output":
-        return Output(self.ids[part], self.logprobs[part], self.steps[part], self.top[part])
+        asked = self.top[part], self.traces[part]
+        return Output(self.ids[part], self.logprobs[part], self.steps[part], *asked)
 
     def extend(self, other: "Output") -> None:
         self.ids += other.ids
         self.logprobs += other.logprobs
         self.steps += other.steps
         self.top += other.top
+        self.traces += other.traces
 
 
 @dataclass
@@ -114,3 +129,5 @@ class Update:
     runners_up: list[Output] = field(default_factory=list)  # of a beam search, best first
     explored: list[tuple[int, int]] | None = None  # (position, steps) of every beam hypothesis
     error: str | None = None
+    reused_tokens: int = 0  # in the first update: prompt positions whose keys were in the cache
+    input_traces: list[TokenTrace] = field(default_factory=list)  # like `input_steps`, if asked for

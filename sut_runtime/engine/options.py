@@ -29,7 +29,7 @@ class EngineOptions:
     max_batch: int = field(default=128, metadata={"ge": 1, "le": 4096})
     cache_tokens: int | None = field(default=None, metadata={"ge": PAGE_TOKENS, "le": _MAX_TOKENS})
     cache_bytes: int | None = field(default=None, metadata={"ge": 1})
-    # Source and prompt tokens in one tick.
+    # Source and prompt tokens that enter at once.
     input_budget: int = field(default=512, metadata={"ge": 1, "le": 65536})
     cuda_graphs: bool = True
 
@@ -39,13 +39,23 @@ class EngineOptions:
         if tokens is None and size is None:
             tokens, size = DEFAULT_CACHE_TOKENS, DEFAULT_CACHE_BYTES
         pages = math.ceil((tokens or _MAX_TOKENS) / PAGE_TOKENS)
-        decoder = spec.decoder
-        entry_bytes = 2 * decoder.block.self_attention.width * value_bytes
-        page_bytes = PAGE_TOKENS * decoder.layers * decoder.loops * entry_bytes
-        if self.cache_bytes is not None and self.cache_bytes < page_bytes:
-            message = f"cache_bytes must be at least {page_bytes} for this model, which is one page"
+        page = page_bytes(spec, value_bytes)
+        if self.cache_bytes is not None and self.cache_bytes < page:
+            message = f"cache_bytes must be at least {page} for this model, which is one page"
             raise InvalidValueError(message, "cache_bytes")
-        return pages if size is None else max(1, min(pages, size // page_bytes))
+        return pages if size is None else max(1, min(pages, size // page))
+
+    def most_cache_tokens(self, spec: ModelSpec) -> int:
+        """That a full batch of the longest sequences could reserve."""
+        source = [0] * (spec.encoder.max_positions if spec.encoder else 0)
+        longest = Sequence(id=0, source_ids=source, max_tokens=spec.decoder.max_positions)
+        return min(self.max_batch * pages_needed(longest, spec) * PAGE_TOKENS, _MAX_TOKENS)
+
+
+def page_bytes(spec: ModelSpec, value_bytes: int) -> int:
+    decoder = spec.decoder
+    entry_bytes = 2 * decoder.block.self_attention.kv_width * value_bytes
+    return PAGE_TOKENS * decoder.layers * decoder.loops * entry_bytes
 
 
 def pages_needed(sequence: Sequence, spec: ModelSpec) -> int:

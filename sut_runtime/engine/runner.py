@@ -1,245 +1,308 @@
-"""Takes admitted sequences from their inputs to their last token, a tick at a time.
+"""Takes admitted sequences from their inputs to their last token, a step at a time.
 
-Greedy choice and plain sampling take the fast path: the backend's `emit` chooses each token and
-re-enters the row, and the host only reads `SampledTokens`. The others hand their rows to the host.
+A *step* is all that the backend does between two read-backs: it encodes the new sources, and runs
+some ticks of the decoder, whose rows choose their tokens and re-enter by themselves. Only a beam's
+rows wait for the host. On a GPU the next step is launched before the last one is read, so the
+device runs while the host works.
 """
 
-import math
+import dataclasses
+import functools
+import sys
 import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from sut_kernels.interface import Backend
 from sut_kernels.spec import ModelSpec
-from sut_kernels.state import FREE, STOPPED
+from sut_kernels.state import FREE
+from sut_runtime.engine.admission import Active, admit
 from sut_runtime.engine.beam import BeamSearch
-from sut_runtime.engine.buffers import Buffers
-from sut_runtime.engine.inputs import Active, Prefill, Sources
-from sut_runtime.engine.messages import Beam, Forced, Output, Sampling, Sequence, Update
+from sut_runtime.engine.buffers import Buffers, Fields
+from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence, Update
+from sut_runtime.engine.mirror import READ_BACKS_IN_FLIGHT, Views, as_array
 from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
+from sut_runtime.engine.outputs import Outputs, failure, update
+from sut_runtime.engine.prefill import Prefill, rows_beside_streams
+from sut_runtime.engine.priority import Turn, small_piece
 from sut_runtime.engine.scheduler import Reservation
-from sut_runtime.engine.search import Sampler, draw_uniforms
+from sut_runtime.engine.tracing import Tracer
 
-_NOT_FINITE = "the model's output is not finite; its weights overflow in this dtype"
+# With fewer sequences, steps are half as long: the host has time to spare, and a sequence that ends
+# waits less for its step to.
+_BUSY_BATCH = 16
+
+
+class _Step(NamedTuple):
+    number: int
+    admitted: list[Active]
+    candidates: int  # the most that any of its records has
+    wait: Callable[[], Views]
 
 
 class Runner:
-    def __init__(self, spec: ModelSpec, buffers: Buffers, backend: Backend, seq_slots: int) -> None:
-        self._spec, self._buffers, self._backend = spec, buffers, backend
-        self._decoder, self._special = buffers.decoder, spec.special_tokens
-        self._sources = Sources(buffers, backend)
-        self._prefill = Prefill(buffers, backend, seq_slots, spec.special_tokens.start)
+    def __init__(self, spec: ModelSpec, buffers: Buffers, backend: Backend) -> None:
+        self._spec, self._buffers, self.backend = spec, buffers, backend
+        self._prefill, self._outputs = Prefill(spec, buffers), Outputs(spec, buffers.seq_slots)
+        self._row, self._tracer = buffers.decoder.row, Tracer(spec, buffers.state)
         self._active: dict[int, Active] = {}
-        self._decoding: dict[int, Active] = {}  # by sequence slot, which is also the row
-        self._watched: dict[
-            int, Active
-        ] = {}  # fast-path sequence slots that stream, or have no token yet
-        self._seq_slot_bound = 0
-        self._updates: list[Update] = []
+        self._kinds = {Sampling: 0, Beam: 0, Forced: 0}  # how many of each are active
+        self._candidates: dict[Active, int] = {}  # of those that want any
+        self._is_batch = np.zeros(buffers.seq_slots, bool)  # of each sequence slot
+        # For the next step:
+        self._admitted: list[Active] = []
+        self._source_tokens = 0  # that count against the scheduler's budget
+        self._freed: list[int] = []
+        self._entering: dict[int, Fields] = {}  # by sequence slot, which is also the row
+
+        self._ticks_owed = 0  # until every row that will not re-enter by itself has stopped
+        self._streams = 0  # active sequences whose tokens a client is waiting for
+        self._budget_ticks = 0  # until the source tokens count no more
+        self._steps = 0
+        self._in_flight: deque[_Step] = deque()
+        self._steps_ahead = 0 if buffers.mirror.shared else READ_BACKS_IN_FLIGHT - 1
+        self.results: Views | None = None  # of the last step that was read
+        self.written: list[tuple[int, list[int]]] = []
+        self.stalled: list[int] = []
 
     @property
     def input_tokens(self) -> int:
-        return self._sources.tokens + self._prefill.tokens
+        return self._source_tokens + self._prefill.tokens
+
+    @property
+    def batch_prompt_tokens(self) -> int:
+        return self._prefill.batch_tokens
 
     def pages_needed(self, sequence: Sequence) -> int:
         return pages_needed(sequence, self._spec)
 
     def start(self, sequence: Sequence, reservation: Reservation) -> None:
-        buffers, seq_slots = self._buffers, reservation.seq_slots
-        kv_slots = np.add.outer(
-            np.multiply(reservation.pages, PAGE_TOKENS), range(PAGE_TOKENS)
-        ).ravel()
-        own_count = len(seq_slots) * sequence.positions
-        # Position-major, so that a short output touches only the first of its pages.
-        own = kv_slots[:own_count].reshape(sequence.positions, len(seq_slots)).T
-        active = self._active[sequence.id] = Active(sequence, seq_slots, own, time.monotonic())
-        self._decoder.kv_slots.host[seq_slots, : sequence.positions] = own
-        buffers.tables_changed = True
-        if length := len(sequence.source_ids):
-            depth = self._spec.decoder.loops
-            entries = np.add.outer(kv_slots[own_count:] * depth, range(depth)).ravel()
-            buffers.source_entries.host[seq_slots, :length] = entries[:length]
-            self._sources.add(active)
-        else:
-            self._begin_decoder(active)
+        search, wanted, beam = sequence.search, sequence.top_logprobs, None
+        if isinstance(search, Beam):
+            beam = BeamSearch(sequence, search, self._spec.special_tokens)
+            wanted = beam.candidates_needed
+        candidates = min(wanted, self._spec.decoder.vocab_size)
+        active = self._active[sequence.id] = Active(
+            sequence,
+            *reservation,
+            self._steps,
+            time.monotonic(),
+            beam,
+            candidates,
+            in_prefill=False,
+        )
+        active.made = active.reported = active.checked = len(sequence.made_ids)
+        self._admitted.append(active)
+        self._source_tokens += len(sequence.source_ids)
+        self._kinds[type(search)] += 1
+        self._streams += sequence.stream
+        self._outputs.add(active)
+        if sequence.trace:
+            self._tracer.add(active)
+        if sequence.batch:
+            self._is_batch[active.seq_slots] = True
+        if wanted:
+            self._candidates[active] = active.candidates
+        if sequence.prompt_ids or sequence.made_ids or isinstance(search, Forced):
+            active.in_prefill = self._prefill.add(active)
+        if not active.in_prefill:
+            self._begin_search(active)
 
     def stop(self, sequence_id: int) -> None:
         active = self._active.pop(sequence_id)
-        self._sources.remove(active)
-        self._prefill.remove(active)
+        if active.sequence.shares_cache and not active.in_prefill:
+            self.written.append((sequence_id, self._outputs.full_depth_ids(active)))
+        self._kinds[type(active.sequence.search)] -= 1
+        self._streams -= active.sequence.stream
+        self._outputs.remove(active)
+        if active.sequence.trace:
+            self._tracer.remove(active)
+        if active.sequence.batch:
+            self._is_batch[active.seq_slots] = False
+        self._candidates.pop(active, None)
+        if active.in_prefill:
+            self._prefill.remove(active)
+        if not self._active:  # no more ticks will run
+            self._source_tokens = self._budget_ticks = 0
+        self._freed += active.seq_slots
         for seq_slot in active.seq_slots:
-            self._decoder.status[seq_slot] = FREE
-            self._decoding.pop(seq_slot, None)
-            self._watched.pop(seq_slot, None)
-        self._seq_slot_bound = self._seq_slot_bound if self._decoding else 0
+            self._entering.pop(seq_slot, None)
 
-    def run(self, max_ticks: int) -> list[Update]:
-        self._prefill.fill_rows()
-        source_bound, seq_slot_bound = self._sources.bound, self._seq_slot_bound
-        decoder_bound = max(seq_slot_bound, self._prefill.bound)
-        if max_ticks > 1 and (self.input_tokens or any(a.search for a in self._decoding.values())):
-            max_ticks = 1  # some row will need the host as soon as it halts
-        self._buffers.push()
-        for _ in range(max_ticks):
-            if source_bound:
-                self._backend.tick("encoder", source_bound)
-            if decoder_bound:
-                self._backend.tick("decoder", decoder_bound)
-            if seq_slot_bound:
-                self._backend.emit(seq_slot_bound)
-        self._buffers.pull()
+    def reusable_ids(self, sequence: Sequence) -> list[int]:
+        if sequence.trace:  # the cache holds no traces
+            return []
+        known = sequence.known_ids(self._spec.special_tokens.start)[:-1]
+        # With exits, the entries of an output differ from those of the same tokens in a prompt.
+        return known[: len(sequence.prompt_ids)] if self._spec.halts else known
 
-        if seq_slot_bound:
-            self._collect_seq_slots(seq_slot_bound)
-        if self._prefill.bound:
-            for active, scored in self._prefill.collect():
-                if scored.ids:
-                    self._report(active, scored, finished=True)
-                else:
-                    self._begin_search(active)
-        if source_bound:
-            for active in self._sources.collect():
-                self._begin_decoder(active)
-        updates, self._updates = self._updates, []
-        return updates
+    def extend(self, sequence_id: int, pages: list[int]) -> None:
+        active = self._active[sequence_id]
+        seq_slot, position = active.seq_slots[0], len(active.sequence.prompt_ids) + active.made
+        kv_slots = (PAGE_TOKENS * np.array(pages)[:, None] + np.arange(PAGE_TOKENS)).ravel()
+        self._buffers.decoder.kv_slots.write(
+            seq_slot, position, kv_slots[: active.positions - position]
+        )
+        token = self._outputs.made_ids(active)[-1]
+        row = self._row(active.sequence, seq_slot, token, position, active.positions - 1)
+        self._entering[seq_slot] = row
 
-    def _begin_decoder(self, active: Active) -> None:
-        if active.sequence.prompt_ids or isinstance(active.sequence.search, Forced):
-            self._prefill.add(active)
-        else:
-            self._begin_search(active)
+    def pause(self, sequence_id: int) -> tuple[Sequence, list[Update]]:
+        active = self._active[sequence_id]
+        rest = dataclasses.replace(active.sequence, made_ids=self._outputs.made_ids(active))
+        unreported = self._outputs.report(active, at_once=True)
+        self.stop(sequence_id)
+        return rest, [] if unreported is None else [unreported]
+
+    def run(self, turn: Turn = Turn.FULL) -> list[Update]:
+        """`turn` is that of the sequences of batch priority."""
+        self._enter_rows(turn)
+        if self._admitted or self._kinds[Sampling] or self._ticks_owed > 0:
+            self._in_flight.append(self._launch(turn))
+            if len(self._in_flight) <= self._steps_ahead:
+                return []
+        return self._collect(self._in_flight.popleft())
 
     def _begin_search(self, active: Active) -> None:
-        sequence, search, seq_slot = active.sequence, active.sequence.search, active.seq_slots[0]
-        position, temperature = len(sequence.prompt_ids), None
-        if isinstance(search, Beam):
-            active.search = BeamSearch(sequence, search, self._special)
-        elif isinstance(search, Sampling) and search.plain and not sequence.top_logprobs:
-            temperature = search.temperature
-            self._watched[seq_slot] = active
-            if temperature:
-                uniforms = draw_uniforms(search, sequence.max_tokens)
-                self._buffers.uniforms.host[active.kv_slots[0, position:]] = uniforms
-                self._buffers.tables_changed = True
-        elif isinstance(search, Sampling):
-            active.search = Sampler(sequence, search, self._special)
-        active.hypotheses = 1
-        token = sequence.prompt_ids[-1] if position else self._special.start
-        self._decoder.enter(
-            active.seq_slots, sequence, active.seq_slots, [token], position, temperature
-        )
-        self._decoder.status[active.seq_slots[1:]] = FREE  # until the beam branches
-        self._decoding |= dict.fromkeys(active.seq_slots, active)
-        self._seq_slot_bound = max(self._seq_slot_bound, max(active.seq_slots) + 1)
-
-    def _collect_seq_slots(self, bound: int) -> None:
-        stopped: dict[Active, int] = {}
-        for seq_slot in (self._decoder.status[:bound] == STOPPED).nonzero()[0].tolist():
-            active = self._decoding[seq_slot]
-            if active.search is None:
-                self._check_sampled(active, int(self._decoder.position[seq_slot]) + 1)
-            else:
-                stopped[active] = stopped.get(active, 0) + 1
-        if self._watched:
-            self._watch_sampled(self._decoder.position[:bound].tolist())
-        if not stopped:
-            return
-        # The hypotheses of a beam wait for each other.
-        ready = [active for active, count in stopped.items() if count == active.hypotheses]
-        if beams := {a: a.search for a in ready if isinstance(a.search, BeamSearch)}:
-            self._advance_beams(beams)
-        if samplers := {a: a.search for a in ready if isinstance(a.search, Sampler)}:
-            self._advance_samplers(samplers)
-
-    def _watch_sampled(self, positions: list[int]) -> None:
-        for seq_slot, active in list(self._watched.items()):
-            if positions[seq_slot] > len(active.sequence.prompt_ids) + active.reported:
-                if active.sequence.stream:
-                    self._read_sampled(active, positions[seq_slot], finished=False)
-                else:
-                    active.first_token_at = time.monotonic()
-                    del self._watched[seq_slot]
-
-    def _check_sampled(self, active: Active, end: int) -> None:
-        """The row has stopped: at its end, or to be checked for a loop, and then it goes on."""
         sequence, seq_slot = active.sequence, active.seq_slots[0]
-        ids = self._buffers.tokens.host[active.kv_slots[0, len(sequence.prompt_ids) : end]].tolist()
-        if ids[-1] == self._special.end or sequence.is_cut_after(ids):
-            self._read_sampled(active, end, finished=True)
-        else:
-            assert isinstance(sequence.search, Sampling)
-            self._decoder.enter(
-                [seq_slot], sequence, seq_slot, ids[-1:], end, sequence.search.temperature
+        known = sequence.known_ids(self._spec.special_tokens.start)
+        token, position = known[-1], len(known) - 1
+        last = 0 if active.beam else active.positions - 1
+        self._entering[seq_slot] = self._row(sequence, seq_slot, token, position, last)
+
+    def _enter_rows(self, turn: Turn) -> None:
+        decoder, entered = self._buffers.decoder, 0
+        if self._freed:
+            decoder.free(self._freed)
+            self._freed.clear()
+        if self._prefill.queue:
+            most = functools.partial(self._most_prefill_rows, turn)
+            entered, complete = self._prefill.fill_rows(
+                self._steps, most, with_batch=turn is not Turn.NONE
             )
+            for active in complete:
+                if not isinstance(active.sequence.search, Forced):
+                    self._begin_search(active)
+        if self._entering:
+            values = as_array([value for row in self._entering.values() for value in row])
+            decoder.rows.write(list(self._entering), values.reshape(len(self._entering), -1).T)
+        if entered or self._entering:
+            self._ticks_owed = self._spec.decoder.loops
+            self._entering.clear()
 
-    def _read_sampled(self, active: Active, end: int, *, finished: bool) -> None:
-        kv_slots = active.kv_slots[0, len(active.sequence.prompt_ids) + active.reported : end]
-        output = Output(
-            self._buffers.tokens.host[kv_slots].tolist(),
-            self._buffers.log_probs.host[kv_slots].tolist(),
-            self._decoder.steps(kv_slots),
-        )
-        self._report(active, output, finished=finished)
+    def _most_prefill_rows(self, turn: Turn, position: int) -> int:
+        """On a CPU, a full chunk of a prompt would hold up a stream for dozens of its tokens."""
+        most = sys.maxsize
+        if turn is Turn.SMALL and self._prefill.only_batch:
+            most = small_piece(self._buffers.decoder.capacity - self._buffers.seq_slots)
+        if not (self._streams and self._buffers.mirror.shared and self._spec.decoder.layers > 1):
+            return most
+        running = [active for active in self._active.values() if not active.in_prefill]
+        if turn is Turn.NONE:
+            running = [active for active in running if not active.sequence.batch]
+        if not any(active.sequence.stream for active in running):
+            return most
+        return min(most, rows_beside_streams(self._spec, len(running), position))
 
-    def _advance_samplers(self, samplers: dict[Active, Sampler]) -> None:
-        rows = [active.seq_slots[0] for active in samplers]
-        log_probs = self._backend.log_probs(self._buffers.indices(rows))
-        finite, steps = log_probs.sum(dim=1).isfinite().tolist(), self._decoder.last_steps(rows)
-        going, tokens = [], []
-        for at, (active, sampler) in enumerate(samplers.items()):
-            if not finite[at]:
-                self._report(active, Output(), finished=True).error = _NOT_FINITE
-                continue
-            token = sampler.advance(log_probs[at : at + 1], steps[at : at + 1])
-            active.first_token_at = active.first_token_at or time.monotonic()
-            if token is not None:
-                going.append(rows[at])
-                tokens.append(token)
-            if active.sequence.stream or token is None:
-                self._report(active, sampler.output[active.reported :], finished=token is None)
-        self._decoder.follow(going, going, tokens)
+    def _launch(self, turn: Turn) -> _Step:
+        spec, buffers, backend = self._spec, self._buffers, self.backend
+        admitted, self._admitted = self._admitted, []
+        source_rows = admit(buffers, spec, admitted) if admitted else 0
+        traced = bool(self._tracer.by_seq_slot)
+        buffers.begin_step()
+        if source_rows:
+            assert spec.encoder is not None
+            for _ in range(max(spec.encoder.loop_limit(a.sequence.max_steps) for a in admitted)):
+                backend.tick("encoder", source_rows)
+            if traced:
+                self._tracer.read("encoder", source_rows)
+            backend.project_source(source_rows)
+            if self._streams and self._budget_ticks <= 0:
+                # A stream's token may take this many ticks, and waits for one budget of sources.
+                self._budget_ticks = spec.decoder.loops
 
-    def _advance_beams(self, beams: dict[Active, BeamSearch]) -> None:
-        rows = [seq_slot for active in beams for seq_slot in active.seq_slots[: active.hypotheses]]
-        count = min(max(b.candidates_needed for b in beams.values()), self._spec.decoder.vocab_size)
-        values, ids = (
-            t.tolist() for t in self._backend.likeliest(self._buffers.indices(rows), count)
-        )
-        steps, start = self._decoder.last_steps(rows), 0
-        self._decoder.status[rows] = FREE
-        seq_slots, parents, tokens = [], [], []
-        for active, beam in beams.items():
-            part = slice(start, start := start + active.hypotheses)
-            if not math.isfinite(sum(map(sum, values[part]))):
-                self._report(active, Output(), finished=True).error = _NOT_FINITE
-            elif live := beam.advance(values[part], ids[part], steps[part]):
-                active.first_token_at = active.first_token_at or time.monotonic()
-                active.hypotheses = len(live)
-                seq_slots += active.seq_slots[: len(live)]
-                parents += [active.seq_slots[hypothesis.parent_index] for hypothesis in live]
-                tokens += [hypothesis.token for hypothesis in live]
+        ticks = buffers.max_ticks
+        if len(self._active) < _BUSY_BATCH:
+            ticks = (ticks + 1) // 2
+        if self._kinds[Beam] or self._prefill.queue:  # rows will soon wait for the host
+            ticks = min(ticks, spec.decoder.loops)
+        seq_slot_bound = max(self._outputs.by_seq_slot) + 1
+        bound = max(seq_slot_bound, self._prefill.bound)
+        # On a CPU each row adds to a tick's time, so batch work sits out: its rows look free to
+        # the backend, and keep their state. On a GPU they cost little, and the device owns them.
+        if sits_out := turn is Turn.NONE and buffers.mirror.shared:
+            status = buffers.mirror.sent["decoder.status"][: buffers.seq_slots]
+            statuses = status[self._is_batch]
+            status[self._is_batch] = FREE
+        for _ in range(ticks):
+            backend.tick("decoder", bound)
+            if traced:
+                self._tracer.read("decoder", bound)
+            backend.emit(bound if self._kinds[Forced] else seq_slot_bound)
+        self._ticks_owed -= ticks
+        if sits_out:
+            status[self._is_batch] = statuses
+            self._ticks_owed = spec.decoder.loops
+        self._budget_ticks -= ticks
+        if self._budget_ticks <= 0:
+            self._source_tokens = 0
+        self._steps += 1
+        candidates = max(self._candidates.values()) if self._candidates else 0
+        return _Step(self._steps - 1, admitted, candidates, buffers.read_back(candidates))
+
+    def _collect(self, step: _Step) -> list[Update]:
+        self.results = results = step.wait()
+        if step.admitted and self._spec.encoder is not None:
+            lengths = [len(active.sequence.source_ids) for active in step.admitted]
+            loops, start = results["encoder.loop"][: sum(lengths)], 0
+            steps = (loops * self._spec.encoder.steps_per_loop).tolist()
+            for active, length in zip(step.admitted, lengths, strict=True):
+                active.input_steps = steps[start : (start := start + length)]
+        news = self._outputs.read(results, step.number, step.candidates)
+        if self._prefill.bound:
+            news |= dict.fromkeys(self._prefill.collect(results, step.number, self.written))
+
+        updates = []
+        branches: list[tuple[int, int, int]] = []
+        for active in news:
+            if active.in_prefill:
+                continue  # its first update gives the steps of its whole prompt
+            if active.beam is None:
+                made = self._outputs.report(active)
             else:
-                best, *others = beam.best()
-                update = self._report(active, best, finished=True)
-                update.runners_up, update.explored = others, beam.explored
-        self._decoder.follow(seq_slots, parents, tokens)
-        self._buffers.tables_changed = True
+                made = self._advance(active, active.beam, branches)
+            if made is not None:
+                updates.append(made)
+                if made.finished:
+                    self.stop(made.sequence_id)
+                    continue
+            sequence = active.sequence
+            if sequence.shares_cache and len(sequence.prompt_ids) + active.made == active.positions:
+                self.stalled.append(sequence.id)
+        if branches:
+            self._buffers.decoder.inherit(*map(list, zip(*branches, strict=True)))
+        return updates
 
-    def _report(self, active: Active, output: Output, *, finished: bool) -> Update:
+    def _advance(
+        self, active: Active, beam: BeamSearch, branches: list[tuple[int, int, int]]
+    ) -> Update | None:
+        """Adds to `branches` a (slot, parent's slot, position) for each hypothesis that goes on."""
+        if not (beam.ready or beam.failed):
+            return None
         active.first_token_at = active.first_token_at or time.monotonic()
-        input_steps = [] if active.reported else active.input_steps
-        active.reported += len(output.ids)
-        update = Update(
-            active.sequence.id,
-            output,
-            finished,
-            input_steps,
-            active.started_at,
-            active.first_token_at,
-        )
-        if not math.isfinite(sum(output.logprobs)):
-            update.error, update.finished = _NOT_FINITE, True
-        self._updates.append(update)
-        if update.finished:
-            self.stop(active.sequence.id)
-        return update
+        if beam.failed:
+            return failure(active)
+        sequence, live = active.sequence, beam.advance()
+        if not live:
+            best, *others = beam.best()
+            best.traces = beam.traces(best, active.traces) if sequence.trace else []
+            last = update(active, best, finished=True)
+            last.runners_up, last.explored = others, beam.explored
+            return last
+        position = len(sequence.prompt_ids) + active.made
+        for seq_slot, hypothesis in zip(active.seq_slots, live, strict=False):
+            branches.append((seq_slot, active.seq_slots[hypothesis.parent_index], position))
+            self._entering[seq_slot] = self._row(sequence, seq_slot, hypothesis.token, position, 0)
+        return None

@@ -7,12 +7,23 @@ import json
 
 from sut_runtime.errors import ModelError
 from sut_runtime.families.base import Family
+from sut_runtime.families.llama import Llama
 from sut_runtime.families.m2m100 import M2M100
 from sut_runtime.families.marian import Marian
+from sut_runtime.families.ouro import Ouro
+from sut_runtime.families.qwen import Qwen2, Qwen3
 from sut_runtime.families.sut import Sut
 from sut_runtime.families.t5 import T5
 
-_BY_MODEL_TYPE: dict[str, type[Family]] = {"t5": T5, "marian": Marian, "m2m_100": M2M100}
+_BY_MODEL_TYPE: dict[str, type[Family]] = {
+    "t5": T5,
+    "marian": Marian,
+    "m2m_100": M2M100,
+    "llama": Llama,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
+    "ouro": Ouro,
+}
 
 
 def read_family(content: bytes) -> Family:

@@ -16,7 +16,7 @@ Task = Literal["translate", "generate"]
 class Stored(NamedTuple):
     """How one of the spec's tensors is made from a checkpoint's."""
 
-    parts: Sequence[str]  # joined along their first axis
+    parts: Sequence[str]  # joined along their first axis; with none, the tensor is zeros
     copies: Sequence[str] = ()  # for a tied tensor: other names that it may be saved under
     scale: float = 1.0
 
@@ -31,10 +31,14 @@ class Family(ABC):
     # The files that `read_text` may want from a hub. Of each group, the first that exists.
     text_files: Sequence[Sequence[str]]
     halting_threshold: float = 1.0  # for requests that name no budget
+    shares_cache = False  # see `Sequence.shares_cache`
     segment_tokens: int | None = None  # a longer sentence is split into clauses
 
     @abstractmethod
     def __init__(self, config: dict[str, Any]) -> None: ...
+
+    def read_settings(self, folder: Path) -> None:  # noqa: B027
+        """Complete the spec from `text_files`, for a family whose config does not say it all."""
 
     @abstractmethod
     def stored(self, name: str) -> Stored:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict
 
@@ -40,6 +40,12 @@ class HubRecord(Record):
 
 
 class HubConfig(HubRecord):
+    generator_suffixes: ClassVar[tuple[str, ...]] = (
+        "ForConditionalGeneration",
+        "MTModel",
+        "WithLMHeadModel",
+    )
+
     architectures: Items[str] = ()
     is_encoder_decoder: Literal[True] = True
     quantization_config: Any = None
@@ -51,7 +57,7 @@ class HubConfig(HubRecord):
         if self.auto_map:
             raise ValueError("auto_map names code from the repository, which is never run")
         for name in self.architectures:
-            if not name.endswith(("ForConditionalGeneration", "MTModel", "WithLMHeadModel")):
+            if not name.endswith(self.generator_suffixes):
                 raise ValueError(f"the architecture {name[:80]!r} is not one that generates text")
 
 
@@ -86,7 +92,7 @@ def make_vocabulary(
     return Vocabulary(
         listed,
         unknown_id=listed.index(UNKNOWN_TEXT),
-        control_ids={*(i for i in vars(special).values() if i < size), *controls},
+        control_ids={*(i for i in special.ids if i < size), *controls},
         unused_ids=[i for i, symbol in enumerate(listed) if _UNUSED_SYMBOL.fullmatch(symbol)],
     )
 

@@ -1,4 +1,4 @@
-"""The Sparse Universal Transformer, in sut-serve's own model folder."""
+"""The Sparse Universal Transformer, and its neighbours, in sut-serve's own model folder."""
 
 import json
 from pathlib import Path
@@ -12,6 +12,7 @@ from sut_runtime.records import build
 from sut_runtime.text.directions import Directions
 from sut_runtime.text.moses import MosesTokenizer
 from sut_runtime.text.sentencepiece import SentencePieceTokenizer
+from sut_runtime.text.symbols import SymbolTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.text.vocabulary import FAIRSEQ_SYMBOLS, Vocabulary
 
@@ -31,7 +32,8 @@ class Sut(Family):
             )
         self.config = build(ModelConfig, config)
         self.spec = self.config.shape.to_spec()
-        self.text_files = ([VOCABULARY_FILE], [TOKENIZER_FILES[self.config.tokenizer]])
+        self._tokenizer_file = TOKENIZER_FILES.get(self.config.tokenizer)
+        self.text_files = [[name] for name in (VOCABULARY_FILE, self._tokenizer_file) if name]
         self.halting_threshold = self.config.halting_threshold
         self.segment_tokens = self.config.segment_tokens
 
@@ -44,13 +46,15 @@ class Sut(Family):
             symbols = json.loads(path.read_bytes())
             source = _vocabulary(symbols, "source", encoder.vocab_size)
             target = _vocabulary(symbols, "target", decoder.vocab_size)
-        with blaming(folder / TOKENIZER_FILES[self.config.tokenizer]) as path:
-            tokenizer = make_tokenizer(self.config, path.read_bytes(), source, target)
-        return tokenizer, Directions({d.source: [d.target] for d in self.config.directions})
+        directions = Directions({d.source: [d.target] for d in self.config.directions})
+        if self._tokenizer_file is None:
+            return SymbolTokenizer(source, target), directions
+        with blaming(folder / self._tokenizer_file) as path:
+            return make_tokenizer(self.config, path.read_bytes(), source, target), directions
 
 
 def stored_name(name: str) -> str:
-    """A SUT has one layer, so its files leave out the layer's number."""
+    """A SUT has one layer, so its files leave out the first layer's number."""
     return name.replace(".layers.0.", ".")
 
 

@@ -8,7 +8,9 @@ from sut_runtime.families.base import Task
 from sut_runtime.records import Items, Record, option
 from sut_runtime.text.vocabulary import END_ID, PAD_ID
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What version 2 added to a stack. A folder that needs nothing of version 2 is written as version 1.
+_NEW_IN_STACK = ("shared", "max_distance", "parallel", "simplified")
 
 
 class Direction(Record):
@@ -17,7 +19,7 @@ class Direction(Record):
 
 
 class StackShape(Record):
-    """An encoder or a decoder: one block, applied up to `steps` times to each token."""
+    """An encoder or a decoder, in which a token takes up to `steps` steps."""
 
     vocab_size: int = option(ge=5)
     max_positions: int = option(ge=2, le=65536)
@@ -25,9 +27,9 @@ class StackShape(Record):
     steps: int = option(ge=1, le=256)
     heads: int = option(ge=1)
     head_width: int = option(ge=1)
-    attention_experts: int = option(ge=1)
+    attention_experts: int = option(ge=0)  # 0: dense, with no router
     attention_top_k: int = option(ge=1)
-    ff_experts: int = option(ge=1)
+    ff_experts: int = option(ge=0)
     ff_top_k: int = option(ge=1)
     ff_width: int = option(ge=1)
     router_width: int = option(ge=0)  # 0: a linear router
@@ -35,12 +37,21 @@ class StackShape(Record):
     pre_norm: bool = False
     final_norm: bool = False
     gate_norm: bool = False  # a layer norm on the gate's input
+    # If not, each step is a layer of its own. A gate is then linear, and its width is 1.
+    shared: bool = True
+    max_distance: int = option(spec.MAX_DISTANCE, ge=1, le=spec.MAX_DISTANCE)
+    parallel: bool = False  # attention and feed-forward read the same input
+    simplified: bool = False  # shaped attention, with no skip, value or output projection
 
     def model_post_init(self, _: Any) -> None:
-        if self.attention_top_k > self.attention_experts:
+        if self.attention_top_k > max(self.attention_experts, 1):
             raise ValueError("attention_top_k is larger than attention_experts")
-        if self.ff_top_k > self.ff_experts:
+        if self.ff_top_k > max(self.ff_experts, 1):
             raise ValueError("ff_top_k is larger than ff_experts")
+        if not self.shared and self.gate_width > 1:
+            raise ValueError(
+                "layers that are not shared have linear gates, so gate_width is 0 or 1"
+            )
 
 
 class ModelShape(Record):
@@ -67,8 +78,9 @@ class ModelShape(Record):
         )
 
     def _stack(self, shape: StackShape, attends_to_source: bool) -> spec.Stack:
-        def routing(experts: int, top_k: int) -> spec.TopK:
-            return spec.TopK(experts=experts, top_k=top_k, router_width=shape.router_width)
+        def routing(experts: int, top_k: int) -> spec.TopK | None:
+            width = shape.router_width
+            return spec.TopK(experts=experts, top_k=top_k, router_width=width) if experts else None
 
         def attention(positions: spec.Relative | None) -> spec.Attention:
             return spec.Attention(
@@ -77,29 +89,36 @@ class ModelShape(Record):
                 scale=shape.head_width**-0.5,
                 positions=positions,
                 routing=routing(shape.attention_experts, shape.attention_top_k),
+                projects_values=not shape.simplified,
+                shaped=shape.simplified,
+                skip=not shape.simplified,
             )
 
         block = spec.Block(
             norm=spec.Norm(
                 kind="layer", epsilon=1e-5, placement="pre" if shape.pre_norm else "post"
             ),
-            self_attention=attention(spec.Relative()),
+            self_attention=attention(spec.Relative(shape.max_distance)),
             cross_attention=attention(None) if attends_to_source else None,
             feed_forward=spec.FeedForward(
                 width=shape.ff_width,
                 activation=self.activation,
                 bias=True,
                 routing=routing(shape.ff_experts, shape.ff_top_k),
+                gain=shape.simplified,
             ),
+            parallel=shape.parallel,
         )
-        gate = spec.Mixture(gate_width=shape.gate_width, gate_norm=shape.gate_norm)
+        mixture = spec.Mixture(gate_width=shape.gate_width, gate_norm=shape.gate_norm)
+        gate = mixture if shape.shared else spec.LayerExit()
         sinusoids = spec.Sinusoids(first_position=PAD_ID + 1, endpoint=True)  # as in fairseq
         return spec.Stack(
             vocab_size=shape.vocab_size,
             max_positions=shape.max_positions,
             width=shape.width,
             block=block,
-            loops=shape.steps,
+            layers=1 if shape.shared else shape.steps,
+            loops=shape.steps if shape.shared else 1,
             embedding_scale=shape.width**0.5 if self.scale_embeddings else 1.0,
             positions=sinusoids if self.add_positions else None,
             final_norm=shape.final_norm,
@@ -108,11 +127,11 @@ class ModelShape(Record):
 
 
 class ModelConfig(Record):
-    format_version: int = option(FORMAT_VERSION, ge=1)
+    format_version: int = option(1, ge=1)
     architecture: Literal["sut"] = "sut"
     task: Task
-    tokenizer: Literal["sentencepiece", "moses-bpe"]
-    directions: Items[Direction] = ()
+    tokenizer: Literal["sentencepiece", "moses-bpe", "symbols"]
+    directions: Items[Direction] = ()  # a translator with none maps any text to text, in one piece
     halting_threshold: float = option(0.999, ge=0, le=1)
     segment_tokens: int | None = option(None, ge=1)  # longer sentences are split into clauses
     shape: ModelShape
@@ -121,10 +140,21 @@ class ModelConfig(Record):
         translates = self.task == "translate"
         if translates != (self.shape.encoder is not None):
             raise ValueError("a translator, and only a translator, has an encoder")
-        if len(self.directions) != int(translates):
-            raise ValueError("a translator has one direction, and a language model has none")
-        if self.tokenizer == "moses-bpe" and not translates:
-            raise ValueError("the moses-bpe tokenizer is for translators only")
+        if len(self.directions) > int(translates):
+            raise ValueError(
+                "a translator has one direction at most, and a language model has none"
+            )
+        if self.tokenizer == "moses-bpe" and not self.directions:
+            raise ValueError("the moses-bpe tokenizer is for translators between languages only")
 
     def to_json(self) -> bytes:
-        return (json.dumps(self.model_dump(), indent=2) + "\n").encode()
+        data = self.model_dump()
+        is_new = self.tokenizer == "symbols" or (self.task == "translate" and not self.directions)
+        for stack in filter(None, (data["shape"]["encoder"], data["shape"]["decoder"])):
+            for name in _NEW_IN_STACK:
+                if stack[name] == StackShape.model_fields[name].default:
+                    del stack[name]
+            dense = not (stack["attention_experts"] and stack["ff_experts"])
+            is_new |= dense or not stack.keys().isdisjoint(_NEW_IN_STACK)
+        data["format_version"] = 2 if is_new else 1
+        return (json.dumps(data, indent=2) + "\n").encode()

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container
 
-from sut_runtime.jobs.plan import Planner
+from sut_runtime.engine.messages import TokenTrace
+from sut_runtime.jobs.plan import Plan
 from sut_runtime.jobs.replies import FinishReason, Notice, Result, Token
-from sut_runtime.jobs.requests import Request, ScoreRequest
-from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.sequence_output import SequenceOutput
+from sut_runtime.jobs.requests import ScoreRequest
+from sut_runtime.jobs.sequence_output import Costs, SequenceOutput
 from sut_runtime.text.tokenizer import Language, Span
 
 _WORST_FIRST: tuple[FinishReason, ...] = ("length", "repetition")
@@ -18,18 +18,36 @@ def worst_finish_reason(reasons: Container[FinishReason]) -> FinishReason:
 
 
 class Item(ABC):
-    def __init__(self, leg: Leg, request: Request, given: str, seqs: list[SequenceOutput]) -> None:
-        self._leg, self._model, self._request, self._given = leg, leg.model, request, given
-        self.seqs = seqs
+    _unknown_message = "the model cannot write one of the characters, so it is <unk>"
+
+    def __init__(self, plan: Plan, given: str) -> None:
+        self._leg, self._request, self._given = plan.leg, plan.request, given
+        self._taken = 0
+
+    @property
+    @abstractmethod
+    def seqs(self) -> list[SequenceOutput]:
+        """At first, the sequences to run. In the end, those whose tokens the reply shows."""
 
     @property
     @abstractmethod
     def text(self) -> str:
         """The whole output, once every sequence is done."""
 
-    @abstractmethod
+    def advance(self, seq: SequenceOutput) -> list[SequenceOutput]:
+        """The sequences to run now that `seq` is done."""
+        return []
+
+    def add_costs(self, total: Costs) -> None:
+        for seq in self.seqs:
+            for phase, cost in total.items():
+                cost.add(seq.costs[phase])
+
     def take_text(self) -> str:
         """The output that has become final since the last call, or the start of it."""
+        text = self.text
+        news, self._taken = text[self._taken :], len(text)
+        return news
 
     @property
     def has_backlog(self) -> bool:
@@ -53,93 +71,116 @@ class Item(ABC):
             result["source"], result["target"] = self._leg.source, self._leg.target
         if self._request.wants_tokens:
             result["input_tokens"], result["output_tokens"], spans = [], [], self._output_spans()
-            for segment, seq in enumerate(dict.fromkeys(answers + self.seqs)):
-                own = spans.get(seq, [None] * len(seq.output.ids))
-                result["input_tokens"] += self._input_tokens(seq, segment)
-                result["output_tokens"] += self._output_tokens(seq, segment, own)
+            shown = set(answers)
+            helpers = [[seq] for seq in self.seqs if seq not in shown]
+            for segment, seqs in enumerate(self._segments() + helpers):
+                for seq in seqs:
+                    own = spans.get(seq, [None] * len(seq.output.ids))
+                    result["input_tokens"] += self._input_tokens(seq, segment)
+                    result["output_tokens"] += self._output_tokens(seq, segment, own)
         return result
 
+    def _segments(self) -> list[list[SequenceOutput]]:
+        """The sequences whose output is in `text`, by segment."""
+        return [self.seqs]
+
     def _answers(self) -> list[SequenceOutput]:
-        """The sequences whose output is in `text`."""
-        return self.seqs
+        return [seq for seqs in self._segments() for seq in seqs]
 
     def _warnings(self) -> list[Notice]:
-        vocabulary = self._model.tokenizer.vocabularies["source"]
-        if any(vocabulary.has_unknown(seq.input_encoding.ids) for seq in self.seqs):
-            message = "the model has no token for part of the input, and read <unk> instead"
+        if any(seq.read_unknown for seq in self.seqs):
+            message = f"the model has no token for {self._unknown_input()}, and read <unk> instead"
             return [{"code": "unknown_token", "message": message}]
         return []
 
-    def _wrote_unknown(self, seq: SequenceOutput) -> bool:
-        """In any hypothesis that the reply shows."""
-        vocabulary = self._model.tokenizer.vocabularies["target"]
-        return any(vocabulary.has_unknown(output.ids) for output in (seq.output, *seq.runners_up))
+    def _unknown_input(self) -> str:
+        return "part of the input"
+
+    def _unknown_output(self, seq: SequenceOutput) -> list[Notice]:
+        notice: Notice = {"code": "unknown_token", "message": self._unknown_message}
+        return [notice] if seq.wrote_unknown else []
 
     def _input_tokens(self, seq: SequenceOutput, segment: int) -> list[Token]:
         encoding = seq.input_encoding
         tokens = zip(encoding.ids, encoding.spans, seq.input_steps, strict=True)
-        return [self._token("source", self._given, segment, *token) for token in tokens]
+        records = [_token(seq, "source", self._given, segment, *token) for token in tokens]
+        return _with_traces(records, seq.input_traces)
 
     def _output_tokens(
         self, seq: SequenceOutput, segment: int, spans: list[Span | None]
     ) -> list[Token]:
-        output, text, whole = seq.output, self._model.tokenizer.token_text, self.text
+        output, text, whole = seq.output, seq.model.tokenizer.token_text, self.text
         parts = zip(output.ids, spans, output.steps, strict=True)
-        tokens = [self._token("target", whole, segment, *part) for part in parts]
+        tokens = [_token(seq, "target", whole, segment, *part) for part in parts]
         for token, logprob in zip(tokens, output.logprobs, strict=True):
             token["logprob"] = logprob
         for token, top in zip(tokens, output.top, strict=False):
             token["top_logprobs"] = [
                 {"id": i, "text": text(i, "target"), "logprob": p} for i, p in top
             ]
-        return tokens
+        return _with_traces(tokens, output.traces)
 
-    def _token(
-        self,
-        language: Language,
-        text: str,
-        segment: int,
-        token_id: int,
-        span: Span | None,
-        steps: int,
-    ) -> Token:
-        """A token's text is what its span covers; without a span, its piece."""
-        start, end = span or (None, None)
-        own = text[start:end] if span else self._model.tokenizer.token_text(token_id, language)
-        return {
-            "id": token_id,
-            "text": own,
-            "start": start,
-            "end": end,
-            "segment": segment,
-            "steps": steps,
-        }
+
+def _with_traces(tokens: list[Token], traces: list[TokenTrace]) -> list[Token]:
+    for token, (halts, experts) in zip(tokens, traces, strict=False):
+        token["halts"], token["experts"] = [float(f"{p:.5g}") for p in halts], experts
+    return tokens
+
+
+def _token(
+    seq: SequenceOutput,
+    language: Language,
+    text: str,
+    segment: int,
+    token_id: int,
+    span: Span | None,
+    steps: int,
+) -> Token:
+    """A token's text is what its span covers; without a span, its piece."""
+    start, end = span or (None, None)
+    own = text[start:end] if span else seq.model.tokenizer.token_text(token_id, language)
+    return {
+        "id": token_id,
+        "text": own,
+        "start": start,
+        "end": end,
+        "segment": segment,
+        "steps": steps,
+    }
+
+
+def shown_spans(seq: SequenceOutput) -> list[Span | None]:
+    """Of its tokens in its own text. A stop string's tokens lie past the end."""
+    length = len(seq.text)
+    return [s and (min(s[0], length), min(s[1], length)) for s in seq.detokenizer.spans]
 
 
 class SingleItem(Item):
     """One sequence, whose text is the output."""
 
-    _taken = 0
-    _unknown_message = "the model cannot write one of the characters, so it is <unk>"
+    def __init__(self, plan: Plan, given: str, seq: SequenceOutput) -> None:
+        super().__init__(plan, given)
+        self._seq = seq
+
+    @property
+    def seqs(self) -> list[SequenceOutput]:
+        return [self._seq]
 
     @property
     def text(self) -> str:
-        return self.seqs[0].text
+        return self._seq.text
 
-    def take_text(self) -> str:
-        text = self.text
-        news, self._taken = text[self._taken :], len(text)
-        return news
+    def result(self) -> Result:
+        result = super().result()
+        if self._seq.sequence.shares_cache:
+            result["cached_tokens"] = self._seq.reused_tokens
+        return result
 
     def _warnings(self) -> list[Notice]:
-        warnings = super()._warnings()
-        if self._wrote_unknown(self.seqs[0]):
-            warnings.append({"code": "unknown_token", "message": self._unknown_message})
-        return warnings
+        return super()._warnings() + self._unknown_output(self._seq)
 
     def _output_spans(self) -> dict[SequenceOutput, list[Span | None]]:
-        seq, length = self.seqs[0], len(self.text)  # a stop string's tokens lie past the end
-        return {seq: [s and (min(s[0], length), min(s[1], length)) for s in seq.detokenizer.spans]}
+        return {self._seq: shown_spans(self._seq)}
 
 
 class Scoring(SingleItem):
@@ -147,14 +188,14 @@ class Scoring(SingleItem):
 
     def __init__(
         self,
-        planner: Planner,
+        plan: Plan,
         request: ScoreRequest,
         given: str,
         output: str,
         name: str,
     ) -> None:
-        seq, self._scored = planner.scoring(request, given, output, name)
-        super().__init__(planner.leg, request, given, [seq])
+        seq, self._scored = plan.planners[-1].scoring(request, given, output, name)
+        super().__init__(plan, given, seq)
         self._output = output
 
     @property
@@ -162,4 +203,4 @@ class Scoring(SingleItem):
         return self._output
 
     def _output_spans(self) -> dict[SequenceOutput, list[Span | None]]:
-        return {self.seqs[0]: self._scored.spans}
+        return {self._seq: self._scored.spans}

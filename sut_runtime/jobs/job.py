@@ -3,12 +3,14 @@
 import heapq
 import time
 import uuid
+from typing import Any
 
 from sut_runtime.engine.messages import Sequence, Update
-from sut_runtime.errors import EngineError
+from sut_runtime.errors import EngineError, InvalidValueError
 from sut_runtime.jobs.items import Item, Scoring, SingleItem
+from sut_runtime.jobs.passage import Passage
 from sut_runtime.jobs.pivot import joined_result
-from sut_runtime.jobs.plan import Bounds, Planner
+from sut_runtime.jobs.plan import Bounds, Plan
 from sut_runtime.jobs.replies import Delta, Reply, Usage
 from sut_runtime.jobs.requests import (
     GenerateRequest,
@@ -18,14 +20,16 @@ from sut_runtime.jobs.requests import (
     as_list,
 )
 from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.sequence_output import PhaseCost
-from sut_runtime.jobs.translation import DocumentTranslation, RawTranslation
+from sut_runtime.jobs.sequence_output import Costs, SequenceOutput, no_costs
+from sut_runtime.jobs.translation import Translation
+from sut_runtime.jobs.translation_kinds import translations
+from sut_runtime.model.macs import rough_macs
 
 _ITEMS_PER_TAKE = 128
 
 
 class Job:
-    """Give `sequences` to the engine, and `feed` back their updates until `done`."""
+    """Give the engines what `take_unsent` returns, and `feed` back their updates until `done`."""
 
     def __init__(
         self,
@@ -36,29 +40,77 @@ class Job:
         threshold: float | None = None,  # in place of the one that the request asks for
         bounds: Bounds | None = None,
     ) -> None:
+        if leg.model.is_task and isinstance(request, TranslateRequest):
+            request = _as_raw(request, leg.model.name)
         self.id = uuid.uuid4().hex
         self.model, self.request = leg.model, request
         self.arrived_at = arrived_at or time.monotonic()
-        self._started_at = self._first_token_at = float("inf")
+        self._started_at = float("inf")
         self.threshold = leg.model.threshold(request) if threshold is None else threshold
+        if isinstance(request, ScoreRequest) and len(leg.model.members) > 1:
+            self.threshold = 1.0  # a given output is scored by a cascade's last stage
         self.degraded_from: float | None = None  # what it would have been, but for overload
         self._first_leg: tuple[Job, Reply] | None = None
         self._bounds = bounds or Bounds()
-        planner = Planner(leg, request, self.threshold, self._bounds)
-        self._items = _make_items(request, planner)
-        self.reply_bytes = planner.reply_bytes  # about the most, text that is copied aside
-        self._open = {
-            seq.sequence.id: (index, seq)
-            for index, item in enumerate(self._items)
-            for seq in item.seqs
-        }
+        plan = Plan(leg, request, self.threshold, self._bounds)
+        self._items = _make_items(request, plan)
+        # About the most that the reply can be, text that is copied aside.
+        self.reply_bytes = max(planner.reply_bytes for planner in plan.planners)
+        self._open: dict[int, tuple[int, SequenceOutput]] = {}  # by id, with the item's index
+        self._unsent: dict[str, list[Sequence]] = {}
+        self._ended: list[SequenceOutput] = []
+        self._costs: Costs | None = None
+        for index, item in enumerate(self._items):
+            self._start(index, item.seqs)
         self._grown = set(range(len(self._items)))
-        self.costs = {"input": PhaseCost(), "output": PhaseCost()}
 
     @property
     def sequences(self) -> list[Sequence]:
-        """Those that are not yet done."""
+        """Those that are to run or running."""
         return [seq.sequence for _, seq in self._open.values()]
+
+    def take_unsent(self) -> dict[str, list[Sequence]]:
+        """The sequences that are new since the last call, by the engine that is to run them."""
+        unsent, self._unsent = self._unsent, {}
+        return unsent
+
+    @property
+    def passages(self) -> list[list[Passage[Any]]]:
+        """Of each text that is translated."""
+        return [item.passages for item in self._items if isinstance(item, Translation)]
+
+    @property
+    def costs(self) -> Costs:
+        """Once it is done."""
+        # Python 3.11's cached_property has one lock for all jobs, and `check` may pause here.
+        if self._costs is None:
+            total = no_costs()
+            for item in self._items:
+                self._bounds.check()
+                item.add_costs(total)
+            self._costs = total
+        return self._costs
+
+    def expected_macs(self) -> int:
+        """Before it runs: about the most that it is likely to cost, at full depth."""
+        inputs = outputs = 0
+        for sequence in (sequences := self.sequences):
+            length = sequence.max_tokens
+            if sequence.source_ids:
+                length = min(length, max(2 * len(sequence.source_ids), sequence.min_tokens))
+            inputs += len(sequence.source_ids) + len(sequence.prompt_ids)
+            outputs += sequence.seq_slots * length
+        spec = self.model.members[-1].spec
+        return rough_macs(spec, inputs, outputs, len(sequences)) if sequences else 0
+
+    def spent_macs(self) -> int:
+        """Once it is done, its `usage.macs`. Before that, what the engine has reported."""
+        spent = sum(cost.macs for seq in self._ended for cost in seq.costs.values())
+        for _, seq in self._open.values():
+            if seq.output.ids:
+                inputs = len(seq.input_encoding.ids) - seq.reused_tokens
+                spent += rough_macs(seq.model.spec, inputs, len(seq.output.ids), 1)
+        return spent
 
     @property
     def done(self) -> bool:
@@ -76,11 +128,17 @@ class Job:
         seq.feed(update)
         self._grown.add(index)
         self._started_at = min(self._started_at, update.started_at)
-        self._first_token_at = min(self._first_token_at, update.first_token_at)
         if seq.done:
             del self._open[update.sequence_id]
-            seq.add_costs(self.costs["input"], self.costs["output"])
+            _ = seq.costs  # counted while the engine works on the others
+            self._ended.append(seq)
+            self._start(index, self._items[index].advance(seq))
         return seq.done
+
+    def _start(self, index: int, seqs: list[SequenceOutput]) -> None:
+        for seq in seqs:
+            self._open[seq.sequence.id] = (index, seq)
+            self._unsent.setdefault(seq.model.engine, []).append(seq.sequence)
 
     @property
     def has_deltas(self) -> bool:
@@ -102,6 +160,8 @@ class Job:
         for item in self._items:
             self._bounds.check()
             results.append(item.result())
+        usage = _usage(self.costs)
+        first_tokens_at = (seq.first_token_at for item in self._items for seq in item.seqs)
         now = time.monotonic()
 
         def since_arrival_ms(moment: float) -> float:
@@ -110,12 +170,12 @@ class Job:
         reply: Reply = {
             "id": self.id,
             "model": self.model.name,
-            "halting_threshold": self.threshold if self.model.spec.halts else None,
+            "halting_threshold": self.threshold if self.model.halts else None,
             "results": results,
-            "usage": _usage(self.costs["input"], self.costs["output"]),
+            "usage": usage,
             "timing": {
                 "queue_ms": since_arrival_ms(self._started_at),
-                "first_token_ms": since_arrival_ms(self._first_token_at),
+                "first_token_ms": since_arrival_ms(min(first_tokens_at, default=now)),
                 "total_ms": since_arrival_ms(now),
             },
         }
@@ -126,7 +186,7 @@ class Job:
     def _with_first_leg(self, reply: Reply, first: "Job", earlier: Reply) -> Reply:
         reply["results"] = list(map(joined_result, earlier["results"], reply["results"]))
         reply["pivot_model"] = first.model.name
-        reply["usage"] = _usage(*(first.costs[phase] + self.costs[phase] for phase in self.costs))
+        reply["usage"] = _usage(first.costs, self.costs)
         reply["timing"]["queue_ms"] = earlier["timing"]["queue_ms"]
         if reply["halting_threshold"] is None:
             reply["halting_threshold"] = earlier["halting_threshold"]
@@ -135,22 +195,26 @@ class Job:
         return reply
 
 
-def _make_items(request: Request, planner: Planner) -> list[Item]:
+def _as_raw(request: TranslateRequest, model: str) -> TranslateRequest:
+    for param, given in (("format", request.format != "text"), ("glossary", request.glossary)):
+        if given:
+            raise InvalidValueError(f"'{model}' reads its text as it is, with no {param}", param)
+    return request.model_copy(update={"raw": True})
+
+
+def _make_items(request: Request, plan: Plan) -> list[Item]:
     if isinstance(request, TranslateRequest):
-        kind = RawTranslation if request.raw else DocumentTranslation
-        return [kind(planner, request, *pair) for pair in _named(request.text, "text")]
+        return translations(plan, request, _named(request.text, "text"))
     if isinstance(request, GenerateRequest):
         return [
-            SingleItem(
-                planner.leg, request, prompt, [planner.generation(request, prompt, name, sample)]
-            )
+            SingleItem(plan, prompt, plan.planners[0].generation(request, prompt, name, sample))
             for prompt, name in _named(request.prompt, "prompt")
             for sample in range(request.n)
         ]
     assert isinstance(request, ScoreRequest)
     inputs = _named(request.text, "text") + _named(request.prompt, "prompt")
     return [
-        Scoring(planner, request, given, output, name)
+        Scoring(plan, request, given, output, name)
         for (given, name), output in zip(inputs, as_list(request.output), strict=True)
     ]
 
@@ -162,11 +226,16 @@ def _named(value: str | list[str] | None, field: str) -> list[tuple[str, str]]:
     return [(text, f"{field}[{index}]") for index, text in enumerate(as_list(value))]
 
 
-def _usage(inputs: PhaseCost, outputs: PhaseCost) -> Usage:
+def _usage(*legs: Costs) -> Usage:
+    inputs, outputs = no_costs().values()
+    for costs in legs:
+        inputs.add(costs["input"])
+        outputs.add(costs["output"])
     macs, tokens = inputs.macs + outputs.macs, max(len(inputs.steps) + len(outputs.steps), 1)
     return {
         "input_tokens": len(inputs.steps),
         "output_tokens": len(outputs.steps),
+        "cached_tokens": inputs.cached_tokens,
         "input_macs": inputs.macs,
         "output_macs": outputs.macs,
         "macs": macs,

@@ -1,19 +1,26 @@
 """A translation in two legs: into a pivot language, and from it into the target."""
 
+from typing import Any
+
 from sut_runtime.jobs.items import worst_finish_reason
-from sut_runtime.jobs.replies import Reply, Result
-from sut_runtime.jobs.requests import Request, TranslateRequest
+from sut_runtime.jobs.passage import overlapping
+from sut_runtime.jobs.replies import Reply, Result, SegmentRecord
+from sut_runtime.jobs.requests import FirstLegRequest, Request, TranslateRequest
 
 
 def first_request(request: Request) -> Request:
     """Only its best translation goes on, and the client sees none of it."""
-    return request.model_copy(update={"stream": False, "n_best": 1, "min_tokens": 0})
+    fields: dict[str, Any] = dict(request) | {"stream": False, "n_best": 1, "min_tokens": 0}
+    return FirstLegRequest.model_construct(**fields)
 
 
 def second_request(request: Request, first: Reply) -> Request:
     assert isinstance(request, TranslateRequest)
     texts = [result["text"] for result in first["results"]]
-    return request.model_copy(update={"text": texts[0] if isinstance(request.text, str) else texts})
+    update: dict[str, object] = {"text": texts[0] if isinstance(request.text, str) else texts}
+    if isinstance(request.glossary, dict):  # the first leg has put the terms in
+        update["glossary"] = {term: term for term in request.glossary.values()}
+    return request.model_copy(update=update)
 
 
 def joined_result(first: Result, second: Result) -> Result:
@@ -27,4 +34,37 @@ def joined_result(first: Result, second: Result) -> Result:
     ]
     if "input_tokens" in first:
         result["input_tokens"] = first["input_tokens"]
+    if "segments" in first:
+        result["segments"] = _joined_segments(first["segments"], second["segments"])
     return result
+
+
+def _joined_segments(
+    first: list[SegmentRecord], second: list[SegmentRecord]
+) -> list[SegmentRecord]:
+    """Those that meet in the pivot language's text are one. It has the lower confidence."""
+    middles = [
+        [(record["start"], record["end"]) for record in first],
+        [(record["source_start"], record["source_end"]) for record in second],
+    ]
+    joined: list[SegmentRecord] = []
+    for _, (ins, outs) in overlapping(middles):
+        if not (ins and outs):  # one leg found no words there
+            continue
+        into, out_of = [first[index] for index in ins], [second[index] for index in outs]
+        one, other = _least_confidence(into), _least_confidence(out_of)
+        joined.append(
+            {
+                "source_start": into[0]["source_start"],
+                "source_end": into[-1]["source_end"],
+                "start": out_of[0]["start"],
+                "end": out_of[-1]["end"],
+                "model": out_of[0]["model"],
+                "confidence": None if one is None or other is None else min(one, other),
+            }
+        )
+    return joined
+
+
+def _least_confidence(records: list[SegmentRecord]) -> float | None:
+    return min((c for record in records if (c := record["confidence"]) is not None), default=None)

@@ -22,6 +22,8 @@ class Token(TypedDict):
     steps: int
     logprob: NotRequired[float]
     top_logprobs: NotRequired[list[Candidate]]
+    halts: NotRequired[list[float]]
+    experts: NotRequired[list[list[list[int]]]]
 
 
 class Notice(TypedDict):
@@ -34,6 +36,15 @@ class Alternative(TypedDict):
     score: float
 
 
+class SegmentRecord(TypedDict):
+    source_start: int
+    source_end: int
+    start: int
+    end: int
+    model: str
+    confidence: float | None
+
+
 class Result(TypedDict):
     text: str
     source: NotRequired[str]
@@ -44,6 +55,8 @@ class Result(TypedDict):
     score: NotRequired[float]
     alternatives: NotRequired[list[Alternative]]
     warnings: list[Notice]
+    cached_tokens: NotRequired[int]
+    segments: NotRequired[list[SegmentRecord]]
     input_tokens: NotRequired[list[Token]]
     output_tokens: NotRequired[list[Token]]
 
@@ -51,6 +64,7 @@ class Result(TypedDict):
 class Usage(TypedDict):
     input_tokens: int
     output_tokens: int
+    cached_tokens: int
     input_macs: int
     output_macs: int
     macs: int

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.errors import InvalidValueError
+from sut_runtime.formats.catalogue import TextFormat
 from sut_runtime.records import Record, Texts, option
 
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
@@ -21,7 +22,11 @@ class Request(Record):
         None, "An overloaded server may lower the threshold as far as this.", ge=0, le=1
     )
     deadline_ms: float | None = option(None, "Give up if not done this long after arrival.", gt=0)
+    priority: Literal["interactive", "batch"] | None = option(
+        None, "Batch work gives way to interactive. Default: the client's, or interactive."
+    )
     details: bool = option(False, "Add a record for every token.")
+    trace: bool = option(False, "Add each token's halting probabilities and experts to its record.")
     top_logprobs: int = option(0, "Add this many likeliest tokens to each record.", ge=0, le=20)
 
     def model_post_init(self, _: Any) -> None:
@@ -37,7 +42,7 @@ class Request(Record):
 
     @property
     def wants_tokens(self) -> bool:
-        return self.details or self.top_logprobs > 0
+        return self.details or self.trace or self.top_logprobs > 0
 
 
 class SearchRequest(Request):
@@ -58,8 +63,15 @@ class TranslateRequest(SearchRequest):
     beam_size: int = option(1, "1 is greedy.", ge=1, le=64)
     length_penalty: float = option(1.0, "Scores are over length to this power.", ge=-10, le=10)
     n_best: int = option(1, "Hypotheses to return; the rest are in `alternatives`.", ge=1)
-    format: Literal["text", "html"] = option("text", "In HTML, only the text is translated.")
+    format: TextFormat = option("text", "Only what is text for people is translated.")
+    glossary: dict[str, str] | str | None = option(
+        None, "Terms with their translations, or the name of one of the server's glossaries."
+    )
     raw: bool = option(False, "Give each text to the model as one sequence, untouched.")
+    segments: bool = option(False, "List each segment's place, model and confidence.")
+    min_confidence: float | None = option(
+        None, "Warn of segments with less. Default: from the model's calibration.", ge=0, le=1
+    )
 
     def model_post_init(self, _: Any) -> None:
         super().model_post_init(_)
@@ -67,6 +79,22 @@ class TranslateRequest(SearchRequest):
             raise InvalidValueError("n_best is larger than beam_size", "n_best")
         if self.raw and self.format != "text":
             raise InvalidValueError("raw text goes to the model as it is, in no format", "format")
+        if self.raw and self.glossary:
+            raise InvalidValueError(
+                "raw text goes to the model as it is, with no glossary", "glossary"
+            )
+
+    @property
+    def is_first_leg(self) -> bool:
+        return False
+
+
+class FirstLegRequest(TranslateRequest):
+    """Into a pivot language. A file is written only once it is in the target's."""
+
+    @property
+    def is_first_leg(self) -> bool:
+        return True
 
 
 class GenerateRequest(SearchRequest):

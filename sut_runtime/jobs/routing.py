@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sut_runtime.errors import InvalidValueError, UnknownModelError
 from sut_runtime.families.base import Task
 from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.jobs.served import Served
 from sut_runtime.text.language_tags import TagIndex
 
 _LISTED = 12  # languages or directions, in an error
@@ -16,18 +16,20 @@ _LISTED = 12  # languages or directions, in an error
 class Leg:
     """One model's part in a request."""
 
-    model: ServedModel
-    source: str | None = None  # in the model's own spelling; None for a language model
+    model: Served
+    source: str | None = None  # in the model's own spelling; None for a language model or a task
     target: str | None = None
 
 
-def choose_route(models: Sequence[ServedModel], request: Request) -> list[Leg]:
+def choose_route(models: Sequence[Served], request: Request) -> list[Leg]:
     """One leg, or two that meet in a pivot language."""
     candidates = _able(models, request)
     if not isinstance(request, TranslateRequest | ScoreRequest) or _task(request) == "generate":
         route = [Leg(candidates[0])]
     elif leg := _direct(candidates, request.source, request.target):
         route = [leg]
+    elif request.source is None and request.target is None:
+        route = [Leg(candidates[0])]  # only tasks are left
     elif isinstance(request, TranslateRequest) and request.source and request.target:
         route = _through_pivot(candidates, request.source, request.target)
     else:
@@ -39,7 +41,7 @@ def choose_route(models: Sequence[ServedModel], request: Request) -> list[Leg]:
     return route
 
 
-def reachable_targets(models: Sequence[ServedModel]) -> dict[str, list[str]]:
+def reachable_targets(models: Sequence[Served]) -> dict[str, list[str]]:
     """Each language that is served, with those it can be translated into, if only by a pivot."""
     direct: dict[str, dict[str, None]] = {}
     for model in models:
@@ -57,15 +59,19 @@ def reachable_targets(models: Sequence[ServedModel]) -> dict[str, list[str]]:
     return reachable
 
 
-def _able(models: Sequence[ServedModel], request: Request) -> list[ServedModel]:
+def named(models: Sequence[Served], name: str) -> list[Served]:
+    """The model of that name, or else those with that Hugging Face id."""
+    found = [m for m in models if m.name == name] or [m for m in models if m.hub_id == name]
+    if not found:
+        served = ", ".join(model.name for model in models)
+        raise UnknownModelError(f"no model {name[:80]!r}; there is {served}", "model")
+    return found
+
+
+def _able(models: Sequence[Served], request: Request) -> list[Served]:
     """The named model, or all that do the request's task."""
-    candidates, task = list(models), _task(request)
-    if request.model is not None:
-        candidates = [m for m in models if m.name == request.model]
-        candidates = candidates or [m for m in models if m.folder.hub_id == request.model]
-        if not candidates:
-            served = ", ".join(model.name for model in models)
-            raise UnknownModelError(f"no model {request.model[:80]!r}; there is {served}", "model")
+    task = _task(request)
+    candidates = list(models) if request.model is None else named(models, request.model)
     candidates = [model for model in candidates if model.task == task]
     if not candidates and request.model is not None:
         raise InvalidValueError(f"model '{request.model}' cannot {task}", "model")
@@ -79,7 +85,7 @@ def _task(request: Request) -> Task:
     return "generate" if scores_prompt or isinstance(request, GenerateRequest) else "translate"
 
 
-def _direct(models: list[ServedModel], source: str | None, target: str | None) -> Leg | None:
+def _direct(models: list[Served], source: str | None, target: str | None) -> Leg | None:
     """The first of the models that fit the two tags best."""
     matches = [(m, match) for m in models if (match := m.directions.match(source, target))]
     if not matches:
@@ -88,7 +94,7 @@ def _direct(models: list[ServedModel], source: str | None, target: str | None) -
     return Leg(model, match.source, match.target)
 
 
-def _through_pivot(models: list[ServedModel], source: str, target: str) -> list[Leg]:
+def _through_pivot(models: list[Served], source: str, target: str) -> list[Leg]:
     if TagIndex([source]).matches(target):  # there and back again is no translation
         return []
     for first in sorted(_legs_from(models, source), key=lambda leg: leg.target != "en"):
@@ -97,17 +103,19 @@ def _through_pivot(models: list[ServedModel], source: str, target: str) -> list[
     return []
 
 
-def _legs_from(models: list[ServedModel], source: str) -> Iterator[Leg]:
+def _legs_from(models: list[Served], source: str) -> Iterator[Leg]:
     for model in models:
         for own in model.directions.sources_like(source):
             yield from (Leg(model, own, target) for target in model.directions.targets(own))
 
 
-def _no_direction(models: list[ServedModel], request: Request) -> InvalidValueError:
+def _no_direction(models: list[Served], request: Request) -> InvalidValueError:
     source, target = (getattr(request, param) for param in ("source", "target"))
     offered: dict[str, None] = {}
     for model in models:
-        if languages := model.directions.languages:
+        if model.is_task:
+            offered[f"'{model.name}', which takes no source or target"] = None
+        elif languages := model.directions.languages:
             offered[f"any two of {abridged(languages)}"] = None
         else:
             offered[abridged([f"{s} to {t}" for s, t in model.directions.pairs()])] = None

@@ -1,11 +1,13 @@
 """One sequence's progress, as text: detokenising, stop strings, and what it cost."""
 
+import functools
 from dataclasses import dataclass, field
+from typing import Literal
 
-from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.loops import ends_in_loop
-from sut_runtime.engine.messages import Output, Sequence, Update
+from sut_runtime.engine.messages import Output, Sequence, TokenTrace, Update
 from sut_runtime.jobs.replies import FinishReason
+from sut_runtime.jobs.served import ServedModel
 from sut_runtime.model.macs import MacCounter
 from sut_runtime.text.tokenizer import Detokenizer, Encoding
 
@@ -15,31 +17,62 @@ class PhaseCost:
     steps: list[int] = field(default_factory=list)  # one per token
     macs: int = 0
     full_depth_macs: int = 0
+    cached_tokens: int = 0
 
-    def __add__(self, other: "PhaseCost") -> "PhaseCost":
-        full_depth_macs = self.full_depth_macs + other.full_depth_macs
-        return PhaseCost(self.steps + other.steps, self.macs + other.macs, full_depth_macs)
+    def add(self, other: "PhaseCost") -> None:
+        self.steps += other.steps
+        self.macs += other.macs
+        self.cached_tokens += other.cached_tokens
+        self.full_depth_macs += other.full_depth_macs
+
+
+Costs = dict[Literal["input", "output"], PhaseCost]
+
+
+def no_costs() -> Costs:
+    return {"input": PhaseCost(), "output": PhaseCost()}
 
 
 class SequenceOutput:
     def __init__(
         self,
-        spec: ModelSpec,
+        model: ServedModel,
         sequence: Sequence,
         input_encoding: Encoding,
         detokenizer: Detokenizer,
         stops: list[str] | None = None,
         stops_from: int = 0,  # a stop string counts once the output has this many tokens
+        *,
+        prefix_length: int = 0,  # tokens of the source that are the family's, and not the text's
+        limit_was_asked_for: bool = False,  # the request set max_tokens
     ) -> None:
-        self._spec, self.sequence, self.input_encoding = spec, sequence, input_encoding
-        self.detokenizer = detokenizer
+        self.model, self.sequence, self.input_encoding = model, sequence, input_encoding
+        self._spec, self.detokenizer = model.spec, detokenizer
+        self._prefix_length, self.limit_was_asked_for = prefix_length, limit_was_asked_for
         self._stops, self._stops_from = stops or [], stops_from
         self._stop_at: int | None = None  # where a stop string starts
         self.output = Output()
         self._known_steps: list[int] = []  # of the source's tokens, then the prompt's
+        self._known_traces: list[TokenTrace] = []
         self.runners_up: list[Output] = []
         self._explored: list[tuple[int, int]] | None = None
+        self.first_token_at, self.reused_tokens = float("inf"), 0
         self.done = False
+
+    @property
+    def text_ids(self) -> list[int]:
+        """The source, without the family's prefix and the end token."""
+        return self.sequence.source_ids[self._prefix_length : -1]
+
+    @property
+    def read_unknown(self) -> bool:
+        return self.model.tokenizer.vocabularies["source"].has_unknown(self.input_encoding.ids)
+
+    @property
+    def wrote_unknown(self) -> bool:
+        """In any hypothesis that the reply shows."""
+        vocabulary = self.model.tokenizer.vocabularies["target"]
+        return any(vocabulary.has_unknown(one.ids) for one in (self.output, *self.runners_up))
 
     @property
     def text(self) -> str:
@@ -53,7 +86,7 @@ class SequenceOutput:
     @property
     def finish_reason(self) -> FinishReason:
         ids, check = self.output.ids, self.sequence.loop_check
-        if self._stop_at is not None or ids[-1:] == [self._spec.special_tokens.end]:
+        if self._stop_at is not None or (ids and ids[-1] in self._spec.special_tokens.ends):
             return "stop"
         cut_early = len(ids) < self.sequence.max_tokens
         looped = check is not None and len(ids) >= check and (cut_early or ends_in_loop(ids))
@@ -62,6 +95,9 @@ class SequenceOutput:
     def feed(self, update: Update) -> None:
         """Tokens that the engine made after a stop string are dropped, and are not counted."""
         self._known_steps += update.input_steps
+        self._known_traces += update.input_traces
+        self.reused_tokens += update.reused_tokens
+        self.first_token_at = min(self.first_token_at, update.first_token_at)
         self.runners_up, self._explored = update.runners_up, update.explored
         taken = 0
         for token_id in update.output.ids:
@@ -79,25 +115,50 @@ class SequenceOutput:
 
     @property
     def input_steps(self) -> list[int]:
-        """Of the source or the prompt. A language token that starts a translation is neither."""
+        """Of the source or the prompt. A language token that starts a translation is neither.
+
+        A prompt's token has the steps of the position that it follows. One that is itself the
+        model's first input follows none, and is given the full depth.
+        """
+        if self.sequence.start_id is not None:
+            decoder = self._spec.decoder
+            depth = decoder.loop_limit(self.sequence.max_steps) * decoder.steps_per_loop
+            return [depth, *self._known_steps]
         return self._known_steps[: len(self.input_encoding.ids)]
 
-    def add_costs(self, inputs: PhaseCost, outputs: PhaseCost) -> None:
-        spec, depth = self._spec, self._spec.decoder.steps
+    @property
+    def input_traces(self) -> list[TokenTrace]:
+        """Like `input_steps`. A token that follows no position has an empty one."""
+        first = [TokenTrace([], [])] * (self.sequence.trace and self.sequence.start_id is not None)
+        return [*first, *self._known_traces][: len(self.input_encoding.ids)]
+
+    @functools.cached_property
+    def costs(self) -> Costs:
+        """Once it is done. If it never ran, its output is taken to be as long as its source."""
+        spec, depth, costs = self._spec, self._spec.decoder.steps, no_costs()
+        inputs, outputs = costs.values()
         source_length, start = len(self.sequence.source_ids), len(self.sequence.prompt_ids)
         emitting = self._explored or list(enumerate(self.output.steps, start))
+        positions = [position for position, _ in emitting]
+        if not self.done:
+            length = min(len(self.text_ids) + 1, self.sequence.max_tokens)
+            positions = [*range(start, start + length)] * self.sequence.seq_slots
         real = MacCounter(spec, source_length, self.sequence.max_steps)
         full = MacCounter(spec, source_length, None)
         if spec.encoder is not None:
             inputs.macs += real.source(self._known_steps[:source_length])
             inputs.full_depth_macs += full.source([spec.encoder.steps] * source_length)
         if start:
-            inputs.macs += real.decoder(enumerate(self._known_steps[source_length:]), logits=False)
-            inputs.full_depth_macs += full.decoder(((p, depth) for p in range(start)), logits=False)
+            ran = list(enumerate(self._known_steps[source_length:]))[self.reused_tokens :]
+            inputs.macs += real.decoder(ran, logits=False)
+            at_full_depth = ((p, depth) for p in range(self.reused_tokens, start))
+            inputs.full_depth_macs += full.decoder(at_full_depth, logits=False)
         outputs.macs += real.decoder(emitting, logits=True)
-        outputs.full_depth_macs += full.decoder(((p, depth) for p, _ in emitting), logits=True)
+        outputs.full_depth_macs += full.decoder(((p, depth) for p in positions), logits=True)
         inputs.steps += self.input_steps
+        inputs.cached_tokens = self.reused_tokens
         outputs.steps += self.output.steps
+        return costs
 
     def _find_stop(self, known: int) -> int | None:
         """The first start of a stop string that ends after the first `known` characters."""

@@ -1,53 +1,134 @@
 """A model as requests see it: its tokenizer, limits and budgets, without its weights."""
 
+import copy
 import functools
 import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 
 from sut_runtime.checkpoints.calibration import Calibration, Preset, load_calibration
+from sut_runtime.checkpoints.cascade import AnyFolder
+from sut_runtime.checkpoints.estimates import Confidence, Gate
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.documents.reader import Reader
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError, ModelError
-from sut_runtime.jobs.requests import Request
+from sut_runtime.families.base import Task
+from sut_runtime.jobs.requests import Request, TranslateRequest
+from sut_runtime.text.directions import Directions
 
 logger = logging.getLogger(__name__)
 
+_NEARLY_ONE = 0.99
+_LEAST_COST = 0.5  # at threshold 0, where one step still runs; in units of -log(1 - threshold)
+_CHOICES = 101  # thresholds that are weighed between two bounds
 
-class ServedModel:
-    def __init__(
-        self, folder: ModelFolder, options: EngineOptions, default: float | Preset | None = None
-    ) -> None:
-        """`default` is for requests that name no budget, in place of the model's own."""
-        self.folder, self.options = folder, options
-        self.name, self.spec, self.task = folder.name, folder.spec, folder.family.task
-        self.tokenizer, self.directions = folder.family.read_text(folder.path)
-        # The engine has the last word, since it chooses the dtype. Until then, assume 16 bits.
-        self.cache_pages = options.pages(self.spec, 4 if options.dtype == "float32" else 2)
+
+@dataclass(frozen=True)
+class Stage:
+    """One model's place in a request. A model that is served alone is its request's only stage."""
+
+    name: str
+    model: "ServedModel"
+    source: str | None = None  # in the model's own spelling; None for a language model
+    target: str | None = None
+    confidence: Confidence | None = None
+    gate: Gate | None = None  # None for the last stage
+
+
+class Served(ABC):
+    """What a request can name: one model, or a cascade of several."""
+
+    task: Task
+    family_name: str
+    directions: Directions
+    halts: bool  # whether a threshold changes anything
+    own_threshold: float  # for requests that name no budget, unless `set_default` replaces it
+    hub_id: str | None = None
+
+    def __init__(self, folder: AnyFolder) -> None:
+        self.folder, self.name = folder, folder.name
+        self._default: float | None = None
         self.calibration: Calibration | None = None
         self._no_calibration = f"model '{self.name}' has none"
         try:
             self.calibration = load_calibration(folder)
         except ModelError as error:
             self._no_calibration = str(error)
-            logger.warning("%s; presets are off until sut calibrate is run again", error)
-        self.default_threshold = folder.family.halting_threshold
-        if isinstance(default, str):
-            self.default_threshold = self.threshold(Request(preset=default))
-        elif default is not None:
-            self.default_threshold = default
+            logger.warning(
+                "%s; presets and confidence are off until sut calibrate is run again", error
+            )
 
-    @functools.cached_property
-    def reader(self) -> Reader:
-        return Reader(self.spec, self.tokenizer, self.folder.family.segment_tokens)
+    @property
+    @abstractmethod
+    def members(self) -> "list[ServedModel]":
+        """The models that run for it."""
+
+    @property
+    def is_task(self) -> bool:
+        """Whether it maps a text to a text with no languages, and so reads each in one piece."""
+        return self.task == "translate" and not self.directions.sources
+
+    @property
+    def default_threshold(self) -> float:
+        return self.own_threshold if self._default is None else self._default
+
+    def twin(self) -> Self:
+        """One that shares its folder and tokenizer, and can have another default and engine."""
+        return copy.copy(self)
+
+    @abstractmethod
+    def stages(self, source: str | None, target: str | None) -> list[Stage]:
+        """For one of `directions`, from the first to be tried to the last."""
+
+    def tolerance(self, threshold: float) -> float:
+        """The estimated loss of chrF with which a segment halts before the last stage."""
+        return -math.inf
+
+    def cheaper_threshold(self, wanted: float, lowered: float, least: float) -> float:
+        """What an overloaded server uses, when it would lower `wanted` to `lowered`."""
+        return lowered if self.halts else wanted
+
+    def threshold_between(self, wanted: float, least: float, level: float) -> float:
+        """From `wanted` at level 0 to `least` at 1, in steps that each save the same share."""
+        if not self.halts or least >= wanted or level <= 0:
+            return wanted
+        if self.calibration is None:
+            # With a gate that halts a fixed share at each step, cost grows as -log(1 - threshold).
+            high, low = (_LEAST_COST - math.log1p(-min(t, _NEARLY_ONE)) for t in (wanted, least))
+            lowered = round(-math.expm1(_LEAST_COST - high * (low / high) ** level), 3)
+            return least if level >= 1 else min(max(lowered, least), wanted)
+        # A cascade costs more just under 1 than at 1, so cost need not rise with the threshold.
+        points = self.calibration.points
+        choices = np.linspace(wanted, least, _CHOICES)
+        costs = np.interp(choices, [p.halting_threshold for p in points], [p.cost for p in points])
+        if costs.min() >= costs[0]:
+            return wanted
+        if level >= 1 and costs[-1] < costs[0]:
+            return least
+        target = max(costs[0] * (costs.min() / costs[0]) ** level, costs.min())
+        return min(max(round(float(choices[np.argmax(costs <= target)]), 3), least), wanted)
+
+    def set_default(self, default: float | Preset | None) -> None:
+        """For requests that name no budget, in place of the model's own."""
+        self._default = (
+            self.threshold(Request(preset=default)) if isinstance(default, str) else default
+        )
 
     def check_budget(self, request: Request) -> None:
         """Refuse a budget that this model would not keep to."""
-        if request.max_steps is not None and any(s.layers > 1 for s in self.spec.stacks.values()):
-            raise InvalidValueError(
-                f"max_steps cannot be used with '{self.name}', whose layers must all run",
-                "max_steps",
-            )
-        if request.target_macs_per_token is not None and not self.spec.halts:
+        for member in self.members if request.max_steps is not None else ():
+            if member.spec.decoder.layers > 1 and member.spec.decoder.stops == 1:
+                raise InvalidValueError(
+                    f"max_steps cannot be used with '{member.name}', whose layers must all run",
+                    "max_steps",
+                )
+        if request.target_macs_per_token is not None and not self.halts:
             raise InvalidValueError(
                 f"target_macs_per_token cannot be used with '{self.name}', which has no halting "
                 "gate and so only one cost",
@@ -56,7 +137,7 @@ class ServedModel:
 
     def threshold(self, request: Request) -> float:
         """A model without a gate takes any threshold or preset, so one client serves all models."""
-        if not self.spec.halts:
+        if not self.halts:
             return 1.0
         if request.preset is not None:
             return float(getattr(self._calibrated("preset").presets, request.preset))
@@ -73,6 +154,29 @@ class ServedModel:
         chosen = request.halting_threshold
         return self.default_threshold if chosen is None else chosen
 
+    def min_confidence(self, request: TranslateRequest, stages: list[Stage]) -> float:
+        if request.min_confidence is None:
+            return self.calibration.min_confidence if self.calibration else 0.0
+        if request.min_confidence > 0 and any(stage.confidence is None for stage in stages):
+            if self.is_task:
+                message = f"min_confidence is for translations, and '{self.name}' has no languages"
+                raise InvalidValueError(message, "min_confidence")
+            direction = f"--source {stages[-1].source} --target {stages[-1].target}"
+            raise InvalidValueError(
+                f"min_confidence needs a calibration with a confidence for this direction, and "
+                f"'{self.name}' has none; make one with `sut calibrate MODEL --data FILE "
+                f"{direction}`, then restart or load it again",
+                "min_confidence",
+            )
+        return request.min_confidence
+
+    def _confidence(
+        self, source: str | None, target: str | None, stage: str | None = None
+    ) -> Confidence | None:
+        fitted = self.calibration.confidence if self.calibration else ()
+        wanted = (source, target, stage)
+        return next((c for c in fitted if (c.source, c.target, c.stage) == wanted), None)
+
     def _calibrated(self, param: str) -> Calibration:
         if self.calibration is None:
             raise InvalidValueError(
@@ -81,3 +185,34 @@ class ServedModel:
                 param,
             )
         return self.calibration
+
+
+class ServedModel(Served):
+    folder: ModelFolder
+
+    def __init__(self, folder: ModelFolder, options: EngineOptions) -> None:
+        super().__init__(folder)
+        self.options, self.spec, self.hub_id = options, folder.spec, folder.hub_id
+        self.task, self.family_name = folder.family.task, folder.family.name
+        self.halts, self.own_threshold = self.spec.halts, folder.family.halting_threshold
+        self.tokenizer, self.directions = folder.family.read_text(folder.path)
+        self.engine = self.name  # a cascade's stage may use the engine of a model with its weights
+        # The engine has the last word, since it chooses the dtype. Until then, assume 16 bits.
+        self.cache_pages = options.pages(self.spec, 4 if options.dtype == "float32" else 2)
+
+    @property
+    def members(self) -> "list[ServedModel]":
+        return [self]  # not stored, since that cycle would keep a replaced model in memory
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        return Reader(self.spec, self.tokenizer, self.folder.family.segment_tokens)
+
+    def check_ids(self, ids: Iterable[int], param: str) -> None:
+        size = self.spec.decoder.vocab_size
+        if (bad := next((i for i in ids if not 0 <= i < size), None)) is not None:
+            message = f"{param} has the token id {str(bad)[:20]}; ids are from 0 to {size - 1}"
+            raise InvalidValueError(message, param)
+
+    def stages(self, source: str | None, target: str | None) -> list[Stage]:
+        return [Stage(self.name, self, source, target, self._confidence(source, target))]

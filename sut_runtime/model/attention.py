@@ -5,18 +5,26 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sut_kernels.spec import MAX_DISTANCE, RELATIVE_CENTRE, RELATIVE_POSITIONS, Relative, Stack
+from sut_kernels.positions import rotate
+from sut_kernels.spec import RELATIVE_CENTRE, RELATIVE_POSITIONS, Relative, Stack
 from sut_kernels.spec import Attention as AttentionSpec
-from sut_runtime.model.experts import Routing, make_norm, make_projection, make_router
+from sut_runtime.model.experts import (
+    Routing,
+    make_norm,
+    make_output_norm,
+    make_projection,
+    make_router,
+)
 
 
 @dataclass(frozen=True)
 class Context:
     """What a batch of queries attends to."""
 
-    keys_values: Tensor  # [batch, keys, 2 * attention_width]
+    keys_values: Tensor  # [batch, keys, 2 * kv_width]
     bias: Tensor  # [batch, queries, keys]: 0 where a key is visible, else -inf
     score_bias: Tensor | None = None  # [heads, queries, keys]
+    turns: Tensor | None = None  # [keys, head_width], of rotary positions
 
 
 class Attention(nn.Module):
@@ -24,11 +32,23 @@ class Attention(nn.Module):
         super().__init__()
         self.heads, self.head_width, self.scale = spec.heads, spec.head_width, spec.scale
         self.top_k = spec.routing.top_k if spec.routing else 1
-        self.norm = make_norm(stack)
+        self.group, self.spec = spec.group, spec
+        self.norm, self.output_norm = make_norm(stack), make_output_norm(stack)
+        self.query_norm, self.key_norm = (
+            nn.RMSNorm(spec.head_width, stack.block.norm.epsilon)
+            if spec.head_norm
+            else nn.Identity()
+            for _ in range(2)
+        )
         self.router = make_router(stack, spec)
-        self.key_value = nn.Linear(key_input_width, 2 * spec.width, bias=spec.bias)
+        self.key_value = nn.Linear(key_input_width, spec.projected_width, bias=spec.bias)
         self.query = make_projection(spec, stack.width, spec.width)
-        self.output = make_projection(spec, spec.width, stack.width)
+        self.output = None
+        if spec.projects_values:
+            self.output = make_projection(spec, spec.width, stack.width)
+        self.shaping = nn.Parameter(torch.ones(spec.heads, 3)) if spec.shaped else None
+        if spec.shaped:  # so the softmax is uniform, and the weights start as the identity
+            nn.init.zeros_(self.query.weight)
         table = torch.zeros(spec.heads, spec.head_width, RELATIVE_POSITIONS)
         self.relative = nn.Parameter(table) if isinstance(spec.positions, Relative) else None
 
@@ -42,26 +62,37 @@ class Attention(nn.Module):
         queries = padded.index_copy_(0, slots, packed).view(batch, -1, heads, head_width)
         attended = self._attend(queries.permute(2, 0, 1, 3).contiguous(), context)
         attended = attended.permute(1, 2, 0, 3).reshape(padded.shape).index_select(0, slots)
-        return routing.combine(self.output(attended, routing))
+        return attended if self.output is None else routing.combine(self.output(attended, routing))
 
     def _attend(self, queries: Tensor, context: Context) -> Tensor:
         """Queries and result are [heads, batch, queries * top_k, head_width]."""
         batch, length, key_count = context.bias.shape
-        per_head = context.keys_values.view(batch, key_count, 2, self.heads, self.head_width)
+        per_head = context.keys_values.view(batch, key_count, 2, -1, self.head_width)
         keys, values = per_head.permute(2, 3, 0, 1, 4).contiguous()
+        if context.turns is not None:
+            queries = rotate(self.query_norm(queries), context.turns)
+            keys = rotate(self.key_norm(keys), context.turns).repeat_interleave(self.group, dim=0)
+            values = values.repeat_interleave(self.group, dim=0)
         scores = (queries @ keys.mT).view(self.heads, batch, length, -1, key_count)
         if self.relative is not None:
-            scores = scores + _relative_scores(queries, self.relative, scores.shape)
+            assert isinstance(self.spec.positions, Relative)
+            furthest = self.spec.positions.max_distance
+            scores = scores + _relative_scores(queries, self.relative, scores.shape, furthest)
         scores = torch.add(context.bias[:, :, None], scores, alpha=self.scale)
         if context.score_bias is not None:
             scores = scores + context.score_bias[:, None, :, None]
-        return torch.matmul(scores.softmax(dim=-1).flatten(2, 3).to(values.dtype), values)
+        weights = scores.softmax(dim=-1).flatten(2, 3)
+        if self.shaping is not None:
+            alpha, beta, gamma = self.shaping.T[..., None, None, None]
+            identity = torch.eye(length, device=weights.device)
+            weights = alpha * identity + beta * weights - gamma * context.bias.softmax(dim=-1)
+        return torch.matmul(weights.to(values.dtype), values)
 
 
-def _relative_scores(queries: Tensor, table: Tensor, shape: torch.Size) -> Tensor:
+def _relative_scores(queries: Tensor, table: Tensor, shape: torch.Size, furthest: int) -> Tensor:
     """Each query's product with the vector for each key's distance from it."""
     length = shape[-1]
-    reach = min(length - 1, MAX_DISTANCE)
+    reach = min(length - 1, furthest)
     in_reach = table[:, :, RELATIVE_CENTRE - reach : RELATIVE_CENTRE + reach + 1]
     by_distance = (queries.flatten(1, 2) @ in_reach).view(*shape[:-1], -1)
     index = torch.arange(length, device=queries.device)

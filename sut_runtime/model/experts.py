@@ -95,6 +95,10 @@ def make_norm(stack: Stack) -> nn.Module:
     return norm
 
 
+def make_output_norm(stack: Stack) -> nn.Module:
+    return make_norm(stack) if stack.block.norm.placement == "sandwich" else nn.Identity()
+
+
 def make_router(stack: Stack, part: Attention | FeedForward) -> Router | None:
     return None if part.routing is None else Router(stack.width, part.routing)
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sut_kernels.spec import Attention, FeedForward, ModelSpec, Relative, Stack
+from sut_kernels.spec import Attention, FeedForward, Mixture, ModelSpec, Relative, Stack
 
 
 class MacCounter:
@@ -31,14 +31,28 @@ class MacCounter:
         limit = stack.loop_limit(self._max_steps)
         projections, per_source_key, per_key, entry, gate = _unit_costs(stack)
         per_layer = projections + self._source_length * per_source_key
-        layers, steps_per_loop, total = stack.layers, stack.steps_per_loop, 0
+        layers = stack.layers * stack.loops // stack.stops  # between two places to halt at
+        steps_per_loop, sweeps, total = stack.steps_per_loop, stack.exits_layers, 0
         for keys, steps in tokens:
             loops = steps // steps_per_loop
-            # A token that halts early writes one entry more, which deeper tokens go on reading.
-            entries = loops * layers + (loops < limit)
+            # A token that halts early writes entries that deeper tokens go on reading.
+            entries = limit if sweeps else loops * layers + (loops < limit and not stack.exits)
             total += loops * layers * (per_layer + keys * per_key) + entries * entry
             total += min(loops, limit - 1) * gate + per_token
         return total
+
+
+def rough_macs(spec: ModelSpec, inputs: int, outputs: int, sequences: int) -> int:
+    """Of so many tokens in all, at full depth, if the sequences are equally long."""
+    length, depth = inputs // sequences, spec.decoder.steps
+    if spec.encoder is not None:
+        counter, start = MacCounter(spec, length, None), 0
+        per_input = counter.source([spec.encoder.steps])
+    else:
+        counter, start = MacCounter(spec, 0, None), length
+        per_input = counter.decoder([(length // 2, depth)], logits=False)
+    middle = start + outputs // sequences // 2
+    return inputs * per_input + outputs * counter.decoder([(middle, depth)], logits=True)
 
 
 class _UnitCosts(NamedTuple):
@@ -56,14 +70,20 @@ def _unit_costs(stack: Stack) -> _UnitCosts:
         projections=sum(_projections(stack.width, part) for part in block.sublayers.values()),
         per_source_key=_per_key(block.cross_attention) if block.cross_attention else 0,
         per_key=_per_key(block.self_attention),
-        entry=2 * stack.width * block.self_attention.width,
-        gate=(stack.width + 2) * stack.halting.gate_width if stack.halting else 0,
+        entry=stack.width * block.self_attention.projected_width,
+        gate=_gate(stack),
     )
+
+
+def _gate(stack: Stack) -> int:
+    if isinstance(stack.halting, Mixture):
+        return (stack.width + 2) * stack.halting.gate_width
+    return stack.width if stack.halting else 0
 
 
 def _projections(width: int, part: Attention | FeedForward) -> int:
     """Of one sublayer, with its router. Keys and values are counted apart."""
-    matrices = 3 if isinstance(part, FeedForward) and part.gated else 2
+    matrices = 2 + part.gated if isinstance(part, FeedForward) else 1 + part.projects_values
     macs, routing = matrices * width * part.width, part.routing
     if routing is None:
         return macs

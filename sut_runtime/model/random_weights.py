@@ -66,7 +66,7 @@ def random_tensor(model: spec.ModelSpec, name: str) -> Tensor:
     it halves what remains at each step, so thresholds 0.6, 0.8 and 1 give 2, 3 and all steps.
     """
     size = tensor_shapes(model)[name]
-    if name.endswith("norm.weight"):
+    if name.endswith(("norm.weight", "gain", "shaping")):
         return torch.ones(size)
     if name.endswith(("bias", "gate.scores.weight")):
         return torch.zeros(size)

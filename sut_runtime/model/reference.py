@@ -12,8 +12,9 @@ from sut_kernels.torch_backend import ACTIVATIONS
 from sut_runtime.model.rows import by_rows
 from sut_runtime.model.stack import Stack, StackOutput
 
-_FEATURES = {*ACTIVATIONS, "layer", "rms", "pre", "post"}
-_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "TopK", "Mixture"}
+_FEATURES = {*ACTIVATIONS, "layer", "rms", "pre", "post", "sandwich"}
+_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "Rotary", "TopK", "Mixture", "Exit"}
+_FEATURES |= {"LayerExit"}
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,22 @@ class ReferenceModel(nn.Module):
         thresholds: Tensor | float = 1.0,  # one, or [batch]
         max_steps: int | None = None,
         softness: float = 0.0,  # for training; see Stack.forward
+        prompt_length: int = 0,  # with exits, the positions before this one run every loop
     ) -> ModelOutput:
+        if not (isinstance(thresholds, Tensor) or 0 <= thresholds <= 1):
+            raise ValueError("a threshold is from 0 to 1")
+        if max_steps is not None and max_steps < 1:
+            raise ValueError("max_steps is at least 1")
         thresholds = torch.as_tensor(thresholds, dtype=torch.float64, device=input_ids.device)
         thresholds = thresholds.expand(len(input_ids))
         encoded = None
         if self.encoder is not None:
-            assert source_ids is not None
+            if source_ids is None or len(source_ids) != len(input_ids):
+                raise ValueError("a translator needs a source for each row of input_ids")
             source = self._embed("encoder", source_ids)
             encoded = self.encoder(*source, thresholds, max_steps, None, softness)
         target = self._embed("decoder", input_ids)
-        decoded = self.decoder(*target, thresholds, max_steps, encoded, softness)
+        decoded = self.decoder(*target, thresholds, max_steps, encoded, softness, prompt_length)
         return ModelOutput(encoded, decoded)
 
     def logits(self, states: Tensor) -> Tensor:
@@ -65,7 +72,8 @@ class ReferenceModel(nn.Module):
         return logits if self.logit_bias is None else logits + self.logit_bias
 
     def _embed(self, stack: StackName, ids: Tensor) -> tuple[Tensor, Tensor]:
-        mask = ids != self.spec.special_tokens.pad
+        pad = self.spec.special_tokens.pad
+        mask = ids != (-1 if pad is None else pad)
         mask[:, 0] = True  # some families start the decoder with the padding token
         table = self.get_parameter(self.spec.embedding_name(stack))
         return functional.embedding(ids[mask], table), mask

@@ -1,15 +1,16 @@
 """An encoder or decoder: its layers, applied to each token in loops until it halts."""
 
 import math
-from dataclasses import dataclass
+from collections import OrderedDict
+from dataclasses import dataclass, replace
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sut_kernels.positions import bias_by_distance, position_table
-from sut_kernels.spec import BucketBias, ModelSpec, StackName
+from sut_kernels.positions import bias_by_distance, position_table, rotary_table
+from sut_kernels.spec import BucketBias, Mixture, ModelSpec, StackName
 from sut_runtime.model.attention import Context
 from sut_runtime.model.block import Block
 from sut_runtime.model.experts import Scorer, make_norm
@@ -39,13 +40,15 @@ class StackOutput:
 
 
 class Stack(nn.Module):
-    positions: Tensor
+    positions: Tensor | None
+    turns: Tensor | None
 
     def __init__(self, model: ModelSpec, name: StackName, dropout: float) -> None:
         super().__init__()
         self.spec = spec = model.stacks[name]
         self.causal = name == "decoder"
         self.register_buffer("positions", position_table(spec), persistent=False)
+        self.register_buffer("turns", rotary_table(spec), persistent=False)
         self.dropout = nn.Dropout(dropout)
         source_width = (model.encoder or spec).width
         self.layers = nn.ModuleList(Block(spec, source_width, dropout) for _ in range(spec.layers))
@@ -54,10 +57,16 @@ class Stack(nn.Module):
         if isinstance(attention.positions, BucketBias):
             size = (attention.positions.buckets, attention.heads)
             self.position_bias = nn.Parameter(torch.zeros(size))
-        self.gate = None
-        if halting is not None:
+        self.gate: nn.Module | None = None
+        has_gate_norm = spec.exits or spec.exits_layers
+        if isinstance(halting, Mixture):
             self.gate = Scorer(spec.width, halting.gate_width, 2, functional.gelu)
-        self.gate_norm = make_norm(spec) if halting and halting.gate_norm else nn.Identity()
+            has_gate_norm = halting.gate_norm
+        elif spec.exits:
+            self.gate = _linear_gate(spec.width)
+        gated_layers = range(spec.layers - 1 if spec.exits_layers else 0)
+        self.gates = nn.ModuleList(_linear_gate(spec.width) for _ in gated_layers)
+        self.gate_norm = make_norm(spec) if has_gate_norm else nn.Identity()
         self.final_norm = make_norm(spec) if spec.final_norm else nn.Identity()
 
     def forward(
@@ -68,38 +77,49 @@ class Stack(nn.Module):
         max_steps: int | None,
         source: StackOutput | None = None,
         softness: float = 0.0,
+        prompt_length: int = 0,
     ) -> StackOutput:
         """With `softness`, for training, a token near its threshold takes part of a step."""
         sentence, position = mask.nonzero(as_tuple=True)
         places = sentence * mask.shape[1] + position
         log_floor = torch.log1p(-thresholds).float()[sentence]
+        if self.spec.exits:
+            log_floor = log_floor.masked_fill(position < prompt_length, -math.inf)
+        turns = None if self.turns is None else self.turns[: mask.shape[1]]
         self_bias = _attention_bias(mask, mask.shape[1], causal=self.causal)
         score_bias = self._score_bias(mask.shape[1])
         blocks = cast(list[Block], list(self.layers))
-        crosses = [source and _cross_context(block, source, mask.shape[1]) for block in blocks]
+        crosses = [_cross_context(own, source, mask.shape[1]) if source else None for own in blocks]
 
-        raw = mixture = self.dropout(
-            embedded * self.spec.embedding_scale + self.positions[position]
-        )
+        raw = embedded * self.spec.embedding_scale
+        if self.positions is not None:
+            raw = raw + self.positions[position]
+        raw = mixture = self.dropout(raw)
+        limit = self.spec.loop_limit(max_steps)
+        if self.spec.exits_layers:
+            own = Context(raw, self_bias, score_bias)  # each layer puts in its keys and values
+            return self._sweep(raw, mask, log_floor, limit, own, crosses)
         states, settled = torch.zeros_like(raw), torch.zeros_like(raw)
         live = torch.arange(len(raw), device=raw.device)
         steps, log_remaining = torch.zeros_like(live), raw.new_zeros(len(raw))
-        keys_values = raw.new_zeros(mask.numel(), 2 * self.spec.block.self_attention.width)
+        entry_width = 2 * self.spec.block.self_attention.kv_width
+        caches = [raw.new_zeros(mask.numel(), entry_width)] * len(blocks)
         changed, onward = live, None
         records = []
-        limit = self.spec.loop_limit(max_steps)
         for loop in range(1, limit + 1):
             routers = []
-            for block, cross in zip(blocks, crosses, strict=True):
-                # A token that halted in the last loop is projected once more, and never again.
-                projected = block.own_keys_values(mixture if block is blocks[0] else raw)
-                projected = projected.to(keys_values.dtype)
-                keys_values = keys_values.index_copy(0, places[changed], projected)
-                context = Context(keys_values.view(*mask.shape, -1), self_bias, score_bias)
+            for layer, (block, cross) in enumerate(zip(blocks, crosses, strict=True)):
+                # In a mixture, a token that halted in the last loop is projected once more.
+                from_mixture = layer == 0 and not self.spec.exits
+                projected = block.own_keys_values(mixture if from_mixture else raw)
+                written = places[changed if from_mixture else live]
+                cache = caches[layer]
+                cache = caches[layer] = cache.index_copy(0, written, projected.to(cache.dtype))
+                context = Context(cache.view(*mask.shape, -1), self_bias, score_bias, turns)
                 raw, log_probs = block(raw, places[live], context, cross)
                 routers += log_probs
-            remaining = log_remaining.exp()[:, None]
-            mixture = raw if self.gate is None else torch.addcmul(settled, remaining, raw)
+            remaining, mixes = log_remaining.exp()[:, None], isinstance(self.spec.halting, Mixture)
+            mixture = torch.addcmul(settled, remaining, raw) if mixes else raw
             if onward is not None:
                 mixture = states.index_select(0, live).lerp(mixture, onward[:, None])
             states, changed = states.index_copy(0, live, mixture), live
@@ -108,9 +128,13 @@ class Stack(nn.Module):
                 records.append(StepRecord(live, raw, routers, None, log_remaining))
                 continue
 
-            go, halt = self.gate(self.gate_norm(raw)).unbind(dim=1)
-            halt_logit = halt - go
-            settled = torch.addcmul(settled, remaining * halt_logit.sigmoid()[:, None], raw)
+            if mixes:
+                go, halt = self.gate(self.gate_norm(raw)).unbind(dim=1)
+                halt_logit = halt - go
+                settled = torch.addcmul(settled, remaining * halt_logit.sigmoid()[:, None], raw)
+            else:
+                raw = self.gate_norm(raw)
+                halt_logit = self.gate(raw)[:, 0]
             log_remaining = log_remaining + functional.logsigmoid(-halt_logit)
             if softness:
                 onward = _onward_share(log_remaining, thresholds[sentence[live]], softness)
@@ -125,12 +149,48 @@ class Stack(nn.Module):
             onward = None if onward is None else onward.index_select(0, going)
         return StackOutput(mask, self.final_norm(states), steps, records)
 
+    def _sweep(
+        self,
+        states: Tensor,
+        mask: Tensor,
+        log_floor: Tensor,
+        limit: int,
+        own: Context,
+        crosses: list[Context | None],
+    ) -> StackOutput:
+        """Once through the layers. A token that has left keeps its state, and is still seen."""
+        places = mask.flatten().nonzero()[:, 0]
+        live = torch.arange(len(states), device=states.device)
+        steps, log_remaining, records = torch.zeros_like(live), states.new_zeros(len(live)), []
+        for layer, block in enumerate(cast(list[Block], list(self.layers))):
+            projected = block.own_keys_values(states)
+            cache = projected.new_zeros(mask.numel(), projected.shape[1])
+            cache = cache.index_copy(0, places, projected).view(*mask.shape, -1)
+            context, inputs = replace(own, keys_values=cache), states.index_select(0, live)
+            raw, routers = block(inputs, places[live], context, crosses[layer])
+            states, steps[live] = states.index_copy(0, live, raw), layer + 1
+            if layer + 1 == limit:
+                records.append(StepRecord(live, raw, routers, None, log_remaining))
+                break
+            halt_logit = self.gates[layer](self.gate_norm(raw))[:, 0].float()
+            log_remaining = log_remaining + functional.logsigmoid(-halt_logit)
+            records.append(StepRecord(live, raw, routers, halt_logit, log_remaining))
+            going = ~(log_remaining < log_floor[live])
+            live, log_remaining = live[going], log_remaining[going]
+            if len(live) == 0:
+                break
+        return StackOutput(mask, self.final_norm(states), steps, records)
+
     def _score_bias(self, length: int) -> Tensor | None:
         if self.position_bias is None:
             return None
         by_distance = bias_by_distance(self.spec, self.position_bias, causal=self.causal)
         index = torch.arange(length, device=by_distance.device)
         return by_distance[:, index - index[:, None] + self.spec.max_positions - 1]
+
+
+def _linear_gate(width: int) -> nn.Module:
+    return nn.Sequential(OrderedDict(scores=nn.Linear(width, 1)))
 
 
 def _cross_context(block: Block, source: StackOutput, queries: int) -> Context:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from sut_runtime.errors import SutError, first_line
+from sut_runtime.errors import InvalidValueError, SutError, first_line
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _MARKS = {  # UTF-32's first, since one of them starts with one of UTF-16's
@@ -42,8 +42,7 @@ def decode_lines(file: io.BufferedReader, name: str, encoding: str | None = None
     """With no `encoding`, it is UTF-8 unless a byte order mark says otherwise."""
     with _blaming(name):
         content = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
-        marked = (e for mark, e in _MARKS.items() if content.peek(4).startswith(mark))
-        encoding = encoding or next(marked, "UTF-8")
+        encoding = encoding or marked_encoding(content.peek(4)) or "UTF-8"
         with io.TextIOWrapper(content, encoding, "sut_undecodable") as text:
             for number, line in enumerate(text, start=1):
                 if _UNDECODABLE in line or "\0" in line:
@@ -52,11 +51,17 @@ def decode_lines(file: io.BufferedReader, name: str, encoding: str | None = None
                     yield line.removesuffix("\n")
 
 
+def marked_encoding(start: bytes) -> str | None:
+    """UTF-16 or UTF-32, if a file starts with its byte order mark."""
+    return next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None)
+
+
 def check_encoding(encoding: str) -> None:
     try:
         b"0000".decode(encoding, "sut_undecodable")
     except (LookupError, ValueError):
-        raise SutError(f"there is no text encoding {encoding!r}; try cp1252 or utf-16-le") from None
+        message = f"there is no text encoding {encoding[:40]!a}; try cp1252 or utf-16-le"
+        raise InvalidValueError(message, "encoding") from None
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from sut_runtime.text.vocabulary import UNKNOWN_TEXT, Vocabulary
 
 WORD_START = "▁"
 # Stands for the prompt before a continuation, and takes the space that a tokenizer puts first.
-_PROMPT_MARK = "\U0010fffd"
+PROMPT_MARK = "\U0010fffd"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -26,7 +26,7 @@ def placeholder_symbol(index: int) -> str:
 class PieceTokenizer(Tokenizer):
     def __init__(self, content: bytes, source: Vocabulary, target: Vocabulary) -> None:
         super().__init__(content, source, target)
-        self._token_bytes = [_piece_bytes(symbol) for symbol in target.symbols]
+        self._token_bytes = [piece_bytes(symbol) for symbol in target.symbols]
         for token_id in target.control_ids:
             self._token_bytes[token_id] = b""
         for token_id in target.unknown_ids:
@@ -41,7 +41,7 @@ class PieceTokenizer(Tokenizer):
         """The pieces, and where each one lies in the text."""
 
     def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
-        pieces, spans = self.split(_PROMPT_MARK + text if continues else text, language)
+        pieces, spans = self.split(PROMPT_MARK + text if continues else text, language)
         if continues:
             skipped = sum(start == 0 and end <= 1 for start, end in spans)
             pieces, spans = pieces[skipped:], [(max(a - 1, 0), b - 1) for a, b in spans[skipped:]]
@@ -52,7 +52,7 @@ class PieceTokenizer(Tokenizer):
             replaced = placeholder and token_id in self._placeholders
             return placeholder.encode() if replaced else self._token_bytes[token_id]
 
-        return _Detokenizer(token_bytes, strip_space=not continues)
+        return ByteDetokenizer(token_bytes, strip_space=not continues)
 
     def spells(self, character: str) -> bool:
         """Not in bytes, which a model hardly learns; and not normalised, as ² is to 2.
@@ -71,7 +71,7 @@ class PieceTokenizer(Tokenizer):
         return self.vocabularies[language].symbols[token_id].replace(WORD_START, " ")
 
 
-class _Detokenizer(Detokenizer):
+class ByteDetokenizer(Detokenizer):
     def __init__(self, token_bytes: Callable[[int], bytes], *, strip_space: bool) -> None:
         super().__init__()
         self._token_bytes = token_bytes
@@ -88,6 +88,6 @@ class _Detokenizer(Detokenizer):
         self.text += self._decoder.decode(b"", final=True)
 
 
-def _piece_bytes(piece: str) -> bytes:
+def piece_bytes(piece: str) -> bytes:
     byte = _BYTE_PIECE.fullmatch(piece)
     return bytes.fromhex(byte[1]) if byte else piece.replace(WORD_START, " ").encode()

@@ -36,6 +36,14 @@ class Detokenizer(ABC):
     def finish(self) -> None:
         """Add whatever text was being held back."""
 
+    def whole(self, ids: list[int]) -> EncodedText:
+        for token_id in ids:
+            self.push(token_id)
+        self.finish()
+        text = EncodedText(self.text)
+        text.encoding = Encoding(ids, self.spans)
+        return text
+
 
 class Tokenizer(ABC):
     def __init__(self, content: bytes, source: Vocabulary, target: Vocabulary) -> None:
@@ -68,10 +76,4 @@ class Tokenizer(ABC):
         """Pieces that this tokenizer can produce."""
 
     def decode(self, ids: list[int]) -> EncodedText:
-        detokenizer = self.detokenizer()
-        for token_id in ids:
-            detokenizer.push(token_id)
-        detokenizer.finish()
-        text = EncodedText(detokenizer.text)
-        text.encoding = Encoding(ids, detokenizer.spans)
-        return text
+        return self.detokenizer().whole(ids)

@@ -1,9 +1,11 @@
 """Training text: read from TSV, line-aligned pairs or plain text, and turned into ids."""
 
+import functools
 import io
 import itertools
 import logging
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ from sut_runtime.training.tsv import read_rows
 logger = logging.getLogger(__name__)
 
 _MAX_TOKENIZER_LINES = 2_000_000
+_SIDE = r"[1-9][0-9]{0,3}(?:\+[1-9][0-9]{0,3})*"
 
 
 class Line(NamedTuple):
@@ -36,14 +39,21 @@ class Example(NamedTuple):
 
 
 def read_corpus(
-    task: Task, sources: Sequence[str], targets: Sequence[str] = (), *, literal_quotes: bool = False
+    task: Task,
+    sources: Sequence[str],
+    targets: Sequence[str] = (),
+    *,
+    columns: str | None = None,
+    literal_quotes: bool = False,
 ) -> list[Line]:
+    if columns is not None and (targets or task == "generate"):
+        raise SutError("--columns is for pairs in TSV files")
     if task == "generate":
         if targets:
             raise SutError("a language model reads plain text, so it takes no target files")
         lines = [line for path in sources for line in _read_plain(path)]
     elif not targets:
-        lines = [line for path in sources for line in _read_tsv(path, literal_quotes)]
+        lines = [line for path in sources for line in _read_tsv(path, columns, literal_quotes)]
     elif len(sources) == len(targets):
         lines = [line for pair in zip(sources, targets, strict=True) for line in _read_pair(*pair)]
     else:
@@ -56,9 +66,10 @@ def read_corpus(
 def read_train_and_dev(
     task: Task, data: DataRecipe, *, literal_quotes: bool = False
 ) -> tuple[list[Line], list[Line]]:
-    train = read_corpus(task, data.train, data.train_target, literal_quotes=literal_quotes)
+    read = functools.partial(read_corpus, task, columns=data.columns, literal_quotes=literal_quotes)
+    train = read(data.train, data.train_target)
     if data.dev or data.dev_target:
-        return train, read_corpus(task, data.dev, data.dev_target, literal_quotes=literal_quotes)
+        return train, read(data.dev, data.dev_target)
     distinct = list(dict.fromkeys(train))
     if len(distinct) < 2:
         raise SutError("one line is too little to train on and validate with")
@@ -131,13 +142,32 @@ def _read_plain(path: str) -> list[Line]:
     return lines
 
 
-def _read_tsv(path: str, literal_quotes: bool) -> Iterator[Line]:
+def parse_columns(columns: str) -> list[list[int]]:
+    """`2+3,1` makes the source of columns 2 and 3, with " ; " between, and the target of column 1.
+
+    Gives each side's columns, counted from 0.
+    """
+    if not re.fullmatch(f"{_SIDE},{_SIDE}", sides := columns.replace(" ", "")):
+        raise SutError(
+            f"--columns takes the source's and target's, as 1,2 or 2+3,1; not {columns[:40]!r}"
+        )
+    return [[int(column) - 1 for column in side.split("+")] for side in sides.split(",")]
+
+
+def _read_tsv(path: str, columns: str | None, literal_quotes: bool) -> Iterator[Line]:
+    sides = [[0], [1]] if columns is None else parse_columns(columns)
+    needed = 1 + max(map(max, sides))
     for number, cells in read_rows(path, literal_quotes=literal_quotes):
         # A spreadsheet writes a tab for each empty column that was ever used.
-        if len(cells) < 2 or any(map(str.strip, cells[2:])):
-            found = f"{len(cells) - 1} tabs"
-            raise SutError(f"{path}, line {number}: expected source TAB target, found {found}")
-        yield _checked_pair(Line(*cells[:2]), path, number)
+        if len(cells) < needed or (columns is None and any(map(str.strip, cells[2:]))):
+            cause = f"--columns asks for column {needed}, but the line has {len(cells)}"
+            if columns is None:
+                advice = "; choose with --columns" if len(cells) > needed else ""
+                cause = f"expected source TAB target, found {len(cells) - 1} tabs{advice}"
+            raise SutError(f"{path}, line {number}: {cause}")
+        texts = [[cells[column] for column in side] for side in sides]
+        sound = (" ; ".join(own) if all(map(str.strip, own)) else "" for own in texts)
+        yield _checked_pair(Line(*sound), path, number)
 
 
 def _read_pair(source_path: str, target_path: str) -> Iterator[Line]:

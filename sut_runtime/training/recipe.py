@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import model_validator
+
+from sut_kernels.spec import MAX_DISTANCE
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.families.base import Task
 from sut_runtime.families.sut_config import ModelShape, StackShape
@@ -12,35 +15,77 @@ from sut_runtime.records import Items, Record, build, option
 
 
 class ModelRecipe(Record):
-    """A new model. Both stacks of a translator get this shape, and all embeddings are tied."""
+    """A new model. Both stacks of a translator get this shape."""
 
+    # A SUT's steps share one block. In the others each is a layer, and "depth-adaptive" has exits.
+    architecture: Literal["sut", "transformer", "depth-adaptive"] = "sut"
+    block: Literal["standard", "parallel", "simplified"] = "standard"
+    tokenizer: Literal["sentencepiece", "symbols"] = "sentencepiece"
     vocab_size: int = option(4000, ge=300)
     placeholders: int = option(0, ge=0)  # ids that no text produces, to stand for copied spans
     max_positions: int = option(256, ge=2)
     width: int = option(192, ge=4)
     heads: int = option(2, ge=1)
     head_width: int = option(32, ge=1)
-    experts: int = option(6, ge=1)
+    experts: int = option(6, ge=0)  # 0 is dense
     top_k: int = option(2, ge=1)
     ff_width: int = option(192, ge=1)
     router_width: int = option(0, ge=0)
     pre_norm: bool = False
     activation: Literal["gelu", "relu"] = "gelu"
+    max_distance: int = option(MAX_DISTANCE, ge=1, le=MAX_DISTANCE)  # of relative positions
+    add_positions: bool = True  # sinusoids, to the embeddings
+    tie_output_embedding: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, data: Any) -> Any:
+        """Those that depend on the architecture."""
+        if not isinstance(data, Mapping):
+            return data
+        defaults: dict[str, Any] = {}
+        unusual_block = data.get("block", "standard") != "standard"
+        if unusual_block or data.get("architecture", "sut") != "sut":
+            defaults["experts"] = 0
+        if data.get("experts", defaults.get("experts")) in (0, 1):
+            defaults["top_k"] = 1
+        if unusual_block:
+            defaults["pre_norm"] = True
+        return defaults | dict(data)
 
     def model_post_init(self, _: Any) -> None:
-        if self.top_k > self.experts:
+        if self.top_k > max(self.experts, 1):
             raise ValueError("top_k is larger than the number of experts")
+        if self.router_width and not self.experts:
+            raise ValueError("router_width needs experts")
+        sized = (
+            self.placeholders or self.vocab_size != ModelRecipe.model_fields["vocab_size"].default
+        )
+        if self.tokenizer == "symbols" and sized:
+            raise ValueError("vocab_size and placeholders are for SentencePiece, and not symbols")
 
 
 class DepthRecipe(Record):
     """Depth and gate. Unlike the rest of the shape, a fine-tune may change these."""
 
     steps: int | None = option(None, ge=1, le=256)  # 6 in a new model
-    gate_width: int | None = option(None, ge=0)  # 32 in a new model; 0 turns halting off
-    gate_norm: bool | None = None  # in a new model, as pre_norm
+    decoder_steps: int | None = option(None, ge=1, le=256)  # if not as many as `steps`
+    gate_width: int | None = option(None, ge=0)  # 32 in a new SUT; 0 turns halting off
+    gate_norm: bool | None = None  # in a new SUT, as pre_norm
 
-    def changes(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+    def applied_to(self, shape: ModelShape) -> ModelShape:
+        changes = self.model_dump(exclude_none=True, exclude={"decoder_steps"})
+        if not shape.decoder.shared and changes.keys() - {"steps"}:
+            raise InvalidValueError(
+                "depth.gate_width and gate_norm are a SUT's; model.architecture sets others' gates"
+            )
+        if self.decoder_steps and shape.encoder is None:
+            raise InvalidValueError("depth.decoder_steps is for translators; set depth.steps")
+        data = shape.model_dump()
+        for stack in shape.to_spec().stacks:
+            data[stack] |= changes
+        data["decoder"]["steps"] = self.decoder_steps or data["decoder"]["steps"]
+        return build(ModelShape, data)
 
 
 class DataRecipe(Record):
@@ -48,6 +93,7 @@ class DataRecipe(Record):
     train_target: Items[str] = ()  # if given, `train` holds the line-aligned sources
     dev: Items[str] = ()
     dev_target: Items[str] = ()
+    columns: str | None = None  # of TSV files; see `corpus.parse_columns`
     held_out: int = option(200, ge=1)  # training lines set aside when there is no dev file
     copy_share: float = option(0.0, ge=0, le=1)  # see augment.py
     lookalike_share: float = option(0.0, ge=0, le=1)
@@ -98,6 +144,7 @@ class Recipe(Record):
     target: str | None = None
     init: str | None = None  # a model to fine-tune
     train_only: Literal["all", "gate", "embeddings"] = "all"
+    metric: Literal["loss", "exact"] = "loss"  # on the dev set, which chooses the best weights
     seed: int = option(1, ge=0, le=2**32 - 1)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     stored_dtype: Literal["float32", "float16"] = "float32"
@@ -117,44 +164,44 @@ class Recipe(Record):
             raise ValueError("[model] cannot be set together with init, whose shape is kept")
         if self.init is None and self.task is None:
             raise ValueError("give --task translate or --task generate, or --init MODEL")
-        if self.init is None and self.task == "translate" and not (self.source and self.target):
-            raise ValueError("a translator needs its languages; give --source and --target")
+        if (
+            self.init is None
+            and self.task == "translate"
+            and bool(self.source) != bool(self.target)
+        ):
+            raise ValueError(
+                "give both --source and --target, or for a task with no languages neither"
+            )
         if not self.validation_thresholds or not all(
             0 <= threshold <= 1 for threshold in self.validation_thresholds
         ):
             raise ValueError("validation_thresholds needs one or more numbers from 0 to 1")
 
     def new_shape(self) -> ModelShape:
-        model = self.model or ModelRecipe()
-        depth: dict[str, Any] = {
+        model, translates = self.model or ModelRecipe(), self.task == "translate"
+        is_sut = model.architecture == "sut"
+        if translates and model.block != "standard":
+            raise InvalidValueError(f"the {model.block} block is for language models", "model")
+        stack = {
+            **model.model_dump(include=set(StackShape.model_fields)),
+            **dict.fromkeys(("attention_experts", "ff_experts"), model.experts),
+            **dict.fromkeys(("attention_top_k", "ff_top_k"), model.top_k),
             "steps": 6,
-            "gate_width": 32,
-            "gate_norm": model.pre_norm,
-        } | self.depth.changes()
-        stack = StackShape(
-            vocab_size=model.vocab_size,
-            max_positions=model.max_positions,
-            width=model.width,
-            heads=model.heads,
-            head_width=model.head_width,
-            attention_experts=model.experts,
-            attention_top_k=model.top_k,
-            ff_experts=model.experts,
-            ff_top_k=model.top_k,
-            ff_width=model.ff_width,
-            router_width=model.router_width,
-            pre_norm=model.pre_norm,
-            final_norm=model.pre_norm,
-            **depth,
-        )
-        translates = self.task == "translate"
-        return ModelShape(
-            encoder=stack if translates else None,
-            decoder=stack,
-            activation=model.activation,
-            tie_source_embedding=translates,
-            tie_output_embedding=True,
-        )
+            "shared": is_sut,
+            "gate_width": 32 if is_sut else 0,
+            "gate_norm": is_sut and model.pre_norm,
+            "final_norm": model.pre_norm,
+            "parallel": model.block != "standard",
+            "simplified": model.block == "simplified",
+        }
+        shape = {
+            **model.model_dump(include=set(ModelShape.model_fields)),
+            "encoder": stack if translates else None,
+            "decoder": stack
+            | ({"gate_width": 1} if model.architecture == "depth-adaptive" else {}),
+            "tie_source_embedding": translates,
+        }
+        return self.depth.applied_to(build(ModelShape, shape))
 
 
 def read_recipe(path: Path | None, overrides: Mapping[str, Any]) -> Recipe:
@@ -169,7 +216,12 @@ def read_recipe(path: Path | None, overrides: Mapping[str, Any]) -> Recipe:
         if not isinstance(table, dict):
             raise InvalidValueError(f"{section} is not a section of a recipe", key)
         table[name] = value
-    return build(Recipe, data)
+    recipe = build(Recipe, data)
+    if recipe.model and recipe.model.architecture == "depth-adaptive":
+        # As in its paper, every sentence runs all layers, and every exit is trained.
+        loss = {"exit_weight": 1.0, "drawn_share": 0.0} | data.get("loss", {})
+        return build(Recipe, data | {"loss": loss})
+    return recipe
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

@@ -13,6 +13,7 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.families.sut import stored_name
 from sut_runtime.families.sut_config import Direction, ModelConfig, ModelShape
 from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.text.symbols import SymbolTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.training.corpus import Line, train_tokenizer
 from sut_runtime.training.recipe import ModelRecipe, Recipe
@@ -27,16 +28,20 @@ def create_run(
     if init is None:
         config, tokenizer = _new_model(recipe, lines)
     else:
-        shape = _with_stacks(init.config.shape, recipe.depth.changes())
+        shape = recipe.depth.applied_to(init.config.shape)
         config, tokenizer = init.config.model_copy(update={"shape": shape}), init.load_tokenizer()
     config = _with_labels(config, recipe)
     spec = config.shape.to_spec()
-    if not any(stack.halting and stack.loops > 1 for stack in spec.stacks.values()):
+    if not any(stack.halting and stack.stops > 1 for stack in spec.stacks.values()):
         advice = "but there is none; set depth.gate_width, and depth.steps above 1"
         if recipe.train_only == "gate":
             raise InvalidValueError(f"train_only is 'gate', {advice}")
         if recipe.loss.step_price:
             raise InvalidValueError(f"loss.step_price trains a gate, {advice}")
+    if recipe.loss.step_price and spec.decoder.exits_layers:
+        raise InvalidValueError("loss.step_price is for a SUT; exits are priced by oracle_price")
+    if recipe.metric == "exact" and config.task != "translate":
+        raise InvalidValueError("the metric 'exact' needs pairs; give --task translate", "metric")
 
     torch.manual_seed(recipe.seed)
     tensors = ReferenceModel(spec).state_dict()
@@ -55,14 +60,21 @@ def create_run(
 
 def _new_model(recipe: Recipe, lines: list[Line]) -> tuple[ModelConfig, Tokenizer]:
     assert recipe.task is not None
-    logger.info("training the tokenizer")
-    tokenizer = train_tokenizer(lines, recipe.model or ModelRecipe())
-    shape = _with_stacks(recipe.new_shape(), {"vocab_size": len(tokenizer.vocabularies["target"])})
+    model, shape = recipe.model or ModelRecipe(), recipe.new_shape()
+    tokenizer: Tokenizer
+    if model.tokenizer == "symbols":
+        tokenizer = SymbolTokenizer.of_texts(text for line in lines for text in line)
+    else:
+        logger.info("training the tokenizer")
+        tokenizer = train_tokenizer(lines, model)
+    shape = _with_stacks(shape, {"vocab_size": len(tokenizer.vocabularies["target"])})
     directions: tuple[Direction, ...] = ()
-    if recipe.task == "translate":
-        directions = (Direction(source=str(recipe.source), target=str(recipe.target)),)
+    if recipe.task == "translate" and recipe.source and recipe.target:
+        directions = (Direction(source=recipe.source, target=recipe.target),)
+    elif recipe.task == "translate":
+        logger.info("with no --source and --target, this is a task: each text is read in one piece")
     config = ModelConfig(
-        task=recipe.task, tokenizer="sentencepiece", directions=directions, shape=shape
+        task=recipe.task, tokenizer=model.tokenizer, directions=directions, shape=shape
     )
     return config, tokenizer
 
@@ -76,9 +88,9 @@ def _with_stacks(shape: ModelShape, changes: dict[str, Any]) -> ModelShape:
 def _with_labels(config: ModelConfig, recipe: Recipe) -> ModelConfig:
     if recipe.task not in (None, config.task):
         raise InvalidValueError(f"task is '{recipe.task}', but init is for '{config.task}'", "task")
-    if config.task == "generate" and (recipe.source or recipe.target or recipe.segment_tokens):
+    if not config.directions and (recipe.source or recipe.target or recipe.segment_tokens):
         raise InvalidValueError(
-            "source, target and segment_tokens are for translators only", "source"
+            "source, target and segment_tokens are for translators between languages only", "source"
         )
     directions = tuple(
         Direction(source=recipe.source or old.source, target=recipe.target or old.target)

@@ -1,6 +1,7 @@
 """The training loop. Its output folder is a model folder that always holds the best weights."""
 
 import contextlib
+import datetime
 import hashlib
 import logging
 import os
@@ -35,6 +36,9 @@ from sut_runtime.training.validation import validate
 logger = logging.getLogger(__name__)
 
 _REPORT_INTERVAL_S = 30
+_TIE_BREAK = 1e-9  # of two runs with as many lines right, the one with the lower loss is better
+# The other processes wait while the first trains the tokenizer, validates or saves.
+_MAX_WAIT = datetime.timedelta(hours=12)
 
 
 def train(recipe: Recipe, out: Path, device_name: str = "auto", threads: int | None = None) -> None:
@@ -46,7 +50,7 @@ def train(recipe: Recipe, out: Path, device_name: str = "auto", threads: int | N
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_MAX_WAIT)
     try:
         open_run(recipe, out, device).run()
     finally:
@@ -176,8 +180,9 @@ class Trainer:
         logger.info("done: %s holds the run's best weights", self._folder.path)
         if state.best_loss > state.start_loss:
             logger.warning(
-                "their dev loss, %.4f, is worse than the %.4f of the weights that the run began "
+                "their dev %s, %.4f, is worse than the %.4f of the weights that the run began "
                 "with; try lower rates, more data, or a lower schedule.validate_every",
+                "loss" if self._recipe.metric == "loss" else "share of wrong lines",
                 *(state.best_loss, state.start_loss),
             )
 
@@ -204,12 +209,17 @@ class Trainer:
         return reported.item(), tokens
 
     def _validate(self) -> float:
+        """By the recipe's metric; lower is better."""
         self.model.eval()
         thresholds = self._recipe.validation_thresholds if self.model.spec.halts else (1.0,)
         results = [validate(self.model, self._dev_batches, t) for t in thresholds]
         for result in results:
             logger.info("update %d  dev  %s", self._state.update, result)
-        return statistics.fmean(dev_loss(result, self._recipe.loss) for result in results)
+        loss = statistics.fmean(dev_loss(result, self._recipe.loss) for result in results)
+        if self._recipe.metric == "loss":
+            return loss
+        # A line whose every token ranks first, given those before it, is what greedy search writes.
+        return statistics.fmean(1 - r.line_accuracy for r in results) + _TIE_BREAK * loss
 
     def _keep_if_best(self) -> None:
         loss = self._validate()

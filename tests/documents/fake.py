@@ -25,10 +25,11 @@ def served(name="en-de", placeholders=True):
 
 def answer(job, write, rng=None):
     """The reply and the deltas. With `rng`, tokens come one by one, from sequences in any order."""
-    end = job.model.spec.special_tokens.end
-    waiting = [(s, [*write(s.source_ids[:-1]), end], 0) for s in job.sequences]
-    deltas = job.take_deltas()
-    while waiting:
+    end = job.model.members[0].spec.special_tokens.end
+    waiting, deltas = [], job.take_deltas()
+    while not job.done:
+        for sequences in job.take_unsent().values():
+            waiting += [(s, [*write(s.source_ids[:-1]), end], 0) for s in sequences]
         sequence, ids, sent = waiting.pop(rng.randrange(len(waiting)) if rng else 0)
         new = ids[sent : sent + 1 if rng else None]
         steps = [] if sent else [1] * (len(sequence.source_ids) + len(sequence.prompt_ids))
@@ -42,7 +43,8 @@ def answer(job, write, rng=None):
 
 
 def translate(text, write=list, *, placeholders=True, rng=None, **fields):
-    """By default the model copies its source."""
+    """By default the model copies its source. A confidence would mean nothing for it."""
+    fields["min_confidence"] = 0
     job = Job(
         Leg(served(placeholders=placeholders), "en", "de"), TranslateRequest(text=text, **fields)
     )

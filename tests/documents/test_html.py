@@ -1,6 +1,10 @@
+import random
+
+import html5lib
 import pytest
 
 from tests.documents.fake import phrasebook, seen, translate
+from tests.formats.models import changing, hostile
 
 
 def html(text, pairs):
@@ -46,7 +50,7 @@ def test_a_tag_may_span_sentences():
         ("Read the book<sup>1</sup> by <?= $a->b ?> now.", ["Read the book _ by _ now."]),
         ("<a>Home</a> | <a>About us</a>", ["Home", "About us"]),
         ("I like <a>#<span>cats</span></a> a lot.", ["I like _ a lot."]),
-        ("<!DOCTYPE html><![odd]><?pi?><!-- Hi --><img alt='Hi'>", []),
+        ("<!DOCTYPE html><![odd]><?pi?><!-- Hi --><img id='Hi'>", []),
     ],
 )
 def test_only_the_visible_text_is_translated(text, sources):
@@ -83,3 +87,33 @@ def test_deep_nesting_comes_back():
 
 def test_elements_that_touch_hold_two_words():
     assert seen("The <del>old</del><ins>new</ins> car.", format="html")[0] == "The old new car."
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('<html lang="en-GB"><q lang=fr xml:lang=en>', '<html lang="de"><q lang=fr xml:lang=de>'),
+        ("<input placeholder=dog value=dog>", '<input placeholder="Hund" value=dog>'),
+        ("<p translate=no title='dog'><img alt='dog'></p><link title=dog>", None),
+        (
+            "We see <a title='A dog &amp; I'>the <img ALT=\"dog\"/> dog</a> now.",
+            "We see <a title='A Hund &amp; I'>the <img ALT=\"Hund\"/> Hund</a> now.",
+        ),
+    ],
+)
+def test_attributes_for_people_are_translated_and_the_language_is_updated(text, expected):
+    assert translate(text, changing, format="html", details=True)["text"] == (expected or text)
+
+
+def test_an_attribute_moves_with_its_tag():
+    pairs = {"I go today.": "Heute gehe ich.", "today": "heute", "Now": "Jetzt"}
+    assert html("I go <b title=Now>today</b>.", pairs) == '<b title="Jetzt">Heute</b> gehe ich.'
+
+
+def test_whatever_a_model_writes_it_stays_inside_its_attribute():
+    page = "<p title='A red dog'>We see <img alt=\"the old cat\"> and <b title=it>you</b>.</p>"
+    for seed in range(200):
+        output = translate(page, hostile(seed), format="html", rng=random.Random(seed))["text"]
+        tree = html5lib.parseFragment(output, namespaceHTMLElements=False)
+        found = sorted((node.tag, *node.keys()) for node in tree.iterfind(".//*"))
+        assert found == [("b", "title"), ("img", "alt"), ("p", "title")]

@@ -93,7 +93,10 @@ PAGES = st.recursive(
 @given(PAGES, SEEDS)
 def test_html_comes_back_balanced_with_every_tag(page, seed):
     rng = random.Random(seed)
-    output = translate(page, wayward(rng), rng=rng, format="html")["text"]
+    assert_same_tags(page, translate(page, wayward(rng), rng=rng, format="html")["text"])
+
+
+def assert_same_tags(page, output):
     assert sorted(re.findall("<[^>]*>", output)) == sorted(re.findall("<[^>]*>", page))
     unclosed = []
     for slash, tag in re.findall(r"<(/?)([biap])[ >]", output):

@@ -8,13 +8,15 @@ SPANS = [
     *("report-2.final.pdf", "x.py", ".gitignore", "src/main.c", "~/notes", "/etc/hosts"),
     *(r"C:\Users\a", "f(x)"),
     *("`git log -p`", "``a`b``", "```\nif x:\n    y()\n```", "--force", "-v", "print()", "C++"),
-    *("{0}", "{}", "{name}", "{{ user.name }}", "${HOME}", "$PATH", "%s", "%2$d", "%(n)s", "%.2f"),
-    *("{n, plural, one {# cat} other {# cats}}", "%APPDATA%", "[[page]]", "&amp;"),
+    *("{0}", "{}", "{name}", "{{ user.name }}", "${HOME}", "$PATH", "%s", "%2$s", "%(a)s", "%.2f"),
+    *("{n, date, short}", "%APPDATA%", "[[page]]", "&amp;"),
     *("🧑🏽‍🍳", "🇩🇪", "1️⃣", "❤️", ":-)"),
     *("1110", "1,234.50", "3.5", "-273", "$5.99", "20%", "7:30", "7:30 pm", "2024-01-05", "100th"),
     *("ZX4477700", "max_fan_rpm", "getUser", "COVID-19", "H2O", "v1.2.3", "a" * 60, "NASA"),
     *("*|FNAME|*", "<%= user.name %>", ":name", "\u2068Tom\u2069", "~~~\nsay it\n~~~", "20 °C"),
     *("1 000 000", "+1 (555) 123-4567", "(030) 123 456", r"C:\new\n1"),
+    *("$a + b = c$", "$$x^2$$", r"\(n < m\)", r"\[a = b\]", "$t(a.b)", '$t(n, {"c": 1})', "@:a.b"),
+    *("[img]a.png[/img]", "[code]go home[/code]"),
     *("Łucja", "Привет, мир", "東京", "½", "\x07"),
     *("</s>", "<unk>", "<pad>", "<placeholder0>", "<|endoftext|>", "\ufdd0", "\ufde0"),
 ]  # fmt: skip
@@ -60,6 +62,15 @@ def test_ordinary_words_are_not_protected(text):
         ("WEBVTT\n00:01.000 --> 00:04.000 align:start\n[a]: https://a.org 'The book'", []),
         ("I know 2 * 3 is six.", ["I know 2 _ 3 is six."]),
         ("It is **very** cold.", ["It is very cold.", "very"]),
+        ("Pay $5 for one or $9 for two.", ["Pay _ for one or _ for two."]),
+        ("I have %d dogs and {count} cats.", ["I have 27 dogs and 28 cats."]),
+        ("The Dog Is Sleeping\nWhere Is Tom?", ["The dog is sleeping", "Where is Tom?"]),
+        ("He is here.I am not.Tom is!Go on.", ["He is here.", "I am not.", "Tom is!", "Go on."]),
+        ("Call the user.Save method.", ["Call the _ method."]),
+        ("|dog|cat|\n|-|-|", ["dog", "cat"]),
+        ('"Go. Come back," he said.', ["Go.", '"Come back," he said.']),
+        ("He said: 'Go. I can't. Stay.' Why?", ["He said: 'Go.'", "I can't.", "Stay.", "Why?"]),
+        ('"Where?" Tom asked.', ['"Where?"', "Tom asked."]),
     ],
 )
 def test_the_model_is_given_clean_sentences(text, sources):
@@ -86,6 +97,13 @@ def test_nothing_to_translate_costs_nothing(text):
         ("I am tired—go home.", "I am tired _ go home."),
         (r"First line\nSecond line", "First line _ Second line"),
         ("Loading...", "Loading"),
+        (r"{\an8}I have a\Nred {\i1}car{\i0}.\NGo.", "I have a red car."),
+        (r"Go home.\nI am tired.", "Go home."),
+        (r"Open C:\New or a\New\b now.", "Open _ or _ now."),
+        ("§aThe dog is §l§4sleeping§r now.", "The dog is sleeping now."),
+        ("&aThe dog \x1b[31mis\x1b[0m here.", "The dog is here."),
+        ("I have a [url=https://a.org][B]red[/b][/url] [size]car[/size].", "I have a red car."),
+        ('Tom said, "I am tired. Go home," and left.', 'Tom said, "I am tired."'),
     ],
 )
 def test_markup_in_plain_text_is_put_back_as_it_was(text, sentence):
@@ -118,7 +136,7 @@ def test_text_without_sentences_is_still_cut_to_fit(text):
 def test_spans_follow_the_translations_order_unless_they_are_filled_in_by_position():
     model = phrasebook({"Give _0 to _1.": "Gib _1 das _0."})
     assert translate("Give {a} to {b}.", model)["text"] == "Gib {b} das {a}."
-    assert translate("Give %d to %s.", model)["text"] == "Gib %d das %s."
+    assert translate("Give %f to %s.", model)["text"] == "Gib %f das %s."
 
 
 @pytest.mark.parametrize(
@@ -135,6 +153,30 @@ def test_a_span_that_is_dropped_repeated_invented_or_extended_is_mended(
 ):
     result = translate("Ask @a today.", phrasebook({"Ask _0 today.": written}))
     assert (result["text"], [w["code"] for w in result["warnings"]]) == (expected, warnings)
+
+
+@pytest.mark.parametrize(
+    ("text", "pairs", "expected"),
+    [
+        ("I have 42 cats.", {"I have 42 cats.": "Ich habe 42 Katzen."}, "Ich habe 42 Katzen."),
+        ("I have 1 cat.", {"I have 1 cat.": "Ich habe eine Katze."}, "Ich habe eine Katze."),
+        (
+            "I have 42 cats.",
+            {"I have 42 cats.": "Ich habe vierzig.", "I have 27 cats.": "Ich habe 27 Katzen."},
+            "Ich habe 42 Katzen.",
+        ),
+        (
+            "I have %d cats.",
+            {"I have 27 cats.": "Ich habe 72.", "I have _0 cats.": "Ich habe _0 Katzen."},
+            "Ich habe %d Katzen.",
+        ),
+    ],
+)
+def test_a_sentence_whose_number_was_changed_is_translated_again(text, pairs, expected):
+    assert len(seen(text)) == 1
+    result = translate(text, phrasebook(pairs), details=True)
+    assert (result["text"], result["warnings"]) == (expected, [])
+    assert len({token["segment"] for token in result["input_tokens"]}) == len(pairs)
 
 
 def test_a_label_gets_no_full_stop():

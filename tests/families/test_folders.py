@@ -14,8 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sut_runtime
+from benchmarks.gpu_parts.shapes import SHAPES
+from sut_kernels.placement import Placement
 from sut_runtime import startup
 from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.engine.options import EngineOptions
 from tests.families import tiny
 from tests.runtime.test_damage import damaged, is_refused, with_odd_value
 from tests.runtime.test_folder import assert_refused
@@ -158,7 +161,26 @@ def test_a_tensor_with_nan_is_named(tiny_model, tmp_path):
 
 def test_running_out_of_memory_while_loading_is_one_line(tiny_model, monkeypatch):
     monkeypatch.setattr(startup.Weights, "__call__", lambda *_: torch.empty(1 << 60))
-    assert_refused(tiny_model("t5"), "of memory on cpu in .*, and it ran out")
+    assert_refused(
+        tiny_model("t5"), "of memory on cpu in .*, and it ran out .*; lower --cache-bytes"
+    )
+
+
+def test_on_a_gpu_the_default_cache_follows_the_free_memory():
+    spec, placement = SHAPES["t5-base"], Placement("triton", torch.device("cuda"), "bfloat16")
+    weights, token = startup._weight_bytes(spec, "bfloat16"), 12 * 2 * 768 * 2
+
+    def tokens(spare, models=1, **given):
+        free, specs = models * weights + spare, [spec] * models
+        return 8 * startup._with_gpu_cache(EngineOptions(**given), specs, placement, free).pages(
+            spec, 2
+        )
+
+    assert tokens(100_000 * token) == 80_000
+    assert tokens(100_000 * token, models=2) == 40_000
+    assert tokens(10**12) == 128 * (512 + 512)
+    assert tokens(0) == 8
+    assert tokens(10**12, cache_tokens=64) == tokens(10**12, cache_bytes=64 * token) == 64
 
 
 def test_a_containers_limit_bounds_the_free_memory(tmp_path):
@@ -170,7 +192,8 @@ def test_a_containers_limit_bounds_the_free_memory(tmp_path):
 
 def test_the_cache_is_sized_in_bytes_and_held_in_16_bits_under_int8(tiny_model):
     def cache(**options):
-        engine = sut_runtime.load(tiny_model("t5"), backend="native", **options)._engine
+        model = sut_runtime.load(tiny_model("t5"), backend="native", **options)
+        engine = model._engines.engines["t5"]
         return engine.buffers.state.stacks["decoder"].cache.entries
 
     half, whole = (cache(cache_bytes=115_200, dtype=dtype) for dtype in ("int8", "float32"))
@@ -200,11 +223,10 @@ def test_damage_anywhere_either_does_no_harm_or_gets_one_line(tiny_model, varian
     assert sum(outcomes) > len(outcomes) / 4
 
 
-def test_train_and_calibrate_refuse_a_pretrained_model_by_name(tiny_model, tmp_path):
+def test_train_refuses_a_pretrained_model_by_name(tiny_model, tmp_path):
     (pairs := tmp_path / "pairs.tsv").write_text("a\tb\n")
     trained = fails(
         "train", "--init", tiny_model("marian"), "--train", pairs, "--out", tmp_path / "o"
     )
     assert "a marian model can be served but not trained" in trained
-    assert "no halting gate" in fails("calibrate", tiny_model("t5"), "--data", pairs)
     assert not (tmp_path / "o").exists()

@@ -48,6 +48,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         self.send_response(403 if name in hub.failing else 404 if code else 200)
         content = b"" if code or name in hub.failing else content
         headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(content).hexdigest()}
+        if code and hub.is_mirror:
+            headers, code = {}, None
         for header, value in (
             headers | {"Content-Length": len(content), "X-Error-Code": code}
         ).items():
@@ -72,6 +74,7 @@ def hub(tiny_model, tmp_path):
         server.commits[SECOND]["model.safetensors"] += b" "
         server.refs, server.fetched = {"main": FIRST, "v2": SECOND}, []
         server.failing, server.moves_after, server.asked = set(), {}, []
+        server.is_mirror = False
 
         def open_model(model="org/model", **more):
             """In a process of its own, since the hub's library reads its settings on import."""
@@ -110,6 +113,11 @@ def test_a_second_start_asks_the_hub_only_for_the_commit(hub):
     assert [path for path in hub.asked if "/org/" in path] == [
         "/org/model/resolve/main/config.json"
     ]
+
+
+def test_a_mirrors_bare_404_means_that_the_model_has_no_such_file(hub):
+    hub.is_mirror = True
+    assert hub.open() == ["model", FIRST]
 
 
 def test_a_revision_is_a_branch_or_a_commit(hub):

@@ -17,6 +17,7 @@ from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.text.tokenizer import Encoding
 from sut_runtime.text.vocabulary import END_ID
 from tests.conformance import SENTENCES
+from tests.documents.fake import served
 
 TOKENIZER = open_folder("stories").load_tokenizer()
 
@@ -136,7 +137,7 @@ def test_streamed_text_only_grows_by_whole_characters_and_never_shows_a_stop(tex
     ids = [*TOKENIZER.encode(text, "target").ids, END_ID]
     whole = " ".join(text.split())
     seq = SequenceOutput(
-        open_folder("stories").spec,
+        served("stories"),
         Sequence(id=0, max_tokens=len(ids)),
         Encoding([], []),
         TOKENIZER.detokenizer(),
@@ -174,9 +175,9 @@ def test_text_that_looks_like_a_special_token_stays_text(conformance_model):
 def test_closing_a_stream_aborts_it(stories):
     stream = stories.generate("Once", stream=True, min_tokens=200, max_tokens=200)
     next(stream)
-    assert stories._engine.scheduler.load().cache_usage > 0
+    assert stories._engines.engines["stories"].scheduler.load().cache_usage > 0
     stream.close()
-    assert stories._engine.scheduler.load().cache_usage == 0
+    assert stories._engines.engines["stories"].scheduler.load().cache_usage == 0
 
 
 def test_threads_share_a_model(translator):

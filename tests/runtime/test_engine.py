@@ -3,19 +3,18 @@ import itertools
 import math
 import random
 from collections import Counter
+from unittest import mock
 
 import pytest
 import torch
 
-from sut_kernels.state import FREE
-from sut_runtime.engine import buffers
-from sut_runtime.engine.messages import Beam, Forced, Output, Sampling, Sequence
+from sut_kernels.state import FREE, STOPPED
+from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
 from sut_runtime.engine.scheduler import Load
-from sut_runtime.engine.self_check import check_against_reference
-from sut_runtime.errors import EngineError
 from sut_runtime.text.vocabulary import END_ID, PAD_ID
 from tests.models import (
     assert_matches_reference,
+    drain,
     layered_spec,
     make_engine,
     random_reference,
@@ -39,23 +38,11 @@ def every_kind(spec, rng, count):
         {"top_logprobs": 3},
         {"search": Forced([8] * 7), "max_tokens": 7},
     ]
-    kinds += [{"search": Beam(3)}] if spec.encoder else []
+    kinds.append({"search": Sampling(1.0, top_p=0.8, repetition_penalty=1.3), "stream": True})
+    kinds += [{"search": Beam(3)}, {"loop_check": 5}] if spec.encoder else []
     return [
         random_sequence(spec, rng, i, longest=40, **kinds[i % len(kinds)]) for i in range(count)
     ]
-
-
-def drain(engine):
-    """Each sequence's updates merged into one, in the order in which they finished."""
-    merged, finished = {}, []
-    while engine.scheduler.busy:
-        for update in engine.step():
-            whole = merged.setdefault(
-                update.sequence_id, dataclasses.replace(update, output=Output())
-            )
-            whole.output.extend(update.output)
-            finished += [whole] if update.finished else []
-    return finished
 
 
 def test_a_request_sent_during_a_long_generation_finishes_before_it():
@@ -65,6 +52,24 @@ def test_a_request_sent_during_a_long_generation_finishes_before_it():
         assert engine.step() == []
     engine.scheduler.add([Sequence(id=1, prompt_ids=[5, 6], max_tokens=5)])
     assert [update.sequence_id for update in drain(engine)] == [1, 0]
+
+
+@pytest.mark.parametrize(("stream", "most_budgets"), [(True, 1), (False, 4)])
+def test_a_streams_token_waits_for_one_budget_of_sources(stream, most_budgets):
+    engine, loops = make_engine(TRANSLATOR, "native", input_budget=10), 4
+    fields = {"source_ids": [5, 6, 7, 8, END_ID], "max_tokens": 30, "min_tokens": 30}
+    engine.scheduler.add([Sequence(id=0, stream=stream, **fields)])
+    for _ in range(loops):
+        engine.step()
+    engine.scheduler.add([Sequence(id=number, **fields) for number in range(1, 13)])
+    encoded = []
+    with mock.patch.object(engine.backend, "project_source", wraps=engine.backend.project_source):
+        while engine.scheduler.busy:
+            engine.step()
+            encoded.append(sum(c.args[0] for c in engine.backend.project_source.call_args_list))
+    assert encoded[-1] == 12 * 5
+    in_a_token = [b - a for a, b in zip([0, *encoded], encoded[loops - 1 :], strict=False)]
+    assert max(in_a_token) == 10 * most_budgets
 
 
 def test_a_low_threshold_finishes_in_fewer_ticks_than_its_batch_mate():
@@ -77,12 +82,13 @@ def test_a_low_threshold_finishes_in_fewer_ticks_than_its_batch_mate():
 
 
 @EACH
-def test_abort_at_any_tick_returns_every_page_and_harms_nobody(reference):
-    engine = make_engine(reference, "native", max_batch=8, input_budget=16)
+@pytest.mark.parametrize("separate", [False, True], ids=["shared", "separate"])
+def test_abort_at_any_tick_returns_every_page_and_harms_nobody(reference, separate):
+    engine = make_engine(reference, "native", separate=separate, max_batch=8, input_budget=16)
     sequences = every_kind(reference.spec, random.Random(1), 10)
     engine.scheduler.add(sequences)
     expected = {update.sequence_id: update.output for update in drain(engine)}
-    for ticks in range(0, 60, 3):
+    for ticks in range(20) if separate else range(0, 60, 3):
         engine.scheduler.add(sequences)
         begun = {update.sequence_id for _ in range(ticks) for update in engine.step()}
         aborted = {s.id for s in random.Random(ticks).sample(sequences, 6)}
@@ -91,22 +97,69 @@ def test_abort_at_any_tick_returns_every_page_and_harms_nobody(reference):
             assert update.sequence_id not in aborted
             assert update.sequence_id in begun or update.output == expected[update.sequence_id]
         assert engine.scheduler.load() == Load(0, 0, 0.0)
-        assert all((stack.status == FREE).all() for stack in engine.buffers.stacks.values())
+        engine.run([sequences[0]])  # rows are freed with the next step
+        for stack in engine.buffers.state.stacks.values():
+            assert set(stack.rows.status.tolist()) <= {FREE, STOPPED}
 
 
 @EACH
-@pytest.mark.parametrize("max_ticks", [1, 5])
-def test_a_device_with_its_own_memory_and_several_ticks_a_run(monkeypatch, reference, max_ticks):
-    """As on a GPU: the host sees only what it pulls, and the backend only what is pushed."""
-    monkeypatch.setattr(buffers, "_shares_memory", lambda _: False)
-    engine = make_engine(reference, "native", input_budget=8)
-    monkeypatch.setattr(engine, "step", lambda: engine.scheduler.step(max_ticks))
-    sequences = every_kind(reference.spec, random.Random(2), 20)
-    engine.scheduler.add(sequences)
-    updates = drain(engine)
-    assert len(updates) == 20
-    for update in updates:
-        assert_matches_reference(reference, sequences[update.sequence_id], update)
+@pytest.mark.parametrize("sizes", [{"input_budget": 8}, {"max_batch": 3}, {"input_budget": 500}])
+def test_a_device_with_its_own_memory_gives_the_same_bits(reference, sizes):
+    sequences = every_kind(reference.spec, random.Random(2), 70)
+    outcomes = []
+    for separate in (False, True):
+        engine = make_engine(reference, "native", separate=separate, **sizes)
+        engine.scheduler.add(sequences)
+        outcomes.append({u.sequence_id: (u.input_steps, u.output) for u in drain(engine)})
+    assert len(outcomes[0]) == 70
+    assert outcomes[0] == outcomes[1]
+
+
+def test_the_next_step_is_launched_before_the_last_is_read(monkeypatch):
+    engine, events = make_engine(TRANSLATOR, "native", separate=True), []
+    read_back = engine.buffers.read_back
+
+    def watched(candidates):
+        wait, number = read_back(candidates), sum(kind == "launch" for kind, _ in events)
+        events.append(("launch", number))
+        return lambda: events.append(("wait", number)) or wait()
+
+    monkeypatch.setattr(engine.buffers, "read_back", watched)
+    engine.run([Sequence(id=0, source_ids=[5, 2], max_tokens=6, min_tokens=7)])  # 24 ticks
+    assert events == [
+        ("launch", 0),
+        *(event for n in range(4) for event in (("launch", n + 1), ("wait", n))),
+    ]
+
+
+def test_sources_in_flight_do_not_shorten_steps(monkeypatch):
+    """With 32 clients, each of which sends its next sentence as soon as it has a reply."""
+    engine = make_engine(TRANSLATOR, "native", separate=True, max_batch=64, input_budget=512)
+    emit, rng = mock.Mock(wraps=engine.backend.emit), random.Random(0)
+    monkeypatch.setattr(engine.backend, "emit", emit)
+    waiting = [random_sequence(TRANSLATOR.spec, rng, i, prompt_ids=[]) for i in range(300)]
+    engine.scheduler.add([waiting.pop() for _ in range(32)])
+    steps = 0
+    while waiting:
+        engine.scheduler.add([waiting.pop() for _ in engine.step() if waiting])
+        steps += 1
+    assert emit.call_count > 10 * steps
+
+
+@pytest.mark.parametrize("search", [Sampling(), Beam(4)])
+def test_what_is_sent_does_not_grow_with_the_tables(monkeypatch, search):
+    def words_sent(**sizes):
+        engine, sent = make_engine(TRANSLATOR, "native", separate=True, **sizes), []
+        mirror, send = engine.buffers.mirror, engine.buffers.mirror.send
+        monkeypatch.setattr(
+            mirror, "send", lambda: sent.append(sum(map(len, mirror._words))) or send()
+        )
+        engine.run([Sequence(id=0, source_ids=[5, 2], max_tokens=6, min_tokens=7, search=search)])
+        return sent
+
+    sent = words_sent(max_batch=4, cache_tokens=64)
+    assert sent == words_sent(max_batch=256, cache_tokens=32768)
+    assert max(sent[1:]) <= (0 if search == Sampling() else 4 * (8 + 5))
 
 
 def first_tokens(sampling, count=2000, **fields):
@@ -120,7 +173,7 @@ def first_tokens(sampling, count=2000, **fields):
     return Counter(update.output.ids[0] for update in updates), log_probs
 
 
-@pytest.mark.parametrize("top_k", [None, 53], ids=["fast path", "general path"])
+@pytest.mark.parametrize("top_k", [None, 52])
 def test_sampling_follows_the_tempered_distribution(top_k):
     counts, log_probs = first_tokens(Sampling(0.6, top_k=top_k))
     observed = torch.tensor([counts[i] / 2000 for i in range(53)])
@@ -184,27 +237,21 @@ def test_a_beam_as_wide_as_the_search_space_ranks_it_exactly():
     assert [position for position, _ in update.explored] == [0, 1, 1, 1, 1]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
-@pytest.mark.parametrize("fields", [{}, {"top_logprobs": 1}, {"search": Forced([5, 6, 7])}])
-def test_an_overflow_fails_its_own_sequence_only(dtype, fields):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of numpy, in Triton's interpreter
+@pytest.mark.parametrize(
+    ("backend", "dtype"),
+    [("native", "float32"), ("native", "int8"), ("torch", "float32"), ("triton", "float32")],
+)
+@pytest.mark.parametrize(
+    "search", [Sampling(), Sampling(1.0, top_k=9, top_p=0.5), Forced([5, 6, 7]), Beam(2)]
+)
+def test_an_overflow_fails_its_own_sequence_only(backend, dtype, search):
     reference = random_reference(small_spec(translator=False))
     reference.embeddings["target"][20] = 3e38
-    bad = Sequence(id=0, prompt_ids=[20, 5], max_tokens=3, **fields)
+    bad = Sequence(id=0, prompt_ids=[20, 5], max_tokens=3, search=search, top_logprobs=1)
     good = Sequence(id=1, prompt_ids=[6], max_tokens=1)
-    engine = make_engine(reference, "native", dtype)
+    engine = make_engine(reference, backend, dtype)
     failed, fine = engine.run([bad, good])
     assert "not finite" in failed.error
     assert fine.error is None
-    assert fine.output == engine.run([good])[0].output
-
-
-@EACH
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_the_start_up_check_passes_a_sound_backend_and_refuses_a_faulty_one(reference, dtype):
-    check_against_reference(make_engine(reference, "torch", dtype).run, reference, dtype, pages=99)
-    faulty = random_reference(reference.spec)
-    faulty.decoder.layers[0].feed_forward.down.weight.copy_(
-        faulty.decoder.layers[0].feed_forward.down.weight.roll(1, 0) * 3
-    )
-    with pytest.raises(EngineError, match="start-up check failed"):
-        check_against_reference(make_engine(faulty, "torch", dtype).run, reference, dtype, pages=99)
+    assert_matches_reference(reference, good, fine, tolerance=2e-4 if dtype == "float32" else 1)

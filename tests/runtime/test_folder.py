@@ -37,7 +37,7 @@ def test_a_missing_or_truncated_file_is_named(folder, name, share):
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [
-        (lambda c: c.update(format_version=2, novelty=1), "format_version 2 is newer.*upgrade"),
+        (lambda c: c.update(format_version=3, novelty=1), "format_version 3 is newer.*upgrade"),
         (lambda c: c.pop("format_version"), "not a sut-serve model"),
         (lambda c: c.update(architecture="t5"), "architecture must be 'sut'"),
         (lambda c: c.update(halting_threshold=2), "halting_threshold must be at most 1"),

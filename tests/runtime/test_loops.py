@@ -1,6 +1,8 @@
 import dataclasses
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sut_runtime.engine.loops import ends_in_loop, has_loop
 from sut_runtime.engine.messages import Beam, Sequence
@@ -14,6 +16,11 @@ def test_a_loop_is_three_rounds_and_six_tokens():
     assert not ends_in_loop([9] + [1, 2, 3, 4] * 2)
     assert has_loop([1, 2] * 3 + [9])
     assert not has_loop([1, 2, 3, 1, 2, 4, 1, 2, 5, 1, 2])
+
+
+@given(st.lists(st.integers(0, 2), max_size=30))
+def test_has_loop_is_a_loop_at_any_end(ids):
+    assert has_loop(ids) == any(ends_in_loop(ids, end) for end in range(len(ids) + 1))
 
 
 @pytest.mark.parametrize(

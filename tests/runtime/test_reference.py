@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
+from torch.utils.flop_counter import FlopCounterMode
 
 from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
+from sut_runtime.model.macs import MacCounter
 from sut_runtime.model.reference import ReferenceModel
 from sut_runtime.text.vocabulary import END_ID, PAD_ID
 from tests.conformance import CONFORMANCE, SENTENCES
-from tests.models import random_reference, small_spec
-from tests.specs import model_specs
+from tests.models import depth_adaptive_spec, random_reference, simplified_spec, small_spec
+from tests.specs import model_specs, neighbour_specs
 
 
 @pytest.mark.parametrize("index", [4, 14, 22])
@@ -29,8 +31,8 @@ def test_states_logits_and_steps_match_the_authors_code(conformance_model, index
     assert output.decoder.steps.tolist() == run["decoder_steps"]
 
 
-@settings(max_examples=20)
-@given(model_specs())
+@settings(max_examples=40)
+@given(model_specs() | neighbour_specs())
 def test_the_spec_lists_exactly_the_models_tensors(spec):
     state = ReferenceModel(spec).state_dict()
     assert {name: tuple(tensor.shape) for name, tensor in state.items()} == tensor_shapes(spec)
@@ -44,6 +46,29 @@ def test_padding_and_batch_mates_change_nothing():
     first = model(sources[:1], inputs[:1, :2], 0.4).decoder
     second = model(sources[1:, :2], inputs[1:], 0.9).decoder
     torch.testing.assert_close(together.states, torch.cat([first.states, second.states]))
+
+
+def test_the_simplified_block_starts_as_its_norm_and_a_tenth_of_its_feed_forward():
+    """Its paper's starting point: the identity, the softmax and the uniform weights add up to I."""
+    model = ReferenceModel(simplified_spec(layers=1)).requires_grad_(False)
+    ids, block = torch.tensor([[2, 5, 9, 7]]), model.decoder.layers[0]
+    embedded = model.embeddings["target"][ids[0]] * 48**0.5 + model.decoder.positions[:4]
+    normed, part = torch.nn.functional.layer_norm(embedded, (48,)), block.feed_forward
+    expected = normed + 0.1 * part.down(torch.nn.functional.gelu(part.up(normed)))
+    torch.testing.assert_close(model(None, ids).decoder.states, expected)
+
+
+@pytest.mark.parametrize("make", [simplified_spec, depth_adaptive_spec])
+def test_macs_are_those_of_the_matrices_that_a_lone_token_meets(make):
+    model = random_reference(make())
+    source = torch.tensor([[9]]) if model.encoder else None
+    with FlopCounterMode(display=False) as counted:
+        (steps,) = model(source, torch.tensor([[2]])).decoder.steps.tolist()
+    counter = MacCounter(model.spec, 1, None)
+    macs = counter.decoder([(0, steps)], logits=False) + (
+        counter.source([2]) if model.encoder else 0
+    )
+    assert macs == counted.get_total_flops() // 2
 
 
 def test_pre_norm_follows_the_equations_for_one_token():

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from sut_runtime.engine.messages import Beam, Output, Sampling, Sequence, Update
 from sut_runtime.engine.options import available_cpus
+from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.scheduler import Load, Scheduler
 
 
@@ -14,7 +15,8 @@ class CountingRunner:
 
     def __init__(self):
         self.left, self.held, self.started = {}, {}, []
-        self.input_tokens = 0
+        self.input_tokens, self.written, self.stalled = 0, [], []
+        self.batch_prompt_tokens, self.batch = 0, set()
 
     def pages_needed(self, sequence):
         return sequence.max_tokens
@@ -30,13 +32,15 @@ class CountingRunner:
         self.left[sequence.id], self.held[sequence.id] = sequence.max_tokens, reservation
         self.input_tokens += sequence.known_tokens
         self.started.append(sequence.id)
+        self.batch |= {sequence.id} if sequence.batch else set()
 
     def stop(self, sequence_id):
         del self.left[sequence_id], self.held[sequence_id]
 
-    def run(self, max_ticks):
+    def run(self, turn=Turn.FULL):
         self.input_tokens = 0
-        self.left = {i: left - 1 for i, left in self.left.items()}
+        paused = self.batch if turn is Turn.NONE else ()
+        self.left = {i: left - (i not in paused) for i, left in self.left.items()}
         done = [i for i, left in self.left.items() if left == 0]
         for i in done:
             self.stop(i)
@@ -54,9 +58,11 @@ def make(seq_slots=4, pages=20, input_budget=10, admit_interval=0):
     )
 
 
-def sequence(number, tokens=2, source=1, beam=1):
+def sequence(number, tokens=2, source=1, beam=1, batch=False):
     search = Beam(beam) if beam > 1 else Sampling()
-    return Sequence(id=number, source_ids=[2] * source, max_tokens=tokens, search=search)
+    return Sequence(
+        id=number, source_ids=[2] * source, max_tokens=tokens, search=search, batch=batch
+    )
 
 
 def test_a_large_request_does_not_starve_a_later_small_one():

@@ -61,10 +61,10 @@ def test_joining_keeps_every_pair_once_and_joins_the_share_asked_for():
 
 
 def test_the_bundled_recipes_are_valid():
-    paths = list((Path(__file__).parents[2] / "recipes").glob("*.toml"))
+    paths = list((Path(__file__).parents[2] / "recipes").rglob("*.toml"))
     assert len(paths) >= 4
     for path in paths:
-        start = {} if ".1-" in path.name else {"init": "first-stage"}
+        start = {} if "\ntask = " in path.read_text() else {"init": "first-stage"}
         assert read_recipe(path, {"data.train": ["data"], **start}).schedule.updates > 100
 
 

@@ -1,0 +1,44 @@
+"""One model's translations of a dev set, as examples to fit on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sut_runtime.calibration import scores
+from sut_runtime.calibration.laboratory import Laboratory
+from sut_runtime.checkpoints.estimates import Features
+from sut_runtime.jobs.passage import features_of
+from sut_runtime.jobs.routing import Leg
+from sut_runtime.training.corpus import Line
+
+# One fit serves all of a SUT's thresholds, so it sees outputs from several.
+_FITTED_THRESHOLDS = (0.05, 0.2, 0.4, 0.7)
+
+
+@dataclass(frozen=True)
+class Sample:
+    line: Line
+    text: str
+    features: Features | None  # None if the line has no words to translate
+    chrf: float
+    macs: int
+
+
+def take_samples(
+    laboratory: Laboratory, leg: Leg, lines: Sequence[Line], threshold: float
+) -> list[Sample]:
+    """A reference is for a whole line, so a line's features are the mean of its segments'."""
+    samples: list[Sample] = []
+    sources = [line.source for line in lines]
+    for job in laboratory.translate(leg, sources, halting_threshold=threshold):
+        for result, passages in zip(job.reply()["results"], job.passages, strict=True):
+            line, text = lines[len(samples)], result["text"]
+            parts = [part for passage in passages for part in passage.draft.parts]
+            features = features_of(parts) if parts else None
+            macs = sum(passage.draft.macs for passage in passages)
+            samples.append(Sample(line, text, features, scores.line_chrf(text, line.target), macs))
+    return samples
+
+
+def fitted_thresholds(leg: Leg) -> tuple[float, ...]:
+    """From the shallowest to the deepest."""
+    return _FITTED_THRESHOLDS if leg.model.halts else (1.0,)

@@ -1,0 +1,87 @@
+"""The small fitted models that judge a translation: a confidence, and a cascade's gates."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from sut_runtime.records import Items, Record, option
+
+# jobs/features.py defines each.
+SourceFeature = Literal["length", "pieces_per_word", "rarity", "rarest", "protected"]
+OutputFeature = Literal[
+    "mean_surprise",
+    "worst_surprise",
+    "length_ratio",
+    "length_mismatch",
+    "input_depth",
+    "output_depth",
+    "unknown",
+    "broken",
+]
+Feature = Literal[SourceFeature, OutputFeature]
+Features = Mapping[Feature, float]
+
+SOURCE_FEATURES: tuple[Feature, ...] = get_args(SourceFeature)
+FEATURES: tuple[Feature, ...] = get_args(Feature)
+
+
+class Term(Record):
+    """A feature is held to the range that the fit saw, so that an odd one decides nothing alone."""
+
+    weight: float
+    low: float
+    high: float
+
+
+class Estimate(Record):
+    """A weighted sum of features."""
+
+    bias: float
+    terms: dict[Feature, Term]
+
+    def __call__(self, features: Features) -> float:
+        return self.bias + sum(
+            term.weight * min(max(features[name], term.low), term.high)
+            for name, term in self.terms.items()
+        )
+
+
+class Gate(Record):
+    """Estimates of the chrF that a segment loses if it halts at a stage, against the last stage."""
+
+    from_source: Estimate
+    from_output: Estimate
+    # Up to this estimate from the source, the stage always runs and its output is judged.
+    # Above it, the source alone decides, so that the stage does not run in vain.
+    judged_up_to: float
+
+    def model_post_init(self, _: Any) -> None:
+        if not self.from_source.terms.keys() <= set(SOURCE_FEATURES):
+            raise ValueError(f"from_source may use only {', '.join(SOURCE_FEATURES)}")
+
+
+class Band(Record):
+    """The held-out outputs whose confidence lay in one range."""
+
+    outputs: int
+    mean_confidence: float
+    share_good: float
+
+
+class Confidence(Record):
+    """The probability that a segment's chrF against its reference is at least `good_chrf`."""
+
+    source: str
+    target: str
+    stage: str | None = None  # in a cascade
+    log_odds: Estimate
+    good_chrf: float
+    data: str
+    lines: int
+    # The rest is measured by cross-validation.
+    auc: float | None = option(None, ge=0, le=1)  # None if all outputs were good, or none
+    calibration_error: float = option(ge=0, le=1)  # the mean gap between the bands' two figures
+    bands: Items[Band]
+
+    def __call__(self, features: Features) -> float:
+        return 0.5 + 0.5 * math.tanh(self.log_odds(features) / 2)

@@ -1,0 +1,100 @@
+"""Glossaries: terms with the translation that each must have, and where a text uses them."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import regex
+
+from sut_runtime.documents.clean import tidy_characters
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.protect import UNSPACED
+from sut_runtime.errors import InvalidValueError, TooLargeError
+
+MAX_TERMS, MAX_TERM_LENGTH = 20_000, 200
+
+_WORD_OR_SIGN = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.VERSION1)
+# A word that is part of a path, a file's name or an address is no term.
+_JOINED_BEFORE = re.compile(r"(?<=[\\@#])|(?<=\w\.)(?![A-Z])|(?<=(?<!\w)/)|(?<=--)(?<!\w--)")
+_JOINED_AFTER = re.compile(r"[\\@=]|\.[a-z\d]|\(\)|/\w+[/.]\w")
+_NOT_TEXT = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]")
+_LONGEST_ENDING = 2  # letters that a model may add to inflect a term
+
+_Words = tuple[str, ...]
+
+
+class Term(NamedTuple):
+    start: int  # in the source
+    end: int
+    translation: str
+
+
+class Glossary:
+    def __init__(self, terms: Mapping[str, str]) -> None:
+        if len(terms) > MAX_TERMS:
+            raise TooLargeError(
+                f"the glossary has {len(terms)} terms; the limit is {MAX_TERMS}", "glossary"
+            )
+        self._spellings: dict[_Words, dict[_Words, str]] = {}  # by the words in small letters
+        self._lengths: dict[str, set[int]] = {}  # in words, by the first word
+        for term, translation in terms.items():
+            if complaint := complaint_about(term, translation):
+                raise InvalidValueError(f"in the glossary, {complaint}", "glossary")
+            words = _words(term)
+            folded = _folded(words)
+            self._spellings.setdefault(folded, {})[words] = " ".join(translation.split())
+            self._lengths.setdefault(folded[0], set()).add(len(words))
+
+    def find(self, line: Mapped) -> list[Term]:
+        """In order. Of two that overlap, the longer counts."""
+        matches = list(_WORD_OR_SIGN.finditer(line.text))
+        words = tuple(match[0] for match in matches)
+        folded = _folded(words)
+        found = [
+            (matches[first].start() - matches[last - 1].end(), first, last)
+            for first, word in enumerate(folded)
+            for length in self._lengths.get(word, ())
+            if (last := first + length) <= len(words)
+            and folded[first:last] in self._spellings
+            and not _JOINED_BEFORE.match(line.text, matches[first].start())
+            and not _JOINED_AFTER.match(line.text, matches[last - 1].end())
+        ]
+        terms, taken = [], set[int]()
+        for _, first, last in sorted(found):
+            if taken.isdisjoint(range(first, last)):
+                taken.update(range(first, last))
+                spellings = self._spellings[folded[first:last]]
+                translation = spellings.get(words[first:last]) or next(iter(spellings.values()))
+                place = line.origin(matches[first].start(), matches[last - 1].end())
+                terms.append(Term(*place, translation))
+        return sorted(terms)
+
+
+def count_uses(output: str, translation: str) -> int:
+    """As a word of its own, which may have a short ending, or a capital if it comes first."""
+    letter = rf"[\w--[{UNSPACED}]]"
+    wanted = tidy_characters(Mapped.of(translation)).text
+    output = tidy_characters(Mapped.of(output)).text
+    if wanted.islower() and (first := re.search(r"\w", output)):
+        output = output[: first.start()] + first[0].lower() + output[first.end() :]
+    pattern = rf"(?<!{letter}){regex.escape(wanted)}(?!{letter}{{{_LONGEST_ENDING + 1}}})"
+    return len(regex.findall(pattern, output, regex.VERSION1))
+
+
+def complaint_about(term: str, translation: str) -> str | None:
+    for text, what in ((term, "the term"), (translation, "the translation of")):
+        if len(text) > MAX_TERM_LENGTH:
+            return f"{what} {term[:40]!a} has over {MAX_TERM_LENGTH} characters"
+        if _NOT_TEXT.search(text):
+            return f"{what} {term!a} has a line break or a control character"
+        if not _words(text):
+            return f"{what} {term!a} is empty"
+    return None
+
+
+def _words(text: str) -> _Words:
+    return tuple(_WORD_OR_SIGN.findall(tidy_characters(Mapped.of(text)).text))
+
+
+def _folded(words: _Words) -> _Words:
+    return tuple(map(str.casefold, words))

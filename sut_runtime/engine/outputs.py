@@ -1,0 +1,170 @@
+"""From the backend's records of sampled tokens to updates.
+
+Every record goes into a table. The host looks at a sequence only when a token is *due*: its last,
+one at which it is checked for a loop, and all of a stream's or a beam's.
+"""
+
+import math
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sut_kernels.spec import ModelSpec
+from sut_kernels.state import RECORD_FIELDS
+from sut_runtime.engine.admission import Active
+from sut_runtime.engine.loops import ends_in_loop
+from sut_runtime.engine.messages import Forced, Output, Update
+from sut_runtime.engine.mirror import Views
+
+_RECORD = np.dtype((np.void, 4 * RECORD_FIELDS))  # numpy moves these faster than rows of int32
+_NOT_FINITE = "the model's output is not finite; its weights overflow in this dtype"
+
+
+class Outputs:
+    def __init__(self, spec: ModelSpec, seq_slots: int) -> None:
+        self._ends, self._steps_per_loop = spec.special_tokens.ends, spec.decoder.steps_per_loop
+        self._start, self._all_loops = spec.special_tokens.start, spec.decoder.loops
+        self._positions = spec.decoder.max_positions
+        table = np.zeros((seq_slots, self._positions, RECORD_FIELDS), np.int32)
+        self._records = table.view(_RECORD).ravel()
+        self._tokens, self._loops = table[..., 2], table[..., 3]
+        self._log_probs = table[..., 4].view(np.float32)
+        self._read_at = np.zeros((seq_slots, self._positions))  # by time.monotonic()
+        self._due = np.zeros(seq_slots, np.int32)  # each slot's next position that is due
+        self.by_seq_slot: dict[int, Active] = {}
+
+    def add(self, active: Active) -> None:
+        due = _next_due(active)
+        for seq_slot in active.seq_slots:
+            self.by_seq_slot[seq_slot] = active
+            self._due[seq_slot] = due
+
+    def remove(self, active: Active) -> None:
+        for seq_slot in active.seq_slots:
+            del self.by_seq_slot[seq_slot]
+
+    def read(self, results: Views, step: int, candidates: int) -> dict[Active, None]:
+        """Take in a step's records. Gives, in order, the sequences with a token that is due."""
+        if not (count := results["count"][0]):
+            return {}
+        records = results["records"][:count]
+        seq_slots, positions = records[:, 0], records[:, 1]
+        places = seq_slots * self._positions + positions
+        self._records.put(places, records.view(_RECORD))
+        self._read_at.put(places, time.monotonic())
+        is_due = positions >= self._due.take(seq_slots)
+        for end in self._ends:
+            is_due |= records[:, 2] == end
+        (due,) = is_due.nonzero()
+        if not len(due):
+            return {}
+        if candidates:
+            ids, bits = results["candidates"][:candidates, :, due].transpose(1, 2, 0)
+            all_ids, all_values = ids.tolist(), bits.view(np.float32).tolist()
+
+        news: dict[Active, None] = {}
+        for index, (seq_slot, position, _, loops, _) in enumerate(records.take(due, 0).tolist()):
+            active = self.by_seq_slot.get(seq_slot)
+            if active is None or active.first_step > step:
+                continue  # made for a sequence that the host had ended while the device ran
+            active.made, news[active] = position + 1 - len(active.sequence.prompt_ids), None
+            if not (wanted := active.candidates):
+                continue
+            top = list(zip(all_ids[index][:wanted], all_values[index][:wanted], strict=True))
+            if active.beam is None:
+                active.top[position] = top
+            elif math.isfinite(self._log_probs[seq_slot, position]):
+                steps = loops * self._steps_per_loop
+                active.beam.offer(active.seq_slots.index(seq_slot), top, steps)
+            else:
+                active.beam.failed = True
+        return news
+
+    def report(self, active: Active, *, at_once: bool = False) -> Update | None:
+        """Of a sequence that is sampled or scored, if it has anything to say yet."""
+        sequence, seq_slot = active.sequence, active.seq_slots[0]
+        start = len(sequence.prompt_ids)
+        if isinstance(sequence.search, Forced):
+            made, finished = sequence.max_tokens, True
+        elif active.made > active.reported:
+            made, finished = self._length(active)
+        else:
+            return None
+        if not (finished or sequence.stream or at_once):
+            self._due[seq_slot] = _next_due(active)
+            return None
+        new = slice(start + active.reported, start + made)
+        active.first_token_at = active.first_token_at or self._read_at.item(seq_slot, new.start)
+        steps = self._loops[seq_slot, new].tolist()
+        if self._steps_per_loop > 1:
+            steps = [loops * self._steps_per_loop for loops in steps]
+        output = Output(
+            self._tokens[seq_slot, new].tolist(),
+            self._log_probs[seq_slot, new].tolist(),
+            steps,
+            [active.top.pop(at) for at in range(new.start, new.stop)] if active.candidates else [],
+        )
+        if sequence.trace:
+            output.traces = [active.traces["decoder", 0, at] for at in range(new.start, new.stop)]
+        if not math.isfinite(sum(output.logprobs)):
+            return failure(active)
+        return update(active, output, finished=finished)
+
+    def made_ids(self, active: Active) -> list[int]:
+        """All of a sampled output so far, also from before it was paused."""
+        start, earlier = len(active.sequence.prompt_ids), active.sequence.made_ids
+        tokens = self._tokens[active.seq_slots[0], start:]
+        return [*earlier, *tokens[len(earlier) : active.made].tolist()]
+
+    def full_depth_ids(self, active: Active) -> list[int]:
+        """The inputs that have run, up to the first that did not run every loop."""
+        sequence = active.sequence
+        known = sequence.known_ids(self._start)[: len(sequence.prompt_ids) + 1]
+        known += [] if isinstance(sequence.search, Forced) else self.made_ids(active)
+        later = self._loops[active.seq_slots[0], len(active.known_loops) : len(known) - 1]
+        loops = np.concatenate([active.known_loops, later])[: len(known) - 1]
+        return known[: leading(loops == self._all_loops)]
+
+    def _length(self, active: Active) -> tuple[int, bool]:
+        """The output's length, and whether it is final. What was made after a loop is dropped."""
+        sequence, made = active.sequence, active.made
+        tokens = self._tokens[active.seq_slots[0], len(sequence.prompt_ids) :]
+        while (length := sequence.next_check(active.checked + 1)) <= made:
+            if length == sequence.max_tokens or ends_in_loop(tokens[:length].tolist()):
+                return length, True
+            active.checked = length
+        return made, int(tokens[made - 1]) in self._ends
+
+
+def _next_due(active: Active) -> int:
+    """The position of the next token that the host must look at, other than an end token."""
+    sequence = active.sequence
+    if sequence.stream or active.candidates:
+        return 0
+    return (
+        min(len(sequence.prompt_ids) + sequence.next_check(active.made + 1), active.positions) - 1
+    )
+
+
+def leading(flags: NDArray[np.bool_]) -> int:
+    """How many are true before the first that is not."""
+    return len(flags) if flags.all() else int(flags.argmin())
+
+
+def update(active: Active, output: Output, *, finished: bool) -> Update:
+    input_steps, reused = ([], 0) if active.reported else (active.input_steps, active.reused_tokens)
+    active.reported += len(output.ids)
+    times = active.started_at, active.first_token_at
+    news = Update(active.sequence.id, output, finished, input_steps, *times, reused_tokens=reused)
+    if active.sequence.trace and input_steps:
+        source, prompt = active.sequence.source_ids, active.sequence.prompt_ids
+        news.input_traces = [active.traces["encoder", 0, at] for at in range(len(source))]
+        news.input_traces += [active.traces["decoder", 0, at] for at in range(len(prompt))]
+    return news
+
+
+def failure(active: Active) -> Update:
+    failed = update(active, Output(), finished=True)
+    failed.error = _NOT_FINITE
+    return failed

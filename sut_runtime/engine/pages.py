@@ -1,0 +1,106 @@
+"""The cache's pages: free, held by sequences, or kept for a prompt that starts the same way."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sut_runtime.engine.options import PAGE_TOKENS
+
+# The serial number of the page before it, and then its own tokens. A first page has its scope,
+# negated, in place of that number, so no prefix of one scope is ever found from another.
+_Key = tuple[int, ...]
+
+
+@dataclass(slots=True)
+class _Prefix:
+    """A full page, named by all the tokens up to its end."""
+
+    serial: int
+    key: _Key
+    page: int
+    ready: bool  # its entries have been written
+
+
+class PagePool:
+    """A page that nobody holds counts as free. If it is a known prefix, it is given out last."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._blank = list(reversed(range(count)))  # a stack: reused pages are warm
+        self._idle: dict[int, None] = {}  # known prefixes that nobody holds, the oldest first
+        self._holders: dict[int, int] = {}  # of each known prefix that has any
+        self._by_key: dict[_Key, _Prefix] = {}
+        self._by_page: dict[int, _Prefix] = {}
+        self._serials = itertools.count(1)
+
+    @property
+    def free(self) -> int:
+        return len(self._blank) + len(self._idle)
+
+    def find(self, scope: int, tokens: list[int]) -> list[int] | None:
+        """The pages of the longest known start of `tokens`; None if some are not yet written."""
+        pages, serial = [], -scope
+        for own in _by_page(tokens):
+            if (prefix := self._by_key.get((serial, *own))) is None:
+                break
+            if not prefix.ready:
+                return None
+            pages.append(prefix.page)
+            serial = prefix.serial
+        return pages
+
+    def cost(self, found: list[int], count: int) -> int:
+        """The free pages that `take` would use."""
+        return count - sum(page in self._holders for page in found)
+
+    def take(self, found: list[int], count: int) -> list[int]:
+        """`count` pages, which start with those that `find` gave."""
+        for page in found:
+            self._idle.pop(page, None)
+            self._holders[page] = self._holders.get(page, 0) + 1
+        new = count - len(found)
+        for page in list(itertools.islice(self._idle, max(new - len(self._blank), 0))):
+            del self._idle[page]
+            self._forget(page)
+            self._blank.append(page)
+        pages = found + self._blank[: -new - 1 : -1]
+        del self._blank[len(self._blank) - new :]
+        return pages
+
+    def name(self, scope: int, pages: list[int], tokens: list[int], *, ready: bool) -> None:
+        """Make known that the first of a sequence's pages hold these tokens, or soon will."""
+        serial = -scope
+        for page, own in zip(pages, _by_page(tokens), strict=False):
+            if (prefix := self._by_key.get(key := (serial, *own))) is None:
+                if page in self._by_page:  # under a page that has since been given out
+                    return
+                prefix = _Prefix(next(self._serials), key, page, ready)
+                self._by_key[key] = self._by_page[page] = prefix
+                self._holders[page] = 1
+            prefix.ready |= ready and prefix.page == page
+            serial = prefix.serial
+
+    def release(self, pages: list[int]) -> None:
+        if not self._holders:
+            self._blank += reversed(pages)
+            return
+        for page in reversed(pages):  # so that a prefix loses its last pages first
+            if page not in self._holders:
+                self._blank.append(page)
+            elif self._holders[page] > 1:
+                self._holders[page] -= 1
+            else:
+                del self._holders[page]
+                if self._by_page[page].ready:
+                    self._idle[page] = None
+                else:
+                    self._forget(page)
+                    self._blank.append(page)
+
+    def _forget(self, page: int) -> None:
+        del self._by_key[self._by_page.pop(page).key]
+
+
+def _by_page(tokens: list[int]) -> Iterator[tuple[int, ...]]:
+    """Only full pages."""
+    return zip(*[iter(tokens)] * PAGE_TOKENS, strict=False)

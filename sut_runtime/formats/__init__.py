@@ -1,0 +1,1 @@
+"""File formats. Each has one module, whose `parse` gives a `Document`."""

@@ -1,0 +1,208 @@
+"""One paragraph of a Word file as a unit, and its translation as runs again.
+
+Word cuts a paragraph into runs wherever it was edited. Here the plain look, or else the commonest,
+is the paragraph's own, and every other look is a pair of tags that follows its words.
+"""
+
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
+from sut_runtime.formats.document import Document, Markup, UnitBuilder
+from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.xml_tree import Node, escaped
+from sut_runtime.text.tokenizer import Span
+
+_CONTAINERS = (
+    "hyperlink",
+    "ins",
+    "moveTo",
+    "smartTag",
+    "customXml",
+    "sdt",
+    "sdtContent",
+    "dir",
+    "bdo",
+)
+_NOTES = (
+    "footnoteReference",
+    "endnoteReference",
+    "commentReference",
+    "footnoteRef",
+    "endnoteRef",
+    "annotationRef",
+)
+_PICTURES = ("drawing", "pict", "object", "AlternateContent")
+_BREAKS = ("br", "cr", "tab", "ptab")
+_PLACEHOLDERS = ("fldSimple", "oMath", "oMathPara")
+_HYPHENS = {"noBreakHyphen": "\u2011", "softHyphen": ""}
+_HINTS = ("proofErr", "lastRenderedPageBreak")  # about the old text; Word makes them anew
+_NO_PART_OF_A_LOOK = re.compile(
+    r"<\w+:(?:lang|noProof)\b[^<>]*/>|</?\w+:rPr\s*/?>|(?<!\s)\s++(?=<)"
+)
+
+
+class _Piece(NamedTuple):
+    kind: Literal["text", "open", "close", "lone", "anchor", "break", "picture", "placeholder"]
+    spans: tuple[Span, ...]  # stretches of the source that, joined, are its XML
+    text: str = ""
+    node: Node | None = None  # of a container or a field's part; of text, its run's properties
+
+
+class _Look(NamedTuple):
+    properties: Span | None  # none where the paragraph's own returns
+
+
+def add_paragraph(document: Document, paragraph: Node) -> None:
+    content = [node for node in paragraph.elements if node.name != "pPr"]
+    pieces = list(_with_fields_folded([p for node in content for p in _pieces(node, paragraph)]))
+    texts = [piece for piece in pieces if piece.kind == "text"]
+    if not any(character.isalpha() for piece in texts for character in piece.text):
+        return
+    looks, lengths = dict[str, Span](), Counter[str]()  # by what matters of them
+    for piece in texts:
+        looks.setdefault(key := _key(document, piece), _look(piece))
+        lengths[key] += len(piece.text)
+    usual = "" if "" in lengths else lengths.most_common(1)[0][0]
+    builder, current = UnitBuilder(document), usual
+    for piece in pieces:
+        key = _key(document, piece) if piece.kind == "text" else usual
+        if key != current and current != usual:
+            builder.close(current, "", _Look(None))
+        if key != current and key != usual:
+            builder.open(key, "", _Look(looks[key]))
+        current = key
+        _add(builder, piece)
+    if current != usual:
+        builder.close(current, "", _Look(None))
+    write = functools.partial(_write, paragraph.prefix, looks[usual])
+    document.replace(content[0].start, content[-1].end, builder.build(), write)
+
+
+def _pieces(node: Node, paragraph: Node) -> Iterator[_Piece]:
+    name = node.name if node.namespace == paragraph.namespace or node.name in _PLACEHOLDERS else ""
+    if name == "r":
+        yield from _run_pieces(node)
+    elif name in _CONTAINERS and (inner := [n for n in node.elements if not n.name.endswith("Pr")]):
+        yield _Piece("open", ((node.start, inner[0].start),), node=node)
+        for child in inner:
+            yield from _pieces(child, paragraph)
+        yield _Piece("close", ((inner[-1].end, node.end),), node=node)
+    elif name not in _HINTS:
+        yield _Piece("placeholder" if name in _PLACEHOLDERS else "lone", ((node.start, node.end),))
+
+
+def _run_pieces(run: Node) -> Iterator[_Piece]:
+    """Each child that is no text gets a run of its own."""
+    properties = run.find("rPr")
+    look = ((properties.start, properties.end),) if properties else ()
+    for child in run.elements:
+        spans = (
+            (run.start, run.content_start),
+            *look,
+            (child.start, child.end),
+            (run.content_end, run.end),
+        )
+        if child.name == "t" or child.name in _HYPHENS:
+            if text := _HYPHENS.get(child.name, child.text):
+                yield _Piece("text", spans, re.sub("[\t\r\n]", " ", text), properties)
+        elif child.name in ("fldChar", "instrText"):
+            yield _Piece("lone", spans, node=child)
+        elif child.name in _NOTES:
+            yield _Piece("anchor", spans)
+        elif child.name in _BREAKS:
+            yield _Piece("break", spans)
+        elif child is not properties and child.name not in _HINTS:
+            yield _Piece("picture" if child.name in _PICTURES else "placeholder", spans)
+
+
+def _with_fields_folded(pieces: list[_Piece]) -> Iterator[_Piece]:
+    """A field's result, such as a page number, is Word's to write. A link's text is not.
+
+    A field that runs on into other paragraphs, as a table of contents does, stays as lone marks.
+    """
+    ends, unended = {}, []
+    for index, piece in enumerate(pieces):
+        if _field_part(piece) == "begin":
+            unended.append(index)
+        elif _field_part(piece) == "end" and unended:
+            ends[unended.pop()] = index
+    index, closings = 0, dict[int, Node | None]()
+    while index < len(pieces):
+        piece, last = pieces[index], ends.get(index, index)
+        head = list(itertools.takewhile(_is_code, (pieces[at] for at in range(index + 1, last))))
+        result = index + len(head) + 2
+        is_link = "HYPERLINK" in "".join(own.node.text for own in head if own.node)
+        if is_link and _field_part(pieces[result - 1]) == "separate":
+            piece, closings[last] = (
+                _Piece("open", _spans(pieces[index:result]), node=piece.node),
+                piece.node,
+            )
+            last = result - 1
+        elif index in closings:
+            piece = _Piece("close", piece.spans, node=closings[index])
+        elif last > index:
+            piece = _Piece("placeholder", _spans(pieces[index : last + 1]))
+        yield piece
+        index = last + 1
+
+
+def _field_part(piece: _Piece) -> str | None:
+    return piece.node.attributes.get("fldCharType") if piece.node else None
+
+
+def _is_code(piece: _Piece) -> bool:
+    return piece.node is not None and piece.node.name == "instrText"
+
+
+def _spans(pieces: list[_Piece]) -> tuple[Span, ...]:
+    return tuple(span for piece in pieces for span in piece.spans)
+
+
+def _look(piece: _Piece) -> Span:
+    """Where its run's properties are in the source."""
+    return (piece.node.start, piece.node.end) if piece.node else (0, 0)
+
+
+def _key(document: Document, piece: _Piece) -> str:
+    return _NO_PART_OF_A_LOOK.sub("", document.source[slice(*_look(piece))])
+
+
+def _add(builder: UnitBuilder, piece: _Piece) -> None:
+    spans = piece.spans
+
+    def written(writer: Writer) -> str:
+        return "".join(writer.copy(*span) for span in spans)
+
+    match piece.kind:
+        case "text":
+            builder.text(piece.text)
+        case "open":
+            builder.open(piece.node, written)
+        case "close":
+            builder.close(piece.node, written)
+        case "lone":
+            builder.lone(written)
+        case "anchor":
+            builder.anchor(written)
+        case "break":
+            builder.line_break(written)
+        case _:
+            builder.stand_in(written, ORNAMENT if piece.kind == "picture" else PLACEHOLDER)
+
+
+def _write(prefix: str, usual: Span, writer: Writer, unit: int) -> str:
+    parts, look = [], usual
+    for piece in writer.pieces(unit):
+        if not isinstance(piece, Markup):
+            text = f'<{prefix}t xml:space="preserve">{escaped(piece)}</{prefix}t>'
+            parts.append(f"<{prefix}r>{writer.copy(*look)}{text}</{prefix}r>")
+        elif isinstance(piece.tag, _Look):
+            look = usual if piece.tag.properties is None else piece.tag.properties
+        else:
+            parts.append(writer.written(piece))
+    return "".join(parts)

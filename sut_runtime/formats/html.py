@@ -1,0 +1,102 @@
+"""HTML as units: the attributes of a page, and the HTML that a Markdown file holds.
+
+A page's own text is translated where it stands, by `documents.html`.
+"""
+
+import functools
+import html
+import re
+from collections.abc import Iterable
+
+from sut_runtime.documents.flow import Flow
+from sut_runtime.documents.html import Attribute, read_html
+from sut_runtime.documents.protect import PLACEHOLDER
+from sut_runtime.formats.document import Document, UnitBuilder, Write
+from sut_runtime.formats.languages import same_language
+from sut_runtime.formats.writer import Writer
+
+_ENTITY = re.compile(r"(&#?\w{1,31};)")
+_LANGUAGE = re.compile(r"[A-Za-z]{2,3}(?:[-_]\w+)*")
+_FIRST_TAG = re.compile(r"\s*<[^<>]*>")
+
+
+def add_attributes(document: Document, attributes: Iterable[Attribute], offset: int = 0) -> None:
+    """`offset` is where in the document's source the HTML starts."""
+    for name, start, end in attributes:
+        start, end = start + offset, end + offset
+        written = document.source[start:end]
+        quote = written[0] if written[0] in "\"'" else ""
+        value = written[1:-1] if quote else written
+        if name.endswith("lang"):
+            if _LANGUAGE.fullmatch(value):
+                write = functools.partial(_language, value, quote)
+                document.add_slot(start, end, write, needs_units=False)
+        elif "<" not in value:  # most likely a template's code
+            builder = UnitBuilder(document)
+            for index, part in enumerate(_ENTITY.split(value)):
+                meant = html.unescape(part) if index % 2 else ""
+                builder.stand_in(
+                    part, meant if len(meant) == 1 else PLACEHOLDER
+                ) if meant else builder.text(part)
+            document.replace(start, end, builder.build(), functools.partial(_value, quote or '"'))
+
+
+def add_block(document: Document, start: int, end: int) -> None:
+    """Its first tag stays first, since that is what makes it a block."""
+    source = document.source[start:end]
+    page, first = read_html(source), _FIRST_TAG.match(source)
+    add_attributes(document, page.attributes, start)
+    for flow in page.flows:
+        if flow.text.text.strip():
+            _add_flow(document, flow, start, first.end() if first else 0)
+
+
+def copied(start: int, end: int) -> Write:
+    return lambda writer: writer.copy(start, end)
+
+
+def _add_flow(document: Document, flow: Flow, offset: int, earliest: int) -> None:
+    text, marks = flow.text, {mark.start: mark for mark in flow.marks if mark.start >= earliest}
+    places = zip(text.starts, text.ends, text.text, strict=True)
+    pieces = [piece for piece in places if piece[0] >= earliest]
+    pieces = sorted(pieces + [(mark.start, mark.end, "") for mark in marks.values()])
+    while pieces and pieces[-1][2] == " ":
+        pieces.pop()
+    if (first := next((at for at, piece in enumerate(pieces) if piece[2] != " "), None)) is None:
+        return
+    builder = UnitBuilder(document)
+    for start, end, reads in pieces[first:]:
+        written = copied(offset + start, offset + end)
+        if reads == document.source[offset + start : offset + end]:
+            builder.text(reads)
+        elif reads:
+            builder.stand_in(written, reads)
+        elif (partner := marks[start].partner) is None:
+            builder.lone(written)
+        elif partner.start == start:
+            builder.anchor(written)
+        else:
+            (builder.open if start < partner.start else builder.close)(
+                min(start, partner.start), written
+            )
+    extent = offset + pieces[first][0], offset + pieces[-1][1]
+    document.replace(*extent, builder.build(), lambda writer, unit: writer.joined(unit, _escaped))
+
+
+def _escaped(text: str) -> str:
+    return html.escape(text, quote=False)
+
+
+def _value(quote: str, writer: Writer, unit: int) -> str:
+    return (
+        quote
+        + writer.joined(unit, lambda t: _escaped(t).replace(quote, html.escape(quote)))
+        + quote
+    )
+
+
+def _language(value: str, quote: str, writer: Writer) -> str:
+    """An element in a third language keeps its tag."""
+    return (
+        quote + (writer.target if same_language(value, writer.source_language) else value) + quote
+    )

@@ -1,0 +1,160 @@
+"""A run of inline Markdown as a unit, and its translation as Markdown again.
+
+Whether a sign is markup depends on all that is around it. So a translation is parsed again, and is
+escaped more until it has just the markup that it was meant to have.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from sut_runtime.documents.html import read_html
+from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
+from sut_runtime.formats.document import Document, Markup, UnitBuilder
+from sut_runtime.formats.html import add_attributes, copied
+from sut_runtime.formats.markdown_syntax import Inline, inlines, parser
+from sut_runtime.formats.writer import Writer
+
+_SPACES = re.compile(r"((?<![ \t])[ \t]{2,}+|\t)")
+_SIGN = re.compile(r"(https?://[\w./?#=&%~+:@-]*[\w/])|[\\`*_\[\]<>&$~!|#]")
+_BLOCK_START = re.compile(r"(?m)^(?:(\d{1,9})([.)])|()([-+=:?]))")
+_MAY_START_BLOCK = re.compile(r"\s*(?:[-+=:#>|<~!?$]|\d+[.)]|[*_]+(?:\s|$)|```|\[\^|$)")
+_AS_TAGS = {"em": "em", "strong": "strong", "s": "del"}
+_MAX_IMAGE_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Context:
+    document: Document
+    env: dict[str, Any]  # the link definitions
+    kind: Literal["paragraph", "heading", "cell", "bare cell", "description"]
+    start: int  # in the source
+    end: int
+    verbatim: bool = False  # the content is just what the source has from `start` on
+    depth: int = 0
+
+
+def inline_unit(content: str, context: Context) -> str:
+    builder = UnitBuilder(context.document)
+    for item in inlines(content, context.env):
+        if item.kind == "text":
+            for index, part in enumerate(_SPACES.split(item.written)):
+                builder.stand_in(part, " ") if index % 2 else builder.text(part)
+        elif item.kind == "escape":
+            reads = (
+                item.meant if len(item.meant) == 1 and item.meant not in " \t\r\n" else PLACEHOLDER
+            )
+            builder.text(context.document.refer(Markup(item.written, reads, tag=item)))
+        elif item.kind == "space":
+            builder.stand_in(item.written, " ")
+        elif item.kind == "break":
+            builder.line_break(item.written)
+        elif item.kind == "note":
+            builder.anchor(item.written)
+        elif item.kind == "image":
+            builder.stand_in(_image(item, context), ORNAMENT)
+        elif item.kind == "code":
+            builder.stand_in(_tag(item, context), ORNAMENT if item.meant else PLACEHOLDER)
+        else:
+            add = builder.open if item.kind == "open" else builder.close
+            add(item.meant, _tag(item, context), item)
+    return builder.build()
+
+
+def write_inline(context: Context, writer: Writer, unit: int) -> str | None:
+    """None, with a warning, if no way of writing it is read back as it was meant."""
+    pieces = _without_empty_emphasis(writer.pieces(unit))
+    for escape, as_tags in ((str, False), (_escaped, False), (_escaped, True)):
+        items = [_item(writer, piece, as_tags) for piece in pieces]
+        text = _joined(items, escape)
+        if _reads_as(text, context) == _outline(items):
+            return text
+    message = "a translation could not be written with its markup, so the source was kept"
+    writer.warn("untranslated", context.start, message)
+    return None
+
+
+def _image(item: Inline, context: Context) -> str | Callable[[Writer], str]:
+    if context.depth >= _MAX_IMAGE_DEPTH or not any(map(str.isalpha, item.meant)):
+        return f"![{item.meant}{item.written}"
+    inner = replace(context, kind="description", verbatim=False, depth=context.depth + 1)
+    unit = context.document.add_unit(inline_unit(item.meant, inner), context.start, context.end)
+
+    def write(writer: Writer) -> str:
+        text = write_inline(inner, writer, unit) if writer.changed(unit) else None
+        return f"![{text or item.meant}{item.written}"
+
+    return write
+
+
+def _tag(item: Inline, context: Context) -> str | Callable[[Writer], str]:
+    if not (item.meant.startswith("<") and context.verbatim and "=" in item.written):
+        return item.written
+    start = context.start + item.start
+    add_attributes(context.document, read_html(item.written).attributes, start)
+    return copied(start, start + len(item.written))
+
+
+def _without_empty_emphasis(pieces: list[str | Markup]) -> list[str | Markup]:
+    kept: list[str | Markup] = []
+    for piece in pieces:
+        if kept and _emphasis(kept[-1]) == "open" and _emphasis(piece) == "close":
+            kept.pop()
+        else:
+            kept.append(piece)
+    return kept
+
+
+def _emphasis(piece: str | Markup) -> str | None:
+    item = piece.tag if isinstance(piece, Markup) else None
+    return item.kind if isinstance(item, Inline) and item.meant in _AS_TAGS else None
+
+
+def _item(writer: Writer, piece: str | Markup, as_tags: bool) -> Inline:
+    if isinstance(piece, str):
+        return Inline("text", piece)
+    if isinstance(piece.tag, Inline):
+        if piece.tag.kind == "escape":
+            return piece.tag
+        if as_tags and (side := _emphasis(piece)):
+            return Inline("code", f"<{'/' * (side == 'close')}{_AS_TAGS[piece.tag.meant]}>")
+    return Inline("space" if piece.reads == " " else "code", writer.written(piece))
+
+
+def _joined(items: list[Inline], escape: Callable[[str], str]) -> str:
+    texts = [escape(item.written) if item.kind == "text" else item.written for item in items]
+    for index, item in enumerate(items):
+        if item.kind == "space" and _MAY_START_BLOCK.match("".join(texts[index + 1 : index + 3])):
+            texts[index] = " "
+    return "".join(texts).strip(" ")
+
+
+def _escaped(text: str) -> str:
+    """A bare URL is a link to most readers, and a backslash would become a part of it."""
+    text = _SIGN.sub(lambda match: match[1] or f"\\{match[0]}", text)
+    return _BLOCK_START.sub(lambda m: f"{m[1] or ''}\\{m[2] or m[4]}", text)
+
+
+def _reads_as(text: str, context: Context) -> str | None:
+    content: str | None = text
+    if context.kind == "description":
+        found = inlines(f"![{text}]()", context.env)
+        content = text if [item[::2] for item in found] == [("image", text)] else None
+    elif not context.kind.endswith("cell"):
+        tokens = parser().parse(f"# {text}" if context.kind == "heading" else text, {})
+        whole = len(tokens) == 3 and tokens[0].type == f"{context.kind}_open"
+        content = tokens[1].content if whole else None
+    return content and _outline(inlines(content, context.env))
+
+
+def _outline(items: Iterable[Inline]) -> str:
+    """The text without its spaces, and each run of markup in brackets of its own."""
+    parts = []
+    for item in items:
+        if item.kind in ("text", "space", "escape"):
+            parts.append(item.meant if item.kind == "escape" else item.written)
+        else:
+            opening = f"![{item.meant}" if item.kind == "image" else ""
+            parts.append(f"\ud800{opening}{item.written}\ud801")
+    return "".join("".join(parts).split()).replace("\ud801\ud800", "")

@@ -1,0 +1,219 @@
+"""The Markdown parser, and a paragraph's inline content as a flat list."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+from markdown_it import MarkdownIt, rules_inline
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
+from mdit_py_plugins.admon import admon_plugin
+from mdit_py_plugins.dollarmath import dollarmath_plugin
+from mdit_py_plugins.dollarmath.index import math_block_dollar
+from mdit_py_plugins.footnote import footnote_plugin
+from mdit_py_plugins.footnote.index import footnote_ref
+
+from sut_runtime.documents.html import CODE_TAGS
+
+MAX_NESTING = 60
+# The plugins would search all the rest of the text for the end of each of these.
+_MAX_BLOCK_LINES, _MAX_FOOTNOTE_LABEL = 200, 100
+
+_Rule = Callable[[StateInline, bool], bool]
+_TAG = re.compile(r"<(/?)([A-Za-z][\w-]*)")
+_REFUSED = re.compile(r"""translate=["']?no|notranslate""")
+# What site generators add to CommonMark. First, lines that stand by themselves: a container's
+# fence, a shortcode, attributes, and an abbreviation.
+_DIRECTIVE = re.compile(
+    r":::|(?:\{\{[<%].{0,500}[>%]\}\}|\{%.{0,500}%\}|\{:[^{}]*+\})\s*+$|\*\[[^\]]++\]:"
+)
+_CODE_START = re.compile(r"\{(?:\{[<%]|%-?) *+(highlight|code)\b")
+_ATTRIBUTES = re.compile(r"\{(?::| *+[.#]| *+[\w-]++=)[^{}]*+\}")  # after a link or the like
+_DEFINITION = re.compile(r":[ \t]++")
+_HIGHLIGHT = re.compile(r"(?<![=\w])==(?=[^\s=])([^=]{1,300}+)(?<=\S)==(?![=\w])")
+_any_formula = math_block_dollar(allow_blank_lines=True)
+_EMPHASIS = ("em", "strong", "s")
+
+
+class Inline(NamedTuple):
+    kind: Literal["text", "escape", "space", "break", "code", "note", "open", "close", "image"]
+    written: str
+    meant: str = ""  # an escape's character, the name of a pair, or an image's description
+    start: int = 0  # in the content, for an HTML tag
+
+
+@functools.cache
+def parser() -> MarkdownIt:
+    """It leaves the inline content to `inlines`."""
+    md = MarkdownIt("commonmark", {"maxNesting": MAX_NESTING}).enable(["table", "strikethrough"])
+    md.use(footnote_plugin, inline=False, move_to_end=False)
+    md.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
+    md.use(admon_plugin).disable(["inline", "text_join"])
+    md.block.ruler.before("fence", "directive", _directive, {"alt": ["paragraph", "list"]})
+    md.block.ruler.at("math_block", _formula)
+    md.inline.ruler.at("footnote_ref", _footnote)
+    md.validateLink = lambda _: True  # type: ignore[method-assign, assignment]
+    rules = zip(md.inline.ruler.get_active_rules(), md.inline.ruler.getRules(""), strict=True)
+    for name, rule in list(rules):
+        if rule not in (rules_inline.text, rules_inline.newline) and name not in (
+            "emphasis",
+            "strikethrough",
+        ):
+            md.inline.ruler.at(name, _recording(rule))
+    return md
+
+
+def inlines(content: str, env: dict[str, Any]) -> list[Inline]:
+    """`env` has the document's link definitions."""
+    tokens = parser().inline.parse(content, parser(), env, [])
+    items = [item for token in tokens for item in _inline(token, content)]
+    return _with_extensions(_with_code_folded(content, items))
+
+
+def _directive(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """A line such as `:::tip Title`, after which Markdown goes on; or a shortcode with its code."""
+
+    def text(at: int) -> str:
+        return state.src[state.bMarks[at] + state.tShift[at] : state.eMarks[at]]
+
+    if state.is_code_block(line) or not _DIRECTIVE.match(text(line)):
+        return False
+    if not silent:
+        last = line
+        if code := _CODE_START.match(text(line)):
+            closing = re.compile(rf"\{{[{{<%-]++ *+(?:/ ?|end){code[1]}\b")
+            later = range(line, min(end, line + _MAX_BLOCK_LINES))
+            last = next((at for at in later if closing.search(text(at))), line)
+        state.push("directive", "", 0).map = [line, last + 1]
+        state.line = last + 1
+    return True
+
+
+def _formula(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    return _any_formula(state, line, min(end, line + _MAX_BLOCK_LINES), silent)
+
+
+def _footnote(state: StateInline, silent: bool) -> bool:
+    ends = state.src.find("]", state.pos, state.pos + _MAX_FOOTNOTE_LABEL) >= 0
+    return ends and footnote_ref(state, silent, always_match=True)
+
+
+def _recording(rule: _Rule) -> _Rule:
+    """The parser does not say where an inline token was. This notes it on a rule's last token."""
+
+    def recording(state: StateInline, silent: bool) -> bool:
+        start, count = state.pos, len(state.tokens)
+        if not rule(state, silent):
+            return False
+        if not silent and len(state.tokens) > count:
+            token = state.tokens[-1]
+            token.meta["span"] = (start, state.pos)
+            if token.type == "image":
+                token.meta["tail"] = start + len("![") + len(token.content)
+            elif token.type == "link_close" and token.info != "auto":
+                token.meta["tail"] = state.md.helpers.parseLinkLabel(state, start, True)
+        return True
+
+    return recording
+
+
+def _inline(token: Token, content: str) -> Iterator[Inline]:
+    start, end = token.meta.get("span", (0, 0))
+    written, (name, _, side) = content[start:end], token.type.rpartition("_")
+    if token.type == "text":
+        yield Inline("text", token.content)
+    elif token.type == "text_special":
+        is_escape = len(token.content) == 1 or token.info == "entity"
+        yield Inline("escape", written, token.content) if is_escape else Inline("text", written)
+    elif token.type == "softbreak":
+        yield Inline("space", "\n")
+    elif token.type == "hardbreak":
+        yield Inline("break", "\\\n" if written else "  \n")
+    elif name in _EMPHASIS:
+        yield Inline("open" if side == "open" else "close", token.markup, name)
+    elif token.info == "auto":
+        yield (
+            Inline("open", "", "autolink")
+            if side == "open"
+            else Inline("close", written, "autolink")
+        )
+    elif token.type == "link_open":
+        yield Inline("open", "[", "link")
+    elif token.type == "link_close":
+        tail = token.meta["tail"]
+        yield Inline("close", _tail(content[start + 1 : tail], content[tail:end]), "link")
+    elif token.type == "image":
+        yield Inline(
+            "image", _tail(token.content, content[token.meta["tail"] : end]), token.content, start
+        )
+    elif token.type == "footnote_ref":
+        yield Inline("note", written)
+    elif token.type == "html_inline":
+        yield _tag(written, start)
+    else:
+        yield Inline("code", written, "", start)
+
+
+def _tail(label: str, tail: str) -> str:
+    """A link's text may be its definition's name too, which a translation is not."""
+    return f"][{label}]" if tail in ("]", "][]") else tail
+
+
+def _tag(written: str, start: int) -> Inline:
+    if (tag := _TAG.match(written)) is None:
+        return Inline("note", written)
+    name = tag[2].lower()
+    if name == "br":
+        return Inline("break", written)
+    if name in ("img", "input") or written.endswith("/>"):
+        return Inline("code", written, "<>", start)
+    return Inline("close" if tag[1] else "open", written, f"<{name}>", start)
+
+
+def _with_extensions(items: Iterator[Inline]) -> list[Inline]:
+    """Attributes cling to what they follow, a definition keeps its line, and ==this== is a pair."""
+    done: list[Inline] = []
+    for item in items:
+        if item.kind != "text":
+            done.append(item)
+            continue
+        text, before = item.written, done[-1].kind if done else None
+        if before == "space" and (found := _DEFINITION.match(text)):
+            done[-1], text = Inline("break", f"\n{found[0]}"), text[found.end() :]
+        elif before in ("close", "image", "code") and (found := _ATTRIBUTES.match(text)):
+            done[-1] = done[-1]._replace(written=done[-1].written + found[0])
+            text = text[found.end() :]
+        for index, part in enumerate(_HIGHLIGHT.split(text)):
+            own = [Inline("text", part)] if part else []
+            done += (
+                [Inline("open", "==", "mark"), *own, Inline("close", "==", "mark")]
+                if index % 2
+                else own
+            )
+    return done
+
+
+def _with_code_folded(content: str, items: list[Inline]) -> Iterator[Inline]:
+    """An autolink, or an element such as <kbd>, becomes one item with all that is inside it."""
+    closing: dict[str, int] = {}  # the next one of each name
+    ends = {}
+    for index, item in reversed(list(enumerate(items))):
+        if item.kind == "close":
+            closing[item.meant] = index
+        elif item.kind == "open" and item.meant in closing:
+            name = item.meant.strip("<>")
+            if name == "autolink" or (
+                name != item.meant and (name in CODE_TAGS or _REFUSED.search(item.written))
+            ):
+                ends[index] = closing[item.meant]
+    index = 0
+    while index < len(items):
+        item, last = items[index], items[ends.get(index, index)]
+        if item.meant == "autolink" and last is not item:
+            item = Inline("code", last.written)
+        elif last is not item:
+            item = Inline("code", content[item.start : last.start + len(last.written)])
+        yield item
+        index = ends.get(index, index) + 1

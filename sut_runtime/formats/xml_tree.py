@@ -1,0 +1,125 @@
+"""XML as a tree whose nodes know their places in the source. No entity is expanded or fetched."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from xml.parsers import expat
+from xml.sax.saxutils import escape
+
+from sut_runtime.formats.document import Document
+
+MAX_DEPTH = 150
+
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_START_TAG = re.compile(r"""<([^\s/>]++)(?:[^"'>]++|"[^"]*+"|'[^']*+')*+>""")
+_ATTRIBUTE = re.compile(r"""([^\s=<]++)\s*+=\s*+("[^"]*+"|'[^']*+')""")
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    name: str  # without its prefix; empty for a comment or an instruction
+    start: int
+    content_start: int
+    content_end: int = 0
+    end: int = 0
+    namespace: str = ""
+    prefix: str = ""  # with its colon
+    attributes: dict[str, str] = field(default_factory=dict)  # by their names without prefixes
+    children: list["Node | str"] = field(default_factory=list)
+
+    @property
+    def elements(self) -> list["Node"]:
+        return [child for child in self.children if isinstance(child, Node) and child.name]
+
+    @property
+    def text(self) -> str:
+        return "".join(child if isinstance(child, str) else child.text for child in self.children)
+
+    def find(self, name: str) -> "Node | None":
+        return next((child for child in self.elements if child.name == name), None)
+
+    def walk(self) -> Iterator["Node"]:
+        waiting = [self]
+        while waiting:
+            yield (node := waiting.pop())
+            waiting += reversed(node.elements)
+
+
+def parse_xml(document: Document, start: int = 0, end: int | None = None) -> Node:
+    """The root of the XML in that stretch of the document's source."""
+    start += document.source.startswith("\ufeff", start)
+    return _TreeBuilder(document, start, document.source[start:end].encode()).build()
+
+
+def escaped(text: str) -> str:
+    return escape(_NOT_XML.sub("", text), {"\r": "&#13;"})
+
+
+def with_attributes(tag: str, values: dict[str, str]) -> str:
+    """A start tag with these attributes set. The values need no escaping."""
+    left = dict(values)
+    tag = _ATTRIBUTE.sub(lambda m: f'{m[1]}="{left.pop(m[1])}"' if m[1] in left else m[0], tag)
+    head = tag.removesuffix(">").removesuffix("/").rstrip()
+    return head + "".join(f' {name}="{value}"' for name, value in left.items()) + tag[len(head) :]
+
+
+class _TreeBuilder:
+    def __init__(self, document: Document, start: int, content: bytes) -> None:
+        self._document, self._content = document, content
+        self._byte, self._offset = 0, start  # the same place, in `content` and in the source
+        self._open = [Node("", start, start)]
+        self._parser = parser = expat.ParserCreate("UTF-8", " ")
+        parser.buffer_text = True
+        parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+        parser.CharacterDataHandler = lambda text: self._open[-1].children.append(text)
+        parser.CommentHandler = lambda _: self._other("-->")
+        parser.ProcessingInstructionHandler = lambda *_: self._other("?>")
+        parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
+        parser.AttlistDeclHandler = self._refuse_entity  # a default value multiplies as one does
+
+    def build(self) -> Node:
+        try:
+            self._parser.Parse(self._content, True)
+        except expat.ExpatError as error:
+            before = self._content[self._byte : self._parser.ErrorByteIndex]
+            at = self._offset + len(before.decode(errors="ignore"))
+            cause = f"not valid XML: {expat.ErrorString(error.code)}"
+            raise self._document.error(at, cause) from None
+        return self._open[0].elements[0]
+
+    def _here(self) -> int:
+        byte = self._parser.CurrentByteIndex
+        self._offset += len(self._content[self._byte : byte].decode())
+        self._byte = byte
+        return self._offset
+
+    def _start(self, name: str, attributes: dict[str, str]) -> None:
+        start = self._here()
+        if len(self._open) > MAX_DEPTH:
+            raise self._document.error(start, f"the XML is nested over {MAX_DEPTH} deep")
+        tag = _START_TAG.match(self._document.source, start)
+        assert tag is not None
+        node = Node("", start, tag.end())
+        node.namespace, _, node.name = name.rpartition(" ")
+        node.prefix = tag[1].removesuffix(node.name)
+        node.attributes = {key.rpartition(" ")[2]: value for key, value in attributes.items()}
+        self._open[-1].children.append(node)
+        self._open.append(node)
+
+    def _end(self, _: str) -> None:
+        node, source = self._open.pop(), self._document.source
+        node.content_end = node.end = node.content_start
+        if source[node.content_start - 2] != "/":
+            node.content_end = self._here()
+            node.end = source.index(">", node.content_end) + 1
+
+    def _other(self, ending: str) -> None:
+        start = self._here()
+        end = self._document.source.index(ending, start + len(ending) + (ending == "-->")) + len(
+            ending
+        )
+        self._open[-1].children.append(Node("", start, end, end, end))
+
+    def _refuse_entity(self, name: str, *_: object) -> None:
+        cause = f"the XML needs a declaration for {name[:40]!a}, and entities are never expanded"
+        raise self._document.error(self._here(), cause)

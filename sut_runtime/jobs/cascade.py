@@ -1,0 +1,87 @@
+"""A cascade as requests see it: its stages, and what a threshold means for their gates."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from sut_runtime.checkpoints.cascade import CascadeFolder
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.errors import ModelError
+from sut_runtime.jobs.served import Served, ServedModel, Stage
+from sut_runtime.text.directions import Directions, Match
+
+_UNCALIBRATED_THRESHOLD = 0.5
+
+
+class ServedCascade(Served):
+    folder: CascadeFolder
+
+    def __init__(self, folder: CascadeFolder, options: EngineOptions) -> None:
+        super().__init__(folder)
+        config = folder.config
+        self.task, self.family_name, self.halts = "translate", "cascade", True
+        self.directions = Directions({config.source: [config.target]})
+        self._members = [ServedModel(stage, options) for stage in folder.stages]
+        self._matches = [self._match(member) for member in self.members]
+        self.own_threshold = (
+            self.calibration.presets.balanced if self.calibration else _UNCALIBRATED_THRESHOLD
+        )
+
+    @property
+    def members(self) -> list[ServedModel]:
+        return self._members
+
+    def twin(self) -> Self:
+        twin = super().twin()
+        twin._members = [member.twin() for member in self._members]
+        return twin
+
+    def stages(self, source: str | None, target: str | None) -> list[Stage]:
+        return [
+            Stage(
+                stage.name,
+                member,
+                match.source,
+                match.target,
+                self._confidence(source, target, stage.name),
+                stage.gate,
+            )
+            for stage, member, match in zip(
+                self.folder.config.stages, self.members, self._matches, strict=True
+            )
+        ]
+
+    def tolerance(self, threshold: float) -> float:
+        if threshold in (0, 1):
+            return -math.inf if threshold else math.inf
+        tolerances = self.folder.config.tolerances
+        return float(
+            np.interp(threshold * (len(tolerances) - 1), range(len(tolerances)), tolerances)
+        )
+
+    def cheaper_threshold(self, wanted: float, lowered: float, least: float) -> float:
+        """Just under 1 costs more than 1, where no stage runs in vain."""
+        if self.calibration is None:
+            return wanted if wanted == 1 else lowered
+        thresholds = [point.halting_threshold for point in self.calibration.points]
+        costs = [point.cost for point in self.calibration.points]
+        choices = [lowered, *(t for t in reversed(thresholds) if least <= t < lowered)]
+        limit = np.interp(wanted, thresholds, costs)
+        cheaper = (t for t in choices if np.interp(t, thresholds, costs) < limit)
+        return next(cheaper, wanted)
+
+    def threshold_between(self, wanted: float, least: float, level: float) -> float:
+        if self.calibration is not None or least >= wanted or level <= 0:
+            return super().threshold_between(wanted, least, level)
+        # Each step of the threshold moves about as many segments on.
+        return min(max(round(wanted - level * (wanted - least), 3), least), wanted)
+
+    def _match(self, member: ServedModel) -> Match:
+        config = self.folder.config
+        if (match := member.directions.match(config.source, config.target)) is None:
+            raise ModelError(
+                f"stage '{member.name}' does not translate {config.source} to {config.target}; "
+                "make the cascade again with sut cascade, from models that all do"
+            )
+        return match

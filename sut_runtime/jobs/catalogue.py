@@ -1,0 +1,74 @@
+"""The models that one process serves, and the engines that they need."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+
+from sut_runtime.checkpoints.calibration import Preset
+from sut_runtime.checkpoints.cascade import AnyFolder, CascadeFolder
+from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.jobs.cascade import ServedCascade
+from sut_runtime.jobs.served import Served, ServedModel
+
+_engine_numbers = itertools.count(1)
+
+
+def serve(folder: AnyFolder, options: EngineOptions) -> Served:
+    if isinstance(folder, CascadeFolder):
+        return ServedCascade(folder, options)
+    return ServedModel(folder, options)
+
+
+class Catalogue:
+    """A cascade's stage shares the engine of any model or stage with the same weights."""
+
+    def __init__(
+        self,
+        models: Sequence[Served],
+        default: float | Preset | None = None,
+        earlier: "Catalogue | None" = None,
+    ) -> None:
+        """`default` is for requests that name no budget, in place of each model's own.
+
+        An engine has its model's name. After an `earlier` catalogue, whose engines may still be
+        running, a folder that was in it keeps its engine and any other gets a name never used.
+        """
+        self.models = list(models)
+        self.engines: dict[str, ServedModel] = {}  # each with the model that it is called after
+        kept = {id(m.folder): name for name, m in earlier.engines.items()} if earlier else {}
+
+        def add_engine(owner: ServedModel) -> str:
+            # No model's name can hold a NUL.
+            new = owner.name if earlier is None else f"{owner.name}\0{next(_engine_numbers)}"
+            self.engines[name := kept.get(id(owner.folder), new)] = owner
+            return name
+
+        for model in models:
+            if isinstance(model, ServedModel):
+                model.engine = add_engine(model)
+        for stage in (m for model in models for m in model.members if m is not model):
+            alike = (name for name, m in self.engines.items() if _same(m.folder, stage.folder))
+            stage.engine = next(alike, None) or add_engine(stage)
+        for model in models:
+            model.set_default(default)
+
+    @property
+    def folders(self) -> dict[str, ModelFolder]:
+        """By engine."""
+        return {name: model.folder for name, model in self.engines.items()}
+
+    def folders_of(self, model: Served) -> dict[str, ModelFolder]:
+        return {member.engine: self.engines[member.engine].folder for member in model.members}
+
+    def set_cache_pages(self, by_engine: Mapping[str, int]) -> None:
+        """Of the engines that are loaded."""
+        for member in self._members():
+            member.cache_pages = by_engine.get(member.engine, member.cache_pages)
+
+    def _members(self) -> Iterable[ServedModel]:
+        return (member for model in self.models for member in model.members)
+
+
+def _same(one: ModelFolder, other: ModelFolder) -> bool:
+    # Files with one stamp are the same files, and need not be hashed.
+    return one.spec == other.spec and (one.stamp == other.stamp or one.digest == other.digest)

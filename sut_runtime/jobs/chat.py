@@ -1,0 +1,111 @@
+"""From a conversation to the prompt that continues it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.jobs.requests import GenerateRequest
+from sut_runtime.jobs.routing import choose_route
+from sut_runtime.jobs.served import Served, ServedModel
+from sut_runtime.records import Items, Record, build, option
+from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
+
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_RESERVED_VARIABLES = ("messages", "add_generation_prompt", "tools")
+
+
+class Message(Record):
+    role: str = option(description="system, developer, user or assistant.")
+    content: Any = option(None, 'A string, or a list of {"type": "text", "text": …}.')
+    name: str | None = option(None, "For templates that show it.")
+    # A reply has these, empty, and clients send a reply back as it came.
+    tool_calls: Any = option(None, "Not supported, nor are the fields after it.")
+    tool_call_id: Any = None
+    function_call: Any = None
+    audio: Any = None
+    refusal: Any = None
+    annotations: Any = None
+    parsed: Any = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+
+
+class Conversation(Record):
+    messages: Items[Message]
+    add_generation_prompt: bool = option(True, "End the prompt with the start of a reply.")
+    chat_template_kwargs: dict[str, Any] = option(
+        {}, "Strings, numbers and booleans for the template, such as enable_thinking."
+    )
+
+    def model_post_init(self, _: Any) -> None:
+        if not self.messages:
+            raise InvalidValueError("messages is empty", "messages")
+        for key, value in self.chat_template_kwargs.items():
+            if key in _RESERVED_VARIABLES or not isinstance(value, str | int | float | None):
+                raise InvalidValueError(
+                    f"chat_template_kwargs cannot set {key[:80]!a} to that; it takes strings, "
+                    f"numbers and booleans, and not {', '.join(_RESERVED_VARIABLES)}",
+                    "chat_template_kwargs",
+                )
+
+    def plain_messages(self) -> list[dict[str, str]]:
+        """As a template takes them."""
+        return [_plain(message, f"messages[{at}]") for at, message in enumerate(self.messages)]
+
+    def prompt(self, model: ServedModel) -> ChatPrompt:
+        tokenizer = model.tokenizer
+        if not isinstance(tokenizer, ChatTokenizer) or tokenizer.template is None:
+            raise InvalidValueError(
+                f"model '{model.name}' has no chat template; give it a prompt instead, "
+                "with /v1/completions, /v1/generate or sut generate",
+                "model",
+            )
+        variables = {"add_generation_prompt": self.add_generation_prompt}
+        return tokenizer.chat_prompt(self.plain_messages(), self.chat_template_kwargs | variables)
+
+
+def has_template(model: Served) -> bool:
+    tokenizer = model.members[-1].tokenizer
+    return isinstance(tokenizer, ChatTokenizer) and tokenizer.template is not None
+
+
+def choose_chat_model(models: Sequence[Served], name: str | None) -> ServedModel:
+    """Unless one is named, the first that has a template."""
+    ordered = sorted(models, key=lambda model: not has_template(model))
+    (leg,) = choose_route(ordered, GenerateRequest(prompt="", model=name))
+    return leg.model.members[0]
+
+
+def _plain(message: Message, name: str) -> dict[str, str]:
+    if message.role not in _ROLES:
+        tools = "; tools are not supported" if message.role in ("tool", "function") else ""
+        raise InvalidValueError(
+            f"{name}.role must be {', '.join(_ROLES)}, not {message.role[:40]!r}{tools}", "messages"
+        )
+    for field, value in message:
+        if value and field not in ("role", "content", "name"):
+            raise InvalidValueError(f"{name}.{field} is not supported", "messages")
+    content = message.content
+    if isinstance(content, list):
+        content = "\n".join(_text(p, f"{name}.content[{at}]") for at, p in enumerate(content))
+    if not isinstance(content, str):
+        raise InvalidValueError(f"{name}.content must be a string or a list of parts", "messages")
+    fields = {"role": _ROLES[message.role], "content": content}
+    return fields if message.name is None else fields | {"name": message.name}
+
+
+class _TextPart(Record):
+    type: str
+    text: str
+
+
+def _text(part: object, name: str) -> str:
+    kind = part.get("type") if isinstance(part, dict) else None
+    if isinstance(kind, str) and kind != "text":
+        raise InvalidValueError(
+            f"{name} has the type {kind[:40]!a}, which is not supported; only text is", "messages"
+        )
+    try:
+        return build(_TextPart, part).text
+    except InvalidValueError as error:
+        raise InvalidValueError(f"{name}: {error}", "messages") from None

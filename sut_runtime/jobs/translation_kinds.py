@@ -1,0 +1,37 @@
+"""Which kind of translation each text of a request gets."""
+
+from sut_runtime.formats import catalogue
+from sut_runtime.formats.document import FormatError
+from sut_runtime.formats.messages import SELECTOR
+from sut_runtime.formats.units import Units
+from sut_runtime.jobs.document import DocumentTranslation, glossary_of
+from sut_runtime.jobs.formatted import FormattedTranslation
+from sut_runtime.jobs.html_page import HtmlTranslation
+from sut_runtime.jobs.items import Item
+from sut_runtime.jobs.plan import Plan
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.translation import BlankTranslation, RawTranslation
+
+
+def translations(plan: Plan, request: TranslateRequest, texts: list[tuple[str, str]]) -> list[Item]:
+    """Each text comes with the name that an error calls it by."""
+    glossary_of(plan, request)  # a bad one is an error even if there are no texts
+    return [_translation(plan, request, text, name) for text, name in texts]
+
+
+def _translation(plan: Plan, request: TranslateRequest, text: str, name: str) -> Item:
+    if plan.leg.model.is_task and not text.strip():
+        return BlankTranslation(plan, text)
+    if request.raw:
+        return RawTranslation(plan, request, text, name)
+    if isinstance(text, Units):
+        return FormattedTranslation(plan, request, text, name)
+    if request.format == "html":
+        return HtmlTranslation(plan, request, text, name)
+    if request.format == "text" and not SELECTOR.search(text):
+        return DocumentTranslation(plan, request, text, name)
+    try:
+        document = catalogue.parse(request.format, text)
+    except FormatError as error:
+        raise FormatError(f"{name}, {error}" if name != "text" else str(error), "text") from None
+    return FormattedTranslation(plan, request, Units.of(document), name)

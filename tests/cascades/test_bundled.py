@@ -1,0 +1,46 @@
+"""en-de-cascade, with its real stages."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import sut_runtime
+from tests.cascades.test_confidence import EASY, HARD
+from tests.tools import hub_model
+
+
+@pytest.fixture(scope="module")
+def cascade():
+    hub_model("google-t5/t5-small")
+    hub_model("google-t5/t5-base")
+    return sut_runtime.load("en-de-cascade", threads=1)
+
+
+def test_everyday_text_stays_with_the_sut_and_news_moves_on(cascade):
+    reply = cascade.translate(f"{EASY} {HARD}", segments=True)
+    easy, hard = reply["results"][0]["segments"]
+    assert (easy["model"], hard["model"][:2]) == ("en-de", "t5")
+    assert min(easy["confidence"], hard["confidence"]) > 0.5
+    assert reply["results"][0]["text"].startswith("Wo ist der Bahnhof? Die Änderung")
+    assert reply["halting_threshold"] == cascade._served.calibration.presets.balanced
+    usage = cascade.translate(EASY)["usage"]
+    assert usage["macs"] < 0.03 * usage["full_depth_macs"]
+
+
+def test_the_whole_range_of_the_threshold_raises_the_cost(cascade):
+    *points, _ = cascade._served.calibration.points
+    assert all(0 < b.cost - a.cost < 0.1 for a, b in itertools.pairwise(points))
+
+
+@pytest.mark.parametrize("wanted", [1, 0.9, 0.4])
+def test_overload_chooses_only_a_cheaper_threshold(cascade, wanted):
+    served = cascade._served
+    curve = np.array([(p.halting_threshold, p.cost) for p in served.calibration.points]).T
+    for least, lowered in ((0.1, wanted - 0.05), (0.1, 0.2), (wanted - 0.1, wanted - 0.1)):
+        chosen = served.cheaper_threshold(wanted, lowered, least)
+        if (wanted, least) == (1, 0.9):  # all that it may choose is dearer than 1
+            assert chosen == 1
+        else:
+            assert least <= chosen <= lowered
+            assert np.interp(chosen, *curve) < np.interp(wanted, *curve)

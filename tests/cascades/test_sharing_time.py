@@ -1,0 +1,74 @@
+"""Engines take turns on one thread. Here they are schedulers with a clock of their own."""
+
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from sut_runtime.engine import group as group_module
+from sut_runtime.engine.group import EngineGroup
+from sut_runtime.engine.messages import Sequence
+from sut_runtime.engine.scheduler import Load, Scheduler
+
+STEP_S = {"small": 0.001, "large": 0.02}
+
+
+def scheduler():
+    runner = SimpleNamespace(input_tokens=0, pages_needed=lambda _: 1, run=list)
+    runner.written = runner.stalled = []
+    runner.start = runner.stop = lambda *_: None
+    return Scheduler(runner, seq_slots=8, pages=64, input_budget=99)
+
+
+def sequences(ids):
+    return [Sequence(id=number, max_tokens=1) for number in ids]
+
+
+@pytest.fixture
+def spent(monkeypatch):
+    spent = Counter()
+    monkeypatch.setattr(group_module, "time", SimpleNamespace(perf_counter=spent.total))
+    return spent
+
+
+@pytest.fixture
+def group(spent):
+    def engine(name):
+        def step():
+            spent[name] += STEP_S[name]
+            return []
+
+        return SimpleNamespace(scheduler=scheduler(), step=step)
+
+    return EngineGroup({name: engine(name) for name in STEP_S})
+
+
+def large_share(group, spent, seconds):
+    before = spent.copy()
+    while spent.total() < before.total() + seconds:
+        group.step()
+    return (spent - before)["large"] / (spent - before).total()
+
+
+def test_two_requests_have_half_the_time_each_however_long_their_steps(group, spent):
+    group.add("small", 1, sequences(range(100)))
+    group.add("large", 2, sequences([100]))
+    assert large_share(group, spent, 2) == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_requests_time_goes_where_its_sequences_are_and_a_newcomer_gets_its_half(group, spent):
+    group.add("small", 1, sequences(range(95)))
+    group.add("large", 1, sequences(range(95, 100)))
+    assert large_share(group, spent, 4) == pytest.approx(0.05, abs=0.01)
+    group.add("large", 2, sequences([100]))
+    assert large_share(group, spent, 0.4) == pytest.approx(0.525, abs=0.06)
+
+
+def test_sequences_that_a_request_adds_later_join_its_turn():
+    own = scheduler()
+    for number in range(20):
+        own.add(sequences([number]), 1)
+    own.add(sequences([20]), 2)
+    assert (own.load(), own.group_sizes()) == (Load(0, 2, 0.0), {1: 20, 2: 1})
+    own.step()
+    assert own.load().running == 2

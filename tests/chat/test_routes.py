@@ -1,0 +1,241 @@
+"""Chat and the tokenizer routes, through the real `openai` client and ours."""
+
+import asyncio
+import os
+import subprocess
+from pathlib import Path
+
+import openai
+import pytest
+
+from sut_client import AsyncClient, Client
+from tests.chat.test_families import SMOLLM
+from tests.chat.tiny import OURO
+from tests.server.running import serving
+from tests.server.test_cli import fails, succeeds
+from tests.tools import hub_model, tool
+
+ASK = [{"role": "user", "content": "Where does the red dog live, and what does it see?"}]
+SHORT = {"messages": ASK, "max_tokens": 12, "seed": 5}
+
+
+@pytest.fixture(scope="module")
+def server(chat_model):
+    models = ("stories", chat_model("qwen3"), chat_model("llama_3"), OURO, "en-de")
+    with serving(*models, "--cache-tokens", 4096, "--max-output-tokens", 300) as running:
+        yield running
+
+
+def client_of(server):
+    http = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", http_client=http)
+
+
+@pytest.fixture(scope="module")
+def create(server):
+    return lambda model="qwen3", **fields: client_of(server).chat.completions.create(
+        model=model, **fields
+    )
+
+
+def test_a_real_model_answers_plain_and_streamed_and_a_second_turn_reuses_the_first():
+    hub_model(SMOLLM)
+    with serving(SMOLLM) as server:
+        chat = client_of(server).chat.completions
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        first = chat.create(model=SMOLLM, messages=messages, temperature=0)
+        (choice,) = first.choices
+        assert ("Paris" in choice.message.content, choice.finish_reason) == (True, "stop")
+        chunks = chat.create(model=SMOLLM, messages=messages, temperature=0, stream=True)
+        assert "".join(c.choices[0].delta.content or "" for c in chunks) == choice.message.content
+        messages += [choice.message.model_dump(), {"role": "user", "content": "And of Spain?"}]
+        second = chat.create(model=SMOLLM, messages=messages, temperature=0, max_tokens=20)
+        assert "Madrid" in second.choices[0].message.content
+        assert first.usage.prompt_tokens_details.cached_tokens == 0
+        assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.total_tokens - 8
+
+
+def test_a_stream_gives_the_plain_replys_choices_logprobs_and_usage(create):
+    fields = SHORT | {"n": 2, "logprobs": True, "top_logprobs": 2}
+    plain = create(**fields)
+    *chunks, last = create(**fields, stream=True, stream_options={"include_usage": True})
+    assert plain.choices[0].message.content != plain.choices[1].message.content
+    for choice in plain.choices:
+        own = [c.choices[0] for c in chunks if c.choices[0].index == choice.index]
+        assert own[0].delta.role == "assistant"
+        assert "".join(c.delta.content or "" for c in own) == choice.message.content
+        assert [c.finish_reason for c in own] == [None] * (len(own) - 1) + [choice.finish_reason]
+        assert own[-1].logprobs.model_dump() == choice.logprobs.model_dump()
+        entries = choice.logprobs.content
+        assert {len(entry.top_logprobs) for entry in entries} == {2}
+        spelt = bytes(byte for entry in entries for byte in entry.bytes)
+        assert spelt.decode(errors="replace") == choice.message.content
+    assert (last.choices, last.usage.total_tokens) == ([], plain.usage.total_tokens)
+    assert last.usage.prompt_tokens_details.cached_tokens > last.usage.prompt_tokens - 9
+    assert last.usage.macs < plain.usage.macs
+
+
+def test_reused_tokens_are_reported_and_cost_nothing(server):
+    before = [
+        server.metric(f"sut_{name}_total", model="llama_3") for name in ("macs", "cached_tokens")
+    ]
+    fields = {"model": "llama_3", "prompt": "a dog sees a cat " * 9, "max_tokens": 3, "seed": 1}
+    first, second = (server.post("generate", **fields) for _ in range(2))
+    cached = second["usage"]["cached_tokens"]
+    assert first["results"][0]["text"] == second["results"][0]["text"]
+    assert cached == second["results"][0]["cached_tokens"] > first["usage"]["input_tokens"] - 9
+    assert second["usage"]["input_macs"] < 0.3 * first["usage"]["input_macs"]
+    after = [
+        server.metric(f"sut_{name}_total", model="llama_3") for name in ("macs", "cached_tokens")
+    ]
+    assert after == [
+        before[0] + first["usage"]["macs"] + second["usage"]["macs"],
+        before[1] + cached,
+    ]
+    stories = {"model": "stories", "prompt": "Once upon a time " * 9, "max_tokens": 1}
+    assert [server.post("generate", **stories)["usage"]["cached_tokens"] for _ in range(2)] == [
+        0,
+        0,
+    ]
+
+
+def test_parts_stops_and_limits(create):
+    text = create(**SHORT).choices[0].message.content
+    parts = [{"role": "user", "content": [{"type": "text", "text": ASK[0]["content"]}]}]
+    same = create(
+        messages=parts, max_completion_tokens=12, seed=5, tools=[], response_format={"type": "text"}
+    )
+    assert same.choices[0].message.content == text
+    stop = next(character for character in text[3:] if character.isascii())
+    (stopped,) = create(**SHORT, stop=stop, logprobs=True).choices
+    spelt = bytes(byte for entry in stopped.logprobs.content[:-1] for byte in entry.bytes)
+    assert len(spelt.decode(errors="ignore")) < len(stopped.message.content) or not spelt
+    assert (stopped.message.content, stopped.finish_reason) == (text.partition(stop)[0], "stop")
+    endless = create(messages=ASK, extra_body={"ignore_eos": True})
+    assert (endless.usage.completion_tokens, endless.choices[0].finish_reason) == (300, "length")
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "param", "cause"),
+    [
+        (
+            {"messages": [{"role": "user", "content": "x1 " * 3000}]},
+            413,
+            "messages",
+            "at most 4095",
+        ),
+        ({"model": "stories"}, 400, "model", "no chat template"),
+        ({"model": "ouro"}, 400, "model", "no chat template"),
+        ({"model": "en-de"}, 400, "model", "cannot generate"),
+        ({"messages": [{"role": "robot", "content": "Hi"}]}, 400, "messages", "not 'robot'"),
+        ({"messages": [{"role": "tool", "content": "4"}]}, 400, "messages", "tools are not"),
+        (
+            {"messages": [*ASK, {"role": "system", "content": "Hi"}]},
+            400,
+            "messages",
+            "must come first",
+        ),
+        ({"messages": []}, 400, "messages", "empty"),
+        ({"messages": [{"role": "user"}]}, 400, "messages", r"messages\[0\].content must be"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
+            *(400, "messages", "'image_url', which is not supported"),
+        ),
+        ({"tools": [{"type": "function"}]}, 400, "tools", "not supported"),
+        ({"response_format": {"type": "json_object"}}, 400, "response_format", "not supported"),
+        ({"top_logprobs": 2}, 400, "top_logprobs", "needs logprobs"),
+        ({"max_completion_tokens": 301}, 413, "max_completion_tokens", "--max-output-tokens"),
+        ({"extra_body": {"max_steps": 1}}, 400, "max_steps", "layers must all run"),
+    ],
+)
+def test_bad_input_names_its_cause(create, fields, status, param, cause):
+    with pytest.raises(openai.APIStatusError, match=cause) as refused:
+        create(**{"messages": ASK} | fields)
+    assert (refused.value.status_code, refused.value.param) == (status, param)
+
+
+def test_a_reply_from_the_clients_stream_helper_can_be_sent_back(server, create):
+    with client_of(server).chat.completions.stream(model="qwen3", **SHORT) as stream:
+        message = stream.until_done().current_completion_snapshot.choices[0].message
+    nulls = dict.fromkeys(("metadata", "service_tier", "prompt_cache_key", "verbosity"))
+    assert create(messages=[*ASK, message, *ASK], max_tokens=1, extra_body=nulls).choices
+
+
+def test_the_tokenizer_routes(server, create):
+    def post(route, **fields):
+        return server.http.post(route, json=fields).json()
+
+    text = "the dog\n<|im_end|> 🐈"
+    tokens = post("/tokenize", model="llama_3", prompt=text, return_token_strs=True)
+    assert (tokens["token_strs"][0], tokens["max_model_len"]) == ("<|begin|>", 4096)
+    assert 2 in tokens["tokens"]
+    assert post("/detokenize", model="llama_3", tokens=tokens["tokens"][1:]) == {"prompt": text}
+    bare = post("/tokenize", model="llama_3", prompt=text, add_special_tokens=False)
+    assert bare["tokens"] == tokens["tokens"][1:]
+    assert post("/tokenize", messages=ASK)["count"] == create(**SHORT).usage.prompt_tokens
+    assert (
+        post("/detokenize", tokens=post("/tokenize", prompt="Once upon")["tokens"])["prompt"]
+        == "Once upon"
+    )
+    assert "ids are from 0" in post("/detokenize", tokens=[10**9])["error"]["message"]
+    info = server.http.get("/tokenizer_info", params={"model": "qwen3"}).json()
+    assert (info["eos_token"], "im_start" in info["chat_template"]) == ("<|im_end|>", True)
+    assert server.http.get("/tokenizer_info?model=none").status_code == 404
+
+
+def test_an_echoed_prompt_is_scored_as_the_model_reads_it(server):
+    fields = {"model": "qwen3", "logprobs": 0, "temperature": 0}
+    made = server.post("completions", prompt=[9, 10, 11], max_tokens=1, **fields)["choices"][0]
+    (token,) = server.http.post("/tokenize", json={"model": "qwen3", "prompt": "%"}).json()[
+        "tokens"
+    ]
+    best = server.post(
+        "generate", model="qwen3", prompt="&'(", max_tokens=1, temperature=0, details=True
+    )
+    chosen = best["results"][0]["output_tokens"][0]["id"]
+    assert token == 8  # so the prompt above is the ids 9, 10 and 11
+    echoed = server.post(
+        "completions", prompt=[9, 10, 11, chosen], max_tokens=0, echo=True, **fields
+    )
+    first, *_, last = echoed["choices"][0]["logprobs"]["token_logprobs"]
+    assert (first, [last]) == (None, pytest.approx(made["logprobs"]["token_logprobs"]))
+    assert echoed["usage"]["prompt_tokens"] == 4
+    special = server.post("completions", prompt=[1, 9, 2, 10], max_tokens=0, echo=True, **fields)
+    (choice,) = special["choices"]
+    assert choice["text"] == "".join(choice["logprobs"]["tokens"]) == "<|im_start|>&<|im_end|>'"
+    assert choice["logprobs"]["text_offset"] == [0, 12, 13, 23]
+
+
+def test_our_clients_chat(server, create):
+    text, fields = create(**SHORT).choices[0].message.content, {"max_tokens": 12, "seed": 5}
+
+    def joined(chunks):
+        return "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks)
+
+    async def in_a_loop():
+        async with AsyncClient(server.url) as client:
+            chunks = [chunk async for chunk in client.chat_stream(ASK, **fields)]
+            return await client.chat(ASK, **fields), chunks
+
+    with Client(server.url) as client:
+        answers = [
+            (client.chat(ASK, **fields), client.chat_stream(ASK, **fields)),
+            asyncio.run(in_a_loop()),
+        ]
+        for reply, chunks in answers:
+            assert reply["choices"][0]["message"]["content"] == joined(chunks) == text
+    script = Path(__file__).with_name("chat.mjs")
+    environment = os.environ | {"SERVER_URL": server.url, "ASKED": ASK[0]["content"]}
+    written = subprocess.check_output([*tool("node"), script], env=environment, timeout=60)
+    assert written.decode() == 2 * text
+
+
+def test_the_command_keeps_the_conversation_until_it_is_cleared(chat_model):
+    options = ["--max-tokens", 5, "--temperature", 0]
+    one = succeeds("chat", chat_model("qwen3"), *options, stdin=b"Hi\n")
+    three = succeeds("chat", chat_model("qwen3"), *options, stdin=b"Hi\n\nHi\n/clear\nHi\n")
+    assert three.startswith(one)
+    assert three.endswith(one)
+    assert len(one) < len(three) - len(one)
+    assert three != 3 * one
+    assert "no chat template" in fails("chat", "stories")

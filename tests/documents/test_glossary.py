@@ -1,0 +1,139 @@
+import pytest
+
+from sut_runtime.documents.glossary import MAX_TERMS
+from sut_runtime.documents.glossary_file import read_glossary
+from sut_runtime.errors import SutError
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.routing import Leg
+from tests.cascades import test_passages
+from tests.documents import test_pretrained
+from tests.documents.fake import answer, phrasebook, seen, translate
+from tests.documents.test_properties import wayward
+
+t5 = test_pretrained.t5
+TERMS = {"ticket": "Vorgang", "big ticket": "Großvorgang", "API": "Schnittstelle", "bus": "bus"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("The Ticket and the big  ticket.", "The Vorgang and the  Großvorgang."),
+        ("THE TICKET IS HERE.", "THE VORGANG IS HERE."),
+        ("Ticket", "Vorgang"),
+        ("API", "Schnittstelle"),
+        ("Use the API for a **ticket**.", "Use the Schnittstelle for a **Vorgang**."),
+        ("See tickets, `ticket`, ticket.txt, a/ticket/b.c and {ticket}.", None),
+    ],
+)
+def test_the_longest_term_in_any_case_comes_out_as_its_translation(text, expected):
+    result = translate(text, glossary=TERMS)
+    assert result["text"].split() == (expected or text).split()
+    assert result["warnings"] == []
+
+
+def test_terms_that_differ_only_in_case_are_told_apart():
+    result = translate("In May we may go.", glossary={"may": "dürfen", "May": "Mai"})
+    assert result["text"] == "In Mai we dürfen go."
+
+
+def test_a_sentence_that_has_the_term_anyway_is_translated_once():
+    model = phrasebook({"It is the end of the ticket.": "Das Ende des Vorgangs."})
+    assert (
+        translate("It is the end of the ticket.", model, glossary=TERMS)["text"]
+        == "Das Ende des Vorgangs."
+    )
+    assert seen("We see the bus.", glossary=TERMS) == ["We see the bus."]
+
+
+def test_a_broad_model_reads_the_translation_before_a_placeholder(t5):
+    read, text, warnings = test_pretrained.translate(
+        t5, "Close the ticket.", "Zu damit.", glossary=TERMS
+    )
+    assert read == ["Close the ticket.", "Close the Vorgang.", "Close the X1."]
+    assert ("Vorgang" in text, "glossary_missed" in warnings) == (True, True)
+
+
+@pytest.mark.parametrize("translation", ["USB Kabel", "DIN EN ISO 9001", "ab cd"])
+def test_a_translation_of_several_words_keeps_its_own_spaces(t5, translation):
+    written = iter(["Nimm das.", f"Nimm das {translation}."])
+    request = TranslateRequest(text="Use  the cable.", glossary={"cable": translation})
+    job = Job(Leg(t5, "en", "de"), request)
+    reply, _ = answer(job, lambda _: t5.tokenizer.encode(next(written), "target").ids)
+    assert reply["results"][0]["text"] == f"Nimm  das {translation}."
+
+
+def test_a_term_that_cannot_be_put_in_gets_a_warning():
+    (warning,) = translate("We use API-2 now.", glossary=TERMS)["warnings"]
+    assert warning["code"] == "glossary_missed"
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "expected"),
+    [
+        (
+            "html",
+            "<p title='A dog'>A <b>dog</b>",
+            "<p title='A &lt;i&gt;&#x27;*a*'>A <b>&lt;i&gt;'*a*</b>",
+        ),
+        ("markdown", "A dog", "A \\<i\\>'\\*a\\*"),
+        ("json", '"A dog"', '"A ‹i›\'*a*"'),
+    ],
+)
+def test_a_translation_stays_text(form, text, expected):
+    assert translate(text, format=form, glossary={"dog": "<i>'*a*"})["text"] == expected
+
+
+def test_whatever_a_cascades_stages_write_the_term_is_there():
+    text = "We see the ticket, and the dog has 42 cats. A big ticket is here, so we go home."
+    for seed in range(60):
+        output = test_passages.translate(text, wayward, seed, glossary=TERMS)
+        missed = "glossary_missed" in [warning["code"] for warning in output["warnings"]]
+        assert missed or ("Vorgang" in output["text"] and "Großvorgang" in output["text"])
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"glossary": {"a": " "}}, "translation of 'a' is empty"),
+        ({"glossary": {"a": "b\nc"}}, "line break"),
+        ({"glossary": {"a" * 201: "b"}}, "over 200 characters"),
+        ({"glossary": {f"a{n}": "b" for n in range(MAX_TERMS + 1)}}, "the limit is"),
+        ({"glossary": "product"}, "no glossary 'product'"),
+    ],
+)
+def test_a_bad_glossary_is_refused(fields, complaint):
+    with pytest.raises(SutError, match=complaint):
+        translate([], **fields)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'ticket\tVorgang\n5" disk\tDiskette\n',
+        '\ufeffSource\tTarget\r\n ticket \t Vorgang\r\n"5"" disk"\tDiskette\tnote\r\n\t'.encode(),
+        '# terms\nen\tde\nticket\tVorgang\nticket\tVorgang\n5" disk\tDiskette'.encode("utf-16"),
+        b'ID\tEnglish (US)\tGerman\n1\tticket\tVorgang\n2\t5" disk\tDiskette',
+        b'target\tsource\nVorgang\tticket\t"a note,\n\n""so"""\nDiskette\t5" disk',
+    ],
+)
+def test_a_tsv_file_is_read_however_it_was_saved(tmp_path, content):
+    (tmp_path / "terms.tsv").write_bytes(content)
+    assert read_glossary(tmp_path / "terms.tsv") == {"ticket": "Vorgang", '5" disk': "Diskette"}
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"a\tb\nticket;Vorgang", "line 2: no tab"),
+        (b"a\tb\na\tc", "line 2: 'a' already has"),
+        (b"a\t", "line 1: the translation of 'a' is empty"),
+        (b"a\tb\nc\t\xe4", "line 2: not UTF-8.*save it as UTF-8"),
+        (b"English\tFrench\tGerman\na\tb\tc", "line 1: the heading names 3 languages"),
+        (b"\n", "holds no terms"),
+    ],
+)
+def test_a_bad_tsv_file_is_refused_with_its_line(tmp_path, content, complaint):
+    (tmp_path / "terms.tsv").write_bytes(content)
+    with pytest.raises(SutError, match=f"terms.tsv.*{complaint}"):
+        read_glossary(tmp_path / "terms.tsv")

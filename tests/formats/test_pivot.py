@@ -1,0 +1,30 @@
+"""A file goes through a pivot language as its units, and is written once."""
+
+from sut_runtime.jobs import pivot
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.routing import Leg
+from tests.documents.fake import answer, phrasebook, served
+
+
+def test_a_catalogue_is_filled_from_the_second_leg_with_its_glossary():
+    text = 'msgid "My dog"\nmsgstr ""\n\nmsgid "A ticket"\nmsgstr ""\n'
+    request = TranslateRequest(
+        text=text, format="po", glossary={"ticket": "Fall"}, segments=True, details=True
+    )
+    there = {"My dog": "My cat", "A ticket": "A note", "A _0": "The _0"}
+    back = {"My cat": "Meine Katze", "The fall": "Der Herbst", "The _0": "Der _0"}
+    first = Job(Leg(served(), "en", "de"), pivot.first_request(request))
+    reply, _ = answer(first, phrasebook(there))
+    second = Job(Leg(served(), "en", "de"), pivot.second_request(request, reply))
+    second.follow(first, reply)
+    (result,), streamed = (own := answer(second, phrasebook(back)))[0]["results"], own[1]
+    assert streamed == result["text"]
+    assert result["text"].endswith(
+        '"Meine Katze"\n\n#, fuzzy\nmsgid "A ticket"\nmsgstr "Der Fall"\n'
+    )
+    spans = [
+        (text[s["source_start"] : s["source_end"]], streamed[s["start"] : s["end"]])
+        for s in result["segments"]
+    ]
+    assert spans == [("My dog", "Meine Katze"), ("A ticket", "Der Fall")]

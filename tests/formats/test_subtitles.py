@@ -1,0 +1,115 @@
+"""SRT, WebVTT and ASS, against the reader of pysubs2."""
+
+import re
+
+import pysubs2
+import pytest
+
+from sut_runtime.errors import InvalidValueError
+from tests.documents.fake import phrasebook, seen, translate
+from tests.formats.models import changing, hostile, translated
+
+FILES = {
+    "srt": """\
+1
+00:00:01,000 --> 00:00:03,000 X1:10
+{\\an8}<i>I see the
+dog now.</i>
+
+2
+00:00:04,000 --> 00:00:05,000
+- The <font color="red">dog</font> is
+- here
+3
+00:00:06,000 --> 00:00:07,000
+42
+""",
+    "vtt": """\
+WEBVTT the cow
+
+NOTE the cow
+
+the cow
+00:01.000 --> 00:03.000 align:start
+<v Ann>I see the
+dog now.
+
+00:04.000 --> 00:05.000
+- The <c.red>dog</c> <00:04.500>is
+- here
+
+00:06.000 --> 00:07.000
+42 &amp; &lt;
+""",
+    "ass": """\
+[Script Info]
+Title: the cow
+ScriptType: v4.00+
+
+[Events]
+Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
+Comment: 0,0:00:00.00,0:00:01.00,Default,,0,0,0,,the cow
+Dialogue: 0,0:00:01.00,0:00:03.00,Default,the cow,0,0,0,,{\\pos(1,2)}I see the\\Ndog now.
+Dialogue: 0,0:00:04.00,0:00:05.00,Default,,0,0,0,,- The {\\i1}dog{\\i0}\\his\\N- here
+Dialogue: 0,0:00:06.00,0:00:07.00,Default,,0,0,0,,{\\p1}m 0 0 l 9 9{\\p0}
+""",
+}
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("form", FILES)
+def test_times_ids_and_codes_stay_and_a_sentence_runs_on(form, newline):
+    text = FILES[form].replace("\n", newline)
+    assert set(seen(text, format=form)) == {"I see the dog now.", "The dog is", "dog", "here"}
+    assert translated(text, form) == text.replace("dog", "Hund")
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [("Ich habe da ein rotes Auto.", "Ich habe da\nein rotes Auto."), ("So.", "So.")],
+)
+def test_a_sentence_on_two_lines_is_wrapped_again(written, expected):
+    cue = "1\n00:00:01,000 --> 00:00:03,000\n{}\n".format
+    model = phrasebook({"I have a red car.": written})
+    assert translated(cue("I have a\nred car."), "srt", model) == cue(expected)
+
+
+@pytest.mark.parametrize("form", FILES)
+def test_whatever_a_model_writes_it_adds_no_cue_or_code(form):
+    def outline(text):
+        events = pysubs2.SSAFile.from_string(text, form)
+        codes = re.findall(r"<[/\w][^<>\n]*>|\{\\[^{}\n]*\}|^\d.*-->", text, re.MULTILINE)
+        codes = [code for code in codes if form != "ass" or code[0] == "{"]
+        return [(event.start, event.end) for event in events], sorted(codes)
+
+    blank_lines = FILES[form].count("\n\n")
+    for seed in range(300):
+        output = translated(FILES[form], form, hostile(seed))
+        assert (outline(output), output.count("\n\n")) == (outline(FILES[form]), blank_lines)
+
+
+def test_a_cue_that_webvtt_skips_is_copied_with_a_warning():
+    text = "WEBVTT\n\n00:01 --> 00:02\nThe dog\n"
+    result = translate(text, changing, format="vtt")
+    assert result["text"] == text
+    assert [(w["code"], "line 3" in w["message"]) for w in result["warnings"]] == [
+        ("untranslated", True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "complaint"),
+    [
+        ("srt", "Hello.\n", "line 1: not SRT"),
+        ("srt", FILES["srt"].replace("04,000 -->", "04,000 ->"), "line 6: .*no times"),
+        ("srt", FILES["srt"].replace("00:00:04,000", "4 s"), "line 7: the times must look like"),
+        ("vtt", FILES["srt"], "line 1: not WebVTT"),
+        ("ass", FILES["srt"], "line 1: not ASS"),
+        ("ass", FILES["ass"] + "Dialogue: Hello, you.", "line 11: a Dialogue line needs 10"),
+        ("ass", FILES["ass"].replace("Effect, Text", "Text, Effect"), "line 6: the last field"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_malformed_file_is_refused_with_its_line(form, text, complaint):
+    with pytest.raises(InvalidValueError, match=complaint):
+        translated(text, form)
