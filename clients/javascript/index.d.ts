@@ -1,4 +1,5 @@
 export type Texts = string | string[];
+export type TextFormat = "text" | "html" | "markdown" | "po" | "xliff" | "json" | "srt" | "vtt" | "ass";
 export type Preset = "fastest" | "fast" | "balanced" | "best";
 
 export interface Options {
@@ -11,7 +12,9 @@ export interface Options {
   max_steps?: number;
   min_halting_threshold?: number;
   deadline_ms?: number;
+  priority?: "interactive" | "batch";
   details?: boolean;
+  trace?: boolean;
   top_logprobs?: number;
 }
 
@@ -23,8 +26,18 @@ export interface TranslateOptions extends Options {
   beam_size?: number;
   length_penalty?: number;
   n_best?: number;
-  format?: "text" | "html";
+  format?: TextFormat;
+  /** Terms with their translations, or the name of one of the server's glossaries. */
+  glossary?: Record<string, string> | string;
   raw?: boolean;
+  segments?: boolean;
+  min_confidence?: number;
+}
+
+export interface FileOptions
+  extends Omit<TranslateOptions, "details" | "trace" | "top_logprobs" | "n_best" | "format" | "raw" | "segments"> {
+  format?: TextFormat | "docx";
+  encoding?: string;
 }
 
 export interface GenerateOptions extends Options {
@@ -41,6 +54,31 @@ export interface GenerateOptions extends Options {
   ignore_eos?: boolean;
   stop?: Texts;
 }
+
+export interface ChatMessage {
+  role: "system" | "developer" | "user" | "assistant";
+  content: string | { type: "text"; text: string }[];
+  name?: string;
+}
+
+export interface ChatOptions extends Omit<GenerateOptions, "details"> {
+  max_completion_tokens?: number;
+  logprobs?: boolean;
+  user?: string;
+  stream_options?: { include_usage?: boolean };
+  add_generation_prompt?: boolean;
+  chat_template_kwargs?: Record<string, string | number | boolean>;
+}
+
+/** OpenAI's reply. In a chunk of a stream, a choice has a `delta` in place of its `message`. */
+export interface ChatCompletion<Choice = { message: { role: "assistant"; content: string } }> {
+  id: string;
+  model: string;
+  choices: (Choice & { index: number; finish_reason: "stop" | "length" | null; logprobs: unknown })[];
+  usage?: Record<string, unknown>;
+}
+
+export type ChatChunk = ChatCompletion<{ delta: { role?: "assistant"; content?: string } }>;
 
 export interface ScoreOptions extends Options {
   text?: Texts;
@@ -60,6 +98,18 @@ export interface Token {
   steps: number;
   logprob?: number;
   top_logprobs?: { id: number; text: string; logprob: number }[];
+  halts?: number[];
+  experts?: number[][][];
+}
+
+export interface Segment {
+  /** Offsets into the input and into the result's text, counted as a token's are. */
+  source_start: number;
+  source_end: number;
+  start: number;
+  end: number;
+  model: string;
+  confidence: number | null;
 }
 
 export interface Result {
@@ -72,6 +122,8 @@ export interface Result {
   score?: number;
   alternatives?: { text: string; score: number }[];
   warnings: { code: string; message: string }[];
+  cached_tokens?: number;
+  segments?: Segment[];
   input_tokens?: Token[];
   output_tokens?: Token[];
 }
@@ -79,6 +131,7 @@ export interface Result {
 export interface Usage {
   input_tokens: number;
   output_tokens: number;
+  cached_tokens: number;
   input_macs: number;
   output_macs: number;
   macs: number;
@@ -107,14 +160,17 @@ export interface Model {
   id: string;
   family: string;
   task: "translate" | "generate";
+  chat: boolean;
   directions: { source: string; target: string }[];
   languages: string[] | null;
+  stages: { name: string; family: string; digest: string }[] | null;
   digest: string;
   max_steps: number;
   halting_threshold: number | null;
   backend: string | null;
   device: string | null;
   dtype: string | null;
+  instruction_set: string | null;
   limits: Record<string, number>;
   presets: Record<Preset, number> | null;
   calibration: Record<string, unknown> | null;
@@ -126,6 +182,21 @@ export class SutError extends Error {
   param: string | null;
   status: number | null;
   requestId: string | null;
+  /** If the server said when to ask again, as it does with the code "quota_exceeded". */
+  retryAfterMs: number | null;
+}
+
+export interface FileReply {
+  name: string;
+  content: Uint8Array;
+  model: string;
+  halting_threshold: number | null;
+  source: string;
+  target: string;
+  pivot: string | null;
+  finish_reason: Result["finish_reason"];
+  warnings: Result["warnings"];
+  usage: Usage;
 }
 
 export class Client {
@@ -135,10 +206,14 @@ export class Client {
    */
   constructor(url?: string, options?: { apiKey?: string; timeoutMs?: number; retries?: number });
   translate(text: Texts, options?: TranslateOptions): Promise<Reply>;
+  /** The suffix of `name` gives the format. The reply's `content` is the translated file. */
+  translateFile(content: Blob | ArrayBuffer | Uint8Array | string, name: string, options?: FileOptions): Promise<FileReply>;
   generate(prompt: Texts, options?: GenerateOptions): Promise<Reply>;
   score(output: Texts, options: ScoreOptions): Promise<Reply>;
   /** Deltas, then the whole reply. Leaving the loop cancels the request. */
   translateStream(text: Texts, options?: TranslateOptions): AsyncGenerator<Delta | Reply>;
   generateStream(prompt: Texts, options?: GenerateOptions): AsyncGenerator<Delta | Reply>;
+  chat(messages: ChatMessage[], options?: ChatOptions): Promise<ChatCompletion>;
+  chatStream(messages: ChatMessage[], options?: ChatOptions): AsyncGenerator<ChatChunk>;
   models(options?: { signal?: AbortSignal }): Promise<Model[]>;
 }

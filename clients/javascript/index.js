@@ -6,9 +6,9 @@ const FIRST_WAIT_MS = 250, LONGEST_WAIT_MS = 60_000;
 export class SutError extends Error {
   name = "SutError";
 
-  constructor({ message, code = null, param = null }, { status = null, requestId = null, cause } = {}) {
+  constructor({ message, code = null, param = null }, { status = null, requestId = null, retryAfterMs = null, cause } = {}) {
     super(message, { cause });
-    Object.assign(this, { code, param, status, requestId });
+    Object.assign(this, { code, param, status, requestId, retryAfterMs });
   }
 }
 
@@ -17,7 +17,7 @@ export class Client {
 
   constructor(url = "http://127.0.0.1:8000", { apiKey, timeoutMs = 310_000, retries = 2 } = {}) {
     this.#url = url.replace(/\/$/, "");
-    this.#headers = { "content-type": "application/json", ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
+    this.#headers = apiKey ? { authorization: `Bearer ${apiKey}` } : {};
     this.#timeoutMs = timeoutMs;
     this.#retries = retries;
   }
@@ -25,12 +25,30 @@ export class Client {
   translate(text, options) { return this.#json("translate", { text }, options); }
   generate(prompt, options) { return this.#json("generate", { prompt }, options); }
   score(output, options) { return this.#json("score", { output }, options); }
+  chat(messages, options) { return this.#json("chat/completions", { messages }, options); }
+  chatStream(messages, options) { return this.#stream("chat/completions", { messages }, options); }
   translateStream(text, options) { return this.#stream("translate", { text }, options); }
   generateStream(prompt, options) { return this.#stream("generate", { prompt }, options); }
   async models(options) { return (await this.#json("models", null, options)).data; }
 
+  async translateFile(content, name, { signal, ...fields } = {}) {
+    const form = new FormData();
+    form.set("file", new Blob([content]), name);
+    for (const [key, value] of Object.entries(fields)) {
+      if (value != null) form.set(key, typeof value === "string" ? value : JSON.stringify(value));
+    }
+    try {
+      const response = await this.#send("translate/file", form, signal);
+      const [, own] = response.headers.get("content-disposition").split("UTF-8''");
+      const summary = JSON.parse(response.headers.get("x-sut-reply"));
+      return { ...summary, name: decodeURIComponent(own), content: new Uint8Array(await response.arrayBuffer()) };
+    } catch (error) {
+      throw typed(error, signal);
+    }
+  }
+
   async #json(route, input, { signal, ...fields } = {}) {
-    if ("stream" in fields) throw new TypeError("for a stream, call translateStream or generateStream");
+    if ("stream" in fields) throw new TypeError("for a stream, call translateStream, generateStream or chatStream");
     try {
       return await (await this.#send(route, input && { ...fields, ...input }, signal)).json();
     } catch (error) {
@@ -63,7 +81,9 @@ export class Client {
 
   async #send(route, fields, ownSignal) {
     const signal = AbortSignal.any([AbortSignal.timeout(this.#timeoutMs), ...(ownSignal ? [ownSignal] : [])]);
-    const request = { headers: this.#headers, signal, ...(fields && { method: "POST", body: JSON.stringify(fields) }) };
+    const isForm = fields instanceof FormData;
+    const headers = isForm ? this.#headers : { ...this.#headers, "content-type": "application/json" };
+    const request = { headers, signal, ...(fields && { method: "POST", body: isForm ? fields : JSON.stringify(fields) }) };
     for (let attempt = 0; ; attempt++) {
       const last = attempt >= this.#retries;
       const response = await fetch(`${this.#url}/v1/${route}`, request).catch((error) => {
@@ -84,7 +104,8 @@ export class Client {
 async function refusal(response) {
   const body = await response.json().catch(() => null); // a proxy's page is not JSON
   const error = body?.error?.message ? body.error : { message: `HTTP ${response.status}` };
-  return new SutError(error, { status: response.status, requestId: response.headers.get("x-request-id") });
+  const [requestId, wait] = ["x-request-id", "retry-after"].map((name) => response.headers.get(name));
+  return new SutError(error, { status: response.status, requestId, retryAfterMs: wait === null ? null : retryAfterMs(wait) });
 }
 
 function typed(error, ownSignal) {

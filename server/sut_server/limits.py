@@ -2,7 +2,7 @@
 
 from sut_runtime.errors import InvalidValueError, TooLargeError
 from sut_runtime.jobs.requests import Request, as_list
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.jobs.served import Served
 from sut_runtime.records import Record, option
 
 
@@ -28,7 +28,10 @@ class Limits(Record):
         """Before a body's items are looked at, which for a million of them takes seconds."""
         for name, value in fields.items() if isinstance(fields, dict) else ():
             if isinstance(value, list) and len(value) > self.max_texts:
-                param, is_ids = ascii(name[:80])[1:-1], name == "prompt" and type(value[0]) is int
+                param, is_ids = (
+                    ascii(name[:80])[1:-1],
+                    name in ("prompt", "tokens") and type(value[0]) is int,
+                )
                 limit, unit = ("max_characters", "tokens") if is_ids else ("max_texts", "texts")
                 self.require(limit, len(value), f"{param} comes to {len(value)} {unit}", param)
 
@@ -58,10 +61,10 @@ class Limits(Record):
             for param in ("text", "prompt", "output")
         )
 
-    def threshold(self, model: ServedModel, request: Request) -> float:
+    def threshold(self, model: Served, request: Request) -> float:
         """One over the ceiling is refused if the request named it, and otherwise lowered."""
         threshold = model.threshold(request)
-        if threshold > self.max_halting_threshold and model.spec.halts:
+        if threshold > self.max_halting_threshold and model.halts:
             for param in ("halting_threshold", "preset"):
                 if getattr(request, param) is not None:
                     what = f"{param} gives a threshold of {threshold:g}"

@@ -6,8 +6,10 @@ Ray routes, scales and checks the replicas. Each has an engine of its own, as `s
 import asyncio
 import contextlib
 import dataclasses
+import logging
 import time
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -18,21 +20,41 @@ from ray import serve
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
+from sut_runtime.errors import InvalidValueError
+from sut_server.configuration import Configuration
 from sut_server.engine_process.supervisor import EngineProcess
 from sut_server.http.app import create_app
 from sut_server.logs import configure_logging
+from sut_server.service.reloading import Reloader
 from sut_server.service.service import Service
-from sut_server.settings import Settings
+from sut_server.settings import FIXED_OPTIONS
+
+logger = logging.getLogger(__name__)
 
 _POST_INTERVAL_S = 2.0
 _FORGET_AFTER_S = 15.0
+# Ray has the address, and was given the other two when the application was built.
+_FIXED_OPTIONS = (
+    *(name for name in FIXED_OPTIONS if name not in ("host", "port")),
+    "max_queue",
+    "grace_period",
+)
 
 Families = list[Metric]
 
 
 def build(options: Mapping[str, Any]) -> Any:
     """`options` are those of `sut serve`, with underscores. Ray's proxy has the host and port."""
-    settings = Settings.from_options(options)
+    given = dict(options)
+    for name in {"host", "port"} & given.keys():
+        raise InvalidValueError(f"{name} is Ray's; set it in http_options", name)
+    for name in {"clients", "glossaries"} & given.keys():
+        raise InvalidValueError(f"{name} belong in the file that config names", name)
+    if not isinstance(path := given.pop("config", None), str | None):
+        raise InvalidValueError("config must be a path", "config")
+    given = {name: value for name, value in given.items() if value is not None}
+    configuration = Configuration(given, Path(path).absolute() if path else None)
+    settings = configuration.read()
     quiet = {"enable_access_log": False}  # it would show a LibreTranslate client's query
     board = serve.deployment(
         _Board, name="metrics", ray_actor_options={"num_cpus": 0}, logging_config=quiet
@@ -44,9 +66,10 @@ def build(options: Mapping[str, Any]) -> Any:
         + 64,  # so that it is the replica that refuses
         graceful_shutdown_timeout_s=settings.grace_period,
         health_check_period_s=2,
+        user_config={},  # any change to it makes the replicas read the config file again
         logging_config=quiet,
     )
-    return replica.bind(settings, board.bind())
+    return replica.bind(configuration, board.bind())
 
 
 class _Board:
@@ -67,13 +90,17 @@ class _Board:
 
 
 class _Replica:
-    async def __init__(self, settings: Settings, board: Any) -> None:  # type: ignore[misc]
+    async def __init__(self, configuration: Configuration, board: Any) -> None:  # type: ignore[misc]
+        settings = configuration.read()
         configure_logging(settings.log_level, settings.log_format)
-        if settings.engine.threads is None:
-            cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
-            engine = dataclasses.replace(settings.engine, threads=max(1, int(cpus)))
-            settings = settings.model_copy(update={"engine": engine})
-        self._service, self._board = Service(settings), board
+        configuration.log_overrides()
+        if settings.model_fields_set & {"host", "port"}:
+            logger.info("host and port in %s are not used, because Ray's win", configuration.path)
+        cpus = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+        configuration = dataclasses.replace(configuration, defaults={"threads": max(1, int(cpus))})
+        self._service, self._board = Service(configuration.read()), board
+        self._reloader = Reloader(self._service, configuration, _FIXED_OPTIONS)
+        self._is_configured = False
         self._name = serve.get_replica_context().replica_id.unique_id
         supervisor = self._service.supervisor
         supervision = asyncio.create_task(supervisor.run(EngineProcess()))
@@ -85,6 +112,12 @@ class _Replica:
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return create_app(self._service, self._scrape)
+
+    async def reconfigure(self, _: Any) -> None:
+        """Ray calls this once at the start, and then whenever `user_config` changes."""
+        if self._is_configured:
+            await self._reloader.reload()
+        self._is_configured = True
 
     async def check_health(self) -> None:
         if not self._service.supervisor.healthy:

@@ -1,18 +1,27 @@
-"""Everything that a server is told, apart from where it listens."""
+"""Everything that a server is told."""
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any, Literal
 
 from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.checkpoints.folder import BUNDLED_MODELS
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.records import Items, Record, build, build_dataclass, option
+from sut_runtime.records import Items, Record, build, build_dataclass, option, require_known
+from sut_server.clients import Client
 from sut_server.limits import Limits
 
 _ORIGIN = re.compile(r"\*|(?!https:.*:443$|http:.*:80$)[a-z][a-z+.-]*://[a-z0-9.:\[\]_-]+")
+NAMED_MODEL = re.compile(r"([\w.-]+)=(.+)")
+
+# A reload cannot change these.
+FIXED_OPTIONS = (
+    *("host", "port", "client_timeout", "cors_origins", "log_level", "log_format"),
+    *("hang_timeout", "max_loaded_models"),
+    *(field.name for field in fields(EngineOptions)),
+)
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]
@@ -20,14 +29,20 @@ LogFormat = Literal["plain", "json"]
 
 class Settings(Record):
     models: Items[str] = tuple(BUNDLED_MODELS)  # each MODEL or NAME=MODEL
+    max_loaded_models: int | None = option(None, ge=1)
+    host: str = "127.0.0.1"
+    port: int = option(8000, ge=0, le=65535)
     halting_threshold: float | None = option(None, ge=0, le=1)
     preset: Preset | None = None
     min_halting_threshold: float | None = option(None, ge=0, le=1)
+    latency_goal_ms: float | None = option(None, ge=1, le=3_600_000)
     engine: EngineOptions = EngineOptions()
     limits: Limits = Limits()
     hang_timeout: float = option(60.0, ge=1)
     grace_period: float = option(25.0, ge=0)
     api_keys_file: str | None = None
+    clients: Items[Client] = ()
+    glossaries: dict[str, str] = option({})  # each one's path, by name
     cors_origins: Items[str] = ()
     log_level: LogLevel = "info"
     log_format: LogFormat = "plain"
@@ -57,6 +72,7 @@ class Settings(Record):
     def from_options(cls, options: Mapping[str, Any]) -> "Settings":
         """From one flat table, whose names are those of `sut serve`'s options."""
         own = dict(options)
+        require_known(own, cls().options())
         if isinstance(own.get("models"), str):
             own["models"] = own["models"].split()
         if isinstance(own.get("cors_origins"), str):
@@ -68,3 +84,8 @@ class Settings(Record):
         engine = build_dataclass(EngineOptions, take(f.name for f in fields(EngineOptions)))
         limits = build(Limits, take(Limits.model_fields))
         return build(cls, own | {"engine": engine, "limits": limits})
+
+    def options(self) -> dict[str, Any]:
+        """The flat table that `from_options` takes."""
+        own = {name: value for name, value in self if name not in ("engine", "limits")}
+        return own | asdict(self.engine) | dict(self.limits)

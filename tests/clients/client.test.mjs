@@ -21,6 +21,13 @@ async function mock(context, answer) {
   return `http://127.0.0.1:${server.address().port}`;
 }
 
+test("a file", async () => {
+  const file = await client.translateFile('["I am tired."]', "ä.json", { glossary: { a: "b" }, beam_size: 2 });
+  assert.deepEqual([file.name, new TextDecoder().decode(file.content)], ["ä.de.json", '["Ich bin müde."]']);
+  assert.ok(file.usage.macs > 0);
+  await assert.rejects(client.translateFile("{", "a.json"), { status: 400, message: /line 1/ });
+});
+
 test("every call", async () => {
   assert.equal((await client.translate("I am tired.")).results[0].text, "Ich bin müde.");
   assert.ok((await client.score("Danke.", { text: "Thanks." })).results[0].logprob < 0);
@@ -45,6 +52,12 @@ test("a retry waits for Retry-After", async (context) => {
   });
   assert.deepEqual(await new Client(url).translate("Go."), {});
   assert.ok(times[1] - times[0] >= 990);
+});
+
+test("a spent quota says when to ask again", async (context) => {
+  const body = JSON.stringify({ error: { message: "spent", code: "quota_exceeded" } });
+  const url = await mock(context, (_, response) => response.writeHead(429, { "retry-after": "90" }).end(body));
+  await assert.rejects(new Client(url).translate("Go.", { priority: "batch" }), { code: "quota_exceeded", retryAfterMs: 90_000 });
 });
 
 test("a silent server times out", async (context) => {

@@ -13,5 +13,5 @@ def test_the_javascript_client(strict_server):
         command, env=environment, capture_output=True, text=True, timeout=120, check=False
     )
     assert done.returncode == 0, done.stdout
-    assert "pass 5" in done.stdout
+    assert "pass 7" in done.stdout
     strict_server.wait_until_idle()

@@ -35,6 +35,7 @@ def test_both_clients_types_name_every_field_of_the_servers():
             getattr(_types, kind).__annotations__.keys()
             == getattr(replies, kind).__annotations__.keys()
         )
+    assert _types.Segment.__annotations__ == replies.SegmentRecord.__annotations__
 
 
 def test_every_call(strict_server):
@@ -43,6 +44,9 @@ def test_every_call(strict_server):
             client.translate("I am tired.", preset="balanced")["results"][0]["text"]
             == "Ich bin müde."
         )
+        file = client.translate_file(b'["I am tired."]', "ä.json", glossary={"a": "b"}, beam_size=2)
+        assert (file["name"], file["content"].decode()) == ("ä.de.json", '["Ich bin müde."]')
+        assert file.keys() == _types.FileReply.__annotations__.keys()
         assert client.score("Danke.", text="Thanks.")["results"][0]["logprob"] < 0
         assert [model["id"] for model in client.models()] == ["en-de", "stories"]
         *deltas, reply = client.generate_stream("Once", seed=1, max_tokens=9)
@@ -55,6 +59,8 @@ def test_every_async_call_and_closing_a_stream_cancels_it(strict_server):
 
     async def main():
         async with AsyncClient(strict_server.url, api_key=KEY) as client:
+            file = await client.translate_file(b"I am tired.", "a.md")
+            assert file["content"].decode() == "Ich bin müde."
             translated, scored, generated, models = await asyncio.gather(
                 client.translate("I am tired."),
                 client.score("Danke.", text="Thanks."),
@@ -137,6 +143,16 @@ def test_retries_end(scripted, status, wait, error, retries):
     with pytest.raises(error):
         client.translate("Go.")
     assert len(waits) == retries
+
+
+def test_a_spent_quota_says_when_to_ask_again(scripted):
+    error = {"message": "spent", "code": "quota_exceeded", "param": None}
+    client, waits = scripted(
+        httpx.Response(429, headers={"retry-after": "90"}, json={"error": error})
+    )
+    with pytest.raises(sut_client.QuotaError) as caught:
+        client.translate("Go.", priority="batch")
+    assert (caught.value.retry_after, waits) == (90, [])
 
 
 def test_a_stream_that_merely_ends_is_an_error(scripted):

@@ -24,12 +24,13 @@ REQUESTS = [
 
 
 @pytest.mark.slow
-def test_two_replicas_answer_as_one_server_and_outlive_the_loss_of_one(server):
+def test_two_replicas_answer_as_one_server_reload_and_outlive_the_loss_of_one(server, tmp_path):
     if subprocess.run([*ISOLATED, "true"], capture_output=True, check=False).returncode:
         pytest.skip("needs permission to make a network namespace")
     expected = [(route, fields, server.post(route, **fields)) for route, fields in REQUESTS]
+    program = [sys.executable, "-m", "tests.cluster.two_replicas"]
     done = subprocess.run(
-        [*ISOLATED, sys.executable, "-m", "tests.cluster.two_replicas", json.dumps(expected)],
+        [*ISOLATED, *program, json.dumps(expected), tmp_path],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"RAY_USAGE_STATS_ENABLED": "0"},
         capture_output=True,

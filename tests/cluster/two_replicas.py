@@ -20,14 +20,18 @@ from ray.serve.schema import ServeDeploySchema
 from tests.server.running import LONG, Client, wait_until
 
 SIOCSIFFLAGS, UP_AND_RUNNING = 0x8914, 0x49
+CONFIG = "dtype = 'float32'\nclients.team.key = 'old'"
 
 
-def deploy():
-    """deploy/ray-serve.yaml, as `serve run` applies it, with two small replicas at the least."""
+def deploy(toml):
+    """deploy/ray-serve.yaml, as `serve run` applies it, with two small replicas at the least.
+
+    Gives a client, and a function that deploys the file again with another `revision`.
+    """
     config = yaml.safe_load(Path("deploy/ray-serve.yaml").read_text())
     assert config["http_options"]["host"] == "127.0.0.1"
     (application,) = config["applications"]
-    application["args"] |= {"backend": "native", "dtype": "float32"}
+    application["args"] |= {"backend": "native", "config": str(toml)}
     (deployment,) = application["deployments"]
     deployment["ray_actor_options"]["num_cpus"] = 1
     deployment["autoscaling_config"]["min_replicas"] = 2
@@ -40,9 +44,14 @@ def deploy():
     client = serve_start(
         http_options=config["http_options"], global_logging_config=config["logging_config"]
     )
-    client.deploy_apps(ServeDeploySchema.model_validate(config))
+
+    def apply(revision):
+        deployment["user_config"]["revision"] = revision
+        client.deploy_apps(ServeDeploySchema.model_validate(config))
+
+    apply(1)
     wait_until(lambda: replica_states() == {"RUNNING": 2}, 240)
-    return Client(f"http://127.0.0.1:{config['http_options']['port']}")
+    return Client(f"http://127.0.0.1:{config['http_options']['port']}"), apply
 
 
 def replica_states():
@@ -63,10 +72,12 @@ def assert_same_replies(server, expected):
         assert (own["results"], own["usage"]) == (reply["results"], reply["usage"])
 
 
-def main(expected):
+def main(expected, folder):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", UP_AND_RUNNING))
-    server = deploy()
+    (toml := folder / "sut.toml").write_text(CONFIG)
+    server, apply = deploy(toml)
+    server.http.headers["authorization"] = "Bearer old"
     wait_until(lambda: server.http.get("/ready").status_code == 200)
 
     def both_have_answered():
@@ -83,7 +94,16 @@ def main(expected):
     wait_until(lambda: server.metric("sut_requests_total", outcome="cancelled") == 1)
     server.wait_until_idle()
 
-    first, _ = engines()
+    first, second = engines()
+    assert server.metric("sut_client_macs_total", client="team") > 0
+    toml.write_text(CONFIG.replace("old", "new"))
+    apply(2)
+    wait_until(lambda: server.metric("sut_config_reloads_total", outcome="ok") == 2)
+    assert server.http.post(f"/v1/{route}", json=fields).status_code == 401
+    server.http.headers["authorization"] = "Bearer new"
+    assert_same_replies(server, expected)
+    assert engines() == [first, second]
+
     os.kill(first.ppid(), signal.SIGKILL)
     wait_until(lambda: first not in engines())
     failures = 0
@@ -97,5 +117,5 @@ def main(expected):
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    main(json.loads(sys.argv[1]), Path(sys.argv[2]))
     os._exit(0)  # the namespace's end takes Ray with it

@@ -13,9 +13,15 @@ BODIES = {
     "/v1/generate": {"prompt": "a", "max_tokens": 1},
     "/v1/score": {"text": "Go.", "output": "Geh."},
     "/v1/completions": {"prompt": "a"},
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": "a"}]},
+    "/tokenize": {"prompt": "a"},
+    "/detokenize": {"tokens": [5]},
     "/translate": {"q": "Go.", "source": "en", "target": "de"},
     "/detect": {"q": "Go."},
+    "/v1/translate/file": {},
+    "/translate_file": {"source": "en", "target": "de"},
 }
+LIBRETRANSLATE = {"/translate", "/detect", "/translate_file"}
 
 
 @pytest.fixture
@@ -30,8 +36,12 @@ def test_every_route_that_takes_text_needs_a_key(stranger):
     for route, body in BODIES.items():
         sent = [{}, {"authorization": f"Bearer {KEY}x"}, {"x-api-key": b"\xff"}]
         sent += [{"authorization": f"bearer {KEY}"}, {"x-api-key": FILE_KEY}]
-        statuses = [stranger.post(route, json=body, headers=each).status_code for each in sent]
-        assert statuses == [*([401] * 3 if route.startswith("/v1") else [400, 403, 403]), 200, 200]
+        form = {"data": body, "files": {"file": ("a.txt", b"Go.")}}
+        content = form if route.endswith("file") else {"json": body}
+        statuses = [stranger.post(route, headers=each, **content).status_code for each in sent]
+        refused = [400, 403, 403] if route in LIBRETRANSLATE else [401] * 3
+        allowed = 400 if route == "/v1/chat/completions" else 200  # this server has no chat model
+        assert statuses == [*refused, allowed, allowed]
     for route in set(paths) - set(BODIES):
         assert stranger.get(route.format(name="stories")).status_code == 200
 

@@ -172,8 +172,8 @@ def test_an_html_file_is_one_page_and_says_that_it_is_now_utf_8(run, tmp_path):
 
 def test_fenced_code_in_a_file_is_kept(run, tmp_path):
     code = "```python\nI am tired.\n~~~\n```\n"
-    (tmp_path / "in.md").write_text(f"{code}I am tired.\n~~~\nI am tired.\n")
-    _, output, errors = run("translate", tmp_path / "in.md")
+    (tmp_path / "in.txt").write_text(f"{code}I am tired.\n~~~\nI am tired.\n")
+    _, output, errors = run("translate", tmp_path / "in.txt")
     assert output == f"{code}Ich bin müde.\n~~~\nI am tired.\n"
     assert "never closes" in errors
 

@@ -101,4 +101,4 @@ def test_a_lone_word_is_taken_for_a_language_that_is_served(server):
     fields = FIELDS | {"q": ["lol", "Status", "Okay"], "source": "auto"}
     reply = server.http.post("/translate", json=fields).json()
     assert [found["language"] for found in reply["detectedLanguage"]] == ["en"] * 3
-    assert "/translate_file" in server.http.post("/translate_file").json()["error"]
+    assert "/suggest" in server.http.post("/suggest").json()["error"]

@@ -10,9 +10,11 @@ import subprocess
 from pathlib import Path
 
 import httpx
+import pytest
 import yaml
 
-from tests.server.running import wait_until
+from tests.cascades.made import TOY, by_length, write_cascade
+from tests.server.running import serving, wait_until
 from tests.tools import tool
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -21,7 +23,7 @@ DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/sut-serve.json").read_text(
 
 def test_promtool_passes_the_config_and_the_rules():
     command = [*tool("promtool"), "check", "config", DEPLOY / "prometheus.yml"]
-    assert "7 rules found" in subprocess.check_output(command, text=True)
+    assert "12 rules found" in subprocess.check_output(command, text=True)
 
 
 def test_the_alerts_name_metrics_that_exist(server):
@@ -59,7 +61,17 @@ def prometheus(target, scratch):
             process.kill()
 
 
-def test_every_dashboard_query_returns_data(server, tmp_path):
+@pytest.fixture
+def cascade_server(tmp_path):
+    cascade = write_cascade(tmp_path / "both", [TOY, "en-de"], [by_length(3)])
+    (config := tmp_path / "sut.toml").write_text("clients.a = {key = 'k', macs_per_minute = 1e15}")
+    with serving(cascade, "--config", config, "--latency-goal-ms", 60_000) as running:
+        running.http.headers["authorization"] = "Bearer k"
+        yield running
+
+
+def test_every_dashboard_query_returns_data(cascade_server, tmp_path):
+    server = cascade_server
     (source,) = yaml.safe_load((DEPLOY / "grafana/datasources/prometheus.yml").read_text())[
         "datasources"
     ]

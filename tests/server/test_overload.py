@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import pytest
 
+from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
@@ -115,8 +116,8 @@ def test_an_engine_that_hangs_while_it_loads_is_given_up():
     async def supervise():
         process = EngineProcess()
         os.kill(process._process.pid, signal.SIGSTOP)
-        metrics = Metrics([], Admission(Limits(), 1))
-        await Supervisor(None, metrics, hang_timeout_s=0.05, on_ready=print).run(process)
+        metrics = Metrics(Admission(Limits(), 1))
+        await Supervisor(EngineOptions(), ("info", "plain"), metrics, 0.05, print).run(process)
 
     with pytest.raises(SutError, match="no progress"):
         asyncio.run(supervise())

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sut_kernels.native import instruction_sets
 from sut_server.service.metrics import budget_band
 from tests.server.running import wait_until
 
@@ -173,6 +174,7 @@ def test_models_are_listed_and_chosen_by_name_or_language(server):
     ]
     fox = listing["data"][2]
     assert fox["directions"] == [{"source": "en", "target": "de"}]
+    assert fox["instruction_set"] == instruction_sets()[0]
     assert (fox["backend"], fox["dtype"], fox["max_steps"], fox["halting_threshold"]) == (
         "native",
         "float32",

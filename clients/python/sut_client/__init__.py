@@ -8,25 +8,40 @@ from sut_client._errors import (
     InvalidRequestError,
     NotFoundError,
     OverloadedError,
+    QuotaError,
     SutClientError,
     TimedOutError,
     TransportError,
     UnavailableError,
 )
 from sut_client._sync import Client
-from sut_client._types import Delta, Model, Reply, Result, Token, Usage
+from sut_client._types import (
+    ChatCompletion,
+    ChatMessage,
+    Delta,
+    FileReply,
+    Model,
+    Reply,
+    Result,
+    Token,
+    Usage,
+)
 
 __all__ = [
     "ApiError",
     "AsyncClient",
     "AuthenticationError",
+    "ChatCompletion",
+    "ChatMessage",
     "Client",
     "DeadlineError",
     "Delta",
+    "FileReply",
     "InvalidRequestError",
     "Model",
     "NotFoundError",
     "OverloadedError",
+    "QuotaError",
     "Reply",
     "Result",
     "SutClientError",

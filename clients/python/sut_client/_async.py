@@ -7,7 +7,12 @@ import httpx
 
 from sut_client import _protocol as protocol
 from sut_client._types import (
+    ChatCompletion,
+    ChatMessage,
+    ChatOptions,
     Delta,
+    FileOptions,
+    FileReply,
     GenerateOptions,
     Model,
     Reply,
@@ -36,11 +41,32 @@ class AsyncClient:
     async def translate(self, text: Texts, **options: Unpack[TranslateOptions]) -> Reply:
         return cast(Reply, await self._json("/v1/translate", {"text": text, **options}))
 
+    async def translate_file(
+        self, content: bytes, name: str, **options: Unpack[FileOptions]
+    ) -> FileReply:
+        """The suffix of `name` gives the format. The reply's `content` is the translated file."""
+        body = {**options, "file": (name, content)}
+        with protocol.typed_errors():
+            response = await self._send("/v1/translate/file", body, stream=False)
+            return cast(FileReply, protocol.file_reply(response))
+
     async def generate(self, prompt: Texts, **options: Unpack[GenerateOptions]) -> Reply:
         return cast(Reply, await self._json("/v1/generate", {"prompt": prompt, **options}))
 
     async def score(self, output: Texts, **options: Unpack[ScoreOptions]) -> Reply:
         return cast(Reply, await self._json("/v1/score", {"output": output, **options}))
+
+    async def chat(
+        self, messages: list[ChatMessage], **options: Unpack[ChatOptions]
+    ) -> ChatCompletion:
+        body = {"messages": messages, **options}
+        return cast(ChatCompletion, await self._json("/v1/chat/completions", body))
+
+    def chat_stream(
+        self, messages: list[ChatMessage], **options: Unpack[ChatOptions]
+    ) -> AsyncGenerator[ChatCompletion, None]:
+        """OpenAI's chunks. Closing the generator cancels the request."""
+        return self._stream("/v1/chat/completions", {"messages": messages, **options})
 
     def translate_stream(self, text: Texts, **options: Unpack[TranslateOptions]) -> Stream:
         """Deltas, then the whole reply. Closing the generator cancels the request."""
@@ -64,11 +90,11 @@ class AsyncClient:
 
     async def _json(self, path: str, body: dict[str, Any] | None) -> Any:
         if body and "stream" in body:
-            raise TypeError("for a stream, call translate_stream or generate_stream")
+            raise TypeError("for a stream, call translate_stream, generate_stream or chat_stream")
         with protocol.typed_errors():
             return (await self._send(path, body, stream=False)).json()
 
-    async def _stream(self, path: str, body: dict[str, Any]) -> Stream:
+    async def _stream(self, path: str, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
         with protocol.typed_errors():
             response = await self._send(path, body | {"stream": True}, stream=True)
             try:

@@ -20,9 +20,11 @@ class ApiError(SutClientError):
         code: str | None = None,
         param: str | None = None,
         request_id: str | None = None,
+        retry_after: float | None = None,  # seconds, if the server said when to ask again
     ) -> None:
         super().__init__(message)
         self.status, self.code, self.param, self.request_id = status, code, param, request_id
+        self.retry_after = retry_after
 
 
 class InvalidRequestError(ApiError):
@@ -41,8 +43,12 @@ class OverloadedError(ApiError):
     """429: the queue was still full at the last retry."""
 
 
+class QuotaError(OverloadedError):
+    """429: the key's quota is spent for the next `retry_after` seconds."""
+
+
 class UnavailableError(ApiError):
-    """503: the server is starting, stopping or replacing its engine."""
+    """503: the server is starting, stopping or replacing its engine, or a model did not load."""
 
 
 class DeadlineError(ApiError):

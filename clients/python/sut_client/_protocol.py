@@ -5,6 +5,7 @@ import email.utils
 import json
 import random
 import time
+import urllib.parse
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,9 +42,19 @@ def http_options(url: str, api_key: str | None, timeout: float | None) -> dict[s
 def request_options(body: dict[str, Any] | None) -> dict[str, Any]:
     if body is None:
         return {"method": "GET"}
+    if "file" in body:
+        fields = {key: value for key, value in body.items() if key != "file" and value is not None}
+        form = {key: v if isinstance(v, str) else json.dumps(v) for key, v in fields.items()}
+        return {"method": "POST", "data": form, "files": {"file": body["file"]}}
     # In ASCII, so that it is the server that names a text which is not valid Unicode.
     headers = {"content-type": "application/json"}
     return {"method": "POST", "content": json.dumps(body), "headers": headers}
+
+
+def file_reply(response: httpx.Response) -> Any:
+    name = response.headers.get("content-disposition", "").partition("UTF-8''")[2]
+    summary = json.loads(response.headers.get("x-sut-reply", ""))
+    return {**summary, "name": urllib.parse.unquote(name), "content": response.content}
 
 
 def wait_before_retry(response: httpx.Response | None, attempt: int, retries: int) -> float | None:
@@ -74,7 +85,10 @@ def refusal(response: httpx.Response) -> errors.ApiError:
     except (ValueError, KeyError, TypeError):  # a proxy's page
         message, code, param = f"HTTP {response.status_code}: {response.text[:200]}", None, None
     kind = _BY_STATUS.get(response.status_code, errors.ApiError)
-    return kind(message, response.status_code, code, param, response.headers.get("x-request-id"))
+    kind = errors.QuotaError if code == "quota_exceeded" else kind
+    request_id, wait = (response.headers.get(name) for name in ("x-request-id", "retry-after"))
+    wait_s = None if wait is None else _retry_after(wait)
+    return kind(message, response.status_code, code, param, request_id, wait_s)
 
 
 class EventReader:

@@ -1,9 +1,10 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 Texts = str | list[str]
+TextFormat = Literal["text", "html", "markdown", "po", "xliff", "json", "srt", "vtt", "ass"]
 
 
-class Options(TypedDict, total=False):
+class Budget(TypedDict, total=False):
     model: str
     halting_threshold: float
     preset: Literal["fastest", "fast", "balanced", "best"]
@@ -11,20 +12,36 @@ class Options(TypedDict, total=False):
     max_steps: int
     min_halting_threshold: float
     deadline_ms: float
+    priority: Literal["interactive", "batch"]
+
+
+class Options(Budget, total=False):
     details: bool
+    trace: bool
     top_logprobs: int
 
 
-class TranslateOptions(Options, total=False):
+class Translation(Budget, total=False):
     max_tokens: int
     min_tokens: int
     source: str
     target: str
     beam_size: int
     length_penalty: float
+    glossary: dict[str, str] | str
+    min_confidence: float
+
+
+class TranslateOptions(Options, Translation, total=False):
     n_best: int
-    format: Literal["text", "html"]
+    format: TextFormat
     raw: bool
+    segments: bool
+
+
+class FileOptions(Translation, total=False):
+    format: TextFormat | Literal["docx"]
+    encoding: str
 
 
 class GenerateOptions(Options, total=False):
@@ -40,6 +57,51 @@ class GenerateOptions(Options, total=False):
     seed: int
     ignore_eos: bool
     stop: Texts
+
+
+class ChatMessage(TypedDict):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[dict[Literal["type", "text"], str]]
+    name: NotRequired[str]
+
+
+class ChatOptions(Budget, total=False):
+    max_completion_tokens: int
+    max_tokens: int
+    min_tokens: int
+    n: int
+    temperature: float
+    top_k: int
+    top_p: float
+    repetition_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
+    seed: int
+    ignore_eos: bool
+    stop: Texts
+    logprobs: bool
+    top_logprobs: int
+    user: str
+    stream_options: dict[str, bool]
+    add_generation_prompt: bool
+    chat_template_kwargs: dict[str, str | float | bool]
+
+
+class ChatChoice(TypedDict):
+    index: int
+    message: NotRequired[ChatMessage]
+    delta: NotRequired[dict[Literal["role", "content"], str]]  # in a stream
+    finish_reason: Literal["stop", "length"] | None
+    logprobs: dict[str, Any] | None
+
+
+class ChatCompletion(TypedDict):
+    """OpenAI's reply, or one chunk of its stream."""
+
+    id: str
+    model: str
+    choices: list[ChatChoice]
+    usage: NotRequired[dict[str, Any]]
 
 
 class ScoreOptions(Options, total=False):
@@ -65,6 +127,8 @@ class Token(TypedDict):
     steps: int
     logprob: NotRequired[float]
     top_logprobs: NotRequired[list[Candidate]]
+    halts: NotRequired[list[float]]
+    experts: NotRequired[list[list[list[int]]]]
 
 
 class Notice(TypedDict):
@@ -77,6 +141,15 @@ class Alternative(TypedDict):
     score: float
 
 
+class Segment(TypedDict):
+    source_start: int
+    source_end: int
+    start: int
+    end: int
+    model: str
+    confidence: float | None
+
+
 class Result(TypedDict):
     text: str
     source: NotRequired[str]
@@ -87,6 +160,8 @@ class Result(TypedDict):
     score: NotRequired[float]
     alternatives: NotRequired[list[Alternative]]
     warnings: list[Notice]
+    cached_tokens: NotRequired[int]
+    segments: NotRequired[list[Segment]]
     input_tokens: NotRequired[list[Token]]
     output_tokens: NotRequired[list[Token]]
 
@@ -94,6 +169,7 @@ class Result(TypedDict):
 class Usage(TypedDict):
     input_tokens: int
     output_tokens: int
+    cached_tokens: int
     input_macs: int
     output_macs: int
     macs: int
@@ -119,6 +195,19 @@ class Reply(TypedDict):
     timing: Timing
 
 
+class FileReply(TypedDict):
+    name: str
+    content: bytes
+    model: str
+    halting_threshold: float | None
+    source: str
+    target: str
+    pivot: str | None
+    finish_reason: Literal["stop", "length", "repetition"]
+    warnings: list[Notice]
+    usage: Usage
+
+
 class Delta(TypedDict):
     index: int
     delta: str
@@ -128,14 +217,17 @@ class Model(TypedDict):
     id: str
     family: str
     task: Literal["translate", "generate"]
+    chat: bool
     directions: list[dict[Literal["source", "target"], str]]
     languages: list[str] | None
+    stages: list[dict[Literal["name", "family", "digest"], str]] | None
     digest: str
     max_steps: int
     halting_threshold: float | None
     backend: str | None
     device: str | None
     dtype: str | None
+    instruction_set: str | None
     limits: dict[str, float]
     presets: dict[str, float] | None
     calibration: dict[str, Any] | None

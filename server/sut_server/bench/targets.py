@@ -14,9 +14,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
 import sut_runtime
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.replies import Reply
+from sut_runtime.jobs.requests import as_list
 from sut_server.service.api_keys import KEYS_VARIABLE
 
 _HOST = "127.0.0.1"
@@ -67,6 +71,13 @@ class OverHttp:
         firsts = {delta["index"]: moment for moment, delta in reversed(deltas)}
         return Answer(reply, [moment for moment, _ in deltas], firsts)
 
+    def metrics(self) -> list[Sample]:
+        page = self._request("GET", "/metrics", None).read().decode()
+        return [s for family in text_string_to_metric_families(page) for s in family.samples]
+
+    def total(self, metric: str) -> float:
+        return sum(sample.value for sample in self.metrics() if sample.name == metric)
+
     def is_ready(self) -> bool:
         with contextlib.suppress(OSError, http.client.HTTPException):
             response = self._request("GET", "/ready", None)
@@ -90,7 +101,7 @@ class OverHttp:
 
 
 @contextlib.contextmanager
-def started_server(model: str | None, options: dict[str, Any]) -> Iterator[OverHttp]:
+def started_server(models: str | list[str] | None, options: dict[str, Any]) -> Iterator[OverHttp]:
     with socket.create_server((_HOST, 0)) as probe:
         port = probe.getsockname()[1]
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
@@ -100,7 +111,7 @@ def started_server(model: str | None, options: dict[str, Any]) -> Iterator[OverH
         "-m",
         "sut_server",
         "serve",
-        *([model] if model else []),
+        *as_list(models),
         f"--host={_HOST}",
         f"--port={port}",
     ]

@@ -43,9 +43,11 @@ class Workload:
 
 
 def _made_up(folder: ModelFolder, words: int) -> Iterator[str]:
-    tokenizer, rng = folder.load_tokenizer(), random.Random(0)
-    spellings = (symbol.strip("▁") for symbol in tokenizer.vocabularies["source"].symbols)
-    single = [s for s in spellings if s.isalpha() and len(tokenizer.encode(s, "source").ids) == 1]
+    tokenizer, rng = folder.load_tokenizer(), random.Random(words)
+    spellings = (symbol.strip("▁Ġ") for symbol in tokenizer.vocabularies["source"].symbols)
+    single = [
+        s for s in spellings if s.isalpha() and len(tokenizer.encode(f"{s} {s}", "source").ids) == 2
+    ]
     if not single:
         raise SutError("no word is a single token in this vocabulary; give --data")
     return (" ".join(rng.choices(single, k=words)) for _ in itertools.count())

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.checkpoints.cascade import CascadeFolder, open_model
 from sut_runtime.errors import SutError
 from sut_runtime.files import require_writable_file, writing
 from sut_server.cli import options as o
@@ -73,7 +73,11 @@ def bench(
         if model in SHAPE_NAMES:
             location = f"{stack.enter_context(tempfile.TemporaryDirectory())}/{model}"
             write_random_model(model, Path(location))
-        folder = open_folder(location)
+        opened = open_model(location)
+        if isinstance(opened, CascadeFolder) and data is None:
+            raise SutError("a cascade's cost depends on its text; give real sentences with --data")
+        folder = opened.stages[-1] if isinstance(opened, CascadeFolder) else opened
+        halts = isinstance(opened, CascadeFolder) or opened.spec.halts
         if data and (input_tokens or (output_tokens and folder.family.task == "translate")):
             raise SutError("with --data, the text sets the lengths; leave out the token counts")
         workload = Workload(folder, input_tokens or _TOKENS, output_tokens or _TOKENS, data)
@@ -84,7 +88,7 @@ def bench(
         )
         measurements = []
         languages = o.given(source=source, target=target)
-        for threshold in sorted(thresholds or (_THRESHOLDS if folder.spec.halts else [1.0])):
+        for threshold in sorted(thresholds or (_THRESHOLDS if halts else [1.0])):
             warm_up, *batch = (
                 workload.request(sentences, halting_threshold=threshold, stream=online, **languages)
                 for _ in range(requests + 1)

@@ -2,29 +2,39 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sut_runtime.checkpoints.folder import ModelFolder, copy_folder, open_folder
-from sut_runtime.checkpoints.layout import CALIBRATION_FILE
+from sut_runtime.checkpoints.cascade import AnyFolder, CascadeFolder, open_model
+from sut_runtime.checkpoints.folder import model_files
+from sut_runtime.checkpoints.layout import CALIBRATION_FILE, CONFIG_FILE, PLOT_FILE
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
-from sut_runtime.files import require_new_folder, require_writable_folder, writing
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.files import create_folder, require_new_folder, require_writable_folder, writing
+from sut_runtime.jobs.catalogue import serve
 from sut_runtime.records import build_dataclass
 from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
-
-_PLOT_FILE = "calibration.svg"
 
 
 def calibrate(
     model: Annotated[str, typer.Argument(help="A bundled model, a folder or a Hugging Face id.")],
     data: Annotated[Path, typer.Option(help="Text like yours: TSV pairs, or plain text.")],
     references: Annotated[Path | None, typer.Option(help="Line-aligned with --data.")] = None,
+    columns: o.Columns = None,
+    metric: Annotated[
+        str | None, typer.Option(help="bleu or exact. Default: exact if there are no languages.")
+    ] = None,
+    confidence_data: Annotated[
+        list[Path] | None,
+        typer.Option(help="More TSV pairs, for the confidence alone. May be repeated."),
+    ] = None,
+    source: o.Source = None,
+    target: o.Target = None,
     out: Annotated[Path | None, typer.Option(help="Calibrate a copy, in this new folder.")] = None,
     plot: Annotated[
         Path | None, typer.Option(help="Default: calibration.svg in the folder.")
@@ -35,32 +45,59 @@ def calibrate(
     dtype: o.Dtype = "auto",
     threads: o.Threads = None,
 ) -> None:
-    """Measure quality and cost at each threshold, and derive the presets."""
+    """Measure quality and cost at each threshold, and fit the presets and the confidence."""
     options = build_dataclass(
         EngineOptions, o.given(device=device, backend=backend, dtype=dtype, threads=threads)
     )
-    folder = open_folder(model)
+    folder = open_model(model)
+    served = serve(folder, options)
     from sut_runtime.calibration import report, sweep
 
-    sweep.require_gate(folder)
+    sweep.choose_leg(served, source, target, beam_size)
+    sweep.choose_metric(served, metric)
+    if confidence_data and not served.directions.sources:
+        raise SutError("--confidence-data is for translators between languages")
     _check_destinations(model, folder, out, plot)
     from sut_runtime.training.corpus import read_corpus
 
-    lines = read_corpus(folder.family.task, [str(data)], [str(references)] if references else [])
-    calibration = sweep.calibrate(ServedModel(folder, options), lines, data.name, beam_size)
-    o.print_table(report.table(calibration))
-    if out is not None:
-        folder = copy_folder(folder, out)
-    calibration.save(folder)
-    plot = plot or folder.path / _PLOT_FILE
+    lines = read_corpus(
+        served.task, [str(data)], [str(references)] if references else [], columns=columns
+    )
+    more = [
+        sweep.Corpus(p.name, read_corpus("translate", [str(p)], columns=columns))
+        for p in confidence_data or ()
+    ]
+    calibration = sweep.calibrate(
+        served,
+        lines,
+        data.name,
+        beam_size,
+        source=source,
+        target=target,
+        confidence_corpora=more,
+        metric=metric,
+    )
+    for table in report.tables(calibration):
+        o.print_table(table)
+    if out is None:
+        calibration.save(folder)
+    else:
+        create_folder(out, {**_files(folder, out), CALIBRATION_FILE: calibration.to_json()})
+    place = out or folder.path
+    plot = plot or place / PLOT_FILE
     with writing(plot):
-        report.draw_curve(calibration, folder.name, plot)
-    logger.info("wrote %s and %s", folder.path / CALIBRATION_FILE, plot)
+        title = out.resolve().name if out else folder.name
+        plot.write_bytes(report.draw_curve(calibration, title, plot.suffix))
+    logger.info("wrote %s and %s", place / CALIBRATION_FILE, plot)
 
 
-def _check_destinations(
-    model: str, folder: ModelFolder, out: Path | None, plot: Path | None
-) -> None:
+def _files(folder: AnyFolder, out: Path) -> Mapping[str, bytes | Path]:
+    if isinstance(folder, CascadeFolder):
+        return {CONFIG_FILE: folder.moved_config(out).to_json()}
+    return model_files(folder)
+
+
+def _check_destinations(model: str, folder: AnyFolder, out: Path | None, plot: Path | None) -> None:
     """Before the sweep, which takes minutes."""
     if out is not None:
         require_new_folder(out)
@@ -70,5 +107,5 @@ def _check_destinations(
         )
     else:
         require_writable_folder(folder.path)
-        plot = plot or folder.path / _PLOT_FILE
+        plot = plot or folder.path / PLOT_FILE
     o.check_plot_path(plot)

@@ -1,10 +1,11 @@
 """A file or a pipe as batches of lines. A batch is what has arrived, so no line waits for more."""
 
+import contextlib
 import os
 import queue
 import sys
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,22 +20,29 @@ class _Line(NamedTuple):
     share_read: float | None  # of the file; None for a pipe
 
 
-def read_batches(path: Path | None, encoding: str | None) -> Generator[list[str], None, None]:
-    """With a progress bar, if that has a terminal to itself."""
+@contextlib.contextmanager
+def progress_bar(shown: bool) -> Iterator[Callable[[float], None]]:
+    """On standard error. Gives a function that takes the share that is done."""
     from rich.console import Console
     from rich.progress import Progress
 
+    with Progress(console=Console(stderr=True), redirect_stdout=False, disable=not shown) as bar:
+        task = bar.add_task("Translating", total=None)
+        yield lambda share: bar.update(task, total=1, completed=share)
+
+
+def read_batches(
+    path: Path | None, encoding: str | None, show_progress: bool
+) -> Generator[list[str], None, None]:
     arrivals: queue.Queue[_Line | Exception | None] = queue.Queue(MAX_BATCH_LINES)
     threading.Thread(target=_read, args=(path, encoding, arrivals), daemon=True).start()
-    hidden = sys.stdout.isatty() or not sys.stderr.isatty()
-    with Progress(console=Console(stderr=True), redirect_stdout=False, disable=hidden) as bar:
-        task = bar.add_task("Translating", total=None)
+    with progress_bar(show_progress) as progress:
         while True:
             arrived = [arrivals.get(), *(arrivals.get() for _ in range(arrivals.qsize()))]
             if lines := [item for item in arrived if isinstance(item, _Line)]:
                 yield [line.text for line in lines]
                 if lines[-1].share_read is not None:
-                    bar.update(task, total=1, completed=lines[-1].share_read)
+                    progress(lines[-1].share_read)
             if isinstance(arrived[-1], Exception):
                 raise arrived[-1]
             if arrived[-1] is None:

@@ -7,7 +7,18 @@ from typing import Annotated, NoReturn
 import typer
 
 from sut_runtime.errors import SutError
-from sut_server.cli import bench, calibrate, distill, generate, make, serve, translate
+from sut_server.cli import (
+    bench,
+    calibrate,
+    cascade,
+    chat,
+    distill,
+    generate,
+    make,
+    pull,
+    serve,
+    translate,
+)
 from sut_server.logs import configure_logging
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,10 +26,13 @@ for command in (
     serve.serve,
     translate.translate,
     generate.generate,
+    chat.chat,
+    pull.pull,
     make.import_fairseq,
     make.train,
     distill.distill,
     calibrate.calibrate,
+    cascade.cascade,
     bench.bench,
 ):
     app.command()(command)

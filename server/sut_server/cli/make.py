@@ -55,6 +55,10 @@ def train(
     ] = None,
     dev: Annotated[list[str] | None, typer.Option(help="Default: held out of --train.")] = None,
     dev_target: Annotated[list[str] | None, typer.Option(help="Line-aligned with --dev.")] = None,
+    columns: o.Columns = None,
+    metric: Annotated[
+        str | None, typer.Option(help="What chooses the best weights: loss, or exact.")
+    ] = None,
     task: Annotated[str | None, typer.Option(help="translate or generate.")] = None,
     source: Annotated[str | None, typer.Option(help="The source language's code.")] = None,
     target: Annotated[str | None, typer.Option(help="The target language's code.")] = None,
@@ -75,6 +79,8 @@ def train(
     overrides = o.given(
         task=task, source=source, target=target, init=init, train_only=train_only, seed=seed
     )
+    data |= o.given(columns=columns)
+    overrides |= o.given(metric=metric)
     overrides |= {f"data.{name}": files for name, files in data.items()}
     overrides |= o.given(**{"schedule.updates": updates}) | dict(map(parse_setting, settings or []))
     chosen = read_recipe(recipe, overrides)

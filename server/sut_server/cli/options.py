@@ -38,6 +38,10 @@ Source = Annotated[
 ]
 Target = Annotated[str | None, typer.Option(help="The language to translate into.")]
 ModelName = Annotated[str, typer.Option(help="A bundled model, a folder or a Hugging Face id.")]
+Columns = Annotated[
+    str | None,
+    typer.Option(help="The source's and the target's in a TSV file. 2+3,1 joins two with ' ; '."),
+]
 
 
 def given(**fields: Any) -> dict[str, Any]:

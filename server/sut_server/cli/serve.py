@@ -4,12 +4,13 @@ import difflib
 import itertools
 import logging
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sut_runtime.errors import InvalidValueError, SutError
 from sut_server.cli.options import Backend, Device, Dtype, Threads, env_option
+from sut_server.configuration import Configuration
 from sut_server.logs import configure_logging
 from sut_server.service.api_keys import KEYS_VARIABLE
 from sut_server.settings import LogFormat, LogLevel, Settings
@@ -30,8 +31,17 @@ def serve(
             help="Bundled models, folders or Hugging Face ids. Default: en-de and stories.",
         ),
     ] = None,
-    host: Annotated[str, env_option("host", "The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, env_option("port", "0 takes a free one.", min=0, max=65535)] = 8000,
+    config: Annotated[
+        str | None,
+        env_option("config", "A TOML file of options, models and clients. SIGHUP rereads it."),
+    ] = None,
+    max_loaded_models: Annotated[
+        int | None, env_option("max-loaded-models", "Load models on demand, and keep this many.")
+    ] = None,
+    host: Annotated[str, env_option("host", "The address to listen on.")] = _DEFAULTS.host,
+    port: Annotated[
+        int, env_option("port", "0 takes a free one.", min=0, max=65535)
+    ] = _DEFAULTS.port,
     halting_threshold: Annotated[
         float | None, env_option("halting-threshold", "For requests that name no budget.")
     ] = None,
@@ -39,6 +49,12 @@ def serve(
     min_halting_threshold: Annotated[
         float | None,
         env_option("min-halting-threshold", "Under overload, for requests that name none."),
+    ] = None,
+    latency_goal_ms: Annotated[
+        float | None,
+        env_option(
+            "latency-goal-ms", "Lower thresholds to keep interactive p95 latency within it."
+        ),
     ] = None,
     device: Device = "auto",
     backend: Backend = "auto",
@@ -49,13 +65,16 @@ def serve(
     ] = _ENGINE.max_batch,
     cache_tokens: Annotated[
         int | None,
-        env_option("cache-tokens", "Cache size per model. Default: 32768, within 2 GiB."),
+        env_option(
+            "cache-tokens",
+            "Cache size per model. Default: 32768 within 2 GiB; on a GPU, by free memory.",
+        ),
     ] = None,
     cache_bytes: Annotated[
         int | None, env_option("cache-bytes", "The same in bytes. With both, the smaller.")
     ] = None,
     input_budget: Annotated[
-        int, env_option("input-budget", "Source and prompt tokens in one tick.")
+        int, env_option("input-budget", "Source and prompt tokens that enter at once.")
     ] = _ENGINE.input_budget,
     cuda_graphs: Annotated[
         bool, typer.Option(envvar="SUT_CUDA_GRAPHS", help="Replay the tick as a CUDA graph.")
@@ -114,35 +133,36 @@ def serve(
     log_format: Annotated[LogFormat, env_option("log-format", "How to log.")] = "plain",
 ) -> None:
     """Serve models over HTTP."""
-    settings = _settings(context)
-    configure_logging(log_level, log_format)
+    configuration = _configuration(context)
+    settings = configuration.read()
+    configure_logging(settings.log_level, settings.log_format)
     _warn_of_unknown_variables({f"SUT_{name.upper()}" for name in context.params})
+    configuration.log_overrides()
     from sut_server.http import lifecycle
 
-    lifecycle.serve(settings, host, port)
+    lifecycle.serve(settings, configuration)
 
 
-def _settings(context: typer.Context) -> Settings:
+def _configuration(context: typer.Context) -> Configuration:
     options = context.params | {"models": context.params["models"] or None}
-    del options["host"], options["port"]
+    path = options.pop("config")
     sources = {name: getattr(context.get_parameter_source(name), "name", "") for name in options}
     for flag, variable in itertools.permutations(("halting_threshold", "preset")):
         if (sources[flag], sources[variable]) == ("COMMANDLINE", "ENVIRONMENT"):
             options[variable] = None  # the two set one thing, and a flag wins
-    try:
-        return Settings.from_options(options)
-    except InvalidValueError as error:
-        name = (error.param or "").rpartition(".")[2]
-        if sources.get(name) == "ENVIRONMENT":
-            raise SutError(f"{error} (SUT_{name.upper()})") from None
-        if sources.get(name) == "COMMANDLINE":
-            raise SutError(f"{error} (--{name.replace('_', '-')})") from None
-        raise
+    origins = {}
+    for name in (name for name, value in options.items() if value is not None):
+        if sources[name] == "ENVIRONMENT":
+            origins[name] = f"SUT_{name.upper()}"
+        elif sources[name] == "COMMANDLINE":
+            origins[name] = "MODEL" if name == "models" else f"--{name.replace('_', '-')}"
+    given = {name: options[name] for name in origins}
+    return Configuration(given, Path(path).absolute() if path else None, origins)
 
 
 def _warn_of_unknown_variables(variables: set[str]) -> None:
     """A mistyped variable would otherwise be ignored, and SUT_API_KEY would leave a server open."""
-    known = variables | {KEYS_VARIABLE, "SUT_NATIVE_PORTABLE"}
+    known = variables | {KEYS_VARIABLE, "SUT_INSTRUCTION_SET", "SUT_NATIVE_PORTABLE"}
     for name in sorted(name for name in os.environ.keys() - known if name.startswith("SUT_")):
         close = "".join(f"; did you mean {c}?" for c in difflib.get_close_matches(name, known, 1))
         logger.warning("%s is not an option, and is ignored%s", name, close)

@@ -8,14 +8,14 @@ from typing import Any, Literal
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.engine.scheduler import Load
+from sut_runtime.engine.scheduler import Load as EngineLoad
 
 _LENGTH = struct.Struct("<Q")
 
 
 @dataclass(frozen=True)
 class Start:
-    folders: list[ModelFolder]
+    folders: dict[str, ModelFolder]  # by engine
     options: EngineOptions
     log_level: str
     log_format: Literal["plain", "json"]
@@ -23,7 +23,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Add:
-    model: str
+    engine: str
+    request: int
     sequences: list[Sequence]
 
 
@@ -33,10 +34,27 @@ class Abort:
 
 
 @dataclass(frozen=True)
+class Load:
+    """Answered by `Loaded`. The other engines go on meanwhile."""
+
+    engine: str
+    folder: ModelFolder
+    later: list[ModelFolder]  # that will be loaded beside it, for which it leaves room
+
+
+@dataclass(frozen=True)
+class Unload:
+    """Of an engine that has no sequences."""
+
+    engine: str
+
+
+@dataclass(frozen=True)
 class Placed:
     backend: str
     device: str
     dtype: str
+    instruction_set: str | None
     cache_pages: int
 
 
@@ -51,8 +69,14 @@ class Failed:
 
 
 @dataclass(frozen=True)
+class Loaded:
+    engine: str
+    outcome: Placed | Failed
+
+
+@dataclass(frozen=True)
 class Status:
-    load: Load
+    load: EngineLoad
     assignments: dict[str, list[int]]  # since the last status
 
 
@@ -61,7 +85,7 @@ class Report:
     """At most one per step, for all models. An empty one is a heartbeat."""
 
     updates: list[Update]
-    statuses: dict[str, Status]
+    statuses: dict[str, Status]  # of every engine, or of none
 
 
 def encode(message: object) -> bytes:

@@ -8,9 +8,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import Literal, Protocol
 
-from sut_runtime.errors import EngineError, SutError
+from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.errors import EngineError, ModelError, SutError
 from sut_runtime.jobs.dispatch import Dispatcher, Ticket
 from sut_server.engine_process import protocol
 
@@ -27,6 +29,7 @@ CANNOT_RELOAD = (
     "the engine cannot be restarted, because a model's files have changed or no longer load; "
     "see the server's log"
 )
+_STOPPED = "the engine stopped; try again shortly"
 
 
 class EngineDownError(EngineError):
@@ -36,7 +39,9 @@ class EngineDownError(EngineError):
 class EngineMetrics(Protocol):
     """Where the supervisor reports what it learns of the engine."""
 
-    def record_status(self, model: str, status: protocol.Status) -> None: ...
+    def record_statuses(self, statuses: list[tuple[str, protocol.Status]]) -> None: ...
+
+    def record_ready(self) -> None: ...
 
     def record_restart(self) -> None: ...
 
@@ -67,17 +72,25 @@ class EngineProcess:
 class Supervisor:
     def __init__(
         self,
-        start: protocol.Start,
+        options: EngineOptions,
+        logs: tuple[str, Literal["plain", "json"]],
         metrics: EngineMetrics,
         hang_timeout_s: float,
-        on_ready: Callable[[dict[str, protocol.Placed]], None],
+        on_ready: Callable[[], None],
     ) -> None:
-        self._start, self._metrics, self._hang_timeout_s = start, metrics, hang_timeout_s
-        self._on_ready = on_ready
-        self._dispatcher = Dispatcher(lambda ids: self._send(protocol.Abort(ids)))
+        """`logs` are the level and the format of the engine's log."""
+        self._options, self._logs, self._metrics = options, logs, metrics
+        self._hang_timeout_s, self._on_ready = hang_timeout_s, on_ready
+        self.at_start: dict[str, ModelFolder] = {}  # the engines that a new process loads
+        self._names: dict[str, str] = {}  # each engine's in the metrics
+        self._loads: dict[str, asyncio.Future[protocol.Placed | protocol.Failed | None]] = {}
+        self._dispatcher = Dispatcher(
+            lambda *fields: self._send(protocol.Add(*fields)),
+            lambda ids: self._send(protocol.Abort(ids)),
+        )
         self._writer: asyncio.StreamWriter | None = None
         self._heard_at = 0.0
-        self.placements: dict[str, protocol.Placed] = {}  # empty until the first engine is ready
+        self.placements: dict[str, protocol.Placed] = {}  # of the engines that are loaded
         self.ready = False
         self.obstacle: protocol.Failed | None = None  # why the last engine could not load
         self.first_ready = asyncio.Event()
@@ -87,14 +100,43 @@ class Supervisor:
         """Loading for the first time counts as healthy; being replaced does not."""
         return self.ready or not self.first_ready.is_set()
 
-    def submit(self, ticket: Ticket) -> None:
+    def require_ready(self) -> None:
         if not self.ready:
             if self.obstacle is not None:
                 raise EngineDownError(CANNOT_RELOAD)
             state = "restarting" if self.first_ready.is_set() else "starting"
             raise EngineDownError(f"the engine is {state}; try again shortly")
-        self._dispatcher.register(ticket)
-        self._send(protocol.Add(ticket.job.model.name, ticket.job.sequences))
+
+    def submit(self, ticket: Ticket) -> None:
+        self.require_ready()
+        if any(member.engine not in self.placements for member in ticket.job.model.members):
+            raise EngineDownError(_STOPPED)  # its process was replaced while the job was planned
+        self._dispatcher.submit(ticket)
+
+    async def load(self, engine: str, folder: ModelFolder, later: list[ModelFolder]) -> None:
+        """Beside the engines that are running. Raises ModelError or EngineDownError."""
+        self.require_ready()
+        if engine not in self._loads:  # or else an earlier call gave up waiting for it
+            self._send(protocol.Load(engine, folder, later))
+        self._loads[engine] = answer = asyncio.get_running_loop().create_future()
+        limit_s = _LOADING_TIMEOUTS * self._hang_timeout_s
+        try:
+            outcome = await asyncio.wait_for(answer, limit_s)
+        except TimeoutError:
+            raise ModelError(
+                f"'{folder.name}' did not load in {limit_s:g} s (ten times --hang-timeout)"
+            ) from None
+        if isinstance(outcome, protocol.Failed):
+            raise ModelError(outcome.message)
+        if outcome is None or not self.ready:
+            raise EngineDownError(_STOPPED)
+        self.placements[engine], self._names[engine] = outcome, folder.name
+
+    def unload(self, engine: str) -> None:
+        del self.placements[engine]
+        if self.ready:
+            self._names.pop(engine)
+            self._send(protocol.Unload(engine))
 
     async def wait_for_restart(self) -> None:
         """Until an engine that is being replaced is ready, or it seems that it will not be soon."""
@@ -114,7 +156,10 @@ class Supervisor:
                 cause = await self._converse(process)
             finally:
                 self.ready = False
-                self._dispatcher.fail_all(EngineDownError("the engine stopped; try again shortly"))
+                self._dispatcher.fail_all(EngineDownError(_STOPPED))
+                while self._loads:
+                    if not (answer := self._loads.popitem()[1]).done():
+                        answer.set_result(None)
                 self._metrics.clear_load()
                 status = process.kill()
             self.obstacle = cause if isinstance(cause, protocol.Failed) else None
@@ -139,7 +184,8 @@ class Supervisor:
         reader, self._writer = await asyncio.open_connection(sock=process.socket)
         watchdog = asyncio.create_task(self._kill_if_silent(process))
         decoder = protocol.Decoder()
-        self._send(self._start)
+        self._names = {engine: folder.name for engine, folder in self.at_start.items()}
+        self._send(protocol.Start(self.at_start, self._options, *self._logs))
         try:
             while received := await reader.read(1 << 16):
                 self._heard_at = time.monotonic()
@@ -155,16 +201,22 @@ class Supervisor:
             self._writer.close()
         return "the engine made no progress within --hang-timeout" if hung else None
 
-    def _handle(self, message: protocol.Ready | protocol.Report) -> None:
-        if isinstance(message, protocol.Ready):
+    def _handle(self, message: protocol.Ready | protocol.Loaded | protocol.Report) -> None:
+        if isinstance(message, protocol.Report):
+            if statuses := message.statuses.items():
+                names = self._names
+                self._metrics.record_statuses([(names[e], s) for e, s in statuses if e in names])
+            self._dispatcher.deliver(message.updates)
+        elif isinstance(message, protocol.Ready):
             self.placements, self.ready = message.placements, True
             self.obstacle = None
-            self._on_ready(message.placements)
+            self._metrics.record_ready()
+            self._on_ready()
             self.first_ready.set()
-            return
-        for model, status in message.statuses.items():
-            self._metrics.record_status(model, status)
-        self._dispatcher.deliver(message.updates)
+        elif not (answer := self._loads.pop(message.engine)).done():
+            answer.set_result(message.outcome)
+        elif isinstance(message.outcome, protocol.Placed):  # too late
+            self._send(protocol.Unload(message.engine))
 
     async def _kill_if_silent(self, process: EngineProcess) -> None:
         # Silence is counted in checks and not by the clock, so that a pause of the whole

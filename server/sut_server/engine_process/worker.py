@@ -1,4 +1,4 @@
-"""The engine's process: it steps every model's engine, and talks to the server between steps."""
+"""The engine's process: it steps the models' engines, and talks to the server between steps."""
 
 import contextlib
 import ctypes
@@ -16,10 +16,13 @@ from sut_server.logs import configure_logging
 
 if TYPE_CHECKING:
     from sut_runtime.engine.engine import Engine
+    from sut_runtime.engine.group import EngineGroup
+    from sut_server.engine_process.loader import Loader
 
 _HEARTBEAT_S = 0.5
 _STATUS_INTERVAL_S = 0.05
 _PR_SET_PDEATHSIG = 1
+_SWITCH_INTERVAL_S = 0.0002  # the longest that a step waits for the GIL while a model loads
 
 
 class Connection:
@@ -31,57 +34,76 @@ class Connection:
     def send(self, message: object) -> None:
         self._socket.sendall(protocol.encode(message))
 
-    def receive(self, wait_s: float) -> list[Any]:
-        if not select.select([self._socket], [], [], wait_s)[0]:
+    def receive(self, wait_s: float, *doorbells: int) -> list[Any]:
+        """The wait also ends when one of the `doorbells` can be read."""
+        own = self._socket.fileno()
+        if own not in select.select([own, *doorbells], [], [], wait_s)[0]:
             return []
         if not (received := self._socket.recv(1 << 16)):
             raise ConnectionResetError("the server has gone")
         return self._decoder.feed(received)
 
 
-def serve(connection: Connection, engines: dict[str, "Engine"]) -> None:
-    schedulers = {name: engine.scheduler for name, engine in engines.items()}
+def serve(connection: Connection, group: "EngineGroup", loader: "Loader") -> None:
     busy, status_due = False, 0.0
     while True:
-        for message in connection.receive(0 if busy else _HEARTBEAT_S):
+        for message in connection.receive(0 if busy else _HEARTBEAT_S, loader.doorbell):
             if isinstance(message, protocol.Add):
-                schedulers[message.model].add(message.sequences)
+                group.add(message.engine, message.request, message.sequences)
+            elif isinstance(message, protocol.Abort):
+                group.abort(message.sequence_ids)
+            elif isinstance(message, protocol.Load):
+                loader.load(message)
             else:
-                for scheduler in schedulers.values():
-                    scheduler.abort(message.sequence_ids)
-        updates = [update for engine in engines.values() for update in engine.step()]
-        busy = any(scheduler.busy for scheduler in schedulers.values())
-        statuses = {}
+                loader.free(group.engines.pop(message.engine))
+        if loader.has_results:
+            _adopt_loaded(connection, group, loader)
+        updates = group.step()
+        busy, statuses = group.busy, {}
         if not busy or time.monotonic() >= status_due:
             status_due = time.monotonic() + _STATUS_INTERVAL_S
             statuses = {
                 name: protocol.Status(engine.scheduler.load(), engine.take_assignments())
-                for name, engine in engines.items()
+                for name, engine in group.engines.items()
             }
-        if updates or statuses:
+        if updates or statuses or not busy:
             connection.send(protocol.Report(updates, statuses))
 
 
-def start_engines(connection: Connection) -> dict[str, "Engine"]:
+def _adopt_loaded(connection: Connection, group: "EngineGroup", loader: "Loader") -> None:
+    for name, outcome in loader.results():
+        if isinstance(outcome, str):
+            connection.send(protocol.Loaded(name, protocol.Failed(outcome)))
+        else:
+            group.engines[name] = outcome
+            connection.send(protocol.Loaded(name, _placed(outcome)))
+
+
+def _placed(engine: "Engine") -> protocol.Placed:
+    place = engine.placement
+    return protocol.Placed(
+        place.backend, str(place.device), place.dtype, place.instruction_set, engine.pages
+    )
+
+
+def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
     import torch  # late, so that this process is tied to the server's before the slow part
 
-    from sut_runtime.startup import open_engine
+    from sut_runtime.startup import open_engines, require_placement
+    from sut_server.engine_process.loader import Loader
 
     while not (messages := connection.receive(_HEARTBEAT_S)):
         pass
     start: protocol.Start = messages[0]
     configure_logging(start.log_level, start.log_format)
     torch.set_num_threads(1)  # an engine on the torch backend raises it while it steps
-    engines = {folder.name: open_engine(folder, start.options) for folder in start.folders}
+    if not start.folders:
+        require_placement(start.options)
+    group = open_engines(start.folders, start.options)
     gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick
-    placements = {}
-    for name, engine in engines.items():
-        place = engine.placement
-        placements[name] = protocol.Placed(
-            place.backend, str(place.device), place.dtype, engine.pages
-        )
-    connection.send(protocol.Ready(placements))
-    return engines
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    connection.send(protocol.Ready({name: _placed(own) for name, own in group.engines.items()}))
+    return group, Loader(start.options)
 
 
 def main() -> None:
@@ -92,11 +114,11 @@ def main() -> None:
     connection = Connection(int(sys.argv[1]))
     with contextlib.suppress(ConnectionError):
         try:
-            engines = start_engines(connection)
+            group, loader = start_engines(connection)
         except SutError as error:
             connection.send(protocol.Failed(str(error)))
             return
-        serve(connection, engines)
+        serve(connection, group, loader)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sut_server.engine_process.supervisor import CANNOT_RELOAD
 from sut_server.http import openapi, playground
-from sut_server.http.dialects import libretranslate, native, openai
+from sut_server.http.dialects import (
+    chat,
+    files,
+    libretranslate,
+    libretranslate_files,
+    native,
+    openai,
+    tokenizing,
+)
 from sut_server.http.error_replies import OUTCOMES, ErrorReply, Failure
 from sut_server.http.model_list import ModelEntry, ModelList, describe
 from sut_server.service.service import Service
@@ -34,23 +42,37 @@ def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
         title="sut-serve",
         version=version("sut-serve"),
         summary="Translation and generation, with a compute budget per request.",
+        docs_url=None,  # the playground has an API page that needs no CDN
         redoc_url=None,
         exception_handlers={HTTPException: _http_error},
     )
-    for dialect in (native, openai, libretranslate):
+    for dialect in (native, files, openai, chat, tokenizing, libretranslate, libretranslate_files):
         dialect.add_routes(app.router, service)
     posts = [r.path for r in app.routes if isinstance(r, APIRoute) and "POST" in (r.methods or ())]
     service.metrics.expect_outcomes(posts, OUTCOMES)
     _add_status_routes(app.router, service, scrape)
     playground.add_routes(app.router)
-    openapi.complete(app.openapi(), keys_required=service.keys.required)
+    document = app.openapi()
+
+    def completed() -> dict[str, Any]:  # each time, since a reload may bring the first keys
+        openapi.complete(document, keys_required=service.keys.required)
+        return document
+
+    app.openapi = completed  # type: ignore[method-assign]
     if service.settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,
             allow_origins=service.settings.cors_origins,
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
-            expose_headers=["Retry-After", "X-Degraded-To", "X-Request-Id"],
+            expose_headers=[
+                "Content-Disposition",
+                "Retry-After",
+                "X-Degraded-To",
+                "X-Priority",
+                "X-Request-Id",
+                "X-Sut-Reply",
+            ],
         )
     app.add_middleware(_OneLeadingSlash)
     return app
@@ -74,17 +96,17 @@ def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | Non
     @router.get("/v1/models")
     async def models() -> ModelList:
         """The models that are being served."""
-        while not service.hashed.is_set():  # each entry has its weights' digest
+        while not service.residency.current.hashed.is_set():  # each entry has its weights' digest
             await asyncio.sleep(0.02)
         placed = supervisor.placements
         return ModelList(
-            data=[describe(m, placed.get(m.name), service.limits, created) for m in service.models]
+            data=[describe(m, placed, service.limits, created) for m in service.models]
         )
 
     @router.get("/v1/models/{name:path}", response_model=ModelEntry, responses=_NOT_FOUND)
     async def model(name: str) -> ModelEntry | Response:
         """One of them."""
-        ids = [m.name for m in service.models if m.folder.hub_id == name]
+        ids = [m.name for m in service.models if m.hub_id == name]
         entries = {entry.id: entry for entry in (await models()).data}
         found = [entries[own] for own in (name, *ids) if own in entries]
         missing = Failure(404, "model_not_found", "invalid", f"no model {name[:80]!r}", "model")

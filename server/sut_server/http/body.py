@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import python_multipart
@@ -12,10 +12,16 @@ from sut_runtime.errors import InvalidValueError, SutError, TooLargeError, first
 from sut_server.limits import Limits
 
 _SPARE_FIELDS = 64  # in a form, beside its texts
+_MAX_UPLOADS = 4
 
 
 class SlowClientError(SutError):
     """A client stopped sending its request."""
+
+
+class Upload(NamedTuple):
+    name: str
+    content: bytes
 
 
 async def read_body(http: HttpRequest, limits: Limits) -> bytes:
@@ -35,42 +41,63 @@ async def read_body(http: HttpRequest, limits: Limits) -> bytes:
     return bytes(body)
 
 
-def parse_json(body: bytes, limits: Limits) -> Any:
+def parse_json(body: bytes, limits: Limits, what: str = "the body") -> Any:
     try:
         parsed = json.loads(body)
         depth = _depth(parsed, limits.max_json_depth)
     except RecursionError:
         depth = limits.max_json_depth + 1
     except ValueError as error:
-        raise InvalidValueError(f"the body is not valid JSON: {first_line(error)}") from None
-    limits.require("max_json_depth", depth, "the body's JSON is nested too deeply")
+        raise InvalidValueError(f"{what} is not valid JSON: {first_line(error)}") from None
+    limits.require("max_json_depth", depth, f"{what}'s JSON is nested too deeply")
     limits.check_lists(parsed)
     return parsed
 
 
+def glossary_field(text: str, limits: Limits) -> Any:
+    """In a form, it is a JSON object or the name of one of the server's glossaries."""
+    if text.lstrip().startswith("{"):
+        return parse_json(text.encode(errors="surrogatepass"), limits, "glossary")
+    return text or None
+
+
 def parse_form(content: bytes, content_type: str, limits: Limits) -> list[tuple[str, str]]:
     """A form of either encoding, or a query string."""
+    fields, uploads = parse_uploads(content, content_type, limits)
+    if uploads:
+        raise InvalidValueError("the form cannot be read: it holds a file")
+    return fields
+
+
+def parse_uploads(
+    content: bytes, content_type: str, limits: Limits
+) -> tuple[list[tuple[str, str]], dict[str, Upload]]:
+    """A form's fields, and its files by their fields' names."""
     most = limits.max_texts + _SPARE_FIELDS
     too_many = TooLargeError(f"the form has over {limits.max_texts} texts (--max-texts)")
+    fields: list[tuple[str, str]] = []
+    uploads: dict[str, Upload] = {}
+
+    def add_field(field: Any) -> None:
+        fields.append((field.field_name.decode(), (field.value or b"").decode()))
+        if len(fields) > most:
+            raise too_many
+
+    def add_file(file: Any) -> None:
+        if (field := file.field_name.decode()) in uploads or len(uploads) == _MAX_UPLOADS:
+            raise ValueError("it holds too many files; send one at a time")
+        name = (file.file_name or b"").decode(errors="replace")
+        uploads[field] = Upload(name, file.file_object.getvalue())
+
     try:
         if not content_type.lower().startswith("multipart/form-data"):
             if content.count(b"&") > most:
                 raise too_many
-            return parse_qsl(content.decode(), keep_blank_values=True, errors="strict")
-        fields: list[tuple[str, str]] = []
-
-        def add(field: Any) -> None:
-            fields.append((field.field_name.decode(), (field.value or b"").decode()))
-            if len(fields) > most:
-                raise too_many
-
-        def refuse(_: Any) -> None:
-            raise ValueError("it holds a file")
-
+            return parse_qsl(content.decode(), keep_blank_values=True, errors="strict"), {}
         parser = python_multipart.create_form_parser(
             {"Content-Type": content_type.encode("latin-1")},
-            add,
-            refuse,
+            add_field,
+            add_file,
             {"MAX_MEMORY_FILE_SIZE": len(content)},
         )
         parser.write(content)
@@ -79,7 +106,7 @@ def parse_form(content: bytes, content_type: str, limits: Limits) -> list[tuple[
         raise
     except ValueError as error:
         raise InvalidValueError(f"the form cannot be read: {first_line(error)}") from None
-    return fields
+    return fields, uploads
 
 
 def _depth(value: Any, limit: int) -> int:

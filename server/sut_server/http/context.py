@@ -2,40 +2,54 @@
 
 import asyncio
 import contextlib
+import dataclasses
+import functools
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 
-from sut_runtime.errors import DeadlineError
+from sut_runtime.errors import DeadlineError, InvalidValueError
 from sut_runtime.jobs import pivot
 from sut_runtime.jobs.dispatch import Ticket
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.prepared_terms import PreparedTerms
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import Request
-from sut_runtime.jobs.routing import Leg, choose_route
+from sut_runtime.jobs.routing import Leg, abridged, choose_route
+from sut_runtime.jobs.served import Served
+from sut_server.clients import Priority
+from sut_server.engine_process.supervisor import EngineDownError
+from sut_server.http import workers
 from sut_server.http.body import parse_json, read_body
 from sut_server.http.workers import work
 from sut_server.service.admission import Seat
-from sut_server.service.api_keys import key_in
+from sut_server.service.api_keys import ANYONE, key_in
+from sut_server.service.claims import Claim
 from sut_server.service.metrics import NO_MODEL
+from sut_server.service.models import Models
 from sut_server.service.service import Service
 
 _REPLY_BYTES_PER_CHARACTER = 20  # that take about as long to make as a character takes to read
+_CHARACTERS_PER_TERM = 20
 
 
 class RequestContext:
     def __init__(self, service: Service, http: HttpRequest) -> None:
         self.service, self.http = service, http
         self.id = uuid.uuid4().hex
-        self.model = NO_MODEL
+        self.model, self.client = NO_MODEL, ANYONE
         self.arrived_at = time.monotonic()
         self.replies: list[Reply] = []
         self._seat = Seat(self.interrupt)
+        self._standing, self._has_priority = workers.Standing(), False
+        self._claims: dict[Job, Claim] = {}
+        self._excused_s = 0.0  # waiting for a model or a quota, which no threshold would shorten
+        self._is_timed = False  # for the latency goal
         self._cleanup = contextlib.ExitStack()
         self._timeout: asyncio.Timeout | None = None
         self._interruption: Exception | None = None
@@ -46,14 +60,35 @@ class RequestContext:
             sequences=service.limits.max_segments,
             output_tokens=service.limits.max_output_tokens,
             reply_bytes=service.limits.max_reply_bytes,
-            abandoned=lambda: self._timeout is None,
+            abandoned=self._is_abandoned,
         )
+
+    @property
+    def priority(self) -> Priority:
+        return "batch" if self._standing.batch else "interactive"
+
+    @property
+    def models(self) -> list[Served]:
+        """As they were when the request first looked, whatever a reload has done since."""
+        return self._reading.models
+
+    @property
+    def languages(self) -> dict[str, list[str]]:
+        """Of those models."""
+        return self._reading.languages
+
+    @functools.cached_property
+    def _reading(self) -> Models:
+        models = self.service.residency.current
+        self._cleanup.enter_context(self.service.residency.pinned(models))
+        return models
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Inside, a deadline or an interruption raises. Afterwards, the request holds nothing."""
         try:
             with self._cleanup:
+                self._cleanup.callback(workers.standing.reset, workers.standing.set(self._standing))
                 async with asyncio.timeout(self.service.limits.request_timeout) as self._timeout:
                     yield
         except TimeoutError:
@@ -61,6 +96,11 @@ class RequestContext:
             raise self._interruption or late from None
         finally:
             self._timeout = None
+            # These refer back to the context. In a cycle, finished jobs and their replies would
+            # pile up until a collection, which then stalls every request.
+            self._claims.clear()
+            self.bounds = dataclasses.replace(self.bounds, abandoned=lambda: True)
+            del self._seat
 
     def interrupt(self, error: Exception) -> None:
         if self._timeout is not None and not self._timeout.expired():
@@ -68,7 +108,9 @@ class RequestContext:
             self._timeout.reschedule(0)
 
     def authorise(self, key: str | None = None) -> None:
-        self.service.keys.check(key or key_in(self.http.headers))
+        self.client = self.service.keys.check(key or key_in(self.http.headers))
+        scope = int.from_bytes(self.client.key_digest)
+        self.bounds = dataclasses.replace(self.bounds, cache_scope=scope) if scope else self.bounds
 
     async def read(self) -> bytes:
         with self.service.admission.uploading(self._seat):
@@ -85,15 +127,32 @@ class RequestContext:
         self.authorise()
         body = await self.read()
         self.enter_queue()
-        return await work(len(body), lambda: parse_json(body, self.service.limits))
+        fields = await work(len(body), lambda: parse_json(body, self.service.limits))
+        if isinstance(fields, dict):
+            self.note_priority(fields.get("priority"))
+        return fields
+
+    def note_priority(self, field: object) -> None:
+        """Before the other fields are checked or a file is parsed, so that such work gives way."""
+        if field == "batch":
+            self._set_priority("batch")
+
+    def check_quota(self) -> None:
+        """`plan` does too. Call it before long work that a refusal would waste."""
+        if (quota := self.service.quotas.get(self.client.name)) is not None:
+            quota.check()
 
     def enter_queue(self) -> None:
         self.service.admission.enter(self._seat)
         self._cleanup.callback(self.service.admission.leave, self._seat)
+        if self.client.priority == "batch":
+            self._set_priority("batch")
 
     async def plan(self, request: Request) -> Job:
         """The job that writes the reply. The first leg of a pivot has run by then."""
-        *first_legs, leg = choose_route(self.service.models, request)
+        self._set_priority(request.priority or "interactive")
+        request = self._resolved(request)
+        *first_legs, leg = choose_route(self.models, request)
         self.model, self._characters = leg.model.name, self.service.limits.check(request)
         if request.deadline_ms is not None:
             self._set_deadline(request.deadline_ms)
@@ -111,17 +170,42 @@ class RequestContext:
         service, limits = self.service, self.service.limits
         wanted, least = limits.threshold(leg.model, request), request.min_halting_threshold
         least = service.settings.min_halting_threshold if least is None else least
-        threshold = service.admission.degraded(wanted, least) if leg.model.spec.halts else wanted
+        # A request is refused for its quota only before any of it has run.
+        quota, is_first = service.quotas.get(self.client.name), not self._claims
+        if is_first:
+            self.check_quota()
+        claim = await self._claim(leg.model)
+        threshold = service.admission.threshold(self._seat, leg.model, wanted, least)
         job = await work(
-            self._characters,
+            self._characters + _glossary_size(request),
             lambda: Job(
                 leg, request, arrived_at=self.arrived_at, threshold=threshold, bounds=self.bounds
             ),
         )
         self.size = max(self.size, self._characters)
         self.expect_reply(job.reply_bytes, None)
-        job.id, job.degraded_from = self.id, wanted if threshold < wanted else None
+        job.id, job.degraded_from = self.id, wanted if job.threshold < wanted else None
+        if quota is not None:
+            if is_first:
+                with self._excused():
+                    await quota.wait_for_room()
+            claim.reserve(quota, job)
+        self._claims[job] = claim
         return job
+
+    async def _claim(self, model: Served) -> Claim:
+        again = any(claim.held and claim.model is model for claim in self._claims.values())
+        with self._excused():
+            release = await self.service.residency.acquire(model, self._reading, again=again)
+        claim = Claim(model, release)
+        self._cleanup.callback(claim.release)
+        return claim
+
+    @contextlib.contextmanager
+    def _excused(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._excused_s += time.monotonic() - began
 
     def expect_reply(self, size: int, param: str | None) -> None:
         """Refuse a reply of that many bytes, or be ready to make it off the event loop."""
@@ -139,11 +223,27 @@ class RequestContext:
     def start(self, job: Job, *, deltas: bool = True) -> AsyncGenerator[list[Delta], None]:
         """A refusal is raised here, before a stream has sent its status."""
         news = asyncio.Event()
-        ticket = Ticket(job, news.set)
+        claim = self._claims[job]
+
+        def notify() -> None:
+            if job.done:  # at once, however slowly the client reads
+                claim.release()
+            news.set()
+
+        ticket = Ticket(job, notify)
         self.service.admission.load(self._seat, len(job.sequences))
-        self.service.supervisor.submit(ticket)
+        try:
+            self.service.supervisor.submit(ticket)
+        except EngineDownError:
+            claim.release()  # the request may try again
+            raise
         self._cleanup.callback(self.service.supervisor.cancel, ticket)
-        return _progress(ticket, news, deltas)
+        goal = self.service.admission.goal
+        if goal is not None and not (self._is_timed or self._standing.batch):
+            self._is_timed = True
+            goal.begin(self.id, self.arrived_at + self._excused_s)
+            self._cleanup.callback(goal.end, self.id)
+        return _progress(ticket, claim, news, deltas)
 
     async def finish(self, job: Job) -> Reply:
         self.replies.append(await self._reply(job))
@@ -152,10 +252,36 @@ class RequestContext:
     async def _reply(self, job: Job) -> Reply:
         def make() -> Reply:
             reply = job.reply()
-            self.service.metrics.record_reply(job, reply)
+            self.service.metrics.record_reply(job, reply, self.client.name)
             return reply
 
         return await work(self.size, make)
+
+    def _set_priority(self, priority: Priority) -> None:
+        """The first that is given holds for the whole request."""
+        if not self._has_priority:
+            self._has_priority, self._standing.batch = True, priority == "batch"
+            if self._standing.batch:
+                self.service.admission.lower_priority(self._seat)
+            self._cleanup.enter_context(workers.traffic.counting(batch=self._standing.batch))
+
+    def _resolved(self, request: Request) -> Request:
+        """With the priority that it has, and the terms of a glossary that it names."""
+        if self._standing.batch:
+            request = request.model_copy(update={"priority": "batch"})
+        if isinstance(name := getattr(request, "glossary", None), str):
+            if (terms := self.service.glossaries.get(name)) is None:
+                known = abridged(list(self.service.glossaries)) or "none"
+                raise InvalidValueError(
+                    f"there is no glossary {name[:80]!a}; this server's config has {known}",
+                    "glossary",
+                )
+            request = request.model_copy(update={"glossary": terms})
+        return request
+
+    def _is_abandoned(self) -> bool:
+        workers.give_way()
+        return self._timeout is None
 
     def _set_deadline(self, deadline_ms: float) -> None:
         assert self._timeout is not None
@@ -165,11 +291,21 @@ class RequestContext:
             self._timeout.reschedule(asyncio.get_running_loop().time() + left_s)
 
 
+def _glossary_size(request: Request) -> int:
+    """The work of indexing its terms, in characters."""
+    terms = getattr(request, "glossary", None)
+    if not isinstance(terms, dict) or isinstance(terms, PreparedTerms):
+        return 0
+    return _CHARACTERS_PER_TERM * len(terms)
+
+
 async def _progress(
-    ticket: Ticket, news: asyncio.Event, deltas: bool
+    ticket: Ticket, claim: Claim, news: asyncio.Event, deltas: bool
 ) -> AsyncGenerator[list[Delta], None]:
     while True:
         news.clear()
+        if ticket.job.done or ticket.error is not None:
+            claim.release()
         finished = ticket.finished()
         # While a slow reader holds this up, text gathers in the job and then goes as one delta.
         while deltas and ticket.job.has_deltas:

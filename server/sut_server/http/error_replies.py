@@ -18,6 +18,8 @@ from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.http.body import SlowClientError
 from sut_server.service.admission import QueueFullError
 from sut_server.service.api_keys import MissingKeyError, WrongKeyError
+from sut_server.service.quota import QuotaError
+from sut_server.service.residency import ModelUnavailableError
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +32,10 @@ _KINDS: list[tuple[type[Exception], int, str, str]] = [
     (WrongKeyError, 401, "invalid_api_key", "unauthorised"),
     (SlowClientError, 408, "request_timeout", "invalid"),
     (QueueFullError, 429, "queue_full", "refused"),
+    (QuotaError, 429, "quota_exceeded", "over_quota"),
     (DeadlineError, 504, "deadline_exceeded", "deadline"),
     (ClientDisconnect, 499, "cancelled", "cancelled"),
+    (ModelUnavailableError, 503, "model_unavailable", "unavailable"),
     (EngineDownError, 503, "engine_unavailable", "unavailable"),
     (EngineError, 500, "engine_error", "error"),
 ]
@@ -56,12 +60,14 @@ class Failure:
     outcome: str
     message: str
     param: str | None = None
+    retry_after_s: int = 1
 
     @classmethod
     def of(cls, error: Exception, request_id: str) -> "Failure":
         for kind, status, code, outcome in _KINDS:
             if isinstance(error, kind):
-                return cls(status, code, outcome, str(error), getattr(error, "param", None))
+                param, wait_s = getattr(error, "param", None), getattr(error, "retry_after_s", 1)
+                return cls(status, code, outcome, str(error), param, wait_s)
         fields = {"request_id": request_id}
         logger.error("a request failed unexpectedly", exc_info=error, extra={"fields": fields})
         return cls(500, "internal_error", "error", "internal error; see the server's log")
@@ -79,7 +85,7 @@ class Failure:
             return {"X-Should-Retry": "false"}
         if self.status == 408:
             return {"Connection": "close"}
-        return {"Retry-After": "1"} if self.status in (429, 503) else {}
+        return {"Retry-After": str(self.retry_after_s)} if self.status in (429, 503) else {}
 
     def response(self) -> JSONResponse:
         return JSONResponse(self.body(), self.status, self.headers)

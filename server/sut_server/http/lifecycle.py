@@ -7,13 +7,15 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Generator
+from collections.abc import Coroutine, Generator
 
 import uvicorn
 
 from sut_runtime.errors import SutError
+from sut_server.configuration import Configuration
 from sut_server.engine_process.supervisor import EngineProcess
 from sut_server.http.app import create_app
+from sut_server.service.reloading import Reloader
 from sut_server.service.service import Service
 from sut_server.settings import Settings
 
@@ -29,9 +31,14 @@ class _Server(uvicorn.Server):
         yield  # uvicorn would stop listening at once, and /ready could not answer
 
 
-def serve(settings: Settings, host: str, port: int) -> None:
+def serve(settings: Settings, configuration: Configuration | None = None) -> None:
+    """`configuration` is what gave the `settings`. If it has a file, SIGHUP reads that again."""
+    configuration = configuration or Configuration({})
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is anything to drain
-    with _listen(host, port, settings.limits.client_timeout) as listener:
+    hung_up = asyncio.Event()
+    if configuration.path is not None:  # one that comes during the start is kept for its end
+        signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
+    with _listen(settings.host, settings.port, settings.limits.client_timeout) as listener:
         process = EngineProcess()  # it imports torch while this process opens the tokenizers
         try:
             service = Service(settings)
@@ -44,17 +51,24 @@ def serve(settings: Settings, host: str, port: int) -> None:
                 timeout_keep_alive=_KEEP_ALIVE_S,
                 timeout_graceful_shutdown=_FLUSH_S,
             )
-            sys.setswitchinterval(0.001)  # the longest that a busy thread holds up the event loop
+            sys.setswitchinterval(0.0003)  # the longest that a busy thread holds up the event loop
             gc.set_threshold(50_000)  # or a large body or reply sets off many collections
             gc.freeze()  # or each full collection walks every module, and stalls the streams
             with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-                runner.run(_run(_Server(config), listener, service, process))
+                if configuration.path is not None:
+                    runner.get_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
+                reloading = Reloader(service, configuration).reload_when(hung_up)
+                runner.run(_run(_Server(config), listener, service, process, reloading))
         finally:
             process.kill()
 
 
 async def _run(
-    server: uvicorn.Server, listener: socket.socket, service: Service, process: EngineProcess
+    server: uvicorn.Server,
+    listener: socket.socket,
+    service: Service,
+    process: EngineProcess,
+    reloading: Coroutine[None, None, None],
 ) -> None:
     stop = asyncio.Event()
 
@@ -70,10 +84,11 @@ async def _run(
         )
     announcement = asyncio.create_task(_announce(service, *listener.getsockname()[:2]))
     supervision = asyncio.create_task(service.supervisor.run(process))
+    reloads = asyncio.create_task(reloading)
     for task in (stopping, supervision):
         task.add_done_callback(lambda _: setattr(server, "should_exit", True))
     await server.serve([listener])
-    for task in (announcement, stopping, supervision):
+    for task in (announcement, reloads, stopping, supervision):
         task.cancel()
     with contextlib.suppress(asyncio.CancelledError):
         await supervision

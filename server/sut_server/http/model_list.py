@@ -8,8 +8,10 @@ from sut_runtime.checkpoints.calibration import Calibration, Presets
 from sut_runtime.engine.options import PAGE_TOKENS
 from sut_runtime.families.base import Task
 from sut_runtime.families.sut_config import Direction
+from sut_runtime.jobs.cascade import ServedCascade
+from sut_runtime.jobs.chat import has_template
 from sut_runtime.jobs.requests import Request
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.jobs.served import Served
 from sut_server.engine_process.protocol import Placed
 from sut_server.limits import Limits
 
@@ -25,6 +27,12 @@ class ModelLimits(BaseModel):
     max_halting_threshold: float
 
 
+class StageEntry(BaseModel):
+    name: str
+    family: str
+    digest: str
+
+
 class ModelEntry(BaseModel):
     id: str
     object: Literal["model"] = "model"
@@ -32,14 +40,17 @@ class ModelEntry(BaseModel):
     owned_by: str = "sut-serve"
     family: str
     task: Task
+    chat: bool  # it has a chat template
     directions: list[Direction]  # empty where there are `languages`
     languages: list[str] | None  # of a model that translates each into all the others
+    stages: list[StageEntry] | None  # of a cascade
     digest: str
     max_steps: int
     halting_threshold: float | None
-    backend: str | None  # these three are null until the engine is ready
+    backend: str | None  # these three are null while the model is not loaded
     device: str | None
     dtype: str | None
+    instruction_set: str | None  # of the native backend
     limits: ModelLimits
     presets: Presets | None
     calibration: Calibration | None
@@ -50,33 +61,51 @@ class ModelList(BaseModel):
     data: list[ModelEntry]
 
 
-def describe(model: ServedModel, placed: Placed | None, limits: Limits, created: int) -> ModelEntry:
-    spec, positions = model.spec, model.spec.decoder.max_positions
+def describe(
+    model: Served, placements: dict[str, Placed], limits: Limits, created: int
+) -> ModelEntry:
+    """A cascade has the tightest limits of any stage, and the placement of its last."""
+    last, specs = model.members[-1], [member.spec for member in model.members]
+    loaded = all(member.engine in placements for member in model.members)
+    placed = placements[last.engine] if loaded else None
+    positions = min(spec.decoder.max_positions for spec in specs)
     languages = model.directions.languages
     pairs = [] if languages else model.directions.pairs()
     return ModelEntry(
         id=model.name,
         created=created,
-        family=model.folder.family.name,
+        family=model.family_name,
         task=model.task,
+        chat=has_template(model),
         directions=[Direction(source=source, target=target) for source, target in pairs],
         languages=languages,
+        stages=_stages(model) if isinstance(model, ServedCascade) else None,
         digest=model.folder.digest,
-        max_steps=max(stack.steps for stack in spec.stacks.values()),
-        halting_threshold=limits.threshold(model, Request()) if spec.halts else None,
+        max_steps=max(stack.steps for spec in specs for stack in spec.stacks.values()),
+        halting_threshold=limits.threshold(model, Request()) if model.halts else None,
         backend=placed.backend if placed else None,
         device=placed.device if placed else None,
         dtype=placed.dtype if placed else None,
+        instruction_set=placed.instruction_set if placed else None,
         limits=ModelLimits(
-            max_input_tokens=spec.encoder.max_positions if spec.encoder else positions - 1,
+            max_input_tokens=min(
+                s.encoder.max_positions if s.encoder else positions - 1 for s in specs
+            ),
             max_output_tokens=min(positions, limits.max_output_tokens),
-            max_batch=model.options.max_batch,
-            cache_tokens=model.cache_pages * PAGE_TOKENS,
+            max_batch=last.options.max_batch,
+            cache_tokens=min(member.cache_pages for member in model.members) * PAGE_TOKENS,
             max_texts=limits.max_texts,
             max_characters=limits.max_characters,
             max_beam_size=limits.max_beam_size,
             max_halting_threshold=limits.max_halting_threshold,
         ),
-        presets=model.calibration.presets if model.calibration else None,
+        presets=model.calibration.presets if model.calibration and model.halts else None,
         calibration=model.calibration,
     )
+
+
+def _stages(cascade: ServedCascade) -> list[StageEntry]:
+    return [
+        StageEntry(name=stage.name, family=member.family_name, digest=stage.digest)
+        for stage, member in zip(cascade.folder.config.stages, cascade.members, strict=True)
+    ]

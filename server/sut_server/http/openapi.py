@@ -12,7 +12,7 @@ _ERRORS = {
     404: "No such model",
     408: "The body did not arrive in time",
     413: "Over a size limit",
-    429: "The queue is full; see Retry-After",
+    429: "The queue is full, or the client's quota is spent; see Retry-After",
     503: "Starting, shutting down, or the engine is being replaced",
     504: "Not done by the deadline",
 }
@@ -39,6 +39,22 @@ def documented(
         "responses": responses,
         "openapi_extra": {"requestBody": {"required": True, "content": content}},
     }
+
+
+def documented_upload(
+    fields: dict[str, Any],
+    reply: dict[str, Any],
+    *,
+    required: tuple[str, ...] = (),
+    error: type[BaseModel] = ErrorReply,
+    errors: dict[int, str] = _ERRORS,
+) -> dict[str, Any]:
+    """The same for a form that has a `file` beside these fields."""
+    properties = {"file": {"type": "string", "format": "binary"}, **fields}
+    schema = {"type": "object", "properties": properties, "required": ["file", *required]}
+    responses = {code: {"model": error, "description": text} for code, text in errors.items()}
+    body = {"required": True, "content": {"multipart/form-data": {"schema": schema}}}
+    return {"responses": {200: reply, **responses}, "openapi_extra": {"requestBody": body}}
 
 
 def complete(document: dict[str, Any], *, keys_required: bool) -> None:

@@ -15,6 +15,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from sut_server.clients import NO_CLIENT
 from sut_server.http.context import RequestContext
 from sut_server.http.error_replies import Failure
 from sut_server.http.workers import work
@@ -23,7 +24,7 @@ from sut_server.service.service import Service
 logger = logging.getLogger(__name__)
 
 Events = AsyncGenerator[Sequence[Mapping[str, object]], None]
-Answer = Mapping[str, object] | list[object] | Events  # JSON, or server-sent events
+Answer = Mapping[str, object] | list[object] | Events | Response  # JSON, events or a file
 Handler = Callable[[RequestContext], Awaitable[Answer]]
 
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
@@ -74,6 +75,8 @@ class Responder(Response):
             await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
         else:
             response.headers["x-request-id"] = context.id
+            if context.priority == "batch":  # a client's highest priority may have lowered it
+                response.headers["x-priority"] = "batch"
             if lowered := [r["halting_threshold"] for r in context.replies if "degraded_from" in r]:
                 response.headers["x-degraded-to"] = str(lowered[-1])  # some dialects have no field
             await response(scope, receive, send)
@@ -81,11 +84,14 @@ class Responder(Response):
     async def _answer(self, context: RequestContext, send: Send) -> Response | None:
         """The response; or none, once all of a stream's events are sent."""
         answer = await self._handler(context)
+        if isinstance(answer, Response):
+            return answer
         if isinstance(answer, Mapping | list):
             return Response(
                 await work(context.size, lambda: _json(answer)), media_type="application/json"
             )
         headers = [*_STREAM_HEADERS, (b"x-request-id", context.id.encode())]
+        headers += [(b"x-priority", b"batch")] if context.priority == "batch" else []
         async with contextlib.aclosing(answer):
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             self._streaming = True
@@ -98,20 +104,27 @@ class Responder(Response):
 
     def _record(self, context: RequestContext, failure: Failure | None) -> None:
         outcome = failure.outcome if failure else "ok"
-        self._service.metrics.record_outcome(context.model, self._route, outcome)
+        metrics, client = self._service.metrics, context.client.name
+        seconds = time.monotonic() - context.arrived_at
+        metrics.record_outcome(context.model, self._route, client, outcome)
         fields = {
             "request_id": context.id,
             "route": self._route,
             "model": context.model,
             "outcome": outcome,
-            "ms": round(1000 * (time.monotonic() - context.arrived_at), 1),
+            "ms": round(1000 * seconds, 1),
         }
+        fields |= {"client": client} if client != NO_CLIENT else {}
+        fields |= {"priority": "batch"} if context.priority == "batch" else {}
         if failure:  # never its message, which may quote the request
             fields["code"] = failure.code
         elif context.replies:
             fields["threshold"] = context.replies[-1]["halting_threshold"]
             fields |= {"degraded": True} if "degraded_from" in context.replies[-1] else {}
-            fields["macs"] = sum(reply["usage"]["macs"] for reply in context.replies)
+            usages = [reply["usage"] for reply in context.replies]
+            fields["macs"] = sum(usage["macs"] for usage in usages)
+            fields["tokens"] = sum(u["input_tokens"] + u["output_tokens"] for u in usages)
+            metrics.record_latency(context.priority, seconds)
         logger.info("request", extra={"fields": fields})
 
 

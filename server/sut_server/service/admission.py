@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from sut_runtime.errors import SutError
+from sut_runtime.jobs.served import Served
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.limits import Limits
+from sut_server.service.latency_goal import LatencyGoal
 
-_LARGEST_REQUESTS_HELD = 4
+_LARGEST_REQUESTS_HELD = 4  # batch requests leave room for one of them
+_BATCH_QUEUE_SHARE = 7 / 8
 
 
 class QueueFullError(SutError):
@@ -22,6 +25,7 @@ class Seat:
 
     interrupt: Callable[[Exception], None]
     sequences: int = 0
+    batch: bool = False
 
 
 class Admission:
@@ -31,7 +35,17 @@ class Admission:
         self._uploads: set[Seat] = set()  # no part of the queue, or slow clients could fill it
         self._sequences = 0
         self._backlog = 0  # the same, but no request counts for more than half a batch
+        self._batch_seats = self._batch_backlog = 0  # the parts of batch priority
+        self.goal: LatencyGoal | None = None
         self.draining = False
+
+    def configure(self, limits: Limits, latency_goal_ms: float | None) -> None:
+        self._limits = limits
+        if latency_goal_ms is None:
+            self.goal = None
+        else:
+            self.goal = self.goal or LatencyGoal(latency_goal_ms / 1000)
+            self.goal.goal_s = latency_goal_ms / 1000
 
     @property
     def held(self) -> int:
@@ -39,16 +53,21 @@ class Admission:
 
     @property
     def pressure(self) -> float:
-        """From 0 while one batch holds all the work, to 1 at two batches or a queue 3/4 full."""
-        by_batch = self._backlog / self._max_batch - 1
-        by_queue = 2 * (self.held - 1) / self._limits.max_queue - 0.5
-        return min(max(by_batch, by_queue, 0.0), 1.0)
+        """How far thresholds are being lowered, from 0 to 1."""
+        return self.goal.level if self.goal else self._queue_pressure(self.held, self._backlog)
 
-    def degraded(self, threshold: float, least: float | None) -> float:
-        if least is None or least >= threshold or not self.pressure:
-            return threshold
-        lowered = round(threshold - self.pressure * (threshold - least), 2)
-        return min(max(lowered, least), threshold)
+    def threshold(self, seat: Seat, model: Served, wanted: float, least: float | None) -> float:
+        """For a request that arrives now. Batch work gives way, and so presses only on itself."""
+        if least is None or least >= wanted:
+            return wanted
+        if self.goal is not None:
+            return model.threshold_between(wanted, least, self.goal.level)
+        pressure = self.pressure
+        if not seat.batch:
+            held, backlog = self.held - self._batch_seats, self._backlog - self._batch_backlog
+            pressure = self._queue_pressure(held, backlog)
+        lowered = max(round(wanted - pressure * (wanted - least), 2), least) if pressure else wanted
+        return model.cheaper_threshold(wanted, lowered, least) if lowered < wanted else wanted
 
     @contextlib.contextmanager
     def uploading(self, seat: Seat) -> Iterator[None]:
@@ -69,18 +88,31 @@ class Admission:
             )
         self._seats.add(seat)
 
+    def lower_priority(self, seat: Seat) -> None:
+        """Before it has any sequences. Batch requests leave some of the queue to the others."""
+        if self._batch_seats >= max(int(_BATCH_QUEUE_SHARE * self._limits.max_queue), 1):
+            raise QueueFullError(
+                f"the queue is full at {self._batch_seats} batch requests, which leave an eighth "
+                "of it to others (--max-queue); try again shortly"
+            )
+        seat.batch = True
+        self._batch_seats += 1
+
     def load(self, seat: Seat, sequences: int) -> None:
         """Large requests have a bound of their own, so that they leave room for small ones."""
-        room = _LARGEST_REQUESTS_HELD * self._limits.max_segments - self._sequences
+        room = (_LARGEST_REQUESTS_HELD - seat.batch) * self._limits.max_segments - self._sequences
         if sequences > max(room, self._max_batch):
             raise QueueFullError("the queue is full of large requests (--max-segments); try again")
         self._sequences += sequences - seat.sequences
-        self._backlog += self._weight(sequences) - self._weight(seat.sequences)
+        growth = self._weight(sequences) - self._weight(seat.sequences)
+        self._backlog += growth
+        self._batch_backlog += growth * seat.batch
         seat.sequences = sequences
 
     def leave(self, seat: Seat) -> None:
         self.load(seat, 0)
         self._seats.discard(seat)
+        self._batch_seats -= seat.batch
 
     async def drain(self, grace_s: float) -> None:
         """Refuse new work, wait for what is held, and fail what is left after `grace_s`."""
@@ -92,6 +124,12 @@ class Admission:
         finally:
             for seat in self._seats | self._uploads:
                 seat.interrupt(EngineDownError("the server shut down before the request was done"))
+
+    def _queue_pressure(self, held: int, backlog: int) -> float:
+        """From 0 while one batch holds all the work, to 1 at two batches or a queue 3/4 full."""
+        by_batch = backlog / self._max_batch - 1
+        by_queue = 2 * (held - 1) / self._limits.max_queue - 0.5
+        return min(max(by_batch, by_queue, 0.0), 1.0)
 
     def _weight(self, sequences: int) -> int:
         return min(sequences, (self._max_batch + 1) // 2)

@@ -1,14 +1,15 @@
-"""API keys."""
+"""API keys, and whose they are."""
 
-import hashlib
 import hmac
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from sut_runtime.errors import SutError
 from sut_runtime.text.lines import read_lines
+from sut_server.clients import KEY_RULE, NO_CLIENT, Client, is_valid_key, key_digest
 
 KEYS_VARIABLE = "SUT_API_KEYS"
+ANYONE = Client(name=NO_CLIENT, key_digest=b"")  # of a server that wants no key
 
 
 class MissingKeyError(SutError):
@@ -20,8 +21,13 @@ class WrongKeyError(SutError):
 
 
 class Keys:
-    def __init__(self, file: str | None) -> None:
-        """From the environment and from `file`. With none, every request is let in."""
+    def __init__(
+        self, file: str | None, clients: Iterable[Client] = (), *, required: bool = False
+    ) -> None:
+        """Those of the environment, of `file` and of the clients.
+
+        With none, every request is let in, unless a key is `required`.
+        """
         variable = os.environ.get(KEYS_VARIABLE, "")
         keys = variable.replace(",", " ").split()
         if variable and not keys:
@@ -31,29 +37,29 @@ class Keys:
             if not (listed := [line for line in lines if line and not line.startswith("#")]):
                 raise SutError(f"{file} holds no key; put one on each line")
             keys += listed
-        if not all(key.isascii() and key.isprintable() and " " not in key for key in keys):
-            raise SutError("an API key must be ASCII with no spaces, so that a header can carry it")
-        self._digests = [_digest(key) for key in keys]
+        if not all(map(is_valid_key, keys)):
+            raise SutError(f"an API key {KEY_RULE}")
+        plain = [Client(name=NO_CLIENT, key_digest=key_digest(key)) for key in keys]
+        # A plain key that is also a client's is the client's, so that naming it needs no restart.
+        self._clients = list({client.key_digest: client for client in (*plain, *clients)}.values())
+        self.required = required or bool(self._clients)
 
-    @property
-    def required(self) -> bool:
-        return bool(self._digests)
+    def __len__(self) -> int:
+        return len(self._clients)
 
-    def check(self, key: str | None) -> None:
+    def check(self, key: str | None) -> Client:
         if not self.required:
-            return
+            return ANYONE
         if not key:
             raise MissingKeyError("this server needs an API key, as in Authorization: Bearer KEY")
         # Digests have one length, and every one is compared, so the time taken tells nothing.
-        given = _digest(key)
-        if not sum(hmac.compare_digest(given, digest) for digest in self._digests):
+        given = key_digest(key)
+        found = [own for own in self._clients if hmac.compare_digest(given, own.key_digest)]
+        if not found:
             raise WrongKeyError("the API key is not valid")
+        return found[0]
 
 
 def key_in(headers: Mapping[str, str]) -> str | None:
     scheme, _, key = headers.get("authorization", "").partition(" ")
     return key.strip() if scheme.lower() == "bearer" else headers.get("x-api-key")
-
-
-def _digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode(errors="surrogatepass")).digest()

@@ -1,69 +1,96 @@
 """All that the routes share: the models, the engine's supervisor, the queue and the metrics."""
 
-import contextlib
-import functools
-import re
+import logging
 import threading
-from pathlib import Path
+from dataclasses import dataclass
 
-from sut_runtime.checkpoints.folder import open_folder
-from sut_runtime.errors import SutError
-from sut_runtime.jobs.routing import reachable_targets
-from sut_runtime.jobs.served import ServedModel
-from sut_server.engine_process import protocol
+from sut_runtime.documents.glossary_file import read_glossary
+from sut_runtime.jobs.prepared_terms import PreparedTerms
+from sut_runtime.jobs.served import Served
 from sut_server.engine_process.supervisor import Supervisor
+from sut_server.limits import Limits
 from sut_server.service.admission import Admission
 from sut_server.service.api_keys import Keys
 from sut_server.service.metrics import Metrics
+from sut_server.service.models import Models
+from sut_server.service.quota import Quota
+from sut_server.service.residency import Residency
 from sut_server.settings import Settings
 
-_NAMED_MODEL = re.compile(r"([\w.-]+)=(.+)")
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Access:
+    """The settings, with the small files that they name."""
+
+    settings: Settings
+    keys: Keys
+    glossaries: dict[str, PreparedTerms]
+
+    @classmethod
+    def read(cls, settings: Settings, *, keys_required: bool = False) -> "Access":
+        keys = Keys(settings.api_keys_file, settings.clients, required=keys_required)
+        glossaries = {
+            name: PreparedTerms(read_glossary(path)) for name, path in settings.glossaries.items()
+        }
+        return cls(settings, keys, glossaries)
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.limits = settings, settings.limits
-        self.keys = Keys(settings.api_keys_file)
-        self.models = _open_models(settings)
-        self.admission = Admission(settings.limits, settings.engine.max_batch)
-        self.metrics = Metrics(self.models, self.admission)
-        folders = [model.folder for model in self.models]
-        start = protocol.Start(folders, settings.engine, settings.log_level, settings.log_format)
-        self.supervisor = Supervisor(start, self.metrics, settings.hang_timeout, self._on_ready)
-        # Large weights take seconds to hash, which is done while the engine loads them.
-        self.hashed = threading.Event()
-        threading.Thread(target=self._hash_weights, daemon=True).start()
+    """A reload changes its attributes, so read them afresh for each request."""
 
-    @functools.cached_property
+    def __init__(self, settings: Settings) -> None:
+        access, models = Access.read(settings), Models(settings)
+        self.admission = Admission(settings.limits, settings.engine.max_batch)
+        self.quotas: dict[str, Quota] = {}  # by client
+        self.metrics = Metrics(self.admission)
+        self.supervisor = Supervisor(
+            settings.engine,
+            (settings.log_level, settings.log_format),
+            self.metrics,
+            settings.hang_timeout,
+            lambda: self.residency.on_engine_ready(),
+        )
+        self.residency = Residency(
+            models, self.supervisor, self.metrics, settings.max_loaded_models
+        )
+        self.adopt(access, models)
+        # Large weights take seconds to hash, which is done while the engine loads them.
+        threading.Thread(target=models.hash_weights, daemon=True).start()
+
+    def adopt(self, access: Access, models: Models) -> None:
+        """All at once, and nothing in it can fail. Requests that have begun keep their models."""
+        self.settings, self.keys, self.glossaries = access.settings, access.keys, access.glossaries
+        settings, earlier = self.settings, self.quotas
+        self.admission.configure(settings.limits, settings.latency_goal_ms)
+        self.quotas = {}
+        for client in settings.clients:
+            if (limit := client.macs_per_minute) is not None:
+                self.quotas[client.name] = earlier.get(client.name) or Quota(client.name, limit)
+                self.quotas[client.name].set_limit(limit)
+        self.metrics.expect_clients([client.name for client in settings.clients], self.quotas)
+        self.metrics.expect_models(models)
+        self.residency.switch_to(models)
+        if settings.latency_goal_ms is not None and settings.min_halting_threshold is None:
+            logger.warning(
+                "the latency goal can move only requests that set min_halting_threshold; "
+                "--min-halting-threshold sets it for the others"
+            )
+
+    @property
+    def limits(self) -> Limits:
+        return self.settings.limits
+
+    @property
+    def models(self) -> list[Served]:
+        """Those that a new request would see. One that has begun has `RequestContext.models`."""
+        return self.residency.current.models
+
+    @property
     def languages(self) -> dict[str, list[str]]:
-        """Every language that is served, with those that it can be translated into."""
-        return reachable_targets(self.models)
+        return self.residency.current.languages
 
     @property
     def ready(self) -> bool:
         return self.supervisor.ready and not self.admission.draining
-
-    def _on_ready(self, placements: dict[str, protocol.Placed]) -> None:
-        for model in self.models:
-            model.cache_pages = placements[model.name].cache_pages
-        self.metrics.record_placements(placements)
-
-    def _hash_weights(self) -> None:
-        with contextlib.suppress(
-            SutError
-        ):  # the engine reads the same files, and says what is wrong
-            for model in self.models:
-                _ = model.folder.digest
-        self.hashed.set()
-
-
-def _open_models(settings: Settings) -> list[ServedModel]:
-    models: dict[str, ServedModel] = {}
-    for argument in settings.models:
-        named = None if Path(argument).is_dir() else _NAMED_MODEL.fullmatch(argument)
-        folder = open_folder(named[2], named[1]) if named else open_folder(argument)
-        if folder.name in models:
-            raise SutError(f"two models are called '{folder.name}'; name one with NAME=MODEL")
-        default = settings.preset or settings.halting_threshold
-        models[folder.name] = ServedModel(folder, settings.engine, default)
-    return list(models.values())

@@ -10,13 +10,14 @@ from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
+from sut_runtime.formats.catalogue import SUFFIXES
 from sut_runtime.jobs.replies import Notice, Reply, Result
 from sut_runtime.jobs.requests import TranslateRequest, as_list
 from sut_runtime.jobs.routing import abridged
 from sut_runtime.records import Record, Texts, build, option
 from sut_runtime.text.language_tags import TagIndex, language_name
 from sut_server.engine_process.supervisor import EngineDownError
-from sut_server.http.body import parse_form, parse_json
+from sut_server.http.body import glossary_field, parse_form, parse_json
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.budget import Budget
 from sut_server.http.dialects.languages import Detection, detect, detect_each, sample_words
@@ -28,11 +29,11 @@ from sut_server.service.service import Service
 
 Fields = TypeVar("Fields", "Translation", "Text")
 
-_ERRORS = {
+ERRORS = {
     400: "A bad field, an unsupported language, a size limit or a missing key",
     403: "The API key is wrong",
     408: "The body did not arrive in time",
-    429: "The queue is full; see Retry-After",
+    429: "The queue is full, or the key's quota is spent; see Retry-After",
     503: "Starting, shutting down, or the engine is being replaced",
     504: "Not done by the deadline",
 }
@@ -60,9 +61,17 @@ class Text(Record):
             raise InvalidValueError("q is empty", "q")
 
 
-class Translation(Budget, Text):
+class Options(Budget):
+    """What a text and a file have in common."""
+
     source: str = option(description="A language code, or auto.")
     target: str = option(description="A language code.")
+    glossary: dict[str, str] | str | None = option(
+        None, "Terms with their translations, or the name of one of the server's glossaries."
+    )
+
+
+class Translation(Options, Text):
     format: Literal["text", "html"] = "text"
     alternatives: int = option(0, "Other translations to return, at most.", ge=0, le=63)
 
@@ -87,7 +96,7 @@ class Error(BaseModel):
 
 def add_routes(router: APIRouter, service: Service) -> None:
     def describe(request: type[Text], reply: Any, **example: str) -> dict[str, Any]:
-        return documented(request, reply, example, error=Error, errors=_ERRORS)
+        return documented(request, reply, example, error=Error, errors=ERRORS)
 
     @router.post(
         "/translate", **describe(Translation, Translated, q="Hi!", source="en", target="de")
@@ -119,8 +128,8 @@ def add_routes(router: APIRouter, service: Service) -> None:
             "apiKeys": service.keys.required,
             "keyRequired": service.keys.required,
             "suggestions": False,
-            "filesTranslation": False,
-            "supportedFilesFormat": [],
+            "filesTranslation": True,
+            "supportedFilesFormat": list(SUFFIXES),
             "frontendTimeout": _FRONTEND_TIMEOUT_MS,
             "language": {side: {"code": code, "name": language_name(code)} for side, code in first},
         }
@@ -128,11 +137,11 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 async def _translate(context: RequestContext) -> Answer:
     request = await _read(context, Translation)
-    texts, targets = as_list(request.q), context.service.languages
+    texts, targets = as_list(request.q), context.languages
     beam = request.alternatives + 1
     context.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
     index = TagIndex(targets)
-    target = _served(request.target, index, targets)
+    target = served(request.target, index, targets)
     detections = None
     if request.source.lower() == "auto":
         samples = (sample_words(text, html=request.format == "html") for text in texts)
@@ -143,7 +152,7 @@ async def _translate(context: RequestContext) -> Answer:
     named = [d["language"] for d in detections] if detections else [request.source] * len(texts)
     items = ["q"] if isinstance(request.q, str) else [f"q[{at}]" for at in range(len(texts))]
     sources = [
-        _served(code, index, targets, item if detections else None)
+        served(code, index, targets, item if detections else None)
         for code, item in zip(named, items, strict=True)
     ]
     for source in set(sources) - {target}:
@@ -161,6 +170,7 @@ async def _translate(context: RequestContext) -> Answer:
         fields = {"source": source, "target": target, "format": request.format}
         search = dict.fromkeys(("beam_size", "n_best"), beam)
         own = {"text": [texts[at] for at in indices], **fields, **search, **request.budget()}
+        own["glossary"] = request.glossary
         reply = await _run_across_restart(context, build(TranslateRequest, own))
         for at, result in zip(indices, reply["results"], strict=True):
             results[at] = result
@@ -191,7 +201,7 @@ async def _run_across_restart(context: RequestContext, request: TranslateRequest
 
 
 async def _detect(context: RequestContext) -> Answer:
-    text, served = " ".join(as_list((await _read(context, Text)).q)), context.service.languages
+    text, served = " ".join(as_list((await _read(context, Text)).q)), context.languages
     found = await work(_DETECTION_SIZE, lambda: detect(sample_words(text), served))
     return list(found or [Detection(confidence=0, language=next(iter(served), "en"))])
 
@@ -214,10 +224,19 @@ async def _read(context: RequestContext, kind: type[Fields]) -> Fields:
             raise InvalidValueError("the body must be a JSON object")
         return fields | parsed
 
-    fields = await work(len(body), parse)
+    request = build(kind, admitted(context, await work(len(body), parse)))
+    limits.check_texts(as_list(request.q), "q")
+    return request
+
+
+def admitted(context: RequestContext, fields: dict[str, Any]) -> dict[str, Any]:
+    """Check the key and enter the queue. Gives the fields, with a form's numbers as numbers."""
     key = fields.pop("api_key", None)
     context.authorise(key if isinstance(key, str) else None)
     context.enter_queue()
+    context.note_priority(fields.get("priority"))
+    if isinstance(fields.get("glossary"), str):
+        fields["glossary"] = glossary_field(fields["glossary"], context.service.limits)
     for name in _NUMBERS & fields.keys():
         if isinstance(fields[name], str):
             with contextlib.suppress(ValueError, RecursionError):
@@ -226,9 +245,7 @@ async def _read(context: RequestContext, kind: type[Fields]) -> Fields:
         del fields["format"]
     if type(fields.get("alternatives")) is int:
         fields["alternatives"] = max(fields["alternatives"], 0)
-    request = build(kind, fields)
-    limits.check_texts(as_list(request.q), "q")
-    return request
+    return fields
 
 
 def _grouped(pairs: list[tuple[str, str]]) -> dict[str, Any]:
@@ -236,7 +253,7 @@ def _grouped(pairs: list[tuple[str, str]]) -> dict[str, Any]:
     return dict(pairs) | ({"q": texts} if len(texts) > 1 else {})
 
 
-def _served(
+def served(
     code: str, index: TagIndex, targets: dict[str, list[str]], item: str | None = None
 ) -> str:
     """Our tag for a language. `item` names the text in which it was detected."""

@@ -5,10 +5,12 @@ const LEFT = 38, RIGHT = 398, TOP = 10, BOTTOM = 150;
 /** Draws into `svg`, and returns a caption. */
 export function drawCurve(svg, calibration, threshold) {
   svg.replaceChildren();
-  svg.toggleAttribute("hidden", !calibration);
+  svg.toggleAttribute("hidden", !calibration || calibration.points.length < 2);
   if (!calibration) return "This model has no calibration. Make one with sut calibrate.";
-  const points = calibration.points.map((p) => ({ ...p, quality: p.bleu ?? p.perplexity }));
-  const measure = points[0].bleu === null ? "perplexity" : "BLEU";
+  const isCascade = Boolean(calibration.points[0].stage_shares);
+  const points = calibration.points.map((p) => ({ ...p, quality: isCascade ? p.chrf : p.bleu ?? p.perplexity ?? p.exact }));
+  const measure = isCascade ? "chrF" : points[0].bleu !== null ? "BLEU" : points[0].perplexity ? "perplexity" : "% exact";
+  if (points.length < 2) return `This model has one cost: ${measure} ${points[0].quality.toFixed(1)} on ${calibration.data.name}.`;
   const qualities = points.map((p) => p.quality);
   const low = Math.floor(Math.min(...qualities));
   const high = low + 2 * Math.ceil((Math.max(...qualities) - low + 0.01) / 2);
@@ -29,9 +31,10 @@ export function drawCurve(svg, calibration, threshold) {
   for (const cost of [0, 0.25, 0.5, 0.75, 1]) {
     add("text", { x: x(cost), y: BOTTOM + 16, "text-anchor": "middle" }, `${100 * cost}%`);
   }
-  add("text", { x: x(widest / 2), y: BOTTOM + 34, "text-anchor": "middle" }, `${measure} against MACs, as a share of full depth`);
-  add("polyline", { class: "line", points: points.map((p) => `${x(p.cost)},${y(p.quality)}`).join(" ") });
-  const now = interpolated(points, threshold);
+  add("text", { x: x(widest / 2), y: BOTTOM + 34, "text-anchor": "middle" }, `${measure} against MACs, as a share of ${isCascade ? "the last stage's" : "full depth"}`);
+  const line = isCascade ? points.slice(0, -1) : points; // at 1 a cascade jumps to its last stage
+  add("polyline", { class: "line", points: line.map((p) => `${x(p.cost)},${y(p.quality)}`).join(" ") });
+  const now = interpolated(threshold < 1 ? line : points, threshold);
   add("circle", { class: "now", cx: x(now.cost), cy: y(now.quality), r: 7 });
   return `At this threshold: ${measure} about ${now.quality.toFixed(1)}, for ${Math.round(100 * now.cost)}% of the MACs, on ${calibration.data.name}.`;
 }

@@ -1,4 +1,4 @@
-/** The languages that a model of /v1/models has, and the menus that offer them. */
+// The languages that translators have, from their entries in /v1/models.
 
 const names = new Intl.DisplayNames("en", { type: "language" });
 
@@ -15,16 +15,20 @@ export function sources(model) {
 }
 
 export function targets(model, source) {
-  if (model.languages) return model.languages.filter((code) => code !== source);
+  if (model.languages) return model.languages.includes(source) ? model.languages.filter((code) => code !== source) : [];
   return model.directions.filter((direction) => direction.source === source).map((direction) => direction.target);
 }
 
-/** Fills a menu, keeping its choice if that is still on offer. Returns the choice. */
-export function offer(menu, codes) {
-  const chosen = codes.includes(menu.value) ? menu.value : codes[0];
-  const options = codes.map((code) => new Option(languageName(code), code, false, code === chosen));
-  menu.replaceChildren(...options.sort((a, b) => a.text.localeCompare(b.text)));
-  menu.value = chosen ?? "";
-  menu.hidden = codes.length < 2;
-  return menu.value;
+/**
+ * The models that the server is expected to choose: one, or two that meet in a pivot language.
+ * This only decides whose threshold is on show. The reply says which models ran.
+ */
+export function likelyRoute(models, source, target) {
+  const direct = (from, into) => models.find((model) => targets(model, from).includes(into));
+  if (direct(source, target)) return [direct(source, target)];
+  const pivots = ["en", ...models.flatMap((model) => targets(model, source))];
+  const pivot = pivots.find((code) => direct(source, code) && direct(code, target));
+  if (pivot) return [direct(source, pivot), direct(pivot, target)];
+  // The server also joins tags that are only alike, such as pt and pt-BR.
+  return models.filter((model) => sources(model).some((code) => targets(model, code).includes(target))).slice(0, 1);
 }

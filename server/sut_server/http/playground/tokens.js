@@ -1,29 +1,85 @@
-// Text, coloured by the steps that each of its tokens ran.
+// Text, coloured by the steps that each token ran, or by the stage of a cascade that wrote each segment.
 
-export function chip(text, steps, maxSteps) {
-  const span = document.createElement("span");
-  span.className = "token";
-  span.textContent = text;
-  span.title = `${steps} of ${maxSteps} steps`;
-  span.style.setProperty("--depth", (steps - 1) / Math.max(maxSteps - 1, 1));
-  return span;
+import { hasGate } from "./budget.js";
+import { element } from "./dom.js";
+import { chooseToken, LONGEST_TRACED, wantsTrace } from "./trace.js";
+
+const LONGEST_COLOURED = 20_000; // characters; a record for each token makes a reply many times larger
+
+/** The request fields that make the server send what `coloured` needs. */
+export function detailFields(text, models) {
+  const details = text.length <= LONGEST_COLOURED && models.some((model) => hasGate(model) && !model.stages);
+  return details && wantsTrace() && text.length <= LONGEST_TRACED ? { details, trace: true } : { details };
 }
 
-export function coloured(text, tokens, maxSteps) {
+/** What a model's colours mean. Nothing, if all its tokens run every step. */
+export function legend(model) {
+  if (model?.stages) return ["Written by", ...model.stages.map(({ name }) => stageChip(name, name, model))];
+  if (!hasGate(model)) return [];
+  return ["Steps", ...Array.from({ length: model.max_steps }, (_, index) => stepChip(index + 1, index + 1, model))];
+}
+
+/** `tokens` and `segments` have a `start` and an `end` in `text`, or nulls where their place is not known. */
+export function coloured(text, model, { tokens = [], segments = [] }) {
+  const isDoubted = ({ confidence }) => confidence !== null && confidence < (model?.calibration?.min_confidence ?? 0);
+  if (!model?.stages && hasGate(model) && tokens.some(isPlaced)) {
+    const doubted = segments.filter(isDoubted);
+    return marked(text, tokens, (piece, token) => {
+      const span = stepChip(piece, token.steps, model);
+      span.addEventListener("click", () => getSelection().isCollapsed && chooseToken(token));
+      span.classList.toggle("doubted", doubted.some(({ start, end }) => start < token.end && token.end <= end));
+      return span;
+    });
+  }
+  return marked(text, segments, (piece, segment) => {
+    const span = model?.stages ? stageChip(piece, segment.model, model) : element("span", { title: segment.model }, piece);
+    span.classList.toggle("doubted", isDoubted(segment));
+    if (segment.confidence !== null) {
+      span.dataset.confidence = `${Math.round(100 * segment.confidence)}%`;
+      span.title += `, with a confidence of ${span.dataset.confidence}`;
+    }
+    return span;
+  });
+}
+
+/** The tokens one by one, if none of them has a place in the text: some tokenizers and formats give no offsets. */
+export function unplaced(model, tokens = []) {
+  const fragment = document.createDocumentFragment();
+  if (model?.stages || !hasGate(model) || tokens.some(isPlaced)) return fragment;
+  for (const { text, steps } of tokens) if (text.trim()) fragment.append(stepChip(text.trim(), steps, model), " ");
+  return fragment;
+}
+
+function isPlaced({ start, end }) {
+  return start !== null && end > start;
+}
+
+/** All of `text`, with each range wrapped by `wrap`. Of ranges that overlap, the first is used. */
+function marked(text, ranges, wrap) {
   const characters = Array.from(text); // offsets count code points, and a string counts UTF-16 units
   const fragment = document.createDocumentFragment();
-  const placed = tokens.filter((token) => token.end > token.start).sort((a, b) => a.start - b.start);
   let done = 0;
-  for (const { start, end, steps } of placed) {
+  for (const range of ranges.filter(isPlaced).sort((a, b) => a.start - b.start)) {
+    const { start, end } = range;
     if (start < done) continue;
     const first = start + Number(characters[start] === " " && end > start + 1);
-    fragment.append(characters.slice(done, first).join(""));
-    fragment.append(chip(characters.slice(first, end).join(""), steps, maxSteps));
+    fragment.append(characters.slice(done, first).join(""), wrap(characters.slice(first, end).join(""), range));
     done = end;
   }
   fragment.append(characters.slice(done).join(""));
-  if (!placed.length && tokens.length) { // this tokenizer gives no offsets
-    fragment.append("\n", ...tokens.flatMap((token) => [chip(token.text, token.steps, maxSteps), " "]));
-  }
   return fragment;
+}
+
+function stepChip(text, steps, model) {
+  return chip(text, `${steps} of ${model.max_steps} steps`, steps - 1, model.max_steps);
+}
+
+function stageChip(text, name, { stages }) {
+  return chip(text, name, Math.max(stages.findIndex((stage) => stage.name === name), 0), stages.length);
+}
+
+function chip(text, title, level, levels) {
+  const span = element("span", { className: "token", title }, text);
+  span.style.setProperty("--depth", level / Math.max(levels - 1, 1));
+  return span;
 }

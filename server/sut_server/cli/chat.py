@@ -1,0 +1,83 @@
+"""sut chat"""
+
+import contextlib
+import logging
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import sut_runtime
+from sut_runtime.errors import InvalidValueError
+from sut_server.cli import options as o
+
+logger = logging.getLogger(__name__)
+
+
+def chat(
+    model: Annotated[str, typer.Argument(help="A folder or a Hugging Face id.")],
+    system: Annotated[str | None, typer.Option(help="In place of the template's own.")] = None,
+    halting_threshold: o.Threshold = None,
+    preset: o.PresetName = None,
+    target_macs_per_token: o.TargetMacs = None,
+    max_steps: o.MaxSteps = None,
+    max_tokens: o.MaxTokens = None,
+    temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 0.7,
+    top_p: Annotated[float, typer.Option(help="Sample among this much probability.")] = 0.9,
+    seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
+    device: o.Device = "auto",
+    backend: o.Backend = "auto",
+    dtype: o.Dtype = "auto",
+    threads: o.Threads = None,
+) -> None:
+    """Talk to a model, a line for each turn. /clear starts again, and Ctrl-D ends."""
+    fields = o.given(
+        halting_threshold=halting_threshold,
+        preset=preset,
+        target_macs_per_token=target_macs_per_token,
+        max_steps=max_steps,
+        max_tokens=max_tokens,
+        temperature=temperature,
+        top_p=top_p,
+        seed=seed,
+    )
+    loaded = sut_runtime.load(model, device=device, backend=backend, dtype=dtype, threads=threads)
+    opening = [] if system is None else [{"role": "system", "content": system}]
+    # A wrong option, or a model that cannot chat, is an error before anything is typed.
+    loaded.chat([*opening, {"role": "user", "content": "?"}], stream=True, **fields).close()
+    messages, interactive = opening, sys.stdin.isatty()
+    if interactive:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401  (it gives `input` line editing)
+    with contextlib.suppress(EOFError):
+        while True:
+            if (line := input("> " if interactive else "")).strip() == "/clear":
+                messages = opening
+            elif line.strip():
+                asked = [*messages, {"role": "user", "content": line}]
+                try:
+                    messages = [
+                        *asked,
+                        {"role": "assistant", "content": _answer(loaded, asked, fields)},
+                    ]
+                except InvalidValueError as error:
+                    if not interactive:
+                        raise
+                    logger.warning("%s; /clear starts again", error)
+
+
+def _answer(
+    model: sut_runtime.Model, messages: list[dict[str, str]], fields: dict[str, Any]
+) -> str:
+    """Ctrl-C ends the reply, and keeps what it has said."""
+    text, cut = "", False
+    events: Any = model.chat(messages, stream=True, **fields)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(events):
+        for event in events:
+            o.write(delta := event.get("delta", ""))
+            text += delta
+            cut = "results" in event and event["results"][0]["finish_reason"] == "length"
+    o.write("\n")
+    if cut:
+        logger.warning("the reply was cut at its token limit")
+    return text

@@ -1,0 +1,20 @@
+"""sut pull"""
+
+from typing import Annotated
+
+import typer
+
+
+def pull(
+    models: Annotated[
+        list[str], typer.Argument(help="Hugging Face ids, or cascades whose stages have them.")
+    ],
+) -> None:
+    """Fetch models into Hugging Face's cache, so that they can be served with no network."""
+    from sut_runtime.checkpoints.cascade import CascadeFolder, open_model
+
+    for model in models:
+        opened = open_model(model)
+        for folder in opened.stages if isinstance(opened, CascadeFolder) else [opened]:
+            folder.load_tokenizer()
+            typer.echo(f"{folder.name}\t{folder.digest}\t{folder.path}")

@@ -1,0 +1,92 @@
+"""Where a server's settings come from: flags and variables first, and then the config file."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sut_runtime.checkpoints.folder import locate_model
+from sut_runtime.errors import InvalidValueError, SutError
+from sut_server.clients import read_clients
+from sut_server.config_file import named_paths, read_config_file
+from sut_server.settings import NAMED_MODEL, Settings
+
+logger = logging.getLogger(__name__)
+
+_BUDGETS = {"halting_threshold", "preset"}  # the two set one thing
+
+
+@dataclass(frozen=True)
+class Configuration:
+    given: Mapping[str, Any]  # the options that win over the file's
+    path: Path | None = None
+    origins: Mapping[str, str] = field(default_factory=dict)  # of those, such as "--port"
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the usual ones
+
+    def read(self) -> Settings:
+        """With the file as it is now. An error names the flag, variable or file at fault."""
+        try:
+            in_file = {} if self.path is None else _file_options(self.path)
+            # Checked alone, so that a mistake does not lie hidden behind a flag.
+            Settings.from_options({n: v for n, v in in_file.items() if n in self._overridden})
+        except InvalidValueError as error:
+            raise SutError(f"{self.path}: {error}") from None
+        used = {name: value for name, value in in_file.items() if name not in self._overridden}
+        try:
+            return Settings.from_options({**self.defaults, **used, **self.given})
+        except InvalidValueError as error:
+            if origin := self.origins.get(name := (error.param or "").rpartition(".")[2]):
+                raise SutError(f"{error} ({origin})") from None
+            if self.path is not None and name not in self.given:
+                raise SutError(f"{self.path}: {error}") from None
+            raise
+
+    def log_overrides(self) -> None:
+        """So that nobody wonders why a line of the file has no effect."""
+        in_file = {} if self.path is None else read_config_file(self.path)
+        for name in sorted(self._overridden & in_file.keys()):
+            winner = name if name in self.given else min(_BUDGETS & self.given.keys())
+            origin = self.origins.get(winner, f"the argument {winner}")
+            logger.info("%s in %s is not used, because %s wins", name, self.path, origin)
+
+    @property
+    def _overridden(self) -> set[str]:
+        return {*self.given, *(_BUDGETS if _BUDGETS & self.given.keys() else ())}
+
+
+def _file_options(path: Path) -> dict[str, Any]:
+    """A relative path in the file starts at the file's folder."""
+    options, base = read_config_file(path), path.absolute().parent
+    if "api_keys" in options:
+        raise InvalidValueError("api_keys is no option; use [clients.NAME] or api_keys_file")
+    if "models" in options:
+        options["models"] = [_located(argument, base) for argument in _models(options["models"])]
+    if "clients" in options:
+        options["clients"] = read_clients(options["clients"])
+    if "glossaries" in options:
+        paths = named_paths("glossaries", options["glossaries"])
+        options["glossaries"] = {name: _beside(base, own) for name, own in paths.items()}
+    if isinstance(options.get("api_keys_file"), str):
+        options["api_keys_file"] = _beside(base, options["api_keys_file"])
+    return options
+
+
+def _models(value: object) -> list[str]:
+    """Each as an argument of `sut serve`."""
+    if isinstance(value, str):
+        return value.split()
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return value
+    return [f"{name}={model}" for name, model in named_paths("models", value).items()]
+
+
+def _located(argument: str, base: Path) -> str:
+    if named := NAMED_MODEL.fullmatch(argument):
+        return f"{named[1]}={locate_model(named[2], base)}"
+    return locate_model(argument, base)
+
+
+def _beside(base: Path, path: str) -> str:
+    return str(base / os.path.expanduser(path))  # noqa: PTH111 (Path's raises for ~nobody)

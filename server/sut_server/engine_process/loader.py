@@ -1,0 +1,67 @@
+"""Loads engines in a thread of the engine's process, so that the others go on with their steps."""
+
+import contextlib
+import logging
+import os
+import queue
+import threading
+from collections.abc import Iterator
+
+import torch
+
+from sut_runtime.engine.engine import Engine
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.errors import SutError
+from sut_runtime.startup import open_engine
+from sut_server.engine_process import protocol
+from sut_server.memory import return_free_memory
+
+logger = logging.getLogger(__name__)
+
+
+class Loader:
+    """It works in the order in which it is asked, so one engine is freed before the next loads."""
+
+    def __init__(self, options: EngineOptions) -> None:
+        self._options = options
+        self._tasks: queue.SimpleQueue[protocol.Load | Engine] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[tuple[str, Engine | str]] = queue.SimpleQueue()
+        self.doorbell, self._ring = os.pipe()  # readable while there is a result
+        threading.Thread(target=self._work, name="sut-loader", daemon=True).start()
+
+    def load(self, message: protocol.Load) -> None:
+        self._tasks.put(message)
+
+    def free(self, engine: Engine) -> None:
+        self._tasks.put(engine)
+
+    @property
+    def has_results(self) -> bool:
+        return not self._results.empty()
+
+    def results(self) -> Iterator[tuple[str, Engine | str]]:
+        """Each engine's name, with the engine or the reason why it did not load."""
+        while self.has_results:
+            os.read(self.doorbell, 1)
+            yield self._results.get()
+
+    def _work(self) -> None:
+        torch.set_num_threads(1)
+        while True:
+            task = self._tasks.get()
+            if isinstance(task, protocol.Load):
+                self._results.put((task.engine, self._open(task)))
+                os.write(self._ring, b"!")
+            del task
+            return_free_memory()
+            with contextlib.suppress(RuntimeError):  # a fault of the GPU is the next step's to meet
+                torch.cuda.empty_cache()
+
+    def _open(self, message: protocol.Load) -> Engine | str:
+        try:
+            return open_engine(message.folder, self._options, message.later)
+        except SutError as error:
+            return str(error)
+        except Exception as error:  # whatever it is, the other models go on
+            logger.error("%s failed unexpectedly", message.folder.name, exc_info=error)
+            return f"loading '{message.folder.name}' failed with {type(error).__name__}"

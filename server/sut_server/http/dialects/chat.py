@@ -1,0 +1,204 @@
+"""OpenAI's chat completions API."""
+
+import time
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from fastapi.responses import Response
+from typing_extensions import TypedDict
+
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.jobs.chat import Conversation, choose_chat_model
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.replies import Delta, Reply, Result
+from sut_runtime.jobs.served import ServedModel
+from sut_runtime.records import build, option
+from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
+from sut_server.http.context import RequestContext
+from sut_server.http.dialects.sampling import SamplingFields, Usage, drop_unsupported, usage
+from sut_server.http.openapi import documented
+from sut_server.http.responder import Answer, Closing, Events, Responder
+from sut_server.http.workers import work
+from sut_server.service.service import Service
+
+# Each with the values that ask for nothing.
+_UNSUPPORTED: dict[str, tuple[object, ...]] = {
+    "tools": ([],),
+    "functions": ([],),
+    "tool_choice": ("none", "auto"),
+    "function_call": ("none", "auto"),
+    "parallel_tool_calls": (False, True),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+    "logit_bias": ({},),
+    "store": (False,),
+    "metadata": ({},),
+    "service_tier": ("auto", "default"),
+    "prompt_cache_key": (),
+    "safety_identifier": (),
+    "verbosity": (),
+    "audio": (),
+    "prediction": (),
+    "reasoning_effort": (),
+    "web_search_options": (),
+}
+_BYTES_PER_LOGPROB = 3  # in this dialect, over a native reply's
+
+
+class ChatRequest(SamplingFields, Conversation):
+    max_completion_tokens: int | None = option(None, "Default: all that there is room for.", ge=1)
+    max_tokens: int | None = option(None, "Its older name.", ge=1)
+    logprobs: bool = False
+    top_logprobs: int | None = option(None, ge=0, le=20)
+
+    def model_post_init(self, _: Any) -> None:
+        super().model_post_init(_)
+        if self.top_logprobs and not self.logprobs:
+            raise InvalidValueError("top_logprobs needs logprobs to be true", "top_logprobs")
+        if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
+            raise InvalidValueError("max_tokens and max_completion_tokens differ", "max_tokens")
+
+
+class TopLogprob(TypedDict):
+    token: str
+    logprob: float
+    bytes: list[int]
+
+
+class TokenLogprob(TopLogprob):
+    top_logprobs: list[TopLogprob]
+
+
+class ChatLogprobs(TypedDict):
+    content: list[TokenLogprob]
+
+
+class ReplyMessage(TypedDict):
+    role: Literal["assistant"]
+    content: str
+
+
+class ChatChoice(TypedDict):
+    index: int
+    message: ReplyMessage
+    finish_reason: Literal["stop", "length"]
+    logprobs: ChatLogprobs | None
+
+
+class ChatCompletion(TypedDict):
+    id: str
+    object: Literal["chat.completion"]
+    created: int
+    model: str
+    choices: list[ChatChoice]
+    usage: Usage
+
+
+def add_routes(router: APIRouter, service: Service) -> None:
+    example = {"messages": [{"role": "user", "content": "Name three rivers."}], "max_tokens": 64}
+
+    @router.post("/v1/chat/completions", **documented(ChatRequest, ChatCompletion, example))
+    async def chat_completions() -> Response:
+        """Answer a conversation, as OpenAI's API does."""
+        return Responder(service, "/v1/chat/completions", _answer)
+
+
+async def checked_prompt(
+    context: RequestContext, conversation: Conversation, model: ServedModel
+) -> ChatPrompt:
+    def make() -> ChatPrompt:
+        texts = [text for fields in conversation.plain_messages() for text in fields.values()]
+        size, limits = sum(map(len, texts)), context.service.limits
+        limits.require("max_characters", size, f"messages has {size} characters", "messages")
+        return conversation.prompt(model)
+
+    return await work(context.size, make)
+
+
+async def _answer(context: RequestContext) -> Answer:
+    drop_unsupported(fields := await context.read_json(), _UNSUPPORTED)
+    request = await work(context.size, lambda: build(ChatRequest, fields))
+    model = choose_chat_model(context.models, request.model)
+    context.model = model.name
+    prompt = await checked_prompt(context, request, model)
+    limit = request.max_completion_tokens or request.max_tokens
+    top_logprobs = (request.top_logprobs or 0) if request.logprobs else None
+    generation = request.generation(prompt, limit, top_logprobs)
+    try:
+        job = await context.plan(generation.model_copy(update={"model": model.name}))
+        context.expect_reply(
+            job.reply_bytes * (_BYTES_PER_LOGPROB if request.logprobs else 1), None
+        )
+    except InvalidValueError as error:
+        if error.param == "max_tokens" and request.max_tokens is None:
+            error.param = "max_completion_tokens"
+        error.param = "messages" if error.param == "prompt" else error.param
+        raise
+    chat = _Chat(context, request, model)
+    if request.stream:
+        return chat.events(job, context.start(job))
+    reply = await context.complete(job)
+    choices = await work(context.size, lambda: chat.choices(reply))
+    return chat.body("chat.completion", choices, reply)
+
+
+class _Chat:
+    def __init__(self, context: RequestContext, request: ChatRequest, model: ServedModel) -> None:
+        assert isinstance(model.tokenizer, ChatTokenizer)
+        self._context, self._request, self._tokenizer = context, request, model.tokenizer
+        self._created = int(time.time())
+
+    async def events(self, job: Job, progress: AsyncGenerator[list[Delta], None]) -> Events:
+        """Text as it comes. A choice's last chunk has its finish reason and its logprobs."""
+
+        def chunk(index: int, delta: dict[str, str], **last: object) -> Mapping[str, object]:
+            choice = {"index": index, "delta": delta, "finish_reason": None, "logprobs": None}
+            return self.body("chat.completion.chunk", [choice | last])
+
+        yield [chunk(n, {"role": "assistant", "content": ""}) for n in range(self._request.n)]
+        async for deltas in progress:
+            yield [chunk(delta["index"], {"content": delta["delta"]}) for delta in deltas]
+        reply = await self._context.finish(job)
+        choices = await work(self._context.size, lambda: self.choices(reply))
+        yield Closing(
+            chunk(c["index"], {}, finish_reason=c["finish_reason"], logprobs=c["logprobs"])
+            for c in choices
+        )
+        if self._request.stream_options.include_usage:
+            yield [self.body("chat.completion.chunk", [], reply)]
+
+    def body(self, kind: str, choices: list[Any], reply: Reply | None = None) -> dict[str, object]:
+        fields = {"id": f"chatcmpl-{self._context.id}", "object": kind, "created": self._created}
+        fields |= {"model": self._context.model, "choices": choices}
+        return fields | ({"usage": usage([reply], reply, self._request.n)} if reply else {})
+
+    def choices(self, reply: Reply) -> list[ChatChoice]:
+        return [
+            {
+                "index": index,
+                "message": {"role": "assistant", "content": result["text"]},
+                "finish_reason": "stop" if result["finish_reason"] == "stop" else "length",
+                "logprobs": self._logprobs(result) if self._request.logprobs else None,
+            }
+            for index, result in enumerate(reply["results"])
+        ]
+
+    def _logprobs(self, result: Result) -> ChatLogprobs:
+        """For the tokens of the text, and so not for an end token or a stop string."""
+        self._context.bounds.check()
+        controls = self._tokenizer.vocabularies["target"].control_ids
+        content: list[TokenLogprob] = []
+        for token in result["output_tokens"]:
+            if token["id"] not in controls and (token["start"] or 0) < len(result["text"]):
+                top = [self._entry(c["id"], c["logprob"]) for c in token.get("top_logprobs", [])]
+                content.append({**self._entry(token["id"], token["logprob"]), "top_logprobs": top})
+        return {"content": content}
+
+    def _entry(self, token_id: int, logprob: float) -> TopLogprob:
+        text = self._tokenizer.token_text(token_id, "target")
+        return {
+            "token": text,
+            "logprob": logprob,
+            "bytes": [*self._tokenizer.token_bytes(token_id)],
+        }

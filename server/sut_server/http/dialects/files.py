@@ -1,0 +1,115 @@
+"""POST /v1/translate/file: a form with a file in it, answered with the translated file."""
+
+import contextlib
+import json
+import re
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import APIRouter
+from fastapi.responses import Response
+
+from sut_runtime.documents.glossary_file import ENCODING_ADVICE, parse_glossary
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.formats.catalogue import FORMATS
+from sut_runtime.formats.document import LINE_END, FormatError
+from sut_runtime.formats.encodings import decode
+from sut_runtime.jobs.file_request import NOT_FOR_FILES, FileOptions, FileReply, FileRequest
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_server.http.body import Upload, glossary_field, parse_uploads
+from sut_server.http.context import RequestContext
+from sut_server.http.openapi import documented_upload
+from sut_server.http.responder import Answer, Responder
+from sut_server.http.workers import work
+from sut_server.limits import Limits
+from sut_server.service.service import Service
+
+ROUTE = "/v1/translate/file"
+# A small archive may unpack to much, so no file is parsed on the event loop.
+PARSING_SIZE = 100_000
+_TEXT_FIELDS = ("model", "source", "target", "preset", "priority", "format", "encoding")
+
+
+def add_routes(router: APIRouter, service: Service) -> None:
+    fields = TranslateRequest.model_json_schema()["properties"]
+    fields = {name: own for name, own in fields.items() if name not in NOT_FOR_FILES}
+    fields |= FileOptions.model_json_schema()["properties"]
+    fields["glossary"] = {"type": "string", "description": "A JSON object, a name, or a TSV file."}
+    reply = {"description": "The translated file", "content": {"application/octet-stream": {}}}
+
+    @router.post(ROUTE, response_class=Response, **documented_upload(fields, reply))
+    async def translate_file() -> Response:
+        """Translate a file. The header X-Sut-Reply has the usage and any warnings, as JSON."""
+        return Responder(service, ROUTE, _answer)
+
+
+async def translated(context: RequestContext, own: FileRequest) -> FileReply:
+    context.size = max(context.size, own.file.size)
+    reply = await context.run(own.request)
+    return await work(context.size, lambda: own.reply(reply))
+
+
+def the_file(uploads: dict[str, Upload]) -> Upload:
+    if "file" not in uploads:
+        raise InvalidValueError("file is required, as a file in a multipart form", "file")
+    return uploads["file"]
+
+
+def attachment(content: bytes, name: str, media_type: str) -> Response:
+    """A browser saves it, and never shows it as a page of this server's."""
+    # curl reads only the first of the two names, which must be plain ASCII.
+    plain, encoded = (
+        re.sub(r"[^\w.-]", "_", name[-200:], flags=re.ASCII),
+        quote(name[-200:], safe=""),
+    )
+    headers = {
+        "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{encoded}",
+        "Content-Security-Policy": "sandbox",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(content, headers=headers, media_type=media_type)
+
+
+async def _answer(context: RequestContext) -> Answer:
+    context.authorise()
+    body = await context.read()
+    context.enter_queue()
+    context.check_quota()
+    content_type, limits = context.http.headers.get("content-type", ""), context.service.limits
+    pairs, uploads = await work(len(body), lambda: parse_uploads(body, content_type, limits))
+    context.note_priority(dict(pairs).get("priority"))
+    own = await work(PARSING_SIZE, lambda: _read(pairs, uploads, limits))
+    reply = await translated(context, own)
+    response = attachment(reply["content"], reply["name"], FORMATS[own.file.format].media_type)
+    summary = {key: value for key, value in reply.items() if key not in ("name", "content")}
+    response.headers["X-Sut-Reply"] = json.dumps(summary)
+    return response
+
+
+def _read(pairs: list[tuple[str, str]], uploads: dict[str, Upload], limits: Limits) -> FileRequest:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields or name in uploads:
+            raise InvalidValueError(f"the form has {name[:80]!a} twice", name[:80])
+        fields[name] = _value(name, value, limits)
+    file = the_file(uploads)
+    if extra := uploads.keys() - {"file", "glossary"}:
+        raise InvalidValueError(f"{min(extra)[:80]!a} cannot be a file", min(extra)[:80])
+    if glossary := uploads.get("glossary"):
+        try:
+            lines = LINE_END.split(decode(glossary.content, None, None))
+        except FormatError as error:
+            raise InvalidValueError(f"glossary, {error}; {ENCODING_ADVICE}", "glossary") from None
+        fields["glossary"] = parse_glossary(lines, "glossary")
+    return FileRequest.of(file.content, file.name, fields)
+
+
+def _value(name: str, text: str, limits: Limits) -> Any:
+    """A form has only strings. One that is not of its field's type is refused later, by name."""
+    if not text or name in _TEXT_FIELDS:
+        return text or None
+    if name == "glossary":
+        return glossary_field(text, limits)
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text.lower())
+    return text

@@ -1,0 +1,106 @@
+"""LibreTranslate's files: a translation is answered with an address at which to fetch it."""
+
+import functools
+from typing import NotRequired
+from urllib.parse import quote
+
+from fastapi import APIRouter
+from fastapi.responses import Response
+from typing_extensions import TypedDict
+
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.formats import catalogue
+from sut_runtime.formats.document import REFERENCE, SEPARATOR
+from sut_runtime.formats.source_file import SourceFile
+from sut_runtime.formats.units import Units
+from sut_runtime.jobs.file_request import FileRequest
+from sut_runtime.jobs.replies import Notice
+from sut_runtime.records import build
+from sut_runtime.text.language_tags import TagIndex
+from sut_server.http.body import parse_form, parse_uploads
+from sut_server.http.context import RequestContext
+from sut_server.http.dialects import libretranslate
+from sut_server.http.dialects.files import PARSING_SIZE, attachment, the_file, translated
+from sut_server.http.dialects.languages import detect_each, sample_words
+from sut_server.http.downloads import KEPT_S, Downloads
+from sut_server.http.error_replies import Failure
+from sut_server.http.openapi import documented_upload
+from sut_server.http.responder import Answer, Responder
+from sut_server.http.workers import work
+from sut_server.service.service import Service
+
+
+class FileFields(libretranslate.Options):
+    model_config = libretranslate.Text.model_config
+
+    api_key: str | None = None
+
+
+class TranslatedFile(TypedDict):
+    translatedFileUrl: str
+    warnings: NotRequired[list[Notice]]
+
+
+def add_routes(router: APIRouter, service: Service) -> None:
+    downloads, route = Downloads(), "/translate_file"
+    described = documented_upload(
+        FileFields.model_json_schema()["properties"],
+        {"model": TranslatedFile},
+        required=("source", "target"),
+        error=libretranslate.Error,
+        errors=libretranslate.ERRORS,
+    )
+
+    @router.post(route, **described)
+    async def translate_file_as_libretranslate() -> Response:
+        """Translate a file, as LibreTranslate does. The reply says where to fetch it."""
+        return Responder(
+            service, route, functools.partial(_answer, downloads), libretranslate.refuse
+        )
+
+    @router.get("/download_file/{name}", include_in_schema=False)
+    async def download_file(name: str) -> Response:
+        if file := downloads.fetch(name.partition(".")[0]):
+            return attachment(file.content, file.name, file.media_type)
+        message = f"there is no such file; a translation is kept for {KEPT_S // 60} minutes"
+        return libretranslate.refuse(Failure(404, "not_found", "invalid", message))
+
+
+async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
+    body, http, limits = await context.read(), context.http, context.service.limits
+    content_type = http.headers.get("content-type", "")
+    pairs, uploads = await work(len(body), lambda: parse_uploads(body, content_type, limits))
+    given = dict(parse_form(http.scope["query_string"], "", limits) + pairs)
+    fields, upload = build(FileFields, libretranslate.admitted(context, given)), the_file(uploads)
+    if "glossary" in uploads:
+        raise InvalidValueError("glossary must be a name or a JSON object, not a file", "glossary")
+    context.check_quota()
+    options = fields.budget() | {"glossary": fields.glossary}
+    own = await work(PARSING_SIZE, lambda: FileRequest.of(upload.content, upload.name, options))
+    targets = context.languages
+    index = TagIndex(targets)
+    source, target = fields.source, libretranslate.served(fields.target, index, targets)
+    if source.lower() == "auto":
+        limits.check_texts([own.file.text], "file")
+        source = await work(PARSING_SIZE, lambda: _language(context, own.file, target))
+    source = libretranslate.served(source, index, targets)
+    content, warnings = upload.content, list[Notice]()
+    if source != target:
+        request = own.request.model_copy(update={"source": source, "target": target})
+        reply = await translated(context, own._replace(request=request))
+        content, warnings = reply["content"], reply["warnings"]
+    name = own.file.translated_name(target)[-200:]
+    token = downloads.add(name, content, catalogue.FORMATS[own.file.format].media_type)
+    url = f"{http.base_url}download_file/{token}.{quote(name, safe='')}"
+    return {"translatedFileUrl": url} | ({"warnings": warnings} if warnings else {})
+
+
+def _language(context: RequestContext, file: SourceFile, target: str) -> str:
+    """Of its text for people, and not of its markup."""
+    text = file.text
+    if file.text_format not in ("text", "html"):
+        text = Units.of(catalogue.parse(file.text_format, text))
+    text = REFERENCE.sub(" ", text).replace(SEPARATOR, "\n")
+    sample = sample_words(text, html=file.format == "html")
+    (found,) = detect_each([sample], context.languages, target, context.bounds.check)
+    return found["language"]

@@ -1,0 +1,98 @@
+"""What OpenAI's two APIs share: the fields that steer sampling, and the usage."""
+
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from sut_runtime.errors import InvalidValueError
+from sut_runtime.jobs.replies import Reply
+from sut_runtime.jobs.requests import GenerateRequest
+from sut_runtime.records import Record, Texts, build, option
+from sut_server.http.dialects.budget import Budget
+
+_PASSED_ON = (
+    *("model", "n", "stream", "temperature", "top_p", "seed", "stop"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty", "min_tokens", "ignore_eos"),
+)
+
+
+class StreamOptions(Record):
+    include_usage: bool = False
+    include_obfuscation: bool = option(False, "Accepted. Events are never padded.")
+
+
+class SamplingFields(Budget):
+    model: str | None = None
+    temperature: float = option(1.0, ge=0, le=100)
+    top_p: float = option(1.0, ge=0, le=1)
+    n: int = option(1, ge=1, le=128)
+    stop: Texts | None = None
+    seed: int | None = None
+    presence_penalty: float = option(0.0, ge=-2, le=2)
+    frequency_penalty: float = option(0.0, ge=-2, le=2)
+    user: str | None = option(None, "Has no effect on the reply, and is not logged.")
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    top_k: int | None = option(None, "0 or -1 is all.", ge=-1)
+    ignore_eos: bool = False
+    repetition_penalty: float = option(1.0, gt=0, le=100)
+    min_tokens: int = option(0, ge=0)
+
+    def generation(
+        self, prompt: str | list[str], max_tokens: int | None, top_logprobs: int | None
+    ) -> GenerateRequest:
+        """With `top_logprobs` of None, the reply has no record of each token."""
+        fields = {name: getattr(self, name) for name in _PASSED_ON} | self.budget()
+        fields["top_k"] = self.top_k and max(self.top_k, 0)
+        if self.top_p == 0:  # the likeliest token alone
+            fields |= {"top_p": 1, "top_k": 1}
+        fields |= {"details": top_logprobs is not None, "top_logprobs": top_logprobs}
+        checked = build(GenerateRequest, fields | {"max_tokens": max_tokens, "prompt": ""})
+        # Validation would make plain text of a prompt that holds its token ids.
+        return checked.model_copy(update={"prompt": prompt})
+
+
+def drop_unsupported(fields: object, harmless: dict[str, tuple[object, ...]]) -> None:
+    """Take each of these fields out of a body. Any value but null or those listed is refused."""
+    for name, values in harmless.items():
+        if isinstance(fields, dict) and fields.pop(name, None) not in (None, *values):
+            raise InvalidValueError(f"{name} is not supported", name)
+
+
+class PromptTokensDetails(TypedDict):
+    cached_tokens: int
+
+
+class Usage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: PromptTokensDetails
+    macs: int
+    macs_per_token: float
+    full_depth_macs: int
+    halting_threshold: float | None
+
+
+def usage(replies: list[Reply], generated: Reply | None, n: int, scored_tokens: int = 0) -> Usage:
+    """Of all of a request's `replies`. A prompt counts once, however many samples it has."""
+    usages: list[Any] = [each["usage"] for each in replies]
+    macs = sum(each["macs"] for each in usages)
+    tokens = sum(each["input_tokens"] + each["output_tokens"] for each in usages)
+    prompt_tokens = (generated["usage"]["input_tokens"] if generated else scored_tokens) // n
+    completion_tokens = generated["usage"]["output_tokens"] if generated else 0
+    cached = (
+        [result.get("cached_tokens", 0) for result in generated["results"]] if generated else []
+    )
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        "prompt_tokens_details": {
+            "cached_tokens": sum(min(cached[at : at + n]) for at in range(0, len(cached), n))
+        },
+        "macs": macs,
+        "macs_per_token": macs / max(tokens, 1),
+        "full_depth_macs": sum(each["full_depth_macs"] for each in usages),
+        "halting_threshold": replies[-1]["halting_threshold"],
+    }

@@ -1,0 +1,143 @@
+// The Chat tab: a conversation with a model that has a chat template.
+
+import { thresholdOf } from "./budget.js";
+import { connection } from "./connection.js";
+import { $, element, setUsable } from "./dom.js";
+import { overloadNotice } from "./replies.js";
+import { endingOf, nextSeed, samplingFields } from "./sampling.js";
+import { events } from "./server.js";
+import { Task } from "./task.js";
+
+const SPEAKERS = { user: "You", assistant: "Model" };
+const FOLLOW_PX = 40; // the log follows new text unless it is scrolled further than this from its end
+
+export class Chat extends Task {
+  #turns = []; // each {role, content, node}; user and assistant alternate, as templates require
+
+  constructor() {
+    super("chat");
+    $("composer").addEventListener("submit", (event) => {
+      event.preventDefault();
+      this.#say();
+    });
+    $("message").addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+      event.preventDefault();
+      this.#say();
+    });
+    this.panel.addEventListener("input", () => this.retuned());
+    this.part("again").addEventListener("click", () => {
+      if (!this.#turns.length) return;
+      nextSeed(this);
+      this.run();
+    });
+    $("new-chat").addEventListener("click", () => {
+      this.reset();
+      $("message").focus();
+    });
+    this.addEventListener("change", () => setUsable(this.part("again"), this.#turns.length > 0));
+  }
+
+  get models() {
+    return connection.models.filter((model) => model.chat);
+  }
+
+  get text() {
+    return this.#turns.findLast(({ role }) => role === "assistant")?.content ?? "";
+  }
+
+  /** An answer stays as it was written. New settings are for the next one. */
+  retuned() {
+    this.dispatchEvent(new Event("change"));
+  }
+
+  refresh() {}
+
+  /** Asks for an answer to the user's last message, whether or not it has one. */
+  request() {
+    const asked = this.#turns.slice(0, this.#turns.findLastIndex(({ role }) => role === "user") + 1);
+    return asked.length ? this.#requestFor(asked) : null;
+  }
+
+  /** While a message is being written, the request that would send it. */
+  example() {
+    const content = $("message").value;
+    return content.trim() && !this.#unanswered ? this.#requestFor([...this.#turns, { role: "user", content }]) : this.request();
+  }
+
+  async perform(request, signal) {
+    const started = performance.now();
+    let answer, usage, finishReason;
+    for await (const event of events(request, signal)) {
+      const [choice] = event.choices;
+      usage = event.usage ?? usage;
+      finishReason = choice?.finish_reason ?? finishReason;
+      if (!choice?.delta.content && !choice?.finish_reason) continue;
+      if (!answer) {
+        if (!this.#unanswered) this.#remove(); // an earlier answer, which this one replaces
+        answer = this.#add("assistant");
+      }
+      this.#extend(answer, choice.delta.content ?? "");
+    }
+    const cost = { usage, detail: ["Output tokens", usage.completion_tokens], latencyMs: performance.now() - started };
+    const lowered = usage.halting_threshold !== null && usage.halting_threshold < request.json.halting_threshold;
+    const notices = lowered ? [overloadNotice(usage.halting_threshold)] : [];
+    return { cost, notices, status: endingOf(finishReason) };
+  }
+
+  clear() {
+    while (this.#turns.length) this.#remove();
+  }
+
+  /** A message that got no answer goes back into the box, to be changed or sent again. */
+  stopped() {
+    if (this.#unanswered) $("message").value = [this.#remove().content, $("message").value].filter(Boolean).join("\n");
+  }
+
+  failed() {
+    this.stopped();
+  }
+
+  get #unanswered() {
+    return this.#turns.at(-1)?.role === "user";
+  }
+
+  /** With no model left to name, the server's refusal says so and the conversation is kept. */
+  #requestFor(turns) {
+    const { model } = this, system = $("system").value.trim();
+    const messages = turns.map(({ role, content }) => ({ role, content }));
+    if (system) messages.unshift({ role: "system", content: system });
+    const json = { messages, model: model?.id, halting_threshold: thresholdOf(model), ...samplingFields(this) };
+    return { path: "v1/chat/completions", json, display: { stream: true, stream_options: { include_usage: true } } };
+  }
+
+  /** Cuts short an answer that is being written. If none has begun, the two messages go as one. */
+  #say() {
+    if (!$("message").value.trim()) return;
+    this.stop();
+    this.#extend(this.#add("user"), $("message").value);
+    $("message").value = "";
+    $("log").scrollTop = $("log").scrollHeight;
+    this.run();
+  }
+
+  #add(role) {
+    const node = element("p", { className: `turn ${role}`, dir: "auto" });
+    $("log").append(element("div", {}, element("span", { className: "unseen" }, `${SPEAKERS[role]}: `), node));
+    this.#turns.push({ role, content: "", node });
+    return this.#turns.at(-1);
+  }
+
+  #extend(turn, text) {
+    const log = $("log"), following = log.scrollHeight - log.scrollTop - log.clientHeight < FOLLOW_PX;
+    turn.content += text;
+    turn.node.append(text);
+    if (following) log.scrollTop = log.scrollHeight;
+  }
+
+  #remove() {
+    const turn = this.#turns.pop();
+    turn.node.parentNode.remove();
+    return turn;
+  }
+}

@@ -1,0 +1,118 @@
+"""The Generate and Chat tabs."""
+
+from playwright.sync_api import expect
+
+from tests.playground.using import button, copied, open_chat, posts, say, settle, shown, visit
+
+PROMPT = "Once upon a time"
+
+
+def answer(server, *contents, seed=1):
+    roles = ("user", "assistant")
+    messages = [{"role": roles[n % 2], "content": text} for n, text in enumerate(contents)]
+    fields = {"messages": messages, "temperature": 0.6, "seed": seed, "max_tokens": 12}
+    return server.post("chat/completions", **fields)["choices"][0]["message"]["content"]
+
+
+def turns(page):
+    return page.locator(".turn").all_text_contents()
+
+
+def test_a_continuation_streams_and_is_then_coloured(page, relay, varied):
+    fields = {"prompt": PROMPT, "temperature": 0.6, "seed": 1, "preset": "balanced"}
+    whole = PROMPT + varied.post("generate", **fields)["results"][0]["text"]
+    visit(page, relay)
+    relay.hold_next_stream()
+    page.get_by_role("tab", name="Generate").click()
+    expect(shown(page, "result")).to_contain_text(PROMPT)
+    assert whole.startswith(so_far := shown(page, "result").text_content())
+    assert len(so_far) > len(PROMPT)
+    expect(shown(page, "result")).to_have_attribute("aria-busy", "true")
+    relay.released.set()
+    settle(page)
+    assert copied(page, "Copy") == whole
+    assert shown(page, "result .token").count() > 10
+    button(page, "Another sample").click()
+    settle(page)
+    assert shown(page, "result").text_content() != whole
+
+
+def test_a_continuation_is_ended_by_stop_and_by_typing(page, relay):
+    visit(page, relay)
+    relay.hold_next_stream()
+    page.get_by_role("tab", name="Generate").click()
+    expect(shown(page, "result")).to_contain_text(PROMPT)
+    button(page, "Stop").click()
+    assert relay.hung_up.wait(30)
+    expect(shown(page, "status")).to_have_text("Stopped.")
+    expect(shown(page, "result")).to_contain_text(PROMPT)
+    expect(button(page, "Stop")).to_be_disabled()
+
+    relay.hold_next_stream()
+    page.fill("#prompt", "One day")
+    expect(shown(page, "result")).to_contain_text("One day")
+    page.keyboard.type(", Tom")
+    assert relay.hung_up.wait(30)
+    settle(page)
+    assert shown(page, "result").text_content().startswith("One day, Tom")
+
+
+def test_a_chat_sends_its_history_and_can_answer_again(page, varied):
+    visit(page, varied)
+    open_chat(page)
+    expect(page.locator("#model option")).to_have_text(["talker"])
+    say(page, "<b>dog</b>")
+    settle(page)
+    say(page, "cat")
+    settle(page)
+    asked = ["<b>dog</b>", answer(varied, "<b>dog</b>"), "cat"]
+    assert turns(page) == [*asked, answer(varied, *asked)]
+    assert page.locator("main b").count() == 0
+    expect(page.locator("#steps")).to_have_text("12")
+    button(page, "Another answer").click()
+    settle(page)
+    assert turns(page) == [*asked, answer(varied, *asked, seed=2)]
+    assert copied(page, "Copy") == turns(page)[-1]
+
+    sent = posts(page)
+    button(page, "New chat").click()
+    page.get_by_label("System prompt").fill("Be brief.")
+    say(page, "red")
+    settle(page)
+    assert [m["content"] for m in sent[-1].post_data_json["messages"]] == ["Be brief.", "red"]
+
+
+def test_a_stopped_answer_stays_in_the_conversation(page, relay, varied):
+    visit(page, relay)
+    open_chat(page)
+    relay.hold_next_stream()
+    say(page, "dog")
+    expect(page.locator(".turn")).to_have_count(2)
+    page.keyboard.press("Escape")
+    assert relay.hung_up.wait(30)
+    _, begun = turns(page)
+    assert begun
+    assert answer(varied, "dog").startswith(begun)
+    say(page, "cat")
+    settle(page)
+    assert turns(page) == ["dog", begun, "cat", answer(varied, "dog", begun, "cat")]
+
+
+def test_an_answer_whose_connection_breaks_is_asked_for_again(page, relay, varied):
+    visit(page, relay)
+    open_chat(page)
+    relay.hold_next_stream()
+    say(page, "dog")
+    expect(page.locator(".turn")).to_have_count(2)
+    relay.cut()
+    settle(page)
+    assert turns(page) == ["dog", answer(varied, "dog")]
+
+
+def test_a_refused_message_goes_back_into_the_box(page, varied):
+    visit(page, varied)
+    open_chat(page, max_tokens=100_000)
+    say(page, "dog")
+    expect(shown(page, "notice")).to_contain_text("Error: ")
+    expect(page.get_by_role("textbox", name="Message")).to_have_value("dog")
+    assert turns(page) == []

@@ -1,0 +1,86 @@
+"""Work on text in the server's process: who gives way, and what a request leaves behind."""
+
+import asyncio
+import gc
+import threading
+import time
+
+import httpx
+
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.routing import Leg
+from sut_server.engine_process.supervisor import EngineProcess
+from sut_server.http import workers
+from sut_server.http.app import create_app
+from sut_server.http.context import RequestContext
+from sut_server.service.service import Service
+from sut_server.settings import Settings
+from tests.documents.fake import served
+
+
+async def as_batch(size, function):
+    workers.standing.set(workers.Standing(batch=True))
+    return await workers.work(size, function)
+
+
+def test_batch_text_waits_for_an_interactive_request_but_not_for_ever(monkeypatch):
+    async def main():
+        loop_thread = threading.current_thread()
+        assert await asyncio.create_task(as_batch(1000, threading.current_thread)) is loop_thread
+        with monkeypatch.context() as patch:
+            patch.setattr("sut_runtime.engine.priority._HEAD_START_S", 1000)
+            with workers.traffic.counting(batch=False):
+                large = asyncio.create_task(as_batch(10**6, lambda: "large"))
+                await asyncio.sleep(0.1)
+                assert await workers.work(10**6, lambda: "interactive") == "interactive"
+                assert not large.done()
+            assert await large == "large"
+        with workers.traffic.counting(batch=False):
+            thread = await asyncio.create_task(as_batch(1000, threading.current_thread))
+            assert thread is not loop_thread
+        await asyncio.sleep(0)
+
+    monkeypatch.setattr(workers, "traffic", type(workers.traffic)())
+    asyncio.run(main())
+
+
+def test_a_job_that_is_paused_in_its_reply_holds_up_no_other():
+    def job(bounds):
+        return Job(Leg(served(), "en", "de"), TranslateRequest(text=""), bounds=bounds)
+
+    armed, paused, go_on = threading.Event(), threading.Event(), threading.Event()
+    slow = job(Bounds(abandoned=lambda: armed.is_set() and not (paused.set() or go_on.wait(60))))
+    armed.set()
+    threads = [threading.Thread(target=lambda own=own: own.costs) for own in (slow, job(Bounds()))]
+    threads[0].start()
+    paused.wait(60)
+    threads[1].start()
+    threads[1].join(20)
+    held_up = threads[1].is_alive()
+    go_on.set()
+    assert not held_up
+
+
+def test_an_answered_request_is_freed_without_a_collection():
+    async def main():
+        service = Service(Settings(models=["en-de"]))
+        supervision = asyncio.create_task(service.supervisor.run(EngineProcess()))
+        await service.supervisor.first_ready.wait()
+        transport = httpx.ASGITransport(create_app(service))
+        async with httpx.AsyncClient(transport=transport, base_url="http://test") as http:
+            gc.collect()
+            gc.disable()
+            for fields in ({}, {"stream": True}, {"priority": "batch"}):
+                assert (await http.post("/v1/translate", json={"text": "Go."} | fields)).is_success
+        await asyncio.sleep(0.05)
+        left = [own for own in gc.get_objects() if type(own) in (Job, RequestContext)]
+        supervision.cancel()
+        return [own for own in left if own.arrived_at > began]
+
+    began = time.monotonic()
+    try:
+        assert asyncio.run(main()) == []
+    finally:
+        gc.enable()
