@@ -1,61 +1,79 @@
 """Runs the CPU benchmarks beside the peers, and rewrites the tables in docs/.
 
 python -m benchmarks [PART ...] --data tatoeba.test.en-de.tsv --flores FOLDER
+                     --llama-cpp FOLDER --news news.txt
 """
 
 import argparse
-import re
 import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import awkward, base_shape, bundled, documents, knob, overload, pretrained, soak
+from benchmarks import (
+    awkward,
+    base_shape,
+    bundled,
+    cascade,
+    chat,
+    documents,
+    glossary,
+    knob,
+    latency_goal,
+    looped,
+    model_changes,
+    opus_shape,
+    overload,
+    pretrained,
+    priority,
+    quota,
+    soak,
+)
+from benchmarks.pages import ROOT, rewrite
+from benchmarks.timing import machine
+from sut_kernels.placement import choose_placement
 
-ROOT = Path(__file__).resolve().parent.parent
-PAGES = (ROOT / "docs" / "performance.md", ROOT / "docs" / "knob.md")
 PARTS = (
     "pretrained",
+    "opus",
     "base",
     "bundled",
     "knob",
+    "cascade",
+    "chat",
+    "looped",
     "kernels",
     "documents",
+    "glossary",
     "awkward",
     "overload",
+    "priority",
+    "goal",
+    "reloads",
+    "on-demand",
+    "quota",
     "soak",
 )
-NEED_DATA = {"bundled", "knob", "documents"}
+X86_LAYERS = {
+    "avx2": ["AVX2"],
+    "avx512": ["AVX2", "AVX512"],
+    "avx_vnni": ["AVX2", "VNNI"],
+    "avx512_vnni": ["AVX2", "AVX512", "VNNI"],
+}
+NEED_DATA = {"bundled", "knob", "cascade", "documents", "priority", "goal"}
 
 
 def time_kernels(scratch: Path) -> dict[str, str]:
     native, program = ROOT / "kernels" / "native", scratch / "kernels"
-    flags = [
-        "-std=c++17",
-        "-O3",
-        "-ffp-contract=off",
-        "-mavx2",
-        "-mfma",
-        "-mf16c",
-        "-DSUT_AVX2",
-        f"-I{native}",
-    ]
-    sources = [ROOT / "benchmarks" / "kernels.cpp", native / "ops.cpp", native / "matrix.cpp"]
-    sources.append(native / "pool.cpp")
+    name = choose_placement("native", "cpu", "int8").instruction_set
+    if name not in X86_LAYERS:
+        raise SystemExit(f"the kernels part knows the limits of x86 only, and not of {name}")
+    flags = ["-std=c++17", "-O3", "-ffp-contract=off", "-march=native", f"-I{native}"]
+    flags += [f"-DSUT_OPS={name}", *(f"-DSUT_{layer}" for layer in X86_LAYERS[name])]
+    sources = [ROOT / "benchmarks" / "kernels.cpp"]
+    sources += [native / source for source in ("ops.cpp", "matrix.cpp", "pool.cpp")]
     subprocess.run(["c++", *flags, *sources, "-o", program], check=True)
-    return {"kernels": subprocess.check_output([program], text=True).strip()}
-
-
-def rewrite(name: str, table: str) -> None:
-    block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
-    for path in PAGES:
-        page, count = block.subn(
-            lambda match: f"{match[1]}{table}\n{match[2]}", path.read_text("utf-8")
-        )
-        if count == 1:
-            path.write_text(page, "utf-8")
-            return
-    raise SystemExit(f"no page has exactly one block called {name}")
+    return {"kernels": f"{subprocess.check_output([program], text=True)}\n{machine()}"}
 
 
 def main() -> None:
@@ -64,23 +82,38 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; default: all")
     parser.add_argument("--data", type=Path, help="English TAB German")
-    parser.add_argument("--flores", type=Path, help="has flores200-devtest.en-de.tsv and en-fr.tsv")
+    parser.add_argument("--flores", type=Path, help="has FLORES-200 and NTREX, as TSV files")
+    parser.add_argument("--llama-cpp", type=Path, help="its source, with a build in build/")
+    parser.add_argument("--news", type=Path, help="English text, a paragraph a line")
     parser.add_argument("--no-write", action="store_true", help="only print the tables")
     arguments = parser.parse_args()
     parts = arguments.parts or PARTS
     if not set(parts) <= set(PARTS) or (NEED_DATA & set(parts) and not arguments.data):
-        parser.error(f"the parts are {', '.join(PARTS)}; bundled, knob and documents need --data")
-    if "pretrained" in parts and not arguments.flores:
-        parser.error("pretrained needs --flores")
+        needy = ", ".join(sorted(NEED_DATA))
+        parser.error(f"the parts are {', '.join(PARTS)}; {needy} need --data")
+    if {"pretrained", "cascade", "glossary"} & set(parts) and not arguments.flores:
+        parser.error("pretrained, cascade and glossary need --flores")
+    if "chat" in parts and not (arguments.llama_cpp and arguments.news):
+        parser.error("chat needs --llama-cpp and --news")
     runners: dict[str, Callable[[Path], dict[str, str]]] = {
         "pretrained": lambda scratch: pretrained.run(scratch, arguments.flores),
+        "opus": opus_shape.run,
         "base": base_shape.run,
         "bundled": lambda scratch: bundled.run(scratch, arguments.data),
         "knob": lambda _: knob.run(arguments.data),
+        "cascade": lambda _: cascade.run(arguments.flores, arguments.data),
+        "chat": lambda scratch: chat.run(scratch, arguments.llama_cpp, arguments.news),
+        "looped": looped.run,
         "kernels": time_kernels,
         "documents": lambda _: documents.run(arguments.data),
+        "glossary": lambda _: glossary.run(arguments.flores / "ntrex.en-de.tsv"),
         "awkward": lambda _: awkward.run(),
         "overload": overload.run,
+        "priority": lambda _: priority.run(arguments.data),
+        "goal": lambda scratch: latency_goal.run(scratch, arguments.data),
+        "reloads": model_changes.reloads,
+        "on-demand": model_changes.on_demand,
+        "quota": quota.run,
         "soak": lambda _: soak.run(),
     }
     for part in parts:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import sut_runtime
-from benchmarks.peers import TransformerBase
-from benchmarks.timing import THREADS, bare_torch_mb, in_turns, markdown, seconds
+from benchmarks.peers import TransformerBase, at_its_best
+from benchmarks.timing import THREADS, bare_torch_mb, in_turns, machine, markdown, seconds
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.random_model import write_random_model
 from sut_server.bench.memory import PeakMemory, memory_mb
@@ -64,9 +64,16 @@ def run(scratch: Path) -> dict[str, str]:
     label = "Peak memory of both processes above a bare `import torch`, {}"
     others += [[label.format(name), f"{mb - baseline_mb:.0f} MB"] for name, mb in peaks_mb.items()]
     others += _backends(model)
-    headings = ["Sentences", "Steps", "sut-serve, tokens/s", "CTranslate2, tokens/s", "Ratio"]
+    headings = [
+        "Sentences",
+        "Steps",
+        "sut-serve, tokens/s",
+        "CTranslate2, tokens/s",
+        "Ratio",
+        "Its setting",
+    ]
     return {
-        "base-speed": markdown(headings, speed),
+        "base-speed": f"{markdown(headings, speed)}\n\n{machine()}",
         "base-other": markdown(["Measure", "Result"], others),
     }
 
@@ -77,11 +84,15 @@ def _speed(client: Client, peer: TransformerBase) -> tuple[list[list[str]], list
         rivals: dict[int, Any] = {
             n: functools.partial(client.send, sentences, n) for n in THRESHOLDS
         }
-        rivals[0] = functools.partial(peer.translate, sentences, TOKENS)
+        theirs = functools.partial(peer.translate, sentences, TOKENS)
+        setting = at_its_best(theirs, {sentences, max(sentences // 2, 1)}, rounds=3)
+        rivals[0] = functools.partial(theirs, setting)
         times = in_turns(rivals, rounds=7, repeats=repeats)
         for steps in THRESHOLDS:
             rates = (f"{sentences * TOKENS / times[n]:.0f}" for n in (steps, 0))
-            speed.append([str(sentences), str(steps), *rates, f"{times[0] / times[steps]:.2f}"])
+            speed.append(
+                [str(sentences), str(steps), *rates, f"{times[0] / times[steps]:.2f}", str(setting)]
+            )
         few, full = (client.send(sentences, steps).reply["usage"]["macs"] for steps in (2, 6))
         share = (1 - times[2] / times[6]) / (1 - few / full)
         savings.append(

@@ -10,7 +10,7 @@ from typing import Any
 
 import sacrebleu
 
-from benchmarks.peers import T5
+from benchmarks.peers import T5, at_its_best
 from benchmarks.timing import THREADS, in_turns, markdown, settle
 from sut_runtime.training.corpus import read_corpus
 from sut_server.bench.targets import OverHttp, started_server
@@ -24,6 +24,9 @@ _PER_REQUEST = 64
 def run(scratch: Path, data: Path) -> dict[str, str]:
     sources, references = map(list, zip(*read_corpus("translate", [str(data)]), strict=True))
     peer = T5(_PEER_MODEL, scratch / "t5")
+    setting = at_its_best(
+        functools.partial(peer.translate, sources[:_PER_REQUEST]), (32, 64), rounds=3
+    )
     with contextlib.ExitStack() as stack:
         int8, float32 = (
             stack.enter_context(
@@ -35,7 +38,9 @@ def run(scratch: Path, data: Path) -> dict[str, str]:
             "`en-de`, int8": functools.partial(_translate, int8),
             "`en-de`, float32": functools.partial(_translate, float32),
             "`en-de`, int8, beam 4": functools.partial(_translate, int8, beam_size=4),
-            f"CTranslate2 int8, `{_PEER_MODEL}`": peer.translate,
+            f"CTranslate2 int8, `{_PEER_MODEL}`": functools.partial(
+                peer.translate, setting=setting
+            ),
         }
         outputs: dict[str, list[str]] = {name: [] for name in rivals}
         totals = dict.fromkeys(rivals, 0.0)
@@ -47,10 +52,12 @@ def run(scratch: Path, data: Path) -> dict[str, str]:
                 began = time.perf_counter()
                 outputs[name] += translate(sources[start : start + _PER_REQUEST])
                 totals[name] += time.perf_counter() - began
+        peer_name = list(rivals)[-1]
+        alone = at_its_best(functools.partial(peer.translate, sources[:1]), [1], rounds=9)
+        rivals[peer_name] = functools.partial(peer.translate, setting=alone)
         singly = {name: _one_by_one(translate, sources[::11]) for name, translate in rivals.items()}
         latencies = in_turns(singly, rounds=8, repeats=20)
 
-    peer_name = list(rivals)[-1]
     rows = [
         [
             name,

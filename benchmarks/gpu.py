@@ -1,178 +1,144 @@
 """The GPU tests and benchmarks. Needs only torch, triton, numpy and pytest, and no install.
 
-python benchmarks/gpu.py [--json FILE]
+python benchmarks/gpu.py [PART ...] [--json FILE]
+python benchmarks/gpu.py --compile-only sm_90          # needs no GPU; fills TRITON_CACHE_DIR
 TRITON_INTERPRET=1 python benchmarks/gpu.py --tiny     # the same logic on a CPU; times mean nothing
+
+Each part runs in a process of its own, checks its output, and is written to FILE as it goes.
 """
 
 import argparse
-import dataclasses
 import functools
+import itertools
 import json
-import random
-import statistics
+import multiprocessing
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import torch
+import triton
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT), str(ROOT / "kernels")]
 
-from sut_kernels.spec import ModelSpec
-from sut_kernels.triton_backend.product import Matrices
-from sut_kernels.triton_backend.routing import Plan
-from sut_kernels.triton_backend.selection import Selection
-from sut_runtime.engine.engine import Engine
-from sut_runtime.engine.messages import Sequence
-from sut_runtime.engine.options import EngineOptions
-from sut_runtime.model.random_weights import named_spec, random_tensor, routed_spec
+from benchmarks.gpu_parts import compiling, engines, products
+from benchmarks.gpu_parts.shapes import SHAPES
+from benchmarks.gpu_parts.timing import ON_GPU, Row
+from sut_runtime.engine.options import available_cpus
 
-Row = dict[str, Any]
+_PART_LIMIT_S = 240
+_HALF_DTYPES = ("float16", "bfloat16")
 
 
-@dataclasses.dataclass(frozen=True)
-class Sizes:
-    spec: ModelSpec
-    device: str
-    rows: int  # for the expert kernel
-    tokens: int  # in and out
-    batches: tuple[int, ...]
-    repeats: int
-
-
-def tiny_sizes() -> Sizes:
-    sizes = {"width": 16, "heads": 1, "head_width": 16, "vocab_size": 32, "max_positions": 8}
-    return Sizes(routed_spec(experts=4, top_k=1, loops=2, **sizes), "cpu", 64, 1, (2,), 1)
-
-
-def median_ms(work: Callable[[], object], sizes: Sizes, inner: int = 1) -> float:
-    times = []
-    for _ in range(sizes.repeats + 1):  # the first warms up
-        began = time.perf_counter()
-        for _ in range(inner):
-            work()
-        if sizes.device == "cuda":
-            torch.cuda.synchronize()
-        times.append((time.perf_counter() - began) / inner)
-    return 1000 * statistics.median(times[1:])
-
-
-def expert_kernel(sizes: Sizes, halted_share: float) -> Row:
-    """The grouped product of one feed-forward matrix, against a loop over experts."""
-    stack, device = sizes.spec.decoder, torch.device(sizes.device)
-    routing = stack.block.routers["feed_forward"]
-    top_k, experts = routing.top_k, routing.experts
-    weight = random_tensor(sizes.spec, "decoder.layers.0.feed_forward.up.weight").to(
-        device, torch.float16
+def tests() -> Iterator[Row]:
+    """They spend their time compiling, so each core takes some."""
+    pytest = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-o", "pythonpath=. kernels"]
+    run = functools.partial(
+        subprocess.run, cwd=ROOT, capture_output=True, text=True, timeout=_PART_LIMIT_S - 10
     )
-    x = torch.randn(sizes.rows, stack.width, device=device)
-    rows = torch.randperm(sizes.rows, device=device)[: round(sizes.rows * (1 - halted_share))]
-    live = Selection.of(rows.sort().values.int())
-    live.bound = sizes.rows  # as in a tick, the host does not know how many have halted
-    plan, router = (
-        Plan(sizes.rows, experts, top_k, device),
-        torch.randn(experts, stack.width, device=device),
-    )
-    plan.route(x, router, live, counts := torch.zeros(experts, dtype=torch.int64, device=device))
-    ours, theirs = torch.zeros(
-        2, sizes.rows * top_k, weight.shape[2], dtype=weight.dtype, device=device
-    )
-    buckets = [plan.buckets[e, :count].long() for e, count in enumerate(counts.tolist())]
-    sources, half = [pairs // top_k for pairs in buckets], x.half()
-
-    def loop() -> None:
-        for expert, pairs in enumerate(buckets):
-            theirs[pairs] = half[sources[expert]] @ weight[expert]
-
-    inner = 20 if sizes.device == "cuda" else 1
-    kernel_ms = median_ms(lambda: Matrices(weight).expand(x, plan, ours), sizes, inner)
-    loop_ms = median_ms(loop, sizes, inner)
-    torch.testing.assert_close(ours, theirs, atol=2e-2, rtol=2e-2)
-    return {
-        "halted": halted_share,
-        "tiles": int(plan.tile_count),
-        "kernel_ms": kernel_ms,
-        "loop_ms": loop_ms,
-    }
+    chosen = ["tests/gpu/test_kernels.py", "tests/kernels/test_sampling.py"]
+    chosen += ["-k", "test_kernels or triton" if ON_GPU else "triton and 53-tied"]
+    listed = run([*pytest, "--collect-only", *chosen], check=True).stdout
+    names = [line for line in listed.splitlines() if "::" in line]
+    shares = min(available_cpus(), len(names))
+    with ThreadPoolExecutor(shares) as pool:
+        done = list(
+            pool.map(run, ([*pytest, "--tb=short", *names[n::shares]] for n in range(shares)))
+        )
+    if failed := [share.stdout + share.stderr for share in done if share.returncode]:
+        raise AssertionError("\n".join(failed))
+    yield {"passed": len(names)}
 
 
-def engines(sizes: Sizes) -> list[Row]:
-    """Latency against threshold, for each way of running the engine."""
-    rng, vocabulary = random.Random(0), range(4, sizes.spec.decoder.vocab_size)
-    end = sizes.spec.special_tokens.end
-    read = functools.cache(functools.partial(random_tensor, sizes.spec))
-
-    def run(engine: Engine, batch: int, threshold: float) -> None:
-        length = sizes.tokens
-        sources = ([*rng.choices(vocabulary, k=length - 1), end] for _ in range(batch))
-        bounds: dict[str, Any] = {
-            "max_tokens": length,
-            "min_tokens": length,
-            "threshold": threshold,
-        }
-        engine.run([Sequence(id=i, source_ids=ids, **bounds) for i, ids in enumerate(sources)])
-
-    common = EngineOptions(
-        device=sizes.device, dtype="float16", backend="triton", input_budget=1024, threads=1
-    )
-    variants = {
-        "triton, graphs": common,
-        "triton": dataclasses.replace(common, cuda_graphs=False),
-        "torch": dataclasses.replace(common, backend="torch"),
-    }
-    results = []
-    for name, options in variants.items():
-        engine = Engine(sizes.spec, read, options)
-        for batch in sizes.batches:
-            for threshold in (0.0, 0.6, 0.8, 1.0) if name == "triton, graphs" else (1.0,):
-                ms = median_ms(functools.partial(run, engine, batch, threshold), sizes)
-                row = {"engine": name, "sentences": batch, "threshold": threshold, "ms": ms}
-                results.append(show(row | {"tokens_per_s": 1000 * batch * sizes.tokens / ms}))
-    return results
+PARTS: dict[str, Callable[[], Iterator[Row]]] = {
+    "tests": tests,
+    "experts": products.experts,
+    "sut": functools.partial(engines.translate, "sut-base"),
+    "t5": functools.partial(engines.translate, "t5-base"),
+    "tiles": products.sweep,
+}
 
 
-def show(row: Row) -> Row:
-    print(
-        "  ".join(f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in row.items()),
-        flush=True,
-    )
-    return row
+def report(part: str, row: Row, file: Path | None) -> None:
+    """A row's `all` is for the file alone."""
+    shown = (f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in row.items())
+    print(f"{part}:", *(text for text in shown if not text.startswith("all=")), flush=True)
+    if file is not None:
+        with file.open("a") as lines:
+            print(json.dumps({"part": part} | row), file=lines)
+
+
+def run_part(part: str, file: Path | None) -> None:
+    for row in PARTS[part]():
+        report(part, row, file)
+
+
+def run_parts(parts: list[str], file: Path | None) -> bool:
+    device = torch.cuda.get_device_name() if ON_GPU else "cpu"
+    report("on", {"device": device, "torch": torch.__version__, "triton": triton.__version__}, file)
+    passed = True
+    for part in parts:
+        began = time.monotonic()
+        process = multiprocessing.get_context("spawn").Process(target=run_part, args=(part, file))
+        process.start()
+        process.join(_PART_LIMIT_S)
+        process.kill()
+        process.join()
+        report(part, {"ok": process.exitcode == 0, "s": time.monotonic() - began}, file)
+        passed &= process.exitcode == 0
+    return passed
+
+
+def compile_only(
+    architecture: int, shapes: list[str], dtypes: list[str], file: Path | None
+) -> bool:
+    """A line for each kernel, with the most that any of its variants uses."""
+    began, models = time.monotonic(), list(itertools.product(shapes, dtypes))
+    ladders = functools.partial(compiling.climb_ladders, models)
+    kernels = sorted(compiling.compile_launches(ladders, architecture, inspect=True))
+    for name, group in itertools.groupby(kernels, lambda kernel: kernel.name):
+        columns = list(zip(*group, strict=True))
+        most = dict(zip(compiling.Kernel._fields, map(max, columns), strict=True))
+        report(name, {"variants": len(columns[0])} | dict(list(most.items())[1:]), file)
+    unsound = sum(not kernel.sound for kernel in kernels)
+    totals = {"triton": triton.__version__, "variants": len(kernels), "unsound": unsound}
+    report(f"sm_{architecture}", totals | {"s": time.monotonic() - began}, file)
+    return bool(kernels) and not unsound
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="gets one object a line")
     parser.add_argument("--tiny", action="store_true")
-    parser.add_argument("--json", type=Path)
-    arguments = parser.parse_args()
-    if not (arguments.tiny or torch.cuda.is_available()):
-        parser.error("there is no GPU; see --help for a run on the CPU")
-    sizes = (
-        tiny_sizes() if arguments.tiny else Sizes(named_spec("base"), "cuda", 16384, 25, (1, 32), 3)
-    )
-
-    tests = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-o", "pythonpath=. kernels"]
-    status = subprocess.run([*tests, "tests/gpu/test_kernels.py"], cwd=ROOT, check=False).returncode
-    kernel = [show(expert_kernel(sizes, share)) for share in (0.0, 0.25, 0.5, 0.75)]
-    engine = engines(sizes)
-    full = {row["engine"]: row["ms"] for row in engine if row["threshold"] == 1}  # the last batch's
-    ratios = {
-        "device": "cpu" if arguments.tiny else torch.cuda.get_device_name(),
-        "kernel_at_75_halted_over_none": kernel[-1]["kernel_ms"] / kernel[0]["kernel_ms"],
-        "speed_over_torch": full["torch"] / full["triton, graphs"],
-        "speed_over_no_graphs": full["triton"] / full["triton, graphs"],
-    }
-    show(ratios)
-    if arguments.json:
-        arguments.json.write_text(
-            json.dumps(ratios | {"kernel": kernel, "engine": engine}, indent=1)
-        )
-    return status
+    parser.add_argument("--compile-only", choices=["sm_80", "sm_89", "sm_90"])
+    parser.add_argument("--shape", action="append", choices=SHAPES, help="compile only this")
+    parser.add_argument("--dtype", action="append", choices=_HALF_DTYPES, help="compile only this")
+    given = parser.parse_args()
+    interpreting = os.environ.get("TRITON_INTERPRET") == "1"
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
+    if given.compile_only and (given.parts or given.tiny or interpreting):
+        parser.error("--compile-only goes with no part, --tiny or TRITON_INTERPRET")
+    if not given.compile_only and (given.shape or given.dtype):
+        parser.error("--shape and --dtype are for --compile-only")
+    if given.tiny and (ON_GPU or not interpreting):
+        parser.error("--tiny needs TRITON_INTERPRET=1, and any GPU hidden by CUDA_VISIBLE_DEVICES=")
+    if not (given.compile_only or given.tiny or ON_GPU):
+        parser.error("there is no GPU; see --help for what runs without one")
+    if given.json:
+        given.json.write_text("")
+    if not given.compile_only:
+        return not run_parts(given.parts or list(PARTS), given.json)
+    shapes, dtypes = given.shape or list(SHAPES), given.dtype or list(_HALF_DTYPES)
+    return not compile_only(int(given.compile_only[3:]), shapes, dtypes, given.json)
 
 
 if __name__ == "__main__":

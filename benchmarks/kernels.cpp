@@ -11,13 +11,17 @@
 
 #include "matrix.h"
 
+namespace sut::instruction_sets {
+extern const Ops SUT_OPS;
+}
+
 using namespace sut;
 
 namespace {
 
 constexpr int kWidth = 512;
 constexpr size_t kColdBytes = 256 << 20;  // far more than any cache holds
-const Ops& ops = kAvx2Ops;
+const Ops& ops = instruction_sets::SUT_OPS;
 
 // The best of several runs, in seconds.
 template <class Work>
@@ -32,7 +36,23 @@ double best_time(int calls, Work work) {
   return best;
 }
 
-#define SUT_CHAINS(op) ".irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" op " %%ymm15, %%ymm15, %%ymm\\r\n.endr"
+#ifdef SUT_AVX512
+#define SUT_INT8_REGISTER "%%zmm"
+constexpr int kInt8Macs = 64;
+#else
+#define SUT_INT8_REGISTER "%%ymm"
+constexpr int kInt8Macs = 32;
+#endif
+#if !defined(SUT_VNNI)
+#define SUT_INT8_MULTIPLY "vpmaddubsw"
+#elif defined(SUT_AVX512)
+#define SUT_INT8_MULTIPLY "vpdpbusd"
+#else
+#define SUT_INT8_MULTIPLY "%{vex%} vpdpbusd"
+#endif
+
+#define SUT_CHAINS(op, reg) \
+  ".irp r,0,1,2,3,4,5,6,7,8,9,10,11\n" op " " reg "15, " reg "15, " reg "\\r\n.endr"
 #define SUT_REGISTERS                                                                      \
   "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", \
       "xmm11", "xmm12", "xmm13", "xmm14", "xmm15"
@@ -41,11 +61,12 @@ double best_time(int calls, Work work) {
 template <bool kInt8>
 double arithmetic_limit() {
   constexpr int kRounds = 100000, kChains = 12;
-  return (kInt8 ? 32 : 8) * 1e-9 * kRounds * kChains / best_time(20, [](int) {
+  return (kInt8 ? kInt8Macs : 8) * 1e-9 * kRounds * kChains / best_time(20, [](int) {
            for (int round = 0; round < kRounds; ++round) {
              if (round == 0) asm volatile("vzeroall" ::: SUT_REGISTERS);
-             if (kInt8) asm volatile(SUT_CHAINS("vpmaddubsw")::: SUT_REGISTERS);
-             if (!kInt8) asm volatile(SUT_CHAINS("vfmadd231ps")::: SUT_REGISTERS);
+             if (kInt8)
+               asm volatile(SUT_CHAINS(SUT_INT8_MULTIPLY, SUT_INT8_REGISTER)::: SUT_REGISTERS);
+             if (!kInt8) asm volatile(SUT_CHAINS("vfmadd231ps", "%%ymm")::: SUT_REGISTERS);
            }
          });
 }
@@ -84,7 +105,8 @@ double product_rate(bool int8, int rows, size_t weight_bytes) {
   const int experts = int(std::max<size_t>(1, weight_bytes / (kWidth * kWidth * (int8 ? 1 : 4))));
   Arena arena;
   Pool pool(1);
-  const Matrices m({values.data(), {0, kWidth, 1}, experts, kWidth, kWidth}, nullptr, {arena, pool, int8});
+  const Matrices m({values.data(), {0, kWidth, 1}, experts, kWidth, kWidth}, nullptr,
+                   {arena, pool, int8, ops.weight_offset});
   const Table<uint8_t> bytes(rows, kWidth);
   const Table<float> out(rows, kWidth);
   std::vector<Operand> in;
@@ -104,14 +126,18 @@ double attention_rate(int keys) {
   const std::vector<float> values = noise(size_t(keys + kTopK) * 2 * kInner);
   std::vector<const void*> entries;
   for (int key = 0; key < keys; ++key) entries.push_back(&values[(key + kTopK) * 2 * kInner]);
-  std::vector<float> scores(2 * keys + 16), result(kTopK * kInner);
+  std::vector<float> scores(kTopK * kHeads * (keys + 2 * kKeyBlock)), result(kTopK * kInner);
+  const float* queries[kTopK];
+  float* results[kTopK];
+  for (int q = 0; q < kTopK; ++q)
+    queries[q] = &values[q * kInner], results[q] = &result[q * kInner];
   AttentionJob job{};
-  job.queries = values.data();
+  job.queries = queries;
   job.entries = entries.data();
   job.scale = 0.125f;
   job.scores = scores.data();
-  job.result = result.data();
-  job.keys = keys, job.top_k = kTopK, job.heads = kHeads, job.head_width = kHeadWidth;
+  job.results = results;
+  job.rows = 1, job.keys = keys, job.top_k = kTopK, job.heads = kHeads, job.head_width = kHeadWidth;
   return 1e-9 * kTopK * 2 * keys * kInner / best_time(2000, [&](int) { ops.attend(job); });
 }
 

@@ -4,12 +4,13 @@ import random
 import re
 import statistics
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.sockets import Connections, encode, status_of
+from benchmarks.sockets import Connections, encode, expect
 from benchmarks.timing import THREADS, markdown
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.random_model import write_random_model
@@ -40,8 +41,8 @@ class _Load:
         while time.perf_counter() < end:
             while self._connections.open < 2 * _MAX_BATCH:
                 self._connections.send(self._message())
-            outcomes += self._collect()
-        return outcomes + self._rest()
+            outcomes += self._outcomes(self._connections.answers())
+        return outcomes + self._outcomes(self._connections.remaining())
 
     def arriving(self, rate: float, seconds: float, **fields: Any) -> list[_Outcome]:
         messages = [self._message(**fields) for _ in range(round(rate * seconds))]
@@ -50,27 +51,20 @@ class _Load:
         outcomes, began = [], time.perf_counter()
         for moment, message in zip(moments, messages, strict=True):
             while (wait_s := began + moment - time.perf_counter()) > 0:
-                outcomes += self._collect(wait_s)
+                outcomes += self._outcomes(self._connections.answers(wait_s))
             self._connections.send(message)
-        return outcomes + self._rest()
+        return outcomes + self._outcomes(self._connections.remaining())
 
     def _message(self, **fields: Any) -> bytes:
         return encode("/v1/translate", self._workload.request(1, halting_threshold=1, **fields))
 
-    def _collect(self, wait_s: float | None = None) -> list[_Outcome]:
+    def _outcomes(self, answers: Iterable[tuple[float, bytes]]) -> list[_Outcome]:
         outcomes = []
-        for sent_at, answer in self._connections.answers(wait_s):
-            if (status := status_of(answer)) not in (200, 429):
-                raise SystemExit(f"the server answered {status}")
+        for sent_at, answer in answers:
+            status = expect(answer, 200, 429)
             applied = _APPLIED.search(answer)
             threshold = float(applied[1]) if applied else 0
             outcomes.append(_Outcome(status, sent_at, time.perf_counter(), threshold))
-        return outcomes
-
-    def _rest(self) -> list[_Outcome]:
-        outcomes = []
-        while self._connections.open:
-            outcomes += self._collect()
         return outcomes
 
 

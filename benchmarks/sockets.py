@@ -11,11 +11,12 @@ from typing import Any
 _TIMEOUT_S = 120
 
 
-def encode(path: str, fields: Any = None) -> bytes:
+def encode(path: str, fields: Any = None, key: str | None = None) -> bytes:
     body = b"" if fields is None else json.dumps(fields).encode()
     head = (
         f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
     )
+    head += f"Authorization: Bearer {key}\r\n" if key else ""
     return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
 
@@ -23,13 +24,28 @@ def status_of(answer: bytes) -> int:
     return int(answer.split(b" ", 2)[1])
 
 
+def expect(answer: bytes, *statuses: int) -> int:
+    """Any other status ends the benchmark."""
+    if (status := status_of(answer)) not in statuses:
+        raise SystemExit(f"the server answered {status}")
+    return status
+
+
+def body_of(answer: bytes) -> Any:
+    return json.loads(answer.partition(b"\r\n\r\n")[2])
+
+
 async def request(
-    port: int, path: str, fields: Any = None, leave_after_s: float | None = None
+    port: int,
+    path: str,
+    fields: Any = None,
+    leave_after_s: float | None = None,
+    key: str | None = None,
 ) -> tuple[int, bytes]:
     """The status and all that follows it; or 0, after leaving without an answer."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     try:
-        writer.write(encode(path, fields))
+        writer.write(encode(path, fields, key))
         if leave_after_s is not None:
             await asyncio.sleep(leave_after_s)
             return 0, b""
@@ -53,6 +69,11 @@ class Connections:
         connection.sendall(message)
         self._selector.register(connection, selectors.EVENT_READ, (connection, sent_at, []))
         self.open += 1
+
+    def remaining(self) -> Iterator[tuple[float, bytes]]:
+        """The answers to all the requests that are still open."""
+        while self.open:
+            yield from self.answers()
 
     def answers(self, wait_s: float | None = None) -> Iterator[tuple[float, bytes]]:
         """Those that end within the wait, each with the time at which it was asked for."""

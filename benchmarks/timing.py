@@ -1,12 +1,16 @@
 """Timing rivals in turns, so that a noisy machine treats them alike."""
 
+import re
 import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
+from sut_kernels.placement import choose_placement
 from sut_server.bench.memory import memory_mb
 
 Key = TypeVar("Key")
@@ -26,15 +30,19 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def in_turns(
-    rivals: Mapping[Key, Callable[[], object]], rounds: int, repeats: int = 1
+    rivals: Mapping[Key, Callable[[], object]],
+    rounds: int,
+    repeats: int = 1,
+    *,
+    warm_up: bool = True,
 ) -> dict[Key, float]:
     """Each rival's median time, after a round of warm-up."""
     times: dict[Key, list[float]] = {name: [] for name in rivals}
-    for _ in range(rounds + 1):
+    for _ in range(rounds + warm_up):
         for name, work in rivals.items():
             settle()
             times[name] += [seconds(work) for _ in range(repeats)]
-    return {name: statistics.median(values[repeats:]) for name, values in times.items()}
+    return {name: statistics.median(values[repeats * warm_up :]) for name, values in times.items()}
 
 
 def bare_torch_mb() -> float:
@@ -45,6 +53,14 @@ def bare_torch_mb() -> float:
         used_mb = memory_mb(process.pid)
         process.communicate(b"\n")
     return used_mb
+
+
+def machine() -> str:
+    """For the foot of a table."""
+    info = dict(re.findall(r"(?m)^(.*?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    name = "{model name}, family {cpu family}, model {model}".format_map(defaultdict(str, info))
+    instruction_set = choose_placement("native", "cpu", "int8").instruction_set
+    return f"CPU: {name}. Instruction set: `{instruction_set}`."
 
 
 def markdown(headings: list[str], rows: list[list[str]]) -> str:

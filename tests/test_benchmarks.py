@@ -12,7 +12,11 @@ import torch
 
 import sut_runtime
 from benchmarks import knob
+from benchmarks.gpu_parts.shapes import SHAPES
 from sut_kernels.tensors import tensor_shapes
+from sut_runtime.families.m2m100 import M2M100
+from sut_runtime.families.marian import Marian
+from sut_runtime.families.t5 import T5
 from sut_runtime.model.random_weights import named_spec, random_tensor
 from sut_runtime.model.reference import ReferenceModel
 from tests.conformance import SENTENCES
@@ -111,6 +115,26 @@ def test_the_gpu_benchmark_runs_on_a_cpu_without_the_other_dependencies(tmp_path
         check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    figures = json.loads((tmp_path / "out.json").read_text())
-    assert figures["kernel"][-1]["tiles"] < figures["kernel"][0]["tiles"]
-    assert {row["engine"] for row in figures["engine"]} == {"triton, graphs", "triton", "torch"}
+    rows = [json.loads(line) for line in (tmp_path / "out.json").read_text().splitlines()]
+    ended = [row["part"] for row in rows if row.get("ok")]
+    assert ended == ["tests", "experts", "sut", "t5", "tiles"]
+    assert [row["pairs"] for row in rows if "pairs" in row] == [128, 96, 64, 32]
+    assert {row["engine"] for row in rows if "engine" in row} == {"triton", "no graphs", "torch"}
+
+
+def test_the_gpu_benchmarks_shapes_are_those_that_the_families_give():
+    t5 = {"d_model": 768, "num_heads": 12, "num_layers": 12}
+    flan = t5 | {"d_ff": 2048, "feed_forward_proj": "gated-gelu"}
+
+    def bart(width, layers, **fields):
+        sizes = {"layers": layers, "attention_heads": width // 64, "ffn_dim": 4 * width}
+        stacks = {f"{s}_{k}": v for s in ("encoder", "decoder") for k, v in sizes.items()}
+        return stacks | {"d_model": width, "scale_embedding": True} | fields
+
+    ids = ("vocab_size", "decoder_start_token_id", "eos_token_id", "pad_token_id")
+    opus = dict(zip(ids, (58101, 58100, 0, 58100), strict=True), max_position_embeddings=512)
+    nllb = dict(zip(ids, (256206, 2, 2, 1), strict=True))
+    assert SHAPES["t5-base"] == T5(t5 | {"d_ff": 3072}).spec
+    assert SHAPES["flan-t5-base"] == T5(flan).spec
+    assert SHAPES["opus-mt"] == Marian(bart(512, 6, activation_function="swish", **opus)).spec
+    assert SHAPES["nllb-600m"] == M2M100(bart(1024, 12, activation_function="relu", **nllb)).spec

@@ -1,0 +1,1 @@
+"""The parts of `benchmarks/gpu.py`. They need only torch, triton, numpy and pytest."""

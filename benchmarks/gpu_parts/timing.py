@@ -1,0 +1,71 @@
+"""Timing work on a GPU. On a CPU the same calls run once, and their times mean nothing."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from sut_kernels.triton_backend.graphs import record_cuda_graph
+
+Row = dict[str, Any]
+
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
+
+
+def median_ms(work: Callable[[], object], repeats: int = 7) -> float:
+    """By the host's clock, after one run to warm up."""
+    times = []
+    for _ in range(repeats + 1 if ON_GPU else 1):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+        if ON_GPU:
+            torch.cuda.synchronize()
+    return 1000 * statistics.median(times[-repeats:])
+
+
+def kernel_us(launches: list[Callable[[], None]]) -> float:
+    """For one of these, when they are replayed from a graph, one after another."""
+
+    def all_of_them() -> None:
+        for launch in launches:
+            launch()
+
+    if not ON_GPU:
+        return 1000 * median_ms(launches[0])
+    replay, times = record_cuda_graph(all_of_them, DEVICE), []
+    for _ in range(7):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        replay()  # keeps the GPU busy while the timed one is queued
+        start.record()
+        replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return 1000 * float(statistics.median(times)) / len(launches)
+
+
+def profile(work: Callable[[], object]) -> tuple[float, dict[str, float]]:
+    """The share of the work's time in which the GPU runs a kernel or a copy, and the ms by name.
+
+    Where kernels overlap, the later one is only waiting, so the time counts for the earlier.
+    """
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        work()
+        torch.cuda.synchronize()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        began = time.perf_counter()
+        work()
+        torch.cuda.synchronize()
+        elapsed_ms = 1000 * (time.perf_counter() - began)
+    events = (e for e in profiler.events() if e.device_type.name == "CUDA")
+    busy: Counter[str] = Counter()
+    reached = 0
+    for start, end, name in sorted((e.time_range.start, e.time_range.end, e.name) for e in events):
+        busy[name[:32]] += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return busy.total() / 1000 / elapsed_ms, {name: us / 1000 for name, us in busy.most_common()}

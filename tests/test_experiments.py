@@ -1,0 +1,78 @@
+"""That the experiments' data is right, and that one runs from end to end. Nothing is timed."""
+
+import gzip
+import itertools
+import random
+
+import pytest
+
+import sut_runtime
+from experiments import logic_pairs, random_transformer
+from experiments.__main__ import EXPERIMENTS
+from experiments.runs import ROOT, Bench
+from tests.training.toy import write_pairs
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "expected"),
+    [
+        ("( not ( a ( and b ) ) )", "( ( not b ) ( or ( not a ) ) )", "="),
+        ("( a ( and b ) )", "a", "<"),
+        ("( a ( or b ) )", "b", ">"),
+        ("( not a )", "a", "^"),
+        ("( a ( and b ) )", "( not a )", "|"),
+        ("( a ( or b ) )", "( not a )", "v"),
+        ("a", "( not b )", "#"),
+    ],
+)
+def test_each_relation_has_its_label(left, right, expected):
+    assert logic_pairs.label(left, right) == expected
+
+
+def test_generated_pairs_are_new_contingent_and_of_the_sizes_asked_for():
+    def drawn(excluded):
+        return list(itertools.islice(logic_pairs.pairs(random.Random(0), (0, 3), excluded), 500))
+
+    first = drawn([])
+    second = drawn([(right, left) for left, right in first])
+    assert len({*first, *second}) == 1000
+    assert {max(map(logic_pairs.operators, pair)) for pair in first} == {0, 3}
+    tables = {logic_pairs.truth_table(formula) for pair in first for formula in pair}
+    assert tables.isdisjoint((0, 2**64 - 1))
+
+
+def test_recall_asks_for_the_value_after_a_listed_key(monkeypatch):
+    monkeypatch.setattr(random_transformer, "_LISTS", 50)
+    for source, target in random_transformer.associative_recall():
+        *listed, asked = source.split()
+        assert listed[listed.index(asked) + 1] == target
+
+
+def test_every_experiment_has_its_block_in_the_docs():
+    page = (ROOT / "docs" / "experiments.md").read_text("utf-8")
+    assert all(f"<!-- {name} -->" in page for name in EXPERIMENTS)
+
+
+@pytest.mark.slow
+def test_an_experiment_trains_measures_and_draws(tmp_path):
+    (tmp_path / "prose").mkdir()
+    text = write_pairs(tmp_path).read_bytes().replace(b"\t", b" ")
+    (tmp_path / "prose" / "tinystories.train.txt.gz").write_bytes(gzip.compress(text))
+    bench = Bench(tmp_path, tmp_path, threads=1, scale=0.002, plots=tmp_path)
+    usual, simplified = EXPERIMENTS["simplified"](bench)["simplified"].splitlines()[-2:]
+    sizes = [int(row.split(" | ")[2].replace(",", "")) for row in (usual, simplified)]
+    assert sizes[0] - sizes[1] == 4 * (2 * 128 * 128 + 2 * 128 - 4 * 3 - 1)
+    assert "Simplified" in (tmp_path / "simplified.svg").read_text()
+
+
+@pytest.mark.parametrize(("sizes", "least"), [((0, 1), 198), ((2, 3), 185)])
+def test_the_bundled_model_labels_shallow_pairs(sizes, least):
+    drawn = logic_pairs.pairs(random.Random(5), sizes, [], repeats=True)
+    pairs = list(itertools.islice(drawn, 200))
+    results = sut_runtime.load("logic", threads=1).translate([" ; ".join(p) for p in pairs])[
+        "results"
+    ]
+    right = [
+        own["text"] == logic_pairs.label(*pair) for own, pair in zip(results, pairs, strict=True)
+    ]
+    assert sum(right) >= least
