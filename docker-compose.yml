@@ -3,6 +3,12 @@
 #
 # SUT_MODELS takes Hugging Face ids, and folders in ./models by name:
 # SUT_MODELS="google-t5/t5-base my-model" docker compose up
+#
+# BAKE_MODELS puts Hugging Face models in the image. See docs/docker.md.
+
+x-build: &build
+  context: .
+  args: [BASE_IMAGE, BAKE_MODELS, HF_ENDPOINT]
 
 x-server: &server
   restart: unless-stopped
@@ -13,13 +19,15 @@ x-server: &server
   # Each is passed on from your shell or .env. An unset one is removed from the image's own
   # environment, so the host, port and device are not listed.
   environment: [
+    SUT_CONFIG, SUT_LATENCY_GOAL_MS, SUT_MAX_LOADED_MODELS,
     SUT_MODELS, SUT_API_KEYS, SUT_HALTING_THRESHOLD, SUT_PRESET, SUT_MIN_HALTING_THRESHOLD,
     SUT_BACKEND, SUT_DTYPE, SUT_THREADS, SUT_MAX_BATCH, SUT_CACHE_TOKENS, SUT_CACHE_BYTES,
     SUT_INPUT_BUDGET, SUT_CUDA_GRAPHS, SUT_MAX_BODY_BYTES, SUT_MAX_JSON_DEPTH, SUT_MAX_TEXTS,
     SUT_MAX_CHARACTERS, SUT_MAX_SEGMENTS, SUT_MAX_BEAM_SIZE, SUT_MAX_OUTPUT_TOKENS,
     SUT_MAX_HALTING_THRESHOLD, SUT_MAX_QUEUE, SUT_REQUEST_TIMEOUT, SUT_CLIENT_TIMEOUT,
     SUT_HANG_TIMEOUT, SUT_GRACE_PERIOD, SUT_API_KEYS_FILE, SUT_CORS_ORIGINS, SUT_LOG_LEVEL,
-    SUT_LOG_FORMAT, SUT_MAX_REPLY_BYTES, HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE,
+    SUT_LOG_FORMAT, SUT_MAX_REPLY_BYTES, SUT_INSTRUCTION_SET, HF_TOKEN, HF_ENDPOINT,
+    "HF_HUB_OFFLINE=${HF_HUB_OFFLINE:-${BAKE_MODELS:+1}}",
   ]
   volumes:
     - ${SUT_MODELS_DIR:-./models}:/models:ro
@@ -29,14 +37,14 @@ services:
   sut:
     <<: *server
     image: sut-serve:cpu
-    build: {context: ., target: cpu}
+    build: {<<: *build, target: cpu}
     ports: ["127.0.0.1:8000:8000"]
 
   sut-gpu:
     <<: *server
     profiles: [gpu]
     image: sut-serve:cuda
-    build: {context: ., target: cuda}
+    build: {<<: *build, target: cuda}
     ports: ["127.0.0.1:8001:8000"]
     networks:
       default:

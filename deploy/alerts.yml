@@ -45,3 +45,34 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: Requests wait for the cache; raise --cache-tokens}
+
+      - alert: SutMissingLatencyGoal
+        expr: |
+          sut_latency_goal_seconds > 0
+            and avg_over_time(sut_latency_goal_p95_seconds[5m]) > 1.2 * sut_latency_goal_seconds
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: Interactive p95 latency is over its goal; lower the floors or add replicas}
+
+      - alert: SutConfigNotReloaded
+        expr: sut_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: The last reload was refused and the old config still holds; the log has the cause}
+
+      - alert: SutModelNotLoading
+        expr: increase(sut_model_loads_total{outcome="failed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Model {{ $labels.model }} failed to load; the log has the cause"}
+
+      - alert: SutModelsThrashing
+        expr: sum without (model) (rate(sut_model_load_seconds_total[5m])) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: Models are loading for a quarter of the time; raise --max-loaded-models}
+
+      - alert: SutClientOverQuota
+        expr: sum by (client) (rate(sut_client_requests_total{outcome="over_quota"}[5m])) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations: {summary: "Client {{ $labels.client }} keeps running out of its quota"}

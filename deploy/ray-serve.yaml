@@ -5,10 +5,11 @@ logging_config: {enable_access_log: false}  # some LibreTranslate clients put te
 applications:
   - name: sut-serve
     import_path: sut_server.ray_serve:build
-    args:  # the options of sut serve
+    args:  # the options of sut serve, such as config: /etc/sut-serve/sut.toml
       models: [en-de, stories]
     deployments:
       - name: sut
+        user_config: {revision: 1}  # deploy another number, and the replicas read config again
         ray_actor_options: {num_cpus: 2}  # and its threads; add num_gpus: 1 for a replica per GPU
         autoscaling_config:
           min_replicas: 1
