@@ -27,7 +27,7 @@ class Optimiser:
             {"params": [p for p in others if p.ndim > 1], "weight_decay": schedule.weight_decay},
             {"params": [p for p in others if p.ndim == 1], "weight_decay": 0.0},
         ]
-        self._adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+        self._adam = torch.optim.AdamW(groups, betas=(0.9, schedule.adam_beta2), fused=True)
         for parameter in self.parameters:
             parameter.grad = torch.zeros_like(parameter)
 

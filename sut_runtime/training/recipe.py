@@ -108,6 +108,7 @@ class ScheduleRecipe(Record):
     batches_per_update: int = option(1, ge=1)  # shared among the processes under torchrun
     matrix_rate: float = option(3e-3, gt=0)  # Muon
     other_rate: float = option(4e-3, gt=0)  # AdamW
+    adam_beta2: float = option(0.98, ge=0, lt=1)
     weight_decay: float = option(0.0, ge=0)
     warmup_updates: int = option(150, ge=0)
     decay_share: float = option(0.5, ge=0, le=1)  # the last part of the run decays linearly to 0

@@ -173,6 +173,17 @@ def test_a_gate_and_more_steps_can_be_added_to_a_model_without_halting(tmp_path,
     ]
 
 
+def test_adams_second_moment_decays_as_the_recipe_says(tmp_path, toy):
+    moments = []
+    for beta in (0.9, 0.99):
+        run(tmp_path / str(beta), toy | {"schedule.updates": 1, "schedule.adam_beta2": beta})
+        moments.append(TrainingState.load(tmp_path / str(beta)).optimiser["adam"]["state"][0])
+    assert moments[0]["exp_avg_sq"].any()
+    torch.testing.assert_close(
+        moments[0]["exp_avg_sq"], 10 * moments[1]["exp_avg_sq"], atol=0, rtol=1e-4
+    )
+
+
 def test_worse_weights_do_not_replace_the_best(tmp_path, toy):
     best = run(tmp_path / "run", toy)
     state = TrainingState.load(tmp_path / "run")
