@@ -25,11 +25,12 @@ class Active:
     seq_slots: list[int]
     pages: list[int]  # the scheduler adds to this list
     reused_tokens: int
+    positions: int  # that its pages have room for
     first_step: int  # what an earlier step says of its slots is about another sequence
     started_at: float
-    beam: BeamSearch | None
-    candidates: int  # to be recorded for each token
-    in_prefill: bool
+    beam: BeamSearch | None = None
+    candidates: int = 0  # to be recorded for each token
+    in_prefill: bool = False
     first_token_at: float = 0.0
     input_steps: list[int] = field(default_factory=list)
     known_loops: list[int] = field(default_factory=list)  # that each input in prefill ran
@@ -38,14 +39,7 @@ class Active:
     reported: int = 0  # output tokens already in an update
     top: dict[int, Candidates] = field(default_factory=dict)  # by position, until reported
     traces: Traces = field(default_factory=dict)
-
-    @property
-    def positions(self) -> int:
-        """That its pages have room for."""
-        positions = self.sequence.positions
-        if self.sequence.shares_cache:
-            return min(positions, len(self.pages) * PAGE_TOKENS)
-        return positions
+    ended: bool = False  # it has made an end token, at which its row stopped by itself
 
 
 def draw_uniforms(sampling: Sampling, count: int) -> NDArray[np.float32]:
@@ -64,61 +58,70 @@ def _write_kv_slots(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -
     """A sequence's pages hold its own tokens, and after them its source's cross-attention keys.
 
     A beam's hypotheses take turns, so that a short output touches only the first of its pages.
-    Both tables are filled at once, by counting in entries: a source token takes one of them, and
-    an own token a whole KV slot's.
     """
-    loops, own, sources = spec.decoder.loops, buffers.decoder.kv_slots, buffers.source_entries
-    page_entries = PAGE_TOKENS * loops
+    loops, own_words = spec.decoder.loops, buffers.decoder.kv_slots.first_words
+    page_entries, source_words = PAGE_TOKENS * loops, buffers.source_entries.first_words
     pages: list[int] = []
-    runs: list[Fields] = []  # the first word, the first entry, the stride, and the table's unit
-    counts: list[int] = []
+    # For each run of words in a table: its first word, its first entry, and the stride.
+    own: list[int] = []
+    sources: list[int] = []
+    own_counts, source_counts = [], []
     for active in admitted:
         first, stride = len(pages) * page_entries, len(active.seq_slots) * loops
-        positions, source_length = active.positions, len(active.sequence.source_ids)
+        after = first + active.positions * stride
         pages += active.pages
-        for turn, seq_slot in enumerate(active.seq_slots):
-            runs.append((own.first_words[seq_slot], first + turn * loops, stride, loops))
-            runs.append((sources.first_words[seq_slot], first + positions * stride, 1, 1))
-            counts += positions, source_length
-    columns, position = spread(runs, counts)
-    page, in_page = np.divmod(columns[1] + position * columns[2], page_entries)
-    entries = as_array(pages).take(page) * page_entries + in_page
-    buffers.mirror.write(columns[0] + position, entries // columns[3])
+        for seq_slot in active.seq_slots:
+            own += own_words[seq_slot], first, stride
+            own_counts.append(active.positions)
+            sources += source_words[seq_slot], after, 1
+            source_counts.append(len(active.sequence.source_ids))
+            first += loops
+    runs, position = spread(own + sources, own_counts + source_counts)
+    entries = runs[:, 1] + position * runs[:, 2]  # as if the pages were the cache's first ones
+    shifts = (as_array(pages) - np.arange(len(pages), dtype=np.int32)) * page_entries
+    entries += shifts.take(entries // page_entries)
+    entries[: sum(own_counts)] //= loops  # that table lists KV slots
+    buffers.mirror.write(runs[:, 0] + position, entries)
 
 
 def _write_searches(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -> None:
+    """A slot's search is sent only if it differs from that of the slot's last user."""
     seq_slots: list[int] = []
-    values: list[int] = []  # for each slot, the fields of `Searches` in their order
+    values: list[int] = []
     for active in admitted:
         sequence, search, seq_slot = active.sequence, active.sequence.search, active.seq_slots[0]
         start, forced = len(sequence.prompt_ids), isinstance(search, Forced)
         if start or forced or sequence.made_ids:
-            known = sequence.prompt_ids + (
-                search.ids if isinstance(search, Forced) else sequence.made_ids
-            )
-            buffers.tokens.write(seq_slot, 0, np.array(known))
+            outputs = search.ids if isinstance(search, Forced) else sequence.made_ids
+            buffers.tokens.write(seq_slot, 0, np.array(sequence.prompt_ids + outputs))
         search = search if isinstance(search, Sampling) else _GREEDY
-        temperature = search.temperature if search.temperature >= _MIN_TEMPERATURE else 0
-        if temperature:
+        if search.temperature >= _MIN_TEMPERATURE:
             uniforms = draw_uniforms(search, sequence.max_tokens)
             buffers.uniforms.write(seq_slot, start, uniforms.view(np.int32))
-        top_k = search.top_k if search.top_k and search.top_k < spec.decoder.vocab_size else 0
-        penalties = search.repetition_penalty, search.presence_penalty, search.frequency_penalty
-        ints = start, start - 1 + sequence.min_tokens, int(forced), active.candidates, top_k
-        fields = ints, (temperature, search.top_p, *penalties)
+        own = start, start - 1 + sequence.min_tokens, int(forced), active.candidates
         for seq_slot in active.seq_slots:
-            if buffers.sent_searches.get(seq_slot) != fields:
-                buffers.sent_searches[seq_slot] = fields
+            if buffers.sent_searches.get(seq_slot) != (own, search):
+                buffers.sent_searches[seq_slot] = own, search
                 seq_slots.append(seq_slot)
-                values += ints + as_words(*fields[1])
+                values += own + _sampling_fields(search, spec.decoder.vocab_size)
     if seq_slots:
-        buffers.searches.write(seq_slots, as_array(values).reshape(len(seq_slots), -1).T)
+        buffers.searches.write(seq_slots, as_array(values))
+
+
+def _sampling_fields(search: Sampling, vocab_size: int) -> Fields:
+    """Those of `Searches` from `top_k` on."""
+    top_k = search.top_k if search.top_k and search.top_k < vocab_size else 0
+    temperature = search.temperature if search.temperature >= _MIN_TEMPERATURE else 0
+    penalties = search.repetition_penalty, search.presence_penalty, search.frequency_penalty
+    return top_k, *as_words(temperature, search.top_p, *penalties)
 
 
 def _enter_sources(buffers: Buffers, admitted: list[Active]) -> int:
-    encoder, firsts, counts, tokens = buffers.stacks["encoder"], [], [], []
+    encoder, counts = buffers.stacks["encoder"], []
+    firsts: list[int] = []
+    tokens: list[int] = []
     for active in admitted:
-        firsts.append(encoder.row(active.sequence, active.seq_slots[0], 0, 0, NEVER_EMITS))
+        firsts += encoder.row(active.sequence, active.seq_slots[0], 0, 0, NEVER_EMITS)
         counts.append(len(active.sequence.source_ids))
         tokens += active.sequence.source_ids
     rows = np.arange(len(tokens))

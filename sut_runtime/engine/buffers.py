@@ -5,6 +5,7 @@ in lists and made together.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -25,7 +26,7 @@ from sut_kernels.state import (
     State,
     Trace,
 )
-from sut_runtime.engine.messages import Sequence
+from sut_runtime.engine.messages import Sampling, Sequence
 from sut_runtime.engine.mirror import Ints, Layout, Mirror, Views, as_array, as_words
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
 
@@ -53,15 +54,15 @@ _SEARCH_FLOATS = (
 _GPU_TICKS, _GPU_TICKS_OF_MANY_LAYERS = 12, 4
 
 
-def spread(fields: list[Fields], counts: list[int]) -> tuple[Ints, Ints]:
-    """Each tuple `count` times, as [fields, total], and each copy's number among its like."""
-    flat: list[int] = []
-    start = 0
-    for values, count in zip(fields, counts, strict=True):
-        flat += (*values, start)
-        start += count
-    columns = as_array(flat).reshape(len(fields), -1).T.repeat(counts, axis=1)
-    return columns[:-1], np.arange(start) - columns[-1]
+def spread(runs: list[int], counts: list[int]) -> tuple[Ints, Ints]:
+    """`runs` has the same number of values for each count.
+
+    Gives each run's values `count` times, as [total, values], and each copy's number in its run.
+    """
+    *starts, total = itertools.accumulate(counts, initial=0)
+    repeats = np.array(counts)
+    copies = as_array(runs).reshape(len(counts), -1).repeat(repeats, axis=0)
+    return copies, np.arange(total, dtype=np.int32) - as_array(starts).repeat(repeats)
 
 
 class Table:
@@ -85,11 +86,12 @@ class Columns:
     """Arrays of one length, which are written together."""
 
     def __init__(self, mirror: Mirror, names: list[str]) -> None:
-        self._mirror, self._starts = mirror, np.array([[mirror.starts[name]] for name in names])
+        self._mirror, index = mirror, np.arange(len(mirror.sent[names[0]]))
+        self._words = np.add.outer(index, [mirror.starts[name] for name in names])
 
     def write(self, index: Ints | list[int], values: Ints) -> None:
-        """`values` is [arrays, len(index)]."""
-        self._mirror.write((self._starts + index).ravel(), values.ravel())
+        """`values` has a value for each array at the first index, then at the second, and so on."""
+        self._mirror.write(self._words.take(index, axis=0).ravel(), values.ravel())
 
 
 class StackBuffers:
@@ -97,6 +99,7 @@ class StackBuffers:
         self, name: StackName, spec: Stack, mirror: Mirror, kv_slots: int, dtype: torch.dtype
     ) -> None:
         self._spec, self.kv_slots = spec, Table(mirror, f"{name}.kv_slots")
+        self._loop_limit = functools.lru_cache(spec.loop_limit)
         self.rows = Columns(mirror, [f"{name}.{field}" for field in (*_ROW_INTS, "log_floor")])
         self._status = Columns(mirror, [f"{name}.status"])
         own = {key.removeprefix(f"{name}."): tensor for key, tensor in mirror.tensors.items()}
@@ -124,24 +127,24 @@ class StackBuffers:
         self, sequence: Sequence, seq_slot: int, token: int, position: int, last: int
     ) -> Fields:
         """The values of `rows` for a token that enters."""
-        loops, length = self._spec.loop_limit(sequence.max_steps), len(sequence.source_ids)
+        loops, length = self._loop_limit(sequence.max_steps), len(sequence.source_ids)
         threshold = sequence.threshold
         if position < len(sequence.prompt_ids) and self._spec.exits:
             threshold = 1.0
         return token, position, ENTERING, seq_slot, loops, length, last, _floor(threshold)
 
     def enter(
-        self, rows: Ints, firsts: list[Fields], counts: list[int], tokens: list[int]
+        self, rows: Ints, firsts: list[int], counts: list[int], tokens: list[int]
     ) -> tuple[Ints, Ints]:
         """Runs of consecutive tokens, each given by its first `row`, take `rows` in order.
 
         Gives each row's sequence slot and position.
         """
         values, offsets = spread(firsts, counts)
-        values[0] = as_array(tokens)
-        values[1] += offsets
+        values[:, 0] = as_array(tokens)
+        values[:, 1] = positions = values[:, 1] + offsets
         self.rows.write(rows, values)
-        return values[_ROW_INTS.index("seq_slot")], values[1]
+        return values[:, _ROW_INTS.index("seq_slot")], positions
 
     def free(self, rows: Ints | list[int]) -> None:
         self._status.write(rows, as_array([FREE] * len(rows)))
@@ -182,7 +185,7 @@ class Buffers:
         self.searches = Columns(
             mirror, [f"searches.{field}" for field in _SEARCH_INTS + _SEARCH_FLOATS]
         )
-        self.sent_searches: dict[int, tuple[Fields, tuple[float, ...]]] = {}  # by sequence slot
+        self.sent_searches: dict[int, tuple[Fields, Sampling]] = {}  # by sequence slot
         self.uniforms, self.tokens = Table(mirror, "uniforms"), Table(mirror, "tokens")
         named = mirror.tensors.__getitem__
         self.state = State(
@@ -204,9 +207,12 @@ class Buffers:
         else:
             self.state.sampled.count.zero_()
 
-    def read_back(self, candidates: int) -> Callable[[], Views]:
-        """Of the rows' statuses and loops, the assignments, and the sampled tokens."""
-        end = self.mirror.starts["candidates"] + candidates * 2 * self._records
+    def read_back(self, records: int, candidates: int) -> Callable[[], Views]:
+        """Of the rows' statuses and loops, the assignments, and at most so many sampled tokens."""
+        if candidates or records > self._records // 2:
+            end = self.mirror.starts["candidates"] + candidates * 2 * self._records
+        else:  # a power of two, since the mirror keeps views of each length
+            end = self.mirror.starts["records"] + (RECORD_FIELDS << records.bit_length())
         return self.mirror.read_back(end)
 
 

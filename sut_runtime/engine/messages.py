@@ -59,13 +59,18 @@ class Sequence:
     cache_scope: int = 0  # it shares cached keys only with sequences of the same scope; 0 or more
     batch: bool = False  # it gives way to interactive sequences, which are all the others
 
-    @property
-    def seq_slots(self) -> int:
-        return self.search.size if isinstance(self.search, Beam) else 1
+    # These follow from the rest. They are fields because the engine's thread reads them often.
+    seq_slots: int = field(init=False)
+    positions: int = field(init=False)
+    known_tokens: int = field(init=False)  # which need no search, and so run side by side
 
-    @property
-    def positions(self) -> int:
-        return len(self.prompt_ids) + self.max_tokens
+    def __post_init__(self) -> None:
+        search, prompt = self.search, len(self.prompt_ids)
+        known = len(self.source_ids) + prompt + len(self.made_ids)
+        known += self.max_tokens if isinstance(search, Forced) else 0
+        object.__setattr__(self, "seq_slots", search.size if isinstance(search, Beam) else 1)
+        object.__setattr__(self, "positions", prompt + self.max_tokens)
+        object.__setattr__(self, "known_tokens", known)
 
     def known_ids(self, start: int) -> list[int]:
         """The decoder's inputs, up to the one from which the search goes on."""
@@ -75,14 +80,10 @@ class Sequence:
         """The next output length, from `length` on, that is checked for a loop or the limit."""
         if self.loop_check is None:
             return self.max_tokens
-        check = max(self.loop_check, length + (self.loop_check - length) % _LOOP_CHECK_INTERVAL)
-        return min(check, self.max_tokens)
-
-    @property
-    def known_tokens(self) -> int:
-        """Tokens that need no search, and so run side by side."""
-        forced = self.max_tokens if isinstance(self.search, Forced) else 0
-        return len(self.source_ids) + len(self.prompt_ids) + len(self.made_ids) + forced
+        check = self.loop_check
+        if length > check:
+            check = length + (check - length) % _LOOP_CHECK_INTERVAL
+        return check if check < self.max_tokens else self.max_tokens
 
 
 class TokenTrace(NamedTuple):
@@ -94,7 +95,7 @@ class TokenTrace(NamedTuple):
 Traces = dict[tuple[str, int, int], TokenTrace]
 
 
-@dataclass
+@dataclass(slots=True)
 class Output:
     """Parallel lists, one item per output token. The last two are empty unless asked for."""
 
@@ -116,7 +117,7 @@ class Output:
         self.traces += other.traces
 
 
-@dataclass
+@dataclass(slots=True)
 class Update:
     """News of one sequence. Exactly one is `finished`, unless the sequence is aborted first."""
 

@@ -63,8 +63,9 @@ def pages_needed(sequence: Sequence, spec: ModelSpec) -> int:
 
     A source token takes one entry in each layer, so a KV slot holds `loops` of them.
     """
-    source_slots = math.ceil(len(sequence.source_ids) / spec.decoder.loops)
-    return math.ceil((sequence.seq_slots * sequence.positions + source_slots) / PAGE_TOKENS)
+    loops = spec.decoder.loops
+    entries = sequence.seq_slots * sequence.positions * loops + len(sequence.source_ids)
+    return math.ceil(entries / (PAGE_TOKENS * loops))
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -14,7 +14,7 @@ from sut_kernels.spec import ModelSpec
 from sut_kernels.state import RECORD_FIELDS
 from sut_runtime.engine.admission import Active
 from sut_runtime.engine.loops import ends_in_loop
-from sut_runtime.engine.messages import Forced, Output, Update
+from sut_runtime.engine.messages import Forced, Output, TokenTrace, Update
 from sut_runtime.engine.mirror import Views
 
 _RECORD = np.dtype((np.void, 4 * RECORD_FIELDS))  # numpy moves these faster than rows of int32
@@ -25,36 +25,44 @@ class Outputs:
     def __init__(self, spec: ModelSpec, seq_slots: int) -> None:
         self._ends, self._steps_per_loop = spec.special_tokens.ends, spec.decoder.steps_per_loop
         self._start, self._all_loops = spec.special_tokens.start, spec.decoder.loops
-        self._positions = spec.decoder.max_positions
-        table = np.zeros((seq_slots, self._positions, RECORD_FIELDS), np.int32)
-        self._records = table.view(_RECORD).ravel()
+        self._end_arrays = [np.array(end, np.int32) for end in self._ends]  # quicker to compare
+        self._positions = positions = spec.decoder.max_positions
+        table = np.zeros((seq_slots, positions, RECORD_FIELDS), np.int32)
         self._tokens, self._loops = table[..., 2], table[..., 3]
         self._log_probs = table[..., 4].view(np.float32)
-        self._read_at = np.zeros((seq_slots, self._positions))  # by time.monotonic()
-        self._due = np.zeros(seq_slots, np.int32)  # each slot's next position that is due
-        self.by_seq_slot: dict[int, Active] = {}
+        # These two are flat: a token's *place* is its position after its slot's first place.
+        self._records = table.view(_RECORD).ravel()
+        self._read_at = np.zeros(seq_slots * positions)  # by time.monotonic()
+        self._first_places = np.arange(seq_slots) * positions
+        self._due = np.zeros(seq_slots, np.intp)  # each slot's next position that is due
+        self._by_seq_slot: list[Active | None] = [None] * seq_slots
+        self.seq_slot_bound = 0  # no slot from here on is in use
 
     def add(self, active: Active) -> None:
         due = _next_due(active)
         for seq_slot in active.seq_slots:
-            self.by_seq_slot[seq_slot] = active
+            self._by_seq_slot[seq_slot] = active
             self._due[seq_slot] = due
+            if seq_slot >= self.seq_slot_bound:
+                self.seq_slot_bound = seq_slot + 1
 
     def remove(self, active: Active) -> None:
         for seq_slot in active.seq_slots:
-            del self.by_seq_slot[seq_slot]
+            self._by_seq_slot[seq_slot] = None
+        while self.seq_slot_bound and self._by_seq_slot[self.seq_slot_bound - 1] is None:
+            self.seq_slot_bound -= 1
 
     def read(self, results: Views, step: int, candidates: int) -> dict[Active, None]:
         """Take in a step's records. Gives, in order, the sequences with a token that is due."""
-        if not (count := results["count"][0]):
+        if not (count := results["count"].item()):
             return {}
         records = results["records"][:count]
-        seq_slots, positions = records[:, 0], records[:, 1]
-        places = seq_slots * self._positions + positions
+        seq_slots, positions = records[:, 0].astype(np.intp), records[:, 1].astype(np.intp)
+        places = self._first_places[seq_slots] + positions
         self._records.put(places, records.view(_RECORD))
-        self._read_at.put(places, time.monotonic())
-        is_due = positions >= self._due.take(seq_slots)
-        for end in self._ends:
+        self._read_at[places] = time.monotonic()
+        is_due = positions >= self._due[seq_slots]
+        for end in self._end_arrays:
             is_due |= records[:, 2] == end
         (due,) = is_due.nonzero()
         if not len(due):
@@ -64,11 +72,13 @@ class Outputs:
             all_ids, all_values = ids.tolist(), bits.view(np.float32).tolist()
 
         news: dict[Active, None] = {}
-        for index, (seq_slot, position, _, loops, _) in enumerate(records.take(due, 0).tolist()):
-            active = self.by_seq_slot.get(seq_slot)
+        due_records = records.take(due, 0).tolist()
+        for index, (seq_slot, position, token, loops, _) in enumerate(due_records):
+            active = self._by_seq_slot[seq_slot]
             if active is None or active.first_step > step:
                 continue  # made for a sequence that the host had ended while the device ran
             active.made, news[active] = position + 1 - len(active.sequence.prompt_ids), None
+            active.ended = token in self._ends and active.beam is None
             if not (wanted := active.candidates):
                 continue
             top = list(zip(all_ids[index][:wanted], all_values[index][:wanted], strict=True))
@@ -94,19 +104,18 @@ class Outputs:
         if not (finished or sequence.stream or at_once):
             self._due[seq_slot] = _next_due(active)
             return None
-        new = slice(start + active.reported, start + made)
-        active.first_token_at = active.first_token_at or self._read_at.item(seq_slot, new.start)
-        steps = self._loops[seq_slot, new].tolist()
+        first, end = start + active.reported, start + made
+        if not active.first_token_at:
+            active.first_token_at = self._read_at.item(seq_slot * self._positions + first)
+        new = seq_slot, slice(first, end)
+        steps = self._loops[new].tolist()
         if self._steps_per_loop > 1:
             steps = [loops * self._steps_per_loop for loops in steps]
-        output = Output(
-            self._tokens[seq_slot, new].tolist(),
-            self._log_probs[seq_slot, new].tolist(),
-            steps,
-            [active.top.pop(at) for at in range(new.start, new.stop)] if active.candidates else [],
-        )
+        output = Output(self._tokens[new].tolist(), self._log_probs[new].tolist(), steps, [], [])
+        if active.candidates:
+            output.top += map(active.top.pop, range(first, end))
         if sequence.trace:
-            output.traces = [active.traces["decoder", 0, at] for at in range(new.start, new.stop)]
+            output.traces = [active.traces["decoder", 0, at] for at in range(first, end)]
         if not math.isfinite(sum(output.logprobs)):
             return failure(active)
         return update(active, output, finished=finished)
@@ -128,13 +137,13 @@ class Outputs:
 
     def _length(self, active: Active) -> tuple[int, bool]:
         """The output's length, and whether it is final. What was made after a loop is dropped."""
-        sequence, made = active.sequence, active.made
-        tokens = self._tokens[active.seq_slots[0], len(sequence.prompt_ids) :]
-        while (length := sequence.next_check(active.checked + 1)) <= made:
+        sequence = active.sequence
+        while (length := sequence.next_check(active.checked + 1)) <= active.made:
+            tokens = self._tokens[active.seq_slots[0], len(sequence.prompt_ids) :]
             if length == sequence.max_tokens or ends_in_loop(tokens[:length].tolist()):
                 return length, True
             active.checked = length
-        return made, int(tokens[made - 1]) in self._ends
+        return active.made, active.ended
 
 
 def _next_due(active: Active) -> int:
@@ -142,9 +151,8 @@ def _next_due(active: Active) -> int:
     sequence = active.sequence
     if sequence.stream or active.candidates:
         return 0
-    return (
-        min(len(sequence.prompt_ids) + sequence.next_check(active.made + 1), active.positions) - 1
-    )
+    check = len(sequence.prompt_ids) + sequence.next_check(active.made + 1)
+    return (check if check < active.positions else active.positions) - 1
 
 
 def leading(flags: NDArray[np.bool_]) -> int:
@@ -153,15 +161,19 @@ def leading(flags: NDArray[np.bool_]) -> int:
 
 
 def update(active: Active, output: Output, *, finished: bool) -> Update:
-    input_steps, reused = ([], 0) if active.reported else (active.input_steps, active.reused_tokens)
+    sequence = active.sequence
+    news = Update(sequence.id, output, finished, [], active.started_at, active.first_token_at)
+    if not active.reported:
+        news.input_steps, news.reused_tokens = active.input_steps, active.reused_tokens
+        if sequence.trace and active.input_steps:
+            news.input_traces = _input_traces(active)
     active.reported += len(output.ids)
-    times = active.started_at, active.first_token_at
-    news = Update(active.sequence.id, output, finished, input_steps, *times, reused_tokens=reused)
-    if active.sequence.trace and input_steps:
-        source, prompt = active.sequence.source_ids, active.sequence.prompt_ids
-        news.input_traces = [active.traces["encoder", 0, at] for at in range(len(source))]
-        news.input_traces += [active.traces["decoder", 0, at] for at in range(len(prompt))]
     return news
+
+
+def _input_traces(active: Active) -> list[TokenTrace]:
+    inputs = {"encoder": active.sequence.source_ids, "decoder": active.sequence.prompt_ids}
+    return [active.traces[name, 0, at] for name, ids in inputs.items() for at in range(len(ids))]
 
 
 def failure(active: Active) -> Update:

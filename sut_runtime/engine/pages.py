@@ -59,10 +59,11 @@ class PagePool:
             self._idle.pop(page, None)
             self._holders[page] = self._holders.get(page, 0) + 1
         new = count - len(found)
-        for page in list(itertools.islice(self._idle, max(new - len(self._blank), 0))):
-            del self._idle[page]
-            self._forget(page)
-            self._blank.append(page)
+        if new > len(self._blank):
+            for page in list(itertools.islice(self._idle, new - len(self._blank))):
+                del self._idle[page]
+                self._forget(page)
+                self._blank.append(page)
         pages = found + self._blank[: -new - 1 : -1]
         del self._blank[len(self._blank) - new :]
         return pages

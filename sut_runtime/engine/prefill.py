@@ -120,7 +120,8 @@ class Prefill:
             queue.sort(key=lambda prefix: len(prefix.inputs) - prefix.entered)
         in_use = len(self._entered_in) - len(free)
         free = free[: max(most(queue[0].entered) - in_use, 0)]
-        firsts, counts, complete = [], [], []
+        counts, complete = [], []
+        firsts: list[int] = []
         tokens: list[int] = []
         while queue and len(tokens) < len(free):
             prefix = queue[0]
@@ -130,7 +131,7 @@ class Prefill:
             prefix.entered = min(end, start + len(free) - len(tokens))
             # A row that is scored emits once. One of a paused output has emitted before.
             last = NEVER_EMITS if in_prompt or sequence.made_ids else 0
-            firsts.append(self._decoder.row(sequence, prefix.active.seq_slots[0], 0, start, last))
+            firsts += self._decoder.row(sequence, prefix.active.seq_slots[0], 0, start, last)
             counts.append(prefix.entered - start)
             tokens += prefix.inputs[start : prefix.entered]
             if prefix.entered == len(prefix.inputs):

@@ -8,11 +8,11 @@ device runs while the host works.
 
 import dataclasses
 import functools
+import itertools
 import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -36,9 +36,11 @@ from sut_runtime.engine.tracing import Tracer
 _BUSY_BATCH = 16
 
 
-class _Step(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class _Step:
     number: int
     admitted: list[Active]
+    source_rows: int
     candidates: int  # the most that any of its records has
     wait: Callable[[], Views]
 
@@ -80,20 +82,18 @@ class Runner:
         return pages_needed(sequence, self._spec)
 
     def start(self, sequence: Sequence, reservation: Reservation) -> None:
-        search, wanted, beam = sequence.search, sequence.top_logprobs, None
-        if isinstance(search, Beam):
-            beam = BeamSearch(sequence, search, self._spec.special_tokens)
-            wanted = beam.candidates_needed
-        candidates = min(wanted, self._spec.decoder.vocab_size)
+        search, seq_slots, pages = sequence.search, reservation.seq_slots, reservation.pages
+        reused, positions = reservation.reused_tokens, _room(sequence, pages)
         active = self._active[sequence.id] = Active(
-            sequence,
-            *reservation,
-            self._steps,
-            time.monotonic(),
-            beam,
-            candidates,
-            in_prefill=False,
+            sequence, seq_slots, pages, reused, positions, self._steps, time.monotonic()
         )
+        wanted = sequence.top_logprobs
+        if isinstance(search, Beam):
+            active.beam = BeamSearch(sequence, search, self._spec.special_tokens)
+            wanted = active.beam.candidates_needed
+        if wanted:
+            active.candidates = min(wanted, self._spec.decoder.vocab_size)
+            self._candidates[active] = active.candidates
         active.made = active.reported = active.checked = len(sequence.made_ids)
         self._admitted.append(active)
         self._source_tokens += len(sequence.source_ids)
@@ -102,10 +102,9 @@ class Runner:
         self._outputs.add(active)
         if sequence.trace:
             self._tracer.add(active)
+            self._freed += active.seq_slots  # or a stopped row of their last user would be traced
         if sequence.batch:
             self._is_batch[active.seq_slots] = True
-        if wanted:
-            self._candidates[active] = active.candidates
         if sequence.prompt_ids or sequence.made_ids or isinstance(search, Forced):
             active.in_prefill = self._prefill.add(active)
         if not active.in_prefill:
@@ -113,23 +112,26 @@ class Runner:
 
     def stop(self, sequence_id: int) -> None:
         active = self._active.pop(sequence_id)
-        if active.sequence.shares_cache and not active.in_prefill:
+        sequence = active.sequence
+        if sequence.shares_cache and not active.in_prefill:
             self.written.append((sequence_id, self._outputs.full_depth_ids(active)))
-        self._kinds[type(active.sequence.search)] -= 1
-        self._streams -= active.sequence.stream
+        self._kinds[type(sequence.search)] -= 1
+        self._streams -= sequence.stream
         self._outputs.remove(active)
-        if active.sequence.trace:
+        if sequence.trace:
             self._tracer.remove(active)
-        if active.sequence.batch:
+        if sequence.batch:
             self._is_batch[active.seq_slots] = False
-        self._candidates.pop(active, None)
+        if active.candidates:
+            del self._candidates[active]
         if active.in_prefill:
             self._prefill.remove(active)
         if not self._active:  # no more ticks will run
             self._source_tokens = self._budget_ticks = 0
-        self._freed += active.seq_slots
-        for seq_slot in active.seq_slots:
-            self._entering.pop(seq_slot, None)
+        if not active.ended:
+            self._freed += active.seq_slots
+            for seq_slot in active.seq_slots:
+                self._entering.pop(seq_slot, None)
 
     def reusable_ids(self, sequence: Sequence) -> list[int]:
         if sequence.trace:  # the cache holds no traces
@@ -140,6 +142,7 @@ class Runner:
 
     def extend(self, sequence_id: int, pages: list[int]) -> None:
         active = self._active[sequence_id]
+        active.positions = _room(active.sequence, active.pages)
         seq_slot, position = active.seq_slots[0], len(active.sequence.prompt_ids) + active.made
         kv_slots = (PAGE_TOKENS * np.array(pages)[:, None] + np.arange(PAGE_TOKENS)).ravel()
         self._buffers.decoder.kv_slots.write(
@@ -186,8 +189,8 @@ class Runner:
                 if not isinstance(active.sequence.search, Forced):
                     self._begin_search(active)
         if self._entering:
-            values = as_array([value for row in self._entering.values() for value in row])
-            decoder.rows.write(list(self._entering), values.reshape(len(self._entering), -1).T)
+            values = as_array([*itertools.chain(*self._entering.values())])
+            decoder.rows.write(list(self._entering), values)
         if entered or self._entering:
             self._ticks_owed = self._spec.decoder.loops
             self._entering.clear()
@@ -214,7 +217,8 @@ class Runner:
         buffers.begin_step()
         if source_rows:
             assert spec.encoder is not None
-            for _ in range(max(spec.encoder.loop_limit(a.sequence.max_steps) for a in admitted)):
+            limits = {active.sequence.max_steps for active in admitted}
+            for _ in range(max(map(spec.encoder.loop_limit, limits))):
                 backend.tick("encoder", source_rows)
             if traced:
                 self._tracer.read("encoder", source_rows)
@@ -228,19 +232,20 @@ class Runner:
             ticks = (ticks + 1) // 2
         if self._kinds[Beam] or self._prefill.queue:  # rows will soon wait for the host
             ticks = min(ticks, spec.decoder.loops)
-        seq_slot_bound = max(self._outputs.by_seq_slot) + 1
-        bound = max(seq_slot_bound, self._prefill.bound)
+        seq_slot_bound = self._outputs.seq_slot_bound
+        bound = self._prefill.bound or seq_slot_bound  # prefill's rows come after the slots' own
         # On a CPU each row adds to a tick's time, so batch work sits out: its rows look free to
         # the backend, and keep their state. On a GPU they cost little, and the device owns them.
-        if sits_out := turn is Turn.NONE and buffers.mirror.shared:
+        if sits_out := buffers.mirror.shared and turn is Turn.NONE:
             status = buffers.mirror.sent["decoder.status"][: buffers.seq_slots]
             statuses = status[self._is_batch]
             status[self._is_batch] = FREE
+        emitting = bound if self._kinds[Forced] else seq_slot_bound
         for _ in range(ticks):
             backend.tick("decoder", bound)
             if traced:
                 self._tracer.read("decoder", bound)
-            backend.emit(bound if self._kinds[Forced] else seq_slot_bound)
+            backend.emit(emitting)
         self._ticks_owed -= ticks
         if sits_out:
             status[self._is_batch] = statuses
@@ -250,16 +255,19 @@ class Runner:
             self._source_tokens = 0
         self._steps += 1
         candidates = max(self._candidates.values()) if self._candidates else 0
-        return _Step(self._steps - 1, admitted, candidates, buffers.read_back(candidates))
+        wait = buffers.read_back(ticks * emitting, candidates)
+        return _Step(self._steps - 1, admitted, source_rows, candidates, wait)
 
     def _collect(self, step: _Step) -> list[Update]:
         self.results = results = step.wait()
         if step.admitted and self._spec.encoder is not None:
-            lengths = [len(active.sequence.source_ids) for active in step.admitted]
-            loops, start = results["encoder.loop"][: sum(lengths)], 0
-            steps = (loops * self._spec.encoder.steps_per_loop).tolist()
-            for active, length in zip(step.admitted, lengths, strict=True):
-                active.input_steps = steps[start : (start := start + length)]
+            steps, start = results["encoder.loop"][: step.source_rows].tolist(), 0
+            if (per_loop := self._spec.encoder.steps_per_loop) > 1:
+                steps = [loops * per_loop for loops in steps]
+            for active in step.admitted:
+                active.input_steps = steps[
+                    start : (start := start + len(active.sequence.source_ids))
+                ]
         news = self._outputs.read(results, step.number, step.candidates)
         if self._prefill.bound:
             news |= dict.fromkeys(self._prefill.collect(results, step.number, self.written))
@@ -306,3 +314,10 @@ class Runner:
             branches.append((seq_slot, active.seq_slots[hypothesis.parent_index], position))
             self._entering[seq_slot] = self._row(sequence, seq_slot, hypothesis.token, position, 0)
         return None
+
+
+def _room(sequence: Sequence, pages: list[int]) -> int:
+    """The positions that it can fill with these pages."""
+    if sequence.shares_cache:
+        return min(sequence.positions, len(pages) * PAGE_TOKENS)
+    return sequence.positions

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from sut_runtime.engine.messages import Sampling, Sequence, Update
 from sut_runtime.engine.options import PAGE_TOKENS
@@ -20,7 +20,8 @@ _MAX_INTERVALS = 4  # it stops waiting for them after this many of `admit_interv
 GROWTH_PAGES = 32  # that a sequence which shares the cache reserves for its output, at a time
 
 
-class Reservation(NamedTuple):
+@dataclass(slots=True)
+class Reservation:
     seq_slots: list[int]
     pages: list[int]
     reused_tokens: int = 0  # its first positions, whose entries are already in those pages
@@ -152,17 +153,10 @@ class Scheduler:
 
     def step(self, turn: Turn = Turn.FULL) -> list[Update]:
         """`turn` is that of batch work."""
-        if self._batch and turn is not Turn.NONE:
-            self._batch_is_due = True
-        if not self._gathering():
-            if self._batch:
-                self._admit_both(turn)
-            else:
-                self._batch_is_due = False
-                self._admit_interactive()
-            queued = self._interactive or self._batch
-            crowded = self._admit_interval and queued and not self._free_seq_slots
-            self._full_since = self._steps if crowded else None
+        if self._interactive or self._batch:
+            self._admit(turn)
+        else:
+            self._batch_is_due, self._full_since = False, None
         self._steps += 1
         if not self._batch_slots:
             updates = self._runner.run() if self._running else []
@@ -200,6 +194,20 @@ class Scheduler:
         self._release(sequence_id)
         (self._batch if sequence.batch else self._interactive).add_first(group, rest)
         return updates
+
+    def _admit(self, turn: Turn) -> None:
+        if self._batch and turn is not Turn.NONE:
+            self._batch_is_due = True
+        if self._gathering():
+            return
+        if self._batch:
+            self._admit_both(turn)
+        else:
+            self._batch_is_due = False
+            self._admit_interactive()
+        queued = self._interactive or self._batch
+        crowded = self._admit_interval and queued and not self._free_seq_slots
+        self._full_since = self._steps if crowded else None
 
     def _gathering(self) -> bool:
         if self._full_since is None or not self._running:
@@ -281,7 +289,9 @@ class Scheduler:
         return None
 
     def _start(self, group: int, sequence: Sequence, found: list[int], count: int) -> None:
-        seq_slots = [heapq.heappop(self._free_seq_slots) for _ in range(sequence.seq_slots)]
+        seq_slots = [heapq.heappop(self._free_seq_slots)]
+        while len(seq_slots) < sequence.seq_slots:
+            seq_slots.append(heapq.heappop(self._free_seq_slots))
         pages = self._pool.take(found, count)
         if sequence.shares_cache and sequence.max_steps is None:
             # Others that start the same way wait for these keys, and do not work them out too.

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sut_kernels.spec import UnknownFeatureError
 from sut_kernels.state import ENTERING, FREE, LIVE, NEVER_EMITS, STOPPED
 from sut_runtime.engine.engine import Engine
-from sut_runtime.engine.messages import Beam, Forced, Sequence
+from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.model.reference import ReferenceModel
 from tests.models import (
@@ -115,6 +115,16 @@ def test_a_trace_has_nothing_of_the_sequence_that_had_its_slot_before():
     engine = make_engine(reference, "native")
     engine.scheduler.add([quick, scored])
     assert [update.sequence_id for update in engine.step()] == [quick.id]
+    assert_matches_reference(reference, traced, engine.run([traced])[0])
+
+
+def test_a_trace_has_nothing_of_the_row_that_made_an_end_token_in_its_slot():
+    reference = random_reference(small_spec(translator=False, steps=4))
+    engine = make_engine(reference, "native", input_budget=4)
+    tries = (Sequence(id=n, max_tokens=3, search=Sampling(9.0, seed=n)) for n in range(200))
+    end = reference.spec.special_tokens.end
+    assert any(engine.run([sequence])[0].output.ids[-1] == end for sequence in tries)
+    traced = Sequence(id=0, prompt_ids=[*range(4, 16)], max_tokens=2, max_steps=2, trace=True)
     assert_matches_reference(reference, traced, engine.run([traced])[0])
 
 

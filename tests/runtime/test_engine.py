@@ -119,8 +119,8 @@ def test_the_next_step_is_launched_before_the_last_is_read(monkeypatch):
     engine, events = make_engine(TRANSLATOR, "native", separate=True), []
     read_back = engine.buffers.read_back
 
-    def watched(candidates):
-        wait, number = read_back(candidates), sum(kind == "launch" for kind, _ in events)
+    def watched(records, candidates):
+        wait, number = read_back(records, candidates), sum(kind == "launch" for kind, _ in events)
         events.append(("launch", number))
         return lambda: events.append(("wait", number)) or wait()
 
