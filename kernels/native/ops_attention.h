@@ -22,6 +22,8 @@ class Attention {
         queries_(job.rows * job.top_k) {}
 
   void run() {
+    point(coming_, 0, 0);  // the first block is asked for all at once, not a miss at a time
+    for (int head = 0; head < job_.heads; ++head) fetch(head);
     for (int first = 0; first < job_.keys; first += kKeyBlock) {
       // After the last keys come the first values.
       const bool last = first + kKeyBlock >= job_.keys;

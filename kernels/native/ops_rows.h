@@ -60,13 +60,26 @@ Operand quantise_finely(const float* x, int n, uint8_t* bytes) {
   return {bytes, scale, total * 0.0f};  // NaN if any is not finite
 }
 
-void list_lines(Operand& row, int n, bool int8, int32_t* lines) {
+// For each mask of lanes, the numbers of those that are set.
+struct SetLanes {
+  uint8_t numbers[1 << kLanes][kLanes] = {}, counts[1 << kLanes] = {};
+
+  constexpr SetLanes() {
+    for (int mask = 0; mask < 1 << kLanes; ++mask)
+      for (int lane = 0; lane < kLanes; ++lane)
+        if (mask >> lane & 1) numbers[mask][counts[mask]++] = lane;
+  }
+};
+
+void list_lines(Operand& row, int n, bool int8, int32_t* __restrict lines) {
+  static constexpr SetLanes kSet;
   const int count = int8 ? (n + kGroup - 1) / kGroup : n;  // of 32-bit words, either way
   int found = 0;
   for_vectors(count, [&](int i, int lanes) {
     const Ints words = Ints(load(static_cast<const float*>(row.data) + i, lanes));
     const int mask = mask_bits(words != 0);
-    for (int lane = 0; lane < lanes; ++lane) lines[found] = i + lane, found += mask >> lane & 1;
+    for (int k = 0; k < lanes; ++k) lines[found + k] = i + kSet.numbers[mask][k];
+    found += kSet.counts[mask];
   });
   row.lines = lines, row.line_count = found;
 }

@@ -31,6 +31,8 @@ COUNT_PLACEHOLDER = re.compile(
 )
 _NOUN_FOLLOWS = re.compile(r" [^\W\d]")
 _PLAIN = re.compile(r"""(?:"?[A-Za-z][a-z']{0,40}+[,.?!"]*+(?:\s++|$))*+""")
+# Every match of the next pattern holds or follows one of these. They are far quicker to look for.
+_DELIMITER = regex.compile(r"[`~\[\]\d:$\\@{%*<>&\u2066-\u2068]|(?i:www\.)|WEBVTT")
 _DELIMITED = regex.compile(
     r"""
       ```(?s:.*?)``` | (?<!\S)~~~(?s:.*?)~~~ | (?<!\w)``.{1,200}?`` | (?<!\w)`[^`\r\n]++`
@@ -100,7 +102,7 @@ def protect_delimited(text: Mapped) -> Mapped:
         )
         return COUNT if counts else PLACEHOLDER
 
-    return text if _PLAIN.fullmatch(text.text) else text.sub(_DELIMITED, marker)
+    return text.sub(_DELIMITED, marker) if _DELIMITER.search(text.text) else text
 
 
 def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
@@ -113,7 +115,11 @@ def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
 
     edits = []
     for match in _UNIT.finditer(text.text):
-        (start, end), unit, marker = match.span(), match[0], None
+        unit = match[0]
+        is_ordinary = unit.isascii() and unit.isalpha() and unit.islower() and not unknown
+        if is_ordinary and len(unit) <= _MAX_WORD_LENGTH:
+            continue
+        (start, end), marker = match.span(), None
         if match.lastgroup in ("ornament", "whole"):
             marker = ORNAMENT if match.lastgroup == "ornament" else PLACEHOLDER
         elif match.lastgroup != "word":

@@ -124,7 +124,9 @@ class ClauseSplitter:
     def __call__(self, sentence: Mapped) -> Iterator[Mapped]:
         text = sentence.text
         markers = [match.start() for match in MARKER.finditer(text)]
-        if len(text) < self._tokens and len(markers) <= self._spans:
+        if len(markers) <= self._spans and (
+            len(text) < self._tokens or self._count(MARKER.sub("X", text)) <= self._tokens
+        ):
             yield sentence
             return
         before, start = self._tokens_before(text), 0
@@ -142,11 +144,14 @@ class ClauseSplitter:
             yield sentence[start:end].strip(" ")
             start = resume
 
+    def _count(self, text: str) -> int:
+        return len(self._tokenizer.encode(text, "source").ids)
+
     def _tokens_before(self, text: str) -> list[float]:
         """For each offset. A word's tokens are spread evenly over its characters."""
         weights: list[float] = []
         for word in MARKER.sub("X", text).split(" "):
-            count = len(self._tokenizer.encode(word, "source").ids)
+            count = self._count(word)
             weights += [count / len(word) for _ in word] + [0]
         return [0, *itertools.accumulate(weights[:-1])]
 

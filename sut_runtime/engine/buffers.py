@@ -50,6 +50,7 @@ _SEARCH_FLOATS = (
     "presence_penalty",
     "frequency_penalty",
 )
+_CACHE_LINE = 64  # bytes
 # The most ticks between a GPU's read-backs. Of a one-layer model they take about a millisecond.
 _GPU_TICKS, _GPU_TICKS_OF_MANY_LAYERS = 12, 4
 
@@ -115,7 +116,7 @@ class StackBuffers:
                 mixture=mixture,
             ),
             cache=Cache(
-                entries=torch.empty(size, dtype=dtype, device=device),
+                entries=_cache_memory(size, dtype, device),
                 kv_slots=own["kv_slots"],
                 loops=torch.zeros(kv_slots, dtype=torch.int32, device=device),
             ),
@@ -214,6 +215,16 @@ class Buffers:
         else:  # a power of two, since the mirror keeps views of each length
             end = self.mirror.starts["records"] + (RECORD_FIELDS << records.bit_length())
         return self.mirror.read_back(end)
+
+
+def _cache_memory(size: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    if device.type != "cpu":
+        return torch.empty(size, dtype=dtype, device=device)
+    # Unlike torch, numpy asks for huge pages, which spare attention a TLB miss for every few keys.
+    count = math.prod(size) * dtype.itemsize
+    memory = np.empty(count + _CACHE_LINE, np.uint8)
+    aligned = memory[-memory.ctypes.data % _CACHE_LINE :][:count]
+    return torch.from_numpy(aligned).view(dtype).view(size)
 
 
 def _trace(spec: Stack, rows: int, device: torch.device) -> Trace:

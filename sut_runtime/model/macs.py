@@ -1,6 +1,7 @@
 """The multiply-accumulates that a token costs, from the steps that it ran. See docs/model.md."""
 
 import functools
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -18,27 +19,31 @@ class MacCounter:
         encoder, decoder = self._spec.encoder, self._spec.decoder
         assert encoder is not None
         cross_keys = decoder.layers * 2 * encoder.width * decoder.block.self_attention.width
-        return self._stack(encoder, ((self._source_length, n) for n in steps), cross_keys)
+        keys = {n: (count, count * self._source_length) for n, count in Counter(steps).items()}
+        return self._stack(encoder, keys, cross_keys)
 
     def decoder(self, positions: Iterable[tuple[int, int]], *, logits: bool) -> int:
         """Decoder positions, as (index from 0, steps)."""
         decoder = self._spec.decoder
-        vocabulary = decoder.width * decoder.vocab_size if logits else 0
-        return self._stack(decoder, ((position + 1, n) for position, n in positions), vocabulary)
+        by_steps = defaultdict(list)
+        for position, steps in positions:
+            by_steps[steps].append(position + 1)
+        keys = {steps: (len(own), sum(own)) for steps, own in by_steps.items()}
+        return self._stack(decoder, keys, decoder.width * decoder.vocab_size if logits else 0)
 
-    def _stack(self, stack: Stack, tokens: Iterable[tuple[int, int]], per_token: int) -> int:
-        """`tokens` are (keys seen, steps)."""
+    def _stack(self, stack: Stack, by_steps: dict[int, tuple[int, int]], per_token: int) -> int:
+        """`by_steps` has the tokens that ran so many, and the keys that they see in all."""
         limit = stack.loop_limit(self._max_steps)
         projections, per_source_key, per_key, entry, gate = _unit_costs(stack)
         per_layer = projections + self._source_length * per_source_key
         layers = stack.layers * stack.loops // stack.stops  # between two places to halt at
         steps_per_loop, sweeps, total = stack.steps_per_loop, stack.exits_layers, 0
-        for keys, steps in tokens:
+        for steps, (tokens, keys) in by_steps.items():
             loops = steps // steps_per_loop
             # A token that halts early writes entries that deeper tokens go on reading.
             entries = limit if sweeps else loops * layers + (loops < limit and not stack.exits)
-            total += loops * layers * (per_layer + keys * per_key) + entries * entry
-            total += min(loops, limit - 1) * gate + per_token
+            total += loops * layers * (tokens * per_layer + keys * per_key)
+            total += tokens * (entries * entry + min(loops, limit - 1) * gate + per_token)
         return total
 
 
