@@ -55,7 +55,7 @@ def admit(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -> int:
 
 
 def _write_kv_slots(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -> None:
-    """A sequence's pages hold its own tokens, and after them its source's cross-attention keys.
+    """A sequence's pages hold its source's cross-attention keys, and after them its own tokens.
 
     A beam's hypotheses take turns, so that a short output touches only the first of its pages.
     """
@@ -67,14 +67,15 @@ def _write_kv_slots(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -
     sources: list[int] = []
     own_counts, source_counts = [], []
     for active in admitted:
-        first, stride = len(pages) * page_entries, len(active.seq_slots) * loops
-        after = first + active.positions * stride
+        start, source_length = len(pages) * page_entries, len(active.sequence.source_ids)
+        first = start + source_length + -source_length % loops  # of the next whole KV slot
+        stride = len(active.seq_slots) * loops
         pages += active.pages
         for seq_slot in active.seq_slots:
+            sources += source_words[seq_slot], start, 1
+            source_counts.append(source_length)
             own += own_words[seq_slot], first, stride
             own_counts.append(active.positions)
-            sources += source_words[seq_slot], after, 1
-            source_counts.append(len(active.sequence.source_ids))
             first += loops
     runs, position = spread(own + sources, own_counts + source_counts)
     entries = runs[:, 1] + position * runs[:, 2]  # as if the pages were the cache's first ones

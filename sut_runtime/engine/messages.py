@@ -63,14 +63,19 @@ class Sequence:
     seq_slots: int = field(init=False)
     positions: int = field(init=False)
     known_tokens: int = field(init=False)  # which need no search, and so run side by side
+    likely_tokens: int = field(init=False)  # the most that its output is expected to have
 
     def __post_init__(self) -> None:
-        search, prompt = self.search, len(self.prompt_ids)
+        search, prompt, likely = self.search, len(self.prompt_ids), self.max_tokens
         known = len(self.source_ids) + prompt + len(self.made_ids)
-        known += self.max_tokens if isinstance(search, Forced) else 0
+        if isinstance(search, Forced):
+            known += self.max_tokens
+        elif self.source_ids:
+            likely = min(likely, max(2 * len(self.source_ids), self.min_tokens))
         object.__setattr__(self, "seq_slots", search.size if isinstance(search, Beam) else 1)
         object.__setattr__(self, "positions", prompt + self.max_tokens)
         object.__setattr__(self, "known_tokens", known)
+        object.__setattr__(self, "likely_tokens", likely)
 
     def known_ids(self, start: int) -> list[int]:
         """The decoder's inputs, up to the one from which the search goes on."""

@@ -22,11 +22,16 @@ class _Prefix:
 
 
 class PagePool:
-    """A page that nobody holds counts as free. If it is a known prefix, it is given out last."""
+    """A page that nobody holds counts as free. If it is a known prefix, it is given out last.
+
+    Memory is only taken once it is written, and a sequence's last pages seldom are. Those of
+    this *tail* are kept apart from the rest, or in time every page would have been written.
+    """
 
     def __init__(self, count: int) -> None:
         self.count = count
         self._blank = list(reversed(range(count)))  # a stack: reused pages are warm
+        self._tails: list[int] = []  # the same, for tails
         self._idle: dict[int, None] = {}  # known prefixes that nobody holds, the oldest first
         self._holders: dict[int, int] = {}  # of each known prefix that has any
         self._by_key: dict[_Key, _Prefix] = {}
@@ -35,7 +40,7 @@ class PagePool:
 
     @property
     def free(self) -> int:
-        return len(self._blank) + len(self._idle)
+        return len(self._blank) + len(self._tails) + len(self._idle)
 
     def find(self, scope: int, tokens: list[int]) -> list[int] | None:
         """The pages of the longest known start of `tokens`; None if some are not yet written."""
@@ -53,19 +58,16 @@ class PagePool:
         """The free pages that `take` would use."""
         return count - sum(page in self._holders for page in found)
 
-    def take(self, found: list[int], count: int) -> list[int]:
-        """`count` pages, which start with those that `find` gave."""
+    def take(self, found: list[int], count: int, tail: int = 0) -> list[int]:
+        """`count` pages, which start with those that `find` gave. The last few are its `tail`."""
         for page in found:
             self._idle.pop(page, None)
             self._holders[page] = self._holders.get(page, 0) + 1
-        new = count - len(found)
-        if new > len(self._blank):
-            for page in list(itertools.islice(self._idle, new - len(self._blank))):
-                del self._idle[page]
-                self._forget(page)
-                self._blank.append(page)
-        pages = found + self._blank[: -new - 1 : -1]
-        del self._blank[len(self._blank) - new :]
+        blank, tails, new = self._blank, self._tails, count - len(found) - tail
+        if new > len(blank) or tail > len(tails):
+            self._restock(new, tail)
+        pages = found + blank[: -new - 1 : -1] + tails[: -tail - 1 : -1]
+        del blank[len(blank) - new :], tails[len(tails) - tail :]
         return pages
 
     def name(self, scope: int, pages: list[int], tokens: list[int], *, ready: bool) -> None:
@@ -81,9 +83,10 @@ class PagePool:
             prefix.ready |= ready and prefix.page == page
             serial = prefix.serial
 
-    def release(self, pages: list[int]) -> None:
+    def release(self, pages: list[int], tail: int = 0) -> None:
         if not self._holders:
-            self._blank += reversed(pages)
+            self._tails += pages[: -tail - 1 : -1]
+            self._blank += pages[-tail - 1 :: -1]
             return
         for page in reversed(pages):  # so that a prefix loses its last pages first
             if page not in self._holders:
@@ -97,6 +100,20 @@ class PagePool:
                 else:
                     self._forget(page)
                     self._blank.append(page)
+
+    def _restock(self, new: int, tail: int) -> None:
+        """Until the two stacks hold so many. Each takes from the other's least used end."""
+        blank, tails = self._blank, self._tails
+        for page in list(
+            itertools.islice(self._idle, max(new + tail - len(blank) - len(tails), 0))
+        ):
+            del self._idle[page]
+            self._forget(page)
+            blank.append(page)
+        short, other, wanted = (blank, tails, new) if new > len(blank) else (tails, blank, tail)
+        moved = (len(blank) + len(tails) - new - tail) // 2 + wanted - len(short)
+        short[:0] = reversed(other[:moved])
+        del other[:moved]
 
     def _forget(self, page: int) -> None:
         del self._by_key[self._by_page.pop(page).key]

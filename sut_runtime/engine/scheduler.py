@@ -25,6 +25,7 @@ class Reservation:
     seq_slots: list[int]
     pages: list[int]
     reused_tokens: int = 0  # its first positions, whose entries are already in those pages
+    tail: int = 0  # how many of the last pages it is unlikely to reach
 
 
 @dataclass(frozen=True)
@@ -292,7 +293,8 @@ class Scheduler:
         seq_slots = [heapq.heappop(self._free_seq_slots)]
         while len(seq_slots) < sequence.seq_slots:
             seq_slots.append(heapq.heappop(self._free_seq_slots))
-        pages = self._pool.take(found, count)
+        tail = (sequence.max_tokens - sequence.likely_tokens) * len(seq_slots) // PAGE_TOKENS
+        pages = self._pool.take(found, count, tail)
         if sequence.shares_cache and sequence.max_steps is None:
             # Others that start the same way wait for these keys, and do not work them out too.
             prompt = self._runner.reusable_ids(sequence)[: len(sequence.prompt_ids)]
@@ -300,7 +302,7 @@ class Scheduler:
         if sequence.batch:
             self._batch_slots += len(seq_slots)
             self._batch_pages += len(pages)
-        reservation = Reservation(seq_slots, pages, PAGE_TOKENS * len(found))
+        reservation = Reservation(seq_slots, pages, PAGE_TOKENS * len(found), tail)
         self._running[sequence.id] = (group, sequence, reservation)
         self._groups[group] = self._groups.get(group, 0) + 1
         self._runner.start(sequence, reservation)
@@ -315,7 +317,7 @@ class Scheduler:
             self._batch_pages -= len(reservation.pages)
         for seq_slot in reservation.seq_slots:
             heapq.heappush(self._free_seq_slots, seq_slot)
-        self._pool.release(reservation.pages)
+        self._pool.release(reservation.pages, reservation.tail)
 
 
 def budgeted(prompt_tokens: int, input_budget: int) -> int:

@@ -95,11 +95,8 @@ class Job:
         """Before it runs: about the most that it is likely to cost, at full depth."""
         inputs = outputs = 0
         for sequence in (sequences := self.sequences):
-            length = sequence.max_tokens
-            if sequence.source_ids:
-                length = min(length, max(2 * len(sequence.source_ids), sequence.min_tokens))
             inputs += len(sequence.source_ids) + len(sequence.prompt_ids)
-            outputs += sequence.seq_slots * length
+            outputs += sequence.seq_slots * sequence.likely_tokens
         spec = self.model.members[-1].spec
         return rough_macs(spec, inputs, outputs, len(sequences)) if sequences else 0
 

@@ -3,9 +3,12 @@
 import random
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.protect import PLACEHOLDER, protect_delimited
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.requests import GenerateRequest
 from sut_runtime.jobs.routing import Leg
@@ -124,3 +127,16 @@ def test_a_stream_joins_to_the_plain_reply_with_stop_strings_across_tokens(text,
     assert deltas == streamed["results"][0]["text"] == plain["results"][0]["text"]
     assert model.tokenizer.decode(ids).startswith(deltas)
     assert not any(stop in deltas for stop in stops)
+
+
+@pytest.mark.parametrize(
+    "span",
+    [
+        *("~~~a~~~", "`a`", "(a)", ". --> a", "WEBVTT", "WWW.a.org", "mailto:a", "a+b://c", "$a"),
+        *("\\(a\\)", "@:a", "[b]", "{a}", "%s", "*|a|*", "<b>", "&amp;", ":a_b", "\u2066a\u2069"),
+        "1 000",
+    ],
+)
+def test_the_quick_look_for_delimiters_misses_no_kind_of_span(span):
+    text = f"]{span}" if span == "(a)" else span
+    assert protect_delimited(Mapped.of(text)).text.lstrip("]") == PLACEHOLDER

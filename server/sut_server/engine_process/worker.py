@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from sut_runtime.errors import SutError
 from sut_server.engine_process import protocol
 from sut_server.logs import configure_logging
+from sut_server.memory import return_free_memory
 
 if TYPE_CHECKING:
     from sut_runtime.engine.engine import Engine
@@ -100,6 +101,7 @@ def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
     if not start.folders:
         require_placement(start.options)
     group = open_engines(start.folders, start.options)
+    return_free_memory()
     gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     connection.send(protocol.Ready({name: _placed(own) for name, own in group.engines.items()}))
