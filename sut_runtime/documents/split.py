@@ -149,11 +149,14 @@ class ClauseSplitter:
 
     def _tokens_before(self, text: str) -> list[float]:
         """For each offset. A word's tokens are spread evenly over its characters."""
-        weights: list[float] = []
+        before: list[float] = []
+        total = 0  # a whole number, so that no rounding takes a piece over its limit
         for word in MARKER.sub("X", text).split(" "):
-            count = self._count(word)
-            weights += [count / len(word) for _ in word] + [0]
-        return [0, *itertools.accumulate(weights[:-1])]
+            count = self._count(word) if word else 0
+            before += [total + count * at / len(word) for at in range(len(word))]
+            total += count
+            before.append(total)
+        return before
 
     def _cut(self, text: str, start: int, reach: int, ideal: int) -> tuple[int, int]:
         for boundary in self._boundaries:

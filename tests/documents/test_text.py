@@ -1,5 +1,7 @@
 import pytest
 
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.split import ClauseSplitter
 from tests.documents.fake import phrasebook, seen, served, translate
 
 SPANS = [
@@ -215,3 +217,14 @@ def test_the_bundled_translator_has_placeholders():
 def test_sentences_are_still_found_without_the_splitter(monkeypatch):
     monkeypatch.setattr("sut_runtime.text.sentences._splitter", lambda: None)
     assert seen("Go home. Is he here? Yes.") == ["Go home.", "Is he here?", "Yes."]
+
+
+@pytest.mark.parametrize("copies", [1, 2, 3])
+def test_a_piece_may_have_exactly_as_many_tokens_as_the_limit(copies):
+    tokenizer = served().tokenizer
+    words = "my brother approved the wonderful committee budget because yesterday it was raining"
+    for length in range(3, 12):
+        clause = " ".join(words.split()[:length])
+        limit = len(tokenizer.encode(clause, "source").ids)
+        pieces = ClauseSplitter(tokenizer, "xx", limit, 1)(Mapped.of(" ".join([clause] * copies)))
+        assert [piece.text for piece in pieces] == [clause] * copies
