@@ -31,7 +31,7 @@ COUNT_PLACEHOLDER = re.compile(
 )
 _NOUN_FOLLOWS = re.compile(r" [^\W\d]")
 _PLAIN = re.compile(r"""(?:"?[A-Za-z][a-z']{0,40}+[,.?!"]*+(?:\s++|$))*+""")
-# Every match of the next pattern holds or follows one of these. They are far quicker to look for.
+# `_DELIMITED` cannot match a text that has none of these, which are far quicker to look for.
 _DELIMITER = regex.compile(r"[`~\[\]\d:$\\@{%*<>&\u2066-\u2068]|(?i:www\.)|WEBVTT")
 _DELIMITED = regex.compile(
     r"""

@@ -59,6 +59,7 @@ def spread(runs: list[int], counts: list[int]) -> tuple[Ints, Ints]:
     """`runs` has the same number of values for each count.
 
     Gives each run's values `count` times, as [total, values], and each copy's number in its run.
+    So `spread([7, 8, 3, 4], [2, 1])` gives `[[7, 8], [7, 8], [3, 4]]` and `[0, 1, 0]`.
     """
     *starts, total = itertools.accumulate(counts, initial=0)
     repeats = np.array(counts)
@@ -209,7 +210,7 @@ class Buffers:
             self.state.sampled.count.zero_()
 
     def read_back(self, records: int, candidates: int) -> Callable[[], Views]:
-        """Of the rows' statuses and loops, the assignments, and at most so many sampled tokens."""
+        """Of the rows' statuses and loops, the assignments, and the first `records` records."""
         if candidates or records > self._records // 2:
             end = self.mirror.starts["candidates"] + candidates * 2 * self._records
         else:  # a power of two, since the mirror keeps views of each length

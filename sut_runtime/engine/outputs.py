@@ -30,7 +30,7 @@ class Outputs:
         table = np.zeros((seq_slots, positions, RECORD_FIELDS), np.int32)
         self._tokens, self._loops = table[..., 2], table[..., 3]
         self._log_probs = table[..., 4].view(np.float32)
-        # These two are flat: a token's *place* is its position after its slot's first place.
+        # These two are flat: a token's *place* is `seq_slot * positions + position`.
         self._records = table.view(_RECORD).ravel()
         self._read_at = np.zeros(seq_slots * positions)  # by time.monotonic()
         self._first_places = np.arange(seq_slots) * positions

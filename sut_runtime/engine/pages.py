@@ -24,8 +24,9 @@ class _Prefix:
 class PagePool:
     """A page that nobody holds counts as free. If it is a known prefix, it is given out last.
 
-    Memory is only taken once it is written, and a sequence's last pages seldom are. Those of
-    this *tail* are kept apart from the rest, or in time every page would have been written.
+    Memory is only taken once it is written, and a sequence's last pages seldom are. These are
+    its *tail*. Free pages of tails are kept apart, or in time every page would have been written.
+    A model that shares prefixes has no tails.
     """
 
     def __init__(self, count: int) -> None:
@@ -102,7 +103,10 @@ class PagePool:
                     self._blank.append(page)
 
     def _restock(self, new: int, tail: int) -> None:
-        """Until the two stacks hold so many. Each takes from the other's least used end."""
+        """Make the two stacks hold `new` and `tail` pages, giving up idle prefixes if need be.
+
+        The short one takes from the bottom of the other, and half of what is over, so this is rare.
+        """
         blank, tails = self._blank, self._tails
         for page in list(
             itertools.islice(self._idle, max(new + tail - len(blank) - len(tails), 0))

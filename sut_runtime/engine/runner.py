@@ -128,7 +128,7 @@ class Runner:
             self._prefill.remove(active)
         if not self._active:  # no more ticks will run
             self._source_tokens = self._budget_ticks = 0
-        if not active.ended:
+        if not active.ended:  # else its row can stay STOPPED, and nothing need be sent
             self._freed += active.seq_slots
             for seq_slot in active.seq_slots:
                 self._entering.pop(seq_slot, None)

@@ -32,7 +32,7 @@ class MacCounter:
         return self._stack(decoder, keys, decoder.width * decoder.vocab_size if logits else 0)
 
     def _stack(self, stack: Stack, by_steps: dict[int, tuple[int, int]], per_token: int) -> int:
-        """`by_steps` has the tokens that ran so many, and the keys that they see in all."""
+        """`by_steps` maps steps to (the number of tokens that ran them, the keys seen in all)."""
         limit = stack.loop_limit(self._max_steps)
         projections, per_source_key, per_key, entry, gate = _unit_costs(stack)
         per_layer = projections + self._source_length * per_source_key
