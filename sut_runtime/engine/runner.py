@@ -50,6 +50,7 @@ class Runner:
         self._spec, self._buffers, self.backend = spec, buffers, backend
         self._prefill, self._outputs = Prefill(spec, buffers), Outputs(spec, buffers.seq_slots)
         self._row, self._tracer = buffers.decoder.row, Tracer(spec, buffers.state)
+        self._start = spec.special_tokens.start
         self._active: dict[int, Active] = {}
         self._kinds = {Sampling: 0, Beam: 0, Forced: 0}  # how many of each are active
         self._candidates: dict[Active, int] = {}  # of those that want any
@@ -136,7 +137,7 @@ class Runner:
     def reusable_ids(self, sequence: Sequence) -> list[int]:
         if sequence.trace:  # the cache holds no traces
             return []
-        known = sequence.known_ids(self._spec.special_tokens.start)[:-1]
+        known = sequence.known_ids(self._start)[:-1]
         # With exits, the entries of an output differ from those of the same tokens in a prompt.
         return known[: len(sequence.prompt_ids)] if self._spec.halts else known
 
@@ -170,10 +171,9 @@ class Runner:
 
     def _begin_search(self, active: Active) -> None:
         sequence, seq_slot = active.sequence, active.seq_slots[0]
-        known = sequence.known_ids(self._spec.special_tokens.start)
-        token, position = known[-1], len(known) - 1
+        known = sequence.known_ids(self._start)
         last = 0 if active.beam else active.positions - 1
-        self._entering[seq_slot] = self._row(sequence, seq_slot, token, position, last)
+        self._entering[seq_slot] = self._row(sequence, seq_slot, known[-1], len(known) - 1, last)
 
     def _enter_rows(self, turn: Turn) -> None:
         decoder, entered = self._buffers.decoder, 0
@@ -265,9 +265,8 @@ class Runner:
             if (per_loop := self._spec.encoder.steps_per_loop) > 1:
                 steps = [loops * per_loop for loops in steps]
             for active in step.admitted:
-                active.input_steps = steps[
-                    start : (start := start + len(active.sequence.source_ids))
-                ]
+                end = start + len(active.sequence.source_ids)
+                active.input_steps, start = steps[start:end], end
         news = self._outputs.read(results, step.number, step.candidates)
         if self._prefill.bound:
             news |= dict.fromkeys(self._prefill.collect(results, step.number, self.written))
