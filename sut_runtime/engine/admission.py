@@ -9,12 +9,11 @@ from sut_kernels.spec import ModelSpec
 from sut_kernels.state import NEVER_EMITS
 from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.buffers import Buffers, Fields, spread
-from sut_runtime.engine.messages import Candidates, Forced, Sampling, Sequence, Traces
+from sut_runtime.engine.messages import GREEDY, Candidates, Forced, Sampling, Sequence, Traces
 from sut_runtime.engine.mirror import as_array, as_words
 from sut_runtime.engine.options import PAGE_TOKENS
 
 _MIN_TEMPERATURE = 1e-6  # anything colder is greedy in effect, and would underflow float32
-_GREEDY = Sampling()
 
 
 @dataclass(eq=False, slots=True)
@@ -95,7 +94,7 @@ def _write_searches(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -
         if start or forced or sequence.made_ids:
             outputs = search.ids if isinstance(search, Forced) else sequence.made_ids
             buffers.tokens.write(seq_slot, 0, np.array(sequence.prompt_ids + outputs))
-        search = search if isinstance(search, Sampling) else _GREEDY
+        search = search if isinstance(search, Sampling) else GREEDY
         if search.temperature >= _MIN_TEMPERATURE:
             uniforms = draw_uniforms(search, sequence.max_tokens)
             buffers.uniforms.write(seq_slot, start, uniforms.view(np.int32))

@@ -8,8 +8,7 @@ Candidates = list[tuple[int, float]]  # (id, log-probability), likeliest first
 _LOOP_CHECK_INTERVAL = 4
 
 
-@dataclass(frozen=True)
-class Sampling:
+class Sampling(NamedTuple):
     temperature: float = 0.0  # 0 is greedy
     seed: int = 0
     top_k: int | None = None
@@ -17,6 +16,9 @@ class Sampling:
     repetition_penalty: float = 1.0
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
+
+
+GREEDY = Sampling()
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Sequence:
     max_steps: int | None = None
     max_tokens: int  # for Forced, the number of its ids
     min_tokens: int = 0  # the end token counted
-    search: Sampling | Beam | Forced = Sampling()
+    search: Sampling | Beam | Forced = GREEDY
     top_logprobs: int = 0
     trace: bool = False  # report each token's `TokenTrace`
     stream: bool = False  # report tokens as they come, not only at the end

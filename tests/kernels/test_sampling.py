@@ -1,6 +1,5 @@
 """Every backend's `emit`, against a sampler that sorts, on logits that the test chooses."""
 
-import dataclasses
 import functools
 import random
 from collections import Counter
@@ -82,7 +81,7 @@ def test_tokens_and_candidates_are_those_of_a_sampler_that_sorts(backend, dtype,
         Sequence(
             id=number,
             prompt_ids=prompt(k=3) if search.repetition_penalty != 1 else [],
-            search=dataclasses.replace(search, seed=number),
+            search=search._replace(seed=number),
             max_tokens=length,
             min_tokens=length + 1,
             top_logprobs={2: 20, 11: 3}.get(number, 0),

@@ -164,7 +164,7 @@ def test_what_is_sent_does_not_grow_with_the_tables(monkeypatch, search):
 
 def first_tokens(sampling, count=2000, **fields):
     sequences = [
-        Sequence(id=i, max_tokens=1, search=dataclasses.replace(sampling, seed=i), **fields)
+        Sequence(id=i, max_tokens=1, search=sampling._replace(seed=i), **fields)
         for i in range(count)
     ]
     updates = make_engine(LANGUAGE_MODEL, "native").run(sequences)

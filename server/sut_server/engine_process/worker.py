@@ -102,6 +102,7 @@ def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
         require_placement(start.options)
     group = open_engines(start.folders, start.options)
     return_free_memory()
+    gc.set_threshold(50_000)  # or every few dozen sequences set off a collection
     gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     connection.send(protocol.Ready({name: _placed(own) for name, own in group.engines.items()}))
