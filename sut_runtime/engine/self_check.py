@@ -39,7 +39,7 @@ def check_against_reference(engine: Engine, reference: ReferenceModel) -> None:
     numbers, seq_slots = range(_SEQUENCES), engine.buffers.seq_slots
     greedy = [_short(spec, number) for number in numbers]
     sampled = [
-        dataclasses.replace(sequence, search=dataclasses.replace(_SAMPLING, seed=sequence.id))
+        dataclasses.replace(sequence, search=_SAMPLING._replace(seed=sequence.id))
         for sequence in greedy
     ]
     capacities = {name: stack.capacity for name, stack in engine.buffers.stacks.items()}
