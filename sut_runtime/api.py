@@ -32,7 +32,7 @@ def load(model: str | Path, **options: Any) -> "Model":
     """
     folder, engine_options = open_model(model), build_dataclass(EngineOptions, options)
     served = serve(folder, engine_options)
-    return Model(served, start_engines([served], engine_options))
+    return Model([served], start_engines([served], engine_options))
 
 
 class Model:
@@ -42,7 +42,8 @@ class Model:
     request. Calls from several threads share one batch.
     """
 
-    def __init__(self, served: Served, engines: Engines) -> None:
+    def __init__(self, served: list[Served], engines: Engines) -> None:
+        """With several models, a request is routed among them as on a server."""
         self._served, self._engines, self._runner = served, engines, JobRunner(engines)
 
     @overload
@@ -88,8 +89,8 @@ class Model:
         own = {name: fields.pop(name) for name in Conversation.model_fields if name in fields}
         conversation = build(Conversation, {"messages": messages, **own})
         request = build(GenerateRequest, {"stream": stream, **fields, "prompt": ""})
-        prompt = conversation.prompt(choose_chat_model([self._served], request.model))
-        (leg,) = choose_route([self._served], request)
+        prompt = conversation.prompt(choose_chat_model(self._served, request.model))
+        (leg,) = choose_route(self._served, request)
         job = Job(leg, request.model_copy(update={"prompt": prompt}))
         return self._stream(job) if stream else self._reply(job)
 
@@ -100,7 +101,7 @@ class Model:
         return self._planned(build(kind, fields))
 
     def _planned(self, request: Request) -> Job:
-        *first_legs, leg = choose_route([self._served], request)
+        *first_legs, leg = choose_route(self._served, request)
         if not first_legs:
             return Job(leg, request)
         first = Job(first_legs[0], pivot.first_request(request))

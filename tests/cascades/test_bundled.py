@@ -23,19 +23,19 @@ def test_everyday_text_stays_with_the_sut_and_news_moves_on(cascade):
     assert (easy["model"], hard["model"][:2]) == ("en-de", "t5")
     assert min(easy["confidence"], hard["confidence"]) > 0.5
     assert reply["results"][0]["text"].startswith("Wo ist der Bahnhof? Die Änderung")
-    assert reply["halting_threshold"] == cascade._served.calibration.presets.balanced
+    assert reply["halting_threshold"] == cascade._served[0].calibration.presets.balanced
     usage = cascade.translate(EASY)["usage"]
     assert usage["macs"] < 0.03 * usage["full_depth_macs"]
 
 
 def test_the_whole_range_of_the_threshold_raises_the_cost(cascade):
-    *points, _ = cascade._served.calibration.points
+    *points, _ = cascade._served[0].calibration.points
     assert all(0 < b.cost - a.cost < 0.1 for a, b in itertools.pairwise(points))
 
 
 @pytest.mark.parametrize("wanted", [1, 0.9, 0.4])
 def test_overload_chooses_only_a_cheaper_threshold(cascade, wanted):
-    served = cascade._served
+    served = cascade._served[0]
     curve = np.array([(p.halting_threshold, p.cost) for p in served.calibration.points]).T
     for least, lowered in ((0.1, wanted - 0.05), (0.1, 0.2), (wanted - 0.1, wanted - 0.1)):
         chosen = served.cheaper_threshold(wanted, lowered, least)

@@ -66,7 +66,7 @@ def test_a_segment_is_what_its_stage_gives_alone_and_every_run_is_paid_for(
 def test_full_depth_is_the_last_stages_cost_or_an_estimate_of_it(cascade, alone):
     ran = cascade.translate(LONG, halting_threshold=0.5)["usage"]
     assert ran["macs"] > ran["full_depth_macs"] == alone["t5"].translate(LONG)["usage"]["macs"]
-    length = len(alone["t5"]._served.tokenizer.encode(SHORT, "source").ids) + 1
+    length = len(alone["t5"]._served[0].tokenizer.encode(SHORT, "source").ids) + 1
     as_long = alone["t5"].translate(SHORT, min_tokens=length, max_tokens=length)["usage"]["macs"]
     for threshold in (0, 0.5):
         usage = cascade.translate(SHORT, halting_threshold=threshold)["usage"]
