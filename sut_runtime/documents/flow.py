@@ -1,7 +1,7 @@
 """A flow: a stretch of running text, such as a paragraph, with the markup inside it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from sut_runtime.documents.mapped import Edit, Mapped
 from sut_runtime.documents.marks import Mark
@@ -12,3 +12,5 @@ class Flow:
     text: Mapped
     marks: list[Mark]
     escapes: Sequence[Edit] = ()  # made wherever its source is copied into a translation
+    # The number that a model reads in place of a count, by the count's offset in the source.
+    samples: Mapping[int, int] = field(default_factory=dict)

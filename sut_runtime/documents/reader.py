@@ -93,4 +93,5 @@ class Reader:
                             capitals,
                             lowered,
                             index > 0,
+                            flow.samples,
                         )

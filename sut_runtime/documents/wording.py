@@ -7,6 +7,7 @@ number. So the plain wording goes first, and another is tried only if the output
 import bisect
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -48,6 +49,7 @@ class Clause:
     capitals: bool  # these three are as a segment's
     lowered: frozenset[str]
     continues: bool
+    samples: Mapping[int, int]  # as its flow's
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Wording:
             starts = segment.text.starts
             segment.spaces = [own for own in segment.spaces if starts[own.at] not in replaced]
         if segment.spans and self.numbers < _Numbers.HIDDEN:
-            _give_stand_ins(segment)
+            _give_stand_ins(segment, clause.samples)
         return segment
 
     def after(self, segment: Segment, output: str) -> "Wording | None":
@@ -156,7 +158,7 @@ def _has_letters(text: str, end: int) -> bool:
     return any(map(str.isalnum, text[:end])) or MARKER.search(text, 0, end) is not None
 
 
-def _give_stand_ins(segment: Segment) -> None:
+def _give_stand_ins(segment: Segment, samples: Mapping[int, int]) -> None:
     """A model takes a placeholder for a name, and drops the noun after it. So a count is read as
     a number that the segment does not otherwise have."""
     text = segment.text.text
@@ -171,7 +173,8 @@ def _give_stand_ins(segment: Segment) -> None:
         ONE: iter({"1"} - set(_NUMBER.findall(text))),
         COUNT: (n for n in _STAND_INS if n not in used),
     }
-    segment.spans = [
-        span._replace(stand_in=next(free[text[span.at]], "")) if text[span.at] in free else span
-        for span in segment.spans
-    ]
+    for index, span in enumerate(segment.spans):
+        if text[span.at] in free:
+            sample = str(samples.get(segment.text.starts[span.at], ""))
+            number = sample if sample and sample not in used else next(free[text[span.at]], "")
+            segment.spans[index] = span._replace(stand_in=number)

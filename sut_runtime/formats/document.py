@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from sut_runtime.documents.protect import PLACEHOLDER
+from sut_runtime.documents.protect import COUNT, PLACEHOLDER
 from sut_runtime.documents.restore import Escapes
 from sut_runtime.errors import InvalidValueError
 
@@ -41,6 +41,7 @@ class Markup:
     partner: int | None = None  # a tag with none keeps its order; one that is its own may move
     is_text: bool = False  # `written` is still to be escaped for the format
     tag: object = None  # for the format's own use
+    sample: int | None = None  # for a count: the number that a model reads in its place
 
 
 class Unit(NamedTuple):
@@ -93,6 +94,11 @@ class Document:
     def literal(self, text: str, reads: str = PLACEHOLDER) -> str:
         """A reference to text that must not be translated."""
         return self.refer(Markup(text, reads, is_text=True))
+
+    def count(self, text: str, sample: int) -> str:
+        """A reference to a placeholder for a count. The model reads `sample` in its place, so the
+        words around it take the plural form of that number."""
+        return self.refer(Markup(text, COUNT, is_text=True, sample=sample))
 
     def pieces(self, text: str) -> Iterator[str | Markup]:
         for index, part in enumerate(REFERENCE.split(text)):

@@ -34,12 +34,14 @@ class Units(str):
             start += len(text) + 1
 
     def _flow(self, text: str, offset: int) -> Flow:
-        edits, marks = [], dict[int, Mark]()
+        edits, marks, samples = [], dict[int, Mark](), {}
         for match in REFERENCE.finditer(text):
             markup = self.document.markup[index := int(match[1])]
             edits.append((*match.span(), markup.reads))
+            if markup.sample is not None:
+                samples[offset + match.start()] = markup.sample
             if not markup.reads:
                 marks[index] = Mark(offset + match.start(), offset + match.end())
                 if markup.partner is not None and markup.partner in marks:
                     marks[index].pair_with(marks[markup.partner])
-        return Flow(Mapped.of(text, offset).edited(edits), list(marks.values()))
+        return Flow(Mapped.of(text, offset).edited(edits), list(marks.values()), samples=samples)
