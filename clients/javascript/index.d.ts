@@ -160,6 +160,7 @@ export interface Model {
   id: string;
   family: string;
   task: "translate" | "generate";
+  demonstration: boolean;
   chat: boolean;
   directions: { source: string; target: string }[];
   languages: string[] | null;

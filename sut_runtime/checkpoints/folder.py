@@ -59,6 +59,11 @@ class ModelFolder:
         return self.family.spec
 
     @property
+    def is_demonstration(self) -> bool:
+        """Whether this is one of the bundled SUTs, which are too small for real work."""
+        return self.path.resolve().parent == _BUNDLED_ROOT.resolve()
+
+    @property
     def config(self) -> ModelConfig:
         """Of a SUT."""
         assert isinstance(self.family, Sut)

@@ -50,6 +50,7 @@ class Served(ABC):
     halts: bool  # whether a threshold changes anything
     own_threshold: float  # for requests that name no budget, unless `set_default` replaces it
     hub_id: str | None = None
+    demonstration = False  # true for the bundled SUTs, which are too small for real work
 
     def __init__(self, folder: AnyFolder) -> None:
         self.folder, self.name = folder, folder.name
@@ -194,6 +195,7 @@ class ServedModel(Served):
         super().__init__(folder)
         self.options, self.spec, self.hub_id = options, folder.spec, folder.hub_id
         self.task, self.family_name = folder.family.task, folder.family.name
+        self.demonstration = folder.is_demonstration
         self.halts, self.own_threshold = self.spec.halts, folder.family.halting_threshold
         self.tokenizer, self.directions = folder.family.read_text(folder.path)
         self.engine = self.name  # a cascade's stage may use the engine of a model with its weights

@@ -174,6 +174,7 @@ def test_models_are_listed_and_chosen_by_name_or_language(server):
     ]
     fox = listing["data"][2]
     assert fox["directions"] == [{"source": "en", "target": "de"}]
+    assert [model["demonstration"] for model in listing["data"]] == [True, True, False]
     assert fox["instruction_set"] == instruction_sets()[0]
     assert (fox["backend"], fox["dtype"], fox["max_steps"], fox["halting_threshold"]) == (
         "native",

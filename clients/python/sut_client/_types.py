@@ -217,6 +217,7 @@ class Model(TypedDict):
     id: str
     family: str
     task: Literal["translate", "generate"]
+    demonstration: bool
     chat: bool
     directions: list[dict[Literal["source", "target"], str]]
     languages: list[str] | None

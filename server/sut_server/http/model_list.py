@@ -41,6 +41,7 @@ class ModelEntry(BaseModel):
     family: str
     task: Task
     chat: bool  # it has a chat template
+    demonstration: bool  # it is a bundled SUT, which is too small for real work
     directions: list[Direction]  # empty where there are `languages`
     languages: list[str] | None  # of a model that translates each into all the others
     stages: list[StageEntry] | None  # of a cascade
@@ -77,6 +78,7 @@ def describe(
         family=model.family_name,
         task=model.task,
         chat=has_template(model),
+        demonstration=model.demonstration,
         directions=[Direction(source=source, target=target) for source, target in pairs],
         languages=languages,
         stages=_stages(model) if isinstance(model, ServedCascade) else None,
