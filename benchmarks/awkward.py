@@ -45,7 +45,7 @@ _MARKUP += ("<script/>", "<svg><style></style>", "<noscript>")
 
 
 def run() -> dict[str, str]:
-    with started_server(None, {"threads": THREADS}) as server:
+    with started_server(["en-de", "stories"], {"threads": THREADS}) as server:
         rows = [_measure(server, name, groups) for name, groups in _kinds().items()]
     headings = ["Requests", "Statuses", "Slowest", "Slowest `/health`"]
     return {"awkward": markdown(headings, rows), "growth": _growth()}

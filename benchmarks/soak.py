@@ -72,7 +72,7 @@ def _samples(port: int) -> list[Sample]:
 
 def run() -> dict[str, str]:
     rng, tally, memory, began = random.Random(0), Counter[str](), [], time.perf_counter()
-    with started_server(None, {"threads": THREADS}) as server:
+    with started_server(["en-de", "stories"], {"threads": THREADS}) as server:
         for _ in range(_ROUNDS):
             asyncio.run(_round(server.port, rng, _REQUESTS // _ROUNDS, tally))
             memory.append(memory_mb(server.pid))

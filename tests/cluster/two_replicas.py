@@ -31,7 +31,11 @@ def deploy(toml):
     config = yaml.safe_load(Path("deploy/ray-serve.yaml").read_text())
     assert config["http_options"]["host"] == "127.0.0.1"
     (application,) = config["applications"]
-    application["args"] |= {"backend": "native", "config": str(toml)}
+    application["args"] |= {
+        "models": ["en-de", "stories"],
+        "backend": "native",
+        "config": str(toml),
+    }
     (deployment,) = application["deployments"]
     deployment["ray_actor_options"]["num_cpus"] = 1
     deployment["autoscaling_config"]["min_replicas"] = 2

@@ -16,6 +16,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 SUT = [sys.executable, "-m", "sut_server"]
+TRANSLATE = [*SUT, "translate", "--model", "en-de"]  # the default model is large, and a download
 KEY, FILE_KEY = "key-from-the-environment", "key-from-a-file"
 STRICT_OPTIONS = {
     "max_body_bytes": 50_000,
@@ -119,6 +120,11 @@ class Server(Client):
 
 @contextlib.contextmanager
 def serving(*arguments, **environment):
+    """Name the models first. With none, and no config file, it serves the bundled SUTs."""
+    named = arguments and not str(arguments[0]).startswith("--")
+    if not (named or "--config" in arguments):
+        environment = {"SUT_MODELS": "en-de stories"} | environment
+    environment = {"HF_HUB_OFFLINE": "1"} | environment  # only `hub_model` downloads
     with tempfile.NamedTemporaryFile() as log:
         command = [*SUT, "serve", "--port", "0", *map(str, arguments)]
         process = subprocess.Popen(command, stderr=log, env=os.environ | environment)

@@ -7,13 +7,20 @@ import pytest
 
 from sut_server.cli.main import main
 from tests.conformance import CONFORMANCE
-from tests.server.running import SUT
+from tests.server.running import SUT, TRANSLATE
+
+
+def with_small_model(arguments):
+    """The default translator is large, and a download, so tests use the bundled one."""
+    words = list(map(str, arguments))
+    if words[:1] == ["translate"] and "--model" not in words:
+        words += ["--model", "en-de"]
+    return words
 
 
 def sut(*arguments, stdin=b""):
-    return subprocess.run(
-        [*SUT, *map(str, arguments)], input=stdin, capture_output=True, timeout=300, check=False
-    )
+    command = [*SUT, *with_small_model(arguments)]
+    return subprocess.run(command, input=stdin, capture_output=True, timeout=300, check=False)
 
 
 def succeeds(*arguments, stdin=b""):
@@ -37,7 +44,7 @@ def run(monkeypatch, capfd):
     """The command in this process, which saves importing torch again: status, output, errors."""
 
     def call(*arguments):
-        monkeypatch.setattr("sys.argv", ["sut", *map(str, arguments)])
+        monkeypatch.setattr("sys.argv", ["sut", *with_small_model(arguments)])
         with pytest.raises(SystemExit) as ended:
             main()
         return ended.value.code or 0, *capfd.readouterr()
@@ -74,7 +81,7 @@ def test_lines_before_a_bad_one_are_still_written():
 
 def test_a_pipe_gets_each_answer_before_it_sends_the_next_line():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    with subprocess.Popen([*SUT, "translate"], **pipes) as process:
+    with subprocess.Popen(TRANSLATE, **pipes) as process:
         process.stdin.write(b"I am tired.\n")
         assert select.select([process.stdout], [], [], 120)[0]
         assert process.stdout.readline().decode() == "Ich bin müde.\n"
@@ -181,7 +188,7 @@ def test_fenced_code_in_a_file_is_kept(run, tmp_path):
 def test_a_terminal_shows_progress_while_the_translation_goes_to_a_file(tmp_path):
     (tmp_path / "in.txt").write_text("I am tired.\n" * 50)
     screen, terminal = os.openpty()
-    command, environment = [*SUT, "translate", tmp_path / "in.txt"], os.environ | {"TERM": "xterm"}
+    command, environment = [*TRANSLATE, tmp_path / "in.txt"], os.environ | {"TERM": "xterm"}
     output = subprocess.check_output(command, stderr=terminal, env=environment, timeout=120)
     shown = os.read(screen, 1 << 16)
     os.close(screen), os.close(terminal)

@@ -13,7 +13,7 @@ from sut_server.service.admission import QueueFullError
 from tests.formats.test_docx import run as word_run
 from tests.formats.test_docx import saved
 from tests.server import test_cli
-from tests.server.running import SUT
+from tests.server.running import TRANSLATE
 
 run = test_cli.run
 CATALOGUE = b'{\r\n  "a": "I am tired.",\r\n  "b": "I have a dog."\r\n}'
@@ -132,7 +132,7 @@ def test_the_command_writes_a_whole_file_or_none(run, tmp_path):
 
 def test_the_command_shows_progress_and_reads_a_pipe(tmp_path):
     screen, terminal = os.openpty()
-    command = [*SUT, "translate", "--format", "json"]
+    command = [*TRANSLATE, "--format", "json"]
     output = subprocess.check_output(
         command, input=CATALOGUE, stderr=terminal, env=os.environ | {"TERM": "xterm"}, timeout=120
     )

@@ -54,7 +54,9 @@ def test_a_port_in_use_a_bad_model_or_a_bad_backend_fails_in_one_line():
         assert "Address already in use" in fails("serve", "--port", taken.getsockname()[1])
     assert "no model 'absent'" in fails("serve", "--port", 0, "absent")
     assert "two models are called" in fails("serve", "--port", 0, "en-de", "en-de=stories")
-    assert "not float16" in fails("serve", "--port", 0, "--backend", "native", "--dtype", "float16")
+    assert "not float16" in fails(
+        "serve", "en-de", "--port=0", "--backend=native", "--dtype=float16"
+    )
 
 
 def test_a_killed_engine_and_a_frozen_one_fail_their_requests_and_are_replaced():

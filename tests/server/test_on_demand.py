@@ -116,7 +116,9 @@ def test_after_a_restart_models_load_again(lazy):
 
 
 def test_a_device_that_no_model_could_have_is_refused_at_the_start():
-    assert "device must be" in fails("serve", "--port=0", "--max-loaded-models=1", "--device=tpu")
+    assert "device must be" in fails(
+        "serve", "en-de", "--port=0", "--max-loaded-models=1", "--device=tpu"
+    )
 
 
 class Shelf:
