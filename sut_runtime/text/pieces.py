@@ -16,6 +16,8 @@ from sut_runtime.text.vocabulary import UNKNOWN_TEXT, Vocabulary
 WORD_START = "▁"
 # Stands for the prompt before a continuation, and takes the space that a tokenizer puts first.
 PROMPT_MARK = "\U0010fffd"
+# The zero-width non-joiner and joiner. Words in Persian and in India's scripts are spelt with them.
+_JOINERS = re.compile("[\u200c\u200d]+")
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -45,7 +47,17 @@ class PieceTokenizer(Tokenizer):
         if continues:
             skipped = sum(start == 0 and end <= 1 for start, end in spans)
             pieces, spans = pieces[skipped:], [(max(a - 1, 0), b - 1) for a, b in spans[skipped:]]
-        return Encoding(self.vocabularies[language].ids(pieces), list(spans))
+        vocabulary = self.vocabularies[language]
+        ids = vocabulary.ids(pieces)
+        if language == "source" and vocabulary.unknown_id in ids:
+            # A joiner only shapes the letters beside it, so a word can be read without one.
+            kept = [
+                at
+                for at, span in enumerate(spans)
+                if ids[at] != vocabulary.unknown_id or not _JOINERS.fullmatch(text, *span)
+            ]
+            ids, spans = [ids[at] for at in kept], [spans[at] for at in kept]
+        return Encoding(ids, list(spans))
 
     def detokenizer(self, *, continues: bool = False, placeholder: str = "") -> Detokenizer:
         def token_bytes(token_id: int) -> bytes:
@@ -58,7 +70,10 @@ class PieceTokenizer(Tokenizer):
         """Not in bytes, which a model hardly learns; and not normalised, as ² is to 2.
 
         A rare capital may come in bytes, or no sentence that starts with it would be translated.
+        A joiner always passes: it has a piece, or the normaliser or `encode` takes it out.
         """
+        if _JOINERS.fullmatch(character):
+            return True
         if not super().spells(character):
             return False
         pieces = self.split(character, "source")[0]

@@ -8,6 +8,7 @@ import json
 import shutil
 from pathlib import Path
 
+import safetensors.torch
 import sentencepiece
 import torch
 import transformers
@@ -35,10 +36,10 @@ _BART_SIZES = {
 }
 
 
-def train_pieces(path, size=90, **options):
+def train_pieces(path, size=90, lines=LINES, **options):
     written = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(LINES),
+        sentence_iterator=iter(lines),
         model_writer=written,
         vocab_size=size,
         hard_vocab_limit=False,
@@ -69,6 +70,16 @@ def save_random(kind, config, folder, *, untie=()):
             tensor.normal_(0, 0.2 if "bias" in name else 1.3 * tensor.shape[-1] ** -0.5)
     model.save_pretrained(folder)
     return folder
+
+
+def add_stale_output_matrix(folder):
+    """Save a random `lm_head.weight` beside the embedding that the config ties it to."""
+    path = folder / "model.safetensors"
+    tensors = safetensors.torch.load(path.read_bytes())
+    names = ("model.decoder.embed_tokens", "model.embed_tokens", "model.shared", "shared")
+    embedding = next(tensors[f"{name}.weight"] for name in names if f"{name}.weight" in tensors)
+    stale = torch.randn(embedding.shape, generator=torch.Generator().manual_seed(1))
+    safetensors.torch.save_file(tensors | {"lm_head.weight": stale}, path)
 
 
 def edit_json(path, **changes):
