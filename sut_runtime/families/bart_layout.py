@@ -89,15 +89,19 @@ class BartLayout(Family):
     config: BartConfig
 
     def stored(self, name: str) -> Stored:
-        inputs = [_TARGET, _SHARED, _SOURCE] if self.spec.tie_source_embedding else [_TARGET]
-        tied = self.config.tie_word_embeddings
         match name.split("."):
             case ["embeddings", "source"]:
                 return Stored([_SOURCE], [_SHARED])
+            case ["embeddings", "target" | "output"] if self.config.tie_word_embeddings:
+                # The output matrix comes last, since several published Opus-MT files hold a stale
+                # one beside the embedding that it is tied to.
+                if self.spec.tie_source_embedding:
+                    return Stored([_SHARED], [_TARGET, _SOURCE, _OUTPUT])
+                return Stored([_TARGET], [_OUTPUT])
             case ["embeddings", "target"]:
-                return Stored([_TARGET], [*inputs, _OUTPUT] if tied else [_SHARED])
+                return Stored([_TARGET], [_SHARED])
             case ["embeddings", "output"]:
-                return Stored([_OUTPUT], inputs if tied else [])
+                return Stored([_OUTPUT])
             case ["logit_bias"]:
                 return Stored(["final_logits_bias"])
             case [stack, "final_norm", kind]:

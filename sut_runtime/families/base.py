@@ -17,7 +17,7 @@ class Stored(NamedTuple):
     """How one of the spec's tensors is made from a checkpoint's."""
 
     parts: Sequence[str]  # joined along their first axis; with none, the tensor is zeros
-    copies: Sequence[str] = ()  # for a tied tensor: other names that it may be saved under
+    copies: Sequence[str] = ()  # for a tied tensor: its other names, tried in order if it is absent
     scale: float = 1.0
 
 

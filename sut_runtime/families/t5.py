@@ -104,9 +104,13 @@ class T5(Family):
             c.tie_word_embeddings if c.scale_decoder_outputs is None else c.scale_decoder_outputs
         )
         match name.split("."):
+            case ["embeddings", "target" | "output"] if c.tie_word_embeddings and scaled:
+                return Stored(_EMBEDDINGS[:1], [*_EMBEDDINGS[1:], "lm_head.weight"])
             case ["embeddings", "target"]:
                 return Stored(_EMBEDDINGS[:1], _EMBEDDINGS[1:])
             case ["embeddings", "output"]:
+                # transformers 5 calls every T5 tied, even one with an output matrix of its own.
+                # Such a model is the one whose outputs are not scaled.
                 return Stored(["lm_head.weight"], _EMBEDDINGS if c.tie_word_embeddings else ())
             case [stack, "position_bias"]:
                 return Stored(

@@ -13,7 +13,7 @@ import sut_runtime
 from sut_runtime import SutError
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
-from tests.families.tiny import edit_json
+from tests.families.tiny import add_stale_output_matrix, edit_json
 from tests.tools import hub_model
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -180,3 +180,13 @@ def test_what_is_not_supported_is_refused_by_name(chat_model, tmp_path, changes,
     edit_json(folder / "config.json", **changes)
     with pytest.raises(SutError, match=cause):
         sut_runtime.load(folder)
+
+
+def test_a_stale_output_matrix_beside_a_tied_embedding_is_not_used(chat_model, tmp_path):
+    folder = shutil.copytree(chat_model("llama_3"), tmp_path / "model")
+    add_stale_output_matrix(folder)
+    stale, clean = (
+        sut_runtime.load(path, **SMALL).generate(TEXT, max_tokens=4, **GREEDY)["results"]
+        for path in (folder, chat_model("llama_3"))
+    )
+    assert stale == clean

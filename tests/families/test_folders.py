@@ -57,6 +57,23 @@ def test_weights_in_any_form_give_the_same_translation(tiny_model, tmp_path, var
     assert (len(open_folder(folder).weights_paths) > 1) == ("shards" in form)
 
 
+@pytest.mark.parametrize("variant", ["t5", "marian", "marian_separate", "m2m100"])
+def test_a_stale_output_matrix_beside_a_tied_embedding_is_not_used(tiny_model, tmp_path, variant):
+    folder = tiny.copy(tiny_model(variant), tmp_path)
+    tiny.add_stale_output_matrix(folder)
+    assert outcome(folder) == outcome(tiny_model(variant))
+
+
+@pytest.mark.parametrize("variant", ["t5", "marian", "m2m100"])
+def test_a_tied_embedding_may_be_saved_as_the_output_matrix_alone(tiny_model, tmp_path, variant):
+    path = tiny.copy(tiny_model(variant), tmp_path) / "model.safetensors"
+    tensors = safetensors.torch.load(path.read_bytes())
+    (shared,) = (name for name in tensors if name.endswith("shared.weight"))
+    tensors["lm_head.weight"] = tensors.pop(shared)
+    safetensors.torch.save_file(tensors, path)
+    assert outcome(path.parent) == outcome(tiny_model(variant))
+
+
 @pytest.mark.parametrize("form", ["shards", "pickle", "old pickle"])
 def test_cut_off_or_missing_weights_are_named(tiny_model, tmp_path, form):
     folder = resave(tiny.copy(tiny_model("t5"), tmp_path), form)
