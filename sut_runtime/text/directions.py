@@ -45,13 +45,14 @@ class Directions:
         return [(source, target) for source in self.sources for target in self.targets(source)]
 
     def sources_like(self, code: str) -> list[str]:
-        return [source for _, source in self._source_index.matches(code)]
+        return [source for _, source in self._source_index.matches(code, as_source=True)]
 
     def match(self, source: str | None, target: str | None) -> Match | None:
         """The direction that fits best. A language that is not given is the first that will do."""
-        sources = (
-            [(0, s) for s in self.sources] if source is None else self._source_index.matches(source)
-        )
+        if source is None:
+            sources = [(0, own) for own in self.sources]
+        else:
+            sources = self._source_index.matches(source, as_source=True)
         targets = None if target is None else self._target_index.matches(target)
         if self.languages and source is not None and targets:
             sources, targets = sources[:1], targets[:1]  # a second choice is not another language

@@ -10,8 +10,12 @@ _MAX_LENGTH = 64
 # Where CLDR's aliases are silent, or merge languages that models keep apart.
 _STANDARD = {"tgl": "tl", "twi": "tw", "iw": "he", "in": "id", "ji": "yi", "jw": "jv"}
 _STANDARD |= {"ns": "nso"}  # M2M100's own code for Northern Sotho
+# Codes that stand for a language with a region or a script: Opus-MT's, then LibreTranslate's two.
+_COMPOUND = {"pob": "pt-br", "pb": "pt-br", "zt": "zh-hant"}
 # Tags that differ, but that callers use for one another.
 _SAME = {"fil": "tl", "no": "nb", "Hang": "Kore"}
+# NLLB names the one variety that it has of Pashto, Quechua, Fula and Dinka.
+_SAME |= {"pbt": "ps", "quy": "qu", "fuv": "ff", "dik": "din"}
 
 
 class Tag(NamedTuple):
@@ -23,7 +27,8 @@ class Tag(NamedTuple):
     def written_in(self) -> str:
         """Its script, or else the usual one; empty if none is known."""
         likely = _cldr("likely_subtags")
-        usual = likely.get(f"{self.language}_{self.rest}") or likely.get(self.language) or "_"
+        region = self.rest.partition("-")[0]
+        usual = likely.get(f"{self.language}_{region}") or likely.get(self.language) or "_"
         script = self.script or usual.split("_")[1]
         return _SAME.get(script, script)
 
@@ -35,7 +40,9 @@ def parse_tag(code: str) -> Tag:
 
 @functools.lru_cache(4096)
 def _parse_tag(code: str) -> Tag:
-    language, *others = re.split("[-_]", code.lower())
+    first, *others = re.split("[-_]", code.lower())
+    language, *implied = _COMPOUND.get(first, first).split("-")
+    others = implied + others
     scripted = others and len(others[0]) == 4 and others[0].isalpha()
     script = others.pop(0).title() if scripted else ""
     alias = _cldr("language_aliases").get(language, "") if len(language) == 3 else ""
@@ -76,14 +83,24 @@ class TagIndex:
             tag = parse_tag(code)
             self._by_language.setdefault(_SAME.get(tag.language, tag.language), {})[code] = tag
 
-    def matches(self, code: str) -> list[tuple[int, str]]:
-        """(misfit, tag), best first. A region falls back to its language; a script does not."""
+    def matches(self, code: str, *, as_source: bool = False) -> list[tuple[int, str]]:
+        """The tags that fit, as (misfit, tag) with the best first.
+
+        A region falls back to its language. A script does not, whether the code names it or its
+        region implies it, as in `zh-TW`. Reading asks less than writing, so `as_source` refuses
+        only a script that is named, and lets plain `zh` read both forms of Chinese.
+        """
         wanted, found = parse_tag(code), []
         for own, tag in self._by_language.get(
             _SAME.get(wanted.language, wanted.language), {}
         ).items():
             other_script = tag.written_in not in ("", wanted.written_in)
-            if other_script and wanted.script:
+            if as_source:
+                reads_both = (tag.language, tag.script, wanted.script) == ("zh", "", "Hant")
+                needs_script = bool(wanted.script) and not reads_both
+            else:
+                needs_script = bool(wanted.script or wanted.rest)
+            if other_script and needs_script:
                 continue
             region = 0 if tag.rest == wanted.rest else 2 if tag.rest else 1
             misfit = 6 * other_script + 2 * region + (tag.language != wanted.language)
@@ -96,7 +113,8 @@ def language_name(code: str) -> str:
     from babel import Locale
 
     english, tag = Locale("en"), parse_tag(code)
-    if (name := english.languages.get(code.replace("-", "_"))) is not None:
+    whole = "_".join(filter(None, tag)) if code in _COMPOUND else code.replace("-", "_")
+    if (name := english.languages.get(whole)) is not None:
         return str(name)
     name = english.languages.get(tag.language, code)
     return f"{name} ({english.scripts[tag.script]})" if tag.script in english.scripts else str(name)

@@ -1,9 +1,12 @@
 """Language tags, and the directions that each family says it has."""
 
+import json
+
 import pytest
 
 import sut_runtime
 from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.text.directions import Directions, Prompt
 from sut_runtime.text.language_tags import TagIndex, standard_codes
 from tests.families import tiny
 
@@ -32,13 +35,49 @@ def test_a_familys_own_codes_become_bcp_47():
         ("pt", "pt-BR"),
         ("no", "nb"),
         ("sr-Cyrl", "sr"),
-        ("sr-ME", "sr"),
-        *((code, None) for code in ("sr-Latn", "de-Cyrl", "it", "", "-", "d" * 999)),
+        ("sr-RS", "sr"),
+        ("zt", "zh-Hant"),
+        ("pb", "pt-BR"),
+        *((code, None) for code in ("sr-ME", "sr-Latn", "de-Cyrl", "it", "", "-", "d" * 999)),
     ],
 )
 def test_a_region_falls_back_to_its_language_and_a_script_does_not(asked, served):
     index = TagIndex(["de", "zh-Hant", "zh-Hans", "fr-CA", "fr", "pt-BR", "nb", "sr"])
     assert next((code for _, code in index.matches(asked)), None) == served
+
+
+def test_brazilian_portuguese_gets_its_own_token_and_a_valid_tag(tmp_path):
+    folder = tiny.marian(tmp_path, "en", "pt", [">>pob<<", ">>por<<"])
+    model, symbols = sut_runtime.load(folder), json.loads((folder / "vocab.json").read_text())
+    for asked, token, reported in [
+        *((code, ">>pob<<", "pt-BR") for code in ("pt-BR", "pt_br", "pb", "pob", None)),
+        *((code, ">>por<<", "pt") for code in ("pt", "pt-PT")),
+    ]:
+        reply = model.translate("dog", target=asked, max_tokens=2, raw=True, details=True)
+        (result,) = reply["results"]
+        assert (result["input_tokens"][0]["id"], result["target"]) == (symbols[token], reported)
+
+
+@pytest.mark.parametrize("code", ["zh-TW", "zh-HK", "zh-Hant", "zh-TW-x-own", "zt"])
+def test_plain_chinese_reads_traditional_characters_and_does_not_claim_to_write_them(
+    tiny_model, tmp_path, code
+):
+    m2m100 = directions(tiny_model("m2m100"))
+    assert m2m100.match("en", code) is None
+    assert m2m100.match("en", "zh-CN").target == m2m100.match(code, "en").source == "zh"
+    opus = tiny.copy(tiny_model("marian"), tmp_path)
+    tiny.edit_json(opus / "tokenizer_config.json", source_lang="zho", target_lang="eng")
+    assert directions(opus).match(code, "en").source == "zh"
+    assert directions(tiny_model("nllb")).match(code, "en").source == "zh-Hant"
+
+
+@pytest.mark.parametrize(
+    ("code", "own"), [("ps", "pbt_Arab"), ("qu", "quy_Latn"), ("ff", "fuv_Latn")]
+)
+def test_a_language_finds_the_one_variety_of_it_that_nllb_has(code, own):
+    codes = standard_codes(["eng_Latn", "pbt_Arab", "quy_Latn", "fuv_Latn"])
+    nllb = Directions.among(codes, lambda source, target: Prompt())
+    assert codes[nllb.match(code, "en").source] == codes[nllb.match("en", code).target] == own
 
 
 def test_each_family_lists_what_it_has(tiny_model):
