@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from sut_runtime.formats import encodings
-from sut_runtime.formats.document import Document, FormatError
+from sut_runtime.formats.document import Document, FormatError, Languages
 
 TextFormat = Literal["text", "html", "markdown", "po", "xliff", "json", "srt", "vtt", "ass"]
 FileFormat = Literal["text", "html", "markdown", "po", "xliff", "json", "srt", "vtt", "ass", "docx"]
@@ -31,7 +31,7 @@ FORMATS: dict[FileFormat, Format] = {
     "xliff": Format(
         ".xlf .xliff", "application/xliff+xml", encodings.XML_DECLARATION, _XLIFF_TARGET
     ),
-    "json": Format(".json .arb", "application/json"),
+    "json": Format(".json .jsonc .arb", "application/json"),
     "srt": Format(".srt", "application/x-subrip"),
     "vtt": Format(".vtt", "text/vtt"),
     "ass": Format(".ass .ssa", "text/x-ssa"),
@@ -40,46 +40,61 @@ FORMATS: dict[FileFormat, Format] = {
     ),
 }
 SUFFIXES = {suffix: name for name, own in FORMATS.items() for suffix in own.suffixes.split()}
+_HOLD_MESSAGES = ("text", "po", "xliff", "json")
 
-# Read as plain text, each of these would come back broken.
+_AS_CATALOGUE = "Convert it to JSON, PO or XLIFF"
+_AS_DOCUMENT = "Save it as DOCX, HTML or Markdown"
+# Read as plain text, each of these would come back broken: its keys or its code would be
+# translated too. Each kind has its suffixes, and the way to get it translated.
 _UNSUPPORTED = {
-    "PDF": ".pdf",
-    "YAML": ".yaml .yml",
-    "XLSX": ".xlsx .xlsm",
-    "an old Office format": ".doc .xls .ppt",
-    "PPTX": ".pptx",
-    "OpenDocument": ".odt .ods .odp",
-    "RTF": ".rtf",
-    "EPUB": ".epub",
-    "CSV": ".csv",
-    "XML": ".xml .resx .ts .tmx .svg .plist .stringsdict .ttml .dfxp .sdlxliff .mqxliff",
-    "JSON with comments or on many lines": ".jsonc .json5 .jsonl .ndjson",
-    "a list of keys and values": ".toml .ini .properties .strings .xcstrings .ftl",
-    "a compiled catalogue": ".mo",
-    "a markup language": ".tex .rst .adoc .mdx .qmd .rmd .ipynb",
-    "a program": ".js .jsx .tsx .vue .php .py",
-    "a subtitle format": ".sbv .sub .smi",
-    "an archive": ".zip .7z .tar .tgz",
-    "a picture": ".png .jpg .jpeg .gif .webp",
+    "PDF": (".pdf", _AS_DOCUMENT),
+    "YAML": (".yaml .yml", _AS_CATALOGUE),
+    "XLSX": (".xlsx .xlsm", _AS_CATALOGUE),
+    "an old Office format": (".doc .xls .ppt", _AS_DOCUMENT),
+    "PPTX": (".pptx", "Convert it to XLIFF"),
+    "OpenDocument": (".odt .ods .odp", _AS_DOCUMENT),
+    "RTF": (".rtf", _AS_DOCUMENT),
+    "EPUB": (".epub", "Unpack it, and translate its HTML files"),
+    "CSV": (".csv", _AS_CATALOGUE),
+    "XML": (
+        ".xml .resx .resw .ts .tmx .svg .plist .stringsdict .sdlxliff .mqxliff",
+        "Convert it to XLIFF",
+    ),
+    "JSON5 or JSON Lines": (".json5 .jsonl .ndjson", "Convert it to JSON"),
+    "a list of keys and values": (
+        ".toml .ini .cfg .conf .lang .properties .strings .xcstrings .ftl",
+        _AS_CATALOGUE,
+    ),
+    "a compiled catalogue": (".mo", "Turn it into PO with msgunfmt"),
+    "a markup language": (".tex .rst .adoc .mdx .qmd .rmd .ipynb", "Convert it to Markdown or PO"),
+    "a program": (".js .jsx .tsx .vue .php .py", "Extract its strings into JSON, PO or XLIFF"),
+    "a subtitle format": (".sbv .sub .smi .ttml .dfxp", "Convert it to SRT, WebVTT or ASS"),
+    "an archive": (".zip .7z .tar .tgz", "Unpack it, and translate its files"),
+    "a picture": (".png .jpg .jpeg .gif .webp", "Extract its text"),
 }
 
 
 def format_of(name: str) -> FileFormat:
     """By its suffix. A file with an unknown one, or none, is plain text."""
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-    for kind, suffixes in _UNSUPPORTED.items():
+    for kind, (suffixes, advice) in _UNSUPPORTED.items():
         if suffix in suffixes.split():
             raise FormatError(
-                f"{suffix} files ({kind}) are not supported; the formats are {', '.join(FORMATS)}. "
-                "To read it as plain text all the same, give the format text (--format text)"
+                f"{suffix} files ({kind}) are not supported. {advice}. "
+                f"If its suffix misleads, give its format (--format): {', '.join(FORMATS)}"
             )
     return SUFFIXES.get(suffix, "text")
 
 
-def parse(name: TextFormat, source: str) -> Document:
-    """Parsers are imported on first use, which keeps them out of the server's start."""
+def parse(name: TextFormat, source: str, languages: Languages | None = None) -> Document:
+    """Parsers are imported on first use, which keeps them out of the server's start.
+
+    With `languages`, a program's messages get the plural forms of the target.
+    """
     module = importlib.import_module(
         f"sut_runtime.formats.{'plain_text' if name == 'text' else name}"
     )
-    document: Document = module.parse(source)
+    document: Document = (
+        module.parse(source, languages) if name in _HOLD_MESSAGES else module.parse(source)
+    )
     return document

@@ -41,7 +41,12 @@ class Markup:
     partner: int | None = None  # a tag with none keeps its order; one that is its own may move
     is_text: bool = False  # `written` is still to be escaped for the format
     tag: object = None  # for the format's own use
-    sample: int | None = None  # for a count: the number that a model reads in its place
+    sample: float | None = None  # for a count: the number that a model reads in its place
+
+
+class Languages(NamedTuple):
+    source: str
+    target: str
 
 
 class Unit(NamedTuple):
@@ -58,11 +63,20 @@ class Slot(NamedTuple):
 
 
 class Document:
-    def __init__(self, source: str, *, plain: bool = False, escapes: Escapes | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        *,
+        plain: bool = False,
+        escapes: Escapes | None = None,
+        languages: Languages | None = None,
+    ) -> None:
         """With `plain`, units may hold markup of their own, as a program's messages do.
 
         `escapes` are made in what a model writes, and not in what is copied from the source.
+        `languages` decide a message's plural forms. Without them, it keeps the forms that it has.
         """
+        self.languages = languages
         self.source, self.plain, self.escapes = source, plain, escapes or {}
         self.units: list[Unit] = []
         self.markup: list[Markup] = []
@@ -95,7 +109,7 @@ class Document:
         """A reference to text that must not be translated."""
         return self.refer(Markup(text, reads, is_text=True))
 
-    def count(self, text: str, sample: int) -> str:
+    def count(self, text: str, sample: float) -> str:
         """A reference to a placeholder for a count. The model reads `sample` in its place, so the
         words around it take the plural form of that number."""
         return self.refer(Markup(text, COUNT, is_text=True, sample=sample))
@@ -144,9 +158,9 @@ class UnitBuilder:
     def text(self, text: str) -> None:
         self._parts.append(text)
 
-    def stand_in(self, written: str | Write, reads: str = PLACEHOLDER) -> None:
+    def stand_in(self, written: str | Write, reads: str = PLACEHOLDER, tag: object = None) -> None:
         """Markup that the model reads as one character, such as a space or a placeholder."""
-        self._add(Markup(written, reads))
+        self._add(Markup(written, reads, tag=tag))
 
     def line_break(self, written: str | Write) -> None:
         """Markup that no sentence crosses."""

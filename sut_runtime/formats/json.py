@@ -1,66 +1,172 @@
-"""JSON: its string values. Keys, order, numbers and indentation are copied."""
+"""JSON: its string values. Keys, order, numbers, comments and indentation are copied."""
 
-import functools
 import json
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from sut_runtime.formats import access_keys, messages
-from sut_runtime.formats.document import Document, FormatError
+from sut_runtime.formats import messages, plurals
+from sut_runtime.formats.document import Document, FormatError, Languages
+from sut_runtime.formats.plurals import Count
 from sut_runtime.formats.writer import Writer
 
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_COMMENT = re.compile(rf"{_STRING}?|(//[^\r\n]*+|/\*.*?\*/)|/\*.*", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}?|(,)(?=\s*+[\]}}])", re.DOTALL)
 # Once the text is known to be JSON, these are all the tokens that matter.
-_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:)?|[\[\]{}]')
+_TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|[\[\]{{}}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ID = re.compile(r"[a-z]\S*")  # of a message in a list; not a label such as "Identifier"
 _NOT_FOR_PEOPLE = ("@", "$schema")  # Flutter keeps a message's metadata under @key
+# i18next has "files_one" and "files_other". Rails and go-i18n have "files": {"one", "other"}.
+_PLURAL_KEY = re.compile(rf"(|.*_)({'|'.join(plurals.CATEGORIES)})", re.DOTALL)
+_INDENT = re.compile(r"(?:\r\n|\r|\n)?[ \t]*\Z")
+_MAX_INDENT = 200
 
 
-def parse(source: str) -> Document:
-    document = Document(source, plain=True, escapes=messages.ESCAPES)
-    start = int(source.startswith("\ufeff"))
-    try:
-        json.loads(source[start:], parse_int=str, parse_float=str)
-    except json.JSONDecodeError as error:
-        raise document.error(start + error.pos, f"not valid JSON: {error.msg}") from None
-    except RecursionError:
-        raise FormatError("the JSON is nested too deeply") from None
-    ascii_only = source.isascii() and "\\u" in source
-    for key, match in _values(source):
-        value = json.loads(match[0])
-        if key == "@@locale":
-            document.add_slot(*match.span(), _locale, needs_units=False)
-        elif _is_for_people(key, value):
-            singular = key == "one" or key.endswith("_one")
-            text = messages.prepare(document, access_keys.without_key(value), singular=singular)
-            document.replace(*match.span(), text, functools.partial(_write, value, ascii_only))
+class _Value(NamedTuple):
+    key: str  # in a list, that is the list's key; inside metadata, the metadata's
+    text: str
+    start: int  # of its string, with the quotes
+    end: int
+    owner: int | None  # where its object starts; a list's item has none
+    key_start: int
+    key_end: int
+
+
+_Family = dict[str, _Value]  # the plural forms of one message, by category
+
+
+def parse(source: str, languages: Languages | None = None) -> Document:
+    document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
+    values = []
+    for value in _values(_strict(document)):
+        if value.key == "@@locale":
+            document.add_slot(value.start, value.end, _locale, needs_units=False)
+        elif _is_for_people(value):
+            values.append(value)
+    catalogue = _Catalogue(document, values)
+    for value in values:
+        catalogue.add(value)
     return document
 
 
-def _is_for_people(key: str, value: str) -> bool:
-    is_id = key == "id" and _ID.fullmatch(value)
-    return not (is_id or key.startswith(_NOT_FOR_PEOPLE) or _SURROGATE.search(value))
+class _Catalogue:
+    def __init__(self, document: Document, values: list[_Value]) -> None:
+        self._document = document
+        self._ascii_only = document.source.isascii() and "\\u" in document.source
+        families: dict[tuple[int, str], _Family] = {}  # by their object and the stem of their keys
+        for value in values:
+            if value.owner is not None and (key := _PLURAL_KEY.fullmatch(value.key)):
+                families.setdefault((value.owner, key[1]), {})[key[2]] = value
+        self._forms: dict[_Value, str] = {}  # what to translate in place of a plural form's text
+        self._missing: dict[_Value, dict[str, str]] = {}  # the same for new keys, by the `other`
+        for (_, stem), family in families.items():
+            if self._is_plural(stem, family):
+                for name, source in self._sources(family, stem.endswith("_ordinal_")).items():
+                    if name in family:
+                        self._forms[family[name]] = source
+                    else:
+                        self._missing.setdefault(family["other"], {})[stem + name] = source
 
+    def add(self, value: _Value) -> None:
+        for key, source in self._missing.get(value, {}).items():
+            self._insert(key, source, before=value)
+        self._replace(value, self._forms.get(value, value.text))
 
-def _values(source: str) -> Iterator[tuple[str, re.Match[str]]]:
-    """Each with its key. Inside metadata, that is the metadata's key."""
-    key, outer = "", [""]
-    for match in _TOKEN.finditer(source):
-        if match["colon"]:
-            key = (
-                outer[-1] if outer[-1].startswith(_NOT_FOR_PEOPLE) else json.loads(match["string"])
+    def _is_plural(self, stem: str, family: _Family) -> bool:
+        """Keys such as "gender_other" look like plural forms, and are not."""
+        if "other" not in family:
+            return False
+        counts = plurals.shows_count(plurals.split_at_count(self._document, family["other"].text))
+        return counts or (bool(stem) and "one" in family and "two" not in family)
+
+    def _sources(self, family: _Family, ordinal: bool) -> dict[str, str]:
+        """What to translate for each category that the family has, or that the target needs."""
+        source, target = self._document.languages or ("en", "en")
+        rule = plurals.rule_of(source, ordinal=ordinal)
+        parts = {name: plurals.split_at_count(self._document, v.text) for name, v in family.items()}
+        forms = plurals.forms_of(target, ordinal=ordinal) or plurals.forms_of(
+            source, ordinal=ordinal
+        )
+        taken = {0} if "zero" in family else set()  # in any language, that key is for 0 alone
+
+        def words_for(number: float) -> list[str | Count] | None:
+            return parts.get("zero" if number in taken else rule(number) if rule else "other")
+
+        sources = {}
+        for category in plurals.CATEGORIES:
+            # A key that the target has no form for is kept, with the words of its `other`.
+            numbers = forms.get(category, [0] if category == "zero" else forms.get("other"))
+            wanted = category in forms or category in family
+            if wanted and numbers and (found := plurals.wording(numbers, words_for, taken)):
+                sources[category] = messages.plural_form(self._document, *found)
+        return sources
+
+    def _replace(self, value: _Value, source: str) -> None:
+        message = messages.Message(self._document, source)
+        if source == value.text:
+            self._document.replace(
+                value.start, value.end, message.text, lambda w, unit: self._string(message, w, unit)
             )
+            return
+        unit = self._document.add_unit(message.text, value.start, value.end)
+        self._document.add_slot(value.start, value.end, lambda w: self._string(message, w, unit))
+
+    def _insert(self, key: str, source: str, before: _Value) -> None:
+        """A new member, laid out as the one that it comes before."""
+        document, start = self._document, before.key_start
+        message = messages.Message(document, source)
+        unit = document.add_unit(message.text, before.start, before.end)
+        head = json.dumps(key, ensure_ascii=self._ascii_only)
+        head += document.source[before.key_end : before.start]
+        indent = _INDENT.search(document.source, max(start - _MAX_INDENT, 0), start)
+        assert indent is not None
+        document.add_slot(
+            start, start, lambda w: f"{head}{self._string(message, w, unit)},{indent[0]}"
+        )
+
+    def _string(self, message: messages.Message, writer: Writer, unit: int) -> str:
+        return json.dumps(message.translation(writer, unit), ensure_ascii=self._ascii_only)
+
+
+def _strict(document: Document) -> str:
+    """The source as strict JSON. Comments and trailing commas become spaces, so offsets hold."""
+
+    def blanked(match: re.Match[str]) -> str:
+        return " " * len(match[0]) if match[1] else match[0]
+
+    text = re.sub("\\A\ufeff", " ", document.source)
+    text = _TRAILING_COMMA.sub(blanked, _COMMENT.sub(blanked, text))
+    try:
+        json.loads(text, parse_int=str, parse_float=str)
+    except json.JSONDecodeError as error:
+        raise document.error(error.pos, f"not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise FormatError("the JSON is nested too deeply") from None
+    return text
+
+
+def _is_for_people(value: _Value) -> bool:
+    is_id = value.key == "id" and _ID.fullmatch(value.text)
+    return not (is_id or value.key.startswith(_NOT_FOR_PEOPLE) or _SURROGATE.search(value.text))
+
+
+def _values(source: str) -> Iterator[_Value]:
+    key, key_span = "", (0, 0)
+    outer: list[tuple[str, int | None]] = [("", None)]  # each open container's key and owner
+    for match in _TOKEN.finditer(source):
+        outer_key, owner = outer[-1]
+        if match["colon"]:
+            is_metadata = outer_key.startswith(_NOT_FOR_PEOPLE)
+            key = outer_key if is_metadata else json.loads(match["string"])
+            key_span = match.span("string")
         elif match["string"]:
-            yield key, match
+            yield _Value(key, json.loads(match[0]), *match.span(), owner, *key_span)
         elif match[0] in "[{":
-            outer.append(key)
+            outer.append((key, match.start() if match[0] == "{" else None))
         else:
-            key = outer.pop()
-
-
-def _write(value: str, ascii_only: bool, writer: Writer, unit: int) -> str:
-    text = access_keys.with_key(value, messages.without_elisions(value, writer.joined(unit)))
-    return json.dumps(text, ensure_ascii=ascii_only)
+            key = outer.pop()[0]
 
 
 def _locale(writer: Writer) -> str:

@@ -1,15 +1,14 @@
 """Plain text that holds an ICU message. Any other plain text is translated where it stands."""
 
-from sut_runtime.formats import messages
-from sut_runtime.formats.document import Document
+from sut_runtime.formats import icu, messages
+from sut_runtime.formats.document import Document, Languages
 
 
-def parse(source: str) -> Document:
-    document = Document(source, plain=True, escapes=messages.ESCAPES)
-    document.replace(
-        0,
-        len(source),
-        messages.with_whole_sentences(document, source) or source,
-        lambda writer, unit: messages.without_elisions(source, writer.joined(unit)),
-    )
+def parse(source: str, languages: Languages | None = None) -> Document:
+    document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
+    if not icu.is_well_formed(source):  # then it is prose that only looks like a message
+        document.replace(0, len(source), source, lambda writer, unit: writer.joined(unit))
+        return document
+    message = messages.Message(document, source, key_signs="")
+    document.replace(0, len(source), message.text, message.translation)
     return document

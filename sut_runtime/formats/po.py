@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
-from sut_runtime.formats import access_keys, messages
-from sut_runtime.formats.document import Document
+from sut_runtime.formats import messages, plurals
+from sut_runtime.formats.document import Document, Languages
 from sut_runtime.formats.languages import check_target, same_language
 from sut_runtime.formats.po_entries import Entry, quoted, read_entries
 from sut_runtime.formats.writer import Writer
 
 _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]{1,900})")
 _PERCENT_FORMATS = re.compile(r"(?<!no-)\b(?:c|objc|python|php|perl|javascript|ruby|lua)-format")
+_JAVA_FORMAT = re.compile(r"(?<!no-)\bjava-format")
 _DIRECTIVE = re.compile(
     r"%(?:%|(?:\d+\$|\(\w+\))?[-+#0]?[\d*]*(?:\.[\d*]+)?[hlzjt]{0,2}[a-zA-Z@<{])?"
 )
 _KEY_SIGNS = "&_"  # Qt's and GTK's
-_SAMPLE_COUNTS = range(200)
 
 
 @dataclass
@@ -29,29 +29,29 @@ class _Catalogue:
     header: dict[str, str]  # by name in small letters
     start: int
     has_translations: bool
+    target: str
 
     def keeps_language(self, target: str) -> bool:
         own = self.header.get("language")
         return self.has_translations or bool(own and same_language(own, target))
 
-    def plural_forms(self, target: str) -> str:
+    @functools.cached_property
+    def plural_forms(self) -> str:
         own = self.header.get("plural-forms", "")
-        return (
-            own
-            if _PLURAL_FORMS.match(own) and self.keeps_language(target)
-            else _usual_forms(target)
-        )
+        keeps_forms = _PLURAL_FORMS.match(own) and self.keeps_language(self.target)
+        return own if keeps_forms else _usual_forms(self.target)
 
 
-def parse(source: str) -> Document:
-    document = Document(source, plain=True, escapes=messages.ESCAPES)
+def parse(source: str, languages: Languages | None = None) -> Document:
+    document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
     entries = read_entries(document)
     header = next((entry for entry in entries if entry.key == (None, "")), None)
     entries = [entry for entry in entries if entry is not header]
     empty = [e for e in entries if not any(own.value for own in e.translations)]
     lines = header.translations[0].value.split("\n") if header else []
     fields = {name.lower(): value.strip() for name, _, value in (n.partition(":") for n in lines)}
-    catalogue = _Catalogue(fields, header.start if header else 0, len(empty) < len(entries))
+    target = languages.target if languages else "en"
+    catalogue = _Catalogue(fields, header.start if header else 0, len(empty) < len(entries), target)
     _check_plurals(document, catalogue, entries)
     for entry in empty:
         _add_entry(document, catalogue, entry)
@@ -75,39 +75,45 @@ def _check_plurals(document: Document, catalogue: _Catalogue, entries: list[Entr
 
 
 def _add_entry(document: Document, catalogue: _Catalogue, entry: Entry) -> None:
-    sources = [entry.fields[name] for name in ("msgid", "msgid_plural") if name in entry.fields]
-    if not sources[0].value:
+    msgid, plural = entry.fields["msgid"], entry.fields.get("msgid_plural")
+    if not msgid.value:
         return
     _add_fuzzy_flag(document, entry)
-    has_plural, units = len(sources) > 1, []
-    for own in sources:
-        text = access_keys.without_key(own.value, _KEY_SIGNS)
-        text = messages.prepare(document, text, singular=has_plural and own is sources[0])
-        units.append(document.add_unit(text, own.start + len("msgid"), own.end))
-    has_percents = any(_PERCENT_FORMATS.search(line) for _, line in entry.comments)
-
-    def translation(writer: Writer, index: int) -> str:
-        source = sources[index].value
-        if not writer.changed(units[index]):
-            return source
-        text = messages.without_elisions(source, writer.joined(units[index]))
-        text = access_keys.with_key(source, text, _KEY_SIGNS)
-        return _with_own_directives(source, text) if has_percents else text
+    sources = {"msgstr": msgid.value}
+    if plural is not None:
+        forms = _plural_sources(document, catalogue, msgid.value, plural.value)
+        sources = {f"msgstr[{index}]": source for index, source in enumerate(forms)}
+    flags = " ".join(line for _, line in entry.comments)
+    has_percents, is_java = bool(_PERCENT_FORMATS.search(flags)), bool(_JAVA_FORMAT.search(flags))
+    units = {}
+    for keyword, source in sources.items():
+        message = messages.Message(document, source, key_signs=_KEY_SIGNS, is_java=is_java)
+        unit = document.add_unit(message.text, msgid.start + len("msgid"), (plural or msgid).end)
+        units[keyword] = message, unit
 
     def write(writer: Writer) -> str:
-        newline = document.newline
-        if not has_plural:
-            return quoted("msgstr", translation(writer, 0), newline)
-        # Russian has one form for 1, 21 and 31. A singular such as "One file" would not do for it.
-        shows_count = any(sign in sources[0].value for sign in "%{")
-        forms = _counts_by_form(catalogue.plural_forms(writer.target))
-        singular = [1 in own and len(forms) > 1 and (shows_count or max(own) == 1) for own in forms]
-        return newline.join(
-            quoted(f"msgstr[{index}]", translation(writer, 0 if is_singular else 1), newline)
-            for index, is_singular in enumerate(singular)
-        )
+        lines = []
+        for keyword, (message, unit) in units.items():
+            text = message.translation(writer, unit)
+            if has_percents:
+                text = _with_own_directives(message.source(writer), text)
+            lines.append(quoted(keyword, text, document.newline))
+        return document.newline.join(lines)
 
     document.add_slot(entry.translations[0].start, entry.translations[-1].end, write)
+
+
+def _plural_sources(
+    document: Document, catalogue: _Catalogue, singular: str, plural: str
+) -> list[str]:
+    """What to translate for each of the catalogue's plural forms."""
+    one = plurals.split_at_count(document, singular, other_form=plural)
+    many = plurals.split_at_count(document, plural, other_form=singular)
+    sources = []
+    for numbers in _counts_by_form(catalogue.plural_forms):
+        found = numbers and plurals.wording(numbers, lambda number: one if number == 1 else many)
+        sources.append(messages.plural_form(document, *(found or (many, plurals.USUAL_SAMPLE))))
+    return sources
 
 
 def _add_fuzzy_flag(document: Document, entry: Entry) -> None:
@@ -133,7 +139,7 @@ def _add_header(document: Document, catalogue: _Catalogue, header: Entry | None)
         text = _with_field(old, "Language", language)
         if "utf-8" not in catalogue.header.get("content-type", "").lower():
             text = _with_field(text, "Content-Type", "text/plain; charset=UTF-8")
-        return _with_field(text, "Plural-Forms", catalogue.plural_forms(writer.target))
+        return _with_field(text, "Plural-Forms", catalogue.plural_forms)
 
     def write(writer: Writer) -> str:
         text, newline = updated(writer), document.newline
@@ -178,10 +184,10 @@ def _usual_forms(language: str) -> str:
 
 @functools.lru_cache(64)
 def _counts_by_form(plural_forms: str) -> list[list[int]]:
-    """For each form, the small numbers that take it."""
+    """For each form, the sample numbers that take it, best first."""
     forms = _PLURAL_FORMS.match(plural_forms)
     assert forms is not None
     form_of, counts = gettext.c2py(forms[2].strip()), [list[int]() for _ in range(int(forms[1]))]
-    for count in _SAMPLE_COUNTS:
+    for count in plurals.SAMPLES:
         counts[form_of(count)].append(count)
     return counts

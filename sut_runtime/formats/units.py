@@ -1,6 +1,7 @@
 """A document's units as one text, which is what goes through the translator."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from sut_runtime.documents.flow import Flow
 from sut_runtime.documents.mapped import Mapped
@@ -34,7 +35,7 @@ class Units(str):
             start += len(text) + 1
 
     def _flow(self, text: str, offset: int) -> Flow:
-        edits, marks, samples = [], dict[int, Mark](), {}
+        edits, marks, samples = [], dict[int, Mark](), dict[int, Any]()
         for match in REFERENCE.finditer(text):
             markup = self.document.markup[index := int(match[1])]
             edits.append((*match.span(), markup.reads))

@@ -1,7 +1,7 @@
 """Putting a document's translated units into its slots."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from sut_runtime.formats.document import SEPARATOR, Document, Markup
 from sut_runtime.text.tokenizer import Span
@@ -76,8 +76,11 @@ class Writer:
 
     def joined(self, unit: int, escape: Callable[[str], str] = str) -> str:
         """Its translation, with the text escaped and the markup as it was."""
+        return self.join(self.pieces(unit), escape)
+
+    def join(self, pieces: Iterable[str | Markup], escape: Callable[[str], str] = str) -> str:
         parts, text = list[str](), list[str]()
-        for piece in self.pieces(unit):
+        for piece in pieces:
             if isinstance(piece, str) or piece.is_text:
                 text.append(piece if isinstance(piece, str) else self.written(piece))
             else:

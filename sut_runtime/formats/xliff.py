@@ -1,25 +1,22 @@
 """XLIFF 1.2 and 2: a target for each source that has none."""
 
 import functools
-import re
 from collections.abc import Iterator
 
-from sut_runtime.formats import access_keys, messages
-from sut_runtime.formats.document import Document, UnitBuilder
+from sut_runtime.formats import messages
+from sut_runtime.formats.document import Document, Languages
 from sut_runtime.formats.languages import check_language, check_target, same_language
 from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.xliff_inline import InlineContent
 from sut_runtime.formats.xml_tree import Node, escaped, parse_xml, with_attributes
 
 _UNTRANSLATED = ("new", "needs-translation", "initial")
 _SETTLED = ("final", "signed-off", "reviewed")
 _MACHINE_MADE = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
-_STARTS, _ENDS = ("bpt", "bx", "sc", "sm"), ("ept", "ex", "ec", "em")
-_INDENT = re.compile(r"((?<! ) *+\n[ \t]\s*+)")  # of a file that was laid out for reading
-_ANGULAR_TAG = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")
 
 
-def parse(source: str) -> Document:
-    document = Document(source, plain=True, escapes=messages.ESCAPES)
+def parse(source: str, languages: Languages | None = None) -> Document:
+    document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
     root = parse_xml(document)
     version = root.attributes.get("version", "")
     if root.name != "xliff" or not version.startswith(("1.", "2.")):
@@ -35,17 +32,20 @@ def parse(source: str) -> Document:
 def _add_file(document: Document, file: Node, source_name: str, target_name: str) -> None:
     """`file` is the element that names the languages."""
     slots, has_targets = len(document.slots), False
+    contents = InlineContent(document, file)
     for segment, wanted, keeps_space in _segments(file, True, False):
         source, target = segment.find("source"), segment.find("target")
         if source is None and target is None:
             raise document.error(segment.start, f"the <{segment.name}> has no <source>")
         if source is None or not _is_open(document, segment, source, target):
             has_targets = True
+            if wanted and target is not None and not _is_settled(segment, target):
+                _add_empty_marks(document, contents, segment, target, keeps_space)
         elif wanted:
             keeps_space |= source.attributes.get("space") == "preserve"
-            _add_segment(
-                document, segment, segment.find("seg-source") or source, target, keeps_space
-            )
+            source = segment.find("seg-source") or source
+            text = contents.unit_text(source, keeps_space)
+            _add_segment(document, segment, source, target, text, keeps_space)
 
     def write(writer: Writer) -> str:
         tag, declared = (
@@ -76,30 +76,45 @@ def _segments(node: Node, wanted: bool, keeps_space: bool) -> Iterator[tuple[Nod
 
 def _is_open(document: Document, segment: Node, source: Node, target: Node | None) -> bool:
     """Some tools copy the source into a target, and say by its state that it is no translation."""
-    state = segment.attributes.get("state") or (target and target.attributes.get("state"))
-    if state in _SETTLED or segment.attributes.get("approved") == "yes":
+    if _is_settled(segment, target):
         return False
-    if target is None or not (target.elements or target.text.strip()):
+    if target is None or _is_empty(target):
         return True
-    return state in _UNTRANSLATED and _content(document, target) == _content(document, source)
+    is_copy = _content(document, target) == _content(document, source)
+    return is_copy and _state(segment, target) in _UNTRANSLATED
+
+
+def _state(segment: Node, target: Node | None) -> str | None:
+    return segment.attributes.get("state") or (target.attributes.get("state") if target else None)
+
+
+def _is_settled(segment: Node, target: Node | None) -> bool:
+    return _state(segment, target) in _SETTLED or segment.attributes.get("approved") == "yes"
+
+
+def _is_empty(target: Node) -> bool:
+    """A tool that splits a source into sentences leaves an empty <mrk> for each in the target."""
+    marks_only = all(own.name == "mrk" and _is_empty(own) for own in target.elements)
+    return marks_only and not target.text.strip()
 
 
 def _add_segment(
-    document: Document, segment: Node, source: Node, target: Node | None, keeps_space: bool
+    document: Document,
+    segment: Node,
+    source: Node,
+    target: Node | None,
+    text: str,
+    keeps_space: bool,
 ) -> None:
-    builder, content = UnitBuilder(document), _content(document, source)
+    content = _content(document, source)
     if not content.strip():
         return
-    _add_content(document, builder, source, keeps_space)
-    is_label = not source.elements
-    text = access_keys.without_key(builder.build()) if is_label else builder.build()
-    text = messages.prepare(document, text)
-    unit = document.add_unit(text, source.content_start, source.content_end)
+    message = messages.Message(document, text, key_signs="" if source.elements else "&")
+    unit = document.add_unit(message.text, source.content_start, source.content_end)
     name = f"{source.prefix}target"
-    tag = document.source[target.start : target.content_start] if target else f"<{name}>"
+    tag = _start_tag(document, target) if target else f"<{name}>"
     before = document.source[segment.content_start : segment.elements[0].start]
     indent = "" if target else before[len(before.rstrip()) :]
-    escape = functools.partial(_escaped_message, source.text, is_label)
 
     def write(writer: Writer) -> str:
         values = {} if segment.name == "segment" else dict(_MACHINE_MADE)
@@ -107,8 +122,10 @@ def _add_segment(
             values["xml:lang"] = writer.target
         if "space" in source.attributes and target is None:
             values["xml:space"] = "preserve" if keeps_space else "default"
-        opening = with_attributes(tag.removesuffix(">").removesuffix("/") + ">", values)
-        translation = writer.joined(unit, escape) if writer.changed(unit) else content
+        opening = with_attributes(tag, values)
+        translation = (
+            message.translation(writer, unit, escaped) if writer.changed(unit) else content
+        )
         return f"{indent}{opening}{translation}</{name}>"
 
     if segment.name == "segment":
@@ -118,69 +135,40 @@ def _add_segment(
     document.add_slot(*((target.start, target.end) if target else (source.end, source.end)), write)
 
 
-def _add_content(document: Document, builder: UnitBuilder, node: Node, keeps_space: bool) -> None:
-    source, protected = document.source, None
-    for index, child in enumerate(node.children):
-        if protected is not None:  # between an <sm translate="no"/> and its <em/>
-            if isinstance(child, Node) and child.attributes.get(
-                "startRef"
-            ) == protected.attributes.get("id"):
-                builder.stand_in(source[protected.start : child.end])
-                protected = None
-        elif isinstance(child, str):
-            _add_text(
-                builder, child, keeps_space, at_edge=(index == 0, index + 1 == len(node.children))
-            )
-        elif child.name == "sm" and child.attributes.get("translate") == "no":
-            protected = child
-        else:
-            _add_element(document, builder, child, keeps_space)
-    if protected is not None:
-        builder.stand_in(source[protected.start : node.content_end])
-
-
-def _add_text(
-    builder: UnitBuilder, text: str, keeps_space: bool, at_edge: tuple[bool, bool]
+def _add_empty_marks(
+    document: Document, contents: InlineContent, segment: Node, target: Node, keeps_space: bool
 ) -> None:
-    parts = [text] if keeps_space else _INDENT.split(text)
-    for index, part in enumerate(parts):
-        first = at_edge[0] and index == 1 and not parts[0]
-        last = at_edge[1] and index == len(parts) - 2 and not parts[-1]
-        builder.text(" " if index % 2 and not (first or last) else part)
+    """Fill those sentences of a split source that the target does not have yet."""
+    if (split := segment.find("seg-source")) is None:
+        return
+    sentences, slots = _sentences(split), len(document.slots)
+    for mid, mark in _sentences(target).items():
+        if mid in sentences and _is_empty(mark):
+            text = contents.unit_text(source := sentences[mid], keeps_space)
+            message = messages.Message(document, text, key_signs="")
+            unit = document.add_unit(message.text, source.content_start, source.content_end)
+            write = functools.partial(_filled_mark, mark, message, unit)
+            document.add_slot(mark.start, mark.end, write)
+    if len(document.slots) > slots:
+        stated = with_attributes(_start_tag(document, target), _MACHINE_MADE)
+        document.add_slot(target.start, target.content_start, lambda _: stated, needs_units=False)
 
 
-def _add_element(document: Document, builder: UnitBuilder, node: Node, keeps_space: bool) -> None:
-    source, attributes = document.source, node.attributes
-    whole = source[node.start : node.end]
-    protected = attributes.get("translate") == "no" or attributes.get("mtype") == "protected"
-    key = attributes.get("rid") or attributes.get("startRef") or attributes.get("id")
-    if node.name in ("g", "pc", "mrk") and node.children and not protected:
-        opening, closing = (
-            source[node.start : node.content_start],
-            source[node.content_end : node.end],
-        )
-        fixed = attributes.get("mtype") == "seg"  # one sentence, as another tool has split them
-        builder.line_break(opening) if fixed else builder.open(node, opening)
-        _add_content(document, builder, node, keeps_space)
-        builder.line_break(closing) if fixed else builder.close(node, closing)
-    elif node.name in _STARTS:
-        builder.open(key, whole)
-    elif node.name in _ENDS:
-        builder.close(key, whole)
-    elif node.name == "x" and (tag := _ANGULAR_TAG.fullmatch(key or "")):
-        (builder.open if tag[1] == "START" else builder.close)(tag[2], whole)
-    elif node.name == "it" or not node.name:
-        builder.lone(whole)
-    elif attributes.get("ctype") == "lb" or attributes.get("subType") == "xlf:lb":
-        builder.line_break(whole)
-    else:
-        builder.stand_in(whole)
+def _sentences(node: Node) -> dict[str | None, Node]:
+    """Its <mrk mtype="seg"> elements, by their ids."""
+    marks = (own for own in node.walk() if own.attributes.get("mtype") == "seg")
+    return {mark.attributes.get("mid"): mark for mark in marks}
+
+
+def _filled_mark(mark: Node, message: messages.Message, unit: int, writer: Writer) -> str:
+    translation = message.translation(writer, unit, escaped)
+    return f"{_start_tag(writer.document, mark)}{translation}</{mark.prefix}mrk>"
+
+
+def _start_tag(document: Document, node: Node) -> str:
+    """As that of an element with content, even if the element closes itself."""
+    return document.source[node.start : node.content_start - 1].removesuffix("/") + ">"
 
 
 def _content(document: Document, node: Node) -> str:
     return document.source[node.content_start : node.content_end]
-
-
-def _escaped_message(source: str, is_label: bool, text: str) -> str:
-    text = messages.without_elisions(source, text)
-    return escaped(access_keys.with_key(source, text) if is_label and text else text)

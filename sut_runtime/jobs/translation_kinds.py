@@ -1,8 +1,8 @@
 """Which kind of translation each text of a request gets."""
 
 from sut_runtime.formats import catalogue
-from sut_runtime.formats.document import FormatError
-from sut_runtime.formats.messages import SELECTOR
+from sut_runtime.formats.document import FormatError, Languages
+from sut_runtime.formats.icu import SELECTOR
 from sut_runtime.formats.units import Units
 from sut_runtime.jobs.document import DocumentTranslation, glossary_of
 from sut_runtime.jobs.formatted import FormattedTranslation
@@ -31,7 +31,13 @@ def _translation(plan: Plan, request: TranslateRequest, text: str, name: str) ->
     if request.format == "text" and not SELECTOR.search(text):
         return DocumentTranslation(plan, request, text, name)
     try:
-        document = catalogue.parse(request.format, text)
+        document = catalogue.parse(request.format, text, _languages(plan, request))
     except FormatError as error:
         raise FormatError(f"{name}, {error}" if name != "text" else str(error), "text") from None
     return FormattedTranslation(plan, request, Units.of(document), name)
+
+
+def _languages(plan: Plan, request: TranslateRequest) -> Languages | None:
+    """A pivot's first leg parses the file once for both legs, so it needs the final target."""
+    target = request.target if request.is_first_leg else plan.leg.target
+    return Languages(plan.leg.source, target) if plan.leg.source and target else None

@@ -1,10 +1,13 @@
 """Stand-ins for a translator, whose output is known."""
 
+import copy
 import random
 
 from sut_runtime.jobs.file_request import FileRequest
 from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.routing import Leg
+from sut_runtime.text.directions import Prompt
 from tests.documents.fake import answer, served, translate
 from tests.documents.test_properties import wayward
 
@@ -46,3 +49,30 @@ def translated(text, form, model=changing, **fields):
 def translated_file(content, name, model=changing, **fields):
     own = FileRequest.of(content, name, {"min_confidence": 0, **fields})
     return own.reply(answer(Job(Leg(served(), "en", "de"), own.request), model)[0])
+
+
+def leg(source, target):
+    """The fake model for any two languages. It has one direction, so it needs no prompt."""
+    model = copy.copy(served())
+    model.directions = copy.copy(model.directions)
+    model.directions.prompt = lambda *_: Prompt()
+    return Leg(model, source, target)
+
+
+def translated_into(target, text, form, model=changing, source="en"):
+    """The result, with its text and its warnings."""
+    request = TranslateRequest(text=text, format=form, min_confidence=0)
+    reply, streamed = answer(Job(leg(source, target), request), model)
+    assert streamed == reply["results"][0]["text"]
+    return reply["results"][0]
+
+
+def rewriting(rewrite):
+    """A model that applies a function to the text of each segment, which has no placeholders."""
+    tokenizer = served().tokenizer
+
+    def write(ids):
+        text = "".join(tokenizer.token_text(token, "source") for token in ids).strip()
+        return tokenizer.encode(rewrite(text), "target").ids
+
+    return write

@@ -11,11 +11,13 @@ XLIFF = '<xliff version="1.2"><file><trans-unit><source>%s</source></trans-unit>
     ("form", "frame", "run", "count"),
     [
         ("json", '"{a, plural, other {#}}%s"', " ", 400_000),
+        ("json", '"%s"', "<code>", 3000),
+        ("json", '"%s"', "<a '", 3000),
         ("xliff", XLIFF, " ", 400_000),
         ("markdown", "%s", "$$1\n\n", 3000),
         ("markdown", "%s", "[^1", 3000),
     ],
-    ids=["json", "xliff", "formulas", "footnotes"],
+    ids=["json", "code", "tags", "xliff", "formulas", "footnotes"],
 )
 def test_the_text_after_a_long_run_is_translated(form, frame, run, count):
     assert "the Hund" in translated(frame % f"{run * count} the dog", form)

@@ -8,7 +8,7 @@ import pytest
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.messages import without_elisions
 from tests.documents.fake import phrasebook, seen, translate
-from tests.formats.models import changing, hostile, translated
+from tests.formats.models import changing, hostile, translated, translated_file
 
 CATALOGUE = """\ufeff{\r
 \t"the dog" : "the dog",  "n": [1.50, 1e400, null, "the dog\\n\\"so\\""],\r
@@ -19,6 +19,14 @@ CATALOGUE = """\ufeff{\r
 def test_only_string_values_change():
     expected = CATALOGUE.replace(': "the dog', ': "the Hund').replace("dog\\n", "Hund\\n")
     assert translated(CATALOGUE, "json") == expected
+
+
+def test_comments_and_trailing_commas_are_copied():
+    text = (
+        '// "the dog"\n{"a" /* "b": */ : ["the Dog // so,]", /* [ */ ], // dog\n "c": "the Dog",}'
+    )
+    output = translated_file(text.replace("Dog", "dog").encode(), "a.jsonc")["content"]
+    assert output.decode() == text.replace("Dog", "Hund")
 
 
 def test_a_file_that_escapes_its_accents_still_does():
@@ -56,7 +64,7 @@ def test_a_file_that_escapes_its_accents_still_does():
         (
             "{n, plural, offset:1\n  =0 {It''s a dog}\n  other {{name} and # dogs}\n}",
             ["It's a dog", "_ and 27 dogs"],
-            "{n, plural, offset:1\n  =0 {It's a Hund}\n  other {{name} and # Hunde}\n}",
+            "{n, plural, offset:1\n  =0 {It''s a Hund}\n  other {{name} and # Hunde}\n}",
         ),
     ],
 )
@@ -97,8 +105,8 @@ def test_whatever_a_model_writes_the_keys_and_placeholders_stay():
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ('{\n"a": "b",\n}', "line [23]: not valid JSON"),
-        ('{\n// note\n"a": "b"}', "line 2: not valid JSON"),
+        ('{ /* a\nnote */\n"a": "b"\n"c": "d"}', "line 4: not valid JSON"),
+        ('{\n/* note\n"a": "b"}', "line 2: not valid JSON"),
         ("", "line 1: not valid JSON"),
         ("[" * 200_000, "nested too deeply"),
     ],

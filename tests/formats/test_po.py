@@ -8,6 +8,7 @@ from babel.messages.pofile import read_po
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats import po
+from sut_runtime.formats.document import Languages
 from sut_runtime.formats.units import Units
 from sut_runtime.formats.writer import Writer
 from sut_runtime.jobs.file_request import FileRequest
@@ -105,7 +106,7 @@ def test_empty_entries_are_filled_and_marked_and_the_rest_stays(newline):
 @pytest.mark.parametrize("header", ["", HEADER.replace("de_AT", "en")])
 def test_a_template_gets_the_targets_language_and_plural_forms(target, forms, header):
     entry = 'msgid "One dog"\nmsgid_plural "%d dogs"\nmsgstr[0] ""\nmsgstr[1] ""\n'
-    document = po.parse(header + entry)
+    document = po.parse(header + entry, Languages("en", target))
     output = Writer(document, "en", target).push(Units.of(document))
     assert_valid(output)
     catalogue = read_po(io.StringIO(output))

@@ -64,6 +64,13 @@ def test_a_format_that_is_not_supported_is_refused_by_name_unless_text_is_forced
     assert translated_file(b"The dog", name, format="text")["content"] == b"The Hund"
 
 
+@pytest.mark.parametrize("name", ["a.yaml", "a.properties", "a.ini", "a.strings", "a.resx"])
+def test_the_advice_for_a_file_with_keys_does_not_get_them_translated(name):
+    with pytest.raises(InvalidValueError, match=r"Convert it to .*XLIFF") as refusal:
+        translated_file(b"dog: The dog", name)
+    assert "plain text" not in str(refusal.value)
+
+
 def test_a_misleading_name_is_noticed():
     with pytest.raises(InvalidValueError, match="is a PDF"):
         translated_file(b"%PDF-1.7 the dog", "a.txt")

@@ -1,3 +1,4 @@
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -136,3 +137,28 @@ def test_whatever_a_model_writes_a_target_has_its_sources_elements():
 def test_a_malformed_file_is_refused_with_its_line(text, complaint):
     with pytest.raises(InvalidValueError, match=complaint):
         translated(text, "xliff")
+
+
+def test_what_is_not_to_be_translated_may_run_on_into_the_next_segments():
+    contents = [
+        'The dog of <x:sm id="m" translate="no"/>the cow.',
+        'The <x:pc id="1">cow</x:pc> &amp; a cow.',
+        'A cow<x:em startRef="m"/> sees the dog.',
+        "The dog.",
+    ]
+    segments = (f"<x:segment><x:source>{own}</x:source></x:segment>" for own in contents)
+    text = version_2(f'<x:unit id="a">{"".join(segments)}</x:unit>')
+    assert "cow" not in " ".join(seen(text, format="xliff"))
+    assert re.findall("<x:target>(.*?)</x:target>", translated(text, "xliff")) == [
+        own.replace("dog", "Hund") for own in contents
+    ]
+
+
+@pytest.mark.parametrize(("done", "first"), [("", "A Hund."), ("Old.", "Old.")])
+def test_the_empty_sentences_of_a_split_target_are_filled(done, first):
+    marks = '<mrk mtype="seg" mid="1">{}</mrk> <mrk mtype="seg" mid="2">{}</mrk>'.format
+    unit = f"<trans-unit><source/><seg-source>{marks('A dog.', 'My dog.')}</seg-source>"
+    text = version_1(f"{unit}<target>{marks(done, '')}</target></trans-unit>")
+    assert translated(text.replace('"></mrk>', '"/>'), "xliff") == version_1(
+        f"{unit}<target {MADE}>{marks(first, 'My Hund.')}</target></trans-unit>"
+    )

@@ -1,0 +1,288 @@
+"""ICU messages: their plurals and selects as whole sentences, in the target's plural forms.
+
+"I have {n, plural, one {# dog} other {# dogs}}." cannot be translated in pieces. It is rewritten as
+"{n, plural, one {I have # dog.} other {I have # dogs.}}", which means the same. For Russian it then
+gets a `few` and a `many` branch, which are copies of `other` that are read with other numbers.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sut_runtime.documents.protect import PLACEHOLDER
+from sut_runtime.formats import plurals
+from sut_runtime.formats.document import Document, Markup
+from sut_runtime.formats.plurals import Count
+
+SELECTOR = re.compile(
+    r"\{\s*+([\w.]++)\s*+,\s*+(plural|selectordinal|select)\s*+,\s*+(?:offset:\s*+(\d{1,9})\s*+)?"
+)
+_KEY = re.compile(r"(\s*+)([^\s{}]++)(\s*+\{)")
+_END = re.compile(r"\s*+\}")
+_PART = re.compile(
+    r"(?P<apostrophe>'')|(?P<quoted>'[{}](?:[^']|''){0,200}+'|'#')|(?P<count>#)"
+    r"|\{\s*+(?P<argument>[\w.]++)\s*+(?:,\s*+number[^{}]*+)?\}"
+    r"|\{(?:[^{}]|\{[^{}]*+\})*+\}|[^{}#']++|'"
+)
+_EXACT = re.compile(r"=(\d{1,9})")
+_SENTENCE_END = re.compile(r"((?<=[.?!])\s++(?![a-z])|(?<!\s)[^\S\n]*+\n\s*+)")
+_MAX_DEPTH = 8
+_MAX_VARIANTS = 36  # of one sentence: two plurals in Arabic, which has six forms
+
+
+class _Branch(NamedTuple):
+    before: str  # the whitespace before its key
+    key: str
+    opening: str  # from its key to its brace
+    parts: Sequence["_Part"]
+    sample: float | None = None  # the number that a model reads for the count
+
+
+@dataclass(frozen=True)
+class _Selector:
+    name: str
+    kind: str
+    head: str  # as far as its first key
+    offset: int
+    branches: list[_Branch]
+    end: str
+
+
+_Part = str | Count | _Selector
+
+
+class _NotAMessageError(Exception):
+    pass
+
+
+def with_whole_sentences(document: Document, text: str) -> str | None:
+    """The text of a unit, with references for its syntax. None if the message is malformed."""
+    if not SELECTOR.search(text):
+        return text
+    try:
+        parts, end = _Parser(document, text).message(0, "", 0)
+    except _NotAMessageError:
+        return None
+    return _Printer(document).message(parts, None, {}) if end == len(text) else None
+
+
+def is_well_formed(text: str) -> bool:
+    return with_whole_sentences(Document(text), text) is not None
+
+
+class _Parser:
+    def __init__(self, document: Document, text: str) -> None:
+        self._document, self._text = document, text
+        self._counted = {head[1] for head in SELECTOR.finditer(text) if head[2] != "select"}
+
+    def message(self, at: int, plural: str, depth: int) -> tuple[list[_Part], int]:
+        """`plural` names the argument that # stands for here, if there is one."""
+        parts: list[_Part] = []
+        while at < len(self._text) and self._text[at] != "}":
+            if head := SELECTOR.match(self._text, at):
+                selector, at = self._selector(head, plural, depth + 1)
+                parts.append(selector)
+                continue
+            if (match := _PART.match(self._text, at)) is None:
+                raise _NotAMessageError
+            at = match.end()
+            if match["count"]:  # outside a plural it is only a sign, but it may be moved into one
+                parts.append(Count("#", plural))
+            elif match["argument"] in self._counted:
+                parts.append(Count(match[0], match["argument"]))
+            elif match["quoted"] or match["apostrophe"]:
+                parts.append(
+                    self._document.literal(match[0], PLACEHOLDER if match["quoted"] else "'")
+                )
+            else:
+                parts.append(match[0])
+        return _merged(parts), at
+
+    def _selector(self, head: re.Match[str], plural: str, depth: int) -> tuple[_Selector, int]:
+        name, kind, at, branches = head[1], head[2], head.end(), []
+        while depth <= _MAX_DEPTH and (key := _KEY.match(self._text, at)):
+            parts, at = self.message(key.end(), plural if kind == "select" else name, depth)
+            branches.append(_Branch(key[1], key[2], key[3], parts))
+            at += 1
+        if not branches or (end := _END.match(self._text, at)) is None or at > len(self._text):
+            raise _NotAMessageError
+        return _Selector(name, kind, head[0], int(head[3] or 0), branches, end[0]), end.end()
+
+
+class _Printer:
+    """`plural` names the argument that # stands for. `samples` has each argument's number."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+
+    def message(
+        self, parts: Sequence[_Part], plural: str | None, samples: Mapping[str, float | None]
+    ) -> str:
+        sentences = (self._with_words_inside(own) for own in _sentences(_merged(parts)))
+        return "".join(self._part(part, plural, samples) for own in sentences for part in own)
+
+    def _with_words_inside(self, parts: list[_Part]) -> list[_Part]:
+        """A sentence as its first selector, with the rest of it moved into each branch."""
+        first = next((at for at, part in enumerate(parts) if isinstance(part, _Selector)), None)
+        if first is None or len(parts) == 1 or not self._can_move(parts):
+            return parts
+        selector, before, after = parts[first], parts[:first], parts[first + 1 :]
+        assert isinstance(selector, _Selector)
+        branches = [
+            own._replace(parts=_merged([*before, *own.parts, *after])) for own in selector.branches
+        ]
+        return [replace(selector, branches=branches)]
+
+    def _can_move(self, parts: list[_Part]) -> bool:
+        """A # under an offset has no other name, so it cannot move into another plural."""
+        selectors = [part for part in parts if isinstance(part, _Selector)]
+        signs = sum(isinstance(part, Count) and part.written == "#" for part in parts)
+        if len(selectors) + signs > 1 and any(selector.offset for selector in selectors):
+            return False
+        words = (part for part in parts if isinstance(part, str))
+        return self._can_repeat(words) and self._variants(parts) <= _MAX_VARIANTS
+
+    def _can_repeat(self, parts: Iterable[_Part]) -> bool:
+        """XLIFF's inline elements have ids, which may be neither repeated nor left out."""
+        for part in parts:
+            if isinstance(part, _Selector):
+                if not all(self._can_repeat(branch.parts) for branch in part.branches):
+                    return False
+            elif isinstance(part, str) and any(
+                isinstance(piece, Markup)
+                and not piece.is_text
+                and piece.tag is not plurals.VARIABLE
+                for piece in self._document.pieces(part)
+            ):
+                return False
+        return True
+
+    def _variants(self, parts: Sequence[_Part]) -> int:
+        """At most how many sentences these parts come to. Each selector doubles them at least."""
+        counts = []
+        for selector in (part for part in parts if isinstance(part, _Selector)):
+            own = [self._variants(branch.parts) for branch in selector.branches]
+            added = self._target_forms(selector).keys() - {b.key for b in selector.branches}
+            counts.append(max(2, sum(own) + len(added) * max(own)))
+        return math.prod(counts[:_MAX_VARIANTS])
+
+    def _part(self, part: _Part, plural: str | None, samples: Mapping[str, float | None]) -> str:
+        if isinstance(part, str):
+            return part
+        if isinstance(part, Count):
+            if not part.name:
+                return self._document.literal("'#'" if plural else "#")
+            moved = part.written == "#" and part.name != plural
+            written = f"{{{part.name}, number}}" if moved else part.written
+            if (sample := samples.get(part.name)) is None:
+                sample = plurals.USUAL_SAMPLE
+            return plurals.with_sample(self._document, written, sample)
+        texts, is_select = [self._syntax(part.head)], part.kind == "select"
+        for branch in part.branches if is_select else self._plural_branches(part):
+            own = samples if is_select else {**samples, part.name: branch.sample}
+            inner = self.message(branch.parts, plural if is_select else part.name, own)
+            opening = branch.before + branch.key + branch.opening
+            texts += (self._syntax(opening), inner, self._syntax("}"))
+        return "".join(texts) + self._syntax(part.end)
+
+    def _syntax(self, text: str) -> str:
+        pieces = self._document.pieces(text)
+        return "".join(
+            self._document.literal(p if isinstance(p, str) else " ", "\n") for p in pieces
+        )
+
+    def _target_forms(self, selector: _Selector) -> Mapping[str, Sequence[float]]:
+        languages = self._document.languages
+        if languages is None or selector.kind == "select":
+            return {}
+        return plurals.forms_of(languages.target, ordinal=selector.kind == "selectordinal")
+
+    def _plural_branches(self, selector: _Selector) -> list[_Branch]:
+        """The exact branches, such as =0, and then one for each of the target's categories."""
+        branches = self._with_samples(selector)
+        by_key, forms = {branch.key: branch for branch in branches}, self._target_forms(selector)
+        if not forms or "other" not in by_key or self._document.languages is None:
+            return branches
+        source = self._document.languages.source
+        rule = plurals.rule_of(source, ordinal=selector.kind == "selectordinal")
+        exact = [branch for branch in branches if branch.key not in plurals.CATEGORIES]
+        taken = {branch.sample for branch in exact if branch.sample is not None}
+
+        def words_for(number: float) -> Sequence[_Part] | None:
+            branch = by_key.get(rule(number) if rule else "other")
+            if branch is None and number == 1 and not selector.offset:
+                branch = by_key.get("=1")
+            return branch.parts if branch else None
+
+        made = []
+        for category, numbers in forms.items():
+            needed = category in by_key or not taken.issuperset(numbers)
+            if needed and (found := plurals.wording(numbers, words_for, taken)):
+                like = by_key.get(category, by_key["other"])
+                made.append(like._replace(key=category, parts=found[0], sample=found[1]))
+            elif category in by_key:
+                made.append(by_key[category])
+        wanted = exact + made
+        if by_key.keys() != {branch.key for branch in wanted} and not (
+            self._can_repeat([selector]) and self._variants([selector]) <= _MAX_VARIANTS
+        ):
+            self._document.warnings.setdefault(
+                "plural_forms",
+                f"the ICU plural of {selector.name[:40]!a} keeps the source's categories: it has "
+                "inline elements that cannot be repeated, or too many combinations",
+            )
+            return branches
+        # Only the first key has no whitespace of its own: the selector's head holds it.
+        gap = branches[-1].before or selector.head[len(selector.head.rstrip()) :]
+        return [
+            branch._replace(before=(branch.before or gap) if index else "")
+            for index, branch in enumerate(wanted)
+        ]
+
+    def _with_samples(self, selector: _Selector) -> list[_Branch]:
+        """A plural's own branches, each with its count found and a number that takes it."""
+        source = self._document.languages.source if self._document.languages else "en"
+        forms = plurals.forms_of(source, ordinal=selector.kind == "selectordinal")
+        first_words = "".join(part for part in selector.branches[0].parts if isinstance(part, str))
+        branches = []
+        for branch in selector.branches:
+            exact = _EXACT.fullmatch(branch.key)
+            sample = forms.get(branch.key, [None])[0]
+            if exact and int(exact[1]) >= selector.offset:
+                sample = int(exact[1]) - selector.offset
+            parts = self._with_count(branch.parts, selector.name, first_words[:1000])
+            branches.append(branch._replace(parts=parts, sample=sample))
+        return branches
+
+    def _with_count(self, parts: Sequence[_Part], name: str, other_form: str) -> Sequence[_Part]:
+        """Some frameworks print the count with a placeholder of their own, and not with #."""
+        if any(isinstance(part, Count) and part.name == name for part in parts):
+            return parts
+        for index, part in enumerate(parts):
+            if isinstance(part, str):
+                before, *rest = plurals.split_at_count(self._document, part, other_form)
+                if rest and isinstance(rest[0], Count):
+                    count = replace(rest[0], name=name)
+                    return [*parts[:index], before, count, rest[1], *parts[index + 1 :]]
+        return parts
+
+
+def _merged(parts: Sequence[_Part]) -> list[_Part]:
+    merged: list[_Part] = []
+    for is_text, group in itertools.groupby(parts, lambda part: isinstance(part, str)):
+        own = list(group)
+        merged += ["".join(map(str, own))] if is_text else own
+    return merged
+
+
+def _sentences(parts: list[_Part]) -> list[list[_Part]]:
+    """The whitespace between two is a list of its own."""
+    sentences: list[list[_Part]] = [[]]
+    for part in parts:
+        first, *rest = _SENTENCE_END.split(part) if isinstance(part, str) else [part]
+        sentences[-1] += [first] if first else []
+        sentences += [[text] if text else [] for text in rest]
+    return sentences
