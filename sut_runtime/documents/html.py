@@ -34,7 +34,7 @@ _LEFT_ALONE = (
 )
 _VOID = _names("area base br col embed hr img input link meta param source track wbr")
 _ENDED_BY_SIBLING = _names("p li dt dd tr td th option")
-_ATTRIBUTES = _names("alt title placeholder lang xml:lang")
+_ATTRIBUTES = _names("alt title placeholder lang xml:lang dir")
 _NAMES_A_STYLE = _names("link style")  # with its title
 _ENTITY = r"&(?:#[0-9]{1,7}(?![0-9])|#[xX][0-9a-fA-F]{1,6}|\w{1,31});?"
 _SPACE_OR_ENTITY = re.compile(rf"[ \t\r\n\f]+|{_ENTITY}")
@@ -48,7 +48,7 @@ ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 class Attribute(NamedTuple):
-    """One whose value is text for people, or names the language."""
+    """One whose value is text for people, or names the language or its direction."""
 
     name: str
     start: int  # of the value, with its quotes
@@ -58,6 +58,7 @@ class Attribute(NamedTuple):
 class Page(NamedTuple):
     flows: Iterator[Flow]
     attributes: list[Attribute]
+    undirected: list[Token]  # start tags with no `dir`, of the outermost blocks and of each <pre>
     parsed: int  # short of the end if a tag or comment is never ended
 
 
@@ -70,6 +71,7 @@ class _Event:
     left_alone: bool = False
     fixed: bool = False  # it ends a flow, and so is never moved
     attributes: Sequence[Attribute] = ()
+    has_direction: bool = False
 
 
 def read_html(source: str) -> Page:
@@ -78,7 +80,7 @@ def read_html(source: str) -> Page:
     blocks = itertools.groupby(events, key=_is_inline)
     flows = (flow for inline, events in blocks if inline for flow in _flows(source, list(events)))
     found = [attribute for event in events for attribute in event.attributes]
-    return Page(flows, found, tokens[-1].end if tokens else 0)
+    return Page(flows, found, list(_undirected(events)), tokens[-1].end if tokens else 0)
 
 
 def escape_end(copied: str) -> str:
@@ -107,8 +109,30 @@ def _event(source: str, token: Token) -> _Event:
         )
     if not (refused or tag in _NAMES_A_STYLE or _ATTRIBUTES.isdisjoint(values)):
         found = map(Attribute._make, attribute_values(source, token))
-        event.attributes = [attribute for attribute in found if attribute.name in _ATTRIBUTES]
+        # Left to right on code or on a few words, such as a phone number, holds in any language.
+        stays = values.get("dir") == "ltr" and (tag in _INLINE or tag in _LEFT_ALONE)
+        wanted = _ATTRIBUTES - {"dir"} if stays else _ATTRIBUTES
+        event.attributes = [attribute for attribute in found if attribute.name in wanted]
+    event.has_direction = "dir" in values
     return event
+
+
+def _undirected(events: list[_Event]) -> Iterator[Token]:
+    """The outermost block is <html> in a whole page. A fragment may have many."""
+    outermost, depth = "", 0
+    for event in events:
+        is_outermost = False
+        if event.kind == "open" and event.tag not in _INLINE:
+            ends_last = outermost == "p" or (
+                event.tag == outermost and outermost in _ENDED_BY_SIBLING
+            )
+            if is_outermost := not depth or ends_last:
+                outermost, depth = event.tag, 0
+        if event.tag == outermost:
+            depth = max(0, depth + (event.kind == "open") - (event.kind == "close"))
+        is_code = event.tag == "pre" and event.kind == "void"
+        if (is_outermost or is_code) and not event.has_direction:
+            yield Token("open", event.start, event.end, event.tag)
 
 
 def _fold(source: str, events: list[_Event]) -> Iterator[_Event]:

@@ -12,9 +12,10 @@ from babel.core import get_global
 
 from sut_runtime.formats.document import Document, FormatError
 from sut_runtime.formats.docx_archive import Archive
+from sut_runtime.formats.docx_direction import add_direction
 from sut_runtime.formats.docx_paragraph import add_paragraph
 from sut_runtime.formats.encodings import XML_DECLARATION, decode
-from sut_runtime.formats.languages import same_language
+from sut_runtime.formats.languages import is_right_to_left, same_language
 from sut_runtime.formats.writer import Writer
 from sut_runtime.formats.xml_tree import Node, parse_xml, with_attributes
 
@@ -45,15 +46,12 @@ class WordDocument(Document):
             add_paragraph(self, paragraph)
 
     def add_languages(self, root: Node) -> None:
-        """Or Word would check the translation's spelling as the source's."""
-        for node in root.walk():
-            if (
-                node.name == "lang"
-                and _WORD.fullmatch(node.namespace)
-                and node.attributes.get("val")
-            ):
+        """Or Word would check the translation's spelling, and lay it out, as the source's."""
+        for node in (node for node in root.walk() if node.namespace == root.namespace):
+            if node.name == "lang":
                 write = functools.partial(_language, node)
                 self.add_slot(node.start, node.content_start, write, needs_units=False)
+            add_direction(self, node)
 
     def place(self, offset: int) -> str:
         part = bisect.bisect_right(self._part_starts, offset) - 1
@@ -83,13 +81,16 @@ def parse(content: bytes) -> WordDocument:
 
 
 def _language(node: Node, writer: Writer) -> str:
-    """Word wants a region too."""
+    """Word wants a region too, and keeps a right-to-left language in an attribute of its own."""
     tag, target = writer.document.source[node.start : node.content_start], writer.target
-    if not same_language(node.attributes["val"], writer.source_language):
+    old, new = (
+        "bidi" if is_right_to_left(own) else "val" for own in (writer.source_language, target)
+    )
+    if not same_language(node.attributes.get(old, ""), writer.source_language):
         return tag
     likely = get_global("likely_subtags").get(target)
     target = f"{target}-{likely.rpartition('_')[2]}" if likely else target
-    return with_attributes(tag, {f"{node.prefix}val": target})
+    return with_attributes(tag, {f"{node.prefix}{new}": target})
 
 
 def _related(archive: Archive, part: str, kinds: tuple[str, ...]) -> list[str]:

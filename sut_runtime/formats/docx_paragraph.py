@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
 from sut_runtime.formats.document import Document, Markup, UnitBuilder
+from sut_runtime.formats.docx_direction import directed_runs
 from sut_runtime.formats.writer import Writer
 from sut_runtime.formats.xml_tree import Node, escaped
 from sut_runtime.text.tokenizer import Span
@@ -42,7 +43,7 @@ _PLACEHOLDERS = ("fldSimple", "oMath", "oMathPara")
 _HYPHENS = {"noBreakHyphen": "\u2011", "softHyphen": ""}
 _HINTS = ("proofErr", "lastRenderedPageBreak")  # about the old text; Word makes them anew
 _NO_PART_OF_A_LOOK = re.compile(
-    r"<\w+:(?:lang|noProof)\b[^<>]*/>|</?\w+:rPr\s*/?>|(?<!\s)\s++(?=<)"
+    r"<\w+:(?:lang|noProof|rtl)\b[^<>]*/>|</?\w+:rPr\s*/?>|(?<!\s)\s++(?=<)"
 )
 
 
@@ -54,7 +55,9 @@ class _Piece(NamedTuple):
 
 
 class _Look(NamedTuple):
-    properties: Span | None  # none where the paragraph's own returns
+    """The tag of markup at which a paragraph's look changes."""
+
+    key: str
 
 
 def add_paragraph(document: Document, paragraph: Node) -> None:
@@ -63,23 +66,23 @@ def add_paragraph(document: Document, paragraph: Node) -> None:
     texts = [piece for piece in pieces if piece.kind == "text"]
     if not any(character.isalpha() for piece in texts for character in piece.text):
         return
-    looks, lengths = dict[str, Span](), Counter[str]()  # by what matters of them
+    looks, lengths = dict[str, Node | None](), Counter[str]()  # by what matters of them
     for piece in texts:
-        looks.setdefault(key := _key(document, piece), _look(piece))
+        looks.setdefault(key := _key(document, piece), piece.node)
         lengths[key] += len(piece.text)
     usual = "" if "" in lengths else lengths.most_common(1)[0][0]
     builder, current = UnitBuilder(document), usual
     for piece in pieces:
         key = _key(document, piece) if piece.kind == "text" else usual
         if key != current and current != usual:
-            builder.close(current, "", _Look(None))
+            builder.close(current, "", _Look(usual))
         if key != current and key != usual:
-            builder.open(key, "", _Look(looks[key]))
+            builder.open(key, "", _Look(key))
         current = key
         _add(builder, piece)
     if current != usual:
-        builder.close(current, "", _Look(None))
-    write = functools.partial(_write, paragraph.prefix, looks[usual])
+        builder.close(current, "", _Look(usual))
+    write = functools.partial(_write, paragraph.prefix, looks, usual)
     document.replace(content[0].start, content[-1].end, builder.build(), write)
 
 
@@ -195,14 +198,18 @@ def _add(builder: UnitBuilder, piece: _Piece) -> None:
             builder.stand_in(written, ORNAMENT if piece.kind == "picture" else PLACEHOLDER)
 
 
-def _write(prefix: str, usual: Span, writer: Writer, unit: int) -> str:
+def _write(
+    prefix: str, looks: dict[str, Node | None], usual: str, writer: Writer, unit: int
+) -> str:
+    """`looks` has the run properties of each look, by its key."""
     parts, look = [], usual
     for piece in writer.pieces(unit):
         if not isinstance(piece, Markup):
-            text = f'<{prefix}t xml:space="preserve">{escaped(piece)}</{prefix}t>'
-            parts.append(f"<{prefix}r>{writer.copy(*look)}{text}</{prefix}r>")
+            for properties, words in directed_runs(writer, prefix, looks[look], piece):
+                text = f'<{prefix}t xml:space="preserve">{escaped(words)}</{prefix}t>'
+                parts.append(f"<{prefix}r>{properties}{text}</{prefix}r>")
         elif isinstance(piece.tag, _Look):
-            look = usual if piece.tag.properties is None else piece.tag.properties
+            look = piece.tag.key
         else:
             parts.append(writer.written(piece))
     return "".join(parts)

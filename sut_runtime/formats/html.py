@@ -10,9 +10,10 @@ from collections.abc import Iterable
 
 from sut_runtime.documents.flow import Flow
 from sut_runtime.documents.html import Attribute, read_html
+from sut_runtime.documents.html_tokens import Token
 from sut_runtime.documents.protect import PLACEHOLDER
 from sut_runtime.formats.document import Document, UnitBuilder, Write
-from sut_runtime.formats.languages import same_language
+from sut_runtime.formats.languages import new_direction, same_language
 from sut_runtime.formats.writer import Writer
 
 _ENTITY = re.compile(r"(&#?\w{1,31};)")
@@ -31,6 +32,10 @@ def add_attributes(document: Document, attributes: Iterable[Attribute], offset: 
             if _LANGUAGE.fullmatch(value):
                 write = functools.partial(_language, value, quote)
                 document.add_slot(start, end, write, needs_units=False)
+        elif name == "dir":
+            if value.lower() in ("ltr", "rtl"):
+                write = functools.partial(_direction, value, quote)
+                document.add_slot(start, end, write, needs_units=False)
         elif "<" not in value:  # most likely a template's code
             builder = UnitBuilder(document)
             for index, part in enumerate(_ENTITY.split(value)):
@@ -39,6 +44,14 @@ def add_attributes(document: Document, attributes: Iterable[Attribute], offset: 
                     part, meant if len(meant) == 1 else PLACEHOLDER
                 ) if meant else builder.text(part)
             document.replace(start, end, builder.build(), functools.partial(_value, quote or '"'))
+
+
+def add_right_to_left(document: Document, tags: Iterable[Token]) -> None:
+    """Give these start tags a `dir` for a right-to-left page, but for its code."""
+    for tag in tags:
+        start, end = tag.start + 1, tag.start + 1 + len(tag.tag)
+        written = f'{document.source[start:end]} dir="{"ltr" if tag.tag == "pre" else "rtl"}"'
+        document.add_slot(start, end, functools.partial(_constant, written), needs_units=False)
 
 
 def add_block(document: Document, start: int, end: int) -> None:
@@ -100,3 +113,11 @@ def _language(value: str, quote: str, writer: Writer) -> str:
     return (
         quote + (writer.target if same_language(value, writer.source_language) else value) + quote
     )
+
+
+def _direction(value: str, quote: str, writer: Writer) -> str:
+    return quote + (new_direction(writer.source_language, writer.target) or value) + quote
+
+
+def _constant(text: str, _: Writer) -> str:
+    return text

@@ -1,13 +1,29 @@
 """The languages that a file says it is in, against those of the request."""
 
+from typing import Literal
+
 from sut_runtime.formats.writer import Writer
 from sut_runtime.text.language_tags import parse_tag
+
+_RIGHT_TO_LEFT_SCRIPTS = ("Arab", "Aran", "Hebr", "Thaa", "Syrc", "Nkoo", "Adlm", "Rohg", "Mand")
 
 
 def same_language(one: str, other: str) -> bool:
     """A region makes no difference. A script does."""
     first, second = parse_tag(one.partition("@")[0]), parse_tag(other)
     return (first.language, first.written_in) == (second.language, second.written_in)
+
+
+def is_right_to_left(language: str) -> bool:
+    """By its script, so that Azerbaijani is if it is written in Arabic letters."""
+    return parse_tag(language).written_in in _RIGHT_TO_LEFT_SCRIPTS
+
+
+def new_direction(source: str, target: str) -> Literal["ltr", "rtl"] | None:
+    """The direction in which the target is written, if it is not the source's."""
+    if is_right_to_left(source) == is_right_to_left(target):
+        return None
+    return "rtl" if is_right_to_left(target) else "ltr"
 
 
 def check_language(writer: Writer, offset: int, declared: str | None, used: str) -> None:

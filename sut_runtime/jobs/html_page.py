@@ -16,7 +16,8 @@ from sut_runtime.documents.reader import Source
 from sut_runtime.documents.restore import Restored
 from sut_runtime.engine.messages import Output
 from sut_runtime.formats.document import REFERENCE, Document, Markup
-from sut_runtime.formats.html import add_attributes, copied
+from sut_runtime.formats.html import add_attributes, add_right_to_left, copied
+from sut_runtime.formats.languages import new_direction
 from sut_runtime.formats.units import Units
 from sut_runtime.formats.writer import Writer
 from sut_runtime.jobs.document import DocumentTranslation
@@ -34,11 +35,13 @@ class HtmlTranslation(DocumentTranslation):
     def __init__(self, plan: Plan, request: TranslateRequest, text: str, name: str) -> None:
         page, self._document = read_html(text), Document(text)
         add_attributes(self._document, page.attributes)
+        if new_direction(plan.leg.source or "", plan.leg.target or "") == "rtl":
+            add_right_to_left(self._document, page.undirected)
         self._parsed = page.parsed
         self._flows: Iterator[Flow] | None = page.flows
         self._references = [
             (slot.start, slot.end, self._document.refer(Markup(copied(slot.start, slot.end))))
-            for slot in self._document.slots
+            for slot in sorted(self._document.slots, key=lambda slot: slot.start)
         ]
         self._copier = Marks(text, [], self._references)
         super().__init__(plan, request, text, name, ESCAPES)

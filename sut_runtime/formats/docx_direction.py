@@ -1,0 +1,130 @@
+"""The direction of a Word file's text, when the target is written the other way than the source.
+
+Word does not go by the letters. Each paragraph, table, section and run of a right-to-left document
+says so with a flag among its properties, and the schema fixes where among them the flag stands.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import regex
+
+from sut_runtime.formats.document import Document
+from sut_runtime.formats.languages import is_right_to_left, new_direction
+from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.xml_tree import Node
+
+
+class _Flag(NamedTuple):
+    name: str
+    earlier: str  # the names of the properties that must come before it
+
+    def follows(self, node: Node) -> bool:
+        return f" {node.name} " in f" {self.earlier} "
+
+
+_FLAGS = {  # by the element that holds the properties
+    "pPr": _Flag(
+        "bidi",
+        "pStyle keepNext keepLines pageBreakBefore framePr widowControl numPr suppressLineNumbers "
+        "pBdr shd tabs suppressAutoHyphens kinsoku wordWrap overflowPunct topLinePunct autoSpaceDE "
+        "autoSpaceDN",
+    ),
+    "rPr": _Flag(
+        "rtl",
+        "rStyle rFonts b bCs i iCs caps smallCaps strike dstrike outline shadow emboss imprint "
+        "noProof snapToGrid vanish webHidden color spacing w kern position sz szCs highlight u "
+        "effect bdr shd fitText vertAlign",
+    ),
+    "tblPr": _Flag("bidiVisual", "tblStyle tblpPr tblOverlap"),
+    "sectPr": _Flag(
+        "bidi",
+        "headerReference footerReference footnotePr endnotePr type pgSz pgMar paperSrc pgBorders "
+        "lnNumType pgNumType cols formProt vAlign noEndnote titlePg textDirection",
+    ),
+}
+_FLAG_NAMES = {flag.name for flag in _FLAGS.values()}
+_OWNERS = {"p": "pPr", "tbl": "tblPr"}
+# A right-to-left run takes bold, italics and size only from their twins: bCs, iCs and szCs.
+_HAVE_TWINS = ("b", "i", "sz")
+_LATIN_WORDS = regex.compile(r"(\p{Latin}(?:\P{L}{0,40}+\p{Latin})*+\d*+)")
+
+
+def add_direction(document: Document, node: Node) -> None:
+    """Add the slot, if any, that turns this element around. Runs are turned as they are written."""
+    if node.name in _FLAG_NAMES:
+        write = functools.partial(_old_flag, node)
+        document.add_slot(node.start, node.end, write, needs_units=False)
+    elif node.name == "sectPr":
+        _add_flag(document, node)
+    elif node.name in _OWNERS and node.elements:
+        if properties := node.find(_OWNERS[node.name]):
+            _add_flag(document, properties)
+        elif node.name == "p":
+            added = f"<{node.prefix}pPr><{node.prefix}bidi/></{node.prefix}pPr>"
+            _add_for_right_to_left(document, node.content_start, node.content_start, added)
+
+
+def directed_runs(
+    writer: Writer, prefix: str, properties: Node | None, text: str
+) -> Iterator[tuple[str, str]]:
+    """Translated text as runs, each with the XML of its properties.
+
+    Latin words in right-to-left text get a run of their own, or Word would reverse their order.
+    """
+    if not is_right_to_left(writer.target):
+        yield writer.copy(properties.start, properties.end) if properties else "", text
+        return
+    for index, words in enumerate(_LATIN_WORDS.split(text)):
+        if words:
+            inner = "".join(_run_properties(writer, prefix, properties, is_latin=index % 2 == 1))
+            yield inner and f"<{prefix}rPr>{inner}</{prefix}rPr>", words
+
+
+def _run_properties(
+    writer: Writer, prefix: str, properties: Node | None, *, is_latin: bool
+) -> Iterator[str]:
+    children = [own for own in properties.elements if own.name != "rtl"] if properties else []
+    names, flag = {own.name for own in children}, "" if is_latin else f"<{prefix}rtl/>"
+    for child in children:
+        if not _FLAGS["rPr"].follows(child) or child.prefix != prefix:
+            yield flag
+            flag = ""
+        yield (written := writer.copy(child.start, child.end))
+        if child.name in _HAVE_TWINS and f"{child.name}Cs" not in names and not is_latin:
+            tag = regex.escape(prefix + child.name)
+            yield regex.sub(rf"(</?{tag})\b", r"\1Cs", written)
+    yield flag
+
+
+def _add_flag(document: Document, properties: Node) -> None:
+    flag, prefix = _FLAGS[properties.name], properties.prefix
+    if properties.find(flag.name):
+        return
+    added = f"<{prefix}{flag.name}/>"
+    if properties.content_start == properties.end:  # it closes itself, with "/>"
+        added = f">{added}</{prefix}{properties.name}>"
+        _add_for_right_to_left(document, properties.end - 2, properties.end, added)
+        return
+    earlier = [own.end for own in properties.elements if flag.follows(own)]
+    at = max(earlier, default=properties.content_start)
+    _add_for_right_to_left(document, at, at, added)
+
+
+def _add_for_right_to_left(document: Document, start: int, end: int, text: str) -> None:
+    def write(writer: Writer) -> str:
+        turns = new_direction(writer.source_language, writer.target) == "rtl"
+        return text if turns else document.source[start:end]
+
+    document.add_slot(start, end, write, needs_units=False)
+
+
+def _old_flag(flag: Node, writer: Writer) -> str:
+    """One that was turned off, with val="0", is turned on for a right-to-left target."""
+    match new_direction(writer.source_language, writer.target):
+        case "ltr":
+            return ""
+        case "rtl" if flag.name != "rtl":
+            return f"<{flag.prefix}{flag.name}/>"
+    return writer.document.source[flag.start : flag.end]
