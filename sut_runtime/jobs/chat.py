@@ -1,6 +1,6 @@
 """From a conversation to the prompt that continues it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sut_runtime.errors import InvalidValueError
@@ -52,7 +52,10 @@ class Conversation(Record):
         """As a template takes them."""
         return [_plain(message, f"messages[{at}]") for at, message in enumerate(self.messages)]
 
-    def prompt(self, model: ServedModel) -> ChatPrompt:
+    def prompt(
+        self, model: ServedModel, check_caller: Callable[[], object] = lambda: None
+    ) -> ChatPrompt:
+        """Run the model's template. `check_caller` is called meanwhile, and may raise to end it."""
         tokenizer = model.tokenizer
         if not isinstance(tokenizer, ChatTokenizer) or tokenizer.template is None:
             raise InvalidValueError(
@@ -60,8 +63,9 @@ class Conversation(Record):
                 "with /v1/completions, /v1/generate or sut generate",
                 "model",
             )
-        variables = {"add_generation_prompt": self.add_generation_prompt}
-        return tokenizer.chat_prompt(self.plain_messages(), self.chat_template_kwargs | variables)
+        own = {"add_generation_prompt": self.add_generation_prompt}
+        variables = self.chat_template_kwargs | own
+        return tokenizer.chat_prompt(self.plain_messages(), variables, check_caller)
 
 
 def has_template(model: Served) -> bool:

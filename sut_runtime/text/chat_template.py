@@ -3,35 +3,52 @@
 import datetime
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2.ext import Extension, loopcontrols
 from jinja2.nodes import Node
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.runtime import Context
 
-from sut_runtime.errors import InvalidValueError, first_line
+from sut_runtime.budget import Allowance, WorkBudget
+from sut_runtime.errors import InvalidValueError, TooLargeError, first_line
+from sut_runtime.text.template_sandbox import METER, Meter, MeteredSandbox
 
-_MAX_OWN_CHARACTERS = 1 << 20  # that a template may write, beyond four times the messages'
+# For each character of the input, where a message counts for `_MESSAGE_SIZE` more than its text.
+_ALLOWANCE = Allowance(steps=100_000, steps_per_unit=10, seconds=0.5, seconds_per_unit=1e-5)
+_MESSAGE_SIZE = 100
+_MAX_OWN_CHARACTERS = 1 << 20  # that a template may write, beyond four times its input
+# Templates ask whether these are none, as `transformers` has them when a request gives neither.
+_ABSENT = {"tools": None, "documents": None}
 
 
 class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
 
-    def render(self, messages: list[dict[str, str]], variables: Mapping[str, object]) -> str:
+    def render(
+        self,
+        messages: list[dict[str, str]],
+        variables: Mapping[str, object],
+        check_caller: Callable[[], object] = lambda: None,  # raises if the caller has gone
+    ) -> str:
         """Any failure is the request's to hear of: templates raise to refuse a conversation."""
-        room = _MAX_OWN_CHARACTERS + 4 * sum(len(m["content"]) for m in messages)
-        parts = []
+        texts = (text for fields in (*messages, variables) for text in fields.values())
+        size = sum(len(str(text)) for text in texts) + _MESSAGE_SIZE * len(messages)
         try:
-            for part in self._compiled.generate({**variables, "messages": messages}):
-                parts.append(part)
-                if (room := room - len(part)) < 0:
-                    _refuse("it writes too much text")
-            text = "".join(parts)
+            template = self._compiled
+            budget = WorkBudget(
+                "the model's chat template", size, _ALLOWANCE, check_caller, "messages"
+            )
+            meter = Meter(budget, _MAX_OWN_CHARACTERS + 4 * size, messages)
+            parts = template.generate({**_ABSENT, **variables, "messages": messages, METER: meter})
+            text = "".join(meter.measured_items(parts))
             text.encode()
+        except (TooLargeError, CancelledError):
+            raise
         except jinja2.TemplateSyntaxError as error:
             cause = f"line {error.lineno}: {error.message}"
             message = f"the model's chat template is not valid Jinja: {cause}"
@@ -44,13 +61,15 @@ class ChatTemplate:
     @functools.cached_property
     def _compiled(self) -> jinja2.Template:
         """With the settings and helpers that templates are written for."""
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
+        environment = MeteredSandbox(
+            {"tojson": _to_json},
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[loopcontrols, _Generation],
         )
-        environment.filters["tojson"] = _to_json
         environment.globals["raise_exception"] = _refuse
         environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
-        return environment.from_string(self.source)
+        return environment.metered_template(self.source)
 
 
 class _Generation(Extension):
@@ -63,9 +82,11 @@ class _Generation(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own escapes HTML."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+@jinja2.pass_context
+def _to_json(context: Context, value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter escapes HTML. This one is measured as it writes, since indents add up."""
+    parts = json.JSONEncoder(ensure_ascii=ensure_ascii, **options).iterencode(value)
+    return "".join(context[METER].measured_items(parts))
 
 
 def _refuse(message: str) -> NoReturn:

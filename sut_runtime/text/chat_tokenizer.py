@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import tokenizers
 
@@ -105,7 +105,10 @@ class ChatTokenizer(Tokenizer):
         return Encoding(self.start_ids + encoding.ids, [None] * count + encoding.spans)
 
     def chat_prompt(
-        self, messages: list[dict[str, str]], variables: Mapping[str, object]
+        self,
+        messages: list[dict[str, str]],
+        variables: Mapping[str, object],
+        check_caller: Callable[[], object] = lambda: None,  # raises if the caller has gone
     ) -> ChatPrompt:
         """Only the template's own special tokens are read as such.
 
@@ -132,6 +135,7 @@ class ChatTokenizer(Tokenizer):
             [{key: defused(value) for key, value in message.items()} for message in messages],
             {key: defused(v) if isinstance(v, str) else v for key, v in variables.items()}
             | {**self.named_tokens},
+            check_caller,
         )
         prompt = ChatPrompt(rendered.replace(mark, ""))
         own = [self._special[text] for text in self._special_pattern.findall(rendered)]

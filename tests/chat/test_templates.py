@@ -2,18 +2,24 @@
 
 import json
 import shutil
+import tracemalloc
+from concurrent.futures import CancelledError
 
+import jinja2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sut_runtime import SutError
 from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.errors import TooLargeError
+from sut_runtime.jobs.plan import Bounds
 from sut_runtime.text.chat_template import ChatTemplate
 from tests.chat.tiny import SPECIAL
 from tests.families.tiny import edit_json
 from tests.tools import FUZZ_SCALE
 
+HI = [{"role": "user", "content": "Hi"}]
 PIECES = [*SPECIAL, "<|im_", "end|>", "<", "|", ">", " ", "\n", "dog", "\ufdd0", "\ufdd1"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 
@@ -45,17 +51,109 @@ def test_no_text_is_read_as_a_special_token_even_where_a_template_joins_it(chat_
         ("{{ ''.__class__.__mro__ }}", "unsafe"),
         ("{{ messages.append(1) }}", "unsafe"),
         ("{% include 'config.json' %}", "no loader"),
-        (
-            "{% for a in range(9999) %}{% for b in range(9999) %}text{% endfor %}{% endfor %}",
-            "too much",
-        ),
+        ("{{ lipsum(10**9) }}", "'lipsum' is undefined"),
         ("{% if %}", "not valid Jinja: line 1"),
         ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
     ],
 )
 def test_a_template_that_fails_or_oversteps_is_an_error_that_says_so(source, cause):
     with pytest.raises(SutError, match=f"chat template .*{cause}"):
-        ChatTemplate(source).render([{"role": "user", "content": "Hi"}], {})
+        ChatTemplate(source).render(HI, {})
+
+
+def test_tools_and_documents_are_none():
+    source = "{% if tools is not none or documents is not none %}Tools: {% endif %}Hi"
+    assert ChatTemplate(source).render(HI, {}) == "Hi"
+
+
+def looped(body, times=99_999):
+    return f"{{% for _ in range({times}) %}}{body}{{% endfor %}}"
+
+
+def grown(first, following):
+    """A template that sets a value again and again from itself, and then writes it."""
+    loop = looped(f"{{% set ns.x = {following} %}}", 60)
+    return f"{{% set ns = namespace(x={first}) %}}{loop}{{{{ ns.x }}}}"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        looped(looped("")),
+        looped("{% for _ in big if false %}{% endfor %}"),
+        looped("{{ big }}"),
+        "{% set x %}" + looped("{{ big }}") + "{% endset %}",
+        "{% set x %}" + looped("text " * 999) + "{% endset %}",
+        "{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n }}{% endmacro %}{{ f(99) }}",
+        grown("'a'", "ns.x ~ ns.x"),
+        grown("'a'", "ns.x + ns.x"),
+        grown("[]", "[ns.x, ns.x]"),
+        grown("{}", "dict(a=ns.x, b=ns.x)"),
+        grown("3", "ns.x * ns.x"),
+        *(
+            f"{{{{ {expression} }}}}"
+            for expression in [
+                "'a' * 10**9",
+                "10**9 * [0]",
+                "9 ** (9 ** 9)",
+                "'a'.ljust(10**9)",
+                "'a' | center(1000000000)",
+                "big.replace('a', big)",
+                "big | replace(old='a', new=big)",
+                "big.join(big)",
+                "big | map('upper') | join(big)",
+                "big | map('center', 9999) | list",
+                "big.replace('a', '\\n') | indent(9999)",
+                "big.translate({97: big})",
+                "'%1000000000d' % 1",
+                "'%*d' % (10**9, 1)",
+                "'{:1000000000}'.format(1)",
+                "('{0}' * 9999).format(big)",
+                "[1] | batch(10**9, 0) | list",
+                "range(9999) | list | tojson(indent=99999)",
+                " ~ ".join(["big"] * 999),
+            ]
+        ),
+    ],
+    ids=lambda source: source[:70],
+)
+def test_a_template_that_loops_or_builds_too_much_is_refused_in_little_memory(source):
+    template = ChatTemplate("{% set big = 'a' * 100000 %}" + source)
+    assert template._compiled
+    tracemalloc.start()
+    try:
+        with pytest.raises(TooLargeError, match=r"chat template takes over [\d.]+ \w+"):
+            template.render(HI, {})
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_template_stops_when_its_caller_has_gone():
+    with pytest.raises(CancelledError):
+        ChatTemplate(looped(looped(""))).render(HI, {}, Bounds(abandoned=lambda: True).check)
+
+
+@pytest.mark.parametrize(("count", "length"), [(4096, 1), (500, 1000), (1, 500_000)])
+def test_the_longest_conversations_come_out_as_from_jinja_itself(count, length):
+    source = """
+        {%- macro turn(role, text) %}<{{ role | upper }}>{{ text | trim }}{% endmacro %}
+        {%- set ns = namespace(users=0, roles='') %}
+        {%- for m in messages[::-1] if m.role in ('user', 'tool') %}
+            {%- set ns.users = ns.users + 1 %}
+        {%- endfor %}
+        {%- for m in messages %}
+            {%- set ns.roles = ns.roles ~ m.role[0] %}
+            {%- set text = m.content.split('</think>')[-1].replace('<image>', '<pad>' * 99) %}
+            {{- turn(m.role, text | indent(2)) + ' %d of %s' % (loop.index, messages | length) }}
+            {%- for key, value in m.items() if key != 'content' %}{{ [key, value] }}{% endfor %}
+            {{- '{}!'.format(loop.revindex) if loop.index0 % 2 else none }}
+        {%- endfor %}
+        {{- messages | selectattr('role', 'eq', 'user') | map(attribute='role') | join(', ') }}
+        {{- ns.users ~ ns.roles }}"""
+    messages = [{"role": "user", "content": "a" * length} for _ in range(count)]
+    plain = jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(source)
+    assert ChatTemplate(source).render(messages, {}) == plain.render(messages=messages)
 
 
 def test_templates_have_the_helpers_that_they_expect():

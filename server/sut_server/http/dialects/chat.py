@@ -43,6 +43,8 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "reasoning_effort": (),
     "web_search_options": (),
 }
+# A template may be slow on the shortest conversation, so it counts for enough to get a thread.
+_TEMPLATE_SIZE = 8192
 _BYTES_PER_LOGPROB = 3  # in this dialect, over a native reply's
 
 
@@ -111,9 +113,9 @@ async def checked_prompt(
         texts = [text for fields in conversation.plain_messages() for text in fields.values()]
         size, limits = sum(map(len, texts)), context.service.limits
         limits.require("max_characters", size, f"messages has {size} characters", "messages")
-        return conversation.prompt(model)
+        return conversation.prompt(model, context.bounds.check)
 
-    return await work(context.size, make)
+    return await work(max(context.size, _TEMPLATE_SIZE), make)
 
 
 async def _answer(context: RequestContext) -> Answer:
