@@ -11,8 +11,6 @@ from sut_runtime.errors import ModelError
 from sut_runtime.jobs.served import Served, ServedModel, Stage
 from sut_runtime.text.directions import Directions, Match
 
-_UNCALIBRATED_THRESHOLD = 0.5
-
 
 class ServedCascade(Served):
     folder: CascadeFolder
@@ -24,9 +22,8 @@ class ServedCascade(Served):
         self.directions = Directions({config.source: [config.target]})
         self._members = [ServedModel(stage, options) for stage in folder.stages]
         self._matches = [self._match(member) for member in self.members]
-        self.own_threshold = (
-            self.calibration.presets.balanced if self.calibration else _UNCALIBRATED_THRESHOLD
-        )
+        # The gates lose quality on text unlike their own data, so a request must ask for them.
+        self.own_threshold = 1.0
 
     @property
     def members(self) -> list[ServedModel]:

@@ -17,14 +17,14 @@ def cascade():
     return sut_runtime.load("en-de-cascade", threads=1)
 
 
-def test_everyday_text_stays_with_the_sut_and_news_moves_on(cascade):
-    reply = cascade.translate(f"{EASY} {HARD}", segments=True)
+def test_everyday_text_stays_with_the_sut_and_news_moves_on_at_a_preset(cascade):
+    reply = cascade.translate(f"{EASY} {HARD}", segments=True, preset="balanced")
     easy, hard = reply["results"][0]["segments"]
     assert (easy["model"], hard["model"][:2]) == ("en-de", "t5")
     assert min(easy["confidence"], hard["confidence"]) > 0.5
     assert reply["results"][0]["text"].startswith("Wo ist der Bahnhof? Die Änderung")
     assert reply["halting_threshold"] == cascade._served[0].calibration.presets.balanced
-    usage = cascade.translate(EASY)["usage"]
+    usage = cascade.translate(EASY, preset="balanced")["usage"]
     assert usage["macs"] < 0.03 * usage["full_depth_macs"]
 
 

@@ -28,7 +28,10 @@ def test_it_may_be_moved_with_its_stages_or_without(tree, tmp_path, with_its_sta
         moved = tree.rename(tmp_path / "elsewhere") / "both"
     else:
         moved = (tree / "both").rename(tmp_path / "both")
-    assert sut_runtime.load(moved).translate("red dog")["results"][0]["text"] == "rot Hund"
+    assert (
+        sut_runtime.load(moved).translate("red dog", halting_threshold=0.5)["results"][0]["text"]
+        == "rot Hund"
+    )
     assert open_model(moved).digest == digest
 
 

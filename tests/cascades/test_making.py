@@ -51,7 +51,7 @@ def test_the_command_makes_a_model_that_sends_each_kind_of_text_to_its_expert(tm
     results = model.translate(texts, preset="best", segments=True)["results"]
     assert [r["segments"][0]["model"] for r in results] == ["format-1", "en-de"]
     assert all(r["segments"][0]["confidence"] > 0.5 for r in results)
-    assert model.translate("Go.")["halting_threshold"] == calibration.presets.balanced
+    assert model.translate("Go.")["halting_threshold"] == 1
     target = points[0].output_macs_per_token
     assert model.translate("Go.", target_macs_per_token=target)["halting_threshold"] == 0
 

@@ -88,8 +88,9 @@ def test_an_output_that_runs_on_moves_on_unless_the_request_cut_it(tmp_path, tin
     models, trusting = [tiny_model("marian"), "en-de"], [by_output(bias=-9.0)]
     cascade = sut_runtime.load(write_cascade(tmp_path / "c", models, trusting))
 
-    def stage(**fields):
-        (result,) = cascade.translate(SHORT, segments=True, **fields)["results"]
+    def stage(halting_threshold=0.5, **fields):
+        fields |= {"halting_threshold": halting_threshold, "segments": True}
+        (result,) = cascade.translate(SHORT, **fields)["results"]
         return result["segments"][0]["model"], result["finish_reason"] == "stop"
 
     assert stage() == ("en-de", True)
@@ -116,7 +117,7 @@ def test_a_stream_sends_only_what_is_kept(cascade, fields):
 @pytest.mark.parametrize("raw", [False, True])
 def test_the_last_stage_streams_token_by_token(tmp_path, raw):
     cascade = sut_runtime.load(write_cascade(tmp_path / "c", [TOY, "en-de"], [by_output(bias=9.0)]))
-    *deltas, _ = cascade.translate(SHORT, stream=True, raw=raw)
+    *deltas, _ = cascade.translate(SHORT, stream=True, raw=raw, halting_threshold=0.5)
     assert [delta["delta"] for delta in deltas][:3] == ["Wo", " ist", " der"]
 
 

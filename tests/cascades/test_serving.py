@@ -20,7 +20,7 @@ def test_a_stage_that_is_also_served_alone_is_loaded_once(server):
     loaded = re.findall(r"(\S+): native backend", server.log)
     assert sorted(loaded) == ["chain/format-1", "chain/t5", "small"]
     entry = server.http.get("/v1/models/chain").json()
-    assert (entry["family"], entry["halting_threshold"]) == ("cascade", 0.5)
+    assert (entry["family"], entry["halting_threshold"]) == ("cascade", 1)
     assert [stage["name"] for stage in entry["stages"]] == ["format-1", "en-de", "t5"]
     assert entry["directions"] == [{"source": "en", "target": "de"}]
     assert entry["limits"]["max_input_tokens"] == 64
@@ -49,18 +49,18 @@ def test_the_metrics_are_the_sums_of_the_replies(server):
 
 
 def test_streams_and_libretranslate_give_the_same_text(server):
-    (result,) = server.post("translate", text=TEXT)["results"]
-    with server.stream("translate", text=TEXT) as events:
+    (result,) = server.post("translate", text=TEXT, halting_threshold=0.5)["results"]
+    with server.stream("translate", text=TEXT, halting_threshold=0.5) as events:
         *deltas, _, _ = events
     assert "".join(delta["delta"] for delta in deltas) == result["text"]
-    fields = {"q": TEXT, "source": "en", "target": "de"}
+    fields = {"q": TEXT, "source": "en", "target": "de", "halting_threshold": 0.5}
     assert server.http.post("/translate", json=fields).json()["translatedText"] == result["text"]
     cheap = server.http.post("/translate", json=fields | {"halting_threshold": 0}).json()
     assert cheap["translatedText"] != result["text"]
 
 
 def test_a_client_that_leaves_and_a_deadline_free_every_stage(server):
-    many = {"text": [f"{SHORT}\n{LONG}"] * 1000}
+    many = {"text": [f"{SHORT}\n{LONG}"] * 1000, "halting_threshold": 0.5}
     with server.send("translate", **many):
         wait_until(lambda: server.metric("sut_requests_running", model="chain/t5"))
     late = server.http.post("/v1/translate", json=many | {"deadline_ms": 50})
