@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -35,10 +36,16 @@ def writing(path: Path) -> Iterator[Path]:
 
 
 def replace_file(path: Path, content: bytes) -> None:
+    """A file that is already there keeps its mode, and its owner as far as that is allowed."""
     staged = _staging_path(path.parent)
     with writing(path):
         try:
+            old = path.stat() if path.is_file() else None
+            if old is not None:
+                staged.touch(0o600, exist_ok=False)  # so that others never see a private file
             _write_synced(staged, content)
+            if old is not None:
+                _copy_permissions(old, staged)
             staged.replace(path)
         finally:
             staged.unlink(missing_ok=True)
@@ -88,6 +95,15 @@ def require_writable_file(path: Path) -> None:
             _try_creating(Path(os.path.realpath(path)))
         elif path.is_file() or path.is_dir():  # opening a pipe would wait for its reader
             os.close(os.open(path, os.O_WRONLY))
+
+
+def _copy_permissions(old: os.stat_result, path: Path) -> None:
+    """Only root may give a file away, but anyone may give it a group of their own."""
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.chown(path, owner, group)
+    if (mode := stat.S_IMODE(old.st_mode)) != stat.S_IMODE(path.stat().st_mode):
+        path.chmod(mode)  # a file system that has no modes may refuse even the same one
 
 
 def _try_creating(path: Path) -> None:
