@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from sut_runtime.checkpoints.estimates import Gate
 from sut_runtime.checkpoints.folder import ModelFolder, is_cascade, local_folder, open_folder
+from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.checkpoints.layout import CONFIG_FILE
 from sut_runtime.errors import ModelError
 from sut_runtime.files import blaming
@@ -127,10 +128,11 @@ def _open_stage(stage: StageConfig, config: CascadeConfig, path: Path, name: str
     try:
         folder = open_folder(_locate(stage, path), f"{name}/{stage.name}")
     except ModelError as error:
-        raise ModelError(
-            f"stage '{stage.name}' of the cascade '{name}' cannot be opened: {error}. If it has "
-            f"moved, change its model in {path / CONFIG_FILE}"
-        ) from None
+        failure = f"stage '{stage.name}' of the cascade '{name}' cannot be opened: {error}"
+        advice = f". If it has moved, change its model in {path / CONFIG_FILE}"
+        if isinstance(error, FetchError):
+            raise FetchError(failure + advice, error.cause) from None
+        raise ModelError(failure + advice) from None
     if folder.digest != stage.digest:
         raise ModelError(
             f"stage '{stage.name}' of the cascade '{name}' has other weights than its gates were "

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 BUNDLED_MODELS = ("en-de", "stories")
 BUNDLED_CASCADES = ("en-de-cascade",)  # their later stages are downloaded
-BUNDLED_TASKS = ("logic",)  # like the cascades, served only when they are named
+BUNDLED_TASKS = ("logic",)  # served only when they are named
 
 _BUNDLED = BUNDLED_MODELS + BUNDLED_CASCADES + BUNDLED_TASKS
 _BUNDLED_ROOT = Path(__file__).parent.parent / "bundled"

@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from pathlib import Path
 
-from sut_runtime.checkpoints.layout import CONFIG_FILE, Find, local_files
+from sut_runtime.checkpoints.layout import CONFIG_FILE, Find, find_weights, local_files
 from sut_runtime.errors import ModelError, first_line
 from sut_runtime.files import replace_file
 
 logger = logging.getLogger(__name__)
 
 
-class _FetchError(ModelError):
-    """The hub could not be reached, or refused."""
+class FetchError(ModelError):
+    """The hub could not be reached, or refused. `cause` says why, in a few words."""
+
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 def fetch_model(repository: str, revision: str | None, gather: Callable[[Find], Path]) -> Path:
@@ -26,21 +30,47 @@ def fetch_model(repository: str, revision: str | None, gather: Callable[[Find], 
 
     try:
         return _fetch_commit(repository, revision, gather)
-    except _FetchError as error:
+    except FetchError as error:
         with contextlib.suppress(ModelError, ValueError):
-            config = hub.try_to_load_from_cache(repository, CONFIG_FILE, revision=revision)
-            if isinstance(config, str):
-                folder = gather(local_files(Path(config).parent))
+            if cached := _cached_folder(repository, revision):
+                folder = gather(local_files(cached))
                 level = logging.INFO if hub.constants.HF_HUB_OFFLINE else logging.WARNING
                 logger.log(level, "%s; using the cached commit %s", error, folder.name[:12])
                 return folder
-        raise ModelError(
-            f"{error}; and there is no such folder, or whole copy in the cache"
-        ) from None
+        message = f"{error}; and there is no such folder, or whole copy in the cache"
+        raise FetchError(message, error.cause) from None
+
+
+def is_downloaded(repository: str) -> bool:
+    """Whether the cache holds a model's config and weights. The hub is not asked."""
+    with contextlib.suppress(ModelError):
+        if folder := _cached_folder(repository, None):
+            return bool(find_weights(folder, local_files(folder)))
+    return False
+
+
+def downloaded_models(prefix: str) -> list[str]:
+    """The ids of the models in the cache that start with `prefix`."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folders = Path(HF_HUB_CACHE).glob(f"models--{prefix.replace('/', '--')}*")
+    ids = (folder.name.removeprefix("models--").replace("--", "/") for folder in folders)
+    return sorted(filter(is_downloaded, ids))
+
+
+def _cached_folder(repository: str, revision: str | None) -> Path | None:
+    import huggingface_hub as hub
+
+    config = hub.try_to_load_from_cache(repository, CONFIG_FILE, revision=revision)
+    return Path(config).parent if isinstance(config, str) else None
 
 
 def _fetch_commit(repository: str, revision: str | None, gather: Callable[[Find], Path]) -> Path:
     import huggingface_hub as hub
+
+    from sut_runtime.checkpoints.progress import (
+        progress_class,
+    )  # late: it imports the hub's library
 
     with _explaining(repository, CONFIG_FILE):
         url = hub.hf_hub_url(repository, CONFIG_FILE, revision=revision)
@@ -50,8 +80,10 @@ def _fetch_commit(repository: str, revision: str | None, gather: Callable[[Find]
         if (cached := hub.try_to_load_from_cache(repository, name, revision=commit)) is not None:
             return Path(cached) if isinstance(cached, str) else None  # it also knows what is absent
         with _explaining(repository, name):
+            progress = progress_class(f"{name} of {repository}")
             try:
-                return Path(hub.hf_hub_download(repository, name, revision=commit))
+                path = hub.hf_hub_download(repository, name, revision=commit, tqdm_class=progress)
+                return Path(path)
             except (hub.errors.EntryNotFoundError, hub.errors.HfHubHTTPError) as error:
                 # The commit exists, so a 404 is for the file, though a mirror may not say so.
                 response = getattr(error, "response", getattr(error.__cause__, "response", None))
@@ -84,6 +116,5 @@ def _explaining(repository: str, name: str) -> Iterator[None]:
     except Exception as error:  # the hub's errors have no common base across its releases
         causes = (text for kind, text in advice.items() if isinstance(error, kind))
         cause = next(causes, None) or first_line(error.__cause__ or error)
-        raise _FetchError(
-            f"cannot fetch {name} of '{repository}' from Hugging Face ({cause})"
-        ) from None
+        message = f"cannot fetch {name} of '{repository}' from Hugging Face ({cause})"
+        raise FetchError(message, cause) from None
