@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.checkpoints.folder import BUNDLED_MODELS
+from sut_runtime.checkpoints.recommended import DEFAULT_TRANSLATORS
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import Items, Record, build, build_dataclass, option, require_known
@@ -28,7 +29,7 @@ LogFormat = Literal["plain", "json"]
 
 
 class Settings(Record):
-    models: Items[str] = tuple(BUNDLED_MODELS)  # each MODEL or NAME=MODEL
+    models: Items[str] = (*DEFAULT_TRANSLATORS, *BUNDLED_MODELS)  # each MODEL or NAME=MODEL
     max_loaded_models: int | None = option(None, ge=1)
     host: str = "127.0.0.1"
     port: int = option(8000, ge=0, le=65535)
@@ -67,6 +68,11 @@ class Settings(Record):
                     f"wildcard, path or default port), or is *; not {origin!r}",
                     "cors_origins",
                 )
+
+    @property
+    def has_default_models(self) -> bool:
+        """Whether no flag, variable or config file named the models."""
+        return "models" not in self.model_fields_set
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Settings":

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sut_runtime.checkpoints.recommended import advice_for
 from sut_runtime.errors import InvalidValueError, UnknownModelError
 from sut_runtime.families.base import Task
 from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
@@ -35,7 +36,7 @@ def choose_route(models: Sequence[Served], request: Request) -> list[Leg]:
     else:
         route = []
     if not route:
-        raise _no_direction(candidates, request)
+        raise _no_direction(models, candidates, request)
     for leg in route:
         leg.model.check_budget(request)
     return route
@@ -44,7 +45,7 @@ def choose_route(models: Sequence[Served], request: Request) -> list[Leg]:
 def reachable_targets(models: Sequence[Served]) -> dict[str, list[str]]:
     """Each language that is served, with those it can be translated into, if only by a pivot."""
     direct: dict[str, dict[str, None]] = {}
-    for model in models:
+    for model in _open_to_all(models):
         for source, target in model.directions.pairs():
             direct.setdefault(source, {})[target] = None
             direct.setdefault(target, {})
@@ -59,6 +60,14 @@ def reachable_targets(models: Sequence[Served]) -> dict[str, list[str]]:
     return reachable
 
 
+def require_translator(models: Sequence[Served]) -> None:
+    """Refuse a translation that names no model, if the server's default could not be opened."""
+    if not any(model.task == "translate" for model in _open_to_all(models)):
+        for model in models:
+            if model.default_failure is not None:
+                raise UnknownModelError(model.default_failure, "model")
+
+
 def named(models: Sequence[Served], name: str) -> list[Served]:
     """The model of that name, or else those with that Hugging Face id."""
     found = [m for m in models if m.name == name] or [m for m in models if m.hub_id == name]
@@ -71,13 +80,20 @@ def named(models: Sequence[Served], name: str) -> list[Served]:
 def _able(models: Sequence[Served], request: Request) -> list[Served]:
     """The named model, or all that do the request's task."""
     task = _task(request)
-    candidates = list(models) if request.model is None else named(models, request.model)
+    candidates = _open_to_all(models) if request.model is None else named(models, request.model)
     candidates = [model for model in candidates if model.task == task]
     if not candidates and request.model is not None:
         raise InvalidValueError(f"model '{request.model}' cannot {task}", "model")
     if not candidates:
+        if task == "translate":
+            require_translator(models)
         raise UnknownModelError(f"no model here can {task}", "model")
     return candidates
+
+
+def _open_to_all(models: Sequence[Served]) -> list[Served]:
+    """The models that may answer a request that names none."""
+    return [model for model in models if not model.only_by_name]
 
 
 def _task(request: Request) -> Task:
@@ -109,7 +125,10 @@ def _legs_from(models: list[Served], source: str) -> Iterator[Leg]:
             yield from (Leg(model, own, target) for target in model.directions.targets(own))
 
 
-def _no_direction(models: list[Served], request: Request) -> InvalidValueError:
+def _no_direction(
+    served: Sequence[Served], models: list[Served], request: Request
+) -> InvalidValueError:
+    """The refusal of a direction that none of `models`, the request's candidates, has."""
     source, target = (getattr(request, param) for param in ("source", "target"))
     offered: dict[str, None] = {}
     for model in models:
@@ -127,9 +146,12 @@ def _no_direction(models: list[Served], request: Request) -> InvalidValueError:
         if code is not None
     ]
     named = " and ".join(asked if param == "target" else asked[:1])
-    return InvalidValueError(
-        f"cannot translate with {named}; there is {abridged(list(offered), '; ')}", param
-    )
+    message = f"cannot translate with {named}; there is {abridged(list(offered), '; ')}"
+    if other := _direct(_open_to_all(served), source, target):
+        advice = f"The model '{other.model.name}' has this direction"
+    else:
+        advice = advice_for(source or "en", target or "en")
+    return InvalidValueError(f"{message}. {advice}" if advice else message, param)
 
 
 def abridged(names: list[str], separator: str = ", ") -> str:

@@ -51,6 +51,8 @@ class Served(ABC):
     own_threshold: float  # for requests that name no budget, unless `set_default` replaces it
     hub_id: str | None = None
     demonstration = False  # true for the bundled SUTs, which are too small for real work
+    only_by_name = False  # a request that names no model never gets it
+    default_failure: str | None = None  # why the server lacks its default translator, if it does
 
     def __init__(self, folder: AnyFolder) -> None:
         self.folder, self.name = folder, folder.name

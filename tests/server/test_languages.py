@@ -77,7 +77,7 @@ def test_a_pivot_is_two_translations_and_costs_both(polyglot):
 def test_a_pivot_is_not_taken_for_a_named_model_or_for_scoring(polyglot):
     fields = {"text": "dog", "source": "it", "target": "de"}
     named = polyglot.http.post("/v1/translate", json=fields | {"model": "it-en"}).json()["error"]
-    assert (named["param"], named["message"].endswith("there is it to en")) == ("target", True)
+    assert (named["param"], "there is it to en. " in named["message"]) == ("target", True)
     assert polyglot.http.post("/v1/score", json=fields | {"output": "Hund"}).status_code == 400
 
 

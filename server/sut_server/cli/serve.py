@@ -28,7 +28,8 @@ def serve(
         typer.Argument(
             metavar="[[NAME=]MODEL]...",
             envvar="SUT_MODELS",
-            help="Bundled models, folders or Hugging Face ids. Default: en-de and stories.",
+            help="Bundled models, folders or Hugging Face ids. Default: en-de-cascade and "
+            "google-t5/t5-base (a download of 1.1 GB), and the demonstrations en-de and stories.",
         ),
     ] = None,
     config: Annotated[

@@ -2,15 +2,24 @@
 
 import contextlib
 import functools
+import logging
+import re
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 from sut_runtime.checkpoints.cascade import AnyFolder, CascadeFolder, open_model
-from sut_runtime.errors import SutError
+from sut_runtime.checkpoints.hub import FetchError
+from sut_runtime.checkpoints.recommended import DEFAULT_TRANSLATOR, DEFAULT_TRANSLATORS
+from sut_runtime.errors import ModelError, SutError
 from sut_runtime.jobs.catalogue import Catalogue, serve
 from sut_runtime.jobs.routing import reachable_targets
 from sut_runtime.jobs.served import Served
 from sut_server.settings import NAMED_MODEL, Settings
+
+logger = logging.getLogger(__name__)
+
+_URL = re.compile(r"\S*://\S+")
 
 _Files = list[tuple[Path, int, int, int]]  # each with its inode, size and time of change
 
@@ -23,16 +32,35 @@ class Models(Catalogue):
         self._files: dict[str, _Files] = {}
         known = {model.name: model for model in earlier.models} if earlier else {}
         models: list[Served] = []
-        for argument in settings.models:
-            named = None if Path(argument).is_dir() else NAMED_MODEL.fullmatch(argument)
-            folder = open_model(named[2], named[1]) if named else open_model(argument)
+        self._failures: dict[str, ModelError] = {}  # of the default translators that are left out
+        for folder in self._open_folders(settings, earlier):
             if (name := folder.name) in self._files:
                 raise SutError(f"two models are called '{name}'; name one with NAME=MODEL")
             self._files[name] = _files_of(folder)
             unchanged = earlier is not None and earlier._files.get(name) == self._files[name]
             models.append(known[name].twin() if unchanged else serve(folder, settings.engine))
+        for model in models:
+            # On the default server, nobody gets a demonstration's translation without asking.
+            is_toy = model.demonstration and model.task == "translate"
+            model.only_by_name = settings.has_default_models and is_toy
+            model.default_failure = _advice(self._failures.get(DEFAULT_TRANSLATOR))
+        if advice := models[0].default_failure:
+            logger.warning("%s", advice)
         super().__init__(models, settings.preset or settings.halting_threshold, earlier)
         self.hashed = threading.Event()
+
+    def _open_folders(self, settings: Settings, earlier: "Models | None") -> Iterator[AnyFolder]:
+        """A server starts without a default translator that fails, but a reload never drops one."""
+        optional = DEFAULT_TRANSLATORS if earlier is None else earlier._failures
+        for argument in settings.models:
+            named = None if Path(argument).is_dir() else NAMED_MODEL.fullmatch(argument)
+            try:
+                yield open_model(named[2], named[1]) if named else open_model(argument)
+            except ModelError as error:
+                if not (settings.has_default_models and argument in optional):
+                    raise
+                logger.warning("%s is not served: %s", argument, error)
+                self._failures[argument] = error
 
     @functools.cached_property
     def languages(self) -> dict[str, list[str]]:
@@ -55,6 +83,20 @@ class Models(Catalogue):
             "replaced": [name for name in new if old.get(name, new[name]) != new[name]],
             "removed": [name for name in old if name not in new],
         }
+
+
+def _advice(failure: ModelError | None) -> str | None:
+    """Clients read this, so it names none of the server's paths, nor its mirror of the hub."""
+    if failure is None:
+        return None
+    cause = "could not be opened (the server's log says why)"
+    if isinstance(failure, FetchError):
+        cause = f"could not be downloaded from Hugging Face ({_URL.sub('…', failure.cause)})"
+    return (
+        f"the default translator, {DEFAULT_TRANSLATOR}, {cause}. Start the server again with a "
+        "network, or after `sut pull` has filled its cache; or name the small demonstration "
+        'model, with "model": "en-de" on /v1/translate'
+    )
 
 
 def _files_of(folder: AnyFolder) -> _Files:
