@@ -14,22 +14,34 @@ import typer
 
 import sut_runtime
 from sut_runtime.errors import InvalidValueError, SutError, first_line
-from sut_runtime.files import replace_file, require_writable_file, require_writable_folder
-from sut_runtime.formats.catalogue import SUFFIXES, FileFormat, format_of
+from sut_runtime.formats.catalogue import FileFormat, format_of
 from sut_runtime.formats.encodings import UndecodableError
+from sut_runtime.formats.merging import MERGERS
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.records import build
 from sut_runtime.text.lines import check_encoding
 from sut_server.cli import options as o
+from sut_server.cli.catalogue_input import read_catalogue
 from sut_server.cli.input_lines import progress_bar, read_batches
+from sut_server.cli.output_file import OutputFile
 from sut_server.cli.translate_lines import log_warnings, translate_lines
+from sut_server.cli.translator import load_translator
 
 _MAX_FILE_BYTES = 256 << 20  # of a file that is read whole
-_BILINGUAL = (".po", ".xlf", ".xliff")
 
 
 def translate(
     file: Annotated[Path | None, typer.Argument(help="Default: standard input.")] = None,
-    model: o.ModelName = "en-de",
-    source: o.Source = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            help="A bundled model, a folder or a Hugging Face id. Default: google-t5/t5-base from "
+            "English into German, French and Romanian, and Opus-MT for other directions."
+        ),
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option(help="The text's language. Default: English, or --model's first.")
+    ] = None,
     target: o.Target = None,
     halting_threshold: o.Threshold = None,
     preset: o.PresetName = None,
@@ -47,6 +59,12 @@ def translate(
     out: Annotated[
         Path | None, typer.Option(help="Written whole or not at all. Default: standard output.")
     ] = None,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force", help="Replace a catalogue at --out, which otherwise keeps its translations."
+        ),
+    ] = False,
     glossary: Annotated[
         Path | None, typer.Option(help="A TSV file of terms and their translations.")
     ] = None,
@@ -87,60 +105,71 @@ def translate(
     )
     if encoding is not None:
         check_encoding(encoding)
-    if out is not None:
-        _check_out(out, file, file_format, glossary)
-    loaded = sut_runtime.load(model, device=device, backend=backend, dtype=dtype, threads=threads)
-    loaded.translate([], **fields)  # a wrong option is an error even if there is no input
+    request = build(TranslateRequest, fields | {"text": ""})
+    if file is not None:
+        file.stat()  # a mistyped name is an error before any download
+    output = OutputFile(out, file, file_format, glossary=glossary, force=force)
+    options = {"device": device, "backend": backend, "dtype": dtype, "threads": threads}
+
+    def load(target: str | None) -> sut_runtime.Model:
+        wanted = request.model_copy(update={"target": target})
+        loaded, fields["target"] = load_translator(model, wanted, options)
+        loaded.translate([], **fields)  # a wrong option is an error even if there is no input
+        return loaded
+
     shown = sys.stderr.isatty() and (out is not None or not sys.stdout.isatty())
-    if file_format != "text":
-        content = _translate_whole(loaded, file, file_format, encoding, fields, shown)
-    else:
-        lines = io.StringIO()
-        with contextlib.closing(read_batches(file, encoding, shown)) as batches:
-            translate_lines(loaded, batches, fields, lines.write if out else o.write)
-        content = lines.getvalue().encode()
-    if out is None:
-        sys.stdout.buffer.write(content)
-        sys.stdout.buffer.flush()
-    elif out.exists() and not out.is_file():  # such as /dev/stdout, which must not be replaced
-        out.write_bytes(content)
-    else:
-        replace_file(out.resolve(), content)
-
-
-def _check_out(out: Path, file: Path | None, file_format: str, glossary: Path | None) -> None:
-    require_writable_file(out)
-    named = SUFFIXES.get(out.suffix.lower(), "text")
-    if named not in ("text", file_format) and file_format != "text":
-        raise SutError(f"--out names a {named} file, but {file_format} is not converted into that")
-    if out.is_file():
-        if glossary and out.samefile(glossary):
-            raise SutError(f"--out is the glossary, {glossary}, whose terms would be lost")
-        require_writable_folder(out.resolve().parent)
-        # A catalogue keeps its sources beside their translations. Any other file would lose them.
-        if file and file.exists() and out.samefile(file) and out.suffix not in _BILINGUAL:
-            raise SutError(f"--out is {file} itself, whose text would be lost")
-
-
-def _translate_whole(
-    model: sut_runtime.Model,
-    file: Path | None,
-    file_format: FileFormat,
-    encoding: str | None,
-    fields: dict[str, Any],
-    show_progress: bool,
-) -> bytes:
-    if file_format == "html":  # like plain text, a page comes back with \n at each line's end
-        lines = itertools.chain.from_iterable(read_batches(file, encoding, False))
-        content, encoding = "".join(f"{line}\n" for line in lines).encode(), "UTF-8"
-    else:
-        content = _read(file)
-    with _naming(file), progress_bar(show_progress) as progress:
-        reply = model.translate_file(
+    if file_format == "text":
+        _translate_text(load(target), file, encoding, fields, output, shown)
+        return
+    content, encoding = _read_whole(file, file_format, encoding)
+    output.check_piped(content)
+    catalogue = None
+    if file_format in MERGERS:
+        with _naming(file):
+            catalogue = read_catalogue(content, file_format, encoding, request, output)
+        content, encoding, target = catalogue.text.encode(), "UTF-8", catalogue.target
+    loaded = load(target)
+    with _naming(file), progress_bar(shown) as progress:
+        reply = loaded.translate_file(
             content, "", progress=progress, format=file_format, encoding=encoding, **fields
         )
     log_warnings(reply["warnings"], reply["finish_reason"])
-    return reply["content"]
+    translation = reply["content"]
+    output.write(catalogue.finish(translation.decode()).encode() if catalogue else translation)
+
+
+def _translate_text(
+    model: sut_runtime.Model,
+    file: Path | None,
+    encoding: str | None,
+    fields: dict[str, Any],
+    output: OutputFile,
+    show_progress: bool,
+) -> None:
+    """Standard output gets each line as soon as it is done. A file is written at the end."""
+    source, translation = io.StringIO(), io.StringIO()
+
+    def noted(batch: list[str]) -> list[str]:
+        source.writelines(f"{line}\n" for line in batch)
+        return batch
+
+    with contextlib.closing(read_batches(file, encoding, show_progress)) as batches:
+        if output.path is None:
+            translate_lines(model, batches, fields, o.write)
+            return
+        translate_lines(model, map(noted, batches), fields, translation.write)
+    output.check_piped(source.getvalue().encode())
+    output.write(translation.getvalue().encode())
+
+
+def _read_whole(
+    file: Path | None, file_format: FileFormat, encoding: str | None
+) -> tuple[bytes, str | None]:
+    """The content, and the encoding that it is now in."""
+    if file_format == "html":  # like plain text, a page comes back with \n at each line's end
+        lines = itertools.chain.from_iterable(read_batches(file, encoding, False))
+        return "".join(f"{line}\n" for line in lines).encode(), "UTF-8"
+    return _read(file), encoding
 
 
 def _read(file: Path | None) -> bytes:

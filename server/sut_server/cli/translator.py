@@ -1,0 +1,98 @@
+"""Choosing and loading the model for `sut translate`."""
+
+import logging
+from typing import Any
+
+import sut_runtime
+from sut_runtime.checkpoints import recommended
+from sut_runtime.checkpoints.cascade import AnyFolder, open_model
+from sut_runtime.checkpoints.hub import FetchError
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.errors import SutError
+from sut_runtime.jobs.catalogue import serve
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.records import build_dataclass
+from sut_runtime.running import start_engines
+from sut_runtime.text.language_tags import language_name, parse_tag
+
+logger = logging.getLogger(__name__)
+
+
+def load_translator(
+    model: str | None, request: TranslateRequest, options: dict[str, Any]
+) -> tuple[sut_runtime.Model, str | None]:
+    """Load the named model, or else the default for the request's direction.
+
+    Also returns the target language, which choosing a default may have settled.
+    """
+    if model is not None:
+        return sut_runtime.load(model, **options), request.target
+    engine_options = build_dataclass(EngineOptions, options)
+    source, target = _direction(request)
+    if recommended.is_default_direction(source, target):
+        folders = [_open_default(request, target)]
+    else:
+        folders = _open_opus(source, target)
+    names = " and then ".join(getattr(f, "hub_id", None) or f.name for f in folders)
+    logger.info("translating %s to %s with %s; --model chooses another", source, target, names)
+    served = [serve(folder, engine_options) for folder in folders]
+    return sut_runtime.Model(served, start_engines(served, engine_options)), target
+
+
+def _direction(request: TranslateRequest) -> tuple[str, str]:
+    """English is the language that is left out. With neither, the direction is into German."""
+    source = request.source or "en"
+    target = request.target or ("de" if _is_english(source) else "en")
+    for flag, code in (("--source", source), ("--target", target)):
+        if not recommended.is_language(code):
+            raise SutError(f"{flag} {code[:20]!r} is not a language's code, such as de or pt-BR")
+    if parse_tag(source).language == parse_tag(target).language:
+        raise SutError(
+            f"the source and the target are both {language_name(parse_tag(source).language)}; "
+            "give the text's language with --source, and another with --target"
+        )
+    return source, target
+
+
+def _open_default(request: TranslateRequest, target: str) -> AnyFolder:
+    """At threshold 1 the cascade is just its last stage, so only a budget needs all of it."""
+    lowered = request.halting_threshold is not None and request.halting_threshold < 1
+    calibrated = request.preset or request.target_macs_per_token or request.min_confidence
+    cascade = (lowered or calibrated) and parse_tag(target).language == "de"
+    model = recommended.DEFAULT_CASCADE if cascade else recommended.DEFAULT_TRANSLATOR
+    try:
+        return open_model(model)
+    except FetchError as error:
+        raise SutError(
+            f"the default translator, {model}, could not be downloaded from Hugging Face "
+            f"({error.cause}). Try again with a network, or after `sut pull` has filled the "
+            "cache; or name the small demonstration model for German, with --model en-de"
+        ) from None
+
+
+def _open_opus(source: str, target: str) -> list[AnyFolder]:
+    """The Opus-MT model for the direction, or else two that meet in English."""
+    direct = recommended.opus_model(source, target)
+    try:
+        return [open_model(direct)]
+    except FetchError as error:
+        failures = f"{direct} could not be downloaded ({error.cause})"
+    if not (_is_english(source) or _is_english(target)):
+        logger.info("%s; going through English", failures)
+        folders = []
+        for leg in (recommended.opus_model(source, "en"), recommended.opus_model("en", target)):
+            try:
+                folders.append(open_model(leg))
+            except FetchError as error:
+                failures += f", nor could {leg} ({error.cause})"
+                break
+        else:
+            return folders
+    raise SutError(
+        f"there is no model for {source} to {target}: {failures}. Name one with --model, "
+        f"such as {recommended.MULTILINGUAL}; `sut models` lists the choices"
+    )
+
+
+def _is_english(code: str) -> bool:
+    return parse_tag(code).language == "en"
