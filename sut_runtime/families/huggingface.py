@@ -80,7 +80,8 @@ def make_vocabulary(
 ) -> Vocabulary:
     """`size` is the model's. It may have more rows than the tokenizer has symbols."""
     for token_id, symbol in symbols.items():
-        if not 0 <= token_id < size and not _UNUSED_SYMBOL.fullmatch(symbol):
+        never_read = symbol == "<pad>" or _UNUSED_SYMBOL.fullmatch(symbol)
+        if not 0 <= token_id < size and not never_read:
             raise ModelError(
                 f"{symbol[:40]!r} has id {token_id}, but the model has only {size}; "
                 "is this another model's tokenizer?"

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import tokenizers
 
@@ -42,6 +43,9 @@ class ChatTokenizer(Tokenizer):
     ) -> None:
         self.named_tokens, self.template = named_tokens, template
         try:
+            description = json.loads(content)
+            if _drop_unused_tokens(description, size, named_tokens, template):
+                content = json.dumps(description).encode()
             self._reading, self._plain = (
                 tokenizers.Tokenizer.from_buffer(content) for _ in range(2)
             )
@@ -82,7 +86,7 @@ class ChatTokenizer(Tokenizer):
         )
         super().__init__(b"", vocabulary, vocabulary)
 
-        decoder = json.dumps(json.loads(content).get("decoder"), ensure_ascii=False)
+        decoder = json.dumps(description.get("decoder"), ensure_ascii=False)
         self._byte_level = '"ByteLevel"' in decoder
         if not self._byte_level and "▁" not in decoder:
             raise ModelError("its decoder is neither byte-level nor SentencePiece's")
@@ -188,6 +192,25 @@ class ChatTokenizer(Tokenizer):
                 ids.append(self._special[special])
                 spans.append((offset, offset := offset + len(special)))
         return Encoding(ids, spans)
+
+
+def _drop_unused_tokens(
+    description: Any, size: int, named_tokens: Mapping[str, str], template: ChatTemplate | None
+) -> bool:
+    """Remove the added tokens that the model has no row for and that no prompt needs.
+
+    Early copies of Llama 2 added a `<pad>` in this way. Its text is then split as any other is.
+    Returns whether any token was removed.
+    """
+    source = template.source if template else ""
+    needed = {text for name, text in named_tokens.items() if name != "pad_token" or name in source}
+    added = description.get("added_tokens") or []
+    description["added_tokens"] = [
+        token
+        for token in added
+        if token["id"] < size or token["content"] in needed or token["content"] in source
+    ]
+    return len(description["added_tokens"]) < len(added)
 
 
 def _continuation(splitter: tokenizers.Tokenizer, text: str) -> Encoding:

@@ -5,6 +5,7 @@ import math
 import shutil
 
 import pytest
+import tokenizers
 import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
@@ -190,3 +191,23 @@ def test_a_stale_output_matrix_beside_a_tied_embedding_is_not_used(chat_model, t
         for path in (folder, chat_model("llama_3"))
     )
     assert stale == clean
+
+
+@pytest.mark.parametrize("variant", ["llama_2", "qwen2"])
+def test_an_added_token_past_the_vocabulary_is_text_unless_prompts_need_it(
+    chat_model, tmp_path, variant
+):
+    folder = shutil.copytree(chat_model(variant), tmp_path / "model")
+    clean = open_folder(folder).load_tokenizer()
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<pad>"])
+    tokenizer.enable_padding(pad_id=tokenizer.token_to_id("<pad>"), pad_token="<pad>")
+    tokenizer.save(str(folder / "tokenizer.json"))
+    edit_json(folder / "tokenizer_config.json", pad_token="<pad>")
+    reply = sut_runtime.load(folder, **SMALL).generate("a <pad>", max_tokens=1, details=True)
+    read = [token["id"] for token in reply["results"][0]["input_tokens"]]
+    assert read == clean.with_start(clean.encode("a <pad>", "target")).ids
+    for template in ("<pad>", "{{ pad_token }}"):
+        edit_json(folder / "tokenizer_config.json", chat_template=template)
+        with pytest.raises(SutError, match="another model's tokenizer"):
+            open_folder(folder).load_tokenizer()

@@ -74,6 +74,12 @@ def test_a_tied_embedding_may_be_saved_as_the_output_matrix_alone(tiny_model, tm
     assert outcome(path.parent) == outcome(tiny_model(variant))
 
 
+def test_a_pad_past_the_vocabulary_is_never_read_and_so_does_no_harm(tiny_model, tmp_path):
+    folder = tiny.copy(tiny_model("marian"), tmp_path)
+    tiny.edit_json(folder / "vocab.json", **{"<pad>": 9999})
+    assert outcome(folder) == outcome(tiny_model("marian"))
+
+
 @pytest.mark.parametrize("form", ["shards", "pickle", "old pickle"])
 def test_cut_off_or_missing_weights_are_named(tiny_model, tmp_path, form):
     folder = resave(tiny.copy(tiny_model("t5"), tmp_path), form)
