@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from sut_kernels.spec import ModelSpec
@@ -31,6 +32,8 @@ class Family(ABC):
     # The files that `read_text` may want from a hub. Of each group, the first that exists.
     text_files: Sequence[Sequence[str]]
     halting_threshold: float = 1.0  # for requests that name no budget
+    # For the fields of a generation that its request leaves out, such as "temperature".
+    sampling_defaults: Mapping[str, float] = MappingProxyType({})
     shares_cache = False  # see `Sequence.shares_cache`
     segment_tokens: int | None = None  # a longer sentence is split into clauses
 

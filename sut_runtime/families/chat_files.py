@@ -1,19 +1,23 @@
-"""The files in which a pretrained language model keeps its tokenizer, template and end tokens."""
+"""The files in which a pretrained language model keeps its tokenizer, template and settings."""
 
 import json
+import logging
 import re
 from pathlib import Path
 
 from sut_kernels.spec import ModelSpec
-from sut_runtime.errors import ModelError
+from sut_runtime.errors import InvalidValueError, ModelError
 from sut_runtime.families import huggingface as hf
 from sut_runtime.files import blaming
+from sut_runtime.records import build, option
 from sut_runtime.text.chat_template import ChatTemplate
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 
+logger = logging.getLogger(__name__)
+
 GENERATION_FILE = "generation_config.json"
 _SETTINGS_FILE, _TEMPLATE_FILE = "tokenizer_config.json", "chat_template.jinja"
-TEXT_FILES = ([hf.TOKENIZER_FILE], [_SETTINGS_FILE], [_TEMPLATE_FILE])
+TEXT_FILES = ([hf.TOKENIZER_FILE], [_SETTINGS_FILE], [_TEMPLATE_FILE], [GENERATION_FILE])
 
 _MAX_ENDS = 16
 _PREPENDS = re.compile(rb'"type":\s*"Prepend"')
@@ -21,6 +25,16 @@ _PREPENDS = re.compile(rb'"type":\s*"Prepend"')
 
 class _Generation(hf.HubRecord):
     eos_token_id: int | list[int] | None = None
+
+
+class _Sampling(hf.HubRecord):
+    """The sampling settings that vLLM takes from the file, with the ranges that a request has."""
+
+    temperature: float = option(1.0, ge=0, le=100)
+    top_k: int = option(0, ge=0)
+    top_p: float = option(1.0, gt=0, le=1)
+    repetition_penalty: float = option(1.0, gt=0, le=100)
+    min_p: float = option(0.0, ge=0, le=0)  # there is no such sampler here
 
 
 class _Token(hf.HubRecord):
@@ -68,6 +82,21 @@ def read_ends(folder: Path, from_config: int | list[int] | None) -> list[int]:
             f"{folder} names {len(set(ends))} end tokens; set 1 to {_MAX_ENDS} as eos_token_id"
         )
     return list(dict.fromkeys(ends))
+
+
+def read_sampling_defaults(folder: Path) -> dict[str, float]:
+    """The settings that generation_config.json gives. One that cannot be used gets a warning."""
+    with blaming(folder / GENERATION_FILE) as path:
+        settings = json.loads(path.read_bytes()) if path.exists() else {}
+    defaults: dict[str, float] = {}
+    for name in _Sampling.model_fields:
+        try:
+            checked = build(_Sampling, {name: settings.get(name)})
+        except InvalidValueError as error:
+            logger.warning("%s: %s; the model is served without that default", path, error)
+        else:
+            defaults |= checked.model_dump(exclude_unset=True, exclude={"min_p"})
+    return defaults
 
 
 def read_tokenizer(folder: Path, spec: ModelSpec) -> ChatTokenizer:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from sut_kernels import spec
+from sut_runtime.families import chat_files
 from sut_runtime.families import huggingface as hf
 from sut_runtime.families.base import Family, Stored
-from sut_runtime.families.chat_files import GENERATION_FILE, TEXT_FILES, read_ends, read_tokenizer
 from sut_runtime.records import Items, build, option
 from sut_runtime.text.directions import Directions
 from sut_runtime.text.tokenizer import Tokenizer
@@ -85,7 +85,7 @@ class Config(hf.HubConfig):
 class Llama(Family):
     name = "llama"
     config_type: ClassVar[type[Config]] = Config
-    text_files = (*TEXT_FILES, [GENERATION_FILE])
+    text_files = chat_files.TEXT_FILES
     ignored_tensors = re.compile(r".*rotary_emb\.inv_freq")
     shares_cache = True
 
@@ -138,10 +138,11 @@ class Llama(Family):
         )
 
     def read_settings(self, folder: Path) -> None:
-        end, *others = read_ends(folder, self.config.eos_token_id)
+        end, *others = chat_files.read_ends(folder, self.config.eos_token_id)
         start = end if self.config.bos_token_id is None else self.config.bos_token_id
         special = spec.SpecialTokens(start=start, end=end, pad=None, other_ends=tuple(others))
         self.spec = dataclasses.replace(self.spec, special_tokens=special)
+        self.sampling_defaults = chat_files.read_sampling_defaults(folder)
 
     def stored(self, name: str) -> Stored:
         match name.split("."):
@@ -157,4 +158,4 @@ class Llama(Family):
         return Stored([f"model.layers.{layer}.{module}.{kind}" for module in modules])
 
     def read_text(self, folder: Path) -> tuple[Tokenizer, Directions]:
-        return read_tokenizer(folder, self.spec), Directions({})
+        return chat_files.read_tokenizer(folder, self.spec), Directions({})

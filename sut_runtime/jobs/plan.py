@@ -130,6 +130,9 @@ class Planner:
     def generation(
         self, request: GenerateRequest, prompt: str, name: str, sample: int
     ) -> SequenceOutput:
+        defaults = self._model.folder.family.sampling_defaults
+        if left_out := defaults.keys() - request.model_fields_set:
+            request = request.model_copy(update={field: defaults[field] for field in left_out})
         name = "messages" if isinstance(prompt, ChatPrompt) else name
         encoded, stops = self._prompt(prompt, name), as_list(request.stop)
         inputs = self._prompt_fields(encoded)

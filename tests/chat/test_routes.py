@@ -10,7 +10,7 @@ import pytest
 
 from sut_client import AsyncClient, Client
 from tests.chat.test_families import SMOLLM
-from tests.chat.tiny import OURO
+from tests.chat.tiny import NEUTRAL_SAMPLING, OURO, OWN_SAMPLING
 from tests.server.running import serving
 from tests.server.test_cli import fails, succeeds
 from tests.tools import hub_model, tool
@@ -22,6 +22,7 @@ SHORT = {"messages": ASK, "max_tokens": 12, "seed": 5}
 @pytest.fixture(scope="module")
 def server(chat_model):
     models = ("stories", chat_model("qwen3"), chat_model("llama_3"), OURO, "en-de")
+    models += (chat_model("with_sampling"),)
     with serving(*models, "--cache-tokens", 4096, "--max-output-tokens", 300) as running:
         yield running
 
@@ -152,6 +153,18 @@ def test_bad_input_names_its_cause(create, fields, status, param, cause):
     with pytest.raises(openai.APIStatusError, match=cause) as refused:
         create(**{"messages": ASK} | fields)
     assert (refused.value.status_code, refused.value.param) == (status, param)
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "completions", "generate"])
+def test_every_route_samples_with_the_models_defaults(server, route):
+    def text(**fields):
+        fields |= {"messages": ASK} if "chat" in route else {"prompt": "a dog"}
+        reply = server.post(route, model="with_sampling", seed=1, max_tokens=12, **fields)
+        (choice,) = reply.get("choices") or reply["results"]
+        return choice.get("message") or choice["text"]
+
+    assert text() == text(**dict.fromkeys(OWN_SAMPLING)) == text(**OWN_SAMPLING)
+    assert text() != text(**NEUTRAL_SAMPLING)
 
 
 def test_a_reply_from_the_clients_stream_helper_can_be_sent_back(server, create):

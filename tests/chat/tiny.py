@@ -7,7 +7,7 @@ import tokenizers
 import transformers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from tests.families.tiny import LINES, save_random
+from tests.families.tiny import LINES, edit_json, save_random
 
 OURO = Path(__file__).parents[1] / "data" / "ouro"
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|begin|>"]
@@ -21,6 +21,8 @@ TEMPLATE = """{{ bos_token }}
 {%- if add_generation_prompt %}
     {{- '<|im_start|>assistant\n' + ('' if thinking | default(true) else 'Briefly: ') }}
 {%- endif %}"""
+OWN_SAMPLING = {"temperature": 0.3, "top_k": 5, "top_p": 0.8, "repetition_penalty": 1.3}
+NEUTRAL_SAMPLING = {"temperature": 1, "top_k": 0, "top_p": 1, "repetition_penalty": 1}
 _SIZES = {
     "hidden_size": 48,
     "intermediate_size": 56,
@@ -99,3 +101,11 @@ def qwen2(folder):
 
 def qwen3(folder):
     return _save(folder, "Qwen3", _byte_level(), head_dim=20)
+
+
+def with_sampling(folder):
+    """With sampling defaults of its own, and a template that reads Qwen3's switch for thinking."""
+    edit_json(qwen3(folder) / "generation_config.json", do_sample=True, **OWN_SAMPLING)
+    template = TEMPLATE.replace("thinking", "enable_thinking")
+    edit_json(folder / "tokenizer_config.json", chat_template=template)
+    return folder

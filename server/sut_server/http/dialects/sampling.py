@@ -23,8 +23,8 @@ class StreamOptions(Record):
 
 class SamplingFields(Budget):
     model: str | None = None
-    temperature: float = option(1.0, ge=0, le=100)
-    top_p: float = option(1.0, ge=0, le=1)
+    temperature: float | None = option(None, "Default: the model's, or 1.", ge=0, le=100)
+    top_p: float | None = option(None, "Default: the model's, or 1.", ge=0, le=1)
     n: int = option(1, ge=1, le=128)
     stop: Texts | None = None
     seed: int | None = None
@@ -33,9 +33,9 @@ class SamplingFields(Budget):
     user: str | None = option(None, "Has no effect on the reply, and is not logged.")
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    top_k: int | None = option(None, "0 or -1 is all.", ge=-1)
+    top_k: int | None = option(None, "0 or -1 is all. Default: the model's, or all.", ge=-1)
     ignore_eos: bool = False
-    repetition_penalty: float = option(1.0, gt=0, le=100)
+    repetition_penalty: float | None = option(None, "Default: the model's, or 1.", gt=0, le=100)
     min_tokens: int = option(0, ge=0)
 
     def generation(
