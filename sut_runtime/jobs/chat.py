@@ -11,6 +11,7 @@ from sut_runtime.records import Items, Record, build, option
 from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_UNSUPPORTED_FIELDS = ("tool_calls", "tool_call_id", "function_call", "audio", "refusal")
 _RESERVED_VARIABLES = ("messages", "add_generation_prompt", "tools")
 
 
@@ -18,16 +19,19 @@ class Message(Record):
     role: str = option(description="system, developer, user or assistant.")
     content: Any = option(None, 'A string, or a list of {"type": "text", "text": …}.')
     name: str | None = option(None, "For templates that show it.")
-    # A reply has these, empty, and clients send a reply back as it came.
-    tool_calls: Any = option(None, "Not supported, nor are the fields after it.")
+    # Clients send a reply back as it came, with all of its fields.
+    tool_calls: Any = option(None, "Refused unless empty, as are the next four.")
     tool_call_id: Any = None
     function_call: Any = None
     audio: Any = None
     refusal: Any = None
+    reasoning_content: Any = option(None, "Ignored, as are the fields after it.")
+    reasoning: Any = None
+    thinking_blocks: Any = None
     annotations: Any = None
     parsed: Any = None
-    reasoning: Any = None
-    reasoning_content: Any = None
+    provider_specific_fields: Any = None
+    cache_control: Any = None
 
 
 class Conversation(Record):
@@ -52,6 +56,9 @@ class Conversation(Record):
         """As a template takes them."""
         return [_plain(message, f"messages[{at}]") for at, message in enumerate(self.messages)]
 
+    def template_variables(self) -> dict[str, Any]:
+        return self.chat_template_kwargs | {"add_generation_prompt": self.add_generation_prompt}
+
     def prompt(
         self, model: ServedModel, check_caller: Callable[[], object] = lambda: None
     ) -> ChatPrompt:
@@ -63,9 +70,7 @@ class Conversation(Record):
                 "with /v1/completions, /v1/generate or sut generate",
                 "model",
             )
-        own = {"add_generation_prompt": self.add_generation_prompt}
-        variables = self.chat_template_kwargs | own
-        return tokenizer.chat_prompt(self.plain_messages(), variables, check_caller)
+        return tokenizer.chat_prompt(self.plain_messages(), self.template_variables(), check_caller)
 
 
 def has_template(model: Served) -> bool:
@@ -86,8 +91,8 @@ def _plain(message: Message, name: str) -> dict[str, str]:
         raise InvalidValueError(
             f"{name}.role must be {', '.join(_ROLES)}, not {message.role[:40]!r}{tools}", "messages"
         )
-    for field, value in message:
-        if value and field not in ("role", "content", "name"):
+    for field in _UNSUPPORTED_FIELDS:
+        if getattr(message, field):
             raise InvalidValueError(f"{name}.{field} is not supported", "messages")
     content = message.content
     if isinstance(content, list):
@@ -101,6 +106,9 @@ def _plain(message: Message, name: str) -> dict[str, str]:
 class _TextPart(Record):
     type: str
     text: str
+    # Ignored. They mark where a provider should cache, and here every prefix is reused.
+    cache_control: Any = None
+    prompt_cache_breakpoint: Any = None
 
 
 def _text(part: object, name: str) -> str:

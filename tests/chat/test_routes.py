@@ -17,6 +17,8 @@ from tests.tools import hub_model, tool
 
 ASK = [{"role": "user", "content": "Where does the red dog live, and what does it see?"}]
 SHORT = {"messages": ASK, "max_tokens": 12, "seed": 5}
+CACHED = {"type": "ephemeral"}
+TOOL = {"type": "function", "function": {"name": "f", "parameters": {}}}
 
 
 @pytest.fixture(scope="module")
@@ -144,6 +146,10 @@ def test_parts_stops_and_limits(create):
         ),
         ({"tools": [{"type": "function"}]}, 400, "tools", "not supported"),
         ({"response_format": {"type": "json_object"}}, 400, "response_format", "not supported"),
+        ({"tools": [TOOL], "tool_choice": "auto"}, 400, "tools", "not supported"),
+        ({"reasoning_effort": "high"}, 400, "reasoning_effort", "must be 'none'"),
+        ({"verbosity": "low"}, 400, "verbosity", "not supported"),
+        ({"messages": [ASK[0] | {"tool_calls": [TOOL]}]}, 400, "messages", "tool_calls is not"),
         ({"top_logprobs": 2}, 400, "top_logprobs", "needs logprobs"),
         ({"max_completion_tokens": 301}, 413, "max_completion_tokens", "--max-output-tokens"),
         ({"extra_body": {"max_steps": 1}}, 400, "max_steps", "layers must all run"),
@@ -165,6 +171,44 @@ def test_every_route_samples_with_the_models_defaults(server, route):
 
     assert text() == text(**dict.fromkeys(OWN_SAMPLING)) == text(**OWN_SAMPLING)
     assert text() != text(**NEUTRAL_SAMPLING)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"prompt_cache_key": "a", "prompt_cache_retention": "24h"},
+        {"prompt_cache_options": {"mode": "implicit"}, "cache_control": CACHED},
+        {"safety_identifier": "a", "metadata": {"chat_id": "1"}, "store": True},
+        {"service_tier": "flex", "prediction": {"type": "content", "content": "a"}},
+        {"reasoning_effort": "none", "verbosity": "medium"},
+        {"tools": [TOOL], "tool_choice": "none", "parallel_tool_calls": False},
+        {"functions": [TOOL["function"]], "function_call": "none"},
+    ],
+    ids=" ".join,
+)
+def test_a_field_that_changes_no_answer_is_taken_and_ignored(create, fields):
+    assert create(**SHORT, extra_body=fields).choices == create(**SHORT).choices
+
+
+def test_a_messages_reasoning_and_cache_marks_are_taken_and_ignored(create):
+    said = {"role": "assistant", "content": "Here."}
+    echoed = said | {"reasoning_content": "Hm.", "reasoning": "Hm.", "cache_control": CACHED}
+    echoed |= {"provider_specific_fields": {"refusal": None}, "annotations": [{"type": "a"}]}
+    part = {"type": "text", "text": ASK[0]["content"], "cache_control": CACHED}
+    marked = {"role": "user", "content": [part | {"prompt_cache_breakpoint": {"mode": "explicit"}}]}
+    plain, full = (
+        create(**SHORT | {"messages": messages})
+        for messages in ([*ASK, said, *ASK], [marked, echoed, *ASK])
+    )
+    assert (full.choices, full.usage.prompt_tokens) == (plain.choices, plain.usage.prompt_tokens)
+
+
+def test_no_reasoning_effort_turns_off_a_templates_thinking(create):
+    def prompt_tokens(**fields):
+        return create("with_sampling", **SHORT, extra_body=fields).usage.prompt_tokens
+
+    switched_off = prompt_tokens(chat_template_kwargs={"enable_thinking": False})
+    assert prompt_tokens(reasoning_effort="none") == switched_off != prompt_tokens()
 
 
 def test_a_reply_from_the_clients_stream_helper_can_be_sent_back(server, create):

@@ -28,7 +28,8 @@ def test_a_completion_is_the_native_routes(client, strict_server):
         "stop": ["!"],
     }
     unset = dict.fromkeys(("max_tokens", "logit_bias", "suffix", "echo"))
-    completion = complete(client, **fields, **unset, user="u", extra_body={"preset": "fast"})
+    extra = {"preset": "fast", "prompt_cache_key": "a", "metadata": {"run": "1"}}
+    completion = complete(client, **fields, **unset, user="u", extra_body=extra)
     own = strict_server.post("generate", prompt=PROMPT, max_tokens=16, preset="fast", **fields)
     assert completion.choices[0].text == own["results"][0]["text"]
     assert completion.usage.macs == own["usage"]["macs"]

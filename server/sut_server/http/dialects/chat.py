@@ -16,7 +16,7 @@ from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import build, option
 from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
 from sut_server.http.context import RequestContext
-from sut_server.http.dialects.sampling import SamplingFields, Usage, drop_unsupported, usage
+from sut_server.http.dialects.sampling import SamplingFields, Usage, drop_unused, usage
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Closing, Events, Responder
 from sut_server.http.workers import work
@@ -32,15 +32,9 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "logit_bias": ({},),
-    "store": (False,),
-    "metadata": ({},),
-    "service_tier": ("auto", "default"),
-    "prompt_cache_key": (),
-    "safety_identifier": (),
-    "verbosity": (),
+    "verbosity": ("medium",),
     "audio": (),
-    "prediction": (),
-    "reasoning_effort": (),
+    "moderation": (),
     "web_search_options": (),
 }
 # A template may be slow on the shortest conversation, so it counts for enough to get a thread.
@@ -53,6 +47,7 @@ class ChatRequest(SamplingFields, Conversation):
     max_tokens: int | None = option(None, "Its older name.", ge=1)
     logprobs: bool = False
     top_logprobs: int | None = option(None, ge=0, le=20)
+    reasoning_effort: Literal["none"] | None = option(None, "Turns off a template's thinking.")
 
     def model_post_init(self, _: Any) -> None:
         super().model_post_init(_)
@@ -60,6 +55,11 @@ class ChatRequest(SamplingFields, Conversation):
             raise InvalidValueError("top_logprobs needs logprobs to be true", "top_logprobs")
         if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
             raise InvalidValueError("max_tokens and max_completion_tokens differ", "max_tokens")
+
+    def template_variables(self) -> dict[str, Any]:
+        """A model that thinks by default, as Qwen3 does, is told not to if the request says so."""
+        own = {"enable_thinking": False} if self.reasoning_effort == "none" else {}
+        return own | super().template_variables()
 
 
 class TopLogprob(TypedDict):
@@ -119,7 +119,8 @@ async def checked_prompt(
 
 
 async def _answer(context: RequestContext) -> Answer:
-    drop_unsupported(fields := await context.read_json(), _UNSUPPORTED)
+    _drop_forbidden_tools(fields := await context.read_json())
+    drop_unused(fields, _UNSUPPORTED)
     request = await work(context.size, lambda: build(ChatRequest, fields))
     model = choose_chat_model(context.models, request.model)
     context.model = model.name
@@ -143,6 +144,13 @@ async def _answer(context: RequestContext) -> Answer:
     reply = await context.complete(job)
     choices = await work(context.size, lambda: chat.choices(reply))
     return chat.body("chat.completion", choices, reply)
+
+
+def _drop_forbidden_tools(fields: object) -> None:
+    """Take tools out of a body that also says that none of them may be called."""
+    for tools, choice in (("tools", "tool_choice"), ("functions", "function_call")):
+        if isinstance(fields, dict) and fields.get(choice) == "none":
+            fields.pop(tools, None)
 
 
 class _Chat:

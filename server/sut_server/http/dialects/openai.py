@@ -19,7 +19,7 @@ from sut_runtime.records import Texts, build, option
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_runtime.text.tokenizer import EncodedText, Encoding
 from sut_server.http.context import RequestContext
-from sut_server.http.dialects.sampling import SamplingFields, Usage, drop_unsupported, usage
+from sut_server.http.dialects.sampling import SamplingFields, Usage, drop_unused, usage
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Closing, Events, Responder
 from sut_server.http.workers import work
@@ -79,7 +79,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 
 async def _answer(context: RequestContext) -> Answer:
-    drop_unsupported(fields := await context.read_json(), {"logit_bias": ({},)})
+    drop_unused(fields := await context.read_json(), {"logit_bias": ({},)})
     request = await work(context.size, lambda: build(CompletionRequest, fields))
     (leg,) = choose_route(context.models, GenerateRequest(prompt="", model=request.model))
     (model,) = leg.model.members

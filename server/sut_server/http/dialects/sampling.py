@@ -14,6 +14,11 @@ _PASSED_ON = (
     *("model", "n", "stream", "temperature", "top_p", "seed", "stop"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty", "min_tokens", "ignore_eos"),
 )
+# These steer a provider's caches, records, billing or speed, and never what the model writes.
+_IGNORED = (
+    *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
+    *("safety_identifier", "metadata", "store", "service_tier", "prediction"),
+)
 
 
 class StreamOptions(Record):
@@ -52,10 +57,17 @@ class SamplingFields(Budget):
         return checked.model_copy(update={"prompt": prompt})
 
 
-def drop_unsupported(fields: object, harmless: dict[str, tuple[object, ...]]) -> None:
-    """Take each of these fields out of a body. Any value but null or those listed is refused."""
-    for name, values in harmless.items():
-        if isinstance(fields, dict) and fields.pop(name, None) not in (None, *values):
+def drop_unused(fields: object, unsupported: dict[str, tuple[object, ...]]) -> None:
+    """Take out of a body the fields that change no answer, and those that are not supported.
+
+    An unsupported field is refused, unless it is null or has one of the values listed for it.
+    """
+    if not isinstance(fields, dict):
+        return
+    for name in _IGNORED:
+        fields.pop(name, None)
+    for name, values in unsupported.items():
+        if fields.pop(name, None) not in (None, *values):
             raise InvalidValueError(f"{name} is not supported", name)
 
 
