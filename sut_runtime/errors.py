@@ -17,6 +17,10 @@ class TooLargeError(InvalidValueError):
     """A request is over a limit of the model or the engine."""
 
 
+class PromptTooLongError(TooLargeError):
+    """A prompt leaves no room for a reply in the model's context, or in its cache."""
+
+
 class UnknownModelError(InvalidValueError):
     """No model that is loaded fits a request."""
 

@@ -12,7 +12,7 @@ from typing import Any
 from sut_kernels.spec import ModelSpec, Stack
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
 from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
-from sut_runtime.errors import InvalidValueError, TooLargeError
+from sut_runtime.errors import InvalidValueError, PromptTooLongError, TooLargeError
 from sut_runtime.jobs.requests import (
     GenerateRequest,
     Request,
@@ -61,6 +61,10 @@ class Bounds:
                 "(--max-reply-bytes); ask for fewer texts, tokens, details or top_logprobs",
                 param,
             )
+
+
+class UpToRequest(GenerateRequest):
+    """A generation whose `max_tokens` is only an upper bound, lowered to the room that is left."""
 
 
 class Plan:
@@ -136,9 +140,12 @@ class Planner:
         name = "messages" if isinstance(prompt, ChatPrompt) else name
         encoded, stops = self._prompt(prompt, name), as_list(request.stop)
         inputs = self._prompt_fields(encoded)
-        length, usual = len(inputs["prompt_ids"]), _GENERATE_MAX_TOKENS
-        if isinstance(prompt, ChatPrompt):  # a reply may be as long as there is room for
-            usual = max(self._model.cache_pages * PAGE_TOKENS - length, 1)
+        length = len(inputs["prompt_ids"])
+        context = min(self._spec.decoder.max_positions, self._model.cache_pages * PAGE_TOKENS)
+        room = max(context - length, 1)
+        if isinstance(request, UpToRequest) and (request.max_tokens or 0) > room:
+            request = request.model_copy(update={"max_tokens": max(room, request.min_tokens)})
+        usual = room if isinstance(prompt, ChatPrompt) else _GENERATE_MAX_TOKENS
         seed = secrets.randbits(64) if request.seed is None else request.seed
         max_tokens = self._max_tokens(request, usual, length)
         sequence = self._sequence(
@@ -181,7 +188,7 @@ class Planner:
         if not scored.ids:
             raise InvalidValueError(f"the output for {name} has no tokens to score", "output")
         if len(scored.ids) > room:
-            raise TooLargeError(
+            raise (TooLargeError if translates else PromptTooLongError)(
                 f"the output for {name} has {len(scored.ids)} tokens; there is room for {room}",
                 "output",
             )
@@ -207,7 +214,7 @@ class Planner:
         encoding = self._encode_target(text)
         if isinstance(self._tokenizer, ChatTokenizer) and not isinstance(text, EncodedText):
             encoding = self._tokenizer.with_start(encoding)
-        return _within(encoding, self._spec.decoder.max_positions - 1, name)
+        return _within(encoding, self._spec.decoder.max_positions - 1, name, PromptTooLongError)
 
     def _prompt_fields(self, prompt: Encoding) -> dict[str, Any]:
         """Of its `Sequence`. A pretrained model's first input is the prompt's own first token."""
@@ -261,7 +268,7 @@ class Planner:
             advice = (
                 "max_tokens or beam_size" if sequence.source_ids else "min_tokens or max_tokens"
             )
-            raise TooLargeError(
+            raise (TooLargeError if sequence.source_ids else PromptTooLongError)(
                 f"{name} may need {pages * PAGE_TOKENS} tokens of cache, and there are "
                 f"{available * PAGE_TOKENS}; shorten it, lower {advice}, "
                 "or raise --cache-tokens and --cache-bytes",
@@ -292,9 +299,11 @@ def _trace_bytes(stack: Stack) -> int:
     return stack.steps * _TRACED_STEP_BYTES + stack.loops * stack.layers * choices * _EXPERT_BYTES
 
 
-def _within(encoding: Encoding, limit: int, name: str) -> Encoding:
+def _within(
+    encoding: Encoding, limit: int, name: str, error: type[TooLargeError] = TooLargeError
+) -> Encoding:
     if len(encoding.ids) > limit:
-        raise TooLargeError(
+        raise error(
             f"{name} has {len(encoding.ids)} tokens; this model accepts at most {limit}",
             name.partition("[")[0],
         )

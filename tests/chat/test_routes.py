@@ -9,6 +9,13 @@ import openai
 import pytest
 
 from sut_client import AsyncClient, Client
+from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.errors import PromptTooLongError
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.plan import UpToRequest
+from sut_runtime.jobs.routing import Leg
+from sut_runtime.jobs.served import ServedModel
 from tests.chat.test_families import SMOLLM
 from tests.chat.tiny import NEUTRAL_SAMPLING, OURO, OWN_SAMPLING
 from tests.server.running import serving
@@ -121,12 +128,6 @@ def test_parts_stops_and_limits(create):
 @pytest.mark.parametrize(
     ("fields", "status", "param", "cause"),
     [
-        (
-            {"messages": [{"role": "user", "content": "x1 " * 3000}]},
-            413,
-            "messages",
-            "at most 4095",
-        ),
         ({"model": "stories"}, 400, "model", "no chat template"),
         ({"model": "ouro"}, 400, "model", "no chat template"),
         ({"model": "en-de"}, 400, "model", "cannot generate"),
@@ -151,7 +152,7 @@ def test_parts_stops_and_limits(create):
         ({"verbosity": "low"}, 400, "verbosity", "not supported"),
         ({"messages": [ASK[0] | {"tool_calls": [TOOL]}]}, 400, "messages", "tool_calls is not"),
         ({"top_logprobs": 2}, 400, "top_logprobs", "needs logprobs"),
-        ({"max_completion_tokens": 301}, 413, "max_completion_tokens", "--max-output-tokens"),
+        ({"extra_body": {"min_tokens": 301}}, 413, "min_tokens", "--max-output-tokens"),
         ({"extra_body": {"max_steps": 1}}, 400, "max_steps", "layers must all run"),
     ],
 )
@@ -209,6 +210,46 @@ def test_no_reasoning_effort_turns_off_a_templates_thinking(create):
 
     switched_off = prompt_tokens(chat_template_kwargs={"enable_thinking": False})
     assert prompt_tokens(reasoning_effort="none") == switched_off != prompt_tokens()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("route", "fields"),
+    [
+        ("chat/completions", {"messages": [{"role": "user", "content": "x1 " * 3000}]}),
+        ("chat/completions", {"messages": [{"role": "user", "content": "x" * 500_001}]}),
+        ("completions", {"prompt": "x1 " * 3000}),
+        ("completions", {"prompt": "x" * 500_001}),
+        ("completions", {"prompt": [[9], [9] * 4096]}),
+        ("completions", {"prompt": "x1 " * 3000, "max_tokens": 0, "echo": True}),
+    ],
+)
+def test_a_prompt_past_the_context_gets_openais_error(server, route, fields, stream):
+    response = server.http.post(f"/v1/{route}", json=fields | {"model": "qwen3", "stream": stream})
+    error = response.json()["error"]
+    assert (response.status_code, error["code"]) == (400, "context_length_exceeded")
+    assert error["param"] in fields
+    assert "maximum context length" in error["message"]
+
+
+def test_max_tokens_is_only_an_upper_bound_on_openais_routes(server, create):
+    capped = create(messages=ASK, max_tokens=5000, extra_body={"ignore_eos": True})
+    assert (capped.usage.completion_tokens, capped.choices[0].finish_reason) == (300, "length")
+    fields = {"model": "qwen3", "max_tokens": 200, "ignore_eos": True}
+    full = server.post("completions", prompt=[9] * 4090, **fields)
+    assert (full["usage"]["completion_tokens"], full["choices"][0]["finish_reason"]) == (
+        7,
+        "length",
+    )
+    assert server.http.post("/v1/generate", json=fields | {"prompt": "&" * 4090}).status_code == 413
+
+
+def test_a_cache_smaller_than_the_context_bounds_the_reply_and_the_prompt(chat_model):
+    model = ServedModel(open_folder(chat_model("qwen3")), EngineOptions(cache_tokens=256))
+    (sequence,) = Job(Leg(model), UpToRequest(prompt="&" * 201, max_tokens=999)).sequences
+    assert sequence.max_tokens == 56
+    with pytest.raises(PromptTooLongError, match="--cache-tokens"):
+        Job(Leg(model), UpToRequest(prompt="&" * 300, max_tokens=999))
 
 
 def test_a_reply_from_the_clients_stream_helper_can_be_sent_back(server, create):

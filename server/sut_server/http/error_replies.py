@@ -23,10 +23,16 @@ from sut_server.service.residency import ModelUnavailableError
 
 logger = logging.getLogger(__name__)
 
+
+class ContextLengthError(InvalidValueError):
+    """A prompt is too long, on a route whose callers expect OpenAI's status and code for that."""
+
+
 # The first that matches: status, code, and the `outcome` label of sut_requests_total.
 _KINDS: list[tuple[type[Exception], int, str, str]] = [
     (UnknownModelError, 404, "model_not_found", "invalid"),
     (TooLargeError, 413, "too_large", "invalid"),
+    (ContextLengthError, 400, "context_length_exceeded", "invalid"),
     (InvalidValueError, 400, "invalid_value", "invalid"),
     (MissingKeyError, 401, "missing_api_key", "unauthorised"),
     (WrongKeyError, 401, "invalid_api_key", "unauthorised"),

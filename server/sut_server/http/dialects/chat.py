@@ -16,7 +16,14 @@ from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import build, option
 from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
 from sut_server.http.context import RequestContext
-from sut_server.http.dialects.sampling import SamplingFields, Usage, drop_unused, usage
+from sut_server.http.dialects.sampling import (
+    SamplingFields,
+    Usage,
+    check_prompt_size,
+    context_length_errors,
+    drop_unused,
+    usage,
+)
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Closing, Events, Responder
 from sut_server.http.workers import work
@@ -111,8 +118,7 @@ async def checked_prompt(
 ) -> ChatPrompt:
     def make() -> ChatPrompt:
         texts = [text for fields in conversation.plain_messages() for text in fields.values()]
-        size, limits = sum(map(len, texts)), context.service.limits
-        limits.require("max_characters", size, f"messages has {size} characters", "messages")
+        check_prompt_size(sum(map(len, texts)), "messages", context.service.limits)
         return conversation.prompt(model, context.bounds.check)
 
     return await work(max(context.size, _TEMPLATE_SIZE), make)
@@ -124,26 +130,28 @@ async def _answer(context: RequestContext) -> Answer:
     request = await work(context.size, lambda: build(ChatRequest, fields))
     model = choose_chat_model(context.models, request.model)
     context.model = model.name
-    prompt = await checked_prompt(context, request, model)
-    limit = request.max_completion_tokens or request.max_tokens
-    top_logprobs = (request.top_logprobs or 0) if request.logprobs else None
-    generation = request.generation(prompt, limit, top_logprobs)
-    try:
-        job = await context.plan(generation.model_copy(update={"model": model.name}))
-        context.expect_reply(
-            job.reply_bytes * (_BYTES_PER_LOGPROB if request.logprobs else 1), None
-        )
-    except InvalidValueError as error:
-        if error.param == "max_tokens" and request.max_tokens is None:
-            error.param = "max_completion_tokens"
-        error.param = "messages" if error.param == "prompt" else error.param
-        raise
+    with context_length_errors():
+        job = await _plan(context, request, model)
     chat = _Chat(context, request, model)
     if request.stream:
         return chat.events(job, context.start(job))
     reply = await context.complete(job)
     choices = await work(context.size, lambda: chat.choices(reply))
     return chat.body("chat.completion", choices, reply)
+
+
+async def _plan(context: RequestContext, request: ChatRequest, model: ServedModel) -> Job:
+    prompt = await checked_prompt(context, request, model)
+    limit = request.max_completion_tokens or request.max_tokens
+    top_logprobs = (request.top_logprobs or 0) if request.logprobs else None
+    generation = request.generation(prompt, limit, top_logprobs, context.service.limits)
+    try:
+        job = await context.plan(generation.model_copy(update={"model": model.name}))
+    except InvalidValueError as error:
+        error.param = "messages" if error.param == "prompt" else error.param
+        raise
+    context.expect_reply(job.reply_bytes * (_BYTES_PER_LOGPROB if request.logprobs else 1), None)
+    return job
 
 
 def _drop_forbidden_tools(fields: object) -> None:

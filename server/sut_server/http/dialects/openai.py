@@ -19,7 +19,14 @@ from sut_runtime.records import Texts, build, option
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_runtime.text.tokenizer import EncodedText, Encoding
 from sut_server.http.context import RequestContext
-from sut_server.http.dialects.sampling import SamplingFields, Usage, drop_unused, usage
+from sut_server.http.dialects.sampling import (
+    SamplingFields,
+    Usage,
+    check_prompt_size,
+    context_length_errors,
+    drop_unused,
+    usage,
+)
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Closing, Events, Responder
 from sut_server.http.workers import work
@@ -84,13 +91,16 @@ async def _answer(context: RequestContext) -> Answer:
     (leg,) = choose_route(context.models, GenerateRequest(prompt="", model=request.model))
     (model,) = leg.model.members
     prompts = await work(context.size, lambda: _prompts(request, model, context))
-    completer = _Completer(context, request, model, prompts)
-    job = None
-    if request.max_tokens:
-        given = prompts[0] if isinstance(request.prompt, str) else prompts
-        job = await context.plan(request.generation(given, request.max_tokens, request.logprobs))
-    if request.echo and (request.logprobs is not None or job is None):
-        await completer.score_prompts(job)
+    job, limits = None, context.service.limits
+    with context_length_errors():
+        check_prompt_size(max(map(len, prompts), default=0), "prompt", limits)
+        completer = _Completer(context, request, model, prompts)
+        if request.max_tokens:
+            given = prompts[0] if isinstance(request.prompt, str) else prompts
+            generation = request.generation(given, request.max_tokens, request.logprobs, limits)
+            job = await context.plan(generation)
+        if request.echo and (request.logprobs is not None or job is None):
+            await completer.score_prompts(job)
     progress = context.start(job, deltas=request.stream) if job else None
     return (
         completer.events(job, progress) if request.stream else await completer.whole(job, progress)

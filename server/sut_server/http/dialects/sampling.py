@@ -1,14 +1,18 @@
-"""What OpenAI's two APIs share: the fields that steer sampling, and the usage."""
+"""What OpenAI's two APIs share: the fields that steer sampling, errors, and the usage."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from typing_extensions import TypedDict
 
-from sut_runtime.errors import InvalidValueError
+from sut_runtime.errors import InvalidValueError, PromptTooLongError, TooLargeError
+from sut_runtime.jobs.plan import UpToRequest
 from sut_runtime.jobs.replies import Reply
-from sut_runtime.jobs.requests import GenerateRequest
 from sut_runtime.records import Record, Texts, build, option
 from sut_server.http.dialects.budget import Budget
+from sut_server.http.error_replies import ContextLengthError
+from sut_server.limits import Limits
 
 _PASSED_ON = (
     *("model", "n", "stream", "temperature", "top_p", "seed", "stop"),
@@ -44,17 +48,44 @@ class SamplingFields(Budget):
     min_tokens: int = option(0, ge=0)
 
     def generation(
-        self, prompt: str | list[str], max_tokens: int | None, top_logprobs: int | None
-    ) -> GenerateRequest:
-        """With `top_logprobs` of None, the reply has no record of each token."""
+        self,
+        prompt: str | list[str],
+        max_tokens: int | None,
+        top_logprobs: int | None,
+        limits: Limits,
+    ) -> UpToRequest:
+        """With `top_logprobs` of None, the reply has no record of each token.
+
+        Clients send a large `max_tokens` to mean "as many as it takes", so it is lowered to fit.
+        """
         fields = {name: getattr(self, name) for name in _PASSED_ON} | self.budget()
         fields["top_k"] = self.top_k and max(self.top_k, 0)
         if self.top_p == 0:  # the likeliest token alone
             fields |= {"top_p": 1, "top_k": 1}
         fields |= {"details": top_logprobs is not None, "top_logprobs": top_logprobs}
-        checked = build(GenerateRequest, fields | {"max_tokens": max_tokens, "prompt": ""})
+        checked = build(UpToRequest, fields | {"max_tokens": max_tokens, "prompt": ""})
+        allowed = max_tokens and min(max_tokens, limits.max_output_tokens)
         # Validation would make plain text of a prompt that holds its token ids.
-        return checked.model_copy(update={"prompt": prompt})
+        return checked.model_copy(update={"prompt": prompt, "max_tokens": allowed})
+
+
+def check_prompt_size(size: int, param: str, limits: Limits) -> None:
+    """Refuse one prompt of `size` characters that is too long even to be split into tokens."""
+    try:
+        limits.require("max_characters", size, f"{param} has {size} characters", param)
+    except TooLargeError as error:
+        raise PromptTooLongError(str(error), param) from None
+
+
+@contextlib.contextmanager
+def context_length_errors() -> Iterator[None]:
+    """Refuse a prompt that is too long as OpenAI does, so that its caller knows to shorten it."""
+    try:
+        yield
+    except PromptTooLongError as error:
+        # Some clients look for these words, and not for the code.
+        message = f"this model's maximum context length is exceeded: {error}"
+        raise ContextLengthError(message, error.param) from None
 
 
 def drop_unused(fields: object, unsupported: dict[str, tuple[object, ...]]) -> None:
