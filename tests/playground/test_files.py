@@ -7,6 +7,7 @@ import zipfile
 
 from playwright.sync_api import expect
 
+from sut_runtime.formats.catalogue import SUFFIXES
 from tests.playground.using import button, download, drop, settle, shown, visit
 
 SRT = b"1\r\n00:00:01,000 --> 00:00:03,500\r\nI have a ticket.\r\n"
@@ -31,7 +32,7 @@ def test_a_dropped_file_is_translated_with_the_glossary_and_downloaded(page, var
     drop(page, {"terms.tsv": b"ticket\tVorgang\n", "Füße 1.srt": SRT})
     expect(page.locator("#output")).to_contain_text("Vorgang")
     settle(page)
-    fields = {"preset": "balanced", "glossary": json.dumps({"ticket": "Vorgang"})}
+    fields = {"glossary": json.dumps({"ticket": "Vorgang"})}
     direct = varied.http.post("/v1/translate/file", data=fields, files={"file": ("a.srt", SRT)})
     assert download(page) == ("Füße 1.de.srt", direct.content)
 
@@ -69,11 +70,14 @@ def test_a_refused_file_gets_the_cause_and_no_download(page, varied):
 
     drop(page, {"notes.yaml": b"I am tired.\n"})
     expect(shown(page, "notice")).to_contain_text(re.compile("Error: .*YAML"))
+    expect(shown(page, "notice")).not_to_contain_text("--")
     page.get_by_label("The file's format").select_option("text")
     assert "müde" in download(page)[1].decode()
 
     drop(page, {"old.txt": "It costs €5.".encode("cp1252")})
     expect(shown(page, "notice")).to_contain_text("not UTF-8 text")
+    expect(shown(page, "notice")).to_contain_text("in the Encoding box")
+    expect(shown(page, "notice")).not_to_contain_text("--")
     page.get_by_label("Encoding").fill("cp1252")
     assert "€5" in download(page)[1].decode()
 
@@ -82,5 +86,46 @@ def test_a_file_over_the_limit_is_not_mistaken_for_a_lost_server(page, varied, t
     (path := tmp_path / "large.txt").write_bytes(b"dog\n" * (3 << 20))
     visit(page, varied)
     page.set_input_files("#file", path)
-    expect(shown(page, "notice")).to_contain_text("--max-body-bytes")
+    expect(shown(page, "notice")).to_have_text(
+        re.compile(r"Error: [^-]*limit[^-]*\. Send less at a time\.$")
+    )
     expect(page.locator("#away")).to_be_empty()
+
+
+def test_a_long_file_shows_its_progress_and_gives_the_bytes_of_an_upload(page, relay, varied):
+    cues = (f"{n}\r\n00:00:{n:02},000 --> 00:00:{n:02},900\r\nI am tired.\r\n" for n in range(1, 5))
+    content = "\r\n".join(cues).encode("utf-8-sig")
+    visit(page, relay)
+    relay.hold_next_stream()
+    drop(page, {"film.srt": content})
+    expect(page.locator("#progress-label")).to_have_text(re.compile(r"[2468]0%"))
+    expect(page.get_by_role("progressbar")).to_be_visible()
+    expect(page.locator("#download")).to_be_hidden()
+    relay.released.set()
+    direct = varied.http.post("/v1/translate/file", files={"file": ("a.srt", content)})
+    assert download(page) == ("film.de.srt", direct.content)
+    expect(page.get_by_role("progressbar")).to_be_hidden()
+
+
+def test_a_file_comes_back_as_from_the_file_route_whichever_way_it_is_sent(page, varied):
+    visit(page, varied)
+    formats = page.evaluate("import('./playground/formats.js').then(module => module.FORMATS)")
+    for name, own in formats.items():
+        assert {SUFFIXES[suffix] for suffix in own["suffixes"]} == {name}
+    files = {f"a{own['suffixes'][-1]}": own["sample"].encode("utf-16") for own in formats.values()}
+    files["old.html"] = b'<meta charset="iso-8859-1"><p>I am tired.</p>'
+    for name, content in files.items():
+        drop(page, {name: content})
+        direct = varied.http.post("/v1/translate/file", files={"file": (name, content)})
+        saved_name, saved = download(page)
+        assert saved == direct.content
+        assert f'filename="{saved_name}"' in direct.headers["content-disposition"]
+
+
+def test_a_file_that_only_the_server_can_read_shows_the_time_that_has_passed(page, varied):
+    visit(page, varied)
+    with varied.engine_paused():
+        drop(page, {"notes.unknown": b"I am tired."})
+        expect(page.locator("#progress-label")).to_have_text(re.compile(r"[1-9]\d* s"))
+        expect(page.get_by_role("progressbar")).to_be_visible()
+    assert "müde" in download(page)[1].decode()

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.playground.using import (
@@ -12,9 +13,11 @@ from tests.playground.using import (
     open_chat,
     say,
     settle,
+    shown,
     visit,
 )
 
+LAPTOP = {"width": 1280, "height": 800}
 LONG_WORD = "a" * 90
 OPEN_ALL = "document.querySelectorAll('details').forEach(each => each.open = true)"
 
@@ -33,7 +36,7 @@ def unnamed_controls(page):
 
 
 def test_a_laptop_shows_the_threshold_and_its_cost_and_folds_the_rest_away(page, varied):
-    page.set_viewport_size({"width": 1280, "height": 800})
+    page.set_viewport_size(LAPTOP)
     visit(page, varied)
     for part in ("#input", "#output", "#threshold", "#macs", "#curve"):
         expect(page.locator(part)).to_be_in_viewport(ratio=1)
@@ -43,6 +46,37 @@ def test_a_laptop_shows_the_threshold_and_its_cost_and_folds_the_rest_away(page,
         page.emulate_media(color_scheme=scheme)
         red = page.evaluate("parseInt(getComputedStyle(document.body).backgroundColor.slice(4))")
         assert (red < 128) == (scheme == "dark")
+
+
+@pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_the_slider_and_stop_stay_still_as_the_result_changes(page, varied, size):
+    def places():
+        settle(page)
+        return [
+            control.evaluate("e => (box => [box.x, box.y + scrollY])(e.getBoundingClientRect())")
+            for control in (page.get_by_role("slider"), button(page, "Stop"))
+        ]
+
+    page.set_viewport_size(size)
+    visit(page, varied)
+    first = places()
+    page.fill("#input", "<b>The fiscal subcommittee deliberated recapitalisation.</b>\n" * 20)
+    expect(shown(page, "notice")).to_contain_text("Warning")
+    assert places() == first
+    page.locator("#translate-panel .copy").click()
+    expect(button(page, "Copied")).to_be_visible()
+    assert places() == first
+    page.fill("#input", "")
+    assert places() == first
+
+
+def test_a_chat_fills_a_laptops_window_and_shows_no_useless_slider(page, varied):
+    page.set_viewport_size(LAPTOP)
+    visit(page, varied)
+    page.get_by_role("tab", name="Chat").click()
+    assert page.locator("#log").bounding_box()["height"] > 0.6 * LAPTOP["height"]
+    expect(button(page, "Send")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#threshold")).to_be_hidden()
 
 
 def test_every_tab_fits_a_phone_and_names_its_controls(page, varied):

@@ -4,7 +4,17 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.playground.using import button, open_chat, posts, say, settle, shown, visit
+from tests.playground.using import (
+    button,
+    choose_model,
+    open_chat,
+    poll_now,
+    posts,
+    say,
+    settle,
+    shown,
+    visit,
+)
 from tests.server.running import serving
 
 ROUTES = re.compile(r"/(ready|v1/.*|languages|frontend/settings)$")
@@ -21,7 +31,8 @@ def test_a_server_that_is_away_at_load_is_waited_for(page, varied):
     page.route(ROUTES, lambda route: route.fulfill(status=503, json={"error": error}))
     expect(page.locator("#away")).to_contain_text("the server is not ready")
     page.unroute(ROUTES)
-    expect(page.locator("#output")).to_contain_text("müde")
+    expect(shown(page, "status")).to_contain_text("Translated by")
+    expect(page.locator("#input")).to_have_value("I am tired.")
     expect(page.locator("#away")).to_be_empty()
 
 
@@ -68,14 +79,17 @@ def test_a_request_that_always_breaks_is_given_up(page, varied):
 
 def test_the_menu_follows_the_servers_models(page, varied):
     visit(page, varied)
-    page.get_by_role("combobox", name="Model").select_option("both")
+    choose_model(page, "both")
     settle(page)
     unloaded = {"backend": None, "device": None, "dtype": None}
     models = [m | unloaded for m in varied.http.get("/v1/models").json()["data"][:2]]
     page.route("**/v1/models", lambda route: route.fulfill(json={"data": models}))
-    page.evaluate("dispatchEvent(new Event('focus'))")
-    expect(page.locator("#model option")).to_have_text(["Any that fits", "en-de", "it-en"])
-    expect(shown(page, "status")).to_have_text("Translated by en-de.")
+    poll_now(page)
+    expect(page.locator("#model option")).to_have_text(
+        ["Any that fits", "en-de (demonstration)", "it-en"]
+    )
+    expect(page.locator("#source")).to_have_value("it")  # only the demonstration reads English
+    expect(shown(page, "status")).to_contain_text("by it-en")
     page.unroute("**/v1/models")
-    page.evaluate("dispatchEvent(new Event('focus'))")
+    poll_now(page)
     expect(page.get_by_role("combobox", name="Model")).to_have_value("both")

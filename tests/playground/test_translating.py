@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from sut_runtime.documents.glossary_file import parse_glossary
-from tests.playground.using import button, copied, drop, posts, settle, shown, visit
+from tests.playground.using import button, choose_model, copied, drop, posts, settle, shown, visit
 from tests.server.running import wait_until
 
 
@@ -30,8 +30,9 @@ def test_the_slider_changes_the_macs_the_colours_and_the_marked_point(page, vari
 
 def test_every_model_and_pair_is_on_offer_and_a_pivot_is_named(page, varied):
     visit(page, varied)
+    choose_model(page, "")
     expect(page.locator("#model option")).to_have_text(
-        ["Any that fits", "en-de", "it-en", "nllb", "both"]
+        ["Any that fits", "en-de (demonstration)", "it-en", "nllb", "both"]
     )
     page.fill("#input", "dog")
     listed = {e["code"]: e["targets"] for e in varied.http.get("/languages").json() if e["targets"]}
@@ -39,14 +40,15 @@ def test_every_model_and_pair_is_on_offer_and_a_pivot_is_named(page, varied):
     def offered(menu):
         return set(page.locator(f"#{menu} option").evaluate_all("all => all.map(o => o.value)"))
 
-    assert offered("source") == set(listed)
+    assert offered("source") == {*listed, "auto"}
     for source, targets in listed.items():
         page.get_by_label("Source language").select_option(source)
         assert offered("target") == set(targets)
     page.get_by_label("Source language").select_option(label="Italian")
     page.get_by_label("Target language").select_option(label="German")
     expect(shown(page, "status")).to_have_text(
-        "Translated into English by it-en, and from that by en-de."
+        "Translated into English by it-en, and from that by en-de. "
+        "en-de is a demonstration, too small for real work."
     )
     expect(page.get_by_role("slider")).to_be_enabled()  # for the second of the two
 
@@ -54,8 +56,8 @@ def test_every_model_and_pair_is_on_offer_and_a_pivot_is_named(page, varied):
 def test_a_model_of_many_languages_gets_menus_and_no_slider(page, varied):
     visit(page, varied)
     page.fill("#input", "dog")
-    page.get_by_role("combobox", name="Model").select_option("nllb")
-    expect(page.get_by_role("slider")).to_be_disabled()
+    choose_model(page, "nllb")
+    expect(page.get_by_role("slider")).to_be_hidden()
     expect(page.get_by_text("no halting gate")).to_be_visible()
     page.get_by_label("Target language").select_option(label="Traditional Chinese")
     settle(page)
@@ -64,7 +66,7 @@ def test_a_model_of_many_languages_gets_menus_and_no_slider(page, varied):
     expect(page.locator("#output")).to_have_attribute("lang", "zh-Hant")
     expect(page.locator("#steps")).to_have_text(str(reply["usage"]["output_tokens"]))
 
-    page.get_by_role("combobox", name="Model").select_option("en-de")
+    choose_model(page, "en-de")
     expect(page.locator("#output")).to_contain_text("Hund")
     expect(page.get_by_label("Target language")).to_be_hidden()
     expect(page.locator("#output-name")).to_have_text("German")
@@ -72,7 +74,8 @@ def test_a_model_of_many_languages_gets_menus_and_no_slider(page, varied):
 
 def test_a_cascades_sentences_show_their_stage_and_confidence(page, varied):
     visit(page, varied)
-    page.get_by_role("combobox", name="Model").select_option("both")
+    choose_model(page, "both")
+    button(page, "balanced").click()
     page.fill("#input", "red dog\nWhere is the station?")
     settle(page)
     expect(shown(page, "legend .token")).to_have_text(["format-1", "en-de"])
@@ -82,13 +85,17 @@ def test_a_cascades_sentences_show_their_stage_and_confidence(page, varied):
     expect(written.last).to_have_attribute("data-confidence", re.compile(r"\d+%"))
     colours = written.evaluate_all("all => all.map(e => getComputedStyle(e).backgroundColor)")
     assert len(set(colours)) == 2
+    for red, green, blue in (map(int, re.findall(r"\d+", colour)) for colour in colours):
+        assert red <= green <= blue  # shades of one blue, of which none is an alarm
+    expect(shown(page, "legend")).to_contain_text("% confidence in the sentence")
 
 
 def test_only_the_sentence_of_low_confidence_is_underlined(page, varied):
     visit(page, varied)
     text = "Where is the station?\nThe fiscal subcommittee deliberated recapitalisation."
     for model in ("en-de", "both"):
-        page.get_by_role("combobox", name="Model").select_option(model)
+        choose_model(page, model)
+        button(page, "balanced").click()
         page.fill("#input", text)
         settle(page)
         expect(shown(page, "notice")).to_contain_text("Warning: the translation may be poor")
@@ -137,7 +144,7 @@ def test_every_format_of_the_server_is_on_offer_with_a_sample_that_translates(pa
         page.get_by_label("Format", exact=True).select_option(name)
         settle(page)
         text = page.input_value("#input")
-        (result,) = varied.post("translate", text=text, format=name, preset="balanced")["results"]
+        (result,) = varied.post("translate", text=text, format=name)["results"]
         assert page.text_content("#output") == result["text"] != text
 
 
@@ -168,6 +175,7 @@ def test_a_glossary_is_typed_dropped_or_named(page, varied):
 
     lines = ["# saved by a spreadsheet", "Source\tTarget", "ticket\tFahrschein\ta note"]
     lines += ['"5"" disk"\tDiskette', "Polish\tPolnisch", "polish\tPolitur", "#1\tNr. 1"]
+    terms.fill("")
     drop(page, {"terms.tsv": "\r\n".join(lines).encode("utf-16")})
     expect(page.locator("#output")).to_contain_text("Fahrschein")
     assert sent[-1].post_data_json["glossary"] == parse_glossary(lines, "terms.tsv")
@@ -187,7 +195,7 @@ def test_text_stays_text_and_is_copied_as_it_is(page, varied):
     settle(page)
     assert page.text_content("#input-tokens") == text
     assert page.locator("img").count() == 0
-    (result,) = varied.post("translate", text=text, preset="balanced")["results"]
+    (result,) = varied.post("translate", text=text)["results"]
     assert copied(page, "Copy") == result["text"]
 
 
@@ -216,3 +224,46 @@ def test_a_token_shows_its_trace_and_no_request_asks_for_one_until_then(page, va
     expect(rows.nth(1).locator("td")).to_have_text(["1", halts, halts, *experts])
     page.locator("#traced-token").select_option(index=0)
     expect(rows.first.locator("th")).to_have_count(5)  # the encoder has no cross-attention
+
+
+def test_copy_is_not_offered_until_the_new_translation_is_done(page, varied):
+    visit(page, varied)
+    page.evaluate("navigator.clipboard.writeText('untouched')")
+    with varied.engine_paused():
+        page.fill("#input", "I am tired.")
+        expect(button(page, "Copy")).to_be_disabled()
+        button(page, "Copy").click(force=True)
+        assert page.evaluate("navigator.clipboard.readText()") == "untouched"
+        assert page.text_content("#announcement") == ""
+    assert "müde" in copied(page, "Copy")
+
+
+def test_a_pasted_text_is_offered_its_format(page, varied):
+    visit(page, varied)
+    suggestion = page.locator("#suggestion")
+    page.fill("#input", "If a < b and c > d, write to <tom@example.org>.")
+    expect(suggestion).to_be_hidden()
+    page.fill("#input", "1\n00:00:01,000 --> 00:00:03,500\n<i>I am tired.</i>")
+    expect(suggestion).to_contain_text("SRT")
+    page.fill("#input", '<p title="Good morning.">I am tired.</p>')
+    page.get_by_role("button", name="This looks like HTML").click()
+    expect(page.locator("#output")).to_contain_text('title="Guten Morgen')
+    expect(page.locator("#format")).to_have_value("html")
+    expect(suggestion).to_be_hidden()
+
+
+def test_a_warning_quotes_the_first_words_of_its_segments(page, varied):
+    hard = "The fiscal subcommittee deliberated recapitalisation of quixotic zephyrs."
+    quoted = "“The fiscal subcommittee deliberated recapitalisation of…”"
+    visit(page, varied)
+    for name, text, ending in [
+        ("text", f"🙂🙂 Where is the station? {hard}", f"See {quoted}."),
+        ("text", f"{hard}\n" * 7, f"{quoted} and 2 more."),
+        ("html", f"<p>Where is the station?</p><p>The <b>fiscal</b>{hard[10:]}</p>", f"{quoted}."),
+        ("json", f'{{\n  "a": "{hard}"\n}}', f"See line 2 ({quoted})."),
+    ]:
+        page.get_by_label("Format", exact=True).select_option(name)
+        page.fill("#input", text)
+        settle(page)
+        assert ending in shown(page, "notice").text_content()
+        assert "character" not in shown(page, "notice").text_content()

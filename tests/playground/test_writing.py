@@ -1,8 +1,21 @@
 """The Generate and Chat tabs."""
 
+import re
+
 from playwright.sync_api import expect
 
-from tests.playground.using import button, copied, open_chat, posts, say, settle, shown, visit
+from tests.playground.using import (
+    PHONE,
+    button,
+    choose_model,
+    copied,
+    open_chat,
+    posts,
+    say,
+    settle,
+    shown,
+    visit,
+)
 
 PROMPT = "Once upon a time"
 
@@ -14,16 +27,27 @@ def answer(server, *contents, seed=1):
     return server.post("chat/completions", **fields)["choices"][0]["message"]["content"]
 
 
+def open_stories(page, relay):
+    """Opens the Generate tab with `stories`, and holds its stream after the first words."""
+    visit(page, relay)
+    page.get_by_role("tab", name="Generate").click()
+    expect(page.locator("#model")).to_have_value("talker")  # and not the demonstration before it
+    settle(page)
+    page.fill("#prompt", "")
+    choose_model(page, "stories")
+    expect(shown(page, "result")).to_be_empty()
+    relay.hold_next_stream()
+    page.fill("#prompt", PROMPT)
+
+
 def turns(page):
     return page.locator(".turn").all_text_contents()
 
 
 def test_a_continuation_streams_and_is_then_coloured(page, relay, varied):
-    fields = {"prompt": PROMPT, "temperature": 0.6, "seed": 1, "preset": "balanced"}
+    fields = {"prompt": PROMPT, "temperature": 0.6, "seed": 1}
     whole = PROMPT + varied.post("generate", **fields)["results"][0]["text"]
-    visit(page, relay)
-    relay.hold_next_stream()
-    page.get_by_role("tab", name="Generate").click()
+    open_stories(page, relay)
     expect(shown(page, "result")).to_contain_text(PROMPT)
     assert whole.startswith(so_far := shown(page, "result").text_content())
     assert len(so_far) > len(PROMPT)
@@ -38,9 +62,7 @@ def test_a_continuation_streams_and_is_then_coloured(page, relay, varied):
 
 
 def test_a_continuation_is_ended_by_stop_and_by_typing(page, relay):
-    visit(page, relay)
-    relay.hold_next_stream()
-    page.get_by_role("tab", name="Generate").click()
+    open_stories(page, relay)
     expect(shown(page, "result")).to_contain_text(PROMPT)
     button(page, "Stop").click()
     assert relay.hung_up.wait(30)
@@ -111,8 +133,58 @@ def test_an_answer_whose_connection_breaks_is_asked_for_again(page, relay, varie
 
 def test_a_refused_message_goes_back_into_the_box(page, varied):
     visit(page, varied)
-    open_chat(page, max_tokens=100_000)
+    open_chat(page, max_tokens=0)
     say(page, "dog")
-    expect(shown(page, "notice")).to_contain_text("Error: ")
+    expect(shown(page, "notice")).to_have_text(
+        re.compile(r"Error: the token limit [^_]*\. Change the Token limit, under Options\.$")
+    )
     expect(page.get_by_role("textbox", name="Message")).to_have_value("dog")
     assert turns(page) == []
+
+
+def hidden_below(locator):
+    """How many pixels of an element's text lie below the part that is in view."""
+    return locator.evaluate("e => Math.round(e.scrollHeight - e.scrollTop - e.clientHeight)")
+
+
+def next_frames(page):
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def test_the_log_follows_an_answer_that_was_written_behind_another_tab(page, relay):
+    page.set_viewport_size(PHONE)
+    visit(page, relay)
+    open_chat(page, max_tokens=40)
+    log = page.locator("#log")
+    relay.hold_next_stream()
+    say(page, "dog\n" * 12)
+    expect(page.locator(".turn")).to_have_count(2)
+    height = log.evaluate("e => e.scrollHeight")
+    page.get_by_role("tab", name="Translate").click()
+    relay.released.set()
+    settle(page)
+    page.get_by_role("tab", name="Chat").click()
+    next_frames(page)
+    assert log.evaluate("e => e.scrollHeight") > height + 20
+    assert hidden_below(log) <= 1
+
+
+def test_a_long_continuation_is_followed_unless_the_reader_scrolls_up(page, relay):
+    open_stories(page, relay)
+    result, long_prompt = shown(page, "result"), "Tom ran.\n" * 20 + "One day"
+    expect(result).to_contain_text(PROMPT)
+    page.fill("#prompt", long_prompt)
+    settle(page)
+    next_frames(page)
+    assert result.evaluate("e => e.scrollTop") > 100
+    assert hidden_below(result) <= 1
+
+    relay.hold_next_stream()
+    page.fill("#prompt", long_prompt + ", Lily")
+    expect(result).to_contain_text("One day, Lily")
+    result.evaluate("e => { e.scrollTop = 0; }")
+    next_frames(page)
+    relay.released.set()
+    settle(page)
+    next_frames(page)
+    assert result.evaluate("e => e.scrollTop") == 0

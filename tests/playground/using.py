@@ -11,9 +11,21 @@ PHONE = {"width": 320, "height": 640}
 
 
 def visit(page, server):
+    """Opens the page, and chooses the one model here that is both quick and readable."""
     page.goto(server.url)
+    choose_model(page, "en-de")
     expect(page.locator("#output")).to_contain_text("Wo ist der Bahnhof?")
     settle(page)
+
+
+def choose_model(page, name):
+    """An empty name is "Any that fits"."""
+    page.get_by_role("combobox", name="Model").select_option(name)
+
+
+def poll_now(page):
+    """Makes the page ask the server for its models and settings, as it does every few seconds."""
+    page.evaluate("dispatchEvent(new Event('focus'))")
 
 
 def settle(page):

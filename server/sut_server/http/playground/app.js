@@ -9,7 +9,8 @@ import { curlLine } from "./curl.js";
 import { $, offer, setText, setUsable } from "./dom.js";
 import { onDropped } from "./files.js";
 import { Generate } from "./generate.js";
-import { isAskingForKey, onKey } from "./key.js";
+import { closeKeyForm, isAskingForKey, onKey } from "./key.js";
+import { keep } from "./memory.js";
 import { onTrace, showTraces } from "./trace.js";
 import { Translate } from "./translate.js";
 
@@ -18,6 +19,8 @@ const SLIDING_PAUSE_MS = 30; // short enough that the result follows the slider
 const translate = new Translate();
 const tasks = [translate, new Generate(), new Chat()];
 let task = translate; // the one on show
+let hasListed = false; // whether the server has ever listed its models
+const lastTab = keep("tab", () => (hasListed ? task.name : lastTab));
 
 function open(chosen) {
   task = chosen;
@@ -32,7 +35,7 @@ function open(chosen) {
 }
 
 function showShared() {
-  offer($("model"), task.choices, task.wantedModel);
+  offer($("model"), task.choices, task.choice);
   showBudget(task.model);
   showCost(task.cost);
   showTraces(task.cost && task.result);
@@ -43,17 +46,17 @@ function showShared() {
   setUsable($("copy-curl"), Boolean(request));
 }
 
-let hasListed = false;
-
 function afterCheck() {
   if (!connection.ready) return;
   // Only at first does the page leave a tab that has no model. Later, the user's input is on it.
-  if (!hasListed) task = tasks.find((each) => each.models.length) ?? task;
+  const able = tasks.filter((each) => each.models.length);
+  if (!hasListed) task = able.find((each) => each.name === lastTab) ?? able[0] ?? task;
   hasListed = true;
   for (const each of tasks) {
     $(each.name).disabled = !each.models.length && each !== task;
     $(each.name).title = each.models.length ? "" : "This server has no model for that";
   }
+  if (!connection.keyRequired) closeKeyForm();
   open(task);
   resume();
 }
@@ -90,6 +93,6 @@ onDropped((files) => {
   translate.take(files);
   open(translate);
 });
-onKey(resume);
+onKey(resume, () => tasks.forEach((each) => each.stop()));
 showShared();
 watch(afterCheck);

@@ -2,11 +2,12 @@
 
 import { drawCurve } from "./curve.js";
 import { $, element, setText } from "./dom.js";
+import { keep } from "./memory.js";
 
 const KEY_STEP = 0.05; // the slider's own step is too fine for arrow keys
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-const chosen = new Map(); // thresholds that the user has set, by model id
+const chosen = new Map(keep("thresholds", () => [...chosen])); // thresholds that the user has set, by model id
 let shown = null, listener;
 
 export function hasGate(model) {
@@ -16,7 +17,7 @@ export function hasGate(model) {
 /** Undefined for a model without a gate, which leaves the field out of a request. */
 export function thresholdOf(model) {
   if (!hasGate(model)) return undefined;
-  const wanted = chosen.get(model.id) ?? model.presets?.balanced ?? model.halting_threshold;
+  const wanted = chosen.get(model.id) ?? model.halting_threshold;
   return Math.min(wanted, model.limits.max_halting_threshold);
 }
 
@@ -41,6 +42,7 @@ export function showBudget(model) {
   const describe = (all) => Array.from(all, (button) => button.textContent + button.value).join();
   if (describe(buttons) !== describe($("presets").children)) $("presets").replaceChildren(...buttons); // or focus is lost
   Object.assign($("threshold"), { max: ceiling, disabled: !hasGate(model) });
+  $("budget").classList.toggle("no-gate", Boolean(model) && !hasGate(model));
   $("share-name").textContent = `Of ${model?.stages?.at(-1).name ?? "full depth"}`;
   showThreshold();
 }
@@ -69,8 +71,7 @@ function choose(threshold) {
 function showThreshold() {
   const threshold = thresholdOf(shown);
   $("threshold").value = threshold ?? 1;
-  $("threshold-value").textContent = threshold ?? (shown ? "none" : "–");
-  $("no-gate").hidden = !shown || hasGate(shown);
+  $("threshold-value").textContent = threshold ?? "–";
   for (const button of $("presets").children) button.setAttribute("aria-pressed", Number(button.value) === threshold);
   const caption = drawCurve($("curve"), shown?.calibration, threshold ?? 1);
   $("curve-caption").textContent = shown ? caption : "";

@@ -3,19 +3,24 @@
 import { thresholdOf } from "./budget.js";
 import { connection } from "./connection.js";
 import { $, element, setUsable } from "./dom.js";
+import { follow } from "./following.js";
+import { keep } from "./memory.js";
 import { overloadNotice } from "./replies.js";
 import { endingOf, nextSeed, samplingFields } from "./sampling.js";
 import { events } from "./server.js";
 import { Task } from "./task.js";
 
 const SPEAKERS = { user: "You", assistant: "Model" };
-const FOLLOW_PX = 40; // the log follows new text unless it is scrolled further than this from its end
 
 export class Chat extends Task {
   #turns = []; // each {role, content, node}; user and assistant alternate, as templates require
+  #follow = follow($("log"));
 
   constructor() {
     super("chat");
+    const turns = keep("turns", () => this.#turns.map(({ role, content }) => ({ role, content }))) ?? [];
+    for (const { role, content } of turns) this.#extend(this.#add(role), content);
+    this.stopped(); // a reload stopped any request
     $("composer").addEventListener("submit", (event) => {
       event.preventDefault();
       this.#say();
@@ -29,6 +34,7 @@ export class Chat extends Task {
     this.part("again").addEventListener("click", () => {
       if (!this.#turns.length) return;
       nextSeed(this);
+      this.#follow();
       this.run();
     });
     $("new-chat").addEventListener("click", () => {
@@ -36,6 +42,7 @@ export class Chat extends Task {
       $("message").focus();
     });
     this.addEventListener("change", () => setUsable(this.part("again"), this.#turns.length > 0));
+    this.showState();
   }
 
   get models() {
@@ -117,7 +124,7 @@ export class Chat extends Task {
     this.stop();
     this.#extend(this.#add("user"), $("message").value);
     $("message").value = "";
-    $("log").scrollTop = $("log").scrollHeight;
+    this.#follow();
     this.run();
   }
 
@@ -129,10 +136,8 @@ export class Chat extends Task {
   }
 
   #extend(turn, text) {
-    const log = $("log"), following = log.scrollHeight - log.scrollTop - log.clientHeight < FOLLOW_PX;
     turn.content += text;
     turn.node.append(text);
-    if (following) log.scrollTop = log.scrollHeight;
   }
 
   #remove() {

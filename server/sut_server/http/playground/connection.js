@@ -43,17 +43,13 @@ export async function check() {
 }
 
 async function readCatalogue() {
-  const { data: models } = await getJson("v1/models");
+  const [{ data: models }, settings] = await Promise.all([getJson("v1/models"), getJson("frontend/settings")]);
+  Object.assign(connection, { extensions: settings.supportedFilesFormat, keyRequired: settings.keyRequired });
   const listed = JSON.stringify(models);
   if (connection.ready && listed === listedModels) return; // the languages can be a long list
-  const [languages, settings] = await Promise.all([getJson("languages"), getJson("frontend/settings")]);
+  const languages = await getJson("languages");
   listedModels = listed;
-  Object.assign(connection, {
-    models,
-    pairs: new Map(languages.map(({ code, targets }) => [code, targets])),
-    extensions: settings.supportedFilesFormat,
-    keyRequired: settings.keyRequired,
-  });
+  Object.assign(connection, { models, pairs: new Map(languages.map(({ code, targets }) => [code, targets])) });
 }
 
 function cause(error) {

@@ -19,12 +19,11 @@ export function setUsable(button, usable) {
 }
 
 /** Fills a menu from [value, label] pairs, and selects `wanted` or else the first. Returns the selected value. */
-export function offer(menu, choices, wanted, { sorted = false } = {}) {
+export function offer(menu, choices, wanted) {
   const value = (choices.find(([own]) => own === wanted) ?? choices[0])?.[0] ?? "";
-  const listed = sorted ? choices.toSorted((a, b) => a[1].localeCompare(b[1])) : choices;
   const present = Array.from(menu.options, (option) => [option.value, option.textContent]);
   // Rebuilding a menu would close it under the user's hand.
-  if (String(present) !== String(listed)) menu.replaceChildren(...listed.map(([own, label]) => new Option(label, own)));
+  if (String(present) !== String(choices)) menu.replaceChildren(...choices.map(([own, label]) => new Option(label, own)));
   if (menu.value !== value) menu.value = value;
   return value;
 }

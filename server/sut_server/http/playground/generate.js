@@ -3,14 +3,16 @@
 import { thresholdOf } from "./budget.js";
 import { connection } from "./connection.js";
 import { $ } from "./dom.js";
+import { follow } from "./following.js";
 import { Output } from "./output.js";
-import { costOf, noticesOf } from "./replies.js";
+import { costOf, demonstrationNote, noticesOf } from "./replies.js";
 import { endingOf, nextSeed, samplingFields } from "./sampling.js";
 import { Task } from "./task.js";
 import { coloured, detailFields, legend, unplaced } from "./tokens.js";
 
 export class Generate extends Task {
   #output = new Output($("continuation"));
+  #follow = follow($("continuation"));
 
   constructor() {
     super("generate");
@@ -43,6 +45,7 @@ export class Generate extends Task {
 
   async perform(request, signal) {
     const { model } = this, { prompt } = request.json;
+    this.#follow();
     const reply = await this.#output.stream(request, signal, prompt);
     const result = (this.result = reply.results[0]);
     const content = coloured(result.text, model, { tokens: result.output_tokens });
@@ -50,7 +53,8 @@ export class Generate extends Task {
     this.#output.show(prompt + result.text, content);
     $("continuation-tokens").replaceChildren(unplaced(model, result.output_tokens));
     this.part("legend").replaceChildren(...legend(model));
-    return { cost: costOf(reply, model), notices: noticesOf(reply), status: endingOf(result.finish_reason) };
+    const status = `${endingOf(result.finish_reason)} ${demonstrationNote([model])}`.trim();
+    return { cost: costOf(reply, model), notices: noticesOf(reply, prompt), status };
   }
 
   clear() {

@@ -1,8 +1,11 @@
 // The languages that translators have, from their entries in /v1/models.
 
+export const AUTO = "auto"; // as a source, it asks the server to detect the language
+
 const names = new Intl.DisplayNames("en", { type: "language" });
 
 export function languageName(code) {
+  if (code === AUTO) return "Detect language";
   try {
     return names.of(code);
   } catch {
@@ -15,6 +18,7 @@ export function sources(model) {
 }
 
 export function targets(model, source) {
+  if (source === AUTO) return model.languages ?? model.directions.map((direction) => direction.target);
   if (model.languages) return model.languages.includes(source) ? model.languages.filter((code) => code !== source) : [];
   return model.directions.filter((direction) => direction.source === source).map((direction) => direction.target);
 }

@@ -30,14 +30,14 @@ export class Output {
     if (this.#node.classList.contains("outdated")) this.show("");
   }
 
-  /** Shows the deltas of /v1/translate or /v1/generate after `text`, and returns the whole reply. */
-  async stream(request, signal, text = "") {
+  /** Shows the deltas of /v1/translate or /v1/generate after `text`, and returns the whole reply. `render` gives what to show for the text so far. */
+  async stream(request, signal, text = "", render = (all) => all) {
     let timer = null, reply;
     const paint = () => {
       if (timer === null) return;
       clearTimeout(timer);
       timer = null;
-      this.show(text);
+      this.show(text, render(text));
     };
     this.outdate();
     signal.addEventListener("abort", paint); // a stopped stream keeps all that had arrived

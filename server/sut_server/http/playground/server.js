@@ -94,7 +94,7 @@ export function attachmentName(response) {
   return encoded ? decodeURIComponent(encoded) : header.match(/filename="([^"]+)"/)?.[1];
 }
 
-function failure({ code, message }) {
+function failure({ code, param, message }) {
   const Kind = { engine_unavailable: Away, missing_api_key: KeyNeeded, invalid_api_key: KeyNeeded }[code] ?? Error;
-  return Object.assign(new Kind(message), { code });
+  return Object.assign(new Kind(message), { code, param });
 }

@@ -4,6 +4,8 @@ import { copies } from "./clipboard.js";
 import { check, connection } from "./connection.js";
 import { $, setText, setUsable } from "./dom.js";
 import { askForKey, isAskingForKey } from "./key.js";
+import { keep, keepFields } from "./memory.js";
+import { errorNotice } from "./messages.js";
 import { Away, KeyNeeded } from "./server.js";
 
 const TYPING_PAUSE_MS = 200;
@@ -19,7 +21,7 @@ const MOST_ATTEMPTS = 3; // so that a request which itself brings the server dow
  * It fires "change" when the parts of the page that all tabs share need redrawing.
  */
 export class Task extends EventTarget {
-  wantedModel = ""; // kept while the server lacks that model, in case it returns
+  wantedModel; // kept while the server lacks that model, in case it returns
   cost = null; // of the last reply
   result = null; // its first result, if that may hold traces
   activity = "Writing…";
@@ -35,7 +37,9 @@ export class Task extends EventTarget {
     this.name = name;
     this.panel = $(`${name}-panel`);
     this.part("stop").addEventListener("click", () => this.stop());
-    copies(this.part("copy"), () => this.text);
+    copies(this.part("copy"), () => this.finishedText);
+    this.wantedModel = keep(`${name} model`, () => this.wantedModel) ?? "";
+    keepFields(name, this.panel.querySelectorAll("[data-kept]"));
   }
 
   part(name) {
@@ -44,12 +48,28 @@ export class Task extends EventTarget {
 
   /** The entries of the model menu, as [value, label]. */
   get choices() {
-    return this.models.map(({ id }) => [id, id]);
+    return this.models.map(({ id, demonstration }) => [id, demonstration ? `${id} (demonstration)` : id]);
+  }
+
+  /** The models that the page may pick by itself: the demonstrations only if there is no other. */
+  get preferred() {
+    const real = this.models.filter((model) => !model.demonstration);
+    return real.length ? real : this.models;
   }
 
   /** The model whose threshold is on show. */
   get model() {
-    return this.models.find(({ id }) => id === this.wantedModel) ?? this.models[0];
+    return this.models.find(({ id }) => id === this.wantedModel) ?? this.preferred[0];
+  }
+
+  /** The selected value of the model menu. */
+  get choice() {
+    return this.model?.id;
+  }
+
+  /** While a request is under way, the text on show is incomplete or answers an earlier input. */
+  get finishedText() {
+    return this.busy ? "" : this.text;
   }
 
   get busy() {
@@ -105,6 +125,15 @@ export class Task extends EventTarget {
     this.#report({ status: this.models.length ? "" : "This server has no model for that." });
   }
 
+  /** Brings the buttons, and the parts that all tabs share, up to date. */
+  showState() {
+    // A screen reader then reads the result once, when it is whole.
+    this.part("result").setAttribute("aria-busy", this.busy);
+    setUsable(this.part("stop"), this.busy);
+    setUsable(this.part("copy"), Boolean(this.finishedText));
+    this.dispatchEvent(new Event("change"));
+  }
+
   /** Subclasses tidy up here after a request was stopped, or was refused. */
   stopped() {}
   failed() {
@@ -143,7 +172,7 @@ export class Task extends EventTarget {
       check();
     } else {
       this.failed();
-      this.#report({ notices: [`Error: ${error.message}`], unfinished: true });
+      this.#report({ notices: [errorNotice(error)], unfinished: true });
     }
   }
 
@@ -162,11 +191,7 @@ export class Task extends EventTarget {
   #report({ status = "", notices = [], unfinished = false }) {
     setText(this.part("status"), status);
     setText(this.part("notice"), notices.join("\n"));
-    // A screen reader then reads the result once, when it is whole.
-    this.part("result").setAttribute("aria-busy", this.busy);
-    setUsable(this.part("stop"), this.busy);
-    setUsable(this.part("copy"), Boolean(this.text));
     this.part("retry")?.toggleAttribute("hidden", !unfinished);
-    this.dispatchEvent(new Event("change"));
+    this.showState();
   }
 }

@@ -14,9 +14,17 @@ export function detailFields(text, models) {
 
 /** What a model's colours mean. Nothing, if all its tokens run every step. */
 export function legend(model) {
-  if (model?.stages) return ["Written by", ...model.stages.map(({ name }) => stageChip(name, name, model))];
+  if (model?.stages) return ["Written by", ...model.stages.map(({ name }) => stageChip(name, name, model)), "(small to large)"];
   if (!hasGate(model)) return [];
   return ["Steps", ...Array.from({ length: model.max_steps }, (_, index) => stepChip(index + 1, index + 1, model))];
+}
+
+/** What the percentages and the wavy lines in `node` mean, if it has any. */
+export function confidenceLegend(node) {
+  const entries = [];
+  if (node.querySelector("[data-confidence]")) entries.push(element("span", {}, element("sup", {}, "%"), " confidence in the sentence"));
+  if (node.querySelector(".doubted")) entries.push(element("span", { className: "doubted" }, "may be poor"));
+  return entries;
 }
 
 /** `tokens` and `segments` have a `start` and an `end` in `text`, or nulls where their place is not known. */

@@ -2,40 +2,47 @@
 
 import { hasGate, thresholdOf } from "./budget.js";
 import { connection } from "./connection.js";
-import { $, offer, setText } from "./dom.js";
-import { fileSize, offerDownload, onChosen, requireReadable, textOf, translatedName } from "./files.js";
+import { $, setText } from "./dom.js";
+import { translateFile } from "./file-translation.js";
+import { fileSize, offerDownload, onChosen, translatedName } from "./files.js";
+import { FORMATS, likelyFormat, LOGIC_SAMPLE } from "./formats.js";
 import { glossary, loadGlossary, onGlossary } from "./glossary.js";
-import { languageName, likelyRoute, sources, targets } from "./languages.js";
+import { offerLanguages, offerSwap, onLanguages, wantLanguages } from "./language-menus.js";
+import { AUTO, languageName, likelyRoute, targets } from "./languages.js";
 import { Output } from "./output.js";
-import { costOf, noticesOf } from "./replies.js";
-import { LOGIC_SAMPLE, SAMPLES } from "./samples.js";
-import { attachmentName, call, overNetwork } from "./server.js";
+import { costOf, demonstrationNote, noticesOf } from "./replies.js";
 import { Task } from "./task.js";
-import { coloured, detailFields, legend, unplaced } from "./tokens.js";
+import { coloured, confidenceLegend, detailFields, legend, unplaced } from "./tokens.js";
 
-const LONGEST_PREVIEW = 20_000; // characters of a translated file
+const BILINGUAL = ["po", "xliff"]; // a translation in these formats still holds its source
+
+// These defaults are set first, so that Task can put what was kept over a reload in their place.
+for (const id of ["format", "file-format"]) $(id).append(...Object.entries(FORMATS).map(([name, { label }]) => new Option(label, name)));
+$("file-format").append(new Option("Word (DOCX)", "docx"));
+$("input").value ||= FORMATS.text.sample;
 
 export class Translate extends Task {
   activity = "Translating…";
   #output = new Output($("output"));
   #file = null; // while there is one, it stands in for the text, which is kept
-  #wanted = {}; // the source and target that the user chose, which another model may lack
+  #detected = null; // the source language of the last reply
+  #swapped = {}; // the text that the last swap `removed`, and the translation that it `inserted`
 
   constructor() {
     super("translate");
-    $("input").value ||= SAMPLES[$("format").value];
     $("input").addEventListener("input", () => this.edited());
-    for (const side of ["source", "target"]) {
-      $(side).addEventListener("change", () => {
-        this.#wanted[side] = $(side).value;
-        this.retuned(0);
-      });
-    }
+    onLanguages(() => this.retuned(0));
+    $("swap").addEventListener("click", () => this.#swap());
     $("format").addEventListener("change", () => {
-      if (Object.values(SAMPLES).includes($("input").value)) $("input").value = SAMPLES[$("format").value];
+      if (Object.values(FORMATS).some(({ sample }) => sample === $("input").value)) $("input").value = FORMATS[$("format").value].sample;
       this.edited(0);
     });
-    $("file-format").append(...$("format").cloneNode(true).options, new Option("Word (DOCX)", "docx"));
+    $("suggestion").addEventListener("click", () => {
+      $("format").value = $("suggestion").value;
+      $("format").focus(); // this button is about to be hidden
+      this.edited(0);
+    });
+    this.addEventListener("change", () => this.#showOffers());
     $("file-format").addEventListener("change", () => this.edited(0));
     $("encoding").addEventListener("input", () => this.edited());
     onChosen($("open-file"), $("file"), (file) => this.#useFile(file));
@@ -56,7 +63,12 @@ export class Translate extends Task {
 
   /** A request that names no model can have any pair that the server reaches, if need be through a pivot. */
   get choices() {
-    return this.models.length > 1 ? [["", "Any that fits"], ...super.choices] : super.choices;
+    const hasChoice = this.models.length > 1 || this.models[0]?.demonstration;
+    return hasChoice ? [["", "Any that fits"], ...super.choices] : super.choices;
+  }
+
+  get choice() {
+    return this.#chosen?.id ?? "";
   }
 
   get model() {
@@ -67,9 +79,9 @@ export class Translate extends Task {
     return this.#output.text;
   }
 
-  /** A TSV file is the glossary, and the first other file is translated. */
+  /** A TSV or CSV file is the glossary, and the first other file is translated. */
   take(files) {
-    const terms = files.find((file) => /\.tsv$/i.test(file.name));
+    const terms = files.find((file) => /\.[ct]sv$/i.test(file.name));
     const others = files.filter((file) => file !== terms);
     if (terms) loadGlossary(terms);
     if (others.length) this.#useFile(others[0], others.length - 1);
@@ -83,13 +95,13 @@ export class Translate extends Task {
   }
 
   retuned(pauseMs) {
-    this.#offerLanguages();
+    offerLanguages(this.#only, this.preferred);
     this.#offerSample();
     super.retuned(pauseMs);
   }
 
   refresh() {
-    this.#offerLanguages();
+    offerLanguages(this.#only, this.preferred);
     this.#offerSample();
     $("file").accept = connection.extensions.join();
     $("open-file").title = connection.extensions.join(" ");
@@ -99,7 +111,7 @@ export class Translate extends Task {
   request() {
     if (!this.models.length) return null;
     const fields = {
-      model: this.#named?.id,
+      model: (this.#chosen ?? this.#inPlaceOfDemonstration)?.id,
       source: $("source").value || undefined, // a task has no languages
       target: $("target").value || undefined,
       halting_threshold: thresholdOf(this.model),
@@ -109,7 +121,8 @@ export class Translate extends Task {
       const all = { ...fields, format: $("file-format").value, encoding: $("encoding").value.trim() };
       const given = Object.entries(all).filter(([, value]) => value !== undefined && value !== "");
       const form = given.map(([name, value]) => [name, typeof value === "string" ? value : JSON.stringify(value)]);
-      return { path: "v1/translate/file", form: [["file", this.#file], ...form], saveAs: translatedName(this.#file.name, fields.target) };
+      const file = this.#file, saveAs = translatedName(file.name, fields.target);
+      return { path: "v1/translate/file", form: [["file", file], ...form], saveAs, file, fields: Object.fromEntries(given) };
     }
     const text = $("input").value;
     if (!text.trim()) return null;
@@ -132,56 +145,101 @@ export class Translate extends Task {
     this.#clearDetails();
   }
 
-  /** The model that requests name, if they name one. */
-  get #named() {
-    return this.models.length === 1 ? this.models[0] : this.models.find(({ id }) => id === this.wantedModel);
+  /** The model that the user chose, if they chose one. */
+  get #chosen() {
+    return this.models.find(({ id }) => id === this.wantedModel);
+  }
+
+  /** The model that must translate, if only one can. */
+  get #only() {
+    return this.models.length === 1 ? this.models[0] : this.#chosen;
+  }
+
+  /** Where the server would choose a demonstration, a real model that has the same pair of languages. */
+  get #inPlaceOfDemonstration() {
+    const source = $("source").value, target = $("target").value;
+    if (source === AUTO || !likelyRoute(this.models, source, target).some((model) => model.demonstration)) return undefined;
+    return this.models.find((model) => !model.demonstration && targets(model, source).includes(target));
   }
 
   get #route() {
-    return this.#named ? [this.#named] : likelyRoute(this.models, $("source").value, $("target").value);
+    const model = this.#only ?? this.#inPlaceOfDemonstration;
+    if (model) return [model];
+    return likelyRoute($("source").value === AUTO ? this.preferred : this.models, $("source").value, $("target").value);
+  }
+
+  /** The source language, which may have been detected. */
+  get #source() {
+    return $("source").value === AUTO ? this.#detected : $("source").value;
   }
 
   async #translateText(request, signal) {
     const reply = await this.#output.stream(request, signal);
     const result = (this.result = reply.results[0]);
-    const writer = this.#entry(reply.model), reader = this.#entry(reply.pivot_model ?? reply.model);
+    const model = this.#entry(reply.model), reader = this.#entry(reply.pivot_model ?? reply.model);
+    // At threshold 1 a cascade's last stage writes everything, so there is nothing for colours to tell apart.
+    const writer = model?.stages && reply.halting_threshold === 1 ? { calibration: model.calibration } : model;
     // After a pivot, a segment names only the model that wrote it, which is not one that read the source.
     const read = result.pivot ? [] : result.segments?.map((s) => ({ ...s, start: s.source_start, end: s.source_end }));
     const source = coloured(request.json.text, reader, { tokens: result.input_tokens, segments: read });
     this.#clearDetails();
-    if (source.querySelector(".token")) $("input-tokens").append(source);
+    // The source is shown again only if its colours say something, which one stage's colour does not.
+    const colours = new Set(Array.from(source.querySelectorAll(".token"), (token) => token.title));
+    if (colours.size > (reader?.stages ? 1 : 0)) $("input-tokens").append(source);
     this.#output.show(result.text, coloured(result.text, writer, { tokens: result.output_tokens, segments: result.segments }));
     $("output-tokens").append(unplaced(writer, result.output_tokens));
     if (this.panel.querySelector(".token")) this.part("legend").append(...legend(legend(writer).length ? writer : reader));
-    return { cost: costOf(reply, writer), notices: noticesOf(reply), status: this.#credit(reply, result.pivot) };
+    this.part("legend").append(...confidenceLegend($("output")));
+    this.#detected = result.source;
+    return { cost: costOf(reply, model), notices: noticesOf(reply, request.json.text), status: this.#credit(reply) };
   }
 
   async #translateFile(request, signal) {
     this.clear();
     this.result = null;
-    await requireReadable(this.#file);
-    const started = performance.now();
-    const response = await call(request, signal);
-    const blob = await overNetwork(response.blob());
-    const elapsedMs = performance.now() - started;
-    const text = await textOf(blob);
+    const { reply, blob, name, source, degraded } = await translateFile(request, signal, this.#output);
     signal.throwIfAborted();
-    const reply = JSON.parse(response.headers.get("x-sut-reply"));
-    offerDownload($("download"), blob, attachmentName(response) ?? request.saveAs);
-    if (text !== null) this.#output.show(text, text.length > LONGEST_PREVIEW ? `${text.slice(0, LONGEST_PREVIEW)}…` : text);
+    offerDownload($("download"), blob, name);
+    this.#detected = (reply.results?.[0] ?? reply).source;
     const status = `The file is ready. ${this.#credit(reply)}`.trim();
-    const notices = noticesOf(reply, response.headers.has("x-degraded-to"));
-    return { cost: costOf(reply, this.#entry(reply.model), elapsedMs), notices, status };
+    return { cost: costOf(reply, this.#entry(reply.model)), notices: noticesOf(reply, source, degraded), status };
   }
 
   #entry(id) {
     return this.models.find((model) => model.id === id);
   }
 
-  /** Which models the server chose, where it had the choice. */
-  #credit({ model, pivot_model }, pivot) {
-    if (pivot) return `Translated into ${languageName(pivot)} by ${pivot_model}, and from that by ${model}.`;
-    return this.#named ? "" : `Translated by ${model}.`;
+  /** What was chosen for the user: the source language and the models. */
+  #credit(reply) {
+    const { model, pivot_model } = reply, { source, pivot } = reply.results?.[0] ?? reply;
+    const sentences = [
+      $("source").value === AUTO && source && `Detected ${languageName(source)}.`,
+      pivot && `Translated into ${languageName(pivot)}${pivot_model ? ` by ${pivot_model}` : ""}, and from that by ${model}.`,
+      !pivot && !this.#only && `Translated by ${model}.`,
+      demonstrationNote([this.#entry(model), this.#entry(pivot_model)]),
+    ];
+    return sentences.filter(Boolean).join(" ");
+  }
+
+  /** The translation becomes the text. Swapping straight back restores the text that it replaced. */
+  #swap() {
+    const source = this.#source, target = $("target").value, typed = $("input").value;
+    if (!offerSwap(source)) return;
+    const translation = this.#file || BILINGUAL.includes($("format").value) ? "" : this.finishedText;
+    $("input").value = typed === this.#swapped.inserted ? this.#swapped.removed : translation || typed;
+    this.#swapped = { removed: typed, inserted: $("input").value };
+    if (this.#chosen && !targets(this.#chosen, target).includes(source)) this.wantedModel = "";
+    wantLanguages(target, source);
+    this.retuned(0);
+  }
+
+  /** Shows the swap, a format that the text seems to be in and a file's progress, each where it applies. */
+  #showOffers() {
+    offerSwap(this.#source);
+    const format = $("format").value === "text" && likelyFormat($("input").value);
+    Object.assign($("suggestion"), { hidden: !format, value: format });
+    if (format) setText($("suggestion"), `This looks like ${FORMATS[format].label}. Translate it as that`);
+    $("file-progress").hidden = !(this.#file && this.busy);
   }
 
   #clearDetails() {
@@ -202,24 +260,7 @@ export class Translate extends Task {
 
   /** The bundled logic model reads only formulas. */
   #offerSample() {
-    const [shown, other] = this.#named?.id === "logic" ? [LOGIC_SAMPLE, SAMPLES.text] : [SAMPLES.text, LOGIC_SAMPLE];
+    const [shown, other] = this.#only?.id === "logic" ? [LOGIC_SAMPLE, FORMATS.text.sample] : [FORMATS.text.sample, LOGIC_SAMPLE];
     if ($("input").value === other) $("input").value = shown;
-  }
-
-  /** A language is a heading where there is no other, and a menu where there is. */
-  #offerLanguages() {
-    const model = this.#named, { pairs } = connection;
-    const fill = (side, codes, heading, menuLabel, plainLabel) => {
-      const choices = codes.map((code) => [code, languageName(code)]);
-      const wanted = [this.#wanted[side], $(side).value, side === "source" && "en"].find((code) => codes.includes(code));
-      const code = offer($(side), choices, wanted, { sorted: true });
-      $(side).hidden = codes.length < 2;
-      setText(heading, !code ? plainLabel : $(side).hidden ? languageName(code) : menuLabel);
-      return code;
-    };
-    const from = model ? sources(model) : [...pairs.keys()].filter((code) => pairs.get(code).length);
-    const source = fill("source", from, $("input-name"), "From", "Text");
-    fill("target", model ? targets(model, source) : pairs.get(source) ?? [], $("output-name"), "Into", model ? "Output" : "Translation");
-    $("input").lang = source;
   }
 }

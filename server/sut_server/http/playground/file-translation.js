@@ -1,0 +1,83 @@
+// Translates a file, and shows how far that has come.
+//
+// /v1/translate/file answers only when it has finished. So a file whose text the page can read is sent
+// to /v1/translate, which streams the same translation. Any other file is uploaded as it is.
+
+import { $, setText } from "./dom.js";
+import { requireReadable, textOf } from "./files.js";
+import { formatOfFile, FORMATS } from "./formats.js";
+import { attachmentName, call, overNetwork } from "./server.js";
+
+const LONGEST_PREVIEW = 20_000; // characters of a translated file
+const LARGEST_STREAMED = 2 << 20; // bytes
+// The server must see such a file itself, to obey the encoding that it declares or to refuse it as no text at all.
+const FOR_THE_SERVER = /(charset|encoding)\s*=\s*["']?(?!["'\s]|utf-8|CHARSET)|^%PDF-|^\{\\rtf/i;
+const KEEP_BYTE_ORDER_MARK = ["srt", "ass"]; // as on the server, since some players need it
+
+/**
+ * `request` is the upload, with its `file` and its `fields`. The translation's start is shown in `output`.
+ * Returns {reply, blob, name, source, degraded}, where `source` is the file's text if the page could read it.
+ */
+export async function translateFile(request, signal, output) {
+  const { file, fields } = request;
+  await requireReadable(file);
+  const source = file.size <= LARGEST_STREAMED && !fields.encoding ? await textOf(file) : null;
+  const format = fields.format ?? formatOfFile(file);
+  signal.throwIfAborted();
+  if (source?.trim() && format in FORMATS && !FOR_THE_SERVER.test(source)) {
+    try {
+      return { ...(await streamed(request, source, format, signal, output)), source };
+    } catch (error) {
+      if (error.code !== "too_large") throw error; // an upload has other limits, which the file may be within
+    }
+  }
+  return { ...(await uploaded(request, signal, output)), source };
+}
+
+async function streamed({ file, fields, saveAs }, source, format, signal, output) {
+  const count = (text) => text.match(FORMATS[format].landmark)?.length ?? 0;
+  const total = count(source) + 1; // there is text after the last landmark too
+  const render = (text) => {
+    const share = Math.min(count(text) / total, 0.99);
+    showProgress(share, `${Math.floor(100 * share)}%`);
+    return preview(text);
+  };
+  showProgress(0, "0%");
+  const request = { path: "v1/translate", json: { ...fields, text: source, format, stream: true } };
+  const reply = await output.stream(request, signal, "", render);
+  const [{ text }] = reply.results;
+  output.show(text, preview(text));
+  const [firstByte] = new Uint8Array(await file.slice(0, 1).arrayBuffer());
+  const mark = KEEP_BYTE_ORDER_MARK.includes(format) && [0xef, 0xfe, 0xff].includes(firstByte) ? "\ufeff" : "";
+  return { reply, blob: new Blob([mark, text]), name: saveAs };
+}
+
+/** The server does not say how far it is, so the page counts the seconds. */
+async function uploaded(request, signal, output) {
+  const started = performance.now();
+  const tick = () => showProgress(null, `${Math.round((performance.now() - started) / 1000)} s`);
+  const timer = setInterval(tick, 1000);
+  tick();
+  try {
+    const response = await call(request, signal);
+    const blob = await overNetwork(response.blob());
+    const text = await textOf(blob);
+    signal.throwIfAborted();
+    if (text !== null) output.show(text, preview(text));
+    const reply = { ...JSON.parse(response.headers.get("x-sut-reply")), timing: { total_ms: performance.now() - started } };
+    return { reply, blob, name: attachmentName(response) ?? request.saveAs, degraded: response.headers.has("x-degraded-to") };
+  } finally {
+    clearInterval(timer);
+  }
+}
+
+/** A `share` of null gives a bar that moves without measuring anything. */
+function showProgress(share, label) {
+  if (share === null) $("progress").removeAttribute("value");
+  else $("progress").value = share;
+  setText($("progress-label"), label);
+}
+
+function preview(text) {
+  return text.length > LONGEST_PREVIEW ? `${text.slice(0, LONGEST_PREVIEW)}…` : text;
+}

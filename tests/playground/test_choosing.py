@@ -1,0 +1,43 @@
+"""The model, threshold and languages that the page picks, and the swap."""
+
+from playwright.sync_api import expect
+
+from tests.playground.using import button, choose_model, posts, settle, shown, visit
+
+
+def test_the_page_picks_no_demonstration_where_a_real_translator_is_served(page, varied):
+    assert varied.post("translate", text="dog", source="en", target="de")["model"] == "en-de"
+    sent = posts(page)
+    page.goto(varied.url)
+    page.get_by_label("Target language").select_option(label="German")
+    expect(shown(page, "status")).to_have_text("Translated by nllb.")
+    assert {request.post_data_json.get("model") for request in sent} <= {"nllb", None}
+
+    choose_model(page, "en-de")
+    expect(shown(page, "status")).to_have_text("en-de is a demonstration, too small for real work.")
+
+
+def test_the_threshold_starts_at_the_servers_default_and_not_at_a_preset(page, varied):
+    visit(page, varied)
+    for name in ("both", "en-de"):
+        choose_model(page, name)
+        default = varied.http.get(f"/v1/models/{name}").json()["halting_threshold"]
+        expect(page.locator("#threshold-value")).to_have_text(f"{default:g}")
+
+
+def test_a_swap_turns_the_translation_into_the_text_and_can_be_undone(page, varied):
+    visit(page, varied)
+    page.fill("#input", "I am tired.")
+    settle(page)
+    translation, sent = page.text_content("#output"), posts(page)
+    button(page, "Swap the languages").click()
+    settle(page)
+    expected = {"text": translation, "source": "de", "target": "en"}
+    assert expected.items() <= sent[-1].post_data_json.items()
+    expect(shown(page, "status")).to_have_text("Translated by nllb.")  # en-de has one direction
+    button(page, "Swap the languages").click()
+    expect(page.locator("#input")).to_have_value("I am tired.")
+    expect(page.locator("#target")).to_have_value("de")
+
+    choose_model(page, "it-en")
+    expect(button(page, "Swap the languages")).to_be_disabled()
