@@ -1,5 +1,6 @@
 """The Python interface: a model that runs in the caller's process."""
 
+import time
 from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -11,6 +12,7 @@ from sut_runtime.jobs.catalogue import serve
 from sut_runtime.jobs.chat import Conversation, choose_chat_model
 from sut_runtime.jobs.file_request import FileReply, FileRequest
 from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.languages import Group, readable_texts, sort_by_language
 from sut_runtime.jobs.replies import Delta, Reply
 from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_runtime.jobs.routing import choose_route
@@ -101,12 +103,22 @@ class Model:
         return self._planned(build(kind, fields))
 
     def _planned(self, request: Request) -> Job:
-        *first_legs, leg = choose_route(self._served, request)
+        """The job that writes the reply. Any jobs that must come before it have run by then."""
+        arrived_at = time.monotonic()
+        sorting = sort_by_language(self._served, request, readable_texts(request))
+        others = (self._routed(group, arrived_at) for group in sorting.others)
+        finished = [(other, self._reply(other)) for other in others]
+        job = self._routed(sorting.main, arrived_at)
+        sorting.complete(job, finished)
+        return job
+
+    def _routed(self, group: Group, arrived_at: float) -> Job:
+        request, (*first_legs, leg) = group.request, group.route
         if not first_legs:
-            return Job(leg, request)
-        first = Job(first_legs[0], pivot.first_request(request))
+            return Job(leg, request, arrived_at=arrived_at)
+        first = Job(first_legs[0], pivot.first_request(request), arrived_at=arrived_at)
         reply = self._reply(first)
-        job = Job(leg, pivot.second_request(request, reply), arrived_at=first.arrived_at)
+        job = Job(leg, pivot.second_request(request, reply), arrived_at=arrived_at)
         job.follow(first, reply)
         return job
 

@@ -115,6 +115,7 @@ export interface Segment {
 export interface Result {
   text: string;
   source?: string;
+  source_confidence?: number;
   target?: string;
   pivot?: string;
   finish_reason: "stop" | "length" | "repetition";

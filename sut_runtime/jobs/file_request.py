@@ -51,7 +51,7 @@ class FileRequest(NamedTuple):
         rest = {field: value for field, value in fields.items() if field not in own}
         request = build(TranslateRequest, {**rest, "text": ""})
         file = SourceFile(content, name, options.format, options.encoding)
-        target = request.target or file.own_target(request.source or "en")
+        target = request.target or file.own_target(request.stated_source or "en")
         update = {"text": file.text, "format": file.text_format, "target": target}
         return cls(file, request.model_copy(update=update))
 

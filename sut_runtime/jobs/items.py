@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Container
+from typing import NamedTuple
 
 from sut_runtime.engine.messages import TokenTrace
 from sut_runtime.jobs.plan import Plan
@@ -15,6 +16,22 @@ _WORST_FIRST: tuple[FinishReason, ...] = ("length", "repetition")
 
 def worst_finish_reason(reasons: Container[FinishReason]) -> FinishReason:
     return next((reason for reason in _WORST_FIRST if reason in reasons), "stop")
+
+
+class Skipped(str):
+    """An empty text in the place of one that this job is not to translate."""
+
+
+class Finding(NamedTuple):
+    """What language detection adds to a text's result."""
+
+    warnings: list[Notice]
+    source_confidence: float | None = None
+
+    def add_to(self, result: Result) -> None:
+        result["warnings"] = self.warnings + result["warnings"]
+        if self.source_confidence is not None:
+            result["source_confidence"] = self.source_confidence
 
 
 class Item(ABC):
@@ -153,6 +170,28 @@ def shown_spans(seq: SequenceOutput) -> list[Span | None]:
     """Of its tokens in its own text. A stop string's tokens lie past the end."""
     length = len(seq.text)
     return [s and (min(s[0], length), min(s[1], length)) for s in seq.detokenizer.spans]
+
+
+class SkippedItem(Item):
+    """A text that another job translates, or that is copied. Its result is handed in."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan, "")
+        self.outcome = Result(text=Skipped(), finish_reason="stop", logprob=0.0, warnings=[])
+
+    @property
+    def seqs(self) -> list[SequenceOutput]:
+        return []
+
+    @property
+    def text(self) -> str:
+        return self.outcome["text"]
+
+    def result(self) -> Result:
+        return self.outcome.copy()
+
+    def _output_spans(self) -> dict[SequenceOutput, list[Span | None]]:
+        return {}
 
 
 class SingleItem(Item):

@@ -7,17 +7,18 @@ from typing import Any
 
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.errors import EngineError, InvalidValueError
-from sut_runtime.jobs.items import Item, Scoring, SingleItem
+from sut_runtime.jobs.items import Finding, Item, Scoring, SingleItem, Skipped, SkippedItem
 from sut_runtime.jobs.passage import Passage
 from sut_runtime.jobs.pivot import joined_result
 from sut_runtime.jobs.plan import Bounds, Plan
-from sut_runtime.jobs.replies import Delta, Reply, Usage
+from sut_runtime.jobs.replies import Delta, Reply, Result, Usage
 from sut_runtime.jobs.requests import (
     GenerateRequest,
     Request,
     ScoreRequest,
     TranslateRequest,
     as_list,
+    named_texts,
 )
 from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.sequence_output import Costs, SequenceOutput, no_costs
@@ -51,6 +52,8 @@ class Job:
             self.threshold = 1.0  # a given output is scored by a cascade's last stage
         self.degraded_from: float | None = None  # what it would have been, but for overload
         self._first_leg: tuple[Job, Reply] | None = None
+        self._included: list[Job] = []  # they translated the texts that this job skips
+        self._findings: dict[int, Finding] = {}
         self._bounds = bounds or Bounds()
         plan = Plan(leg, request, self.threshold, self._bounds)
         self._items = _make_items(request, plan)
@@ -117,6 +120,17 @@ class Job:
         """Make this the second leg of a pivot. Its reply is then for both."""
         self._first_leg = (first, reply)
 
+    def include(
+        self, results: dict[int, Result], findings: dict[int, Finding], jobs: list["Job"]
+    ) -> None:
+        """Before it runs, hand it the results of the texts that it skips, and the jobs that made
+        them. Its stream, its reply and its usage then cover those too."""
+        for index, result in results.items():
+            item = self._items[index]
+            assert isinstance(item, SkippedItem)
+            item.outcome = result
+        self._findings, self._included = findings, jobs
+
     def feed(self, update: Update) -> bool:
         """Whether the sequence is now done. If the update is not `finished`, abort it."""
         if update.error is not None:
@@ -157,7 +171,7 @@ class Job:
         for item in self._items:
             self._bounds.check()
             results.append(item.result())
-        usage = _usage(self.costs)
+        usage = _usage(*self._all_costs())
         first_tokens_at = (seq.first_token_at for item in self._items for seq in item.seqs)
         now = time.monotonic()
 
@@ -178,12 +192,20 @@ class Job:
         }
         if self.degraded_from is not None:
             reply["degraded_from"] = self.degraded_from
-        return reply if self._first_leg is None else self._with_first_leg(reply, *self._first_leg)
+        if self._first_leg is not None:
+            reply = self._with_first_leg(reply, *self._first_leg)
+        for index, finding in self._findings.items():
+            finding.add_to(reply["results"][index])
+        return reply
+
+    def _all_costs(self) -> list[Costs]:
+        """Its own, and those of the jobs that its reply answers for."""
+        earlier = self._included + ([self._first_leg[0]] if self._first_leg else [])
+        return [*(costs for job in earlier for costs in job._all_costs()), self.costs]
 
     def _with_first_leg(self, reply: Reply, first: "Job", earlier: Reply) -> Reply:
         reply["results"] = list(map(joined_result, earlier["results"], reply["results"]))
         reply["pivot_model"] = first.model.name
-        reply["usage"] = _usage(first.costs, self.costs)
         reply["timing"]["queue_ms"] = earlier["timing"]["queue_ms"]
         if reply["halting_threshold"] is None:
             reply["halting_threshold"] = earlier["halting_threshold"]
@@ -201,26 +223,21 @@ def _as_raw(request: TranslateRequest, model: str) -> TranslateRequest:
 
 def _make_items(request: Request, plan: Plan) -> list[Item]:
     if isinstance(request, TranslateRequest):
-        return translations(plan, request, _named(request.text, "text"))
+        texts = named_texts(request.text, "text")
+        own = iter(translations(plan, request, [t for t in texts if not isinstance(t[0], Skipped)]))
+        return [SkippedItem(plan) if isinstance(text, Skipped) else next(own) for text, _ in texts]
     if isinstance(request, GenerateRequest):
         return [
             SingleItem(plan, prompt, plan.planners[0].generation(request, prompt, name, sample))
-            for prompt, name in _named(request.prompt, "prompt")
+            for prompt, name in named_texts(request.prompt, "prompt")
             for sample in range(request.n)
         ]
     assert isinstance(request, ScoreRequest)
-    inputs = _named(request.text, "text") + _named(request.prompt, "prompt")
+    inputs = named_texts(request.text, "text") + named_texts(request.prompt, "prompt")
     return [
         Scoring(plan, request, given, output, name)
         for (given, name), output in zip(inputs, as_list(request.output), strict=True)
     ]
-
-
-def _named(value: str | list[str] | None, field: str) -> list[tuple[str, str]]:
-    """Each string, with the name that an error should call it by."""
-    if isinstance(value, str):
-        return [(value, field)]
-    return [(text, f"{field}[{index}]") for index, text in enumerate(as_list(value))]
 
 
 def _usage(*legs: Costs) -> Usage:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sut_runtime.jobs.items import worst_finish_reason
+from sut_runtime.jobs.items import Skipped, worst_finish_reason
 from sut_runtime.jobs.passage import overlapping
 from sut_runtime.jobs.replies import Reply, Result, SegmentRecord
 from sut_runtime.jobs.requests import FirstLegRequest, Request, TranslateRequest
@@ -25,6 +25,8 @@ def second_request(request: Request, first: Reply) -> Request:
 
 def joined_result(first: Result, second: Result) -> Result:
     """The second leg's output, as a translation of the first leg's input."""
+    if isinstance(first["text"], Skipped):
+        return second
     pivot, result = second["source"], second.copy()
     result["source"], result["pivot"] = first["source"], pivot
     result["finish_reason"] = worst_finish_reason({first["finish_reason"], second["finish_reason"]})

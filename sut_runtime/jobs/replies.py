@@ -48,6 +48,7 @@ class SegmentRecord(TypedDict):
 class Result(TypedDict):
     text: str
     source: NotRequired[str]
+    source_confidence: NotRequired[float]
     target: NotRequired[str]
     pivot: NotRequired[str]
     finish_reason: FinishReason

@@ -56,9 +56,21 @@ class SearchRequest(Request):
             raise InvalidValueError("min_tokens is larger than max_tokens", "min_tokens")
 
 
-class TranslateRequest(SearchRequest):
+class _HasSource(Record):
+    source: str | None = option(None, "The text's language, as a BCP 47 tag, or auto to detect it.")
+
+    @property
+    def detects_source(self) -> bool:
+        return self.source is not None and self.source.lower() == "auto"
+
+    @property
+    def stated_source(self) -> str | None:
+        """The language that the caller says the text is in, which is obeyed."""
+        return None if self.detects_source else self.source
+
+
+class TranslateRequest(_HasSource, SearchRequest):
     text: Texts = option(description="One text, or a list of them.")
-    source: str | None = option(None, "The text's language, as a BCP 47 tag.")
     target: str | None = option(None, "The language to translate into.")
     beam_size: int = option(1, "1 is greedy.", ge=1, le=64)
     length_penalty: float = option(1.0, "Scores are over length to this power.", ge=-10, le=10)
@@ -120,11 +132,10 @@ class GenerateRequest(SearchRequest):
             )
 
 
-class ScoreRequest(Request):
+class ScoreRequest(_HasSource, Request):
     output: Texts = option(description="What to score: one for each text or prompt.")
     text: Texts | None = option(None, "For a translator: the source, as one sequence.")
     prompt: Texts | None = option(None, "For a language model: what `output` follows.")
-    source: str | None = option(None, "The text's language, as a BCP 47 tag.")
     target: str | None = option(None, "The output's language.")
     end_token: bool | None = option(None, "Score an end token too. Default: only for a `text`.")
     details: bool = option(True, "Add a record for every token.")
@@ -145,3 +156,10 @@ class ScoreRequest(Request):
 
 def as_list(value: str | list[str] | None) -> list[str]:
     return [] if value is None else [value] if isinstance(value, str) else value
+
+
+def named_texts(value: str | list[str] | None, field: str) -> list[tuple[str, str]]:
+    """Each string of a field, with the name that an error should call it by."""
+    if isinstance(value, str):
+        return [(value, field)]
+    return [(text, f"{field}[{index}]") for index, text in enumerate(as_list(value))]

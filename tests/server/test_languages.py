@@ -1,11 +1,15 @@
 """Several translators in one server: choosing by language, pivoting, and what is listed."""
 
+import json
+
 import pytest
 
 from tests.families import tiny
 from tests.server.running import serving
 
 TEXT = "The red dog sees the cat."
+ITALIAN = "Il cane rosso vede il gatto che dorme sotto il tavolo della cucina."
+POLISH = "Czerwony pies widzi kota, który śpi pod stołem w naszej kuchni."
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +93,68 @@ def test_libretranslate_pivots_and_refuses_another_script(polyglot):
     assert post(source="zh", target="zh-CN") == {"translatedText": "dog"}
     assert "not supported" in post(source="en", target="sr-Latn")["error"]
     assert "cannot translate French (fr) into" in post(source="fr", target="de")["error"]
+
+
+@pytest.mark.parametrize("source", [None, "auto"])
+def test_each_text_of_a_list_goes_to_a_model_that_reads_its_language(polyglot, source):
+    texts, fields = [ITALIAN, f"{TEXT} {TEXT} {TEXT}", "Γεια"], {"target": "de", "max_tokens": 8}
+    alone = [
+        polyglot.post("translate", text=text, source=own, **fields)
+        for text, own in zip(texts, ("it", "en"), strict=False)
+    ]
+    with polyglot.stream("translate", text=texts, source=source, **fields) as events:
+        *deltas, reply, _ = events
+    expected = [*(own["results"][0]["text"] for own in alone), "Γεια"]
+    assert [result["text"] for result in reply["results"]] == expected
+    assert ["".join(d["delta"] for d in deltas if d["index"] == at) for at in range(3)] == expected
+    assert [result["source"] for result in reply["results"]] == ["it", "en", "el"]
+    assert (reply["model"], reply["results"][0]["pivot"]) == ("en-de", "en")
+    assert reply["usage"]["macs"] == sum(own["usage"]["macs"] for own in alone)
+
+
+def test_a_copied_text_passes_both_legs_of_a_pivot(polyglot):
+    reply = polyglot.post("translate", text=["Привет", ITALIAN], target="de", max_tokens=4)
+    copied, translated = reply["results"]
+    assert (copied["text"], translated["source"], translated["pivot"]) == ("Привет", "it", "en")
+    assert [warning["code"] for warning in copied["warnings"]] == ["foreign_language"]
+
+
+@pytest.mark.parametrize("source", [None, "auto"])
+def test_every_route_refuses_a_language_that_no_model_reads_by_name(polyglot, source):
+    fields = {"target": "de"} | ({"source": source} if source else {})
+    upload = {"file": ("a.json", f'{{"the name of this key": "{POLISH}"}}')}
+    responses = [
+        polyglot.http.post("/v1/translate", json={"text": POLISH, **fields}),
+        polyglot.http.post("/v1/translate", json={"text": [POLISH], "stream": True, **fields}),
+        polyglot.http.post("/v1/score", json={"text": POLISH, "output": "Nein.", **fields}),
+        polyglot.http.post("/v1/translate/file", data=fields, files=upload),
+    ]
+    if source:
+        responses.append(polyglot.http.post("/translate", json={"q": POLISH, **fields}))
+        responses.append(polyglot.http.post("/translate_file", data=fields, files=upload))
+    for response in responses:
+        assert (response.status_code, "Polish (pl)" in response.text) == (400, True), response.url
+
+
+def test_a_score_and_a_file_take_the_model_of_their_detected_language(polyglot):
+    reply = polyglot.post("score", text=ITALIAN, output="dog", source="auto", target="en")
+    assert (reply["model"], reply["results"][0]["source"]) == ("it-en", "it")
+    fields, upload = {"source": "auto", "max_tokens": "4"}, {"file": ("a.md", f"# {ITALIAN}")}
+    response = polyglot.http.post("/v1/translate/file", data=fields, files=upload)
+    assert json.loads(response.headers["x-sut-reply"])["source"] == "it"
+
+
+def test_a_word_in_another_script_does_not_cost_libretranslates_caller_the_list(server):
+    fields = {"q": ["Where is the station, my friend?", "Привет"], "source": "auto", "target": "de"}
+    reply = server.http.post("/translate", json=fields).json()
+    assert reply["translatedText"] == ["Wo ist der Bahnhof, mein Freund?", "Привет"]
+    assert [[w["code"] for w in own] for own in reply["warnings"]] == [[], ["foreign_language"]]
+
+
+def test_libretranslates_own_code_for_traditional_chinese_is_taken(polyglot):
+    def translated(source, target):
+        fields = {"q": "dog", "source": source, "target": target}
+        return polyglot.http.post("/translate", json=fields).json()["translatedText"]
+
+    assert translated("en", "zt") == translated("en", "zh-Hant")
+    assert translated("zt", "en") == translated("zh-Hant", "en")

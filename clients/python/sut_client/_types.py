@@ -153,6 +153,7 @@ class Segment(TypedDict):
 class Result(TypedDict):
     text: str
     source: NotRequired[str]
+    source_confidence: NotRequired[float]
     target: NotRequired[str]
     pivot: NotRequired[str]
     finish_reason: Literal["stop", "length", "repetition"]

@@ -16,11 +16,12 @@ from sut_runtime.errors import DeadlineError, InvalidValueError
 from sut_runtime.jobs import pivot
 from sut_runtime.jobs.dispatch import Ticket
 from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.languages import Group, Sorting, readable_texts, sort_by_language
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.prepared_terms import PreparedTerms
 from sut_runtime.jobs.replies import Delta, Reply
-from sut_runtime.jobs.requests import Request
-from sut_runtime.jobs.routing import Leg, abridged, choose_route
+from sut_runtime.jobs.requests import Request, as_list
+from sut_runtime.jobs.routing import Leg, abridged
 from sut_runtime.jobs.served import Served
 from sut_server.clients import Priority
 from sut_server.engine_process.supervisor import EngineDownError
@@ -36,6 +37,7 @@ from sut_server.service.service import Service
 
 _REPLY_BYTES_PER_CHARACTER = 20  # that take about as long to make as a character takes to read
 _CHARACTERS_PER_TERM = 20
+_CHARACTERS_PER_TEXT = 100  # that take about as long to read as a language takes to detect
 
 
 class RequestContext:
@@ -149,31 +151,54 @@ class RequestContext:
             self._set_priority("batch")
 
     async def plan(self, request: Request) -> Job:
-        """The job that writes the reply. The first leg of a pivot has run by then."""
+        """The job that writes the reply. Any jobs that must come before it have run by then.
+
+        Those are a pivot's first leg, and the jobs for a list's texts in other languages.
+        """
         self._set_priority(request.priority or "interactive")
         request = self._resolved(request)
-        *first_legs, leg = choose_route(self.models, request)
-        self.model, self._characters = leg.model.name, self.service.limits.check(request)
+        self._characters = self.service.limits.check(request)
         if request.deadline_ms is not None:
             self._set_deadline(request.deadline_ms)
+        if not self._claims:  # a request is refused for its quota only before any of it has run
+            self.check_quota()
+        sorting = await self._sorted(request)
+        self.model, finished = sorting.main.route[-1].model.name, []
+        for group in sorting.others:
+            other = await self._plan_group(group)
+            finished.append((other, await self._run_earlier(other)))
+        job = await self._plan_group(sorting.main)
+        sorting.complete(job, finished)
+        return job
+
+    async def _sorted(self, request: Request) -> Sorting:
+        models, check = self.models, self.bounds.check
+        size = self._characters + _CHARACTERS_PER_TEXT * len(as_list(getattr(request, "text", [])))
+        return await work(
+            size, lambda: sort_by_language(models, request, readable_texts(request, check), check)
+        )
+
+    async def _plan_group(self, group: Group) -> Job:
+        request, (*first_legs, leg) = group.request, group.route
         if not first_legs:
             return await self._plan_leg(leg, request)
         first = await self._plan_leg(first_legs[0], pivot.first_request(request))
-        async for _ in self.start(first, deltas=False):
-            pass
-        reply = await self._reply(first)
+        reply = await self._run_earlier(first)
         job = await self._plan_leg(leg, pivot.second_request(request, reply))
         job.follow(first, reply)
         return job
+
+    async def _run_earlier(self, job: Job) -> Reply:
+        """Run a job whose reply the client sees only as a part of a later job's."""
+        async for _ in self.start(job, deltas=False):
+            pass
+        return await self._reply(job)
 
     async def _plan_leg(self, leg: Leg, request: Request) -> Job:
         service, limits = self.service, self.service.limits
         wanted, least = limits.threshold(leg.model, request), request.min_halting_threshold
         least = service.settings.min_halting_threshold if least is None else least
-        # A request is refused for its quota only before any of it has run.
         quota, is_first = service.quotas.get(self.client.name), not self._claims
-        if is_first:
-            self.check_quota()
         claim = await self._claim(leg.model)
         threshold = service.admission.threshold(self._seat, leg.model, wanted, least)
         job = await work(

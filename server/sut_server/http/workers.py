@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from sut_runtime.engine.priority import TimeShare, Turn
+from sut_runtime.text import language_id
 
 Result = TypeVar("Result")
 
@@ -87,14 +88,14 @@ _thread = _BatchThread()
 async def work(size: int, function: Callable[[], Result]) -> Result:
     """`size` is about the characters that it reads or writes. Cancelled, it leaves the queue."""
     loop, own = asyncio.get_running_loop(), standing.get()
-    if own is None or not own.batch:
-        if size <= _INLINE_SIZE:
+    batch = own is not None and own.batch
+    if size <= (_INLINE_BATCH_SIZE if batch and traffic.contended else _INLINE_SIZE):
+        # Work that turns out to need the language identifier loaded starts again in a thread.
+        with contextlib.suppress(language_id.NotLoadedError), language_id.without_loading():
             return function()
-        return await loop.run_in_executor(
-            _for_large if size > _LARGE_SIZE else _for_small, function
-        )
-    if size <= (_INLINE_BATCH_SIZE if traffic.contended else _INLINE_SIZE):
-        return function()
+    if not batch:
+        pool = _for_large if size > _LARGE_SIZE else _for_small
+        return await loop.run_in_executor(pool, function)
     pool = _for_large_batch if size > _LARGE_SIZE else _for_small_batch
     return await loop.run_in_executor(pool, _as_batch, function)
 

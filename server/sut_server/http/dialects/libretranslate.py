@@ -11,16 +11,18 @@ from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import SUFFIXES
+from sut_runtime.formats.readable import sample_words
+from sut_runtime.jobs.languages import SOURCE_ODDS, TARGET_ODDS, describe_language
 from sut_runtime.jobs.replies import Notice, Reply, Result
 from sut_runtime.jobs.requests import TranslateRequest, as_list
 from sut_runtime.jobs.routing import abridged
 from sut_runtime.records import Record, Texts, build, option
+from sut_runtime.text.language_id import Guess, rank_languages
 from sut_runtime.text.language_tags import TagIndex, language_name
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.http.body import glossary_field, parse_form, parse_json
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.budget import Budget
-from sut_server.http.dialects.languages import Detection, detect, detect_each, sample_words
 from sut_server.http.error_replies import Failure
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Responder
@@ -45,8 +47,7 @@ _STATUSES = {
 }
 _NUMBERS = {"alternatives"} | Budget.model_fields.keys() - {"preset"}
 _FRONTEND_TIMEOUT_MS = 500
-# Detection's work, counted in characters. The first keeps it off the event loop.
-_DETECTION_SIZE, _SIZE_PER_TEXT = 5000, 100
+_MIN_LISTED_PROBABILITY = 0.05
 PATHS = ("/translate", "/translate_file", "/detect", "/languages", "/suggest", "/frontend/settings")
 
 
@@ -74,6 +75,11 @@ class Options(Budget):
 class Translation(Options, Text):
     format: Literal["text", "html"] = "text"
     alternatives: int = option(0, "Other translations to return, at most.", ge=0, le=63)
+
+
+class Detection(TypedDict):
+    confidence: float  # 0 to 100
+    language: str
 
 
 class Translated(TypedDict):
@@ -137,47 +143,22 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 async def _translate(context: RequestContext) -> Answer:
     request = await _read(context, Translation)
-    texts, targets = as_list(request.q), context.languages
-    beam = request.alternatives + 1
+    texts, beam = as_list(request.q), request.alternatives + 1
     context.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
-    index = TagIndex(targets)
-    target = served(request.target, index, targets)
-    detections = None
-    if request.source.lower() == "auto":
-        samples = (sample_words(text, html=request.format == "html") for text in texts)
-        size = _DETECTION_SIZE + sum(len(text) + _SIZE_PER_TEXT for text in texts)
-        detections = await work(
-            size, lambda: detect_each(samples, targets, target, context.bounds.check)
-        )
-    named = [d["language"] for d in detections] if detections else [request.source] * len(texts)
-    items = ["q"] if isinstance(request.q, str) else [f"q[{at}]" for at in range(len(texts))]
-    sources = [
-        served(code, index, targets, item if detections else None)
-        for code, item in zip(named, items, strict=True)
-    ]
-    for source in set(sources) - {target}:
-        if not any(
-            own in targets[s] for _, s in index.matches(source) for _, own in index.matches(target)
-        ):
-            raise InvalidValueError(
-                f"cannot translate {_named(source)} into {_named(target)}; "
-                f"its targets are {abridged(targets[source]) or 'none'} (see /languages)"
-            )
-
+    source, target = direction(request, context.languages)
     results = [Result(text=text, finish_reason="stop", logprob=0, warnings=[]) for text in texts]
-    for source in sorted(set(sources) - {target}):
-        indices = [at for at, code in enumerate(sources) if code == source]
-        fields = {"source": source, "target": target, "format": request.format}
-        search = dict.fromkeys(("beam_size", "n_best"), beam)
-        own = {"text": [texts[at] for at in indices], **fields, **search, **request.budget()}
-        own["glossary"] = request.glossary
-        reply = await _run_across_restart(context, build(TranslateRequest, own))
-        for at, result in zip(indices, reply["results"], strict=True):
-            results[at] = result
+    if source != target:
+        fields: dict[str, Any] = {"text": texts, "format": request.format}
+        fields |= {"source": source, "target": target}
+        fields |= {"beam_size": beam, "n_best": beam, "glossary": request.glossary}
+        own = build(TranslateRequest, fields | request.budget())
+        results = (await _run_across_restart(context, own))["results"]
 
     columns: dict[str, list[Any]] = {"translatedText": [result["text"] for result in results]}
-    if detections:
-        columns["detectedLanguage"] = detections
+    if source == "auto":
+        columns["detectedLanguage"] = [
+            _detection(result["source"], result["source_confidence"]) for result in results
+        ]
     if request.alternatives:
         columns["alternatives"] = [_alternatives(result) for result in results]
     if any("pivot" in result for result in results):
@@ -201,9 +182,21 @@ async def _run_across_restart(context: RequestContext, request: TranslateRequest
 
 
 async def _detect(context: RequestContext) -> Answer:
+    """The likeliest language, and any others that come close. No letters are in no language."""
     text, served = " ".join(as_list((await _read(context, Text)).q)), context.languages
-    found = await work(_DETECTION_SIZE, lambda: detect(sample_words(text), served))
-    return list(found or [Detection(confidence=0, language=next(iter(served), "en"))])
+    odds = {code: SOURCE_ODDS if targets else TARGET_ODDS for code, targets in served.items()}
+
+    def rank() -> list[Guess]:
+        words = sample_words(text)
+        return rank_languages(words, odds) if any(map(str.isalpha, words)) else []
+
+    best, *others = await work(len(text), rank) or [Guess(next(iter(served), "en"), 0)]
+    close = [guess for guess in others if guess.probability >= _MIN_LISTED_PROBABILITY]
+    return [_detection(*guess) for guess in (best, *close)]
+
+
+def _detection(language: str, probability: float) -> Detection:
+    return Detection(confidence=round(100 * probability, 1), language=language)
 
 
 async def _read(context: RequestContext, kind: type[Fields]) -> Fields:
@@ -253,20 +246,29 @@ def _grouped(pairs: list[tuple[str, str]]) -> dict[str, Any]:
     return dict(pairs) | ({"q": texts} if len(texts) > 1 else {})
 
 
-def served(
-    code: str, index: TagIndex, targets: dict[str, list[str]], item: str | None = None
-) -> str:
-    """Our tag for a language. `item` names the text in which it was detected."""
-    if matches := index.matches(code):
-        return matches[0][1]
-    subject = f"{item} is in {_named(code)}, which" if item else _named(code[:20])
-    raise InvalidValueError(
-        f"{subject} is not supported; there is {abridged(list(targets)) or 'none'}"
-    )
+def direction(request: Options, targets: dict[str, list[str]]) -> tuple[str, str]:
+    """Our tags for the source and the target. The source may be `auto`."""
+    index = TagIndex(targets)
 
+    def served(code: str) -> str:
+        if matches := index.matches(code):
+            return matches[0][1]
+        known = abridged(list(targets)) or "none"
+        raise InvalidValueError(
+            f"{describe_language(code[:20])} is not supported; there is {known}"
+        )
 
-def _named(code: str) -> str:
-    return f"{name} ({code})" if (name := language_name(code)) != code else repr(code)
+    target = served(request.target)
+    if request.source.lower() == "auto":
+        return "auto", target
+    source = served(request.source)
+    reachable = (own for _, alike in index.matches(source) for own in targets[alike])
+    if source != target and {own for _, own in index.matches(target)}.isdisjoint(reachable):
+        raise InvalidValueError(
+            f"cannot translate {describe_language(source)} into {describe_language(target)}; "
+            f"its targets are {abridged(targets[source]) or 'none'} (see /languages)"
+        )
+    return source, target
 
 
 def _alternatives(result: Result) -> list[str]:

@@ -10,18 +10,13 @@ from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats import catalogue
-from sut_runtime.formats.document import REFERENCE, SEPARATOR
-from sut_runtime.formats.source_file import SourceFile
-from sut_runtime.formats.units import Units
 from sut_runtime.jobs.file_request import FileRequest
 from sut_runtime.jobs.replies import Notice
 from sut_runtime.records import build
-from sut_runtime.text.language_tags import TagIndex
 from sut_server.http.body import parse_form, parse_uploads
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects import libretranslate
 from sut_server.http.dialects.files import PARSING_SIZE, attachment, the_file, translated
-from sut_server.http.dialects.languages import detect_each, sample_words
 from sut_server.http.downloads import KEPT_S, Downloads
 from sut_server.http.error_replies import Failure
 from sut_server.http.openapi import documented_upload
@@ -77,13 +72,7 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
     context.check_quota()
     options = fields.budget() | {"glossary": fields.glossary}
     own = await work(PARSING_SIZE, lambda: FileRequest.of(upload.content, upload.name, options))
-    targets = context.languages
-    index = TagIndex(targets)
-    source, target = fields.source, libretranslate.served(fields.target, index, targets)
-    if source.lower() == "auto":
-        limits.check_texts([own.file.text], "file")
-        source = await work(PARSING_SIZE, lambda: _language(context, own.file, target))
-    source = libretranslate.served(source, index, targets)
+    source, target = libretranslate.direction(fields, context.languages)
     content, warnings = upload.content, list[Notice]()
     if source != target:
         request = own.request.model_copy(update={"source": source, "target": target})
@@ -93,14 +82,3 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
     token = downloads.add(name, content, catalogue.FORMATS[own.file.format].media_type)
     url = f"{http.base_url}download_file/{token}.{quote(name, safe='')}"
     return {"translatedFileUrl": url} | ({"warnings": warnings} if warnings else {})
-
-
-def _language(context: RequestContext, file: SourceFile, target: str) -> str:
-    """Of its text for people, and not of its markup."""
-    text = file.text
-    if file.text_format not in ("text", "html"):
-        text = Units.of(catalogue.parse(file.text_format, text))
-    text = REFERENCE.sub(" ", text).replace(SEPARATOR, "\n")
-    sample = sample_words(text, html=file.format == "html")
-    (found,) = detect_each([sample], context.languages, target, context.bounds.check)
-    return found["language"]

@@ -1,0 +1,35 @@
+"""The part of a text that is for people to read, which is all that a translator is given."""
+
+import re
+
+from sut_runtime.documents.html import read_html
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.protect import MARKER, protect_delimited
+from sut_runtime.formats import catalogue
+from sut_runtime.formats.catalogue import TextFormat
+from sut_runtime.formats.document import REFERENCE, SEPARATOR
+from sut_runtime.formats.units import Units
+from sut_runtime.text.language_id import sample
+
+# Code and addresses are looked for in this much of a text, which is enough to leave a full sample.
+_SEARCHED_CHARACTERS = 20_000
+_PATH_OR_IDENTIFIER = re.compile(r"(?<!\S)(?=[!-~]*?[/\\_@=])[!-~]++")
+
+
+def readable_text(text: str, text_format: TextFormat = "text") -> str:
+    """A text without its format's markup, keys, pictures and finished translations."""
+    if not isinstance(text, Units):
+        if text_format == "text":
+            return text
+        if text_format == "html":
+            page = read_html(text)
+            values = [text[a.start : a.end] for a in page.attributes if not a.name.endswith("lang")]
+            return "\n".join(filter(str.strip, [*(flow.text.text for flow in page.flows), *values]))
+        text = Units.of(catalogue.parse(text_format, text))
+    return REFERENCE.sub(" ", text).replace(SEPARATOR, "\n")
+
+
+def sample_words(readable: str) -> str:
+    """A sample of a readable text for telling its language, with no code, addresses or paths."""
+    protected = protect_delimited(Mapped.of(sample(readable, _SEARCHED_CHARACTERS))).text
+    return sample(" ".join(_PATH_OR_IDENTIFIER.sub(" ", MARKER.sub(" ", protected)).split()))
