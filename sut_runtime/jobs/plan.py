@@ -235,7 +235,7 @@ class Planner:
 
     def _max_tokens(self, request: SearchRequest, usual: int, prompt_length: int) -> int:
         room = self._spec.decoder.max_positions - prompt_length
-        for param in ("max_tokens", "min_tokens"):
+        for param in ("min_tokens", "max_tokens"):
             if (getattr(request, param) or 0) > room:
                 after = f" after a prompt of {prompt_length}" if prompt_length else ""
                 raise TooLargeError(
