@@ -14,6 +14,7 @@ from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.served import ServedModel
 from tests.chat.tiny import NEUTRAL_SAMPLING, OWN_SAMPLING
 from tests.families import tiny
+from tests.server.test_cli import succeeds
 
 
 def search_of(folder, request, *languages):
@@ -38,6 +39,27 @@ def test_python_chats_with_the_models_defaults(chat_model):
         return reply["results"][0]["text"]
 
     assert text() == text(**OWN_SAMPLING) != text(**NEUTRAL_SAMPLING)
+
+
+@pytest.mark.parametrize(
+    ("command", "variant", "expected"),
+    [
+        ("generate", "with_sampling", OWN_SAMPLING),
+        ("chat", "with_sampling", OWN_SAMPLING),
+        ("chat", "qwen3", {"temperature": 0.7, "top_p": 0.9}),
+    ],
+)
+def test_the_commands_sample_with_the_models_defaults(chat_model, command, variant, expected):
+    folder, fields = chat_model(variant), {"seed": 1, "max_tokens": 24}
+    model = sut_runtime.load(folder, threads=1)
+    options = ["--seed", 1, "--max-tokens", 24, "--threads", 1]
+    if command == "chat":
+        reply = model.chat([{"role": "user", "content": "Hi"}], **fields, **expected)
+        written = succeeds("chat", folder, *options, stdin=b"Hi\n")
+    else:
+        reply = model.generate("Hi", **fields, **expected)
+        written = succeeds("generate", "Hi", "--model", folder, *options).removeprefix("Hi")
+    assert written == reply["results"][0]["text"] + "\n"
 
 
 def test_a_default_that_cannot_be_used_is_named_and_the_others_hold(chat_model, tmp_path, caplog):

@@ -8,10 +8,18 @@ from typing import Annotated, Any
 import typer
 
 import sut_runtime
+from sut_runtime.checkpoints.cascade import open_model
+from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError
+from sut_runtime.jobs.catalogue import serve
+from sut_runtime.records import build_dataclass
+from sut_runtime.running import start_engines
 from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
+
+# For a model that has no sampling defaults of its own. Small models ramble at a temperature of 1.
+_CAUTIOUS_SAMPLING = {"temperature": 0.7, "top_p": 0.9}
 
 
 def chat(
@@ -22,8 +30,13 @@ def chat(
     target_macs_per_token: o.TargetMacs = None,
     max_steps: o.MaxSteps = None,
     max_tokens: o.MaxTokens = None,
-    temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 0.7,
-    top_p: Annotated[float, typer.Option(help="Sample among this much probability.")] = 0.9,
+    temperature: Annotated[
+        float | None, typer.Option(help="0 is greedy. Default: the model's, or 0.7.")
+    ] = None,
+    top_p: Annotated[
+        float | None,
+        typer.Option(help="Sample among this much probability. Default: the model's, or 0.9."),
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
     device: o.Device = "auto",
     backend: o.Backend = "auto",
@@ -41,7 +54,11 @@ def chat(
         top_p=top_p,
         seed=seed,
     )
-    loaded = sut_runtime.load(model, device=device, backend=backend, dtype=dtype, threads=threads)
+    given = o.given(device=device, backend=backend, dtype=dtype, threads=threads)
+    served = serve(open_model(model), options := build_dataclass(EngineOptions, given))
+    loaded = sut_runtime.Model([served], start_engines([served], options))
+    if not served.members[-1].folder.family.sampling_defaults:
+        fields = _CAUTIOUS_SAMPLING | fields
     opening = [] if system is None else [{"role": "system", "content": system}]
     # A wrong option, or a model that cannot chat, is an error before anything is typed.
     loaded.chat([*opening, {"role": "user", "content": "?"}], stream=True, **fields).close()

@@ -16,10 +16,12 @@ def generate(
     target_macs_per_token: o.TargetMacs = None,
     max_steps: o.MaxSteps = None,
     max_tokens: o.MaxTokens = None,
-    temperature: Annotated[float, typer.Option(help="0 is greedy.")] = 1.0,
+    temperature: Annotated[float | None, typer.Option(help="0 is greedy.")] = None,
     top_k: Annotated[int | None, typer.Option(help="Sample among this many tokens.")] = None,
-    top_p: Annotated[float, typer.Option(help="Sample among this much probability.")] = 1.0,
-    repetition_penalty: Annotated[float, typer.Option(help="Above 1, fewer repeats.")] = 1.0,
+    top_p: Annotated[float | None, typer.Option(help="Sample among this much probability.")] = None,
+    repetition_penalty: Annotated[
+        float | None, typer.Option(help="Above 1, fewer repeats.")
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
     stop: Annotated[list[str] | None, typer.Option(help="End here. May be repeated.")] = None,
     device: o.Device = "auto",
@@ -27,7 +29,7 @@ def generate(
     dtype: o.Dtype = "auto",
     threads: o.Threads = None,
 ) -> None:
-    """Print a prompt and its continuation."""
+    """Print a prompt and its continuation. A sampling option that is left out is the model's."""
     fields = o.given(
         halting_threshold=halting_threshold,
         preset=preset,
