@@ -14,6 +14,7 @@ from typing import Any
 from jinja2 import Template, nodes, pass_context
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from sut_runtime.budget import WorkBudget
@@ -123,6 +124,7 @@ class MeteredSandbox(ImmutableSandboxedEnvironment):
     def __init__(self, filters: Mapping[str, Callable[..., Any]], **options: Any) -> None:
         super().__init__(**options)
         del self.globals["lipsum"]  # it writes any amount of filler text
+        self.globals["namespace"] = _Namespace
         self.filters = {
             name: _metered_filter(name, function)
             for name, function in {**self.filters, **filters}.items()
@@ -146,6 +148,13 @@ class MeteredSandbox(ImmutableSandboxedEnvironment):
         named = [value for key, value in kwargs.items() if key not in ("_loop_vars", "_block_vars")]
         operands = [getattr(method, "__self__", None), *args, *named]
         return context[METER].run(name, operands, lambda: call(context, function, *args, **kwargs))
+
+
+class _Namespace(Namespace):
+    """Written out, it shows none of its contents, which can change after it has been measured."""
+
+    def __repr__(self) -> str:
+        return "<Namespace>"
 
 
 class _Metering(NodeTransformer):
@@ -174,7 +183,10 @@ def _filtered(node: Any, name: str) -> nodes.Filter:
 def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @pass_context  # which also keeps Jinja from running it at compile time, with no meter
     def metered(context: Context, /, *args: Any, **kwargs: Any) -> Any:
-        args = _gathered(args) if name == "join" else args
+        if name == "join":
+            args = _gathered(args)
+        elif name == "sum":  # adding up lists takes quadratic time
+            args = (context[METER].budget.counted(args[0]), *args[1:])
         operands = [*args, *kwargs.values()]
         return context[METER].run(name, operands, lambda: context.call(function, *args, **kwargs))
 

@@ -1,9 +1,13 @@
 """A message stays text, and a template stays in its sandbox."""
 
+import asyncio
+import itertools
 import json
 import shutil
+import threading
 import tracemalloc
 from concurrent.futures import CancelledError
+from types import SimpleNamespace
 
 import jinja2
 import pytest
@@ -12,9 +16,15 @@ from hypothesis import strategies as st
 
 from sut_runtime import SutError
 from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import TooLargeError
+from sut_runtime.jobs.chat import Conversation
 from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.served import ServedModel
+from sut_runtime.records import build
 from sut_runtime.text.chat_template import ChatTemplate
+from sut_server.http.dialects.chat import checked_prompt
+from sut_server.limits import Limits
 from tests.chat.tiny import SPECIAL
 from tests.families.tiny import edit_json
 from tests.tools import FUZZ_SCALE
@@ -129,9 +139,26 @@ def test_a_template_that_loops_or_builds_too_much_is_refused_in_little_memory(so
         tracemalloc.stop()
 
 
-def test_a_template_stops_when_its_caller_has_gone():
+def test_namespaces_cannot_hide_a_huge_value_from_the_limit():
+    source = grown("1", "namespace(a=ns.x, b=ns.x)")
+    assert ChatTemplate(source).render(HI, {}) == "<Namespace>"
+
+
+@pytest.mark.parametrize("source", [looped(looped("")), "{{ ([[0]] * 9999) | sum(start=[]) }}"])
+def test_a_template_stops_when_its_caller_has_gone(source):
+    asked = itertools.count()
     with pytest.raises(CancelledError):
-        ChatTemplate(looped(looped(""))).render(HI, {}, Bounds(abandoned=lambda: True).check)
+        ChatTemplate(source).render(HI, {}, Bounds(abandoned=lambda: next(asked) > 9).check)
+
+
+def test_a_server_runs_even_a_short_conversations_template_off_its_event_loop(chat_model):
+    model = ServedModel(open_folder(chat_model("qwen2")), EngineOptions())
+    threads = set()
+    bounds = Bounds(abandoned=lambda: threads.add(threading.current_thread()))
+    context = SimpleNamespace(size=50, bounds=bounds, service=SimpleNamespace(limits=Limits()))
+    asyncio.run(checked_prompt(context, build(Conversation, {"messages": HI}), model))
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 @pytest.mark.parametrize(("count", "length"), [(4096, 1), (500, 1000), (1, 500_000)])
