@@ -32,6 +32,8 @@ _SENTENCE_END = re.compile(r"((?<=[.?!])\s++(?![a-z])|(?<!\s)[^\S\n]*+\n\s*+)")
 _MAX_DEPTH = 8
 _MAX_VARIANTS = 36  # of one sentence: two plurals in Arabic, which has six forms
 
+_MAX_MOVED_CHARACTERS = 1000  # of one sentence, which are copied into each of its variants
+
 
 class _Branch(NamedTuple):
     before: str  # the whitespace before its key
@@ -141,6 +143,8 @@ class _Printer:
         selectors = [part for part in parts if isinstance(part, _Selector)]
         signs = sum(isinstance(part, Count) and part.written == "#" for part in parts)
         if len(selectors) + signs > 1 and any(selector.offset for selector in selectors):
+            return False
+        if sum(len(part) if isinstance(part, str) else 1 for part in parts) > _MAX_MOVED_CHARACTERS:
             return False
         words = (part for part in parts if isinstance(part, str))
         return self._can_repeat(words) and self._variants(parts) <= _MAX_VARIANTS

@@ -62,33 +62,35 @@ class _Catalogue:
         self._forms: dict[_Value, str] = {}  # what to translate in place of a plural form's text
         self._missing: dict[_Value, dict[str, str]] = {}  # the same for new keys, by the `other`
         for (_, stem), family in families.items():
-            if self._is_plural(stem, family):
-                for name, source in self._sources(family, stem.endswith("_ordinal_")).items():
-                    if name in family:
-                        self._forms[family[name]] = source
-                    else:
-                        self._missing.setdefault(family["other"], {})[stem + name] = source
+            for name, source in self._sources(stem, family).items():
+                if name in family:
+                    self._forms[family[name]] = source
+                else:
+                    self._missing.setdefault(family["other"], {})[stem + name] = source
 
     def add(self, value: _Value) -> None:
         for key, source in self._missing.get(value, {}).items():
             self._insert(key, source, before=value)
         self._replace(value, self._forms.get(value, value.text))
 
-    def _is_plural(self, stem: str, family: _Family) -> bool:
-        """Keys such as "gender_other" look like plural forms, and are not."""
-        if "other" not in family:
-            return False
-        counts = plurals.shows_count(plurals.split_at_count(self._document, family["other"].text))
-        return counts or (bool(stem) and "one" in family and "two" not in family)
-
-    def _sources(self, family: _Family, ordinal: bool) -> dict[str, str]:
+    def _sources(self, stem: str, family: _Family) -> dict[str, str]:
         """What to translate for each category that the family has, or that the target needs."""
+        texts = {name: value.text for name, value in family.items()}
+        parts = {
+            name: plurals.split_at_count(
+                self._document, text, texts.get("other" if name == "one" else "one", "")
+            )
+            for name, text in texts.items()
+        }
+        # Keys such as "gender_other" look like plural forms, and are not.
+        is_pair = bool(stem) and "one" in parts and "two" not in parts
+        if "other" not in parts or not (is_pair or plurals.shows_count(parts["other"])):
+            singular = parts.get("one")
+            return {"one": messages.plural_form(self._document, singular, 1)} if singular else {}
         source, target = self._document.languages or ("en", "en")
+        ordinal = stem.endswith("_ordinal_")
         rule = plurals.rule_of(source, ordinal=ordinal)
-        parts = {name: plurals.split_at_count(self._document, v.text) for name, v in family.items()}
-        forms = plurals.forms_of(target, ordinal=ordinal) or plurals.forms_of(
-            source, ordinal=ordinal
-        )
+        forms = plurals.forms_of(target if plurals.rule_of(target) else source, ordinal=ordinal)
         taken = {0} if "zero" in family else set()  # in any language, that key is for 0 alone
 
         def words_for(number: float) -> list[str | Count] | None:

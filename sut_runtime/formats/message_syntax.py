@@ -5,6 +5,7 @@ a place in its sentence. A string that is nothing but a date pattern is copied w
 and inline tags need no rule here: they are protected in any text.
 """
 
+import html
 import re
 
 from sut_runtime.documents.protect import COUNT_PLACEHOLDER, ONE, PLACEHOLDER
@@ -35,7 +36,7 @@ _SYNTAX = re.compile(
         | (?:\A|\];)\(\d++(?:-(?:\d++|inf))?\)\[ | \];\Z                    # i18next's intervals
         | ;; | (?:\\[nrt])++(?![a-z]) )
     | </?(?P<tag>[A-Za-z][\w:-]*+){_ATTRIBUTES}>
-    | \\(?P<quote>['"])
+    | \\(?P<quote>['"]) | (?P<entity>&\#?\w{{1,31}};)
     # A bar or a backslash in one of these belongs to it. Each is protected in any text.
     | \{{[^{{}}\n]*+\}} | \[\[[^\[\]\n]*+\]\] | `[^`\n]++` | \*\|[\w:]{{1,60}}\|\* | <\|\w++\|>
     | <%.{{0,300}}?%> | ://[^\s<>"`]++ | (?<!\w)(?:[A-Za-z]:|\\)\\[^\s|<]*+
@@ -43,6 +44,7 @@ _SYNTAX = re.compile(
     re.VERBOSE,
 )
 _SHORT_TAG = re.compile(r"<[^<>\r\n]{1,200}>")  # any text's rules know such a tag, and pair it
+_READABLE = re.compile(r"""[^\W\d_]|['"‘’“”\xa0]""")  # what a model reads in place of an entity
 _BLOCK_END = re.compile(rf"</({_BLOCK_TAGS})>", re.IGNORECASE)
 _BETWEEN_REFERENCES = re.compile("(\ud800[0-9]+\ud801)|[^\ud800]+")
 
@@ -60,8 +62,9 @@ def is_date_pattern(text: str) -> bool:
         return False
     if any(len(word) > 1 and not word.endswith("o") for word in words):
         return True
-    # PHP's "F j, Y" has only single letters. But "I do" and "A [new] 'file'" are words.
-    return unquoted == text and len(words) > 1 and all(len(word) == 1 for word in words)
+    # PHP's "F j, Y" has only single letters. But "I do", "6 a.m." and "A [new] 'file'" are words.
+    is_bare = unquoted == text and not any(map(str.isdigit, text))
+    return is_bare and len(words) > 1 and all(len(word) == 1 for word in words)
 
 
 def protected(document: Document, text: str) -> str:
@@ -74,6 +77,8 @@ def protected(document: Document, text: str) -> str:
     def reference(match: re.Match[str]) -> str:
         if match["quote"]:
             return document.literal(match[0], match["quote"])
+        if match["entity"] and _READABLE.fullmatch(meant := html.unescape(match[0])):
+            return document.literal(match[0], meant.replace("\xa0", " "))
         if match["divider"] or (match["tag"] or "").lower() in blocks:
             return as_literal(document, match[0], "\n")
         if match["code"] or (match["tag"] and not _SHORT_TAG.fullmatch(match[0])):

@@ -28,7 +28,7 @@ VARIABLE = object()  # the `tag` of markup that prints a value, and that a messa
 
 _FRACTION = 2.5  # the sample of a form that no whole number takes
 _ANY_PLACEHOLDER = re.compile(
-    rf"%(?:\d\$|\(\w+\))?[s@]|%L?\d|\{{\{{ ?\w+ ?\}}\}}|[$%]?\{{\w*\}}|{REFERENCE.pattern}"
+    rf"%(?:\d\$|\(\w+\))?[s@]|%L?\d|\{{\{{ ?\.?\w+ ?\}}\}}|[$%]?\{{\w*\}}|{REFERENCE.pattern}"
 )
 _NEXT_WORD = re.compile(r"(?:</\w+>)? (?!of\b)([^\W\d]+)")
 _TOKEN = re.compile(r"\w+|\W+")

@@ -54,6 +54,7 @@ def through(form, text, model=changing):
         ("It\\'s a dog", ["It's a dog"]),
         ("It''s a dog", ["It's a dog"]),
         ("I do", ["I do"]),
+        ("The&nbsp;dog is &lt; it", ["The dog is _ it"]),
     ],
 )
 @pytest.mark.parametrize("form", FILES)
@@ -90,6 +91,10 @@ def test_a_date_pattern_is_copied(form, pattern):
 @pytest.mark.parametrize("form", FILES)
 def test_a_models_apostrophe_is_escaped_as_the_source_escapes_its_own(form, text, read, expected):
     assert through(form, text, phrasebook({read: "C'est _0"})) == expected
+
+
+def test_an_entity_inside_a_word_is_read_as_its_character():
+    assert seen('"It&#39;s a d&#111;g"', format="json") == ["It's a dog"]
 
 
 def test_a_java_format_doubles_its_apostrophes():

@@ -83,6 +83,7 @@ def test_selectors_that_would_multiply_too_far_stay_where_they_are():
 def test_a_singular_is_read_with_the_number_one():
     text = json.dumps({"a_one": "{{count}} dog", "a_other": "{{count}} dogs"})
     assert seen(text, format="json") == ["1 dog", "27 dogs"]
+    assert seen('{"a_one": "{{count}} dog"}', format="json") == ["1 dog"]
 
 
 def test_an_apostrophe_never_hides_a_placeholder():
@@ -119,6 +120,11 @@ def test_malformed_json_is_refused_with_its_line(text, complaint):
 
 def test_a_sentence_with_too_many_selectors_is_translated_in_its_pieces():
     message = json.dumps("the dog " + "{a, plural, other {#}} " * 2000)
+    assert translated(message, "json") == message.replace("dog", "Hund")
+
+
+def test_a_very_long_sentence_is_not_copied_into_each_branch():
+    message = json.dumps("the dog " * 200 + "{a, plural, one {#} other {#}}")
     assert translated(message, "json") == message.replace("dog", "Hund")
 
 

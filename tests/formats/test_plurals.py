@@ -182,10 +182,11 @@ def test_i18next_keys_are_added_in_the_files_own_layout():
     )
 
 
-def test_nested_categories_are_added_and_no_key_is_removed():
-    text = json.dumps({"a": {"one": "A dog", "other": "%{count} dogs"}})
+@pytest.mark.parametrize("count", ["%{count}", "{{.Dogs}}"])
+def test_nested_categories_are_added_and_no_key_is_removed(count):
+    text = json.dumps({"a": {"one": "A dog", "other": f"{count} dogs"}})
     assert json.loads(into("ro", text, "json"))["a"] == (
-        {"one": "A dog", "few": "%{count} few", "other": "%{count} other"}
+        {"one": "A dog", "few": f"{count} few", "other": f"{count} other"}
     )
     assert list(json.loads(into("ja", text, "json"))["a"]) == ["one", "other"]
 
