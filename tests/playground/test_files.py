@@ -70,7 +70,7 @@ def test_a_refused_file_gets_the_cause_and_no_download(page, varied):
 
     drop(page, {"notes.yaml": b"I am tired.\n"})
     expect(shown(page, "notice")).to_contain_text(re.compile("Error: .*YAML"))
-    expect(shown(page, "notice")).not_to_contain_text("--")
+    expect(shown(page, "notice")).to_contain_text("choose its format in the menu under the file.")
     page.get_by_label("The file's format").select_option("text")
     assert "müde" in download(page)[1].decode()
 

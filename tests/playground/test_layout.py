@@ -99,6 +99,8 @@ def test_every_tab_fits_a_phone_and_names_its_controls(page, varied):
     check()
     drop(page, {f"{LONG_WORD}.txt": b"I am tired."})
     check()
+    pane = page.locator(".pane", has=button(page, "Remove file"))
+    assert pane.evaluate("e => e.scrollHeight <= e.clientHeight")
 
 
 def test_the_keyboard_alone_translates_tunes_copies_and_chats(page, varied):

@@ -150,12 +150,12 @@ def test_every_format_of_the_server_is_on_offer_with_a_sample_that_translates(pa
 
 def test_malformed_input_gets_the_servers_message_and_is_kept(page, varied):
     visit(page, varied)
-    page.fill("#input", text := '{\n"a": "Good morning.",\n}')
+    page.fill("#input", text := '{\n"a": "Good morning.";\n}')
     page.get_by_label("Format", exact=True).select_option("json")
     expect(shown(page, "notice")).to_contain_text(re.compile(r"Error: .*line \d"))
     expect(page.locator("#output")).to_be_empty()
     expect(page.locator("#input")).to_have_value(text)
-    page.fill("#input", text.replace(",", ""))
+    page.fill("#input", text.replace(";", ""))
     settle(page)
     assert "Guten Morgen" in json.loads(copied(page, "Copy"))["a"]
     expect(shown(page, "notice")).to_be_empty()

@@ -24,25 +24,30 @@ export async function translateFile(request, signal, output) {
   const source = file.size <= LARGEST_STREAMED && !fields.encoding ? await textOf(file) : null;
   const format = fields.format ?? formatOfFile(file);
   signal.throwIfAborted();
-  if (source?.trim() && format in FORMATS && !FOR_THE_SERVER.test(source)) {
-    try {
-      return { ...(await streamed(request, source, format, signal, output)), source };
-    } catch (error) {
-      if (error.code !== "too_large") throw error; // an upload has other limits, which the file may be within
+  const progress = startProgress();
+  try {
+    if (source?.trim() && format in FORMATS && !FOR_THE_SERVER.test(source)) {
+      try {
+        return { ...(await streamed(request, { source, format }, signal, output, progress)), source };
+      } catch (error) {
+        if (error.code !== "too_large") throw error; // an upload has other limits, which the file may be within
+      }
     }
+    progress.show(null);
+    return { ...(await uploaded(request, signal, output)), source };
+  } finally {
+    progress.end();
   }
-  return { ...(await uploaded(request, signal, output)), source };
 }
 
-async function streamed({ file, fields, saveAs }, source, format, signal, output) {
+async function streamed({ file, fields, saveAs }, { source, format }, signal, output, progress) {
   const count = (text) => text.match(FORMATS[format].landmark)?.length ?? 0;
   const total = count(source) + 1; // there is text after the last landmark too
   const render = (text) => {
-    const share = Math.min(count(text) / total, 0.99);
-    showProgress(share, `${Math.floor(100 * share)}%`);
+    progress.show(Math.min(count(text) / total, 0.99));
     return preview(text);
   };
-  showProgress(0, "0%");
+  progress.show(0);
   const request = { path: "v1/translate", json: { ...fields, text: source, format, stream: true } };
   const reply = await output.stream(request, signal, "", render);
   const [{ text }] = reply.results;
@@ -52,30 +57,39 @@ async function streamed({ file, fields, saveAs }, source, format, signal, output
   return { reply, blob: new Blob([mark, text]), name: saveAs };
 }
 
-/** The server does not say how far it is, so the page counts the seconds. */
 async function uploaded(request, signal, output) {
   const started = performance.now();
-  const tick = () => showProgress(null, `${Math.round((performance.now() - started) / 1000)} s`);
-  const timer = setInterval(tick, 1000);
-  tick();
-  try {
-    const response = await call(request, signal);
-    const blob = await overNetwork(response.blob());
-    const text = await textOf(blob);
-    signal.throwIfAborted();
-    if (text !== null) output.show(text, preview(text));
-    const reply = { ...JSON.parse(response.headers.get("x-sut-reply")), timing: { total_ms: performance.now() - started } };
-    return { reply, blob, name: attachmentName(response) ?? request.saveAs, degraded: response.headers.has("x-degraded-to") };
-  } finally {
-    clearInterval(timer);
-  }
+  const response = await call(request, signal);
+  const blob = await overNetwork(response.blob());
+  const timing = { total_ms: performance.now() - started };
+  const text = await textOf(blob);
+  signal.throwIfAborted();
+  if (text !== null) output.show(text, preview(text));
+  const reply = { ...JSON.parse(response.headers.get("x-sut-reply")), timing };
+  return { reply, blob, name: attachmentName(response) ?? request.saveAs, degraded: response.headers.has("x-degraded-to") };
 }
 
-/** A `share` of null gives a bar that moves without measuring anything. */
-function showProgress(share, label) {
-  if (share === null) $("progress").removeAttribute("value");
-  else $("progress").value = share;
-  setText($("progress-label"), label);
+/**
+ * Shows the share that is done, or with null a bar that only moves. It also counts the seconds,
+ * because a stream comes in order and so stands still behind one slow sentence.
+ */
+function startProgress() {
+  const started = performance.now();
+  let share = null;
+  const draw = () => {
+    if (share === null) $("progress").removeAttribute("value");
+    else $("progress").value = share;
+    const seconds = `${Math.round((performance.now() - started) / 1000)} s`;
+    setText($("progress-label"), share === null ? seconds : `${Math.floor(100 * share)}%, ${seconds}`);
+  };
+  const timer = setInterval(draw, 1000);
+  return {
+    show(done) {
+      share = done;
+      draw();
+    },
+    end: () => clearInterval(timer),
+  };
 }
 
 function preview(text) {

@@ -42,7 +42,7 @@ export const FORMATS = {
   },
   json: {
     label: "JSON",
-    suffixes: [".json", ".arb"],
+    suffixes: [".json", ".jsonc", ".arb"],
     sign: /^\s*\{\s*"[^"\n]*"\s*:/,
     landmark: /"\s*[:,]/g,
     sample: '{\n  "greeting": "Good morning, {name}!",\n  "help": "Can I help you?"\n}\n',

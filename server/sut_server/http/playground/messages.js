@@ -7,6 +7,7 @@ const PLACES = / \(the segment at (.+?)( and \d+ more)?\)$/;
 
 // What only a program or the server's operator can use, and the words that take its place.
 const REWORDINGS = [
+  [/give its format \(--format\).*/, "choose its format in the menu under the file"],
   [/ \(--[\w-]+\)|, with "model": "[^"]*" on \S+/g, ""],
   [/\bmax_tokens\b/g, "the token limit"],
   [/\bhalting_threshold\b/g, "the halting threshold"],
@@ -21,7 +22,6 @@ const ADVICE = [
   [/^\S+ model |^model_/, "You can choose a model in the Model menu."],
   [/^\S+ messages |^context_length_exceeded/, "Shorten the message, or start a New chat."],
   [/^too_large/, "Send less at a time."],
-  [/--format\b/, "To translate it as plain text all the same, choose Plain text in the format menu."],
   [/--encoding\b|^\S+ encoding |not \S+ text;/, "Name the file's encoding in the Encoding box."],
 ];
 
