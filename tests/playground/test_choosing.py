@@ -50,6 +50,13 @@ def test_the_source_language_can_be_detected_in_a_text_and_in_a_file(page, varie
     expect(shown(page, "status")).to_contain_text("The file is ready. Detected Italian.")
 
 
+def test_a_text_in_a_language_that_the_model_cannot_read_is_refused_by_name(page, varied):
+    visit(page, varied)
+    page.fill("#input", "Où est la gare ? Ma sœur m'a dit que le dernier train part ce soir.")
+    expect(shown(page, "notice")).to_contain_text("Error: the text is in French")
+    expect(page.locator("#output")).to_be_empty()
+
+
 def test_a_swap_turns_the_translation_into_the_text_and_can_be_undone(page, varied):
     visit(page, varied)
     page.fill("#input", "I am tired.")

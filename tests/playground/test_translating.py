@@ -89,6 +89,12 @@ def test_a_cascades_sentences_show_their_stage_and_confidence(page, varied):
         assert red <= green <= blue  # shades of one blue, of which none is an alarm
     expect(shown(page, "legend")).to_contain_text("% confidence in the sentence")
 
+    page.fill("#input", "Where is the station?\nMy sister is very tired.")
+    page.get_by_role("slider").press("End")
+    settle(page)
+    expect(page.locator("#output [data-confidence]")).to_have_count(2)
+    expect(page.get_by_role("tabpanel").locator(".token")).to_have_count(0)  # one stage wrote all
+
 
 def test_only_the_sentence_of_low_confidence_is_underlined(page, varied):
     visit(page, varied)

@@ -19,7 +19,6 @@ const ADVICE = [
   [/\b(max|min)_tokens\b/, "Change the Token limit, under Options."],
   [/^\S+ (temperature|seed) /, "Change it under Options."],
   [/^\S+ glossary /, "Change it under Glossary."],
-  [/^\S+ (source|target) /, "The languages are chosen above the two texts."],
   [/^\S+ model |^model_/, "You can choose a model in the Model menu."],
   [/^\S+ messages |^context_length_exceeded/, "Shorten the message, or start a New chat."],
   [/^too_large/, "Send less at a time."],

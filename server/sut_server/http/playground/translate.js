@@ -112,8 +112,9 @@ export class Translate extends Task {
     if (!this.models.length) return null;
     const fields = {
       model: (this.#chosen ?? this.#inPlaceOfDemonstration)?.id,
-      source: $("source").value || undefined, // a task has no languages
-      target: $("target").value || undefined,
+      // A source that the user could not choose is not stated, so that the server refuses a text in another language.
+      source: $("source").hidden ? undefined : $("source").value,
+      target: $("target").value || undefined, // a task has no languages
       halting_threshold: thresholdOf(this.model),
       glossary: glossary(),
     };
@@ -184,7 +185,7 @@ export class Translate extends Task {
     const source = coloured(request.json.text, reader, { tokens: result.input_tokens, segments: read });
     this.#clearDetails();
     // The source is shown again only if its colours say something, which one stage's colour does not.
-    const colours = new Set(Array.from(source.querySelectorAll(".token"), (token) => token.title));
+    const colours = new Set(Array.from(source.querySelectorAll(".token"), (token) => token.style.getPropertyValue("--depth")));
     if (colours.size > (reader?.stages ? 1 : 0)) $("input-tokens").append(source);
     this.#output.show(result.text, coloured(result.text, writer, { tokens: result.output_tokens, segments: result.segments }));
     $("output-tokens").append(unplaced(writer, result.output_tokens));
@@ -238,7 +239,7 @@ export class Translate extends Task {
     offerSwap(this.#source);
     const format = $("format").value === "text" && likelyFormat($("input").value);
     Object.assign($("suggestion"), { hidden: !format, value: format });
-    if (format) setText($("suggestion"), `This looks like ${FORMATS[format].label}. Translate it as that`);
+    if (format) setText($("suggestion"), `This looks like ${FORMATS[format].label}. Switch to it`);
     $("file-progress").hidden = !(this.#file && this.busy);
   }
 
