@@ -171,6 +171,29 @@ def test_a_model_that_is_never_idle_cannot_keep_another_out(monkeypatch):
     asyncio.run(asyncio.wait_for(main(), 60))
 
 
+@pytest.mark.parametrize("waiting_is_batch", [True, False])
+def test_interactive_requests_do_not_wait_for_a_batch_file_to_give_up_its_model(
+    monkeypatch, waiting_is_batch
+):
+    async def main():
+        shelf = Shelf(1)
+        release_file = await shelf.ask("a", batch=True)
+        other = shelf.ask("b", batch=waiting_is_batch)
+        await settled()
+        interactive, next_file = shelf.ask("a"), shelf.ask("a", batch=True)
+        assert await settled(other, interactive, next_file) == [False, True, False]
+        release_file()
+        later = shelf.ask("a")  # now it is interactive work alone that keeps the other model out
+        assert await settled(other, later) == [False, False]
+        interactive.result()()
+        (await other)()
+        await asyncio.gather(later, next_file)
+        assert shelf.loads == ["a", "b", "a"]
+
+    monkeypatch.setattr("sut_server.service.residency.PATIENCE_S", 0)
+    asyncio.run(asyncio.wait_for(main(), 60))
+
+
 @pytest.mark.parametrize("ending", ["the other model is idle", "the request leaves"])
 def test_a_model_that_was_closed_in_vain_opens_again(monkeypatch, ending):
     async def main():

@@ -221,7 +221,9 @@ class RequestContext:
     async def _claim(self, model: Served) -> Claim:
         again = any(claim.held and claim.model is model for claim in self._claims.values())
         with self._excused():
-            release = await self.service.residency.acquire(model, self._reading, again=again)
+            release = await self.service.residency.acquire(
+                model, self._reading, again=again, batch=self._standing.batch
+            )
         claim = Claim(model, release)
         self._cleanup.callback(claim.release)
         return claim

@@ -18,7 +18,8 @@ from sut_server.service.models import Models
 
 logger = logging.getLogger(__name__)
 
-# When no loaded model has been idle for this long, the least recently used takes no new requests.
+# When no loaded model has been idle for this long, one is closed to new requests: the least
+# recently used of those that no batch work holds, if there are any.
 PATIENCE_S = 2.0
 _RETRY_S = 5  # before a model that failed to load is tried again, since each try evicts another
 _COLLECT_AFTER_S = 0.5  # by then the request that was the last to see a model has gone
@@ -53,6 +54,7 @@ class Residency:
         self._pins: Counter[Models] = Counter()  # the requests that see each reading of the models
         self._residents: dict[_Key, None] = {}  # loaded models, the least recently used first
         self._users: Counter[_Key] = Counter()  # the jobs that hold each model
+        self._batch_users: Counter[_Key] = Counter()  # those of them with batch priority
         self._closed: _Key | None = None  # its new requests wait, so that it becomes idle
         self._wanted: dict[_Key, _Wanted] = {}  # in the order in which they will be loaded
         self._failed_at: dict[_Key, float] = {}
@@ -76,18 +78,27 @@ class Residency:
                     self._retire()
 
     async def acquire(
-        self, model: Served, models: Models, *, again: bool = False
+        self, model: Served, models: Models, *, again: bool = False, batch: bool = False
     ) -> Callable[[], None]:
         """Have it loaded, and keep it so until the result is called.
 
         `again` is for a request that already holds it, and so must not wait for it to be idle.
         """
         key = _key(model)
-        if key in self._residents and (again or key != self._closed):
+        # While batch work holds a closed model, it cannot become idle, so an interactive request
+        # would gain nothing for the others by waiting.
+        is_open = again or key != self._closed or (not batch and key in self._batch_users)
+        if key in self._residents and is_open:
             self._use(key)
         else:
             await self._wait_for(key, models.folders_of(model))
-        return lambda: self._release(key)
+        self._batch_users += Counter({key: int(batch)})
+
+        def release() -> None:
+            self._batch_users -= Counter({key: int(batch)})
+            self._release(key)
+
+        return release
 
     async def prepare(self, models: Models) -> None:
         """Load what is new in `models`, which the caller has pinned. Raises ModelError.
@@ -172,7 +183,7 @@ class Residency:
                 continue
             patience_s = close_at - time.monotonic()
             if patience_s <= 0 and self._closed is None:
-                self._closed = next(iter(self._residents))
+                self._closed = min(self._residents, key=self._batch_users.__contains__)
             self._became_idle.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience_s if patience_s > 0 else None):
