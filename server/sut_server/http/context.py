@@ -27,6 +27,7 @@ from sut_server.clients import Priority
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.http import workers
 from sut_server.http.body import parse_json, read_body
+from sut_server.http.listener import unseen_wait_s
 from sut_server.http.workers import work
 from sut_server.service.admission import Seat
 from sut_server.service.api_keys import ANYONE, key_in
@@ -46,6 +47,8 @@ class RequestContext:
         self.id = uuid.uuid4().hex
         self.model, self.client = NO_MODEL, ANYONE
         self.arrived_at = time.monotonic()
+        # The caller's wait began then. Latencies count from it, and deadlines from `arrived_at`.
+        self.received_at = self.arrived_at - unseen_wait_s(http.scope)
         self.replies: list[Reply] = []
         self._seat = Seat(self.interrupt)
         self._standing, self._has_priority = workers.Standing(), False
@@ -268,7 +271,7 @@ class RequestContext:
         goal = self.service.admission.goal
         if goal is not None and not (self._is_timed or self._standing.batch):
             self._is_timed = True
-            goal.begin(self.id, self.arrived_at + self._excused_s)
+            goal.begin(self.id, self.received_at + self._excused_s)
             self._cleanup.callback(goal.end, self.id)
         return _progress(ticket, claim, news, deltas)
 

@@ -7,14 +7,15 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any
 
 import uvicorn
 
-from sut_runtime.errors import SutError
 from sut_server.configuration import Configuration
 from sut_server.engine_process.supervisor import EngineProcess
 from sut_server.http.app import create_app
+from sut_server.http.listener import Acceptor, listen
 from sut_server.service.reloading import Reloader
 from sut_server.service.service import Service
 from sut_server.settings import Settings
@@ -30,6 +31,20 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Generator[None, None, None]:
         yield  # uvicorn would stop listening at once, and /ready could not answer
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets=[])  # it is given none, since it must not accept from them
+        self._acceptors = [Acceptor(listener, self._protocol) for listener in sockets or ()]
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for acceptor in self._acceptors:
+            acceptor.close()
+        await super().shutdown(sockets)
+
+    def _protocol(self, state: dict[str, Any]) -> asyncio.Protocol:
+        """What speaks HTTP on one connection, made as uvicorn makes it."""
+        make: Callable[..., asyncio.Protocol] = self.config.http_protocol_class
+        return make(config=self.config, server_state=self.server_state, app_state=state)
+
 
 def serve(settings: Settings, configuration: Configuration | None = None) -> None:
     """`configuration` is what gave the `settings`. If it has a file, SIGHUP reads that again."""
@@ -38,7 +53,7 @@ def serve(settings: Settings, configuration: Configuration | None = None) -> Non
     hung_up = asyncio.Event()
     if configuration.path is not None:  # one that comes during the start is kept for its end
         signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
-    with _listen(settings.host, settings.port, settings.limits.client_timeout) as listener:
+    with listen(settings.host, settings.port, settings.limits.client_timeout) as listener:
         process = EngineProcess()  # it imports torch while this process opens the tokenizers
         try:
             service = Service(settings)
@@ -101,20 +116,3 @@ async def _announce(service: Service, host: str, port: int) -> None:
         logger.warning("anyone who can reach this port may use it; set SUT_API_KEYS to limit that")
     logger.info("API keys are %s", "on" if service.keys.required else "off")
     logger.info("ready on %s (the playground; API documentation at %s/docs)", url, url)
-
-
-def _listen(host: str, port: int, client_timeout_s: float) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
-    except (OSError, TypeError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise SutError(
-            f"cannot listen on {host}:{port}: {cause}; change --host or --port"
-        ) from None
-    # Connections inherit both. With the second, the kernel drops a client that stops reading.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        timeout_ms = max(1, round(1000 * client_timeout_s))
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
-    return listener

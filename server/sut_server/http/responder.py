@@ -105,7 +105,7 @@ class Responder(Response):
     def _record(self, context: RequestContext, failure: Failure | None) -> None:
         outcome = failure.outcome if failure else "ok"
         metrics, client = self._service.metrics, context.client.name
-        seconds = time.monotonic() - context.arrived_at
+        seconds = time.monotonic() - context.received_at
         metrics.record_outcome(context.model, self._route, client, outcome)
         fields = {
             "request_id": context.id,
