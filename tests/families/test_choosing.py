@@ -19,6 +19,7 @@ from tests.server.running import SUT
 
 OPUS = "Helsinki-NLP/opus-mt-"
 TEXT = "The red dog sees the cat.\n"
+FRENCH = "Nous avons passé toute la journée au bord de la mer avec les enfants."
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -85,9 +86,10 @@ def test_a_catalogues_own_language_takes_the_opus_model_of_that_name(sut):
     assert downloaded(sut) == [f"{OPUS}en-it"]
 
 
-def test_a_direction_with_no_model_of_its_own_goes_through_english(sut):
-    done = sut("translate", "--source", "de", "--target", "it", stdin="Der Hund ist rot.\n")
-    assert (done.returncode, done.stdout.count("\n")) == (0, 1), done.stderr
+def test_a_detected_direction_with_no_model_of_its_own_goes_through_english(sut):
+    german = "Hallo!\nDer Hund sieht die Katze, aber er läuft ihr nicht nach.\n"
+    done = sut("translate", "--source", "auto", "--target", "it", stdin=german)
+    assert (done.returncode, done.stdout.count("\n")) == (0, 2), done.stderr
     assert f"with {OPUS}de-en and then {OPUS}en-it;" in done.stderr
 
 
@@ -122,6 +124,8 @@ def test_with_no_hub_the_command_gives_the_cause_and_both_ways_on(sut):
         ({"preset": "fast", "source": "en-GB", "target": "ro"}, "google-t5/t5-base"),
         ({"source": "de"}, f"{OPUS}de-en"),
         ({"source": "DE_at", "target": "en-US"}, f"{OPUS}de-en"),
+        ({"source": "auto"}, f"{OPUS}fr-en"),
+        ({"source": "auto", "target": "fr"}, "both French"),
         ({"target": "en"}, "both English"),
         ({"target": "../x"}, "not a language's code"),
         ({"target": "German"}, "not a language's code"),
@@ -133,7 +137,7 @@ def test_the_request_decides_which_model_is_opened(monkeypatch, fields, expected
 
     monkeypatch.setattr(translator, "open_model", open_model)
     with pytest.raises(SutError, match=f"^{expected}$" if "-" in expected else expected):
-        translator.load_translator(None, TranslateRequest(text="", **fields), {})
+        translator.load_translator(None, TranslateRequest(text="", **fields), {}, lambda: FRENCH)
 
 
 def test_a_log_shows_a_large_downloads_progress(caplog):

@@ -1,7 +1,9 @@
+import contextlib
 import logging
 import os
 import select
 import subprocess
+import threading
 
 import pytest
 
@@ -37,6 +39,25 @@ def fails(*arguments, stdin=b""):
     assert last.startswith("sut: error: ")
     assert all(" backend on " in line for line in before), before
     return last
+
+
+def on_a_terminal(command, stdin=b""):
+    """The command's output, and all that it showed on a terminal that is its standard error."""
+    screen, terminal = os.openpty()
+    shown = bytearray()
+
+    def watch():
+        with contextlib.suppress(OSError):  # reading fails once nobody holds the terminal
+            while chunk := os.read(screen, 1 << 16):
+                shown.extend(chunk)
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    options = {"input": stdin, "env": os.environ | {"TERM": "xterm"}, "timeout": 120}
+    output = subprocess.check_output(command, stderr=terminal, **options)
+    os.close(terminal)
+    watcher.join()
+    os.close(screen)
+    return output, shown
 
 
 @pytest.fixture
@@ -187,10 +208,13 @@ def test_fenced_code_in_a_file_is_kept(run, tmp_path):
 
 def test_a_terminal_shows_progress_while_the_translation_goes_to_a_file(tmp_path):
     (tmp_path / "in.txt").write_text("I am tired.\n" * 50)
-    screen, terminal = os.openpty()
-    command, environment = [*TRANSLATE, tmp_path / "in.txt"], os.environ | {"TERM": "xterm"}
-    output = subprocess.check_output(command, stderr=terminal, env=environment, timeout=120)
-    shown = os.read(screen, 1 << 16)
-    os.close(screen), os.close(terminal)
+    output, shown = on_a_terminal([*TRANSLATE, tmp_path / "in.txt"])
     assert output.decode() == "Ich bin müde.\n" * 50
     assert b"100%" in shown
+
+
+def test_text_in_another_language_is_refused_with_the_flag_that_would_translate_it(run, tmp_path):
+    (tmp_path / "in.txt").write_text("Nous avons passé toute la journée au bord de la mer.\n")
+    status, output, errors = run("translate", tmp_path / "in.txt")
+    assert (status, output) == (1, "")
+    assert all(part in errors for part in ("French", "opus-mt-fr-en", "With --source"))

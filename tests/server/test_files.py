@@ -2,8 +2,6 @@
 
 import io
 import json
-import os
-import subprocess
 
 import docx
 import pytest
@@ -131,11 +129,5 @@ def test_the_command_writes_a_whole_file_or_none(run, tmp_path):
 
 
 def test_the_command_shows_progress_and_reads_a_pipe(tmp_path):
-    screen, terminal = os.openpty()
-    command = [*TRANSLATE, "--format", "json"]
-    output = subprocess.check_output(
-        command, input=CATALOGUE, stderr=terminal, env=os.environ | {"TERM": "xterm"}, timeout=120
-    )
-    shown = os.read(screen, 1 << 16)
-    os.close(screen), os.close(terminal)
+    output, shown = test_cli.on_a_terminal([*TRANSLATE, "--format", "json"], CATALOGUE)
     assert (output, b"100%" in shown) == (TRANSLATED, True)

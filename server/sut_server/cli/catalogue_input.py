@@ -29,7 +29,7 @@ def read_catalogue(
     request: TranslateRequest,
     output: OutputFile,
 ) -> CatalogueInput:
-    language = request.source or "en"
+    language = request.stated_source or "en"
     source = SourceFile(content, "", file_format, encoding)
     own_target = source.own_target(language)
     if output.existing is None:

@@ -1,12 +1,13 @@
 """sut translate"""
 
 import contextlib
+import functools
 import gzip
 import io
 import itertools
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,8 +18,11 @@ from sut_runtime.errors import InvalidValueError, SutError, first_line
 from sut_runtime.formats.catalogue import FileFormat, format_of
 from sut_runtime.formats.encodings import UndecodableError
 from sut_runtime.formats.merging import MERGERS
+from sut_runtime.formats.readable import readable_text
+from sut_runtime.formats.source_file import SourceFile
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.records import build
+from sut_runtime.text.language_id import SAMPLE_CHARACTERS
 from sut_runtime.text.lines import check_encoding
 from sut_server.cli import options as o
 from sut_server.cli.catalogue_input import read_catalogue
@@ -40,7 +44,8 @@ def translate(
         ),
     ] = None,
     source: Annotated[
-        str | None, typer.Option(help="The text's language. Default: English, or --model's first.")
+        str | None,
+        typer.Option(help="The text's language, or auto. Default: English, or --model's first."),
     ] = None,
     target: o.Target = None,
     halting_threshold: o.Threshold = None,
@@ -111,15 +116,15 @@ def translate(
     output = OutputFile(out, file, file_format, glossary=glossary, force=force)
     options = {"device": device, "backend": backend, "dtype": dtype, "threads": threads}
 
-    def load(target: str | None) -> sut_runtime.Model:
+    def load(target: str | None, read_sample: Callable[[], str]) -> sut_runtime.Model:
         wanted = request.model_copy(update={"target": target})
-        loaded, fields["target"] = load_translator(model, wanted, options)
+        loaded, fields["target"] = load_translator(model, wanted, options, read_sample)
         loaded.translate([], **fields)  # a wrong option is an error even if there is no input
         return loaded
 
     shown = sys.stderr.isatty() and (out is not None or not sys.stdout.isatty())
     if file_format == "text":
-        _translate_text(load(target), file, encoding, fields, output, shown)
+        _translate_text(functools.partial(load, target), file, encoding, fields, output, shown)
         return
     content, encoding = _read_whole(file, file_format, encoding)
     output.check_piped(content)
@@ -128,7 +133,13 @@ def translate(
         with _naming(file):
             catalogue = read_catalogue(content, file_format, encoding, request, output)
         content, encoding, target = catalogue.text.encode(), "UTF-8", catalogue.target
-    loaded = load(target)
+
+    def read_sample() -> str:
+        with _naming(file):
+            own = SourceFile(content, "", file_format, encoding)
+            return readable_text(own.text, own.text_format)
+
+    loaded = load(target, read_sample)
     with _naming(file), progress_bar(shown) as progress:
         reply = loaded.translate_file(
             content, "", progress=progress, format=file_format, encoding=encoding, **fields
@@ -139,7 +150,7 @@ def translate(
 
 
 def _translate_text(
-    model: sut_runtime.Model,
+    load: Callable[[Callable[[], str]], sut_runtime.Model],
     file: Path | None,
     encoding: str | None,
     fields: dict[str, Any],
@@ -153,11 +164,23 @@ def _translate_text(
         source.writelines(f"{line}\n" for line in batch)
         return batch
 
-    with contextlib.closing(read_batches(file, encoding, show_progress)) as batches:
-        if output.path is None:
-            translate_lines(model, batches, fields, o.write)
-            return
-        translate_lines(model, map(noted, batches), fields, translation.write)
+    with contextlib.closing(read_batches(file, encoding, show_progress)) as unread:
+        sampled: list[str] = []
+
+        def read_sample() -> str:
+            for batch in unread:
+                sampled.extend(batch)
+                if sum(map(len, sampled)) >= SAMPLE_CHARACTERS:
+                    break
+            return "\n".join(sampled)[:SAMPLE_CHARACTERS]
+
+        model = load(read_sample)
+        batches = itertools.chain([sampled], unread)
+        with _naming(file):
+            if output.path is None:
+                translate_lines(model, batches, fields, o.write)
+                return
+            translate_lines(model, map(noted, batches), fields, translation.write)
     output.check_piped(source.getvalue().encode())
     output.write(translation.getvalue().encode())
 
@@ -189,6 +212,9 @@ def _naming(file: Path | None) -> Iterator[None]:
     try:
         yield
     except InvalidValueError as error:
-        advice = ". Name its encoding, as in --encoding cp1252"
-        advice = advice if isinstance(error, UndecodableError) else ""
+        advice = ""
+        if isinstance(error, UndecodableError):
+            advice = ". Name its encoding, as in --encoding cp1252"
+        elif error.param == "source":
+            advice = ". With --source and no --model, sut translate takes a model by itself"
         raise SutError(f"{file or 'standard input'}: {error}{advice}") from None

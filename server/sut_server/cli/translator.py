@@ -1,6 +1,7 @@
 """Choosing and loading the model for `sut translate`."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import sut_runtime
@@ -9,17 +10,22 @@ from sut_runtime.checkpoints.cascade import AnyFolder, open_model
 from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
+from sut_runtime.formats.readable import sample_words
 from sut_runtime.jobs.catalogue import serve
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.records import build_dataclass
 from sut_runtime.running import start_engines
+from sut_runtime.text.language_id import detect_language, foreign_language
 from sut_runtime.text.language_tags import language_name, parse_tag
 
 logger = logging.getLogger(__name__)
 
 
 def load_translator(
-    model: str | None, request: TranslateRequest, options: dict[str, Any]
+    model: str | None,
+    request: TranslateRequest,
+    options: dict[str, Any],
+    read_sample: Callable[[], str],  # gives some of the input, should its language be needed
 ) -> tuple[sut_runtime.Model, str | None]:
     """Load the named model, or else the default for the request's direction.
 
@@ -28,7 +34,8 @@ def load_translator(
     if model is not None:
         return sut_runtime.load(model, **options), request.target
     engine_options = build_dataclass(EngineOptions, options)
-    source, target = _direction(request)
+    source = _language_of(read_sample(), request) if request.detects_source else request.source
+    source, target = _direction(source or "en", request.target)
     if recommended.is_default_direction(source, target):
         folders = [_open_default(request, target)]
     else:
@@ -39,10 +46,18 @@ def load_translator(
     return sut_runtime.Model(served, start_engines(served, engine_options)), target
 
 
-def _direction(request: TranslateRequest) -> tuple[str, str]:
-    """English is the language that is left out. With neither, the direction is into German."""
-    source = request.source or "en"
-    target = request.target or ("de" if _is_english(source) else "en")
+def _language_of(text: str, request: TranslateRequest) -> str:
+    """Text that is too short to tell is taken for English, unless that is the target."""
+    words = sample_words(text)
+    language = foreign_language(words, "en") or detect_language(words)
+    if language is None and request.target and _is_english(request.target):
+        raise SutError("the text is too short to show its language; give that with --source")
+    return language or "en"
+
+
+def _direction(source: str, target: str | None) -> tuple[str, str]:
+    """With no target, English goes into German and any other language into English."""
+    target = target or ("de" if _is_english(source) else "en")
     for flag, code in (("--source", source), ("--target", target)):
         if not recommended.is_language(code):
             raise SutError(f"{flag} {code[:20]!r} is not a language's code, such as de or pt-BR")
