@@ -49,7 +49,8 @@ ENV HF_HOME=${BAKED_HOME:-/home/sut/.cache/huggingface} \
 VOLUME /home/sut
 WORKDIR /models
 EXPOSE 8000
-HEALTHCHECK --interval=15s --timeout=5s --start-period=120s \
+# A first start downloads 1.1 GB. The start period ends as soon as a check passes.
+HEALTHCHECK --interval=15s --timeout=5s --start-period=30m \
     CMD ["python", "-P", "-m", "sut_server.probe"]
 ENTRYPOINT ["sut"]
 CMD ["serve"]

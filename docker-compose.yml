@@ -1,10 +1,14 @@
 # docker compose up                                    the CPU server, Prometheus and Grafana
 # docker compose --profile gpu up sut-gpu grafana      the same, with the GPU server
 #
+# The default models need about 3 GB of memory. The first start downloads 1.1 GB into the volume
+# `cache`, and the log shows its progress.
+#
 # SUT_MODELS takes Hugging Face ids, and folders in ./models by name:
 # SUT_MODELS="google-t5/t5-base my-model" docker compose up
 #
-# BAKE_MODELS puts Hugging Face models in the image. See docs/docker.md.
+# BAKE_MODELS puts Hugging Face models in the image, which then needs no network. For the default
+# ones: BAKE_MODELS=en-de-cascade docker compose up --build. See docs/docker.md.
 
 x-build: &build
   context: .
@@ -39,6 +43,7 @@ services:
     image: sut-serve:cpu
     build: {<<: *build, target: cpu}
     ports: ["127.0.0.1:8000:8000"]
+    mem_reservation: 3g  # no hard limit, since SUT_MODELS may name larger models
 
   sut-gpu:
     <<: *server

@@ -5,8 +5,7 @@ logging_config: {enable_access_log: false}  # some LibreTranslate clients put te
 applications:
   - name: sut-serve
     import_path: sut_server.ray_serve:build
-    args:  # the options of sut serve, such as config: /etc/sut-serve/sut.toml
-      models: [en-de, stories]
+    args: {}  # the options of sut serve, such as models: [my-model] or config: /etc/sut.toml
     deployments:
       - name: sut
         user_config: {revision: 1}  # deploy another number, and the replicas read config again
