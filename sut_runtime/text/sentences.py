@@ -16,6 +16,11 @@ _STOP = re.compile(r"[.?!]\s(?![a-z])|[。？！]")
 _ENGLISH_WORDS = re.compile(
     r"\b(?:me|no|ill|art|may|miss|sec|fed|OK|ID|May|Ken|LA|(?<=[a-z] )I)(?=\.\W{1,4}[A-Z])"
 )
+# It would also end a sentence at the dots in "Ms. Ford", "Nov. 6" and "5 a.m. Eastern".
+_ENGLISH_ABBREVIATIONS = re.compile(
+    r"\bMs\.(?= \w)|\b(?:Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\.(?= \d)"
+    r"|\b[ap]\.m\.(?= (?:[A-Z]{1,2}T|UTC|Eastern|Central|Pacific|\w{3,6}day)\b)"
+)
 
 
 def sentence_spans(text: str, language: str) -> list[Span]:
@@ -30,7 +35,8 @@ def _sentence_ends(text: str, language: str) -> list[int]:
     if (splitter := _splitter()) is None:
         return [match.end() for match in _STOP.finditer(text)]
     if language == "en":
-        text = _ENGLISH_WORDS.sub(lambda match: "あ" * len(match[0]), text)
+        for pattern in (_ENGLISH_WORDS, _ENGLISH_ABBREVIATIONS):
+            text = pattern.sub(lambda match: "あ" * len(match[0]), text)
     ends: list[int] = []
     start = 0
     while True:
