@@ -1,4 +1,4 @@
-"""English words that show where a sentence starts, or that a text is a title and not a name."""
+"""English words that show where a sentence starts, that a text is a title, or a number."""
 
 # Those that a title may leave in small letters.
 MINOR_WORDS = frozenset({
@@ -12,3 +12,11 @@ FUNCTION_WORDS = MINOR_WORDS | frozenset({
     "this", "those", "was", "we", "were", "what", "when", "where", "which", "who", "why", "would",
     "yes", "you", "your",
 })  # fmt: skip
+NEVER_LAST = frozenset({"a", "an", "and", "but", "of", "or", "the", "my", "your", "their", "our"})
+# Words that a translator may rightly turn into one of these numbers, and that CLDR does not list.
+NUMBER_WORDS = {
+    "(?:a|an|per|single|once)\\b": (1,), "(?:both|couple|double|pair|twice)": (2,), "triple": (3,),
+    "decade": (10,), "(?:dozen|noon|midday)": (12,), "midnight": (0, 12, 24), "century": (100,),
+    "fortnight": (14, 15), "(?:nil|goalless)": (0,), "half": (0.5, 1.5, 30, 50),
+    "quarter": (15, 25, 45),
+}  # fmt: skip

@@ -1,0 +1,170 @@
+"""How a language writes numbers in digits, and the words that go with them. Babel has the data."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Generic, Literal, TypeVar
+
+import regex
+from babel import Locale, UnknownLocaleError, numbers, units
+
+from sut_runtime.text.language_tags import parse_tag
+
+Meaning = TypeVar("Meaning")
+
+GROUP_SPACES = " \u00a0\u202f"  # any language may put these between groups of three digits
+# Each sign, with currencies that share its name. Their names' common word is "dollar", or "livre".
+_CURRENCIES = {
+    "$": "USD CAD AUD NZD",
+    "£": "GBP EGP GIP FKP",
+    "€": "EUR",
+    "¥": "JPY",
+    "₹": "INR PKR NPR",
+    "CHF": "CHF FRF BEF",
+    "RON": "RON MDL",
+}
+# Units, by CLDR's names. A model may write one system's unit after the other's number.
+METRIC = (
+    "kilometer", "meter", "centimeter", "millimeter", "kilogram", "gram", "milligram", "liter",
+    "milliliter", "hectare", "celsius", "kilometer-per-hour",
+)  # fmt: skip
+IMPERIAL = (
+    "mile",
+    "yard",
+    "foot",
+    "inch",
+    "ounce",
+    "gallon",
+    "acre",
+    "fahrenheit",
+    "mile-per-hour",
+)
+_OTHER_UNITS = (
+    "percent", "second", "minute", "hour", "day", "week", "month", "year", "tonne", "ton", "degree",
+    "megabyte", "gigabyte", "terabyte", "gigahertz", "volt", "watt", "point",
+)  # fmt: skip
+# English abbreviations that CLDR lacks. Models copy them into other languages too.
+_SCALES = {"mn": 10**6, "bn": 10**9, "tn": 10**12}
+_PERCENT = ("%", "per cent", "p. 100", "p. cent", "la sută")  # common ways that CLDR lacks
+_LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}]"
+_COUNTS = (1, 2, 5, 20)  # between them, these take the plural forms of most languages
+_INFLECTED_FROM = 5  # letters; a word this long is also found with an ending
+
+
+class Words(Generic[Meaning]):
+    """Words to look for in any letter case, each with what it means."""
+
+    def __init__(self, meanings: Mapping[str, Meaning]) -> None:
+        ordered = sorted(filter(None, meanings), key=len, reverse=True)
+        self._meanings = [meanings[word] for word in ordered]
+        choices = "|".join(f"({_word_pattern(word)})" for word in ordered)
+        self._pattern = regex.compile(
+            rf"(?:(?<!{_LETTER})|(?!{_LETTER}))(?:{choices})", regex.IGNORECASE
+        )
+
+    def at(self, text: str, start: int) -> tuple[Meaning, int] | None:
+        """The meaning and the end of the word that starts just there."""
+        match = self._pattern.match(text, start)
+        return (self._meanings[(match.lastindex or 1) - 1], match.end()) if match else None
+
+    def within(self, text: str) -> set[Meaning]:
+        return {self._meanings[(m.lastindex or 1) - 1] for m in self._pattern.finditer(text)}
+
+
+class Notation:
+    def __init__(self, language: str) -> None:
+        self.language, self.locale = parse_tag(language).language, _locale(language)
+        self.decimal = numbers.get_decimal_symbol(self.locale)
+        group = re.escape(numbers.get_group_symbol(self.locale) + GROUP_SPACES)
+        self._numeral = re.compile(
+            rf"(\d*|(?!0)\d{{1,3}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}})"
+            rf"(?:[{re.escape(self.decimal)}\u066b](\d+))?"
+        )
+
+    def value(self, numeral: str) -> Decimal | None:
+        """What a numeral means here, with its decimal places. None if it breaks the rules."""
+        if (match := self._numeral.fullmatch(numeral)) is None:
+            return None
+        return Decimal(f"{digits(match[1]) or 0}.{digits(match[2] or '')}")
+
+    def write(self, value: Decimal, *, grouped: bool) -> str:
+        places = -int(value.as_tuple().exponent)
+        pattern = "#,##0" + ("." + "0" * places if places else "")
+        return numbers.format_decimal(value, pattern, self.locale, group_separator=grouped)
+
+    def write_scaled(self, value: Decimal) -> str:
+        """With a word for its size, as in "1,5 Milliarden"."""
+        return numbers.format_compact_decimal(
+            value, format_type="long", locale=self.locale, fraction_digits=6
+        )
+
+    def unit_name(
+        self, unit: str, count: Decimal | int, length: Literal["long", "short"] = "long"
+    ) -> str:
+        """In the form that it has after that number."""
+        text = units.format_unit(count, unit, length, format="0.#", locale=self.locale)
+        return re.sub(r"\d[\d.,]*\s*(?:de )?", "", text).strip()
+
+    @functools.cached_property
+    def scales(self) -> Words[int]:
+        """Words such as "million", and their abbreviations, each with the factor it stands for."""
+        found = dict(_SCALES)
+        for value in (count * 10**power for power in range(3, 13) for count in _COUNTS):
+            for length in ("long", "short"):
+                text = numbers.format_compact_decimal(value, format_type=length, locale=self.locale)
+                if match := re.fullmatch(r"(\d+)\s*(?:de )?(\D+)", text):
+                    found.setdefault(match[2].rstrip("."), value // int(match[1]))
+        return Words(found)
+
+    @functools.cached_property
+    def currencies(self) -> Words[str]:
+        """The signs, codes and names of common currencies, each with its sign."""
+        found = {}
+        for sign, listed in _CURRENCIES.items():
+            codes = listed.split()
+            for count in _COUNTS:
+                names = (numbers.get_currency_name(code, count, self.locale) for code in codes)
+                words = Counter(word for name in names for word in re.findall(r"\w+", name))
+                # Of equally common words the last is taken, as in "Japanese yen".
+                found[max(reversed(words), key=words.__getitem__)] = sign
+            found |= {sign: sign, codes[0]: sign}
+        return Words(found)
+
+    @functools.cached_property
+    def units(self) -> Words[str]:
+        """The names and abbreviations of common units, each with CLDR's name for it."""
+        found = dict.fromkeys(_PERCENT, "percent") | {"metre": "meter", "kilometre": "kilometer"}
+        for unit in (*_OTHER_UNITS, *IMPERIAL, *METRIC):
+            for count in _COUNTS:
+                for length in ("long", "short"):
+                    found[self.unit_name(unit, count, length).rstrip(".")] = unit
+        found.pop("in", None)  # far more often a preposition than an inch
+        return Words(found)
+
+
+@functools.lru_cache(256)
+def notation(language: str) -> Notation:
+    return Notation(language)
+
+
+def digits(numeral: str) -> str:
+    """Its digits alone, in ASCII."""
+    return "".join(str(int(character)) for character in numeral if character.isdecimal())
+
+
+def _word_pattern(word: str) -> str:
+    ending = rf"{_LETTER}{{0,3}}" if len(word) >= _INFLECTED_FROM else ""
+    return regex.escape(word) + (rf"{ending}(?!{_LETTER})" if word[-1].isalpha() else "")
+
+
+def _locale(language: str) -> Locale:
+    """A language that CLDR does not know is taken to write numbers as English does."""
+    tag = parse_tag(language)
+    for name in ("_".join(filter(None, tag)), tag.language):
+        try:
+            return Locale.parse(name)
+        except (UnknownLocaleError, ValueError):
+            continue
+    return Locale("en")
