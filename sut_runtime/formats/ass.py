@@ -2,20 +2,21 @@
 
 import re
 
-from sut_runtime.formats.cues import cue_text
+from sut_runtime.formats.cues import Cue, Syntax, add_cues, seconds
 from sut_runtime.formats.document import Document, UnitBuilder
-from sut_runtime.formats.writer import Writer
 
 _USUAL_FIELDS = 10
 _LINE_BREAK = re.compile(r"((?<! ) *+\\[Nn] *+)(?![^{}]{0,500}+\})")
-_MARKUP = re.compile(r"(\{[^{}]*+\})")
-_DRAWING = re.compile(r"\\p[1-9]")  # what follows it is a shape's outline
+# From \p1 to \p0, the text is a shape's outline. That is all markup.
+_DRAWING = r"\{(?=[^{}]*\\p[1-9])(?:(?!\\p0).)*+(?:[^{}]*+\})?"
+_MARKUP = re.compile(rf"({_DRAWING}|\{{[^{{}}]*+\}})")
 _TIME = re.compile(r"\s*-?\d+:\d\d?:\d\d?[.:]\d+\s*")
 _LOOK_ALIKES = str.maketrans("{}\\", "()∖")  # the format has no escapes
 
 
 def parse(source: str) -> Document:
     document, section, sections, fields = Document(source), "", set(), _USUAL_FIELDS
+    cues = []
     for start, line in document.lines():
         kind, _, rest = line.partition(":")
         kind = kind.strip().lower()
@@ -34,12 +35,13 @@ def parse(source: str) -> Document:
                 raise document.error(
                     start, f"a Dialogue line needs {fields} fields, with its times"
                 )
-            if not _DRAWING.search(text):
-                end = start + len(line)
-                unit = cue_text(document, text, _LINE_BREAK, _MARKUP, _add_text)
-                document.replace(end - len(text), end, unit, _write)
+            times = [seconds(value) for value in values if _TIME.fullmatch(value)]
+            speaker = ",".join(value for value in values if not _TIME.fullmatch(value))
+            end = start + len(line)
+            cues.append(Cue(end - len(text), end, times[0], times[-1], speaker))
     if sections.isdisjoint(("[events]", "[script info]")):
         raise document.error(0, "not ASS: there is no [Script Info] or [Events]")
+    add_cues(document, cues, Syntax(_LINE_BREAK, _MARKUP, _escaped, _add_text))
     return document
 
 
@@ -50,5 +52,5 @@ def _add_text(builder: UnitBuilder, text: str) -> None:
         builder.text(part)
 
 
-def _write(writer: Writer, unit: int) -> str:
-    return writer.joined(unit, lambda text: text.translate(_LOOK_ALIKES))
+def _escaped(text: str) -> str:
+    return text.translate(_LOOK_ALIKES)

@@ -4,13 +4,12 @@ import html
 import re
 
 from sut_runtime.documents.protect import PLACEHOLDER
-from sut_runtime.formats.cues import cue_text
+from sut_runtime.formats.cues import Cue, Syntax, add_cues, seconds
 from sut_runtime.formats.document import Document, UnitBuilder
-from sut_runtime.formats.writer import Writer
 
 _SIGNATURE = re.compile(r"WEBVTT(?:[ \t].*)?")
 _TIME = r"(?:\d+:)?[0-5]\d:[0-5]\d\.\d{3}(?!\d)"
-_TIMING = re.compile(rf"[ \t\f]*{_TIME}[ \t\f]*-->[ \t\f]*{_TIME}", re.ASCII)
+_TIMING = re.compile(rf"[ \t\f]*({_TIME})[ \t\f]*-->[ \t\f]*({_TIME})", re.ASCII)
 _LINE_BREAK = re.compile(r"((?<![ \t])[ \t]*+[\r\n]\s*+)")
 _MARKUP = re.compile(r"(<[^<>]*+>|\{\\[^{}]*+\})")
 _ENTITY = re.compile(r"(&#?\w{1,31};)")
@@ -18,28 +17,24 @@ _ENTITY = re.compile(r"(&#?\w{1,31};)")
 
 def parse(source: str) -> Document:
     document = Document(source)
-    lines = list(document.lines())
+    lines, cues = list(document.lines()), []
     if not _SIGNATURE.fullmatch(lines[0][1]):
         raise document.error(0, "not WebVTT: the first line must be WEBVTT")
     for index, (start, line) in enumerate(lines[1:], start=1):
-        if _TIMING.match(line):
+        if timing := _TIMING.match(line):
             last = index
             while last + 1 < len(lines) and (text := lines[last + 1][1]) and "-->" not in text:
                 last += 1
             if last > index:
-                _add_cue(document, lines[index + 1][0], lines[last][0] + len(lines[last][1]))
+                end = lines[last][0] + len(lines[last][1].rstrip())
+                cues.append(Cue(lines[index + 1][0], end, seconds(timing[1]), seconds(timing[2])))
         elif "-->" in line:
             message = (
                 f"a cue's times are not valid, so it is untranslated ({document.place(start)})"
             )
             document.warnings.setdefault("untranslated", message)
+    add_cues(document, cues, Syntax(_LINE_BREAK, _MARKUP, _escaped, _add_text))
     return document
-
-
-def _add_cue(document: Document, start: int, end: int) -> None:
-    cue = document.source[start:end].rstrip()
-    unit = cue_text(document, cue, _LINE_BREAK, _MARKUP, _add_text)
-    document.replace(start, start + len(cue), unit, _write)
 
 
 def _add_text(builder: UnitBuilder, text: str) -> None:
@@ -49,10 +44,6 @@ def _add_text(builder: UnitBuilder, text: str) -> None:
             builder.stand_in(part, meant if len(meant) == 1 and meant != " " else PLACEHOLDER)
         else:
             builder.text(part)
-
-
-def _write(writer: Writer, unit: int) -> str:
-    return writer.joined(unit, _escaped)
 
 
 def _escaped(text: str) -> str:

@@ -74,6 +74,66 @@ def test_a_sentence_on_two_lines_is_wrapped_again(written, expected):
     assert translated(cue("I have a\nred car."), "srt", model) == cue(expected)
 
 
+def subtitles(form, *texts, pause_s=0.1):
+    events = pysubs2.SSAFile()
+    for index, text in enumerate(texts):
+        start = round(index * (2 + pause_s) * 1000)
+        events.append(pysubs2.SSAEvent(start, start + 2000, text))
+    return events.to_string(form)
+
+
+@pytest.mark.parametrize("form", FILES)
+@pytest.mark.parametrize(
+    ("cues", "written", "expected"),
+    [
+        (
+            ["I have never", "seen a dog."],
+            "Ich habe nie einen Hund gesehen.",
+            ["Ich habe nie", "einen Hund gesehen."],
+        ),
+        (
+            [r"{\i1}I have{\i0}", r"{\i1}never seen\Na dog.{\i0}"],
+            "a b c d e f.",
+            [r"{\i1}a b{\i0}", r"{\i1}c d\Ne f.{\i0}"],
+        ),
+        (["I have never...", "...seen a dog."], "a b c d e f.", ["a b c...", "...d e f."]),
+        (["I have", "never seen", "a dog."], "Nie.", ["Nie."] * 3),
+    ],
+)
+def test_a_sentence_over_several_cues_is_translated_whole_and_spread_over_them(
+    form, cues, written, expected
+):
+    model = phrasebook({"I have never seen a dog.": written})
+    assert translated(subtitles(form, *cues), form, model) == subtitles(form, *expected)
+
+
+@pytest.mark.parametrize("form", FILES)
+@pytest.mark.parametrize(
+    ("cues", "pause_s"),
+    [
+        (["I have never", "seen a dog."], 5),
+        (["I have never", "- seen a dog."], 0),
+        (["I have never", "Tom is here."], 0),
+        (["so we went home", "and then we slept"], 0),
+        (["we go"] * 7 + ["we stop."], 0),
+    ],
+)
+def test_cues_that_may_not_share_a_sentence_stay_apart(form, cues, pause_s):
+    assert len(seen(subtitles(form, *cues, pause_s=pause_s), format=form)) == len(cues)
+
+
+def test_the_words_after_a_drawing_are_translated():
+    text = subtitles("ass", r"{\p1}m 0 0 l 9 9{\p0}I see the dog.")
+    assert seen(text, format="ass") == ["I see the dog."]
+    assert translated(text, "ass") == text.replace("dog", "Hund")
+
+
+def test_a_block_of_several_codes_follows_its_words():
+    model = phrasebook({"The dog I see.": "Ich sehe den Hund.", "dog": "Hund"})
+    output = translated(subtitles("ass", r"The {\i1\b1}dog{\r} I see."), "ass", model)
+    assert output == subtitles("ass", r"Ich sehe den {\i1\b1}Hund{\r}.")
+
+
 @pytest.mark.parametrize("form", FILES)
 def test_whatever_a_model_writes_it_adds_no_cue_or_code(form):
     def outline(text):
@@ -82,10 +142,11 @@ def test_whatever_a_model_writes_it_adds_no_cue_or_code(form):
         codes = [code for code in codes if form != "ass" or code[0] == "{"]
         return [(event.start, event.end) for event in events], sorted(codes)
 
-    blank_lines = FILES[form].count("\n\n")
-    for seed in range(300):
-        output = translated(FILES[form], form, hostile(seed))
-        assert (outline(output), output.count("\n\n")) == (outline(FILES[form]), blank_lines)
+    joined = subtitles(form, "I have", r"never\Nseen a", "dog. Go.")
+    for seed in range(400):
+        text = FILES[form] if seed % 3 else joined
+        output = translated(text, form, hostile(seed))
+        assert (outline(output), output.count("\n\n")) == (outline(text), text.count("\n\n"))
 
 
 def test_a_cue_that_webvtt_skips_is_copied_with_a_warning():
