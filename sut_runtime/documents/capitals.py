@@ -10,10 +10,13 @@ from sut_runtime.documents.english import FUNCTION_WORDS, MINOR_WORDS
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.protect import MARKERS, PLACEHOLDER
 
-_WORD = regex.compile(r"\p{L}+(?:'\p{L}+)*")
-_CAPITALS = regex.compile(r"\b\p{Lu}{2,}\b")
+# Letters that are joined to a digit, as in 3D and COVID-19, keep their case.
+_WORD = regex.compile(r"(?<![\p{L}\d])\p{L}++(?:'\p{L}++)*+(?!\d|(?<=\p{Lu})-\d)")
+_CAPITALS = regex.compile(r"\b\p{Lu}{2,}\b(?!-\d)")
 _LONGEST_ACRONYM = 4
-_SMALL_WORD = regex.compile(r"(?<![\p{L}'])\p{Ll}\p{L}*")
+_DOTTED_I = ("tr", "az")  # in these languages the capital of i keeps its dot, and I has none
+_DOTTED_LOWER = str.maketrans("İI", "iı")
+_SMALL_WORD = regex.compile(r"(?<![\p{L}\d'])\p{Ll}\p{L}*")
 
 
 def lower_capitals(
@@ -29,7 +32,7 @@ def lower_capitals(
     first = next(at for at, c in enumerate(sentence.text) if c.isalnum() or c in MARKERS)
 
     def usual(match: regex.Match[str]) -> str:
-        word = match[0].lower()
+        word = (match[0].translate(_DOTTED_LOWER) if language in _DOTTED_I else match[0]).lower()
         stem = word.partition("'")[0]
         name = coverage.is_common(stem.capitalize()) and not coverage.is_common(stem)
         pronoun = language == "en" and stem == "i"
@@ -67,8 +70,9 @@ def with_capitals(output: Mapped, words: Set[str]) -> Mapped:
     return output.sub(_WORD, lambda m: m[0].capitalize() if m[0] in words else m[0])
 
 
-def upper(text: str) -> str:
+def upper(text: str, language: str) -> str:
     """Character for character, so that offsets hold."""
+    text = text.replace("i", "İ") if language in _DOTTED_I else text
     return "".join(c.upper() if len(c.upper()) == 1 else "ẞ" if c == "ß" else c for c in text)
 
 

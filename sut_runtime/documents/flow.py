@@ -13,4 +13,4 @@ class Flow:
     marks: list[Mark]
     escapes: Sequence[Edit] = ()  # made wherever its source is copied into a translation
     # The number that a model reads in place of a count, by the count's offset in the source.
-    samples: Mapping[int, int] = field(default_factory=dict)
+    samples: Mapping[int, float] = field(default_factory=dict)

@@ -33,6 +33,7 @@ _SPACE_CODE = regex.compile(
     r"(?:\\N|\\h(?!\p{Ll})|(?<=[.?!]|[.?!]\\n)\\n)(?<!(?::\\|\\[^Nnh]|[A-Z]{2}\\N)\S{0,200})"
     r"(?<!(?<![^\s])\w:\\.)(?!\w{1,60}+(?:\\[^Nnh]|\.[a-z]))"
 )
+_ESCAPED_QUOTE = re.compile(r"(?<![\\:])\\(['\"])")
 _MAY_HAVE_CODES = re.compile(r"[§&\x1b\\]")
 _WEBLATE_MARK = re.compile(r"\[X\d+X\]")
 _BRACKETS = {
@@ -101,6 +102,12 @@ def take_codes(text: Mapped) -> tuple[Mapped, list[Mark]]:
         if _RESET.fullmatch(match[0]) and before.partner is None:
             mark.pair_with(before)
     return text.edited((*match.span(), "") for match in found).sub(_SPACE_CODE, " "), marks
+
+
+def take_quote_escapes(text: Mapped) -> tuple[Mapped, str]:
+    """The text with no backslash before its quotes, and the kinds of quote that had one."""
+    quotes = "".join(sorted(set(_ESCAPED_QUOTE.findall(text.text))))
+    return text.sub(_ESCAPED_QUOTE, lambda match: match[1]) if quotes else text, quotes
 
 
 def take_marks(

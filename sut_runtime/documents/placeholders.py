@@ -2,11 +2,9 @@
 
 A model that was trained with placeholder tokens gets those. Any other gets short made-up codes,
 which translators copy. No other word of a segment looks like one, for it would be protected too.
-
-A model that was trained on broad text reads a number as it is, since a made-up year or amount can
-derail a whole sentence. It may write the number with other separators, which is found anyway.
 """
 
+import itertools
 import re
 
 from sut_runtime.documents.mapped import Mapped
@@ -18,17 +16,13 @@ MAX_SPANS = 16
 # In an output, span i of the segment is SLOTS[i]. These too are noncharacters.
 SLOTS = "".join(map(chr, range(0xFDE0, 0xFDE0 + MAX_SPANS)))
 RESERVED = re.compile("[\ufdd0-\ufdef]")
-_NUMERIC_CODES = range(101, 101 + MAX_SPANS)
-# An amount, a year, a time or a score. A model might spell out one digit, or garble millions.
-_NUMBER = re.compile(r"([$£€]?)(\d{2,6}|\d{1,3}(?:[.,]\d{1,3})|\d\d?[:-]\d\d?)%?", re.ASCII)
-_AM_OR_PM = re.compile(r"[ap]\.?m\b", re.IGNORECASE)
-_SEPARATOR = r"(?:[.,:–-]| ?h ?| (?:à|a|bis|zu|to) )"
-_CURRENCY = r"(?: ?[$£€]| (?:US-)?(?i:dollars?|euros?|pounds?|pfund|livres)\b)"
+_FIRST_NUMERIC_CODE = 101
+_SEPARATOR = r"(?:[.,:]| ?h ?)"
 
 
 class Placeholders:
-    def __init__(self, tokenizer: Tokenizer, *, reads_numbers: bool) -> None:
-        self._tokenizer, self._reads_numbers = tokenizer, reads_numbers
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
         self._ids = tokenizer.placeholder_ids[:MAX_SPANS]
         self.capacity = len(self._ids) or MAX_SPANS
 
@@ -41,6 +35,11 @@ class Placeholders:
                 for s, code in zip(segment.spans, self._codes(segment), strict=True)
                 if code
             )
+        end = len(text.text)
+        if segment.frame == "brackets":
+            text = text.edited([(0, 0, "("), (end, end, ")")])
+        elif segment.frame == "other ending":
+            text = text[: end - 1] if text.text[-1] in ".!" else text.edited([(end, end, ".")])
         if self._ids:
             ids = [i for i, s in zip(self._ids, segment.spans, strict=False) if not s.stand_in]
             encoding = self._with_placeholders(text.text, ids)
@@ -76,10 +75,11 @@ class Placeholders:
         """For each span. It is empty where the model reads a placeholder token."""
         if self._ids:
             return [span.stand_in for span in segment.spans]
-        numbers = _distinct_numbers(segment) if self._reads_numbers else {}
+        used = re.findall(r"\d+", segment.text.text)
+        numbers = (n for n in map(str, itertools.count(_FIRST_NUMERIC_CODE)) if n not in used)
         return [
-            span.stand_in or numbers.get(index) or _code(index, span.written)
-            for index, span in enumerate(segment.spans)
+            span.stand_in or (number if _is_numeric(span.written) else f"X{index + 1}")
+            for index, (span, number) in enumerate(zip(segment.spans, numbers, strict=False))
         ]
 
     def _with_placeholders(self, text: str, placeholder_ids: list[int]) -> Encoding:
@@ -100,6 +100,12 @@ class Placeholders:
         return Encoding(ids, spans)
 
 
+def with_slots(segment: Segment) -> str:
+    """Its text, with each protected span as the slot that stands for it in an output."""
+    slots = iter(SLOTS)
+    return MARKER.sub(lambda _: next(slots), segment.text.text)
+
+
 def _spaced(code: str, text: str, at: int) -> str:
     """A code that touched a word or number would be read as part of it."""
     before, after = (
@@ -108,41 +114,13 @@ def _spaced(code: str, text: str, at: int) -> str:
     return before + code + after
 
 
-def _code(index: int, written: str) -> str:
-    numeric = written.lstrip("$£€")[:1].isdigit()
-    return str(_NUMERIC_CODES[index]) if numeric else f"X{index + 1}"
-
-
-def _distinct_numbers(segment: Segment) -> dict[int, str]:
-    """By index, the spans that are numbers with digits unlike any others in the segment."""
-    found = (_NUMBER.fullmatch(span.written) for span in segment.spans)
-    numbers = {index: match for index, match in enumerate(found) if match}
-    written_as: dict[str, set[str]] = {str(code): {""} for code in _NUMERIC_CODES}
-    for match in numbers.values():
-        written_as.setdefault(re.sub(r"\D", "", match[2]), set()).add(match[0])
-    return {
-        index: match[1] + match[2]
-        for index, match in numbers.items()
-        if len(written_as[re.sub(r"\D", "", match[2])]) == 1
-        and not re.search(_pattern(match[2]), segment.text.text)
-        and not _is_twelve_hour(segment, index)
-    }
-
-
-def _is_twelve_hour(segment: Segment, index: int) -> bool:
-    """A model would turn 9:00 p.m. into 21:00, which could not be found."""
-    following = [span.written for span in segment.spans[index + 1 : index + 2]]
-    after = segment.text.text[segment.spans[index].at + 1 :][:4]
-    return any(_AM_OR_PM.match(text.lstrip()) for text in (after, *following))
+def _is_numeric(written: str) -> bool:
+    return written.lstrip("-$£€")[:1].isdigit()
 
 
 def _pattern(code: str) -> str:
-    """Finds a code in an output. $1,234.5 may have become 1.234,5 $, and 9:30 may be 9 h 30."""
+    """Finds a code in an output, where 11:47 may have become 11 h 47."""
     if code.startswith("X"):
         return rf"(?<![A-Z\d]){code}(?!\d)"
-    first, *groups = re.findall(r"\d+", code)
-    digits = re.sub(r"\B(?=(?:\d{3})+$)", "[., ]?", first)
-    for group in groups:
-        digits += ("[., ]?" if len(group) == 3 else _SEPARATOR) + group
-    number = rf"(?<![A-Z\d])(?<!\d[.,]){digits}(?![.,]?\d)"
-    return f"(?:[$£€] ?)?{number}{_CURRENCY}?" if code[0] in "$£€" else number
+    digits = _SEPARATOR.join(re.findall(r"\d+", code))
+    return rf"(?<![A-Z\d])(?<!\d[.,]){digits}(?![.,]?\d)"

@@ -33,9 +33,12 @@ _NOUN_FOLLOWS = re.compile(r" [^\W\d]")
 _PLAIN = re.compile(r"""(?:"?[A-Za-z][a-z']{0,40}+[,.?!"]*+(?:\s++|$))*+""")
 # `_DELIMITED` cannot match a text that has none of these, which are far quicker to look for.
 _DELIMITER = regex.compile(r"[`~\[\]\d:$\\@{%*<>&\u2066-\u2068]|(?i:www\.)|WEBVTT")
+# A page's script or style, which is code in any format.
+CODE_ELEMENT = r"(?i:<(?P<code>script|style)\b[^<>]*+>(?s:(?!<(?P=code)\b).)*?</(?P=code)\s*+>)"
 _DELIMITED = regex.compile(
-    r"""
-      ```(?s:.*?)``` | (?<!\S)~~~(?s:.*?)~~~ | (?<!\w)``.{1,200}?`` | (?<!\w)`[^`\r\n]++`
+    CODE_ELEMENT
+    + r"""
+    | ```(?s:.*?)``` | (?<!\S)~~~(?s:.*?)~~~ | (?<!\w)``.{1,200}?`` | (?<!\w)`[^`\r\n]++`
     | (?<=\])(?:\((?:[^()\r\n]++|\([^()\r\n]*+\))*+\)|\[[^\[\]\r\n]*+\])       # a link's target
     | (?m:^\[[^\]\r\n]{1,200}+\]:\ \S*[/.\#][^\r\n]*+|^[\d:.,]++\ -->\ [^\r\n]*+|^WEBVTT\b)
     | \+\d[\d\ ()-]{6,20}\d | \(\d{2,5}\)\ ?\d[\d\ -]{4,20}\d                   # phone numbers
@@ -87,6 +90,17 @@ _TECHNICAL = regex.compile(
     """,
     regex.VERBOSE,
 )
+# What a model that was trained on broad text reads well, though it has digits: numbers, times and
+# words such as 3D-printed. Long codes, full dates and what looks like a placeholder's code are not.
+_READABLE = regex.compile(
+    r"""
+    °[CF] |
+    (?! .*X\d | .*\p{Ll}\p{Lu} | \d+(?:[-/]\d+){2} | \d+(?:\.\d+){3}$ | .*[A-Za-z]\d{5} ) (?=.*\d)
+    (?: [-+]?\p{Sc}?[\d.,:]++\ ?(?:%|°[CF]|[apAP][mM]|(?<!\ )\p{L}{0,8})
+      | (?: (?:\p{L}++ | [A-Za-z]{0,5}+\d++(?:[.,:]\d++)*+\p{L}{0,12}+\d{0,2}+) (?:[-/]|$) )++ )
+    """,
+    regex.VERBOSE,
+)
 _MEASURE = re.compile(r"([\d.,]++)((?:-[a-z]++)++)")  # 100-year-old
 _NEIGHBOURS = re.compile(
     f"(?:[{MARKERS}]|(?<={FOREIGN}),? (?={FOREIGN})|(?<={ORNAMENT}) (?={ORNAMENT})){{2,}}+"
@@ -105,8 +119,8 @@ def protect_delimited(text: Mapped) -> Mapped:
     return text.sub(_DELIMITED, marker) if _DELIMITER.search(text.text) else text
 
 
-def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
-    """Identifiers, numbers, emoji, and whatever has an `unknown` character or word."""
+def protect_words(text: Mapped, unknown: Set[str], *, reads_numbers: bool) -> Mapped:
+    """Identifiers, emoji, whatever has an `unknown` character or word, and perhaps numbers."""
     if not unknown and _PLAIN.fullmatch(text.text):
         return text
 
@@ -118,6 +132,9 @@ def protect_words(text: Mapped, unknown: Set[str]) -> Mapped:
         unit = match[0]
         is_ordinary = unit.isascii() and unit.isalpha() and unit.islower() and not unknown
         if is_ordinary and len(unit) <= _MAX_WORD_LENGTH:
+            continue
+        is_readable = reads_numbers and len(unit) <= _MAX_WORD_LENGTH and _READABLE.fullmatch(unit)
+        if is_readable and not is_foreign(unit):
             continue
         (start, end), marker = match.span(), None
         if match.lastgroup in ("ornament", "whole"):

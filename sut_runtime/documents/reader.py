@@ -12,12 +12,14 @@ from sut_runtime.documents.clean import tidy_characters, tidy_spaces
 from sut_runtime.documents.coverage import VocabularyCoverage
 from sut_runtime.documents.flow import Flow
 from sut_runtime.documents.glossary import Glossary
-from sut_runtime.documents.marks import Mark, Marks, take_codes, take_marks
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.marks import Mark, Marks, take_codes, take_marks, take_quote_escapes
+from sut_runtime.documents.numbers.check import NumberCheck
 from sut_runtime.documents.placeholders import Placeholders
 from sut_runtime.documents.protect import MARKERS, protect_delimited, protect_words
-from sut_runtime.documents.segment import has_words
+from sut_runtime.documents.segment import Style, has_words
 from sut_runtime.documents.wording import Clause
-from sut_runtime.text.language_tags import parse_tag
+from sut_runtime.documents.wrapping import unwrapped
 from sut_runtime.text.tokenizer import Tokenizer
 
 _SEGMENT_TOKENS = 160  # for a model that does not say
@@ -28,12 +30,13 @@ class Source:
     text: str
     flows: Iterable[Flow]  # their offsets are into `text`
     plain: bool  # it may hold markup that no parser has found, such as **stars** or a <b> tag
+    skips: Callable[[Mapped], bool] | None = None  # is asked of each line whether to leave it out
 
 
 class Reader:
     def __init__(self, spec: ModelSpec, tokenizer: Tokenizer, segment_tokens: int | None) -> None:
         self.coverage = VocabularyCoverage(tokenizer)
-        self.placeholders = Placeholders(tokenizer, reads_numbers=self.coverage.is_broad)
+        self.placeholders = Placeholders(tokenizer)
         # Half of the positions leaves room for the placeholders, and for a longer translation.
         room = min(stack.max_positions for stack in spec.stacks.values()) // 2
         tokens = min(segment_tokens or _SEGMENT_TOKENS, room)
@@ -43,28 +46,36 @@ class Reader:
         )
 
     def read(
-        self, source: Source, language: str, glossary: Glossary | None, check: Callable[[], None]
+        self,
+        source: Source,
+        languages: tuple[str, str],
+        glossary: Glossary | None,
+        check: Callable[[], None],
     ) -> Iterator[Clause]:
         """In order. `check` is called between pieces of work, and may raise to abandon the rest."""
-        language = parse_tag(language).language
+        numbers = NumberCheck(*languages, self.coverage)
         for flow in source.flows:
             check()
-            yield from self._clauses(source, flow, language, glossary, check)
+            yield from self._clauses(source, flow, numbers, glossary, check)
 
     def _clauses(
         self,
         source: Source,
         flow: Flow,
-        language: str,
+        numbers: NumberCheck,
         glossary: Glossary | None,
         check: Callable[[], None],
     ) -> Iterator[Clause]:
+        language, reads_numbers = numbers.source.language, self.coverage.is_broad
         text, codes = tidy_characters(flow.text), list[Mark]()
         if source.plain:
-            text, codes = take_codes(text)
+            text, codes = take_codes(unwrapped(text))
         tags = Marks(source.text, flow.marks + codes, flow.escapes)
         for line in split.lines(protect_delimited(text)):
             check()
+            if source.skips is not None and source.skips(line):
+                continue
+            line, quotes = take_quote_escapes(line) if source.plain else (line, "")
             unknown = self.coverage.unknown(line.text).difference(MARKERS)
             extent = tags.widened(*line.origin(0, len(line.text)), enclosing=False)
             line, signs = take_marks(source.text, line, unknown, plain_text=source.plain)
@@ -74,7 +85,8 @@ class Reader:
             check()
             line = split.run_on_sentences(tidy_spaces(line), self.coverage)
             terms = deque(glossary.find(line) if glossary else ())
-            for sentence in split.sentences(protect_words(line, unknown), language):
+            line = protect_words(line, unknown, reads_numbers=reads_numbers)
+            for sentence in split.sentences(line, language):
                 check()
                 sentence, capitals = lower_capitals(sentence, self.coverage, language)
                 sentence, lowered = lower_title_case(sentence, self.coverage, language)
@@ -84,14 +96,14 @@ class Reader:
                     while terms and text.text and terms[0].start < text.ends[-1]:
                         own.append(terms.popleft())
                     if own or has_words(text):
+                        style = Style(capitals, lowered, index > 0, quotes)
                         yield Clause(
                             text,
                             marks,
                             self.coverage,
+                            numbers,
                             self._max_spans,
                             own,
-                            capitals,
-                            lowered,
-                            index > 0,
+                            style,
                             flow.samples,
                         )

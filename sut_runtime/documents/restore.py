@@ -6,13 +6,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sut_runtime.documents.align import Aligner
 from sut_runtime.documents.capitals import upper, with_capitals
 from sut_runtime.documents.coverage import VocabularyCoverage
 from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.placeholders import RESERVED, SLOTS
-from sut_runtime.documents.protect import FOREIGN, MARKER
+from sut_runtime.documents.placeholders import RESERVED, SLOTS, with_slots
+from sut_runtime.documents.protect import FOREIGN
 from sut_runtime.documents.segment import Element, Kept, Segment, has_words
 from sut_runtime.documents.unknown import guess_unknown
 from sut_runtime.text.language_tags import parse_tag
@@ -26,29 +27,35 @@ _UNNUMBERED = re.compile(r"%[^$(%]*[a-zA-Z@]|\{(?::[^{}]*)?\}")  # %s, {}: fille
 _OPENERS = "([{„‚«¿¡/-"
 _OPENING_QUOTE = re.compile("^[\"'„“‚‘«»(「] ?")
 _CLOSING_QUOTE = re.compile("(?<=[.?!。]) ?[\"'“”‘’«»)」]\\.?$| ?[\"'“”‘’«»)」](?=[.?!。]?$)")
+_OPENING_BRACKET = re.compile(r"^\( ?")
+_CLOSING_BRACKET = re.compile(r"(?<=[.?!\"”“»]) ?\)\.?$| ?\)(?=[.?!]?$)")
+_LAST_ORDINAL = re.compile(r"\d(?:st|nd|rd|th)")
 _FIRST_WORD = re.compile(r"^\w+")
+# From here on, an output may be mended or given up: a number, an unknown token or a word twice.
+_DOUBTFUL = re.compile(rf"[$£€]|\d|{UNKNOWN_TEXT}|\b(?=(\w++)\W++\1\b)")
 _STOPS = ".!。！"
 _UNSPACED_SCRIPTS = ("Hans", "Hant", "Jpan")
 
 Escapes = Mapping[int, str | int | None]  # for `str.translate`
 
 
+class Draft(NamedTuple):
+    """An output as text with slots, before any span or markup is put back."""
+
+    text: Mapped
+    has_unsure_letter: bool = False
+
+
 @dataclass(frozen=True)
 class Restored:
     text: str
-    misplaced_span: bool  # the model dropped one, and its place is a guess
     emptied_markup: bool
     _draft: Mapped
     _pieces: list[str]  # before, then for, each character of the draft; empty if the text is it
 
-    @property
-    def is_blank(self) -> bool:
-        """Whether the model wrote nothing."""
-        return not self._draft.text
-
     def as_copy(self, source: str) -> "Restored":
         """With the source in place of the translation."""
-        return Restored(source, False, False, self._draft, [])
+        return Restored(source, False, Mapped.of(""), [])
 
     def with_markup(self, rewrite: Callable[[str], str]) -> "Restored":
         """`rewrite` gets each piece of the text, and a tag is never split between two."""
@@ -82,35 +89,34 @@ class Restorer:
 
     def beginning(self, segment: Segment, output: str) -> str:
         """As much of the restored text as is sure while the model is still writing."""
-        if segment.spans or segment.spaces or segment.elements or segment.continues:
+        if segment.spans or segment.spaces or segment.elements or segment.style.continues:
             return ""
-        if segment.lowered or any(segment.borrowed_quotes):
+        if segment.style.lowered or any(segment.borrowed_quotes):
             return ""
-        output = output.partition(UNKNOWN_TEXT)[0]  # what follows it decides what it becomes
+        if doubt := _DOUBTFUL.search(output):
+            output = output[: doubt.start()]
         text = _ODD_SPACE.sub(" ", RESERVED.sub("", output)).lstrip(" ").rstrip(" " + _STOPS)
         return self._shown(segment, text)
 
-    def draft(self, segment: Segment, output: Mapped) -> Mapped:
-        """The output as text with slots, before any span or markup is put back."""
+    def draft(self, segment: Segment, output: Mapped) -> Draft:
         if segment.spans and not has_words(segment.text):  # only terms: nothing is the model's
-            slots = iter(SLOTS)
-            return Mapped.of(MARKER.sub(lambda _: next(slots), segment.text.text))
+            return Draft(Mapped.of(with_slots(segment)))
+        is_unsure = False
         if UNKNOWN_TEXT in output.text:
-            output = guess_unknown(output, self._target.language, self._coverage.can_write)
-        if segment.lowered:
-            output = with_capitals(output, segment.lowered)
-        return self._with_ends(segment, output.sub(_ODD_SPACE, " ").strip(" "))
+            language = self._target.language
+            output, is_unsure = guess_unknown(output, language, self._coverage.can_write)
+        if segment.style.lowered:
+            output = with_capitals(output, segment.style.lowered)
+        return Draft(self._with_ends(segment, output.sub(_ODD_SPACE, " ").strip(" ")), is_unsure)
 
     def restore(
-        self, segment: Segment, output: Mapped, translate: Callable[[Segment], Mapped | None]
+        self, segment: Segment, draft: Mapped, translate: Callable[[Segment], Mapped | None]
     ) -> Restored:
-        """`output` has the spans as slots, and so has what `translate` gives for a content."""
-        draft, misplaced = self.draft(segment, output), False
+        """`draft` has the spans as slots, and so has what `translate` gives for a content."""
         if segment.spans:
-            draft, misplaced = _with_each_span_once(segment, draft)
-            draft = _with_spaced_spans(segment, draft)
+            draft = _with_spaced_spans(segment, _with_each_span_once(segment, draft))
         if not (segment.spans or segment.spaces or segment.elements or self._escapes):
-            return Restored(self._shown(segment, draft.text), False, False, draft, [])
+            return Restored(self._shown(segment, draft.text), False, draft, [])
 
         pieces = [""] * (2 * len(draft.text) + 1)
         pieces[1::2] = (self._shown(segment, character) for character in draft.text)
@@ -123,27 +129,48 @@ class Restorer:
         for at, markup in aligner.place(segment.elements):
             pieces[2 * at] += markup
         _put_back_spaces(segment, draft.text, pieces)
-        return Restored("".join(pieces), misplaced, aligner.emptied, draft, pieces)
+        return Restored("".join(pieces), aligner.emptied, draft, pieces)
 
     def _shown(self, segment: Segment, text: str) -> str:
-        text = upper(text) if segment.capitals else text
+        text = upper(text, self._target.language) if segment.style.capitals else text
+        for quote in segment.style.escaped_quotes:
+            text = text.replace(quote, f"\\{quote}")
         return text.translate(self._escapes) if self._escapes else text
 
     def _with_ends(self, segment: Segment, draft: Mapped) -> Mapped:
         """A model makes a sentence of anything. A label or a clause stays what it was."""
         source, (opening, closing) = segment.text.text, segment.borrowed_quotes
+        if segment.frame == "brackets":
+            draft = _without_brackets(draft, source)
         if opening:
             draft = draft.sub(_OPENING_QUOTE, "")
         if closing:
             draft = draft.sub(_CLOSING_QUOTE, "")
-        if source[-1].isalnum() or RESERVED.match(source[-1]):
+        is_ordinal = _LAST_ORDINAL.search(source[-3:]) and draft.text[-2:-1].isdigit()  # "der 27."
+        if (source[-1].isalnum() or RESERVED.match(source[-1])) and not is_ordinal:
             draft = draft[: len(draft.text.rstrip(" " + _STOPS))]
-        if segment.continues:
+        elif (
+            segment.frame == "other ending" and source[-1] in ".!" and draft.text[-1:] not in _STOPS
+        ):
+            draft = draft.edited([(len(draft.text), len(draft.text), source[-1])])
+        if segment.style.continues:
             draft = draft.sub(_FIRST_WORD, lambda match: self._lowered(match[0]))
         return draft
 
     def _lowered(self, word: str) -> str:
         return word.lower() if self._coverage.is_common(word.lower(), "target") else word
+
+
+def _without_brackets(draft: Mapped, source: str) -> Mapped:
+    """A model may leave either bracket out, and may start in small letters after the first."""
+    for bracket, pattern in (("(", _OPENING_BRACKET), (")", _CLOSING_BRACKET)):
+        if draft.text.count(bracket) > source.count(bracket):
+            draft = draft.sub(pattern, "")
+    return (
+        draft.edited([(0, 1, draft.text[0].upper())])
+        if source[0].isupper() and draft.text
+        else draft
+    )
 
 
 def _likely_words(
@@ -156,7 +183,7 @@ def _likely_words(
     return " ".join([words, *slots])
 
 
-def _with_each_span_once(segment: Segment, draft: Mapped) -> tuple[Mapped, bool]:
+def _with_each_span_once(segment: Segment, draft: Mapped) -> Mapped:
     seen: set[str] = set()
 
     def first_only(match: re.Match[str]) -> str:
@@ -172,7 +199,7 @@ def _with_each_span_once(segment: Segment, draft: Mapped) -> tuple[Mapped, bool]
             share = span.at / max(len(segment.text.text.rstrip(".?!")) - 1, 1)
             at = gaps[round(share * (len(gaps) - 1))]
             edits.append((at, at, slot))
-    return draft.edited(edits), bool(edits)
+    return draft.edited(edits)
 
 
 def _with_spaced_spans(segment: Segment, draft: Mapped) -> Mapped:

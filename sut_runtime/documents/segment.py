@@ -2,16 +2,36 @@
 
 import bisect
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sut_runtime.documents.clean import tidy_characters
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.marks import Mark, Marks
 from sut_runtime.documents.protect import FOREIGN, MARKER
 
+_CODE = re.compile(
+    r"(?<![A-Za-z\d])(?!\d++(?:st|nd|rd|th)\b)(?:[A-Z]++-|[A-Za-z]*+)\d[A-Za-z\d]*+(?: [ap]m\b)?"
+)
 _MAX_PAIRS = 16  # in one segment; later tags keep their order, and are not matched to words
+
+# How a model is shown a segment that it got wrong as it stood: in round brackets, or with a full
+# stop added or taken away. That is undone in the translation.
+Frame = Literal["none", "brackets", "other ending"]
+
+
+class Style(NamedTuple):
+    """What was undone in a segment for the model's sake, and is done to its translation."""
+
+    capitals: bool = False  # all of it was in capitals
+    lowered: frozenset[str] = frozenset()  # words that had a capital, in a title
+    continues: bool = False  # it is a later clause of a sentence
+    escaped_quotes: str = ""  # the kinds of quote that had a backslash before them
+
+
+_PLAIN = Style()
 
 
 class Kept(NamedTuple):
@@ -45,9 +65,9 @@ class Segment:
     spans: list[Kept] = field(default_factory=list)  # one for each marker in the text
     spaces: list[Kept] = field(default_factory=list)  # those that were not one plain space
     elements: list[Element] = field(default_factory=list)
-    capitals: bool = False
-    lowered: frozenset[str] = frozenset()  # words that had a capital, in a title
-    continues: bool = False  # a later clause of a sentence
+    style: Style = _PLAIN
+    frame: Frame = "none"
+    has_localised_span: bool = False  # a number among the spans is put back in another notation
 
     @property
     def borrowed_quotes(self) -> tuple[bool, bool]:
@@ -65,7 +85,8 @@ class Segment:
 
 
 def has_words(text: Mapped) -> bool:
-    return any(map(str.isalpha, text.text))
+    """The letters of a code or a time, as in B12 and 7:30 pm, are no word."""
+    return any(map(str.isalpha, _CODE.sub("", text.text)))
 
 
 def make_segment(text: Mapped, marks: Marks, terms: Mapping[int, str]) -> Segment:

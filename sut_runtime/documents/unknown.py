@@ -1,7 +1,7 @@
 """Guessing the letter that a model meant where it wrote an unknown token.
 
 T5 was trained with `<unk>` in place of Ä, Ö, œ and a few more, and writes it where they belong.
-The letters around it nearly always tell which it was. The reply has a warning all the same.
+The letters around it nearly always tell which it was.
 """
 
 import re
@@ -14,7 +14,7 @@ from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 _CONTEXTS = {
     "de": {
         "Ö": r"(?<!\w)_(?:ff|FF|st|ST|ko|l(?!t)|L(?!T)|rt|d[el]|se)",
-        "Ä": r"(?<!\w)_[^\W\d]",
+        "Ä": r"(?<!\w)_(?i:nd|ng|h|r[gzam]|u[ßs]|lt|gy|gä|th|qu|sth|mt|pf|bt|ch|ck)",
     },
     "fr": {
         "Œ": r"^_(?:u[vf]|il)",
@@ -29,21 +29,35 @@ _CONTEXTS = {
     "ro": {
         "Ă": r"(?<!\w)_(?:st|l[ae])",
         "Ţ": r"(?<!\w)_(?:ăr|ar[aăi]|in[etuăd]|es|el|ig|ip)",
-        "Ş": r"(?<!\w)_[^\W\d]",
+        "Ş": r"(?<!\w)_(?:i\b|ir|t|ef|ed|co|a[snp]|o[cfa]|er)",
     },
 }
+# Where no context fits, this is the likeliest letter to start a word.
+_LIKELIEST = {"de": "Ä", "ro": "Ş"}
+_WORD_START = re.compile(r"(?<!\w)_[^\W\d]")
 _UNKNOWN = re.compile(re.escape(UNKNOWN_TEXT))
 _REACH = 8  # characters on each side
 
 
-def guess_unknown(output: Mapped, language: str, can_write: Callable[[str], bool]) -> Mapped:
-    """Only a letter that the model cannot write is guessed. With no guess, `<unk>` stays."""
+def guess_unknown(
+    output: Mapped, language: str, can_write: Callable[[str], bool]
+) -> tuple[Mapped, bool]:
+    """The output with its letters filled in, and whether any of them is unsure.
+
+    Only a letter that the model cannot write is guessed. With no guess, `<unk>` stays.
+    """
+    likeliest, is_unsure = _LIKELIEST.get(language), False
     contexts = {c: p for c, p in _CONTEXTS.get(language, {}).items() if not can_write(c)}
 
     def guess(match: re.Match[str]) -> str:
+        nonlocal is_unsure
         before = output.text[max(match.start() - _REACH, 0) : match.start()]
         around = f"{before}_{output.text[match.end() : match.end() + _REACH]}"
         fitting = (c for c, p in contexts.items() if re.compile(p).match(around, len(before)))
-        return next(fitting, match[0])
+        if letter := next(fitting, None):
+            return letter
+        is_unsure = True
+        can_guess = likeliest in contexts and _WORD_START.match(around, len(before))
+        return str(likeliest) if can_guess else match[0]
 
-    return output.sub(_UNKNOWN, guess)
+    return output.sub(_UNKNOWN, guess), is_unsure

@@ -1,5 +1,6 @@
 """What a family tells the runtime: its spec, where its tensors are, and how it reads text."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -36,6 +37,8 @@ class Family(ABC):
     sampling_defaults: Mapping[str, float] = MappingProxyType({})
     shares_cache = False  # see `Sequence.shares_cache`
     segment_tokens: int | None = None  # a longer sentence is split into clauses
+    # A translation with a lower mean log-probability has most likely lost sight of its source.
+    wandering_logprob: float = -math.inf
 
     @abstractmethod
     def __init__(self, config: dict[str, Any]) -> None: ...

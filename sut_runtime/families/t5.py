@@ -57,6 +57,9 @@ class T5(Family):
     name = "t5"
     text_files = ((hf.TOKENIZER_FILE, "spiece.model"),)
     ignored_tensors = re.compile(r".*EncDecAttention\.relative_attention_bias\.weight")
+    # On one news sentence in twenty, t5-base writes fluent German about something else. The mean
+    # log-probability of a real translation is about -0.3, and of such a sentence about -1.5.
+    wandering_logprob = -0.85
 
     def __init__(self, config: dict[str, Any]) -> None:
         self._config = c = build(_Config, config)

@@ -18,6 +18,7 @@ from mdit_py_plugins.footnote.index import footnote_ref
 from sut_runtime.documents.html import CODE_TAGS
 
 MAX_NESTING = 60
+_CODE_TAGS = CODE_TAGS | {"script", "style"}
 # The plugins would search all the rest of the text for the end of each of these.
 _MAX_BLOCK_LINES, _MAX_FOOTNOTE_LABEL = 200, 100
 
@@ -205,7 +206,7 @@ def _with_code_folded(content: str, items: list[Inline]) -> Iterator[Inline]:
         elif item.kind == "open" and item.meant in closing:
             name = item.meant.strip("<>")
             if name == "autolink" or (
-                name != item.meant and (name in CODE_TAGS or _REFUSED.search(item.written))
+                name != item.meant and (name in _CODE_TAGS or _REFUSED.search(item.written))
             ):
                 ends[index] = closing[item.meant]
     index = 0

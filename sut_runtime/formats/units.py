@@ -1,7 +1,6 @@
 """A document's units as one text, which is what goes through the translator."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from sut_runtime.documents.flow import Flow
 from sut_runtime.documents.mapped import Mapped
@@ -35,7 +34,7 @@ class Units(str):
             start += len(text) + 1
 
     def _flow(self, text: str, offset: int) -> Flow:
-        edits, marks, samples = [], dict[int, Mark](), dict[int, Any]()
+        edits, marks, samples = [], dict[int, Mark](), dict[int, float]()
         for match in REFERENCE.finditer(text):
             markup = self.document.markup[index := int(match[1])]
             edits.append((*match.span(), markup.reads))

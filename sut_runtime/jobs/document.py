@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from sut_runtime.documents.flow import Flow
@@ -10,8 +12,10 @@ from sut_runtime.documents.glossary import Glossary
 from sut_runtime.documents.mapped import Mapped
 from sut_runtime.documents.reader import Source
 from sut_runtime.documents.restore import Escapes, Restored, Restorer
+from sut_runtime.documents.verdict import Verdict
 from sut_runtime.engine.messages import Output
 from sut_runtime.errors import InvalidValueError
+from sut_runtime.jobs.foreign_lines import ForeignLines
 from sut_runtime.jobs.passage import Draft, Passage, overlapping
 from sut_runtime.jobs.plan import Plan, Planner
 from sut_runtime.jobs.prepared_terms import PreparedTerms
@@ -20,8 +24,10 @@ from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import WARNINGS, PartMaker, SegmentPart
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.jobs.translation import Translation
-from sut_runtime.text.tokenizer import Detokenizer, Span
+from sut_runtime.text.language_tags import parse_tag
+from sut_runtime.text.tokenizer import Span
 
+_RESTART = "… "
 _PARTS_PER_TAKE = 16  # a stream's text is put together on the server's event loop
 
 _glossaries: WeakKeyDictionary[Plan, Glossary] = WeakKeyDictionary()  # a request's texts share one
@@ -40,10 +46,11 @@ class DocumentTranslation(Translation[SegmentPart]):
     ) -> None:
         self._check: Callable[[], None] = plan.bounds.check
         glossary = glossary_of(plan, request)
-        by_stage = [
-            _read(planner, request, self._source(text), name, glossary, escapes or {})
-            for planner in plan.planners
-        ]
+        self._foreign = ForeignLines(plan, request, text)
+        by_stage = []
+        for planner in plan.planners:
+            source = replace(self._source(text), skips=self._foreign.test)
+            by_stage.append(_read(plan, planner, request, source, name, glossary, escapes or {}))
         spans = [[(part.segment.start, part.segment.end) for part in own] for own in by_stage]
         passages = []
         for span, members in overlapping(spans):
@@ -54,11 +61,13 @@ class DocumentTranslation(Translation[SegmentPart]):
             ]
             passages.append(Passage(span, drafts, plan.tolerance))
         super().__init__(plan, text, passages)
-        self._unchecked = {part.seq: part for own in by_stage for part in own if part.unchecked}
+        self._unchecked = {part.seq: part for own in by_stage for part in own}
+        # A sentence that is begun and then given up would spoil a file or a page.
+        self._streams_words = escapes is None
         self._parts: list[SegmentPart] = []  # of the first passages, as far as all have halted
         self._halted = 0  # the number of those passages
         self._next_part = 0  # the first that has not been taken whole
-        self._taken = 0  # characters of it, with the text that is copied before it
+        self._begun = ""  # what has been taken of it, with the text that is copied before it
         self._gather_parts()
 
     def advance(self, seq: SequenceOutput) -> list[SequenceOutput]:
@@ -72,7 +81,7 @@ class DocumentTranslation(Translation[SegmentPart]):
 
     @functools.cached_property
     def text(self) -> str:
-        return self._joined([self._restored(part).text for part in self._parts])
+        return self._joined([self._text_of(part) for part in self._parts])
 
     @property
     def has_backlog(self) -> bool:
@@ -83,24 +92,27 @@ class DocumentTranslation(Translation[SegmentPart]):
         while self.has_backlog:
             if len(news) == _PARTS_PER_TAKE:
                 return "".join(news)
-            restored = self._restored(self._parts[self._next_part])
-            news.append((self._before(self._next_part) + restored.text)[self._taken :])
-            self._next_part, self._taken = self._next_part + 1, 0
+            part, before = self._parts[self._next_part], self._before(self._next_part)
+            if not self._restored(part).text.startswith(sent := self._begun[len(before) :]):
+                part.false_start = sent + _RESTART
+            news.append((before + self._text_of(part))[len(self._begun) :])
+            self._next_part, self._begun = self._next_part + 1, ""
         begun = ""
         if self._next_part == len(self._parts):
             begun = self._before(self._next_part) if self._halted == len(self.passages) else ""
-        elif not (part := self._parts[self._next_part]).unchecked:
-            begun = self._before(self._next_part)
-            begun += part.maker.restorer.beginning(part.segment, part.seq.text)
-        news.append(begun[self._taken :])
-        self._taken = len(begun)
+        elif self._streams_words:
+            begun = self._before(self._next_part) + self._parts[self._next_part].beginning
+        if begun.startswith(self._begun):
+            news.append(begun[len(self._begun) :])
+            self._begun = begun
         return "".join(news)
 
     def result(self) -> Result:
         result = super().result()
         if self._request.n_best > 1:
-            ranks = max((len(part.seq.runners_up) for part in self._parts), default=0)
-            result["alternatives"] = [self._alternative(rank) for rank in range(ranks)]
+            ranks = max((len(part.hypotheses()) for part in self._parts), default=0)
+            ranks = min(ranks, self._request.n_best)
+            result["alternatives"] = [self._alternative(rank) for rank in range(1, ranks)]
         return result
 
     def _source(self, text: str) -> Source:
@@ -119,7 +131,7 @@ class DocumentTranslation(Translation[SegmentPart]):
         spans, end = [], 0
         for index, part in enumerate(self._parts):
             start = end + len(self._before(index))
-            end = start + len(self._restored(part).text)
+            end = start + len(self._text_of(part))
             spans.append((start, end))
         return spans
 
@@ -140,6 +152,7 @@ class DocumentTranslation(Translation[SegmentPart]):
         located = {}
         for part, (offset, _) in zip(self._parts, self._part_spans(), strict=True):
             spans = self._restored(part).locate(part.seq.detokenizer.spans)
+            offset += len(part.false_start)
             located[part.seq] = [s and (offset + s[0], offset + s[1]) for s in spans]
         return located
 
@@ -147,9 +160,12 @@ class DocumentTranslation(Translation[SegmentPart]):
         """One of each kind, which names the first few places."""
         places: dict[str, list[int]] = {}
         for part in self._parts:
-            for code in part.faults(self._restored(part)):
+            for code in part.warnings(self._restored(part)):
                 places.setdefault(code, []).append(part.segment.start)
         placed = [self._placed_warning(code, WARNINGS[code], at) for code, at in places.items()]
+        if self._foreign.starts:
+            message, starts = self._foreign.message, self._foreign.starts
+            placed.append(self._placed_warning("foreign_language", message, starts))
         return super()._warnings() + placed
 
     def _before(self, index: int) -> str:
@@ -163,26 +179,22 @@ class DocumentTranslation(Translation[SegmentPart]):
     def _joined(self, texts: list[str]) -> str:
         return "".join(self._before(index) + text for index, text in enumerate([*texts, ""]))
 
+    def _text_of(self, part: SegmentPart) -> str:
+        return part.false_start + self._restored(part).text
+
     def _restored(self, part: SegmentPart) -> Restored:
         if part.restored is None:
-            part.restored = self._restore(part, part.seq.output, part.seq.detokenizer)
+            part.restored = self._restore(part, *part.attempt.judged[0])
         return part.restored
 
-    def _restore(self, part: SegmentPart, output: Output, detokenizer: Detokenizer) -> Restored:
+    def _restore(self, part: SegmentPart, output: Output, verdict: Verdict) -> Restored:
         self._check()
-        return part.restore(output, detokenizer)
+        return part.restore(verdict)
 
     def _alternative(self, rank: int) -> Alternative:
         """Each segment's hypothesis of that rank, or its last."""
-        outputs, texts = [], []
-        for part in self._parts:
-            output = [part.seq.output, *part.seq.runners_up[: rank + 1]][-1]
-            detokenizer = part.seq.model.reader.placeholders.detokenizer()
-            for token_id in output.ids:
-                detokenizer.push(token_id)
-            detokenizer.finish()
-            outputs.append(output)
-            texts.append(self._restore(part, output, detokenizer).text)
+        chosen = [(part, *part.hypotheses()[: rank + 1][-1]) for part in self._parts]
+        texts, outputs = [self._restore(*own).text for own in chosen], [own[1] for own in chosen]
         return {"text": self._joined(texts), "score": self._score(outputs)}
 
 
@@ -200,6 +212,7 @@ def glossary_of(plan: Plan, request: TranslateRequest) -> Glossary | None:
 
 
 def _read(
+    plan: Plan,
     planner: Planner,
     request: TranslateRequest,
     source: Source,
@@ -212,7 +225,13 @@ def _read(
     assert stage.source is not None
     assert stage.target is not None
     reader = stage.model.reader
-    maker = PartMaker(planner, request, name, Restorer(reader.coverage, stage.target, escapes))
-    return [
-        maker.part(c) for c in reader.read(source, stage.source, glossary, planner.bounds.check)
-    ]
+    restorer = Restorer(reader.coverage, stage.target, escapes)
+    is_last_resort = stage.gate is None or plan.tolerance == math.inf
+    maker = PartMaker(planner, request, name, restorer, is_last_resort)
+    languages = _regional(stage.source, request.source), _regional(stage.target, request.target)
+    return [maker.part(c) for c in reader.read(source, languages, glossary, plan.bounds.check)]
+
+
+def _regional(served: str, asked: str | None) -> str:
+    """A model's `de` also serves `de-CH`, whose numbers have other separators."""
+    return asked if asked and parse_tag(asked).language == parse_tag(served).language else served

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from sut_runtime.checkpoints.estimates import Feature, Features
 from sut_runtime.engine.loops import has_loop
+from sut_runtime.engine.messages import Output
 from sut_runtime.jobs.sequence_output import SequenceOutput
 
 
@@ -37,12 +38,13 @@ def output_features(seq: SequenceOutput) -> dict[Feature, float]:
     }
 
 
-def is_broken(seq: SequenceOutput) -> bool:
-    """It loops, is blank, or ran past the length that its source allows."""
-    reason = seq.finish_reason
+def is_broken(seq: SequenceOutput, output: Output | None = None) -> bool:
+    """Whether the output, or another hypothesis, loops, is blank, or never came to its end."""
+    ids = (output or seq.output).ids
+    reason = seq.reason_for(ids)
     if reason == "length" and not seq.limit_was_asked_for:
         return True
-    loops = has_loop(seq.output.ids) and not has_loop(seq.sequence.source_ids)
+    loops = has_loop(ids) and not has_loop(seq.sequence.source_ids)
     return reason == "repetition" or loops or (bool(seq.text_ids) and not seq.text.strip())
 
 

@@ -6,6 +6,7 @@ import itertools
 
 from sut_runtime.documents.reader import Source
 from sut_runtime.documents.restore import Restored
+from sut_runtime.documents.verdict import Verdict
 from sut_runtime.engine.messages import Output
 from sut_runtime.formats.document import SEPARATOR
 from sut_runtime.formats.offsets import Offsets
@@ -16,7 +17,7 @@ from sut_runtime.jobs.plan import Plan
 from sut_runtime.jobs.replies import Notice, Result
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import SegmentPart
-from sut_runtime.text.tokenizer import Detokenizer, Language, Span
+from sut_runtime.text.tokenizer import Language, Span
 
 
 class FormattedTranslation(DocumentTranslation):
@@ -55,13 +56,13 @@ class FormattedTranslation(DocumentTranslation):
     def _source(self, text: str) -> Source:
         return self._units.source()
 
-    def _restore(self, part: SegmentPart, output: Output, detokenizer: Detokenizer) -> Restored:
+    def _restore(self, part: SegmentPart, output: Output, verdict: Verdict) -> Restored:
         """What a model copies, as it does a name, keeps its markup exactly where it was.
 
         Nor is a segment ever left empty, for a blank line would end its paragraph or its cue.
         """
-        restored = super()._restore(part, output, detokenizer)
-        if restored.is_blank or (part.is_copy(output) and not part.wording.clause.terms):
+        restored = super()._restore(part, output, verdict)
+        if not verdict.text.text or part.is_copy(output, verdict):
             return restored.as_copy(self._given[part.segment.start : part.segment.end])
         return restored
 

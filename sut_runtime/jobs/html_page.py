@@ -14,6 +14,7 @@ from sut_runtime.documents.html import ESCAPES, escape_end, read_html
 from sut_runtime.documents.marks import Marks
 from sut_runtime.documents.reader import Source
 from sut_runtime.documents.restore import Restored
+from sut_runtime.documents.verdict import Verdict
 from sut_runtime.engine.messages import Output
 from sut_runtime.formats.document import REFERENCE, Document, Markup
 from sut_runtime.formats.html import add_attributes, add_right_to_left, copied
@@ -28,7 +29,6 @@ from sut_runtime.jobs.replies import Notice, Result, Token
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import SegmentPart
 from sut_runtime.jobs.sequence_output import Costs, SequenceOutput
-from sut_runtime.text.tokenizer import Detokenizer
 
 
 class HtmlTranslation(DocumentTranslation):
@@ -101,8 +101,8 @@ class HtmlTranslation(DocumentTranslation):
         )
         return text if end is None else escape_end(text)
 
-    def _restore(self, part: SegmentPart, output: Output, detokenizer: Detokenizer) -> Restored:
-        restored = super()._restore(part, output, detokenizer)
+    def _restore(self, part: SegmentPart, output: Output, verdict: Verdict) -> Restored:
+        restored = super()._restore(part, output, verdict)
         return restored.with_markup(self._with_values) if self._references else restored
 
     def _with_values(self, markup: str) -> str:

@@ -34,6 +34,11 @@ class Part:
     def done(self) -> bool:
         return all(seq.done for seq in self.seqs)
 
+    @property
+    def has_failed(self) -> bool:
+        """Once it is done: whether its output is no use, so that a later stage must take over."""
+        return is_broken(self.seq)
+
     @functools.cached_property
     def source_features(self) -> Features:
         return source_features(self.seq, self.words, self.protected_spans)
@@ -139,7 +144,7 @@ class Passage(Generic[AnyPart]):
     def _is_trusted(self, draft: Draft[AnyPart]) -> bool:
         gate, features = draft.stage.gate, features_of(draft.parts)
         assert gate is not None
-        if any(is_broken(part.seq) for part in draft.parts):
+        if any(part.has_failed for part in draft.parts):
             return False
         judged = gate.from_source(features) <= gate.judged_up_to
         return not judged or gate.from_output(features) <= self._tolerance

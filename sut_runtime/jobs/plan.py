@@ -98,8 +98,15 @@ class Planner:
             self.language_prompt = model.directions.prompt(stage.source, stage.target)
 
     def translation(
-        self, request: TranslateRequest, source: Encoding, detokenizer: Detokenizer, name: str
+        self,
+        request: TranslateRequest,
+        source: Encoding,
+        detokenizer: Detokenizer,
+        name: str,
+        *,
+        is_retry: bool = False,
     ) -> SequenceOutput:
+        """A retry is not the caller's doing, so it does not count against the server's limits."""
         if request.beam_size > self._model.options.max_batch:
             limit = self._model.options.max_batch
             raise TooLargeError(
@@ -113,6 +120,7 @@ class Planner:
             usual = self._spec.decoder.max_positions
         sequence = self._sequence(
             name,
+            is_counted=not is_retry,
             source_ids=source.ids,
             prompt_ids=forced,
             max_tokens=self._max_tokens(request, usual, prompt_length=len(forced)),
@@ -244,8 +252,8 @@ class Planner:
         room = min(room, self.bounds.output_tokens)
         return request.max_tokens or max(min(usual, room), request.min_tokens)
 
-    def _sequence(self, name: str, **fields: Any) -> Sequence:
-        self._planned += 1
+    def _sequence(self, name: str, *, is_counted: bool = True, **fields: Any) -> Sequence:
+        self._planned += is_counted
         self.bounds.check()
         if self._planned > self.bounds.sequences:
             raise TooLargeError(
@@ -274,7 +282,8 @@ class Planner:
                 "or raise --cache-tokens and --cache-bytes",
                 name.partition("[")[0],
             )
-        self.reply_bytes += _reply_bytes(sequence, self._request, self._spec)
+        if is_counted:
+            self.reply_bytes += _reply_bytes(sequence, self._request, self._spec)
         self.bounds.check_reply(self.reply_bytes, name.partition("[")[0])
         return sequence
 

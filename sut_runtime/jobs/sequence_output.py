@@ -85,7 +85,11 @@ class SequenceOutput:
 
     @property
     def finish_reason(self) -> FinishReason:
-        ids, check = self.output.ids, self.sequence.loop_check
+        return self.reason_for(self.output.ids)
+
+    def reason_for(self, ids: list[int]) -> FinishReason:
+        """Why the output, or another of a beam's hypotheses, ended."""
+        check = self.sequence.loop_check
         if self._stop_at is not None or (ids and ids[-1] in self._spec.special_tokens.ends):
             return "stop"
         cut_early = len(ids) < self.sequence.max_tokens
@@ -112,6 +116,14 @@ class SequenceOutput:
         self.done = update.finished or self._stop_at is not None
         if self.done:
             self.detokenizer.finish()
+
+    def prefer(self, hypothesis: Output, detokenizer: Detokenizer) -> None:
+        """Make one of the runners-up the output. `detokenizer` must be a fresh one."""
+        others = (self.output, *self.runners_up)
+        self.runners_up = [other for other in others if other is not hypothesis]
+        self.output, self.detokenizer = hypothesis, detokenizer
+        detokenizer.whole(hypothesis.ids)
+        self.costs["output"].steps = list(hypothesis.steps)
 
     @property
     def input_steps(self) -> list[int]:

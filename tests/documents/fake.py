@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from unittest import mock
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.documents.reader import Reader
@@ -10,6 +11,7 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.routing import Leg
+from sut_runtime.jobs.segment_part import SegmentPart
 from sut_runtime.jobs.served import ServedModel
 
 
@@ -24,7 +26,17 @@ def served(name="en-de", placeholders=True):
 
 
 def answer(job, write, rng=None):
-    """The reply and the deltas. With `rng`, tokens come one by one, from sequences in any order."""
+    """The reply and the deltas. With `rng`, tokens come one by one, from sequences in any order.
+
+    If `write.is_believed`, even its nonsense is used, which tests what comes after the check.
+    """
+    if not getattr(write, "is_believed", False):
+        return _answer(job, write, rng)
+    with mock.patch.object(SegmentPart, "has_failed", False):
+        return _answer(job, write, rng)
+
+
+def _answer(job, write, rng):
     end = job.model.members[0].spec.special_tokens.end
     waiting, deltas = [], job.take_deltas()
     while not job.done:

@@ -50,7 +50,7 @@ def test_a_broad_model_reads_the_translation_before_a_placeholder(t5):
     read, text, warnings = test_pretrained.translate(
         t5, "Close the ticket.", "Zu damit.", glossary=TERMS
     )
-    assert read == ["Close the ticket.", "Close the Vorgang.", "Close the X1."]
+    assert read[:3] == ["Close the ticket.", "Close the Vorgang.", "Close the X1."]
     assert ("Vorgang" in text, "glossary_missed" in warnings) == (True, True)
 
 
@@ -88,7 +88,7 @@ def test_whatever_a_cascades_stages_write_the_term_is_there():
     text = "We see the ticket, and the dog has 42 cats. A big ticket is here, so we go home."
     for seed in range(60):
         output = test_passages.translate(text, wayward, seed, glossary=TERMS)
-        missed = "glossary_missed" in [warning["code"] for warning in output["warnings"]]
+        missed = {"glossary_missed", "untranslated"} & {w["code"] for w in output["warnings"]}
         assert missed or ("Vorgang" in output["text"] and "Großvorgang" in output["text"])
 
 

@@ -64,6 +64,7 @@ def hostile(rng):
         before, after = (encode(rng.choice(TEXT + OPENINGS), "target").ids for _ in range(2))
         return rng.choice([ids, [*before, *shuffle(ids), *after], [*before, *reversed(ids)], []])
 
+    write.is_believed = shuffle.is_believed
     return write
 
 

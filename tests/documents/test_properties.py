@@ -45,6 +45,7 @@ def wayward(rng):
         kept += [rng.randrange(3, rng.choice((300, 4000))) for _ in range(rng.randint(1, 3))]
         return rng.sample(kept, len(kept)) if rng.random() < 0.5 else kept
 
+    write.is_believed = rng.random() < 0.7
     return write
 
 

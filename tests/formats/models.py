@@ -39,6 +39,7 @@ def hostile(seed):
         kept = shuffle(ids)
         return rng.choice([[*before, *kept, *after], [*before, *reversed(ids), *after], kept, []])
 
+    write.is_believed = shuffle.is_believed
     return write
 
 

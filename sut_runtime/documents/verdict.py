@@ -1,0 +1,92 @@
+"""Judging what a model wrote for a segment."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.numbers.check import Findings
+from sut_runtime.documents.numbers.figures import Figure
+from sut_runtime.documents.numbers.spelling import spelt_once
+from sut_runtime.documents.placeholders import SLOTS, with_slots
+from sut_runtime.documents.restore import Draft
+from sut_runtime.documents.segment import Kept, Segment
+from sut_runtime.documents.wording import Wording
+from sut_runtime.text.vocabulary import UNKNOWN_TEXT
+
+_THRICE = re.compile(r"\b([^\W\d]++)\W++\1\W++\1\b", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
+
+
+class Fault(IntEnum):
+    """From the mildest to the worst."""
+
+    NONE = 0
+    GUESSED_LETTER = 1  # the model wrote an unknown token, and it is not sure which letter it meant
+    ENGLISH_ENDING = 2  # it copied "100th" or "1990s"
+    DROPPED_SPAN = 3  # which can be put back, though its place is a guess
+    LACKS_TERM = 4
+    WANDERED = 5  # the model was so unsure of its words that they may be about something else
+    # The source's own text is better than an output with one of these.
+    WRONG_NUMBER = 6
+    NONSENSE = 7
+
+
+@dataclass(frozen=True)
+class Verdict:
+    text: Mapped  # the output with slots for its spans, and its numbers in the target's notation
+    faults: frozenset[Fault]
+    is_mended: bool  # the notation of a number was rewritten
+    missing: list[Figure]
+    dropped: list[Kept]
+
+    @property
+    def worst(self) -> Fault:
+        return max(self.faults, default=Fault.NONE)
+
+
+def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Verdict:
+    """`known` is a fault that the output's tokens have already shown, or NONE."""
+    text = _with_spelt_stand_ins(wording, segment, draft.text)
+    output, source = text.text, segment.text.text
+    dropped = [span for span, slot in zip(segment.spans, SLOTS, strict=False) if slot not in output]
+    numbers = Findings()
+    if segment.spans or _DIGIT.search(source) or _DIGIT.search(output):
+        numbers = wording.clause.numbers.compare(*_without_terms(wording, segment, output))
+    # Where a stand-in is gone, the model may have written some other number in words.
+    lost_stand_in = any(span.stand_in for span in dropped)
+    stutters = _THRICE.search(output) and not _THRICE.search(source)
+    found = {
+        Fault.GUESSED_LETTER: draft.has_unsure_letter,
+        Fault.ENGLISH_ENDING: numbers.copied_ending,
+        Fault.DROPPED_SPAN: dropped,
+        Fault.LACKS_TERM: wording.clause.terms and wording.lacks_plain_term(output),
+        Fault.WRONG_NUMBER: numbers.missing or numbers.invented or lost_stand_in,
+        Fault.NONSENSE: stutters or UNKNOWN_TEXT in output,
+    }
+    faults = frozenset(fault for fault, is_there in found.items() if is_there) | {known} - {
+        Fault.NONE
+    }
+    return Verdict(
+        text.edited(numbers.edits), faults, bool(numbers.edits), numbers.missing, dropped
+    )
+
+
+def _with_spelt_stand_ins(wording: Wording, segment: Segment, output: Mapped) -> Mapped:
+    """A model that reads "1 file" for "%d file" may write "eine Datei". That word is the slot."""
+    for span, slot in zip(segment.spans, SLOTS, strict=False):
+        if span.stand_in.isdecimal() and slot not in output.text:
+            found = spelt_once(int(span.stand_in), output.text, wording.clause.numbers.target)
+            output = output.edited([(*found, slot)]) if found else output
+    return output
+
+
+def _without_terms(wording: Wording, segment: Segment, output: str) -> tuple[str, str]:
+    """The source and the output, with the digits of terms blanked: the glossary decides those."""
+    source = list(with_slots(segment))
+    for term in wording.clause.terms:
+        for at, start in enumerate(segment.text.starts):
+            if term.start <= start < term.end and source[at].isdecimal():
+                source[at] = "_"
+        output = output.replace(term.translation, _DIGIT.sub("_", term.translation))
+    return "".join(source), output

@@ -1,0 +1,36 @@
+"""Stray lines in another language. A model would turn them into nonsense, so they are copied."""
+
+from sut_runtime.documents.mapped import Mapped
+from sut_runtime.documents.protect import MARKER
+from sut_runtime.jobs.plan import Plan
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.text.language_id import foreign_language
+from sut_runtime.text.language_tags import language_name
+
+
+class ForeignLines:
+    """For one text. A stated source is obeyed, and a text of one line was judged as a whole."""
+
+    def __init__(self, plan: Plan, request: TranslateRequest, text: str) -> None:
+        is_one_line = request.format == "text" and type(text) is str and "\n" not in text.strip()
+        is_judged = request.stated_source is None and not is_one_line
+        self._expected = plan.leg.source if is_judged else None
+        self._languages: dict[int, str | None] = {}  # by offset; each stage asks again
+
+    def test(self, line: Mapped) -> bool:
+        """Whether the line is plainly not in the language that the model reads."""
+        if self._expected is None:
+            return False
+        if (start := line.starts[0]) not in self._languages:
+            self._languages[start] = foreign_language(MARKER.sub(" ", line.text), self._expected)
+        return self._languages[start] is not None
+
+    @property
+    def starts(self) -> list[int]:
+        return [start for start, language in self._languages.items() if language]
+
+    @property
+    def message(self) -> str:
+        first, *others = set(filter(None, self._languages.values()))
+        language = "other languages" if others else language_name(first)
+        return f"some text seems to be in {language}, so it was copied"

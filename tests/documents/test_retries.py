@@ -1,0 +1,109 @@
+"""An output that fails its check is tried again: in another wording, and then with a beam."""
+
+import pytest
+
+from sut_runtime.engine.messages import Beam, Output, Update
+from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.jobs.routing import Leg
+from tests.documents import test_pretrained
+
+t5 = test_pretrained.t5
+TEXT, RIGHT = "We will ship it to you tomorrow.", "Wir werden es morgen an Sie senden."
+STUTTER = "Wir wollen es morgen Schiff Schiff Schiff machen."
+
+
+def run(t5, text, *answers, bounds=None, **fields):
+    """The result, what was read, and the deltas. An answer is a text, or a beam's list of them.
+
+    A text that starts with ? is written with little confidence.
+    """
+    job = Job(Leg(t5, "en", "de"), TranslateRequest(text=text, **fields), bounds=bounds)
+    read, deltas = [], []
+
+    def output(written):
+        ids = [*t5.tokenizer.encode(written.lstrip("?"), "target").ids, t5.spec.special_tokens.end]
+        return Output(ids, [-1.0 if written[0] == "?" else -0.1] * len(ids), [1] * len(ids))
+
+    while not job.done:
+        ((sequence,),) = job.take_unsent().values()
+        answer = answers[: len(read) + 1][-1]
+        best, *others = map(output, [answer] if isinstance(answer, str) else answer)
+        source = t5.tokenizer.decode(sequence.source_ids[:-1]).partition(": ")[2]
+        read.append(source + " [beam]" * isinstance(sequence.search, Beam))
+        steps = [1] * len(sequence.source_ids)
+        if sequence.stream:
+            for at in range(len(best.ids) - 1):
+                job.feed(Update(sequence.id, best[at : at + 1], False, [] if at else steps, 0, 0))
+                deltas += job.take_deltas()
+            best, steps = best[-1:], []
+        job.feed(Update(sequence.id, best, True, steps, 0, 0, runners_up=others))
+        deltas += job.take_deltas()
+    (result,) = job.reply()["results"]
+    result["warnings"] = [warning["code"] for warning in result["warnings"]]
+    return result, read, [delta["delta"] for delta in deltas]
+
+
+@pytest.mark.parametrize("wrong", [STUTTER, "Wir ~ es.", "Am 3. Mai.", "?Die Regierung hat es."])
+def test_nonsense_is_tried_again_in_brackets_which_are_then_taken_off(t5, wrong):
+    result, read, _ = run(t5, TEXT, wrong, f"({RIGHT})")
+    assert (result["text"], result["warnings"], read) == (RIGHT, [], [TEXT, f"({TEXT})"])
+
+
+def test_the_first_hypothesis_of_a_beam_that_passes_is_taken(t5):
+    result, read, _ = run(t5, TEXT, STUTTER, STUTTER, [STUTTER, RIGHT, "So."], details=True)
+    assert (result["text"], result["warnings"], read[2:]) == (RIGHT, [], [f"{TEXT} [beam]"])
+    assert "".join(t["text"] for t in result["output_tokens"] if t["start"] is not None) == RIGHT
+    assert "alternatives" not in result
+
+
+def test_a_label_is_tried_with_another_ending_and_keeps_its_own(t5):
+    result, read, _ = run(t5, "No.", "Nr. 108.", "Nr. 108.", "Nein")
+    assert (result["text"], read) == ("Nein.", ["No.", "No. [beam]", "No [beam]"])
+
+
+def test_if_every_try_is_nonsense_the_source_stays_with_its_markup(t5):
+    page = "<p><b>We will ship it &amp; go.</b></p>"
+    result, read, _ = run(t5, page, STUTTER, format="html")
+    assert (result["text"], result["warnings"], len(read)) == (page, ["untranslated"], 3)
+
+
+def test_a_source_that_repeats_a_word_may_have_it_repeated(t5):
+    result, read, _ = run(t5, "No, no, no!", "Nein, nein, nein!")
+    assert (result["text"], len(read)) == ("Nein, nein, nein!", 1)
+
+
+def test_a_raw_text_is_never_checked(t5):
+    result, read, _ = run(t5, "It is 2.5 km.", "Es ist 2.5 km km km, 7.", raw=True)
+    assert (result["text"], len(read)) == ("Es ist 2.5 km km km, 7.", 1)
+
+
+def test_an_alternative_with_a_wrong_number_is_left_out(t5):
+    hypotheses = ["Es sind 3 km.", "Es ist 2.5 km.", "Also 2,5 km."]
+    result, *_ = run(t5, "It is 2.5 km.", hypotheses, beam_size=3, n_best=3)
+    texts = [result["text"], *(own["text"] for own in result["alternatives"])]
+    assert texts == ["Es ist 2,5 km.", "Also 2,5 km."]
+
+
+def test_a_second_try_does_not_count_against_the_limit_on_segments(t5):
+    assert run(t5, TEXT, STUTTER, RIGHT, bounds=Bounds(sequences=1))[0]["text"] == RIGHT
+
+
+def test_a_stream_sends_words_as_they_come_but_numbers_once_they_are_checked(t5):
+    assert len(run(t5, TEXT, RIGHT, stream=True)[2]) > 3
+    deltas = run(t5, "It is 2.5 km to the next town.", "Es sind 2.5 km.", stream=True)[2]
+    assert deltas == ["Es sind 2,5 km."]
+
+
+def test_a_stream_holds_back_what_is_doubtful_and_starts_again_if_it_must(t5):
+    result, _, deltas = run(t5, TEXT, "Wir werden es 3 Mal senden.", RIGHT, stream=True)
+    assert ("".join(deltas), result["text"], result["warnings"]) == (RIGHT, RIGHT, [])
+    result, _, deltas = run(t5, TEXT, "Am 3. Mai.", RIGHT, stream=True)
+    assert "".join(deltas) == result["text"] == f"Am… {RIGHT}"
+    assert result["warnings"] == ["restarted"]
+
+
+def test_a_stream_sends_nothing_of_a_sentence_that_has_wandered(t5):
+    result, _, deltas = run(t5, TEXT, "?Die Regierung hat es.", RIGHT, stream=True)
+    assert ("".join(deltas), result["warnings"]) == (RIGHT, [])
