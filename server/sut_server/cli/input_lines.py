@@ -1,23 +1,31 @@
-"""A file or a pipe as batches of lines. A batch is what has arrived, so no line waits for more."""
+"""A file or a pipe as batches of lines. A batch is what has arrived, so answers come soon."""
 
 import contextlib
 import os
 import queue
+import re
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from sut_runtime.documents.wrapping import may_run_on
 from sut_runtime.errors import SutError
 from sut_runtime.text.lines import EncodingError, decode_lines
 
 MAX_BATCH_LINES = 1024
+_MOST_LINES_HELD = 20_000  # while waiting for the end of a sentence or a script
+_PATIENCE_S = 0.2  # for that end to come down a pipe, whose writer may be waiting for our answer
+_CODE_TAG = re.compile(r"<(/?)(?:script|style)\b", re.IGNORECASE)
 
 
 class _Line(NamedTuple):
     text: str
     share_read: float | None  # of the file; None for a pipe
+
+
+_Arrival = _Line | Exception | None
 
 
 @contextlib.contextmanager
@@ -34,11 +42,11 @@ def progress_bar(shown: bool) -> Iterator[Callable[[float], None]]:
 def read_batches(
     path: Path | None, encoding: str | None, show_progress: bool
 ) -> Generator[list[str], None, None]:
-    arrivals: queue.Queue[_Line | Exception | None] = queue.Queue(MAX_BATCH_LINES)
+    arrivals: queue.Queue[_Arrival] = queue.Queue(MAX_BATCH_LINES)
     threading.Thread(target=_read, args=(path, encoding, arrivals), daemon=True).start()
     with progress_bar(show_progress) as progress:
         while True:
-            arrived = [arrivals.get(), *(arrivals.get() for _ in range(arrivals.qsize()))]
+            arrived = _next_arrivals(arrivals)
             if lines := [item for item in arrived if isinstance(item, _Line)]:
                 yield [line.text for line in lines]
                 if lines[-1].share_read is not None:
@@ -49,9 +57,22 @@ def read_batches(
                 return
 
 
-def _read(
-    path: Path | None, encoding: str | None, arrivals: queue.Queue[_Line | Exception | None]
-) -> None:
+def _next_arrivals(arrivals: queue.Queue[_Arrival]) -> list[_Arrival]:
+    """Those that are waiting, and then the rest of a wrapped sentence or a script that is open."""
+    arrived, waiting, in_code = [arrivals.get()], arrivals.qsize(), False
+    while isinstance(last := arrived[-1], _Line) and len(arrived) < _MOST_LINES_HELD:
+        for slash in _CODE_TAG.findall(last.text):
+            in_code = not slash
+        if len(arrived) > waiting and not (in_code or may_run_on(last.text)):
+            break
+        try:
+            arrived.append(arrivals.get(timeout=_PATIENCE_S if last.share_read is None else None))
+        except queue.Empty:
+            break
+    return arrived
+
+
+def _read(path: Path | None, encoding: str | None, arrivals: queue.Queue[_Arrival]) -> None:
     """Puts each line, and then None or the error that ended the reading."""
     piped = path is None or path == Path("-")
     name = "standard input" if piped else str(path)

@@ -1,15 +1,19 @@
 """Plain text for `sut translate`: line for line, and each written as soon as it is done."""
 
+import bisect
 import itertools
 import logging
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import regex
+
 import sut_runtime
+from sut_runtime.documents.protect import CODE_ELEMENT
+from sut_runtime.documents.wrapping import wrapped_runs
 from sut_runtime.errors import SutError, TooLargeError
 from sut_runtime.jobs.replies import FinishReason, Notice
-from sut_server.cli.input_lines import MAX_BATCH_LINES
 
 logger = logging.getLogger(__name__)
 
@@ -32,38 +36,53 @@ def translate_lines(
 
     for batch in batches:
         for code, group in itertools.groupby(batch, is_code):
-            while lines := list(itertools.islice(group, MAX_BATCH_LINES)):
-                if code:
-                    write("".join(f"{line}\n" for line in lines))
-                else:
-                    _translate_batch(model, lines, first, fields, write)
-                first += len(lines)
+            lines = list(group)
+            if code:
+                write("".join(f"{line}\n" for line in lines))
+            else:
+                texts = lines if fields["raw"] else _texts(lines)
+                _translate_batch(model, texts, first, fields, write)
+            first += len(lines)
     if fence:
         logger.warning("a %s fence never closes, so the lines after it are untranslated", fence)
 
 
 def log_warnings(warnings: list[Notice], finish_reason: FinishReason, prefix: str = "") -> None:
     complaints = {warning["code"]: warning["message"] for warning in warnings}
-    if finish_reason == "length":
+    if finish_reason == "length" and "untranslated" not in complaints:
         complaints.setdefault("length", "the translation was cut at its token limit")
     for complaint in complaints.values():
         logger.warning("%s%s", prefix, complaint)
 
 
+def _texts(lines: list[str]) -> list[str]:
+    """Each line is a text of its own, unless a wrapped sentence or a script ties it to the next."""
+    tied = {index for run, _ in wrapped_runs(lines) for index in run[:-1]}
+    starts = list(itertools.accumulate((len(line) + 1 for line in lines), initial=0))
+    for match in regex.finditer(CODE_ELEMENT, "\n".join(lines)):
+        tied.update(range(*(bisect.bisect_right(starts, at) - 1 for at in match.span())))
+    ends = [index + 1 for index in range(len(lines)) if index not in tied]
+    return ["\n".join(lines[start:end]) for start, end in itertools.pairwise([0, *ends])]
+
+
 def _translate_batch(
-    model: sut_runtime.Model, lines: list[str], first: int, fields: dict[str, Any], write: Write
+    model: sut_runtime.Model, texts: list[str], first: int, fields: dict[str, Any], write: Write
 ) -> None:
+    """`first` is the number of the first text's line."""
+    numbers = list(itertools.accumulate((text.count("\n") + 1 for text in texts), initial=first))
     try:
-        results = model.translate(lines[0] if len(lines) == 1 else lines, **fields)["results"]
+        results = model.translate(texts[0] if len(texts) == 1 else texts, **fields)["results"]
     except TooLargeError as error:
-        if len(lines) == 1:
+        if len(texts) == 1:
             raise SutError(f"line {first}: {error}") from None
         # Halve, so that the lines before the one at fault are still written.
-        half = len(lines) // 2
-        _translate_batch(model, lines[:half], first, fields, write)
-        _translate_batch(model, lines[half:], first + half, fields, write)
+        half = len(texts) // 2
+        _translate_batch(model, texts[:half], first, fields, write)
+        _translate_batch(model, texts[half:], numbers[half], fields, write)
         return
-    for number, result in enumerate(results, start=first):
+    for number, result in zip(numbers, results, strict=False):
         log_warnings(result["warnings"], result["finish_reason"], f"line {number}: ")
-    # Only a raw translation can have a line end of its own.
-    write("".join(re.sub("[\r\n]", " ", result["text"]) + "\n" for result in results))
+    outputs = (result["text"] for result in results)
+    if fields["raw"]:  # only then can a translation have a line end of its own
+        outputs = (re.sub("[\r\n]", " ", text) for text in outputs)
+    write("".join(f"{text}\n" for text in outputs))
