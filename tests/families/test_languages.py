@@ -1,6 +1,7 @@
 """Language tags, and the directions that each family says it has."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ import sut_runtime
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.text.directions import Directions, Prompt
 from sut_runtime.text.language_tags import TagIndex, standard_codes
+from sut_server.http.dialects import libretranslate
 from tests.families import tiny
 
 
@@ -157,3 +159,16 @@ def test_one_model_with_no_direction_pivots_through_itself(tiny_model, tmp_path)
     (result,) = model.translate("dog", source="ro", target="fr", **fields)["results"]
     assert result["text"] == model.translate(between, target="fr", **fields)["results"][0]["text"]
     assert (result["source"], result["pivot"], result["target"]) == ("ro", "en", "fr")
+
+
+@pytest.mark.parametrize("code", ["zt", "zh-TW", "zh-Hant"])
+def test_libretranslate_takes_traditional_chinese_as_a_source_of_plain_chinese(code):
+    def direction(source, target, targets):
+        return libretranslate.direction(SimpleNamespace(source=source, target=target), targets)
+
+    served = {"zh": ["en"], "en": ["zh", "pt", "pt-BR"], "pt": [], "pt-BR": []}
+    assert direction(code, "en", served) == ("zh", "en")
+    assert direction(code, "en", served | {"zh-Hant": []}) == ("zh-Hant", "en")
+    assert direction("en", "pb", served) == ("en", "pt-BR")
+    with pytest.raises(sut_runtime.SutError, match="not supported"):
+        direction("en", code, served)

@@ -250,8 +250,8 @@ def direction(request: Options, targets: dict[str, list[str]]) -> tuple[str, str
     """Our tags for the source and the target. The source may be `auto`."""
     index = TagIndex(targets)
 
-    def served(code: str) -> str:
-        if matches := index.matches(code):
+    def served(code: str, *, as_source: bool = False) -> str:
+        if matches := index.matches(code, as_source=as_source):
             return matches[0][1]
         known = abridged(list(targets)) or "none"
         raise InvalidValueError(
@@ -261,8 +261,9 @@ def direction(request: Options, targets: dict[str, list[str]]) -> tuple[str, str
     target = served(request.target)
     if request.source.lower() == "auto":
         return "auto", target
-    source = served(request.source)
-    reachable = (own for _, alike in index.matches(source) for own in targets[alike])
+    source = served(request.source, as_source=True)
+    alike = index.matches(source, as_source=True)
+    reachable = (own for _, code in alike for own in targets[code])
     if source != target and {own for _, own in index.matches(target)}.isdisjoint(reachable):
         raise InvalidValueError(
             f"cannot translate {describe_language(source)} into {describe_language(target)}; "
