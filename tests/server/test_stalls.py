@@ -24,7 +24,7 @@ from sut_runtime.text.sentences import sentence_spans
 from sut_server.http.body import parse_form, parse_json
 from sut_server.http.dialects.libretranslate import Translation
 from sut_server.http.dialects.openai import CompletionRequest
-from sut_server.http.workers import work
+from sut_server.http.workers import PARSING_SIZE, work
 from sut_server.limits import Limits
 from tests.documents.fake import answer, served, translate
 from tests.server.running import serving
@@ -116,6 +116,21 @@ def test_large_work_leaves_threads_for_the_rest_and_its_queue_when_cancelled():
 
     asyncio.run(main())
     assert len(started) <= 1
+
+
+@pytest.mark.parametrize(("size", "slow_ones"), [(PARSING_SIZE, 5), (10**6, 1)])
+def test_a_parse_does_not_wait_behind_slow_ones(size, slow_ones):
+    release = threading.Event()
+
+    async def main():
+        slow = [asyncio.create_task(work(size, lambda: release.wait(60))) for _ in range(slow_ones)]
+        await asyncio.sleep(0)
+        assert await work(size, threading.current_thread) is not threading.current_thread()
+        assert not any(task.done() for task in slow)
+        release.set()
+        await asyncio.wait(slow)
+
+    asyncio.run(main())
 
 
 def test_requests_that_missed_their_deadlines_hold_up_neither_others_nor_sigterm():

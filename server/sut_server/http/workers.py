@@ -5,7 +5,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
@@ -20,12 +20,47 @@ _INLINE_BATCH_SIZE = 256  # while there is interactive traffic
 _LARGE_SIZE = 65536
 _LEAST_PAUSE_S = 0.005
 
-# Python runs one thread at a time, so more would finish nothing sooner and would slow the event
-# loop. Large jobs have a thread to themselves, so that the others never wait behind them.
-_for_small = ThreadPoolExecutor(2, "sut-text")
-_for_large = ThreadPoolExecutor(1, "sut-large-text")
-_for_small_batch = ThreadPoolExecutor(1, "sut-batch-text")
-_for_large_batch = ThreadPoolExecutor(1, "sut-large-batch-text")
+# The least size to give for parsing a format, whose cost its length does not show. Such work is
+# never done on the event loop.
+PARSING_SIZE = _INLINE_SIZE + 1
+
+
+class _Lane:
+    """Threads for work of one kind, of which only a few usually run at once.
+
+    Python runs one thread at a time, so more would finish nothing sooner and would slow the event
+    loop. But work that has waited `patience_s` starts all the same, in a spare thread, so that it
+    is not stuck behind something slow.
+    """
+
+    def __init__(self, name: str, usual: int, spare: int, patience_s: float) -> None:
+        self._pool = ThreadPoolExecutor(usual + spare, name)
+        self._places, self._patience_s = threading.Semaphore(usual), patience_s
+
+    async def run(self, function: Callable[[], Result]) -> Result:
+        is_wanted = True
+
+        def in_turn() -> Result:
+            has_place = self._places.acquire(timeout=self._patience_s)
+            try:
+                if not is_wanted:
+                    raise CancelledError
+                return function()
+            finally:
+                if has_place:
+                    self._places.release()
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, in_turn)
+        finally:
+            is_wanted = False
+
+
+# Large work has lanes of its own, so that small work never waits behind it.
+_for_small = _Lane("sut-text", usual=2, spare=4, patience_s=0.05)
+_for_large = _Lane("sut-large-text", usual=1, spare=1, patience_s=1)
+_for_small_batch = _Lane("sut-batch-text", usual=1, spare=1, patience_s=1)
+_for_large_batch = _Lane("sut-large-batch-text", usual=1, spare=0, patience_s=0)
 
 
 @dataclass
@@ -87,17 +122,16 @@ _thread = _BatchThread()
 
 async def work(size: int, function: Callable[[], Result]) -> Result:
     """`size` is about the characters that it reads or writes. Cancelled, it leaves the queue."""
-    loop, own = asyncio.get_running_loop(), standing.get()
+    own = standing.get()
     batch = own is not None and own.batch
     if size <= (_INLINE_BATCH_SIZE if batch and traffic.contended else _INLINE_SIZE):
         # Work that turns out to need the language identifier loaded starts again in a thread.
         with contextlib.suppress(language_id.NotLoadedError), language_id.without_loading():
             return function()
     if not batch:
-        pool = _for_large if size > _LARGE_SIZE else _for_small
-        return await loop.run_in_executor(pool, function)
-    pool = _for_large_batch if size > _LARGE_SIZE else _for_small_batch
-    return await loop.run_in_executor(pool, _as_batch, function)
+        return await (_for_large if size > _LARGE_SIZE else _for_small).run(function)
+    lane = _for_large_batch if size > _LARGE_SIZE else _for_small_batch
+    return await lane.run(lambda: _as_batch(function))
 
 
 def give_way() -> None:
