@@ -1,7 +1,7 @@
 """What one request may ask of a server. Each refusal names the option that raises the limit."""
 
 from sut_runtime.errors import InvalidValueError, TooLargeError
-from sut_runtime.jobs.requests import Request, as_list
+from sut_runtime.jobs.requests import Request, TranslateRequest, as_list
 from sut_runtime.jobs.served import Served
 from sut_runtime.records import Record, option
 
@@ -43,7 +43,7 @@ class Limits(Record):
         return characters
 
     def check(self, request: Request) -> int:
-        """Gives the number of characters."""
+        """Gives the number of characters. A format's are counted later, by `check_readable`."""
         for param, limit in (
             ("beam_size", "max_beam_size"),
             ("max_tokens", "max_output_tokens"),
@@ -54,12 +54,21 @@ class Limits(Record):
         if (request.deadline_ms or 0) > 1000 * self.request_timeout:
             what = f"deadline_ms comes to {(request.deadline_ms or 0) / 1000:g} s"
             raise InvalidValueError(self._complaint("request_timeout", what), "deadline_ms")
+        if isinstance(request, TranslateRequest) and request.is_formatted:
+            texts = as_list(request.text)
+            self.require("max_texts", len(texts), f"text comes to {len(texts)} texts", "text")
+            return sum(map(len, texts))
         return sum(
             self.check_texts(
                 as_list(getattr(request, param, None)), param, getattr(request, "n", 1)
             )
             for param in ("text", "prompt", "output")
         )
+
+    def check_readable(self, texts: list[str]) -> None:
+        """`texts` are what is left to translate once their markup has been taken out."""
+        count = sum(map(len, texts))
+        self.require("max_characters", count, f"there are {count} characters to translate", "text")
 
     def threshold(self, model: Served, request: Request) -> float:
         """One over the ceiling is refused if the request named it, and otherwise lowered."""

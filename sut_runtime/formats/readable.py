@@ -1,6 +1,7 @@
 """The part of a text that is for people to read, which is all that a translator is given."""
 
 import re
+from collections.abc import Callable, Iterator
 
 from sut_runtime.documents.html import read_html
 from sut_runtime.documents.mapped import Mapped
@@ -16,17 +17,28 @@ _SEARCHED_CHARACTERS = 20_000
 _PATH_OR_IDENTIFIER = re.compile(r"(?<!\S)(?=[!-~]*?[/\\_@=])[!-~]++")
 
 
-def readable_text(text: str, text_format: TextFormat = "text") -> str:
-    """A text without its format's markup, keys, pictures and finished translations."""
+def readable_text(
+    text: str, text_format: TextFormat = "text", check: Callable[[], object] = lambda: None
+) -> str:
+    """A text without its format's markup, keys, pictures and finished translations.
+
+    `check` is called between pieces of work, and may raise to abandon the rest.
+    """
     if not isinstance(text, Units):
         if text_format == "text":
             return text
         if text_format == "html":
-            page = read_html(text)
-            values = [text[a.start : a.end] for a in page.attributes if not a.name.endswith("lang")]
-            return "\n".join(filter(str.strip, [*(flow.text.text for flow in page.flows), *values]))
+            return "\n".join(filter(str.strip, _html_texts(text, check)))
         text = Units.of(catalogue.parse(text_format, text))
     return REFERENCE.sub(" ", text).replace(SEPARATOR, "\n")
+
+
+def _html_texts(source: str, check: Callable[[], object]) -> Iterator[str]:
+    page = read_html(source)
+    for flow in page.flows:
+        check()
+        yield flow.text.text
+    yield from (source[a.start : a.end] for a in page.attributes if not a.name.endswith("lang"))
 
 
 def sample_words(readable: str) -> str:

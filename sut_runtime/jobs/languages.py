@@ -58,7 +58,7 @@ class Sorting:
         job.include(results, self.findings, [other for other, _ in finished])
 
 
-def readable_texts(request: Request, check: Check = bool) -> list[str]:
+def readable_texts(request: Request, check: Check = lambda: None) -> list[str]:
     """What is for people to read in each of a request's source texts. Formats are parsed for it."""
     if not isinstance(request, TranslateRequest):
         return as_list(getattr(request, "text", None))
@@ -66,7 +66,7 @@ def readable_texts(request: Request, check: Check = bool) -> list[str]:
     for text, name in named_texts(request.text, "text"):
         check()
         try:
-            texts.append(readable_text(text, request.format))
+            texts.append(readable_text(text, request.format, check))
         except FormatError as error:
             raise FormatError(
                 f"{name}, {error}" if name != "text" else str(error), "text"
@@ -75,7 +75,7 @@ def readable_texts(request: Request, check: Check = bool) -> list[str]:
 
 
 def sort_by_language(
-    models: Sequence[Served], request: Request, readable: list[str], check: Check = bool
+    models: Sequence[Served], request: Request, readable: list[str], check: Check = lambda: None
 ) -> Sorting:
     """`readable` is what `readable_texts` gives for the request."""
     if not isinstance(request, TranslateRequest | ScoreRequest) or request.text is None:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import TextFormat
+from sut_runtime.formats.units import Units
 from sut_runtime.records import Record, Texts, option
 
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
@@ -95,6 +96,11 @@ class TranslateRequest(_HasSource, SearchRequest):
             raise InvalidValueError(
                 "raw text goes to the model as it is, with no glossary", "glossary"
             )
+
+    @property
+    def is_formatted(self) -> bool:
+        """Whether its text has a format's markup around it. A Word file comes already parsed."""
+        return self.format != "text" or isinstance(self.text, Units)
 
     @property
     def is_first_leg(self) -> bool:

@@ -1,16 +1,21 @@
 """Work on text in the server's process: who gives way, and what a request leaves behind."""
 
 import asyncio
+import contextlib
+import functools
 import gc
 import threading
 import time
 
 import httpx
 
+from sut_runtime.documents import html as documents_html
+from sut_runtime.formats import catalogue
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.routing import Leg
+from sut_runtime.text import language_id
 from sut_server.engine_process.supervisor import EngineProcess
 from sut_server.http import workers
 from sut_server.http.app import create_app
@@ -63,20 +68,57 @@ def test_a_job_that_is_paused_in_its_reply_holds_up_no_other():
     assert not held_up
 
 
+@contextlib.asynccontextmanager
+async def served_in_this_process():
+    service = Service(Settings(models=["en-de"]))
+    supervision = asyncio.create_task(service.supervisor.run(EngineProcess()))
+    await service.supervisor.first_ready.wait()
+    transport = httpx.ASGITransport(create_app(service))
+    async with httpx.AsyncClient(transport=transport, base_url="http://test") as http:
+        yield http
+    supervision.cancel()
+
+
+def test_no_format_is_parsed_and_no_identifier_is_loaded_on_the_event_loop(monkeypatch):
+    threads = {}
+
+    def watch(module, name, wrap=lambda function: function):
+        function = getattr(module, name)
+
+        def watched(*arguments):
+            threads.setdefault(name, set()).add(threading.current_thread())
+            return function(*arguments)
+
+        monkeypatch.setattr(module, name, wrap(watched))
+
+    async def main():
+        async with served_in_this_process() as http:
+            for fields in (
+                {"text": "Go.", "format": "markdown"},
+                {"text": "Go.", "format": "html", "priority": "batch"},
+                {"text": "Go.", "source": "auto"},
+            ):
+                assert (await http.post("/v1/translate", json=fields)).is_success
+            upload = {"file": ("a.md", "Go.")}
+            assert (await http.post("/v1/translate/file", files=upload)).is_success
+
+    watch(catalogue, "parse")
+    watch(documents_html, "tokenize")
+    watch(language_id, "_load", functools.cache)
+    asyncio.run(main())
+    assert threads.keys() == {"parse", "tokenize", "_load"}
+    assert threading.current_thread() not in set().union(*threads.values())
+
+
 def test_an_answered_request_is_freed_without_a_collection():
     async def main():
-        service = Service(Settings(models=["en-de"]))
-        supervision = asyncio.create_task(service.supervisor.run(EngineProcess()))
-        await service.supervisor.first_ready.wait()
-        transport = httpx.ASGITransport(create_app(service))
-        async with httpx.AsyncClient(transport=transport, base_url="http://test") as http:
+        async with served_in_this_process() as http:
             gc.collect()
             gc.disable()
-            for fields in ({}, {"stream": True}, {"priority": "batch"}):
+            for fields in ({}, {"stream": True}, {"priority": "batch"}, {"format": "html"}):
                 assert (await http.post("/v1/translate", json={"text": "Go."} | fields)).is_success
-        await asyncio.sleep(0.05)
-        left = [own for own in gc.get_objects() if type(own) in (Job, RequestContext)]
-        supervision.cancel()
+            await asyncio.sleep(0.05)
+            left = [own for own in gc.get_objects() if type(own) in (Job, RequestContext)]
         return [own for own in left if own.arrived_at > began]
 
     began = time.monotonic()

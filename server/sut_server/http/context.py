@@ -20,7 +20,7 @@ from sut_runtime.jobs.languages import Group, Sorting, readable_texts, sort_by_l
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.prepared_terms import PreparedTerms
 from sut_runtime.jobs.replies import Delta, Reply
-from sut_runtime.jobs.requests import Request, as_list
+from sut_runtime.jobs.requests import Request, TranslateRequest, as_list
 from sut_runtime.jobs.routing import Leg, abridged
 from sut_runtime.jobs.served import Served
 from sut_server.clients import Priority
@@ -175,11 +175,19 @@ class RequestContext:
         return job
 
     async def _sorted(self, request: Request) -> Sorting:
-        models, check = self.models, self.bounds.check
-        size = self._characters + _CHARACTERS_PER_TEXT * len(as_list(getattr(request, "text", [])))
-        return await work(
-            size, lambda: sort_by_language(models, request, readable_texts(request, check), check)
-        )
+        models, limits, check = self.models, self.service.limits, self.bounds.check
+
+        def sort() -> Sorting:
+            readable = readable_texts(request, check)
+            limits.check_readable(readable)
+            return sort_by_language(models, request, readable, check)
+
+        if isinstance(request, TranslateRequest) and request.is_formatted:
+            # Each alternative repeats all the markup.
+            self.bounds.check_reply((request.n_best - 1) * self._characters, "n_best")
+            self._characters = max(self._characters, workers.PARSING_SIZE)
+        texts = as_list(getattr(request, "text", None))
+        return await work(self._characters + _CHARACTERS_PER_TEXT * len(texts), sort)
 
     async def _plan_group(self, group: Group) -> Job:
         request, (*first_legs, leg) = group.request, group.route

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -20,13 +21,11 @@ from sut_server.http.body import Upload, glossary_field, parse_uploads
 from sut_server.http.context import RequestContext
 from sut_server.http.openapi import documented_upload
 from sut_server.http.responder import Answer, Responder
-from sut_server.http.workers import work
+from sut_server.http.workers import PARSING_SIZE, work
 from sut_server.limits import Limits
 from sut_server.service.service import Service
 
 ROUTE = "/v1/translate/file"
-# A small archive may unpack to much, so no file is parsed on the event loop.
-PARSING_SIZE = 100_000
 _TEXT_FIELDS = ("model", "source", "target", "preset", "priority", "format", "encoding")
 
 
@@ -43,8 +42,14 @@ def add_routes(router: APIRouter, service: Service) -> None:
         return Responder(service, ROUTE, _answer)
 
 
+async def parsed(context: RequestContext, parse: Callable[[], FileRequest]) -> FileRequest:
+    """Read a file in a thread, however small it is, since a small archive may unpack to much."""
+    own = await work(max(context.size, PARSING_SIZE), parse)
+    context.size = max(context.size, own.file.size, PARSING_SIZE)
+    return own
+
+
 async def translated(context: RequestContext, own: FileRequest) -> FileReply:
-    context.size = max(context.size, own.file.size)
     reply = await context.run(own.request)
     return await work(context.size, lambda: own.reply(reply))
 
@@ -78,7 +83,7 @@ async def _answer(context: RequestContext) -> Answer:
     content_type, limits = context.http.headers.get("content-type", ""), context.service.limits
     pairs, uploads = await work(len(body), lambda: parse_uploads(body, content_type, limits))
     context.note_priority(dict(pairs).get("priority"))
-    own = await work(PARSING_SIZE, lambda: _read(pairs, uploads, limits))
+    own = await parsed(context, lambda: _read(pairs, uploads, limits))
     reply = await translated(context, own)
     response = attachment(reply["content"], reply["name"], FORMATS[own.file.format].media_type)
     summary = {key: value for key, value in reply.items() if key not in ("name", "content")}

@@ -218,7 +218,8 @@ async def _read(context: RequestContext, kind: type[Fields]) -> Fields:
         return fields | parsed
 
     request = build(kind, admitted(context, await work(len(body), parse)))
-    limits.check_texts(as_list(request.q), "q")
+    if getattr(request, "format", "text") == "text":  # a page's text is counted once it is parsed
+        limits.check_texts(as_list(request.q), "q")
     return request
 
 

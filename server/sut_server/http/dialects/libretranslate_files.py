@@ -16,7 +16,7 @@ from sut_runtime.records import build
 from sut_server.http.body import parse_form, parse_uploads
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects import libretranslate
-from sut_server.http.dialects.files import PARSING_SIZE, attachment, the_file, translated
+from sut_server.http.dialects.files import attachment, parsed, the_file, translated
 from sut_server.http.downloads import KEPT_S, Downloads
 from sut_server.http.error_replies import Failure
 from sut_server.http.openapi import documented_upload
@@ -71,7 +71,7 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
         raise InvalidValueError("glossary must be a name or a JSON object, not a file", "glossary")
     context.check_quota()
     options = fields.budget() | {"glossary": fields.glossary}
-    own = await work(PARSING_SIZE, lambda: FileRequest.of(upload.content, upload.name, options))
+    own = await parsed(context, lambda: FileRequest.of(upload.content, upload.name, options))
     source, target = libretranslate.direction(fields, context.languages)
     content, warnings = upload.content, list[Notice]()
     if source != target:

@@ -1,0 +1,41 @@
+"""Limits count the text to translate, and what waits in memory is bounded for each client."""
+
+import pytest
+
+ENGLISH, GERMAN = "I am tired.", "Ich bin müde."
+PAGE = f'<p>{ENGLISH}</p><img src="data:image/png;base64,{"A" * 520_000}">'
+
+
+def upload(server, name, content, route="/v1/translate/file", **fields):
+    return server.http.post(route, files={"file": (name, content)}, data=fields)
+
+
+def test_a_large_catalogue_with_a_few_empty_entries_is_filled_in(server):
+    done = "".join(f'msgid "{n} {"a" * 50}"\nmsgstr "{"b" * 50}"\n\n' for n in range(4990))
+    empty = "".join(f'msgctxt "{n}"\nmsgid "{ENGLISH}"\nmsgstr ""\n\n' for n in range(10))
+    assert len(done) > 500_000
+    response = upload(server, "de.po", done + empty)
+    assert (done in response.text, response.text.count(GERMAN)) == (True, 10)
+
+
+def test_a_picture_in_a_page_is_not_counted_as_text_on_any_route(server):
+    expected = PAGE.replace(ENGLISH, GERMAN)
+    assert server.post("translate", text=PAGE, format="html")["results"][0]["text"] == expected
+    assert upload(server, "a.html", PAGE).text == expected
+    fields = {"q": PAGE, "source": "auto", "target": "de", "format": "html"}
+    assert server.http.post("/translate", json=fields).json()["translatedText"] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "template"),
+    [("a.txt", "{}"), ("a.html", "<p>{}</p>"), ("a.html", "<img alt='{}'>"), ("a.json", '["{}"]')],
+)
+def test_the_text_in_a_format_is_still_limited(strict_server, name, template):
+    response = upload(strict_server, name, template.format("go " * 1700))
+    assert (response.status_code, "--max-characters" in response.text) == (413, True)
+
+
+def test_markup_that_each_alternative_repeats_counts_towards_the_reply(server):
+    fields = {"text": PAGE * 3, "format": "html", "beam_size": 16, "n_best": 16}
+    response = server.http.post("/v1/translate", json=fields)
+    assert (response.status_code, "--max-reply-bytes" in response.text) == (413, True)
