@@ -5,6 +5,8 @@ from sut_runtime.jobs.requests import Request, TranslateRequest, as_list
 from sut_runtime.jobs.served import Served
 from sut_runtime.records import Record, option
 
+_LEAST_WAITING_BYTES = 256 << 20
+
 
 class Limits(Record):
     max_body_bytes: int = option(4 << 20, ge=1)
@@ -19,6 +21,11 @@ class Limits(Record):
     max_queue: int = option(512, ge=1)
     request_timeout: float = option(300.0, gt=0, le=86400)
     client_timeout: float = option(30.0, gt=0, le=86400)
+
+    @property
+    def waiting_bytes(self) -> int:
+        """The memory that all clients share for their requests, and again for files to fetch."""
+        return max(4 * self.max_body_bytes, _LEAST_WAITING_BYTES)
 
     def require(self, limit: str, amount: int, what: str, param: str | None = None) -> None:
         if amount > getattr(self, limit):

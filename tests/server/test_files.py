@@ -7,6 +7,7 @@ import docx
 import pytest
 
 from sut_server.http import downloads
+from sut_server.limits import Limits
 from sut_server.service.admission import QueueFullError
 from tests.formats.test_docx import run as word_run
 from tests.formats.test_docx import saved
@@ -91,15 +92,25 @@ def test_libretranslates_reply_is_an_address(server, source):
 
 
 def test_a_waiting_file_is_dropped_only_once_it_is_fetched_or_old(monkeypatch):
-    monkeypatch.setattr(downloads, "MAX_BYTES", 10)
-    kept = downloads.Downloads()
-    first = kept.add("a", bytes(6), "")
+    kept, file, capacity = downloads.Downloads(), bytes(1 << 20), 3 << 20
+    first = kept.add("a", file, "", "me", capacity)
     with pytest.raises(QueueFullError):
-        kept.add("b", bytes(6), "")
+        kept.add("b", file, "", "me", capacity)
     assert kept.fetch(first).name == "a"
     monkeypatch.setattr(downloads, "KEPT_S", -1)
-    second = kept.add("b", bytes(6), "")
+    second = kept.add("b", file, "", "me", capacity)
     assert (kept.fetch(first), kept.fetch(second)) == (None, None)
+
+
+@pytest.mark.parametrize("size", [10, 4_000_000])
+def test_a_client_that_fetches_nothing_leaves_room_for_others_and_is_told_how_long_to_wait(size):
+    kept, file, capacity, tokens = downloads.Downloads(), bytes(size), Limits().waiting_bytes, []
+    with pytest.raises(QueueFullError) as refusal:
+        tokens.extend(kept.add("a", file, "", "careless", capacity) for _ in range(5000))
+    assert refusal.value.retry_after_s > downloads.KEPT_S / 2
+    assert kept.fetch(kept.add("b", bytes(50 << 20), "", "other", capacity)).name == "b"
+    assert len(tokens) > 30
+    assert all(map(kept.fetch, tokens))
 
 
 def test_the_command_writes_a_whole_file_or_none(run, tmp_path):

@@ -1,6 +1,12 @@
 """Limits count the text to translate, and what waits in memory is bounded for each client."""
 
+import contextlib
+import json
+
+import httpx
 import pytest
+
+from tests.server.running import wait_until
 
 ENGLISH, GERMAN = "I am tired.", "Ich bin müde."
 PAGE = f'<p>{ENGLISH}</p><img src="data:image/png;base64,{"A" * 520_000}">'
@@ -39,3 +45,21 @@ def test_markup_that_each_alternative_repeats_counts_towards_the_reply(server):
     fields = {"text": PAGE * 3, "format": "html", "beam_size": 16, "n_best": 16}
     response = server.http.post("/v1/translate", json=fields)
     assert (response.status_code, "--max-reply-bytes" in response.text) == (413, True)
+
+
+def test_one_clients_unfinished_bodies_fill_only_its_own_share_of_memory(server):
+    body = json.dumps({"text": ENGLISH}).encode().ljust(4_000_000)
+    head = b"POST /v1/translate HTTP/1.1\r\nHost: a\r\nContent-Length: 4000001\r\n\r\n"
+
+    def status(address):
+        transport = httpx.HTTPTransport(local_address=address)
+        with httpx.Client(base_url=server.url, transport=transport, timeout=120) as http:
+            return http.post("/v1/translate", content=body).status_code
+
+    with contextlib.ExitStack() as unfinished:
+        for count in range(1, 40):
+            unfinished.enter_context(server.connect()).sendall(head + body)
+            if count >= 33 and status("127.0.0.1") == 429:  # 33 fit in half of 256 MB
+                break
+        assert (count < 39, status("127.0.0.2")) == (True, 200)
+    wait_until(lambda: status("127.0.0.1") == 200)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -24,7 +25,8 @@ class Upload(NamedTuple):
     content: bytes
 
 
-async def read_body(http: HttpRequest, limits: Limits) -> bytes:
+async def read_body(http: HttpRequest, limits: Limits, hold: Callable[[int], None]) -> bytes:
+    """`hold` is told the size of each piece as it arrives, and may raise to refuse it."""
     declared = http.headers.get("content-length", "")
     if declared.isdecimal():
         limits.require("max_body_bytes", int(declared), f"the body has {declared} bytes")
@@ -32,6 +34,7 @@ async def read_body(http: HttpRequest, limits: Limits) -> bytes:
     try:
         async with asyncio.timeout(limits.client_timeout):
             async for chunk in http.stream():
+                hold(len(chunk))
                 body += chunk
                 limits.require("max_body_bytes", len(body), "the body has too many bytes")
     except TimeoutError:

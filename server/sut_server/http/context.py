@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator
 from typing import Any
 
 from starlette.requests import ClientDisconnect
@@ -51,6 +51,7 @@ class RequestContext:
         self.received_at = self.arrived_at - unseen_wait_s(http.scope)
         self.replies: list[Reply] = []
         self._seat = Seat(self.interrupt)
+        self.holding = service.admission.holding()  # it lasts until the reply has been sent
         self._standing, self._has_priority = workers.Standing(), False
         self._claims: dict[Job, Claim] = {}
         self._excused_s = 0.0  # waiting for a model or a quota, which no threshold would shorten
@@ -71,6 +72,11 @@ class RequestContext:
     @property
     def priority(self) -> Priority:
         return "batch" if self._standing.batch else "interactive"
+
+    @property
+    def owner(self) -> Hashable:
+        """Who the memory that it takes is counted against: its key, or with none its address."""
+        return self.client.key_digest or (self.http.client and self.http.client.host)
 
     @property
     def models(self) -> list[Served]:
@@ -117,9 +123,13 @@ class RequestContext:
         scope = int.from_bytes(self.client.key_digest)
         self.bounds = dataclasses.replace(self.bounds, cache_scope=scope) if scope else self.bounds
 
+    def hold(self, size: int) -> None:
+        """Count so many more bytes against the client's share of memory, or refuse the request."""
+        self.holding.grow(self.owner, size)
+
     async def read(self) -> bytes:
         with self.service.admission.uploading(self._seat):
-            body = await read_body(self.http, self.service.limits)
+            body = await read_body(self.http, self.service.limits, self.hold)
         self.size = len(body)
         # After the body, the only message that can arrive is a disconnect.
         departure = asyncio.ensure_future(self.http.receive())

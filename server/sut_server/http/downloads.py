@@ -1,13 +1,16 @@
 """Translated files that wait in memory to be fetched, as LibreTranslate's clients expect."""
 
+import math
 import secrets
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from sut_server.service.admission import QueueFullError
+from sut_server.service.shares import Shares
 
 KEPT_S = 30 * 60
-MAX_BYTES, MAX_FILES = 256 << 20, 4096
+_LEAST_BYTES = 64 << 10  # that a file counts for, which bounds their number
 
 
 @dataclass
@@ -15,28 +18,56 @@ class Download:
     name: str
     content: bytes
     media_type: str
+    owner: Hashable
     expires_at: float
     fetched: bool = False
+
+    @property
+    def size(self) -> int:
+        return max(len(self.content), _LEAST_BYTES)
+
+
+class DownloadsFullError(QueueFullError):
+    """A client's share of the room for translated files is taken by those not yet fetched."""
+
+    def __init__(self, wait_s: float) -> None:
+        self.retry_after_s = max(math.ceil(wait_s), 1)
+        super().__init__(
+            "too many translated files wait to be fetched; "
+            f"fetch yours, or try again in {self.retry_after_s} s"
+        )
 
 
 class Downloads:
     def __init__(self) -> None:
         self._files: dict[str, Download] = {}  # by token, oldest first
+        self._shares = Shares()
 
-    def add(self, name: str, content: bytes, media_type: str) -> str:
-        """Gives its token, which cannot be guessed. Only a file that was fetched makes way."""
-        self._expire()
-        room = MAX_BYTES - sum(len(file.content) for file in self._files.values())
-        spare = iter([token for token, file in self._files.items() if file.fetched])
-        while room < len(content) or len(self._files) >= MAX_FILES:
-            if (token := next(spare, None)) is None:
-                raise QueueFullError(
-                    "too many translated files wait to be fetched; try again later"
-                )
-            room += len(self._files.pop(token).content)
-        token = secrets.token_hex(16)
-        self._files[token] = Download(name, content, media_type, time.monotonic() + KEPT_S)
+    def add(
+        self, name: str, content: bytes, media_type: str, owner: Hashable, capacity: int
+    ) -> str:
+        """Gives its token, which cannot be guessed."""
+        file = Download(name, content, media_type, owner, time.monotonic() + KEPT_S)
+        self.make_room(owner, file.size, capacity)
+        self._shares.take(owner, file.size)
+        self._files[token := secrets.token_hex(16)] = file
         return token
+
+    def make_room(self, owner: Hashable, size: int, capacity: int) -> None:
+        """Drop files that have been fetched until one of `size` bytes fits, or else refuse it."""
+        self._expire()
+        if self._shares.has_room(owner, size, capacity):
+            return
+        # The owner's own go first, so that others can fetch theirs again for as long as possible.
+        in_order = sorted(
+            self._files.items(), key=lambda item: (not item[1].fetched, item[1].owner != owner)
+        )
+        for token, file in in_order:
+            if not file.fetched:
+                raise DownloadsFullError(file.expires_at - time.monotonic())
+            self._drop(token)
+            if self._shares.has_room(owner, size, capacity):
+                return
 
     def fetch(self, token: str) -> Download | None:
         self._expire()
@@ -49,4 +80,8 @@ class Downloads:
             self._files
             and self._files[oldest := next(iter(self._files))].expires_at < time.monotonic()
         ):
-            del self._files[oldest]
+            self._drop(oldest)
+
+    def _drop(self, token: str) -> None:
+        file = self._files.pop(token)
+        self._shares.give_back(file.owner, file.size)

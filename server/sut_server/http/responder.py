@@ -33,6 +33,7 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
+_BUFFERED_BYTES = 64 << 10  # what uvicorn buffers before it makes a sender wait
 _ERROR_EVENT_TIMEOUT_S = 1.0  # for an error event to reach a reader that may have stopped
 
 
@@ -57,6 +58,12 @@ class Responder(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         context = RequestContext(self._service, HttpRequest(scope, receive))
         try:
+            await self._respond(context, send)
+        finally:
+            context.holding.release()
+
+    async def _respond(self, context: RequestContext, send: Send) -> None:
+        try:
             async with context.running():
                 response = await self._answer(context, send)
         except asyncio.CancelledError:
@@ -79,7 +86,8 @@ class Responder(Response):
                 response.headers["x-priority"] = "batch"
             if lowered := [r["halting_threshold"] for r in context.replies if "degraded_from" in r]:
                 response.headers["x-degraded-to"] = str(lowered[-1])  # some dialects have no field
-            await response(scope, receive, send)
+            context.holding.replace(context.owner, len(response.body))
+            await _send_whole(response, send)
 
     async def _answer(self, context: RequestContext, send: Send) -> Response | None:
         """The response; or none, once all of a stream's events are sent."""
@@ -126,6 +134,16 @@ class Responder(Response):
             fields["tokens"] = sum(u["input_tokens"] + u["output_tokens"] for u in usages)
             metrics.record_latency(context.priority, seconds)
         logger.info("request", extra={"fields": fields})
+
+
+async def _send_whole(response: Response, send: Send) -> None:
+    """Return only once a large body has left memory, however slowly the client reads it."""
+    start = {"status": response.status_code, "headers": response.raw_headers}
+    await send({"type": "http.response.start", **start})
+    is_large = len(response.body) > _BUFFERED_BYTES
+    await send({"type": "http.response.body", "body": response.body, "more_body": is_large})
+    if is_large:  # the HTTP server waits for its buffer to drain before it takes another piece
+        await send({"type": "http.response.body", "body": b""})
 
 
 def _json(value: object) -> bytes:

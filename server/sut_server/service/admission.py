@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from sut_runtime.errors import SutError
@@ -10,6 +10,7 @@ from sut_runtime.jobs.served import Served
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.limits import Limits
 from sut_server.service.latency_goal import LatencyGoal
+from sut_server.service.shares import Shares
 
 _LARGEST_REQUESTS_HELD = 4  # batch requests leave room for one of them
 _BATCH_QUEUE_SHARE = 7 / 8
@@ -28,6 +29,36 @@ class Seat:
     batch: bool = False
 
 
+class Holding:
+    """The memory that one request takes while it waits: its body, and then its reply."""
+
+    def __init__(self, shares: Shares, capacity: int) -> None:
+        self._shares, self._capacity = shares, capacity
+        self._owner: Hashable = None
+        self._size = 0
+
+    def grow(self, owner: Hashable, size: int) -> None:
+        """Hold `size` bytes more. All of it is now the owner's, who may have become known."""
+        size += self._size
+        self.release()
+        if not self._shares.has_room(owner, size, self._capacity):
+            raise QueueFullError(
+                "the server holds as many bytes of this client's requests as it has room for; "
+                "send fewer large ones at once"
+            )
+        self.replace(owner, size)
+
+    def replace(self, owner: Hashable, size: int) -> None:
+        """For what is in memory already, and so is never refused."""
+        self.release()
+        self._shares.take(owner, size)
+        self._owner, self._size = owner, size
+
+    def release(self) -> None:
+        self._shares.give_back(self._owner, self._size)
+        self._size = 0
+
+
 class Admission:
     def __init__(self, limits: Limits, max_batch: int) -> None:
         self._limits, self._max_batch = limits, max_batch
@@ -36,6 +67,7 @@ class Admission:
         self._sequences = 0
         self._backlog = 0  # the same, but no request counts for more than half a batch
         self._batch_seats = self._batch_backlog = 0  # the parts of batch priority
+        self._memory = Shares()
         self.goal: LatencyGoal | None = None
         self.draining = False
 
@@ -68,6 +100,10 @@ class Admission:
             pressure = self._queue_pressure(held, backlog)
         lowered = max(round(wanted - pressure * (wanted - least), 2), least) if pressure else wanted
         return model.cheaper_threshold(wanted, lowered, least) if lowered < wanted else wanted
+
+    def holding(self) -> Holding:
+        """An empty one, for a new request."""
+        return Holding(self._memory, self._limits.waiting_bytes)
 
     @contextlib.contextmanager
     def uploading(self, seat: Seat) -> Iterator[None]:

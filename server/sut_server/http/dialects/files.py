@@ -45,6 +45,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 async def parsed(context: RequestContext, parse: Callable[[], FileRequest]) -> FileRequest:
     """Read a file in a thread, however small it is, since a small archive may unpack to much."""
     own = await work(max(context.size, PARSING_SIZE), parse)
+    context.hold(max(own.file.size - context.size, 0))
     context.size = max(context.size, own.file.size, PARSING_SIZE)
     return own
 

@@ -70,6 +70,8 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
     if "glossary" in uploads:
         raise InvalidValueError("glossary must be a name or a JSON object, not a file", "glossary")
     context.check_quota()
+    # The translation will be about as large, and a refusal after making it would waste the work.
+    downloads.make_room(context.owner, len(upload.content), limits.waiting_bytes)
     options = fields.budget() | {"glossary": fields.glossary}
     own = await parsed(context, lambda: FileRequest.of(upload.content, upload.name, options))
     source, target = libretranslate.direction(fields, context.languages)
@@ -79,6 +81,7 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
         reply = await translated(context, own._replace(request=request))
         content, warnings = reply["content"], reply["warnings"]
     name = own.file.translated_name(target)[-200:]
-    token = downloads.add(name, content, catalogue.FORMATS[own.file.format].media_type)
+    media_type = catalogue.FORMATS[own.file.format].media_type
+    token = downloads.add(name, content, media_type, context.owner, limits.waiting_bytes)
     url = f"{http.base_url}download_file/{token}.{quote(name, safe='')}"
     return {"translatedFileUrl": url} | ({"warnings": warnings} if warnings else {})
