@@ -1,5 +1,5 @@
 export type Texts = string | string[];
-export type TextFormat = "text" | "html" | "markdown" | "po" | "xliff" | "json" | "srt" | "vtt" | "ass";
+export type TextFormat = "text" | "html" | "markdown" | "mdx" | "po" | "xliff" | "json" | "srt" | "vtt" | "ass";
 export type Preset = "fastest" | "fast" | "balanced" | "best";
 
 export interface Options {

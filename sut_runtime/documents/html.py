@@ -24,7 +24,7 @@ def _names(names: str) -> frozenset[str]:
 
 
 CODE_TAGS = _names("code kbd samp var tt math sup")
-_INLINE = CODE_TAGS | _names(
+INLINE_TAGS = CODE_TAGS | _names(
     "a abbr b bdi bdo big cite data del dfn em font i img input ins mark q s small span strike "
     "strong sub svg time u wbr"
 )
@@ -110,7 +110,7 @@ def _event(source: str, token: Token) -> _Event:
     if not (refused or tag in _NAMES_A_STYLE or _ATTRIBUTES.isdisjoint(values)):
         found = map(Attribute._make, attribute_values(source, token))
         # Left to right on code or on a few words, such as a phone number, holds in any language.
-        stays = values.get("dir") == "ltr" and (tag in _INLINE or tag in _LEFT_ALONE)
+        stays = values.get("dir") == "ltr" and (tag in INLINE_TAGS or tag in _LEFT_ALONE)
         wanted = _ATTRIBUTES - {"dir"} if stays else _ATTRIBUTES
         event.attributes = [attribute for attribute in found if attribute.name in wanted]
     event.has_direction = "dir" in values
@@ -122,7 +122,7 @@ def _undirected(events: list[_Event]) -> Iterator[Token]:
     outermost, depth = "", 0
     for event in events:
         is_outermost = False
-        if event.kind == "open" and event.tag not in _INLINE:
+        if event.kind == "open" and event.tag not in INLINE_TAGS:
             ends_last = outermost == "p" or (
                 event.tag == outermost and outermost in _ENDED_BY_SIBLING
             )
@@ -177,7 +177,7 @@ def _count(open_tags: dict[str, int], event: _Event) -> None:
 
 
 def _is_inline(event: _Event) -> bool:
-    return not event.fixed and (not event.tag or event.tag in _INLINE)
+    return not event.fixed and (not event.tag or event.tag in INLINE_TAGS)
 
 
 def _flows(source: str, events: list[_Event]) -> Iterator[Flow]:

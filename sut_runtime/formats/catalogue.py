@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from sut_runtime.formats import encodings
 from sut_runtime.formats.document import Document, FormatError, Languages
 
-TextFormat = Literal["text", "html", "markdown", "po", "xliff", "json", "srt", "vtt", "ass"]
-FileFormat = Literal["text", "html", "markdown", "po", "xliff", "json", "srt", "vtt", "ass", "docx"]
+TextFormat = Literal["text", "html", "markdown", "mdx", "po", "xliff", "json", "srt", "vtt", "ass"]
+FileFormat = Literal[TextFormat, "docx"]
 
 
 class Format(NamedTuple):
@@ -27,6 +27,7 @@ FORMATS: dict[FileFormat, Format] = {
     "text": Format(".txt", "text/plain"),
     "html": Format(".html .htm .xhtml", "text/html", encodings.HTML_META),
     "markdown": Format(".md .markdown", "text/markdown"),
+    "mdx": Format(".mdx", "text/mdx"),
     "po": Format(".po .pot", "text/x-gettext-translation", encodings.PO_HEADER, _PO_TARGET),
     "xliff": Format(
         ".xlf .xliff", "application/xliff+xml", encodings.XML_DECLARATION, _XLIFF_TARGET
@@ -66,7 +67,7 @@ _UNSUPPORTED = {
         _AS_CATALOGUE,
     ),
     "a compiled catalogue": (".mo", "Turn it into PO with msgunfmt"),
-    "a markup language": (".tex .rst .adoc .mdx .qmd .rmd .ipynb", "Convert it to Markdown or PO"),
+    "a markup language": (".tex .rst .adoc .qmd .rmd .ipynb", "Convert it to Markdown or PO"),
     "a program": (".js .jsx .tsx .vue .php .py", "Extract its strings into JSON, PO or XLIFF"),
     "a subtitle format": (".sbv .sub .smi .ttml .dfxp", "Convert it to SRT, WebVTT or ASS"),
     "an archive": (".zip .7z .tar .tgz", "Unpack it, and translate its files"),

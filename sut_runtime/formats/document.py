@@ -60,6 +60,7 @@ class Slot(NamedTuple):
     end: int
     write: Write
     needs: int  # it can be written once this many units are translated
+    awaits: int = 0  # and this many, if it or the slot around it shows words of a later unit
 
 
 class Document:

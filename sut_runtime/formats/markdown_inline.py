@@ -11,8 +11,10 @@ from typing import Any, Literal
 
 from sut_runtime.documents.html import read_html
 from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
-from sut_runtime.formats.document import Document, Markup, UnitBuilder
+from sut_runtime.formats import jsx
+from sut_runtime.formats.document import Document, Markup, UnitBuilder, Write
 from sut_runtime.formats.html import add_attributes, copied
+from sut_runtime.formats.markdown_anchors import FRAGMENT, Anchors
 from sut_runtime.formats.markdown_syntax import Inline, inlines, parser
 from sut_runtime.formats.writer import Writer
 
@@ -22,12 +24,15 @@ _BLOCK_START = re.compile(r"(?m)^(?:(\d{1,9})([.)])|()([-+=:?]))")
 _MAY_START_BLOCK = re.compile(r"\s*(?:[-+=:#>|<~!?$]|\d+[.)]|[*_]+(?:\s|$)|```|\[\^|$)")
 _AS_TAGS = {"em": "em", "strong": "strong", "s": "del"}
 _MAX_IMAGE_DEPTH = 4
+_CODE_SPAN = re.compile(r"(`++)( ?)(.*)\2\1", re.DOTALL)
+_ANY_TAG = re.compile(r"<[A-Za-z/!][^<>:@=]*+(?:=[^<>]*+)?>")
 
 
 @dataclass(frozen=True)
 class Context:
     document: Document
-    env: dict[str, Any]  # the link definitions
+    env: dict[str, Any]  # the parser's: the link definitions, and `is_mdx`
+    anchors: Anchors
     kind: Literal["paragraph", "heading", "cell", "bare cell", "description"]
     start: int  # in the source
     end: int
@@ -36,7 +41,7 @@ class Context:
 
 
 def inline_unit(content: str, context: Context) -> str:
-    builder = UnitBuilder(context.document)
+    builder, hashes = UnitBuilder(context.document), _hash_signs(content, context)
     for item in inlines(content, context.env):
         if item.kind == "text":
             for index, part in enumerate(_SPACES.split(item.written)):
@@ -49,7 +54,7 @@ def inline_unit(content: str, context: Context) -> str:
         elif item.kind == "space":
             builder.stand_in(item.written, " ")
         elif item.kind == "break":
-            builder.line_break(item.written)
+            builder.line_break(_tag(item, context))
         elif item.kind == "note":
             builder.anchor(item.written)
         elif item.kind == "image":
@@ -58,14 +63,29 @@ def inline_unit(content: str, context: Context) -> str:
             builder.stand_in(_tag(item, context), ORNAMENT if item.meant else PLACEHOLDER)
         else:
             add = builder.open if item.kind == "open" else builder.close
-            add(item.meant, _tag(item, context), item)
+            add(item.meant, _link(item, context, hashes), item)
     return builder.build()
+
+
+def shown_words(content: str, env: dict[str, Any]) -> str:
+    """What a reader sees of inline Markdown, without its images."""
+    words = []
+    for item in inlines(content, env):
+        if item.kind == "text":
+            words.append(item.written)
+        elif item.kind == "escape":
+            words.append(item.meant)
+        elif item.kind == "code" and not item.meant:
+            span = _CODE_SPAN.fullmatch(item.written)
+            words.append(span[3] if span else _ANY_TAG.sub("", item.written))
+    return "".join(words)
 
 
 def write_inline(context: Context, writer: Writer, unit: int) -> str | None:
     """None, with a warning, if no way of writing it is read back as it was meant."""
     pieces = _without_empty_emphasis(writer.pieces(unit))
-    for escape, as_tags in ((str, False), (_escaped, False), (_escaped, True)):
+    escaped = _escaped_for_mdx if context.env["is_mdx"] else _escaped
+    for escape, as_tags in ((str, False), (escaped, False), (escaped, True)):
         items = [_item(writer, piece, as_tags) for piece in pieces]
         text = _joined(items, escape)
         if _reads_as(text, context) == _outline(items):
@@ -92,8 +112,31 @@ def _tag(item: Inline, context: Context) -> str | Callable[[Writer], str]:
     if not (item.meant.startswith("<") and context.verbatim and "=" in item.written):
         return item.written
     start = context.start + item.start
-    add_attributes(context.document, read_html(item.written).attributes, start)
+    tag = jsx.tag_at(item.written, 0) if "{" in item.written else None
+    add_attributes(context.document, (tag or read_html(item.written)).attributes, start)
     return copied(start, start + len(item.written))
+
+
+def _hash_signs(content: str, context: Context) -> dict[int, int]:
+    """Where each # of the content is in the source, which has other indents and line ends."""
+    if "#" not in content or context.depth:
+        return {}
+    sign = re.compile("#")
+    in_source = sign.finditer(context.document.source, context.start, context.end)
+    return {a.start(): b.start() for a, b in zip(sign.finditer(content), in_source, strict=False)}
+
+
+def _link(item: Inline, context: Context, hashes: dict[int, int]) -> str | Write:
+    """One of a pair of tags, which may hold a link to a heading."""
+    written, found = _tag(item, context), FRAGMENT.search(item.written)
+    if not found or (sign := hashes.get(item.start + found.start(1) - 1)) is None:
+        return written
+    start, end = sign + 1, sign + 1 + len(found[1])
+    context.anchors.add_link(start, end)
+    if not isinstance(written, str):  # it is copied from the source, with the slots in it
+        return written
+    before, after = written[: found.start(1)], written[found.end(1) :]
+    return lambda writer: before + writer.copy(start, end) + after
 
 
 def _without_empty_emphasis(pieces: list[str | Markup]) -> list[str | Markup]:
@@ -136,13 +179,18 @@ def _escaped(text: str) -> str:
     return _BLOCK_START.sub(lambda m: f"{m[1] or ''}\\{m[2] or m[4]}", text)
 
 
+def _escaped_for_mdx(text: str) -> str:
+    return _escaped(text).replace("{", "\\{").replace("}", "\\}")
+
+
 def _reads_as(text: str, context: Context) -> str | None:
     content: str | None = text
     if context.kind == "description":
         found = inlines(f"![{text}]()", context.env)
         content = text if [item[::2] for item in found] == [("image", text)] else None
     elif not context.kind.endswith("cell"):
-        tokens = parser().parse(f"# {text}" if context.kind == "heading" else text, {})
+        block = f"# {text}" if context.kind == "heading" else text
+        tokens = parser().parse(block, {"is_mdx": context.env["is_mdx"]})
         whole = len(tokens) == 3 and tokens[0].type == f"{context.kind}_open"
         content = tokens[1].content if whole else None
     return content and _outline(inlines(content, context.env))

@@ -15,7 +15,9 @@ from mdit_py_plugins.dollarmath.index import math_block_dollar
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.footnote.index import footnote_ref
 
-from sut_runtime.documents.html import CODE_TAGS
+from sut_runtime.documents.html import CODE_TAGS, INLINE_TAGS
+from sut_runtime.formats import jsx
+from sut_runtime.formats.markdown_components import components_plugin
 
 MAX_NESTING = 60
 _CODE_TAGS = CODE_TAGS | {"script", "style"}
@@ -23,7 +25,7 @@ _CODE_TAGS = CODE_TAGS | {"script", "style"}
 _MAX_BLOCK_LINES, _MAX_FOOTNOTE_LABEL = 200, 100
 
 _Rule = Callable[[StateInline, bool], bool]
-_TAG = re.compile(r"<(/?)([A-Za-z][\w-]*)")
+_TAG = re.compile(r"<(/?)([A-Za-z][\w.-]*|(?=>))")
 _REFUSED = re.compile(r"""translate=["']?no|notranslate""")
 # What site generators add to CommonMark. First, lines that stand by themselves: a container's
 # fence, a shortcode, attributes, and an abbreviation.
@@ -42,13 +44,14 @@ class Inline(NamedTuple):
     kind: Literal["text", "escape", "space", "break", "code", "note", "open", "close", "image"]
     written: str
     meant: str = ""  # an escape's character, the name of a pair, or an image's description
-    start: int = 0  # in the content, for an HTML tag
+    start: int = 0  # in the content, for an HTML tag or the end of a link
 
 
 @functools.cache
 def parser() -> MarkdownIt:
     """It leaves the inline content to `inlines`."""
-    md = MarkdownIt("commonmark", {"maxNesting": MAX_NESTING}).enable(["table", "strikethrough"])
+    md = MarkdownIt("commonmark", {"maxNesting": MAX_NESTING, "inline_definitions": True})
+    md.enable(["table", "strikethrough"]).use(components_plugin)
     md.use(footnote_plugin, inline=False, move_to_end=False)
     md.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
     md.use(admon_plugin).disable(["inline", "text_join"])
@@ -67,10 +70,10 @@ def parser() -> MarkdownIt:
 
 
 def inlines(content: str, env: dict[str, Any]) -> list[Inline]:
-    """`env` has the document's link definitions."""
+    """`env` has the document's link definitions, and `is_mdx`."""
     tokens = parser().inline.parse(content, parser(), env, [])
     items = [item for token in tokens for item in _inline(token, content)]
-    return _with_extensions(_with_code_folded(content, items))
+    return _with_blocks_apart(_with_extensions(_with_code_folded(content, items)), env["is_mdx"])
 
 
 def _directive(state: StateBlock, line: int, end: int, silent: bool) -> bool:
@@ -144,7 +147,7 @@ def _inline(token: Token, content: str) -> Iterator[Inline]:
         yield Inline("open", "[", "link")
     elif token.type == "link_close":
         tail = token.meta["tail"]
-        yield Inline("close", _tail(content[start + 1 : tail], content[tail:end]), "link")
+        yield Inline("close", _tail(content[start + 1 : tail], content[tail:end]), "link", tail)
     elif token.type == "image":
         yield Inline(
             "image", _tail(token.content, content[token.meta["tail"] : end]), token.content, start
@@ -194,6 +197,19 @@ def _with_extensions(items: Iterator[Inline]) -> list[Inline]:
                 else own
             )
     return done
+
+
+def _with_blocks_apart(items: list[Inline], is_mdx: bool) -> list[Inline]:
+    """No sentence crosses MDX's <li> and the like, or a line end between two components."""
+    for index, item in enumerate(items):
+        if item.kind in ("open", "close") and item.meant.startswith("<"):
+            if is_mdx and item.written[:3].islower() and item.meant[1:-1] not in INLINE_TAGS:
+                items[index] = item._replace(kind="break")
+            elif item.kind == "open" and index > 1 and jsx.COMPONENT.match(item.written):
+                end_tag, line_end = items[index - 2 : index]
+                if line_end.kind == "space" and end_tag.written.startswith("</"):
+                    items[index - 1] = Inline("break", "\n")
+    return items
 
 
 def _with_code_folded(content: str, items: list[Inline]) -> Iterator[Inline]:

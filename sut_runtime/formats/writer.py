@@ -32,7 +32,7 @@ class Writer:
         source, parts = self.document.source, list[str]()
         while self._next_slot < len(self._slots):
             slot = self._slots[self._next_slot]
-            if slot.needs > len(self._texts):
+            if slot.needs > len(self._texts) or self._awaits(self._next_slot) > len(self._texts):
                 return "".join(parts)
             before, own = source[self._copied : slot.start], self._write(self._next_slot)
             start = self._length + len(before)
@@ -98,6 +98,9 @@ class Writer:
             return self._slots[index].write(self)
         finally:
             self._writing.pop()
+
+    def _awaits(self, index: int) -> int:
+        return max(slot.awaits for slot in self._slots[index : self._after(index)])
 
     def _after(self, index: int) -> int:
         """The next slot that is not inside this one."""

@@ -1,35 +1,32 @@
 """Files that translators commonly damage, through a real pretrained model."""
 
-import json
 import re
-from pathlib import Path
 
 import pytest
 
 import sut_runtime
+from tests.documents.cases import assert_holds, read_cases
 from tests.tools import hub_model
 
-LINES = (Path(__file__).parents[1] / "data/formats.jsonl").read_text("utf-8").strip().split("\n")
-CASES = [case for case in map(json.loads, LINES) if case.get("format") in ("json", "xliff")]
 DELETED = 'msgid "One file was deleted"\nmsgid_plural "%d files were deleted"\nmsgstr[0] ""\n'
 
 
 @pytest.fixture(scope="module")
-def translate():
-    model = sut_runtime.load(hub_model("google-t5/t5-small"), threads=1)
+def model():
+    return sut_runtime.load(hub_model("google-t5/t5-small"), threads=1)
 
+
+@pytest.fixture
+def translate(model):
     def translated(text, form, target="de"):
         return model.translate(text, format=form, target=target)["results"][0]["text"]
 
     return translated
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])
-def test_a_file_keeps_its_syntax_and_loses_its_english(translate, case):
-    assert case.keys() <= {"kind", "text", "format", "keep", "never"}
-    output = translate(case["text"], case.get("format", "text"))
-    assert re.search(".*".join(map(re.escape, case["keep"])), output, re.DOTALL)
-    assert not any(banned in output for banned in case.get("never", []))
+@pytest.mark.parametrize("case", read_cases("formats.jsonl"), ids=lambda case: case["kind"])
+def test_a_file_keeps_its_syntax_and_loses_its_english(model, case):
+    assert_holds(case, model)
 
 
 def test_the_french_singular_that_zero_takes_too_shows_its_count(translate):

@@ -1,7 +1,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 Texts = str | list[str]
-TextFormat = Literal["text", "html", "markdown", "po", "xliff", "json", "srt", "vtt", "ass"]
+TextFormat = Literal["text", "html", "markdown", "mdx", "po", "xliff", "json", "srt", "vtt", "ass"]
 
 
 class Budget(TypedDict, total=False):

@@ -14,6 +14,13 @@ export const FORMATS = {
     landmark: LINE_OR_SENTENCE,
     sample: "Where is the station? My sister told me that the last train leaves at 22:45.",
   },
+  mdx: {
+    label: "MDX",
+    suffixes: [".mdx"],
+    sign: /^import \w+ from ["'].*\n\n[#<]/m,
+    landmark: LINE_OR_SENTENCE,
+    sample: 'import Note from "./note";\n\n<Note>\n  The train is **late**.\n</Note>\n',
+  },
   markdown: {
     label: "Markdown",
     suffixes: [".md", ".markdown"],
