@@ -244,7 +244,7 @@ class _Sorter:
         first = next(filter(None, (self._route(own, request.target) for own in by_amount)), default)
         target = request.target or first[-1].target
         assert target is not None
-        texts, groups, copies = as_list(request.text), [], {}
+        texts, groups, copies = as_list(request.text), [], dict[int, Result]()
         for language in by_amount:
             indices = [index for index, own in enumerate(languages) if own == language]
             if route := self._route(language, target):

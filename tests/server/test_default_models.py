@@ -128,7 +128,13 @@ def test_with_no_hub_a_translation_is_told_the_cause_and_both_ways_on(stranded, 
 def test_with_no_hub_libretranslates_routes_never_use_a_demonstration(stranded):
     assert stranded.http.get("/languages").json() == []
     refusal = stranded.http.post("/translate", json={"q": "Go.", "source": "en", "target": "de"})
-    assert refusal.status_code in (400, 404)
+    assert all(part in refusal.json()["error"] for part in ("Connection refused", "sut pull"))
+
+
+@pytest.mark.parametrize(("source", "target"), [("de", "en"), ("en", "it")])
+def test_libretranslates_refusal_names_a_model_too(server, source, target):
+    refusal = server.http.post("/translate", json={"q": "Go.", "source": source, "target": target})
+    assert f"opus-mt-{source}-{target}" in refusal.json()["error"]
 
 
 def test_only_a_default_translator_may_fail_and_only_until_it_has_worked(monkeypatch, tiny_model):

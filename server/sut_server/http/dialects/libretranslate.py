@@ -9,13 +9,14 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
+from sut_runtime.checkpoints.recommended import advice_for
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import SUFFIXES
 from sut_runtime.formats.readable import sample_words
 from sut_runtime.jobs.languages import SOURCE_ODDS, TARGET_ODDS, describe_language
 from sut_runtime.jobs.replies import Notice, Reply, Result
 from sut_runtime.jobs.requests import TranslateRequest, as_list
-from sut_runtime.jobs.routing import abridged
+from sut_runtime.jobs.routing import abridged, require_translator
 from sut_runtime.records import Record, Texts, build, option
 from sut_runtime.text.language_id import Guess, rank_languages
 from sut_runtime.text.language_tags import TagIndex, language_name
@@ -145,6 +146,7 @@ async def _translate(context: RequestContext) -> Answer:
     request = await _read(context, Translation)
     texts, beam = as_list(request.q), request.alternatives + 1
     context.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
+    require_translator(context.models)
     source, target = direction(request, context.languages)
     results = [Result(text=text, finish_reason="stop", logprob=0, warnings=[]) for text in texts]
     if source != target:
@@ -251,13 +253,17 @@ def direction(request: Options, targets: dict[str, list[str]]) -> tuple[str, str
     """Our tags for the source and the target. The source may be `auto`."""
     index = TagIndex(targets)
 
+    def refusal(cause: str) -> InvalidValueError:
+        """It names a model that would serve the direction, if one is known."""
+        asked = "en" if request.source.lower() == "auto" else request.source
+        advice = advice_for(asked, request.target)
+        return InvalidValueError(f"{cause}. {advice}" if advice else cause)
+
     def served(code: str, *, as_source: bool = False) -> str:
         if matches := index.matches(code, as_source=as_source):
             return matches[0][1]
         known = abridged(list(targets)) or "none"
-        raise InvalidValueError(
-            f"{describe_language(code[:20])} is not supported; there is {known}"
-        )
+        raise refusal(f"{describe_language(code[:20])} is not supported; there is {known}")
 
     target = served(request.target)
     if request.source.lower() == "auto":
@@ -266,7 +272,7 @@ def direction(request: Options, targets: dict[str, list[str]]) -> tuple[str, str
     alike = index.matches(source, as_source=True)
     reachable = (own for _, code in alike for own in targets[code])
     if source != target and {own for _, own in index.matches(target)}.isdisjoint(reachable):
-        raise InvalidValueError(
+        raise refusal(
             f"cannot translate {describe_language(source)} into {describe_language(target)}; "
             f"its targets are {abridged(targets[source]) or 'none'} (see /languages)"
         )

@@ -12,6 +12,7 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats import catalogue
 from sut_runtime.jobs.file_request import FileRequest
 from sut_runtime.jobs.replies import Notice
+from sut_runtime.jobs.routing import require_translator
 from sut_runtime.records import build
 from sut_server.http.body import parse_form, parse_uploads
 from sut_server.http.context import RequestContext
@@ -74,6 +75,7 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
     downloads.make_room(context.owner, len(upload.content), limits.waiting_bytes)
     options = fields.budget() | {"glossary": fields.glossary}
     own = await parsed(context, lambda: FileRequest.of(upload.content, upload.name, options))
+    require_translator(context.models)
     source, target = libretranslate.direction(fields, context.languages)
     content, warnings = upload.content, list[Notice]()
     if source != target:
