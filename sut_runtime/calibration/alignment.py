@@ -20,6 +20,11 @@ def check_alignment(runs: Sequence[Sequence[Sample]], name: str, first: int, com
     best = max(runs, key=lambda run: sum(sample.chrf for sample in run))
     if len(best) < _FEWEST_PAIRS:
         return
+    if sum(sample.line.source == sample.line.target for sample in best) > len(best) / 2:
+        raise SutError(
+            f"the second column of {name} mostly repeats the first, and is no translation of it; "
+            f"choose the right columns and run {command} again"
+        )
     for end in range(_WINDOW, len(best) + _WINDOW, _WINDOW):
         window = range(len(best))[:end][-_WINDOW:]
         matches = (_match(best[at], best[at - len(best) // 2]) for at in window)

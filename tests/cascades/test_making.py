@@ -83,7 +83,12 @@ def shifted(pairs, start):
         ([TOY, "en-de"], PAIRS, {"target": "fr"}, "--source en --target de"),
         (["fr-en", "en-de"], PAIRS, {}, "no direction in common .*'fr-en' has fr to en"),
         ([TOY, "en-de"], shifted(PAIRS, 60), {}, "dev.tsv looks misaligned: in pairs 51 to 100"),
-        ([TOY, "en-de"], [(s, s) for s, _ in EVERYDAY_PAIRS + TOY_PAIRS], {}, "dev.tsv"),
+        (
+            [TOY, "en-de"],
+            [(s, s) for s, _ in EVERYDAY_PAIRS + TOY_PAIRS],
+            {},
+            "mostly repeats the first",
+        ),
     ],
 )
 def test_bad_input_names_its_cause_and_the_command(tmp_path, models, pairs, languages, cause):
