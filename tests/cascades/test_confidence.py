@@ -96,7 +96,7 @@ def test_references_out_of_step_get_a_warning_that_names_their_file(monkeypatch,
 def test_through_a_pivot_a_segment_is_placed_in_the_first_text_and_the_last():
     def result(*segments):
         keys = ("source_start", "source_end", "start", "end", "model", "confidence")
-        fields = {"source": "x", "finish_reason": "stop", "warnings": []}
+        fields = {"text": "", "source": "x", "finish_reason": "stop", "warnings": []}
         return fields | {"segments": [dict(zip(keys, one, strict=True)) for one in segments]}
 
     first = result((0, 5, 0, 8, "a", 0.5), (6, 9, 9, 20, "a", None))

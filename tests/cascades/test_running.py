@@ -58,7 +58,8 @@ def test_a_segment_is_what_its_stage_gives_alone_and_every_run_is_paid_for(
         macs += sum(alone[name].translate(source, **fields)["usage"]["macs"] for name in ran)
         tokens += own["usage"]["output_tokens"]
         placed = [t for t in result["output_tokens"] if t["segment"] == number and t["end"]]
-        assert segment["start"] <= placed[0]["start"] <= placed[-1]["end"] <= segment["end"]
+        assert all(segment["start"] <= t["start"] <= t["end"] <= segment["end"] for t in placed)
+        assert placed or own["results"][0]["text"] == source  # a model's nonsense is not shown
     assert (reply["usage"]["macs"], reply["usage"]["output_tokens"]) == (macs, tokens)
     assert_idle(cascade)
 

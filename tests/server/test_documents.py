@@ -64,7 +64,7 @@ def test_a_paragraph_is_its_sentences_and_streams_in_order(server):
     assert "".join(d["delta"] for d in deltas) == reply["results"][0]["text"] == " ".join(singly)
 
 
-def test_a_cut_or_looping_translation_says_so(server):
+def test_a_cut_translation_says_so_and_a_looping_one_is_not_used(server):
     (cut,) = server.post("translate", text="I am tired. Go.", max_tokens=2)["results"]
     assert (cut["finish_reason"], cut["warnings"][0]["code"]) == ("length", "length")
     # The authors' tiny checkpoint is lost at one step.
@@ -72,7 +72,7 @@ def test_a_cut_or_looping_translation_says_so(server):
     results = server.post("translate", model="fox", text=texts, halting_threshold=0)["results"]
     looped = [result for result in results if result["finish_reason"] == "repetition"]
     assert looped
-    assert all("repetition" in [w["code"] for w in result["warnings"]] for result in looped)
+    assert all(r["text"] in texts and r["warnings"][0]["code"] == "untranslated" for r in looped)
 
 
 def test_alternatives_are_whole_documents(server):

@@ -24,15 +24,13 @@ def test_text_that_servers_commonly_damage(t5_server, case):
     assert_case_holds(t5_server, case, "best")
 
 
-def test_a_letter_that_it_cannot_write_comes_with_a_warning_in_both_dialects(t5_server):
+def test_a_letter_that_it_cannot_write_is_put_in_in_both_dialects(t5_server):
     (result,) = t5_server.post("translate", text="Save changes", model=T5)["results"]
-    assert (result["text"], result["warnings"][0]["code"]) == (
-        "Änderungen speichern",
-        "unknown_token",
-    )
+    assert (result["text"], result["warnings"]) == ("Änderungen speichern", [])
     fields = {"q": "Save changes", "source": "en", "target": "de"}
-    reply = t5_server.http.post("/translate", json=fields).json()
-    assert reply == {"translatedText": result["text"], "warnings": result["warnings"]}
+    assert t5_server.http.post("/translate", json=fields).json() == {
+        "translatedText": result["text"]
+    }
 
 
 def test_beams_streams_and_scores_agree(t5_server):
