@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sut_runtime.families.m2m100 import _M2M100_LANGUAGES
+from sut_runtime.families.m2m100 import M2M100_LANGUAGES
 from sut_runtime.text.language_tags import language_name, parse_tag
 
 DEFAULT_CASCADE = "en-de-cascade"
@@ -68,6 +68,6 @@ def advice_for(source: str, target: str) -> str:
         models = DEFAULT_TRANSLATOR
     else:
         models = f"{opus_model(source, target)} if Hugging Face has it"
-        if {parse_tag(source).language, parse_tag(target).language} <= {*_M2M100_LANGUAGES.split()}:
+        if {parse_tag(source).language, parse_tag(target).language} <= {*M2M100_LANGUAGES.split()}:
             models += f", or else {MULTILINGUAL}"
     return f"For this direction, serve {models}; `sut models` lists the choices"

@@ -20,7 +20,7 @@ _M2M100_TOKEN, _NLLB_TOKEN = re.compile(r"__([a-z]{2,3})__"), re.compile(r"[a-z]
 _PIECES_FILE, _VOCABULARY_FILE = "sentencepiece.bpe.model", "vocab.json"
 _SETTINGS_FILE, _SPECIAL_TOKENS_FILE = "tokenizer_config.json", "special_tokens_map.json"
 # M2M100's language tokens follow its vocab.json in this order, which none of its files must give.
-_M2M100_LANGUAGES = """
+M2M100_LANGUAGES = """
     af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha
     he hi hr ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk ml mn mr ms my
     ne nl no ns oc or pa pl ps pt ro ru sd si sk sl so sq sr ss su sv sw ta th tl tn tr uk ur uz
@@ -71,7 +71,7 @@ class M2M100(BartLayout):
     def _m2m100_tokenizer(self, folder: Path) -> PieceTokenizer:
         with blaming(folder / _VOCABULARY_FILE) as path:
             symbols = hf.read_symbols(path)
-            tokens = (f"__{code}__" for code in _M2M100_LANGUAGES.split())
+            tokens = (f"__{code}__" for code in M2M100_LANGUAGES.split())
             vocabulary = self._vocabulary(
                 symbols | dict(enumerate(tokens, len(symbols))), _M2M100_TOKEN
             )

@@ -30,7 +30,7 @@ def check_marian_direction(tokenizer: Any, source: str, target: str) -> None:
             f"says; it cannot do {source} to {target}"
         )
 
-    if all(sources) and not _best_match(source, sources):
+    if all(sources) and not TagIndex(sources).matches(source, as_source=True):
         # A group's code, such as `roa` or `mul`, does not say which languages are in it.
         tags = map(standard_code, sources)
         if not any(tag == "mul" or language_name(tag) == tag for tag in tags):
