@@ -1,7 +1,10 @@
 """A limit on the work that one input may cause, in proportion to the input's size."""
 
+import contextlib
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -21,6 +24,17 @@ class Allowance:
     seconds: float
     seconds_per_unit: float
     step_name: str = "steps"  # what a refusal calls them, such as "nodes"
+    max_steps: float = math.inf  # for an input of any size
+    max_seconds: float = math.inf
+
+
+# Parsing, in any format, for each character of the input. A node is a token, an element, a line or
+# a piece of markup, and takes a few hundred bytes. Ordinary files have under 0.5 to a character.
+PARSING = Allowance(20_000, 2, 2.0, 30e-6, "nodes", max_steps=2_000_000, max_seconds=120.0)
+_CHARACTERS_PER_NODE = 8  # of text to translate, each of which is given its place in the source
+
+_check_caller = ContextVar[Callable[[], object]]("check_caller", default=lambda: None)
+_shared_parsing = ContextVar["WorkBudget | None"]("shared_parsing", default=None)
 
 
 class WorkBudget:
@@ -35,25 +49,36 @@ class WorkBudget:
         what: str,  # the subject of a refusal, such as "parsing this file"
         size: int,  # of the input, in the allowance's units, such as characters or bytes
         allowance: Allowance,
-        check_caller: Callable[[], object] = lambda: None,  # raises if the caller has gone
+        check_caller: Callable[[], object] | None = None,  # default: that of `for_caller`
         param: str | None = None,  # the request's field that a refusal blames
     ) -> None:
         self._what, self._step_name, self._param = what, allowance.step_name, param
-        self._check_caller = check_caller
-        self.max_steps = allowance.steps + int(allowance.steps_per_unit * size)
-        self.max_seconds = allowance.seconds + allowance.seconds_per_unit * size
-        self.steps = 0
-        self._next_check = _STEPS_BETWEEN_CHECKS
+        self._allowance, self._check_caller = allowance, check_caller or _check_caller.get()
+        steps = allowance.steps + allowance.steps_per_unit * size
+        seconds = allowance.seconds + allowance.seconds_per_unit * size
+        self.max_steps = int(min(steps, allowance.max_steps))
+        self.max_seconds = min(seconds, allowance.max_seconds)
+        self.steps: float = 0
+        self._until_check: float = _STEPS_BETWEEN_CHECKS
         self._started_s = time.thread_time()
 
-    def spend(self, steps: int = 1) -> None:
-        """Count steps, before taking them if their number is known. Now and then, `check` too."""
+    def spend(self, steps: float = 1) -> None:
+        """Count steps, before taking them if their number is known. Now and then, `check` too.
+
+        Work that takes time and keeps nothing spends 0, so that it is still checked.
+        """
         self.steps += steps
         if self.steps > self.max_steps:
-            raise self.refusal(f"{self.max_steps} {self._step_name}")
-        if self.steps >= self._next_check:
-            self._next_check = self.steps + _STEPS_BETWEEN_CHECKS
+            is_ceiling = self.max_steps == self._allowance.max_steps
+            raise self.refusal(f"{self.max_steps} {self._step_name}", is_ceiling=is_ceiling)
+        self._until_check -= steps or 1
+        if self._until_check <= 0:
+            self._until_check = _STEPS_BETWEEN_CHECKS
             self.check()
+
+    def spend_on_text(self, characters: int) -> None:
+        """Count a text that is about to be taken apart."""
+        self.spend(characters / _CHARACTERS_PER_NODE)
 
     def counted(self, items: Iterable[T]) -> Iterator[T]:
         """Yield the items, and spend one step on each."""
@@ -65,9 +90,35 @@ class WorkBudget:
         """Raise if the caller has gone or the time is used up. Call it after a slow step."""
         self._check_caller()
         if time.thread_time() - self._started_s > self.max_seconds:
-            raise self.refusal(f"{self.max_seconds:.1f} s of processor time")
+            is_ceiling = self.max_seconds == self._allowance.max_seconds
+            raise self.refusal(f"{self.max_seconds:.1f} s of processor time", is_ceiling=is_ceiling)
 
-    def refusal(self, limit: str) -> TooLargeError:
+    def refusal(self, limit: str, *, is_ceiling: bool = False) -> TooLargeError:
         """The error for work that went past a limit, such as "5000 nodes"."""
-        message = f"{self._what} takes over {limit}, the limit for an input of this size"
+        size = "any size; split it" if is_ceiling else "this size"
+        message = f"{self._what} takes over {limit}, the limit for an input of {size}"
         return TooLargeError(message, self._param)
+
+
+def parsing_budget(size: int) -> WorkBudget:
+    """The budget for parsing an input of so many characters, unless it shares one with others."""
+    return _shared_parsing.get() or WorkBudget("parsing the document", size, PARSING)
+
+
+def parsing_together(size: int) -> contextlib.AbstractContextManager[None]:
+    """Make all that is parsed in the block share one budget, as the texts of one request must."""
+    return _setting(_shared_parsing, parsing_budget(size))
+
+
+def for_caller(check: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
+    """Give `check`, which raises if the caller has gone, to each budget made in the block."""
+    return _setting(_check_caller, check)
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from sut_runtime.budget import WorkBudget, parsing_budget
 from sut_runtime.documents.flow import Flow
 from sut_runtime.documents.html_tokens import Token, attribute_values, attributes, tokenize
 from sut_runtime.documents.mapped import Edit, Mapped
@@ -74,9 +75,15 @@ class _Event:
     has_direction: bool = False
 
 
-def read_html(source: str) -> Page:
-    tokens = [_event(source, token) for token in tokenize(source)]
+def read_html(source: str, budget: WorkBudget | None = None) -> Page:
+    """The flows are made only as they are read, but they are paid for here."""
+    budget = budget or parsing_budget(len(source))
+    tokens = []
+    for token in tokenize(source, budget):
+        tokens.append(event := _event(source, token))
+        budget.spend(1 + len(event.attributes))
     events = list(_fold(source, tokens))
+    budget.spend_on_text(sum(event.end - event.start for event in events if event.kind == "text"))
     blocks = itertools.groupby(events, key=_is_inline)
     flows = (flow for inline, events in blocks if inline for flow in _flows(source, list(events)))
     found = [attribute for event in events for attribute in event.attributes]

@@ -11,6 +11,8 @@ from typing import Literal
 
 import regex
 
+from sut_runtime.budget import WorkBudget
+
 _SPACE = r"\t\n\f\r "
 _ATTRIBUTE = rf"""([^{_SPACE}/>][^{_SPACE}/>=]*+)
     (?: [{_SPACE}]*+ = [{_SPACE}]*+ ("[^"]*+" | '[^']*+' | (?!["'])[^{_SPACE}>]*+)
@@ -48,7 +50,7 @@ class Token:
     tag: str = ""
 
 
-def tokenize(source: str) -> Iterator[Token]:
+def tokenize(source: str, budget: WorkBudget) -> Iterator[Token]:
     """In order, with no gaps. They stop early at markup that never ends or has two readings."""
     at, unsure, in_noscript = 0, dict.fromkeys(_UNSURE, 0), False
     endless: set[str] = set()  # raw text elements with no end tag from here on
@@ -63,9 +65,9 @@ def tokenize(source: str) -> Iterator[Token]:
             and token.kind != "close"
             and not (in_doubt and token.kind == "self-closed")
         ):
-            end = None if token.tag in endless else _raw_text_end(source, token)
+            end = None if token.tag in endless else _raw_text_end(source, token, budget)
             if end is not None:
-                if in_doubt and not _stands_alone(source, token.end, end):
+                if in_doubt and not _stands_alone(source, token.end, end, budget):
                     return
                 tokens = [Token("open", at, token.end, token.tag), Token("text", token.end, end)]
             elif token.kind == "open":
@@ -79,7 +81,7 @@ def tokenize(source: str) -> Iterator[Token]:
             tokens = [Token("comment", at, end + 3)]
         elif token.kind == "comment" and (code := _INSTRUCTION.match(source, at)):
             # PHP ends at ?>, and a browser at the first >.
-            whole = _stands_alone(source, token.end, code.end())
+            whole = _stands_alone(source, token.end, code.end(), budget)
             tokens = [Token("instruction", at, code.end() if whole else token.end)]
         # With scripts on, noscript is raw text: its end tag counts even inside other markup.
         if token.tag == "noscript":
@@ -119,24 +121,26 @@ def _next_token(source: str, at: int) -> Token | None:
     return Token("comment", at, comment.end()) if comment else None
 
 
-def _stands_alone(source: str, start: int, end: int) -> bool:
+def _stands_alone(source: str, start: int, end: int, budget: WorkBudget) -> bool:
     """Whether this stretch, read as markup, would leave nothing open at its end."""
     stretch = source[start:end]
     if stretch.startswith("<![CDATA[", len(stretch) - len(stretch.lstrip())):
         return stretch.count("<") == 1 and "]]>" in stretch
     at = 0
     while at < len(stretch) and (token := _next_token(stretch, at)):
+        budget.spend(0)
         at = token.end
     return at == len(stretch) and not _RAW_START.search(stretch)
 
 
-def _raw_text_end(source: str, opening: Token) -> int | None:
+def _raw_text_end(source: str, opening: Token, budget: WorkBudget) -> int | None:
     if opening.tag != "script":
         found = _END_TAGS[opening.tag].search(source, opening.end)
         return found.start() if found else None
     # Inside <!-- and -->, a <script> hides the next </script>.
     commented = nested = False
     for sign in _SCRIPT_SIGNS.finditer(source, opening.end):
+        budget.spend(0)
         if sign[0].startswith("</") and not nested:
             return sign.start()
         if sign[0] in ("<!", "-->"):

@@ -63,7 +63,8 @@ def seconds(time: str) -> float:
 
 
 def add_cues(document: Document, cues: Sequence[Cue], syntax: Syntax) -> None:
-    words = [_words(document, cue, syntax) for cue in cues]
+    document.budget.spend_on_text(sum(cue.end - cue.start for cue in cues))
+    words = [_words(document, cue, syntax) for cue in document.budget.counted(cues)]
     for group in _sentences(document, words, syntax):
         if len(group) > 1:
             _add_joined(document, group, syntax)

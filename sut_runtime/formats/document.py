@@ -7,15 +7,18 @@ can never be taken for markup.
 
 A *slot* is a stretch of the source with a function that writes what replaces it. Everything outside
 the slots is copied.
+
+All that a parser keeps is counted against the document's budget, which refuses an input that costs
+far more than its size would suggest.
 """
 
-import bisect
 import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from sut_runtime.budget import WorkBudget, parsing_budget
 from sut_runtime.documents.protect import COUNT, PLACEHOLDER
 from sut_runtime.documents.restore import Escapes
 from sut_runtime.errors import InvalidValueError
@@ -71,25 +74,29 @@ class Document:
         plain: bool = False,
         escapes: Escapes | None = None,
         languages: Languages | None = None,
+        budget: WorkBudget | None = None,
     ) -> None:
         """With `plain`, units may hold markup of their own, as a program's messages do.
 
         `escapes` are made in what a model writes, and not in what is copied from the source.
         `languages` decide a message's plural forms. Without them, it keeps the forms that it has.
         """
-        self.languages = languages
+        self.languages, self.budget = languages, budget or parsing_budget(len(source))
         self.source, self.plain, self.escapes = source, plain, escapes or {}
         self.units: list[Unit] = []
         self.markup: list[Markup] = []
         self.slots: list[Slot] = []
         self.warnings: dict[str, str] = {}  # by code
+        self._last_place = (0, 1)  # an offset and its line, from which the next one is counted
 
     def add_unit(self, text: str, start: int, end: int) -> int:
+        self.budget.spend()
         self.units.append(Unit(text, start, end))
         return len(self.units) - 1
 
     def add_slot(self, start: int, end: int, write: Write, *, needs_units: bool = True) -> None:
         """After the units that it writes, and after any slots inside it."""
+        self.budget.spend()
         self.slots.append(Slot(start, end, write, len(self.units) if needs_units else 0))
 
     def replace(
@@ -103,6 +110,7 @@ class Document:
             )
 
     def refer(self, markup: Markup) -> str:
+        self.budget.spend()
         self.markup.append(markup)
         return f"\ud800{len(self.markup) - 1}\ud801"
 
@@ -121,7 +129,12 @@ class Document:
                 yield self.markup[int(part)] if index % 2 else part
 
     def place(self, offset: int) -> str:
-        return f"line {bisect.bisect_right(self._line_starts, offset) + 1}"
+        known, line = self._last_place
+        start, end = sorted((known, offset))
+        line_ends = sum(self.source.count(sign, start, end) for sign in "\r\n")
+        line_ends -= self.source.count("\r\n", start, end + 1)
+        self._last_place = offset, line + (line_ends if offset > known else -line_ends)
+        return f"line {self._last_place[1]}"
 
     def error(self, offset: int, cause: str) -> FormatError:
         return FormatError(f"{self.place(offset)}: {cause}")
@@ -135,13 +148,10 @@ class Document:
         """Each with its offset, and with no line end or byte order mark."""
         start = int(self.source.startswith("\ufeff"))
         for match in LINE_END.finditer(self.source):
+            self.budget.spend(0.5)
             yield start, self.source[start : match.start()]
             start = match.end()
         yield start, self.source[start:]
-
-    @functools.cached_property
-    def _line_starts(self) -> list[int]:
-        return [match.end() for match in LINE_END.finditer(self.source)]
 
 
 class UnitBuilder:

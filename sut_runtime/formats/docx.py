@@ -26,7 +26,7 @@ _PARTS = ("header", "footer", "footnotes", "endnotes", "comments", "styles")
 
 class WordDocument(Document):
     def __init__(self, archive: Archive, parts: dict[str, str]) -> None:
-        super().__init__(_BETWEEN_PARTS.join(parts.values()))
+        super().__init__(_BETWEEN_PARTS.join(parts.values()), budget=archive.budget)
         self._archive, self._names, self._part_starts = archive, list(parts), [0]
         for text in parts.values():
             self._part_starts.append(self._part_starts[-1] + len(text) + 1)

@@ -1,18 +1,25 @@
 """The zip archive of a Word file, within limits on what it unpacks to."""
 
 import io
+import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from sut_runtime.budget import parsing_budget
 from sut_runtime.errors import TooLargeError, first_line
 from sut_runtime.formats.document import FormatError
 
-MAX_MEMBERS = 5000
 MAX_UNPACKED_BYTES = 256 << 20  # all the members
-MAX_XML_BYTES = 32 << 20  # those that are parsed
 
+# XML is packed tightly, so each byte of an archive counts as so many characters of a plain file.
+_CHARACTERS_PER_BYTE = 1.5
+_STRING_BYTES_PER_NODE = 100  # the XML is in memory as a string, a few times over
+_FOUR_BYTE_CHARACTER = re.compile(rb"[\xf0-\xf7]")
+
+_PIECE_BYTES = 1 << 20
 _OLE_MAGIC = b"\xd0\xcf\x11\xe0"
+_MEMBER_MAGIC = b"PK\x01\x02"
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -28,15 +35,13 @@ class Archive:
     def __init__(self, content: bytes) -> None:
         if content.startswith(_OLE_MAGIC):
             raise FormatError("not DOCX: it has a password, or is in Word's old .doc format")
+        self.budget = parsing_budget(int(len(content) * _CHARACTERS_PER_BYTE))
+        self.budget.spend(2 * content.count(_MEMBER_MAGIC))  # zipfile lists them all at once
         try:
             self._zip = zipfile.ZipFile(io.BytesIO(content))
         except _DAMAGE as error:
             raise FormatError(f"not DOCX: {first_line(error)}") from None
         members = self._zip.infolist()
-        if len(members) > MAX_MEMBERS:
-            raise TooLargeError(
-                f"the archive has {len(members)} members; the limit is {MAX_MEMBERS}"
-            )
         if (size := sum(member.file_size for member in members)) > MAX_UNPACKED_BYTES:
             raise TooLargeError(
                 f"the archive unpacks to {size} bytes; the limit is {MAX_UNPACKED_BYTES}"
@@ -46,13 +51,18 @@ class Archive:
         self.names = [member.filename for member in members]
         if len(set(self.names)) < len(members):
             raise FormatError("not DOCX: two members of the archive have the same name")
-        self._xml_bytes = 0
+        self._xml_bytes, self._width = 0, 1
 
     def read_xml(self, name: str) -> bytes:
-        self._xml_bytes += self._zip.getinfo(name).file_size
-        if self._xml_bytes > MAX_XML_BYTES:
-            raise TooLargeError(f"the document has over {MAX_XML_BYTES} bytes of XML, the limit")
-        return self._read(name)
+        """The parts become one string, in which each character takes as much as the widest."""
+        pieces = []
+        for piece in self._pieces(name):
+            width = 1 if piece.isascii() else 4 if _FOUR_BYTE_CHARACTER.search(piece) else 2
+            paid = self._xml_bytes * self._width
+            self._xml_bytes, self._width = self._xml_bytes + len(piece), max(self._width, width)
+            self.budget.spend((self._xml_bytes * self._width - paid) / _STRING_BYTES_PER_NODE)
+            pieces.append(piece)
+        return b"".join(pieces)
 
     def packed(self, replacements: Mapping[str, bytes]) -> bytes:
         """Every member in its order, with its date and its kind of compression."""
@@ -62,16 +72,18 @@ class Archive:
                 name = member.filename
                 own = zipfile.ZipInfo(name, member.date_time)
                 own.compress_type, own.external_attr = member.compress_type, member.external_attr
-                archive.writestr(
-                    own, replacements[name] if name in replacements else self._read(name)
-                )
+                with archive.open(own, "w") as file:
+                    file.writelines(
+                        [replacements[name]] if name in replacements else self._pieces(name)
+                    )
         return output.getvalue()
 
-    def _read(self, name: str) -> bytes:
-        """Never more than the member says that it holds."""
+    def _pieces(self, name: str) -> Iterator[bytes]:
+        """A member's content, of which zipfile never gives more than the member declares."""
         try:
             with self._zip.open(name) as member:
-                return member.read(self._zip.getinfo(name).file_size + 1)
+                while piece := member.read(_PIECE_BYTES):
+                    yield piece
         except _DAMAGE as error:
             raise FormatError(
                 f"{name[:80]!a} in the archive is damaged: {first_line(error)}"

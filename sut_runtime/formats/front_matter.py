@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import yaml
 
+from sut_runtime.budget import WorkBudget
 from sut_runtime.formats.document import Document
 from sut_runtime.formats.writer import Writer
 
@@ -20,7 +21,23 @@ _LIKE_YAML = re.compile(r"[\w-]+:(?:\s|$)")
 _TOML_STRING = re.compile(
     rf"""(?m)^(?:{"|".join(_KEYS)})[ \t]*=[ \t]*("(?:[^"\\\r\n]|\\.)++"|'[^'\r\n]++')|^\["""
 )
-_MAX_LENGTH = 65_536  # PyYAML is slow
+_TOML_STRING_OR_COMMENT = re.compile(
+    r'''"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?|#[^\n]*+|'''
+    r"""'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?""",
+    re.DOTALL,
+)
+_TOML_KEY_OR_VALUE = re.compile(r"[^,=\n]++")
+
+
+class _YamlLoader(yaml.SafeLoader):
+    def __init__(self, text: str, budget: WorkBudget) -> None:
+        super().__init__(text)
+        self._budget = budget
+
+    def fetch_more_tokens(self) -> None:
+        """For each token, PyYAML goes through a possible key for each bracket that is open."""
+        self._budget.spend(2 + len(self.possible_simple_keys) / 4)
+        super().fetch_more_tokens()
 
 
 def add_front_matter(document: Document) -> int:
@@ -28,15 +45,12 @@ def add_front_matter(document: Document) -> int:
     if (found := _FENCED.match(document.source)) is None:
         return 0
     start, text = found.start(2), found[2]
+    document.budget.spend_on_text(len(text))
     if found[1] == "+++":
         _add_toml(document, start, text)
         return found.end()
-    if len(text) > _MAX_LENGTH:
-        if _LIKE_YAML.match(text):
-            raise document.error(start, f"the front matter has over {_MAX_LENGTH} characters")
-        return 0
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = _YamlLoader(text, document.budget).get_single_node()
     except (yaml.YAMLError, RecursionError) as error:
         if not _LIKE_YAML.match(text):
             return 0
@@ -60,6 +74,12 @@ def add_front_matter(document: Document) -> int:
 
 
 def _add_toml(document: Document, start: int, text: str) -> None:
+    # tomllib cannot be stopped, so it is paid first. For a key such as a.b.c it keeps a, a.b and
+    # a.b.c, each with the name of the table that it is in.
+    bare = _TOML_STRING_OR_COMMENT.sub("", text)
+    pieces = document.budget.counted(_TOML_KEY_OR_VALUE.finditer(bare))
+    parts = [piece[0].count(".") + 1 for piece in pieces]
+    document.budget.spend(sum(parts) * (2 + max(parts, default=0) / 8) + bare.count("["))
     try:
         tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -37,6 +37,7 @@ def add_attributes(document: Document, attributes: Iterable[Attribute], offset: 
                 write = functools.partial(_direction, value, quote)
                 document.add_slot(start, end, write, needs_units=False)
         elif "<" not in value:  # most likely a template's code
+            document.budget.spend_on_text(len(value))
             builder = UnitBuilder(document)
             for index, part in enumerate(_ENTITY.split(value)):
                 meant = html.unescape(part) if index % 2 else ""
@@ -57,7 +58,7 @@ def add_right_to_left(document: Document, tags: Iterable[Token]) -> None:
 def add_block(document: Document, start: int, end: int) -> None:
     """Its first tag stays first, since that is what makes it a block."""
     source = document.source[start:end]
-    page, first = read_html(source), _FIRST_TAG.match(source)
+    page, first = read_html(source, document.budget), _FIRST_TAG.match(source)
     add_attributes(document, page.attributes, start)
     for flow in page.flows:
         if flow.text.text.strip():

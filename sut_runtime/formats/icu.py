@@ -71,8 +71,11 @@ def with_whole_sentences(document: Document, text: str) -> str | None:
     return _Printer(document).message(parts, None, {}) if end == len(text) else None
 
 
-def is_well_formed(text: str) -> bool:
-    return with_whole_sentences(Document(text), text) is not None
+def is_well_formed(document: Document, text: str) -> bool:
+    try:
+        return _Parser(document, text).message(0, "", 0)[1] == len(text)
+    except _NotAMessageError:
+        return False
 
 
 class _Parser:
@@ -84,6 +87,7 @@ class _Parser:
         """`plural` names the argument that # stands for here, if there is one."""
         parts: list[_Part] = []
         while at < len(self._text) and self._text[at] != "}":
+            self._document.budget.spend(0.5)
             if head := SELECTOR.match(self._text, at):
                 selector, at = self._selector(head, plural, depth + 1)
                 parts.append(selector)
@@ -106,6 +110,7 @@ class _Parser:
     def _selector(self, head: re.Match[str], plural: str, depth: int) -> tuple[_Selector, int]:
         name, kind, at, branches = head[1], head[2], head.end(), []
         while depth <= _MAX_DEPTH and (key := _KEY.match(self._text, at)):
+            self._document.budget.spend()
             parts, at = self.message(key.end(), plural if kind == "select" else name, depth)
             branches.append(_Branch(key[1], key[2], key[3], parts))
             at += 1
@@ -166,6 +171,7 @@ class _Printer:
 
     def _variants(self, parts: Sequence[_Part]) -> int:
         """At most how many sentences these parts come to. Each selector doubles them at least."""
+        self._document.budget.spend(0)
         counts = []
         for selector in (part for part in parts if isinstance(part, _Selector)):
             own = [self._variants(branch.parts) for branch in selector.branches]
@@ -174,7 +180,8 @@ class _Printer:
         return math.prod(counts[:_MAX_VARIANTS])
 
     def _part(self, part: _Part, plural: str | None, samples: Mapping[str, float | None]) -> str:
-        if isinstance(part, str):
+        if isinstance(part, str):  # it may be one of many copies
+            self._document.budget.spend_on_text(len(part))
             return part
         if isinstance(part, Count):
             if not part.name:

@@ -40,7 +40,7 @@ _Family = dict[str, _Value]  # the plural forms of one message, by category
 def parse(source: str, languages: Languages | None = None) -> Document:
     document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
     values = []
-    for value in _values(_strict(document)):
+    for value in document.budget.counted(_values(_strict(document))):
         if value.key == "@@locale":
             document.add_slot(value.start, value.end, _locale, needs_units=False)
         elif _is_for_people(value):
@@ -136,12 +136,18 @@ def _strict(document: Document) -> str:
     """The source as strict JSON. Comments and trailing commas become spaces, so offsets hold."""
 
     def blanked(match: re.Match[str]) -> str:
+        document.budget.spend(0.5)
         return " " * len(match[0]) if match[1] else match[0]
+
+    def drop(_: object) -> None:
+        """Keep no value. Other threads can run only while the parser calls back like this."""
+        document.budget.spend(0)
 
     text = re.sub("\\A\ufeff", " ", document.source)
     text = _TRAILING_COMMA.sub(blanked, _COMMENT.sub(blanked, text))
+    document.budget.spend((text.count("[") + text.count("{") + text.count(",")) / 4)
     try:
-        json.loads(text, parse_int=str, parse_float=str)
+        json.loads(text, parse_int=drop, parse_float=drop, object_pairs_hook=drop)
     except json.JSONDecodeError as error:
         raise document.error(error.pos, f"not valid JSON: {error.msg}") from None
     except RecursionError:

@@ -4,8 +4,10 @@ Nothing is run or checked. Brackets are counted, but for those in strings and co
 """
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from sut_runtime.budget import WorkBudget
 from sut_runtime.documents.html import Attribute
 
 COMPONENT = re.compile(r"</?[A-Z][\w.]*?[a-z]")  # <Note> is one, and <TABLE> is HTML
@@ -32,40 +34,49 @@ class Tag(NamedTuple):
     attributes: list[Attribute]  # those whose values are text for people
 
 
-def tag_at(source: str, start: int) -> Tag | None:
+def tag_at(source: str, start: int, budget: WorkBudget | None) -> Tag | None:
     """The tag that starts there, if one does."""
     if (opening := _TAG_START.match(source, start)) is None:
         return None
     at: int | None = opening.end()
-    attributes = []
+    attributes: list[Attribute] = []
     while at is not None and (part := _TAG_PART.match(source, at)):
+        if budget:
+            budget.spend(part["name"] in _FOR_PEOPLE)
         if part["end"]:
             return Tag(part.end(), attributes)
         if part["name"] in _FOR_PEOPLE:
             attributes.append(Attribute(part["name"], *part.span("value")))
-        at = expression_end(source, part.end() - 1) if part["expression"] else part.end()
+        at = expression_end(source, part.end() - 1, budget) if part["expression"] else part.end()
     return None
 
 
-def expression_end(source: str, start: int) -> int | None:
+def expression_end(source: str, start: int, budget: WorkBudget | None) -> int | None:
     """The end of the expression whose opening brace is at `start`, unless it is never closed."""
     depth = 0
-    for part in _CODE_PART.finditer(source, start):
+    for part in _code_parts(source, start, budget):
         depth += (part[0] == "{") - (part[0] == "}")
         if not depth:
             return part.end()
     return None
 
 
-def script_end(source: str, start: int) -> int | None:
+def script_end(source: str, start: int, budget: WorkBudget | None) -> int | None:
     """The end of the import or export that starts there: the first blank line outside brackets."""
     if not _SCRIPT.match(source, start):
         return None
     depth, first_gap = 0, None
-    for part in _CODE_PART.finditer(source, start):
+    for part in _code_parts(source, start, budget):
         depth += bool(part["open"]) - bool(part["close"])
         if part["gap"]:
             if depth <= 0:
                 return part.start()
             first_gap = first_gap or part.start()
     return first_gap if depth > 0 and first_gap else len(source)
+
+
+def _code_parts(source: str, start: int, budget: WorkBudget | None) -> Iterator[re.Match[str]]:
+    for part in _CODE_PART.finditer(source, start):
+        if budget:
+            budget.spend(0)
+        yield part

@@ -14,7 +14,7 @@ from sut_runtime.formats.front_matter import add_front_matter
 from sut_runtime.formats.html import add_attributes, add_block
 from sut_runtime.formats.markdown_anchors import OWN_ID, Anchors
 from sut_runtime.formats.markdown_inline import Context, inline_unit, shown_words, write_inline
-from sut_runtime.formats.markdown_syntax import MAX_NESTING, parser
+from sut_runtime.formats.markdown_syntax import MAX_NESTING, blocks
 from sut_runtime.formats.writer import Writer
 
 _Line = tuple[int, str]  # its offset, and its text
@@ -36,8 +36,9 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
         (at, _TAB.sub(r"\1!!!", line.replace("\0", "\ufffd")) if at >= body else "")
         for at, line in document.lines()
     ]
-    file = Context(document, {"is_mdx": is_mdx}, Anchors(document), "paragraph", 0, len(source))
-    tokens = parser().parse("\n".join(line for _, line in lines), file.env)
+    env = {"is_mdx": is_mdx, "budget": document.budget}
+    file = Context(document, env, Anchors(document), "paragraph", 0, len(source))
+    tokens = blocks("\n".join(line for _, line in lines), env)
     cursor = 0  # in the source; a table's row is searched from left to right
     for before, token in itertools.pairwise([Token("", "", 0), *tokens]):
         own = lines[slice(*token.map)] if token.map and token.nesting == 0 else []
@@ -61,6 +62,7 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
             else:
                 _add_paragraph(file, token.content, own)
     file.anchors.add_slots()
+    del env["budget"]  # translations are parsed too, but later, and maybe in another thread
     return document
 
 
@@ -119,7 +121,7 @@ def _add_cell(file: Context, content: str, line: _Line, cursor: int) -> int:
 def _add_components(document: Document, start: int, end: int) -> None:
     """Add the attributes of the tags in that stretch of the source."""
     while opening := _TAG_START.search(document.source, start, end):
-        tag = jsx.tag_at(document.source, opening.start())
+        tag = jsx.tag_at(document.source, opening.start(), document.budget)
         if tag is None or tag.end > end:
             return
         add_attributes(document, tag.attributes)

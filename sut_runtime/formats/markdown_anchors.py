@@ -62,6 +62,7 @@ class Anchors:
 
     def add_link(self, start: int, end: int) -> None:
         """Note where a link's fragment is in the source, without its # sign."""
+        self._document.budget.spend()
         self._links.append((start, end))
 
     def add_links_in(self, start: int, end: int) -> None:

@@ -13,7 +13,7 @@ from markdown_it.rules_inline import StateInline
 
 from sut_runtime.formats import jsx
 
-_ENDS_OTHERS = ["paragraph", "reference", "blockquote", "list"]
+ENDS_OTHERS = ["paragraph", "reference", "blockquote", "list"]  # the blocks that a rule may end
 # Even in MDX, what these hold is not Markdown.
 _STAYS_HTML = re.compile(
     r"""<(?:!|(?:pre|script|style|textarea|code|svg|math)\b"""
@@ -28,8 +28,8 @@ def components_plugin(md: MarkdownIt) -> None:
     """Whether the text is MDX is in the parser's environment, as `is_mdx`."""
     md.block.ruler.at("code", _indented)
     md.block.ruler.before("fence", "script", _script)
-    md.block.ruler.before("fence", "components", _components, {"alt": _ENDS_OTHERS})
-    md.block.ruler.at("html_block", _html_block, {"alt": _ENDS_OTHERS[:3]})
+    md.block.ruler.before("fence", "components", _components, {"alt": ENDS_OTHERS})
+    md.block.ruler.at("html_block", _html_block, {"alt": ENDS_OTHERS[:3]})
     md.inline.ruler.before("html_inline", "jsx", _inline)
     md.inline.ruler.after("html_inline", "stray_sign", _stray_sign)
 
@@ -58,7 +58,10 @@ def _indented(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 
 def _script(state: StateBlock, line: int, end: int, _: bool) -> bool:
-    if state.level or (last := jsx.script_end(state.src, _start(state, line))) is None:
+    if (
+        state.level
+        or (last := jsx.script_end(state.src, _start(state, line), state.env.get("budget"))) is None
+    ):
         return False
     _push(state, "script", line, end, last)
     return True
@@ -71,7 +74,7 @@ def _components(state: StateBlock, line: int, end: int, silent: bool) -> bool:
         return False
     at = start
     while at < len(source) and source[at] != "\n":
-        if _STAYS_HTML.match(source, at) or (last := _jsx_end(source, at, is_mdx)) is None:
+        if _STAYS_HTML.match(source, at) or (last := _jsx_end(state, at)) is None:
             return False
         at = _SPACES.match(source, last).end()  # type: ignore[union-attr]
     if at == start or at > state.eMarks[end - 1]:
@@ -79,7 +82,7 @@ def _components(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     if not silent:
         _push(state, "components", line, end, at)
         if not (is_mdx or state.isEmpty(state.line)) and (name := _OPENING.match(source, start)):
-            closing = source.find(f"</{name[1]}>", at) if source[last - 2] != "/" else 0
+            closing = source.find(f"</{name[1]}>", at) if "/>" not in source[start:at] else 0
             state.env["tight_until"] = max(closing, state.env.get("tight_until", 0))
     return True
 
@@ -89,10 +92,11 @@ def _html_block(state: StateBlock, line: int, end: int, silent: bool) -> bool:
     return bool(is_html) and rules_block.html_block(state, line, end, silent)
 
 
-def _jsx_end(source: str, start: int, is_mdx: bool) -> int | None:
+def _jsx_end(state: StateBlock | StateInline, start: int) -> int | None:
+    source, budget = state.src, state.env.get("budget")
     if source[start] == "{":
-        return jsx.expression_end(source, start) if is_mdx else None
-    tag = jsx.tag_at(source, start)
+        return jsx.expression_end(source, start, budget) if state.env["is_mdx"] else None
+    tag = jsx.tag_at(source, start, budget)
     return tag.end if tag else None
 
 
@@ -100,7 +104,7 @@ def _inline(state: StateInline, silent: bool) -> bool:
     source, start, is_mdx = state.src, state.pos, state.env["is_mdx"]
     if source[start] not in "<{" or not (is_mdx or jsx.COMPONENT.match(source, start)):
         return False
-    end = _jsx_end(source, start, is_mdx)
+    end = _jsx_end(state, start)
     if end is None or end > state.posMax:
         return False
     if not silent:

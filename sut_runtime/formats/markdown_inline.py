@@ -15,7 +15,7 @@ from sut_runtime.formats import jsx
 from sut_runtime.formats.document import Document, Markup, UnitBuilder, Write
 from sut_runtime.formats.html import add_attributes, copied
 from sut_runtime.formats.markdown_anchors import FRAGMENT, Anchors
-from sut_runtime.formats.markdown_syntax import Inline, inlines, parser
+from sut_runtime.formats.markdown_syntax import Inline, blocks, inlines
 from sut_runtime.formats.writer import Writer
 
 _SPACES = re.compile(r"((?<![ \t])[ \t]{2,}+|\t)")
@@ -44,6 +44,7 @@ def inline_unit(content: str, context: Context) -> str:
     builder, hashes = UnitBuilder(context.document), _hash_signs(content, context)
     for item in inlines(content, context.env):
         if item.kind == "text":
+            context.document.budget.spend_on_text(len(item.written))
             for index, part in enumerate(_SPACES.split(item.written)):
                 builder.stand_in(part, " ") if index % 2 else builder.text(part)
         elif item.kind == "escape":
@@ -112,8 +113,9 @@ def _tag(item: Inline, context: Context) -> str | Callable[[Writer], str]:
     if not (item.meant.startswith("<") and context.verbatim and "=" in item.written):
         return item.written
     start = context.start + item.start
-    tag = jsx.tag_at(item.written, 0) if "{" in item.written else None
-    add_attributes(context.document, (tag or read_html(item.written)).attributes, start)
+    budget = context.document.budget
+    tag = jsx.tag_at(item.written, 0, budget) if "{" in item.written else None
+    add_attributes(context.document, (tag or read_html(item.written, budget)).attributes, start)
     return copied(start, start + len(item.written))
 
 
@@ -121,6 +123,7 @@ def _hash_signs(content: str, context: Context) -> dict[int, int]:
     """Where each # of the content is in the source, which has other indents and line ends."""
     if "#" not in content or context.depth:
         return {}
+    context.document.budget.spend(content.count("#") / 2)
     sign = re.compile("#")
     in_source = sign.finditer(context.document.source, context.start, context.end)
     return {a.start(): b.start() for a, b in zip(sign.finditer(content), in_source, strict=False)}
@@ -190,7 +193,7 @@ def _reads_as(text: str, context: Context) -> str | None:
         content = text if [item[::2] for item in found] == [("image", text)] else None
     elif not context.kind.endswith("cell"):
         block = f"# {text}" if context.kind == "heading" else text
-        tokens = parser().parse(block, {"is_mdx": context.env["is_mdx"]})
+        tokens = blocks(block, {"is_mdx": context.env["is_mdx"]})
         whole = len(tokens) == 3 and tokens[0].type == f"{context.kind}_open"
         content = tokens[1].content if whole else None
     return content and _outline(inlines(content, context.env))

@@ -15,9 +15,10 @@ from mdit_py_plugins.dollarmath.index import math_block_dollar
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.footnote.index import footnote_ref
 
+from sut_runtime.budget import WorkBudget
 from sut_runtime.documents.html import CODE_TAGS, INLINE_TAGS
 from sut_runtime.formats import jsx
-from sut_runtime.formats.markdown_components import components_plugin
+from sut_runtime.formats.markdown_components import ENDS_OTHERS, components_plugin
 
 MAX_NESTING = 60
 _CODE_TAGS = CODE_TAGS | {"script", "style"}
@@ -47,6 +48,20 @@ class Inline(NamedTuple):
     start: int = 0  # in the content, for an HTML tag or the end of a link
 
 
+class _Tokens(list[Token]):
+    """The parser's output, which spends a node on each token. The end of a block keeps nothing."""
+
+    def __init__(self, budget: WorkBudget | None) -> None:
+        self._budget, self._block_end = budget, Token("block_end", "", -1)
+
+    def append(self, token: Token) -> None:
+        if token.block and token.nesting < 0:
+            token = self._block_end
+        elif self._budget:
+            self._budget.spend()
+        super().append(token)
+
+
 @functools.cache
 def parser() -> MarkdownIt:
     """It leaves the inline content to `inlines`."""
@@ -66,14 +81,30 @@ def parser() -> MarkdownIt:
             "strikethrough",
         ):
             md.inline.ruler.at(name, _recording(rule))
+    md.block.ruler.before("table", "budget", _check_budget, {"alt": ENDS_OTHERS})
+    md.inline.ruler.before("text", "budget", _check_budget)
     return md
 
 
+def blocks(text: str, env: dict[str, Any]) -> list[Token]:
+    """`env` has `is_mdx`, and may have a `budget`. It is given the text's link definitions."""
+    tokens = _Tokens(env.get("budget"))
+    parser().block.parse(text, parser(), env, tokens)
+    return tokens
+
+
 def inlines(content: str, env: dict[str, Any]) -> list[Inline]:
-    """`env` has the document's link definitions, and `is_mdx`."""
-    tokens = parser().inline.parse(content, parser(), env, [])
+    """`env` is the one that `blocks` was given."""
+    tokens = parser().inline.parse(content, parser(), env, _Tokens(env.get("budget")))
     items = [item for token in tokens for item in _inline(token, content)]
     return _with_blocks_apart(_with_extensions(_with_code_folded(content, items)), env["is_mdx"])
+
+
+def _check_budget(state: StateBlock | StateInline, *_: object) -> bool:
+    """A rule that never matches. It is tried first, also whenever another rule looks ahead."""
+    if budget := state.env.get("budget"):
+        budget.spend(0)
+    return False
 
 
 def _directive(state: StateBlock, line: int, end: int, silent: bool) -> bool:

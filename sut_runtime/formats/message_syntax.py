@@ -34,7 +34,7 @@ _SYNTAX = re.compile(
             (?P<interval>{_INTERVAL})?
         | \((?:{_WILDCARD}|\*)(?:[;,\ ]{{1,2}}{_WILDCARD})*+\)(?=\ *+(?:\||;;|\Z))
         | (?:\A|\];)\(\d++(?:-(?:\d++|inf))?\)\[ | \];\Z                    # i18next's intervals
-        | ;; | (?:\\[nrt])++(?![a-z]) )
+        | ;; | (?<!\\[nrt])(?:\\[nrt])++(?![a-z]) )
     | </?(?P<tag>[A-Za-z][\w:-]*+){_ATTRIBUTES}>
     | \\(?P<quote>['"]) | (?P<entity>&\#?\w{{1,31}};)
     # A bar or a backslash in one of these belongs to it. Each is protected in any text.

@@ -32,6 +32,7 @@ class Message:
         self, document: Document, source: str, *, key_signs: str = "&", is_java: bool = False
     ) -> None:
         """`source` may hold references. `key_signs` are those that can mark an access key."""
+        document.budget.spend_on_text(len(source))
         self._source, self._key_signs = source, key_signs
         self._quotes = _DOUBLED if is_java else _quote_escapes(source)
         text = access_keys.without_key(source, key_signs)

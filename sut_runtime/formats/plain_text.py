@@ -6,7 +6,8 @@ from sut_runtime.formats.document import Document, Languages
 
 def parse(source: str, languages: Languages | None = None) -> Document:
     document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
-    if not icu.is_well_formed(source):  # then it is prose that only looks like a message
+    document.budget.spend_on_text(len(source))
+    if not icu.is_well_formed(document, source):  # then it is prose that only looks like a message
         document.replace(0, len(source), source, lambda writer, unit: writer.joined(unit))
         return document
     message = messages.Message(document, source, key_signs="")

@@ -109,6 +109,7 @@ def split_at_count(document: Document, text: str, other_form: str = "") -> list[
     def is_value(match: re.Match[str]) -> bool:
         return not match[1] or document.markup[int(match[1])].tag is VARIABLE
 
+    document.budget.spend_on_text(len(text) + len(other_form))
     known = {"", *_TOKEN.findall(other_form)}
     found = sorted(COUNT_PLACEHOLDER.finditer(text), key=lambda match: not next_word(match))
     if other_form and not found:

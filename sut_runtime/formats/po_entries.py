@@ -53,6 +53,7 @@ class Entry:
 def read_entries(document: Document) -> list[Entry]:
     entries, seen = [], dict[object, int]()
     for entry in _entries(document):
+        document.budget.spend(len(entry.fields))
         if bare := next((own for own in entry.fields.values() if not own.parts), None):
             raise document.error(bare.start, "not valid PO: a keyword with no string after it")
         if not entry.translations:
@@ -94,7 +95,9 @@ def _entries(document: Document) -> Iterator[Entry]:
             last = entry.fields[keyword] = Field(start + match.start("keyword"), start)
         if last is None:
             raise document.error(start, "not valid PO: a string with no keyword before it")
-        last.parts += [_unescaped(document, start, s) for s in _STRING.findall(match["strings"])]
+        for string in _STRING.finditer(match["strings"]):
+            document.budget.spend_on_text(1 + string[1].count("\\"))
+            last.parts.append(_unescaped(document, start, string[1]))
         last.end = start + match.end("strings")
     if entry.fields:
         yield entry

@@ -1,7 +1,8 @@
 """XML as a tree whose nodes know their places in the source. No entity is expanded or fetched."""
 
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from xml.parsers import expat
 from xml.sax.saxutils import escape
@@ -24,8 +25,8 @@ class Node:
     end: int = 0
     namespace: str = ""
     prefix: str = ""  # with its colon
-    attributes: dict[str, str] = field(default_factory=dict)  # by their names without prefixes
-    children: list["Node | str"] = field(default_factory=list)
+    attributes: Mapping[str, str] = field(default_factory=dict)  # by their names without prefixes
+    children: Sequence["Node | str"] = ()  # most nodes have none, and need no list
 
     @property
     def elements(self) -> list["Node"]:
@@ -68,10 +69,12 @@ class _TreeBuilder:
         self._document, self._content = document, content
         self._byte, self._offset = 0, start  # the same place, in `content` and in the source
         self._open = [Node("", start, start)]
+        # Most start tags are repeated many times over, and their nodes share what they say.
+        self._tags: dict[tuple[str, str], tuple[str, str, Mapping[str, str]]] = {}
         self._parser = parser = expat.ParserCreate("UTF-8", " ")
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
-        parser.CharacterDataHandler = lambda text: self._open[-1].children.append(text)
+        parser.CharacterDataHandler = self._add
         parser.CommentHandler = lambda _: self._other("-->")
         parser.ProcessingInstructionHandler = lambda *_: self._other("?>")
         parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
@@ -87,6 +90,14 @@ class _TreeBuilder:
             raise self._document.error(at, cause) from None
         return self._open[0].elements[0]
 
+    def _add(self, child: Node | str) -> None:
+        self._document.budget.spend(0.5)
+        parent = self._open[-1]
+        if isinstance(parent.children, list):
+            parent.children.append(child)
+        else:
+            parent.children = [child]
+
     def _here(self) -> int:
         byte = self._parser.CurrentByteIndex
         self._offset += len(self._content[self._byte : byte].decode())
@@ -99,11 +110,14 @@ class _TreeBuilder:
             raise self._document.error(start, f"the XML is nested over {MAX_DEPTH} deep")
         tag = _START_TAG.match(self._document.source, start)
         assert tag is not None
-        node = Node("", start, tag.end())
-        node.namespace, _, node.name = name.rpartition(" ")
-        node.prefix = tag[1].removesuffix(node.name)
-        node.attributes = {key.rpartition(" ")[2]: value for key, value in attributes.items()}
-        self._open[-1].children.append(node)
+        if (known := self._tags.get((name, tag[0]))) is None:
+            self._document.budget.spend(1 + len(attributes) / 4)
+            namespace, _, local_name = map(sys.intern, name.rpartition(" "))
+            values = {sys.intern(key.rpartition(" ")[2]): own for key, own in attributes.items()}
+            known = self._tags[name, tag[0]] = local_name, namespace, values
+        prefix = sys.intern(tag[1].removesuffix(known[0]))
+        node = Node(known[0], start, tag.end(), 0, 0, known[1], prefix, known[2])
+        self._add(node)
         self._open.append(node)
 
     def _end(self, _: str) -> None:
@@ -118,7 +132,7 @@ class _TreeBuilder:
         end = self._document.source.index(ending, start + len(ending) + (ending == "-->")) + len(
             ending
         )
-        self._open[-1].children.append(Node("", start, end, end, end))
+        self._add(Node("", start, end, end, end))
 
     def _refuse_entity(self, name: str, *_: object) -> None:
         cause = f"the XML needs a declaration for {name[:40]!a}, and entities are never expanded"

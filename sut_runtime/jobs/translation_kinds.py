@@ -1,5 +1,6 @@
 """Which kind of translation each text of a request gets."""
 
+from sut_runtime.budget import parsing_together
 from sut_runtime.formats import catalogue
 from sut_runtime.formats.document import FormatError, Languages
 from sut_runtime.formats.icu import SELECTOR
@@ -16,7 +17,21 @@ from sut_runtime.jobs.translation import BlankTranslation, RawTranslation
 def translations(plan: Plan, request: TranslateRequest, texts: list[tuple[str, str]]) -> list[Item]:
     """Each text comes with the name that an error calls it by."""
     glossary_of(plan, request)  # a bad one is an error even if there are no texts
-    return [_translation(plan, request, text, name) for text, name in texts]
+    with parsing_together(sum(len(text) for text, _ in texts)):
+        parsed = [(_parsed(plan, request, text, name), name) for text, name in texts]
+    return [_translation(plan, request, text, name) for text, name in parsed]
+
+
+def _parsed(plan: Plan, request: TranslateRequest, text: str, name: str) -> str:
+    """The text's units, unless it is translated where it stands."""
+    if request.raw or isinstance(text, Units) or request.format == "html":
+        return text
+    if request.format == "text" and not SELECTOR.search(text):
+        return text
+    try:
+        return Units.of(catalogue.parse(request.format, text, _languages(plan, request)))
+    except FormatError as error:
+        raise FormatError(f"{name}, {error}" if name != "text" else str(error), "text") from None
 
 
 def _translation(plan: Plan, request: TranslateRequest, text: str, name: str) -> Item:
@@ -28,13 +43,7 @@ def _translation(plan: Plan, request: TranslateRequest, text: str, name: str) ->
         return FormattedTranslation(plan, request, text, name)
     if request.format == "html":
         return HtmlTranslation(plan, request, text, name)
-    if request.format == "text" and not SELECTOR.search(text):
-        return DocumentTranslation(plan, request, text, name)
-    try:
-        document = catalogue.parse(request.format, text, _languages(plan, request))
-    except FormatError as error:
-        raise FormatError(f"{name}, {error}" if name != "text" else str(error), "text") from None
-    return FormattedTranslation(plan, request, Units.of(document), name)
+    return DocumentTranslation(plan, request, text, name)
 
 
 def _languages(plan: Plan, request: TranslateRequest) -> Languages | None:

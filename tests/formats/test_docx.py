@@ -152,13 +152,10 @@ def damaged(content):
             lambda c: repacked(c, {"word/document.xml": '<!DOCTYPE a [<!ENTITY b "c">]><a/>'}),
             "never expanded",
         ),
-        (lambda c: repacked(c, {f"{n}": "" for n in range(5000)}), "members; the limit is 5000"),
         (lambda c: repacked(c, {"a": bytes(3_000_000)}), "unpacks to .* the limit"),
-        (lambda c: repacked(c, {"word/document.xml": bytes(700_000)}), "bytes of XML, the limit"),
     ],
 )
 def test_a_malformed_or_outsized_file_is_refused(monkeypatch, change, complaint):
     monkeypatch.setattr(docx_archive, "MAX_UNPACKED_BYTES", 2_000_000)
-    monkeypatch.setattr(docx_archive, "MAX_XML_BYTES", 600_000)
     with pytest.raises(InvalidValueError, match=complaint):
         translated_file(change(saved(run("A dog"))), "a.docx", changing)
