@@ -151,17 +151,15 @@ def next_frames(page):
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
 
-def test_the_log_follows_an_answer_that_was_written_behind_another_tab(page, relay):
+def test_the_log_follows_an_answer_that_was_written_behind_another_tab(page, varied):
     page.set_viewport_size(PHONE)
-    visit(page, relay)
-    open_chat(page, max_tokens=40)
+    visit(page, varied)
+    open_chat(page)
     log = page.locator("#log")
-    relay.hold_next_stream()
-    say(page, "dog\n" * 12)
-    expect(page.locator(".turn")).to_have_count(2)
-    height = log.evaluate("e => e.scrollHeight")
-    page.get_by_role("tab", name="Translate").click()
-    relay.released.set()
+    with varied.engine_paused():
+        say(page, "dog\n" * 12)
+        height = log.evaluate("e => e.scrollHeight")
+        page.get_by_role("tab", name="Translate").click()
     settle(page)
     page.get_by_role("tab", name="Chat").click()
     next_frames(page)
