@@ -15,6 +15,7 @@ from sut_runtime.documents.wording import Wording
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 
 _THRICE = re.compile(r"\b([^\W\d]++)\W++\1\W++\1\b", re.IGNORECASE)
+_PROSE = re.compile(r"\b[a-z]++ [a-z]++ [a-z]")  # a name or a title is rightly copied
 _DIGIT = re.compile(r"\d")
 
 
@@ -56,13 +57,16 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
     # Where a stand-in is gone, the model may have written some other number in words.
     lost_stand_in = any(span.stand_in for span in dropped)
     stutters = _THRICE.search(output) and not _THRICE.search(source)
+    # A pretrained model sometimes copies a whole sentence instead of translating it.
+    is_broad = wording.clause.coverage.is_broad
+    is_copy = is_broad and output == with_slots(segment) and _PROSE.search(source)
     found = {
         Fault.GUESSED_LETTER: draft.has_unsure_letter,
         Fault.ENGLISH_ENDING: numbers.copied_ending,
         Fault.DROPPED_SPAN: dropped,
         Fault.LACKS_TERM: wording.clause.terms and wording.lacks_plain_term(output),
         Fault.WRONG_NUMBER: numbers.missing or numbers.invented or lost_stand_in,
-        Fault.NONSENSE: stutters or UNKNOWN_TEXT in output,
+        Fault.NONSENSE: stutters or is_copy or UNKNOWN_TEXT in output,
     }
     faults = frozenset(fault for fault, is_there in found.items() if is_there) | {known} - {
         Fault.NONE

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -50,7 +49,7 @@ class DocumentTranslation(Translation[SegmentPart]):
         by_stage = []
         for planner in plan.planners:
             source = replace(self._source(text), skips=self._foreign.test)
-            by_stage.append(_read(plan, planner, request, source, name, glossary, escapes or {}))
+            by_stage.append(_read(planner, request, source, name, glossary, escapes or {}))
         spans = [[(part.segment.start, part.segment.end) for part in own] for own in by_stage]
         passages = []
         for span, members in overlapping(spans):
@@ -212,7 +211,6 @@ def glossary_of(plan: Plan, request: TranslateRequest) -> Glossary | None:
 
 
 def _read(
-    plan: Plan,
     planner: Planner,
     request: TranslateRequest,
     source: Source,
@@ -226,10 +224,9 @@ def _read(
     assert stage.target is not None
     reader = stage.model.reader
     restorer = Restorer(reader.coverage, stage.target, escapes)
-    is_last_resort = stage.gate is None or plan.tolerance == math.inf
-    maker = PartMaker(planner, request, name, restorer, is_last_resort)
+    maker = PartMaker(planner, request, name, restorer)
     languages = _regional(stage.source, request.source), _regional(stage.target, request.target)
-    return [maker.part(c) for c in reader.read(source, languages, glossary, plan.bounds.check)]
+    return [maker.part(c) for c in reader.read(source, languages, glossary, planner.bounds.check)]
 
 
 def _regional(served: str, asked: str | None) -> str:

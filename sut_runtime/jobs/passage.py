@@ -35,8 +35,8 @@ class Part:
         return all(seq.done for seq in self.seqs)
 
     @property
-    def has_failed(self) -> bool:
-        """Once it is done: whether its output is no use, so that a later stage must take over."""
+    def needs_later_stage(self) -> bool:
+        """Once it is done: whether its output is not to be trusted, whatever a gate says."""
         return is_broken(self.seq)
 
     @functools.cached_property
@@ -144,7 +144,7 @@ class Passage(Generic[AnyPart]):
     def _is_trusted(self, draft: Draft[AnyPart]) -> bool:
         gate, features = draft.stage.gate, features_of(draft.parts)
         assert gate is not None
-        if any(part.has_failed for part in draft.parts):
+        if any(part.needs_later_stage for part in draft.parts):
             return False
         judged = gate.from_source(features) <= gate.judged_up_to
         return not judged or gate.from_output(features) <= self._tolerance

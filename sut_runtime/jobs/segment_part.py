@@ -17,7 +17,7 @@ from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.sequence_output import SequenceOutput
 
 WARNINGS = {
-    "untranslated": "every try had a wrong number or was nonsense, so the source's text stays",
+    "untranslated": "every try was nonsense or had a wrong number, so the source was kept",
     "length": "the translation reached its token limit, and was cut",
     "repetition": "the translation repeats itself",
     "short_output": "the translation is far shorter than its source",
@@ -60,7 +60,6 @@ class PartMaker:
     request: TranslateRequest
     name: str  # that an error calls the text by
     restorer: Restorer
-    is_last_resort: bool  # no later stage can take over what fails on this one
 
     def part(self, clause: Clause) -> "SegmentPart":
         attempt = self.attempt(Remedy(Wording.first(clause)))
@@ -110,6 +109,11 @@ class SegmentPart(Part):
     @property
     def has_failed(self) -> bool:
         return self.attempt.verdict.worst >= Fault.WRONG_NUMBER and not self._is_length_forced
+
+    @property
+    def needs_later_stage(self) -> bool:
+        """A model that got there only with a beam is out of its depth."""
+        return self.has_failed or self.attempt.is_wide
 
     @property
     def beginning(self) -> str:
@@ -227,11 +231,12 @@ class SegmentPart(Part):
         return Fault.NONSENSE if is_hopeless else Fault.WANDERED if logprob < limit else Fault.NONE
 
     def _next_attempt(self) -> Attempt | None:
-        """The first remedy that has not been tried, for the last attempt or else an earlier one."""
+        """The first remedy that has not been tried, for the last wording or else an earlier one."""
         tried = [Remedy(attempt.wording, attempt.is_wide) for attempt in self.attempts]
-        for attempt in reversed(self.attempts) if len(tried) < _MOST_ATTEMPTS else ():
+        reworded = [attempt for attempt in self.attempts if not attempt.is_wide]
+        for attempt in reversed(reworded) if len(tried) < _MOST_ATTEMPTS else ():
             for remedy in remedies(attempt.wording, attempt.segment, attempt.verdict):
-                if remedy not in tried and (self.maker.is_last_resort or not remedy.is_wide):
+                if remedy not in tried:
                     return self.maker.attempt(remedy, is_retry=True)
             if attempt.verdict.worst < Fault.LACKS_TERM:
                 break

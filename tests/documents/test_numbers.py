@@ -60,6 +60,7 @@ def test_an_equivalent_passes_untouched(t5, source, output, languages):
         ("It is 2.125 km long.", "Sie ist 2.125 km lang.", "Sie ist 2,125 km lang."),
         ("Take 1,500 mg or .5 g.", "Nimm 1,500 mg oder 5 g.", "Nimm 1.500 mg oder 0,5 g."),
         ("So 2.4 or 24 men.", "Also 24 oder 2.4.", "Also 24 oder 2,4."),
+        ("Pay $1,450,000.", "Zahl $1 450.000.", "Zahl 1.450.000 $."),
         ("It was 2017.", "Es war 2.017.", "Es war 2017."),
         ("Get version 2.125 or 2.2.", "Hol Version 2,125 oder 2,2.", "Hol Version 2.125 oder 2.2."),
         ("See section 3.2 on COVID-19.", "Abschnitt 3,2, Covid 19.", "Abschnitt 3.2, COVID-19."),

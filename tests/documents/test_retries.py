@@ -45,7 +45,9 @@ def run(t5, text, *answers, bounds=None, **fields):
     return result, read, [delta["delta"] for delta in deltas]
 
 
-@pytest.mark.parametrize("wrong", [STUTTER, "Wir ~ es.", "Am 3. Mai.", "?Die Regierung hat es."])
+@pytest.mark.parametrize(
+    "wrong", [STUTTER, TEXT, "Wir ~ es.", "Am 3. Mai.", "?Die Regierung hat es."]
+)
 def test_nonsense_is_tried_again_in_brackets_which_are_then_taken_off(t5, wrong):
     result, read, _ = run(t5, TEXT, wrong, f"({RIGHT})")
     assert (result["text"], result["warnings"], read) == (RIGHT, [], [TEXT, f"({TEXT})"])

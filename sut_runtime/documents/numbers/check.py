@@ -184,7 +184,7 @@ class _Comparison:
         return around.scale > 1 or own.scale not in check.target.scales.within(self._output)
 
     def _mend_currency(self, figure: Figure, around: Surroundings) -> None:
-        """An amount comes back with the source's currency, once."""
+        """An amount comes back with the source's currency, once, on the target's side of it."""
         own, edits = figure.around, self.findings.edits
         sign = own.sign or own.currency
         shown = self._source[slice(*own.sign_span)].strip() or sign
@@ -202,7 +202,9 @@ class _Comparison:
             if around.currency != sign or shown not in (sign, f"US{sign}"):
                 edits.append((*around.currency_span, f" {shown}"))
         elif around.sign:
-            if around.sign != sign:
+            if self._check.target.sign_follows:
+                edits += [(*around.sign_span, ""), (*around.currency_span, f" {shown}")]
+            elif around.sign != sign:
                 edits.append((*around.sign_span, shown))
         elif own.sign and sign not in self._check.target.currencies.within(self._output):
             edits.append((*around.currency_span, f" {shown}"))

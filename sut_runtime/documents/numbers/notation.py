@@ -79,15 +79,16 @@ class Notation:
         self.decimal = numbers.get_decimal_symbol(self.locale)
         group = re.escape(numbers.get_group_symbol(self.locale) + GROUP_SPACES)
         self._numeral = re.compile(
-            rf"(\d*|(?!0)\d{{1,3}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}})"
-            rf"(?:[{re.escape(self.decimal)}\u066b](\d+))?"
+            rf"(?P<whole>\d*|(?!0)\d{{1,3}}(?P<gap>[{group}])(?:\d{{2,3}}(?P=gap))*\d{{3}})"
+            rf"(?:[{re.escape(self.decimal)}\u066b](?P<fraction>\d+))?"
         )
+        self.sign_follows = numbers.format_currency(1, "USD", locale=self.locale)[0].isdigit()
 
     def value(self, numeral: str) -> Decimal | None:
         """What a numeral means here, with its decimal places. None if it breaks the rules."""
         if (match := self._numeral.fullmatch(numeral)) is None:
             return None
-        return Decimal(f"{digits(match[1]) or 0}.{digits(match[2] or '')}")
+        return Decimal(f"{digits(match['whole']) or 0}.{digits(match['fraction'] or '')}")
 
     def write(self, value: Decimal, *, grouped: bool) -> str:
         places = -int(value.as_tuple().exponent)
