@@ -15,7 +15,7 @@ import numpy as np
 import sut_runtime
 from benchmarks.timing import THREADS, machine, markdown, settle
 from sut_runtime.checkpoints.folder import open_folder
-from sut_runtime.text.lines import read_lines
+from sut_runtime.text.decoding import read_lines
 from sut_server.bench.targets import Answer, OverHttp, started_server
 from sut_server.bench.workload import Workload
 

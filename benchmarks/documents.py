@@ -8,7 +8,7 @@ from typing import Any
 import sacrebleu
 
 from benchmarks.timing import THREADS, in_turns, markdown
-from sut_runtime.text.lines import read_lines
+from sut_runtime.text.decoding import read_lines
 from sut_server.bench.targets import started_server
 
 _PARAGRAPH = 10

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sut_runtime.errors import InvalidValueError, SutError
-from sut_runtime.text.lines import read_lines
+from sut_runtime.text.decoding import read_lines
 
 MAX_BYTES = 1 << 20
 

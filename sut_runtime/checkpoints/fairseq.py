@@ -18,7 +18,7 @@ from sut_runtime.errors import ModelError, SutError
 from sut_runtime.families.sut import make_tokenizer, stored_name
 from sut_runtime.families.sut_config import Direction, ModelConfig, ModelShape
 from sut_runtime.files import blaming, require_new_folder
-from sut_runtime.text.lines import read_lines
+from sut_runtime.text.decoding import read_lines
 from sut_runtime.text.vocabulary import FAIRSEQ_SYMBOLS, Vocabulary
 
 logger = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ import re
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
-from sut_runtime.formats import encodings
 from sut_runtime.formats.document import Document, FormatError, Languages
+from sut_runtime.text import decoding
 
 TextFormat = Literal["text", "html", "markdown", "mdx", "po", "xliff", "json", "srt", "vtt", "ass"]
 FileFormat = Literal[TextFormat, "docx"]
@@ -25,12 +25,12 @@ _XLIFF_TARGET = re.compile(rf"""\s(?:target-language|trgLang)=["']{_TAG}["']""")
 
 FORMATS: dict[FileFormat, Format] = {
     "text": Format(".txt", "text/plain"),
-    "html": Format(".html .htm .xhtml", "text/html", encodings.HTML_META),
+    "html": Format(".html .htm .xhtml", "text/html", decoding.HTML_META),
     "markdown": Format(".md .markdown", "text/markdown"),
     "mdx": Format(".mdx", "text/mdx"),
-    "po": Format(".po .pot", "text/x-gettext-translation", encodings.PO_HEADER, _PO_TARGET),
+    "po": Format(".po .pot", "text/x-gettext-translation", decoding.PO_HEADER, _PO_TARGET),
     "xliff": Format(
-        ".xlf .xliff", "application/xliff+xml", encodings.XML_DECLARATION, _XLIFF_TARGET
+        ".xlf .xliff", "application/xliff+xml", decoding.XML_DECLARATION, _XLIFF_TARGET
     ),
     "json": Format(".json .jsonc .arb", "application/json"),
     "srt": Format(".srt", "application/x-subrip"),

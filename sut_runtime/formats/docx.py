@@ -10,14 +10,15 @@ import re
 
 from babel.core import get_global
 
+from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.document import Document, FormatError
 from sut_runtime.formats.docx_archive import Archive
 from sut_runtime.formats.docx_direction import add_direction
 from sut_runtime.formats.docx_paragraph import add_paragraph
-from sut_runtime.formats.encodings import XML_DECLARATION, decode
 from sut_runtime.formats.languages import is_right_to_left, same_language
 from sut_runtime.formats.writer import Writer
 from sut_runtime.formats.xml_tree import Node, parse_xml, with_attributes
+from sut_runtime.text.decoding import XML_DECLARATION, decode
 
 _BETWEEN_PARTS = "\0"  # no XML holds it
 _WORD = re.compile(r".*wordprocessingml/(?:2006/)?main")
@@ -111,6 +112,6 @@ def _related(archive: Archive, part: str, kinds: tuple[str, ...]) -> list[str]:
 def _text(archive: Archive, name: str) -> str:
     content = archive.read_xml(name)
     try:
-        return decode(content, None, XML_DECLARATION)
-    except FormatError as error:
+        return decode(content, None, XML_DECLARATION, "Save it again in Word")
+    except InvalidValueError as error:
         raise FormatError(f"{name[:80]}, {error}") from None

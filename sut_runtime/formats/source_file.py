@@ -7,16 +7,21 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats import docx
 from sut_runtime.formats.catalogue import FORMATS, FileFormat, TextFormat, format_of
 from sut_runtime.formats.document import FormatError
-from sut_runtime.formats.encodings import decode
 from sut_runtime.formats.languages import same_language
 from sut_runtime.formats.units import Units
+from sut_runtime.text.decoding import NAME_THE_ENCODING, codec_name, decode
 
 _SIGNATURES = {b"%PDF-": "a PDF", b"PK\x03\x04": "a zip archive", b"{\\rtf": "RTF"}
 
 
 class SourceFile:
     def __init__(
-        self, content: bytes, name: str, file_format: FileFormat | None, encoding: str | None
+        self,
+        content: bytes,
+        name: str,
+        file_format: FileFormat | None,
+        encoding: str | None,
+        advice: str = NAME_THE_ENCODING,  # for a file that is not text in its encoding
     ) -> None:
         self.name, self.format = name, file_format or format_of(name)
         self._word: docx.WordDocument | None = None
@@ -34,7 +39,9 @@ class SourceFile:
             return
         if file_format is None:
             check_signature(content)
-        self.text = decode(content, encoding, FORMATS[self.format].declaration)
+        if encoding is not None:
+            codec_name(encoding)  # A mistyped name is an error even where a mark overrules it.
+        self.text = decode(content, encoding, FORMATS[self.format].declaration, advice)
         self.text_format, self.size = self.format, len(self.text)
 
     def own_target(self, source: str) -> str | None:

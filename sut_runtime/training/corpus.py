@@ -14,7 +14,7 @@ import sentencepiece
 from sut_runtime.errors import SutError, first_line
 from sut_runtime.families.base import Task
 from sut_runtime.families.sut_config import ModelShape
-from sut_runtime.text.lines import read_lines
+from sut_runtime.text.decoding import read_lines
 from sut_runtime.text.pieces import placeholder_symbol
 from sut_runtime.text.sentencepiece import SentencePieceTokenizer
 from sut_runtime.text.tokenizer import Tokenizer

@@ -21,7 +21,7 @@ from sut_runtime.files import (
     writing,
 )
 from sut_runtime.records import Record, build
-from sut_runtime.text.lines import read_lines
+from sut_runtime.text.decoding import read_lines
 from sut_runtime.text.sentences import sentence_spans
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sut_runtime.errors import SutError
-from sut_runtime.text.lines import read_lines
+from sut_runtime.text.decoding import read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,6 @@
 import pytest
 
 from sut_runtime.documents.glossary import MAX_TERMS
-from sut_runtime.documents.glossary_file import read_glossary
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.requests import TranslateRequest
@@ -105,35 +104,3 @@ def test_whatever_a_cascades_stages_write_the_term_is_there():
 def test_a_bad_glossary_is_refused(fields, complaint):
     with pytest.raises(SutError, match=complaint):
         translate([], **fields)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b'ticket\tVorgang\n5" disk\tDiskette\n',
-        '\ufeffSource\tTarget\r\n ticket \t Vorgang\r\n"5"" disk"\tDiskette\tnote\r\n\t'.encode(),
-        '# terms\nen\tde\nticket\tVorgang\nticket\tVorgang\n5" disk\tDiskette'.encode("utf-16"),
-        b'ID\tEnglish (US)\tGerman\n1\tticket\tVorgang\n2\t5" disk\tDiskette',
-        b'target\tsource\nVorgang\tticket\t"a note,\n\n""so"""\nDiskette\t5" disk',
-    ],
-)
-def test_a_tsv_file_is_read_however_it_was_saved(tmp_path, content):
-    (tmp_path / "terms.tsv").write_bytes(content)
-    assert read_glossary(tmp_path / "terms.tsv") == {"ticket": "Vorgang", '5" disk': "Diskette"}
-
-
-@pytest.mark.parametrize(
-    ("content", "complaint"),
-    [
-        (b"a\tb\nticket;Vorgang", "line 2: no tab"),
-        (b"a\tb\na\tc", "line 2: 'a' already has"),
-        (b"a\t", "line 1: the translation of 'a' is empty"),
-        (b"a\tb\nc\t\xe4", "line 2: not UTF-8.*save it as UTF-8"),
-        (b"English\tFrench\tGerman\na\tb\tc", "line 1: the heading names 3 languages"),
-        (b"\n", "holds no terms"),
-    ],
-)
-def test_a_bad_tsv_file_is_refused_with_its_line(tmp_path, content, complaint):
-    (tmp_path / "terms.tsv").write_bytes(content)
-    with pytest.raises(SutError, match=f"terms.tsv.*{complaint}"):
-        read_glossary(tmp_path / "terms.tsv")

@@ -17,6 +17,21 @@ SAMPLES = {
     "a.xlf": test_xliff.version_1("<trans-unit>\n<source>The dog</source></trans-unit>"),
     **{f"a.{form}": f"{text}\n" for form, text in test_subtitles.FILES.items()},
 }
+# Each has a page's bytes, and the text that they stand for. None has anything to translate.
+PAGES = {
+    "iso-8859-1 with curly quotes": (
+        b'<meta charset="iso-8859-1"><code>\x93caf\xe9\x94</code>',
+        '<meta charset="utf-8"><code>“café”</code>',
+    ),
+    "a declaration in a comment": (
+        b'<!-- <meta charset="koi8-r"> --><code>caf\xc3\xa9</code>',
+        '<!-- <meta charset="koi8-r"> --><code>café</code>',
+    ),
+    "ASCII that declares utf-16": (
+        b'<meta charset="utf-16"><code>cafe</code>',
+        '<meta charset="utf-8"><code>cafe</code>',
+    ),
+}
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -46,9 +61,14 @@ def test_a_file_that_names_its_encoding_is_read_in_it_and_then_says_utf_8(name, 
     assert b"8859" not in output
 
 
+@pytest.mark.parametrize(("saved", "read"), PAGES.values(), ids=PAGES)
+def test_a_page_is_read_as_a_browser_reads_it(saved, read):
+    assert translated_file(saved, "a.html")["content"].decode() == read
+
+
 def test_another_encoding_is_named_and_can_be_given():
     content = SAMPLES["a.md"].encode("cp1252")
-    with pytest.raises(InvalidValueError, match="line 5: not UTF-8 text"):
+    with pytest.raises(InvalidValueError, match=r"line 5: not UTF-8 text.*encoding=cp1252"):
         translated_file(content, "a.md")
     assert "café" in translated_file(content, "a.md", encoding="cp1252")["content"].decode()
     with pytest.raises(InvalidValueError, match="no text encoding 'zip'"):

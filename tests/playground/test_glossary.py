@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from tests.documents.test_glossary_file import SAVED, TERMS, UNCLEAR
 from tests.playground.using import drop, posts, settle, visit
 
 READ = {
@@ -56,3 +57,17 @@ def test_a_files_terms_are_added_to_the_typed_ones(page, varied):
     expect(page.locator("#terms-problem")).to_contain_text("more.csv: Line 2 is left out")
     expect(page.locator("#terms-problem")).to_contain_text("already has a translation")
     expect(page.locator("#glossary summary")).to_have_text("Glossary: 3 terms, 1 line left out")
+
+
+def test_a_file_gives_the_terms_that_it_gives_on_the_server_or_a_complaint(page, varied):
+    sent = open_glossary(page, varied)
+    for name, content in SAVED.items():
+        page.fill("#terms", "")
+        drop(page, {"terms.csv": content.encode()})
+        expect(page.locator("#glossary summary"), name).to_have_text("Glossary: 2 terms")
+        expect(page.locator("#terms-problem"), name).to_be_empty()
+        settle(page)
+        assert sent[-1].post_data_json["glossary"] == TERMS, name
+    for number, content in enumerate(UNCLEAR):
+        drop(page, {f"{number}.csv": content.encode()})
+        expect(page.locator("#terms-problem"), content).to_contain_text(f"{number}.csv: ")

@@ -184,7 +184,7 @@ def test_a_glossary_is_typed_dropped_or_named(page, varied):
     terms.fill("")
     drop(page, {"terms.tsv": "\r\n".join(lines).encode("utf-16")})
     expect(page.locator("#output")).to_contain_text("Fahrschein")
-    assert sent[-1].post_data_json["glossary"] == parse_glossary(lines, "terms.tsv")
+    assert sent[-1].post_data_json["glossary"] == parse_glossary("\n".join(lines).encode(), "")
     drop(page, {"old.tsv": "ticket\tGebühr\n".encode("cp1252")})
     expect(page.locator("#terms-problem")).to_contain_text("old.tsv is not text in UTF-8")
 

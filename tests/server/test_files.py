@@ -11,6 +11,7 @@ from sut_server.limits import Limits
 from sut_server.service.admission import QueueFullError
 from tests.formats.test_docx import run as word_run
 from tests.formats.test_docx import saved
+from tests.formats.test_saved_files import PAGES
 from tests.server import test_cli
 from tests.server.running import TRANSLATE
 
@@ -39,11 +40,29 @@ def test_the_reply_is_the_file_and_a_header_has_the_rest(server):
     "fields",
     [
         {"glossary": '{"dog": "Köter"}'},
+        {"files": {"glossary": ("t.csv", "Our terms;\nsource;target\ndog;Köter\n".encode())}},
         {"files": {"glossary": ("t.tsv", "dog\tKöter\r\n".encode("utf-16"))}},
     ],
 )
 def test_a_glossary_is_json_or_a_file(server, fields):
     assert "Köter" in post(server, **fields).json()["b"]
+
+
+def test_the_command_takes_a_glossary_saved_as_csv(run, tmp_path):
+    (tmp_path / "ui.json").write_bytes(CATALOGUE)
+    (tmp_path / "terms.csv").write_text("Our terms,\n,\nsource,target\ndog,Köter\n", "utf-8-sig")
+    output = run("translate", tmp_path / "ui.json", "--glossary", tmp_path / "terms.csv")[1]
+    assert "Köter" in json.loads(output)["b"]
+
+
+@pytest.mark.parametrize(("saved", "read"), PAGES.values(), ids=PAGES)
+def test_the_command_and_the_server_read_a_page_as_a_browser_does(
+    run, server, tmp_path, saved, read
+):
+    (tmp_path / "a.html").write_bytes(content := saved + b"\r\n<p>I am tired.")
+    expected = f"{read}\r\n<p>Ich bin müde."
+    assert post(server, content, "a.html").content.decode() == expected
+    assert run("translate", tmp_path / "a.html")[:2] == (0, expected)
 
 
 def test_a_word_file_comes_back_as_one(server):
@@ -63,6 +82,8 @@ def test_a_word_file_comes_back_as_one(server):
         ({"target": ["de", "fr"]}, "'target' twice"),
         ({"glossary": "{dog}"}, "glossary is not valid JSON"),
         ({"files": {"glossary": ("t.tsv", b"dog")}}, "glossary, line 1: no tab"),
+        ({"files": {"glossary": ("t.csv", b"dog,K\xf6ter")}}, 'in Excel is "CSV UTF-8"'),
+        ({"content": b'{"a": "caf\xe9"}'}, "the field encoding=cp1252"),
         ({"files": {"other": ("a.txt", b"Go")}}, "'other' cannot be a file"),
     ],
 )

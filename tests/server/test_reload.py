@@ -174,7 +174,7 @@ def test_a_glossary_is_read_again_and_a_bad_one_changes_nothing(live, folder):
     assert "Haltepunkt" in translate()
     terms.write_text("station\tGleisanlage\n")
     assert (reload(live), "Gleisanlage" in translate()) == ("ok", True)
-    terms.write_text("station,Haltepunkt\n")
+    terms.write_text("station Haltepunkt\n")
     assert (reload(live), "Gleisanlage" in translate()) == ("bad_config", True)
     assert "terms.tsv, line 1: no tab" in live.log
     assert (reload(live, PLAIN), "there is no glossary 'rail'" in translate()) == ("ok", True)

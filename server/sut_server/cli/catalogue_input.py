@@ -11,6 +11,7 @@ from sut_runtime.formats.merging import MERGERS
 from sut_runtime.formats.source_file import SourceFile
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.routing import abridged
+from sut_runtime.text.decoding import SAVE_AS_UTF8
 from sut_server.cli.output_file import OutputFile
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def read_catalogue(
         return CatalogueInput(source.text, request.target or own_target)
     parse(source.text_format, source.text)  # a fault in the source is blamed on the source
     try:
-        existing = SourceFile(output.existing, "", file_format, None)
+        existing = SourceFile(output.existing, "", file_format, None, SAVE_AS_UTF8)
         parse(existing.text_format, existing.text)
         merge = MERGERS[file_format](source.text, existing.text)
     except InvalidValueError as error:

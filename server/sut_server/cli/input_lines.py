@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sut_runtime.documents.wrapping import may_run_on
-from sut_runtime.errors import SutError
-from sut_runtime.text.lines import EncodingError, decode_lines
+from sut_runtime.text.decoding import NAME_THE_ENCODING, decode_lines
 
 MAX_BATCH_LINES = 1024
 _MOST_LINES_HELD = 20_000  # while waiting for the end of a sentence or a script
@@ -79,10 +78,8 @@ def _read(path: Path | None, encoding: str | None, arrivals: queue.Queue[_Arriva
     try:
         with open(sys.stdin.fileno() if piped else name, "rb", closefd=not piped) as file:
             size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-            for text in decode_lines(file, name, encoding):
+            for text in decode_lines(file, name, encoding, NAME_THE_ENCODING):
                 arrivals.put(_Line(text, file.tell() / size if size else None))
-    except EncodingError as error:
-        arrivals.put(SutError(f"{error}. Name its encoding, as in --encoding {error.guess}"))
     except Exception as error:
         arrivals.put(error)
     else:

@@ -2,11 +2,9 @@
 
 import contextlib
 import functools
-import gzip
 import io
 import itertools
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,16 +12,15 @@ from typing import Annotated, Any
 import typer
 
 import sut_runtime
-from sut_runtime.errors import InvalidValueError, SutError, first_line
+from sut_runtime.errors import InvalidValueError, SutError
 from sut_runtime.formats.catalogue import FileFormat, format_of
-from sut_runtime.formats.encodings import UndecodableError
 from sut_runtime.formats.merging import MERGERS
 from sut_runtime.formats.readable import readable_text
 from sut_runtime.formats.source_file import SourceFile
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.records import build
+from sut_runtime.text.decoding import codec_name, unpacked
 from sut_runtime.text.language_id import SAMPLE_CHARACTERS
-from sut_runtime.text.lines import check_encoding
 from sut_server.cli import options as o
 from sut_server.cli.catalogue_input import read_catalogue
 from sut_server.cli.input_lines import progress_bar, read_batches
@@ -71,10 +68,10 @@ def translate(
         ),
     ] = False,
     glossary: Annotated[
-        Path | None, typer.Option(help="A TSV file of terms and their translations.")
+        Path | None, typer.Option(help="A CSV or TSV file of terms and their translations.")
     ] = None,
     encoding: Annotated[
-        str | None, typer.Option(help="Such as cp1252. Default: UTF-8, or UTF-16 with its mark.")
+        str | None, typer.Option(help="Such as cp1252. Default: what the file says, or UTF-8.")
     ] = None,
     raw: Annotated[
         bool, typer.Option("--raw", help="Give each line to the model untouched.")
@@ -109,7 +106,7 @@ def translate(
         raw=raw,
     )
     if encoding is not None:
-        check_encoding(encoding)
+        codec_name(encoding)
     request = build(TranslateRequest, fields | {"text": ""})
     if file is not None:
         file.stat()  # a mistyped name is an error before any download
@@ -126,7 +123,7 @@ def translate(
     if file_format == "text":
         _translate_text(functools.partial(load, target), file, encoding, fields, output, shown)
         return
-    content, encoding = _read_whole(file, file_format, encoding)
+    content = _read_whole(file)
     output.check_piped(content)
     catalogue = None
     if file_format in MERGERS:
@@ -185,25 +182,15 @@ def _translate_text(
     output.write(translation.getvalue().encode())
 
 
-def _read_whole(
-    file: Path | None, file_format: FileFormat, encoding: str | None
-) -> tuple[bytes, str | None]:
-    """The content, and the encoding that it is now in."""
-    if file_format == "html":  # like plain text, a page comes back with \n at each line's end
-        lines = itertools.chain.from_iterable(read_batches(file, encoding, False))
-        return "".join(f"{line}\n" for line in lines).encode(), "UTF-8"
-    return _read(file), encoding
-
-
-def _read(file: Path | None) -> bytes:
-    opener = gzip.open if file and file.suffix == ".gz" else open
-    try:
-        with opener(file, "rb") if file else contextlib.nullcontext(sys.stdin.buffer) as opened:
-            content: bytes = opened.read(_MAX_FILE_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise SutError(f"{file}: {first_line(error)}") from None
+def _read_whole(file: Path | None) -> bytes:
+    name = str(file or "standard input")
+    with (
+        open(file or sys.stdin.fileno(), "rb", closefd=file is not None) as opened,
+        unpacked(opened, name) as stream,
+    ):
+        content = stream.read(_MAX_FILE_BYTES + 1)
     if len(content) > _MAX_FILE_BYTES:
-        raise SutError(f"{file or 'standard input'} has over {_MAX_FILE_BYTES} bytes, the limit")
+        raise SutError(f"{name} has over {_MAX_FILE_BYTES} bytes, the limit")
     return content
 
 
@@ -213,8 +200,6 @@ def _naming(file: Path | None) -> Iterator[None]:
         yield
     except InvalidValueError as error:
         advice = ""
-        if isinstance(error, UndecodableError):
-            advice = ". Name its encoding, as in --encoding cp1252"
-        elif error.param == "source":
+        if error.param == "source":
             advice = ". With --source and no --model, sut translate takes a model by itself"
         raise SutError(f"{file or 'standard input'}: {error}{advice}") from None

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from sut_runtime.errors import SutError
-from sut_runtime.text.lines import read_lines
+from sut_runtime.text.decoding import read_lines
 from sut_server.clients import KEY_RULE, NO_CLIENT, Client, is_valid_key, key_digest
 
 KEYS_VARIABLE = "SUT_API_KEYS"

@@ -10,11 +10,9 @@ from urllib.parse import quote
 from fastapi import APIRouter
 from fastapi.responses import Response
 
-from sut_runtime.documents.glossary_file import ENCODING_ADVICE, parse_glossary
+from sut_runtime.documents.glossary_file import parse_glossary
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import FORMATS
-from sut_runtime.formats.document import LINE_END, FormatError
-from sut_runtime.formats.encodings import decode
 from sut_runtime.jobs.file_request import NOT_FOR_FILES, FileOptions, FileReply, FileRequest
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_server.http.body import Upload, glossary_field, parse_uploads
@@ -33,7 +31,10 @@ def add_routes(router: APIRouter, service: Service) -> None:
     fields = TranslateRequest.model_json_schema()["properties"]
     fields = {name: own for name, own in fields.items() if name not in NOT_FOR_FILES}
     fields |= FileOptions.model_json_schema()["properties"]
-    fields["glossary"] = {"type": "string", "description": "A JSON object, a name, or a TSV file."}
+    fields["glossary"] = {
+        "type": "string",
+        "description": "JSON, a name, or a CSV or TSV file.",
+    }
     reply = {"description": "The translated file", "content": {"application/octet-stream": {}}}
 
     @router.post(ROUTE, response_class=Response, **documented_upload(fields, reply))
@@ -102,11 +103,7 @@ def _read(pairs: list[tuple[str, str]], uploads: dict[str, Upload], limits: Limi
     if extra := uploads.keys() - {"file", "glossary"}:
         raise InvalidValueError(f"{min(extra)[:80]!a} cannot be a file", min(extra)[:80])
     if glossary := uploads.get("glossary"):
-        try:
-            lines = LINE_END.split(decode(glossary.content, None, None))
-        except FormatError as error:
-            raise InvalidValueError(f"glossary, {error}; {ENCODING_ADVICE}", "glossary") from None
-        fields["glossary"] = parse_glossary(lines, "glossary")
+        fields["glossary"] = parse_glossary(glossary.content, "glossary")
     return FileRequest.of(file.content, file.name, fields)
 
 

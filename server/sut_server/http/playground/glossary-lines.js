@@ -1,6 +1,8 @@
 // Reads a glossary's terms from typed lines or from a spreadsheet's file, and writes them as lines.
+// A file is read by the rules of sut_runtime/documents/glossary_file.py, and a test compares the two.
 
-const SOURCE = /^(source|term)( \w+)?$/, TARGET = /^(target|translation)( \w+)?$/, CODE = /^[a-z]{2}([-_]\w{2,4})?$/;
+const FIRST_ROWS = 20; // these show the separator, and may hold a title and a heading
+const SOURCE = /^(source|term)([ _]\w+)?$/, TARGET = /^(target|translation)([ _]\w+)?$/, CODE = /^[a-z]{2}([-_]\w{2,4})?$/;
 const LETTERS = [..."abcdefghijklmnopqrstuvwxyz"], IN_ENGLISH = new Intl.DisplayNames("en", { type: "language", fallback: "none" });
 const LANGUAGES = new Set(LETTERS.flatMap((first) => LETTERS.map((second) => IN_ENGLISH.of(first + second)?.toLowerCase())));
 
@@ -14,19 +16,22 @@ const TYPED_LINE = new RegExp(`^(${SIDE})\\s*(?:<?[-=]+>|:?=|→)\\s*(${SIDE})[,
  */
 export function readTerms(text, separator = "\t") {
   const terms = new Map(), problems = [];
-  let columns; // of the terms and of their translations, from the first row that fills two cells
-  for (const { number, line, cells } of rowsOf(text, separator)) {
-    if (!cells.some(Boolean) || (line.startsWith("#") && !cells.slice(1).some(Boolean))) continue;
-    if (!columns && cells.filter(Boolean).length > 1) {
-      const heading = headedColumns(cells.map((cell) => cell.toLowerCase()));
-      if (heading?.length > 2) return { terms, problems: [`Line ${number} names ${heading.length} languages; keep two of the columns.`] };
-      columns = heading ?? [0, 1];
-      if (heading && !terms.size) problems.length = 0; // what stood above the heading was a title
-      if (heading) continue;
-    }
-    const [term, translation] = cells.length > 1 ? (columns ?? [0, 1]).map((at) => cells[at]) : typedPair(line);
+  let rows = [...rowsOf(text, separator)];
+  const heading = headingOf(rows), columns = heading ? headedColumns(heading.cells) : [0, 1];
+  if (columns.length > 2) return { terms, problems: [`Line ${heading.number} names ${columns.length} languages; keep two of the columns.`] };
+  const width = (heading ?? rows[0])?.cells.length;
+  if (heading) {
+    // What stands above a heading is a title, unless it was typed as a term.
+    const above = heading.followsGap ? undefined : rows[rows.indexOf(heading) - 1];
+    if (above && isPair(above) && !above.cells[0].startsWith("#")) problems.push(`Line ${above.number} is left out: it stands above the heading.`);
+    rows = rows.filter(({ number, line, cells }) => (number < heading.number ? cells.length < 2 && typedPair(line).length : `${cells}` !== `${heading.cells}`));
+  }
+  for (const { number, line, cells } of rows) {
+    const [term, translation] = cells.length > 1 ? columns.map((at) => cells[at]) : typedPair(line);
     if (!term || !translation) {
       problems.push(`Line ${number} is left out: it needs a term, then one = or a tab, then its translation.`);
+    } else if (separator !== "\t" && width > 1 && cells.slice(width).some(Boolean)) {
+      problems.push(`Line ${number} is left out: it has more cells than the first row. Put double quotes around a cell that holds "${separator}".`);
     } else if (terms.has(term) && terms.get(term) !== translation) {
       problems.push(`Line ${number} is left out: its term already has a translation.`);
     } else {
@@ -36,10 +41,18 @@ export function readTerms(text, separator = "\t") {
   return { terms, problems };
 }
 
-/** A file's separator is the one under which the most terms can be read. */
+/** A file's separator is the one that shows a heading, or else that splits the most rows. Tabs in most rows settle it. */
 export function readTermsFile(text) {
-  const readings = ["\t", ";", ","].map((separator) => readTerms(text, separator));
-  return readings.reduce((best, reading) => (reading.terms.size > best.terms.size ? reading : best));
+  const [tab, semicolon, comma] = ["\t", ";", ","].map((separator) => {
+    const rows = [...rowsOf(text, separator)].slice(0, FIRST_ROWS), split = rows.filter(isPair).length;
+    const settled = separator === "\t" && split > rows.length / 2;
+    return { separator, fit: settled ? Infinity : split + (headingOf(rows) ? FIRST_ROWS : 0) };
+  });
+  const best = [tab, semicolon, comma].reduce((first, other) => (other.fit > first.fit ? other : first));
+  const isTie = best === semicolon && semicolon.fit === comma.fit;
+  const tie = { terms: new Map(), problems: ["Both commas and semicolons could separate its columns. Add a heading, source,target or source;target."] };
+  const table = isTie ? tie : readTerms(text, best.separator), typed = readTerms(text);
+  return table.problems.length && !typed.problems.length ? typed : table; // a file may also hold typed lines
 }
 
 /** A line that `readTerms` reads back as this term and translation. */
@@ -55,28 +68,38 @@ function typedPair(line) {
   return sides.map((side) => (side.startsWith('"') ? unquoted(side) : side.replace(/^['‘‚“„«](.+)['’‘”“»]$/, "$1")).trim());
 }
 
-/** The rows of a table, each with the number of its first line. A quoted cell may hold separators and line ends. */
+/** The rows that are neither empty nor comments, each with the number of its first line. A quoted cell may hold separators and line ends. */
 function* rowsOf(text, separator) {
-  const cell = new RegExp(`(${QUOTED}|[^${separator}\n]*)(${separator}|\n)`, "gy");
-  let number = 1, line = "", cells = [];
+  const cell = new RegExp(`( *${QUOTED}|[^${separator}\n]*)(${separator}|\n)`, "gy");
+  let number = 1, line = "", cells = [], followsGap = false;
   for (const [whole, content, end] of `${text.replace(/\r\n?/g, "\n")}\n`.matchAll(cell)) {
     line += whole;
-    cells.push(unquoted(content).trim());
+    cells.push(unquoted(content.trimStart()).trim());
     if (end !== "\n") continue;
-    yield { number, line, cells };
+    const isGap = !cells.slice(1).some(Boolean) && /^($|#|sep=)/.test(cells[0]);
+    if (!isGap) yield { number, line, cells, followsGap };
     number += line.split("\n").length - 1;
-    [line, cells] = ["", []];
+    [line, cells, followsGap] = ["", [], isGap];
   }
 }
 
+function isPair({ cells }) {
+  return cells.filter(Boolean).length > 1;
+}
+
+function headingOf(rows) {
+  return rows.slice(0, FIRST_ROWS).find(({ cells }) => headedColumns(cells));
+}
+
 /** The terms' column and their translations', if these cells are a heading such as "Source, Target" or "English, German". */
-function headedColumns(cells) {
+function headedColumns(row) {
+  const cells = row.map((cell) => cell.toLowerCase());
   const where = (test) => [...cells.keys()].filter((at) => test(cells[at]));
   const [sources, targets] = [SOURCE, TARGET].map((pattern) => where((cell) => pattern.test(cell)));
   if (sources.length && targets.length) return [sources[0], targets[0]];
   const hasCodes = cells.some((cell) => cell.startsWith("en") && CODE.test(cell));
   const languages = where((cell) => (hasCodes ? cell !== "id" && CODE.test(cell) : LANGUAGES.has(cell.split(" (")[0])));
-  return new Set(languages.map((at) => cells[at])).size > 1 ? languages : undefined;
+  return new Set(languages.map((at) => cells[at].split(" (")[0])).size > 1 ? languages : undefined;
 }
 
 /** A spreadsheet puts some cells in quotes, and doubles the quotes inside them. */
