@@ -10,9 +10,10 @@ class Waiting(deque[tuple[int, deque[Sequence]]]):
     """Each group's number with its sequences, in the order of the groups' turns."""
 
     def add(self, group: int, sequences: list[Sequence]) -> None:
+        """A group's later sequences redo earlier ones. They go first, since a stream waits."""
         for own, queue in self:
             if own == group:
-                queue += sequences
+                queue.extendleft(reversed(sequences))
                 return
         self.append((group, deque(sequences)))
 

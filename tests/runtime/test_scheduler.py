@@ -184,3 +184,13 @@ def test_large_requests_leave_seq_slots_for_a_newcomer_however_long_they_run():
     scheduler.add([sequence(99)])
     scheduler.step()
     assert (len(runner.started), runner.started[-1]) == (15, 99)
+
+
+def test_a_retry_does_not_wait_behind_the_rest_of_its_request():
+    runner, scheduler = make(seq_slots=1)
+    scheduler.add([Sequence(id=i, source_ids=[1], max_tokens=1) for i in (1, 2, 3)], 7)
+    scheduler.step()
+    scheduler.add([Sequence(id=i, source_ids=[1], max_tokens=1) for i in (4, 5)], 7)
+    for _ in range(4):
+        scheduler.step()
+    assert runner.started == [1, 4, 5, 2, 3]
