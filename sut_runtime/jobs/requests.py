@@ -118,7 +118,9 @@ class FirstLegRequest(TranslateRequest):
 class GenerateRequest(SearchRequest):
     prompt: Texts = option(description="One prompt, or a list of them.")
     n: int = option(1, "Samples of each prompt, which are neighbours in `results`.", ge=1, le=128)
-    temperature: float = option(1.0, "0 is greedy.", ge=0, le=100)
+    temperature: float = option(
+        1.0, "0 is greedy. The model may have its own default.", ge=0, le=100
+    )
     top_k: int | None = option(None, "Sample among this many tokens; 0 is all.", ge=0)
     top_p: float = option(1.0, "Sample among the tokens that make up this mass.", gt=0, le=1)
     repetition_penalty: float = option(1.0, "Above 1, discourages tokens seen.", gt=0, le=100)

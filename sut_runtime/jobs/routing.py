@@ -137,7 +137,7 @@ def _no_direction(
         elif languages := model.directions.languages:
             offered[f"any two of {abridged(languages)}"] = None
         else:
-            offered[abridged([f"{s} to {t}" for s, t in model.directions.pairs()])] = None
+            offered |= dict.fromkeys(f"{s} to {t}" for s, t in model.directions.pairs())
     known_source = source is None or any(model.directions.sources_like(source) for model in models)
     param = "target" if known_source and target is not None else "source"
     asked = [
