@@ -16,6 +16,7 @@ from benchmarks import (
     bundled,
     cascade,
     chat,
+    checks,
     documents,
     glossary,
     knob,
@@ -44,6 +45,7 @@ PARTS = (
     "looped",
     "kernels",
     "documents",
+    "checks",
     "glossary",
     "awkward",
     "overload",
@@ -91,8 +93,8 @@ def main() -> None:
     if not set(parts) <= set(PARTS) or (NEED_DATA & set(parts) and not arguments.data):
         needy = ", ".join(sorted(NEED_DATA))
         parser.error(f"the parts are {', '.join(PARTS)}; {needy} need --data")
-    if {"pretrained", "cascade", "glossary"} & set(parts) and not arguments.flores:
-        parser.error("pretrained, cascade and glossary need --flores")
+    if {"pretrained", "cascade", "checks", "glossary"} & set(parts) and not arguments.flores:
+        parser.error("pretrained, cascade, checks and glossary need --flores")
     if "chat" in parts and not (arguments.llama_cpp and arguments.news):
         parser.error("chat needs --llama-cpp and --news")
     runners: dict[str, Callable[[Path], dict[str, str]]] = {
@@ -106,6 +108,7 @@ def main() -> None:
         "looped": looped.run,
         "kernels": time_kernels,
         "documents": lambda _: documents.run(arguments.data),
+        "checks": lambda _: checks.run(arguments.flores),
         "glossary": lambda _: glossary.run(arguments.flores / "ntrex.en-de.tsv"),
         "awkward": lambda _: awkward.run(),
         "overload": overload.run,
