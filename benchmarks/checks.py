@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 import sacrebleu
+from sut_runtime.text.lines import read_lines
 
 import sut_runtime
 from benchmarks.timing import THREADS, markdown
 from sut_runtime.text.language_tags import language_name
-from sut_runtime.text.lines import read_lines
 
 _MODEL, _TARGETS = "google-t5/t5-base", ("de", "fr", "ro")
 # The notation that the three targets share. The product's own parser must not be its own judge.

@@ -5,12 +5,14 @@ number. So the plain wording goes first, and another is tried only if the output
 """
 
 import bisect
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from sut_runtime.documents.align import WORD
 from sut_runtime.documents.coverage import VocabularyCoverage
 from sut_runtime.documents.glossary import Term, count_uses
 from sut_runtime.documents.mapped import Edit, Mapped
@@ -62,7 +64,8 @@ class Wording:
     @property
     def is_label(self) -> bool:
         """Whether it is only a few words, which models get wrong far more often than a sentence."""
-        return self.clause.text.text.count(" ") < _LONGEST_LABEL
+        words = WORD.finditer(self.clause.text.text)
+        return next(itertools.islice(words, _LONGEST_LABEL, None), None) is None
 
     @property
     def can_be_bracketed(self) -> bool:

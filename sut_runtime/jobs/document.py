@@ -14,13 +14,14 @@ from sut_runtime.documents.restore import Escapes, Restored, Restorer
 from sut_runtime.documents.verdict import Verdict
 from sut_runtime.engine.messages import Output
 from sut_runtime.errors import InvalidValueError
+from sut_runtime.jobs.attempt import AttemptMaker
 from sut_runtime.jobs.foreign_lines import ForeignLines
 from sut_runtime.jobs.passage import Draft, Passage, overlapping
 from sut_runtime.jobs.plan import Plan, Planner
 from sut_runtime.jobs.prepared_terms import PreparedTerms
 from sut_runtime.jobs.replies import Alternative, Notice, Result
 from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.segment_part import WARNINGS, PartMaker, SegmentPart
+from sut_runtime.jobs.segment_part import WARNINGS, SegmentPart
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.jobs.translation import Translation
 from sut_runtime.text.language_tags import parse_tag
@@ -224,9 +225,10 @@ def _read(
     assert stage.target is not None
     reader = stage.model.reader
     restorer = Restorer(reader.coverage, stage.target, escapes)
-    maker = PartMaker(planner, request, name, restorer)
+    maker = AttemptMaker(planner, request, name, restorer)
     languages = _regional(stage.source, request.source), _regional(stage.target, request.target)
-    return [maker.part(c) for c in reader.read(source, languages, glossary, planner.bounds.check)]
+    clauses = reader.read(source, languages, glossary, planner.bounds.check)
+    return [SegmentPart.of(clause, maker) for clause in clauses]
 
 
 def _regional(served: str, asked: str | None) -> str:

@@ -62,7 +62,7 @@ class FormattedTranslation(DocumentTranslation):
         Nor is a segment ever left empty, for a blank line would end its paragraph or its cue.
         """
         restored = super()._restore(part, output, verdict)
-        if not verdict.text.text or part.is_copy(output, verdict):
+        if not verdict.text.text or part.attempt.is_copy(output, verdict):
             return restored.as_copy(self._given[part.segment.start : part.segment.end])
         return restored
 

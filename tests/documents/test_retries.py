@@ -71,6 +71,11 @@ def test_if_every_try_is_nonsense_the_source_stays_with_its_markup(t5):
     assert (result["text"], result["warnings"], len(read)) == (page, ["untranslated"], 3)
 
 
+def test_a_sentence_that_is_unsure_in_every_try_has_a_warning(t5):
+    result, read, _ = run(t5, TEXT, f"?{RIGHT}")
+    assert (result["text"], result["warnings"], len(read)) == (RIGHT, ["doubtful"], 3)
+
+
 def test_a_source_that_repeats_a_word_may_have_it_repeated(t5):
     result, read, _ = run(t5, "No, no, no!", "Nein, nein, nein!")
     assert (result["text"], len(read)) == ("Nein, nein, nein!", 1)

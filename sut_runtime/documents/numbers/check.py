@@ -24,6 +24,7 @@ _CLOCK = re.compile(
     r"\d(?::\d\d| ?(?:[ap]\.?m|o'clock|h|Uhr|heures?)\b|h\d)|\bor(?:a|ele) \d", re.I
 )
 _MOST_GROUPS = 7  # in one numeral
+_MOST_IN_WORDS = 10  # numbers of one segment that are looked for as words, which is slow
 _MASK = "\0"
 
 
@@ -84,8 +85,9 @@ class _Comparison:
                 wanted += _wanted(figure)
         self._find_numbers(sorted(wanted, key=lambda number: number.figure.start))
         self.findings.invented = not all(map(self._is_explained, _RUN.finditer(self._unclaimed)))
-        for number in wanted:
-            if not (number.is_found or number.is_optional or self._is_in_words(number)):
+        absent = [number for number in wanted if not (number.is_found or number.is_optional)]
+        for number in absent:
+            if len(absent) > _MOST_IN_WORDS or not self._is_in_words(number):
                 self._miss(number.figure)
         self.findings.edits = list(_without_overlaps(self.findings.edits))
 
