@@ -28,6 +28,12 @@ def parse(source: str) -> Document:
             if last > index:
                 end = lines[last][0] + len(lines[last][1].rstrip())
                 cues.append(Cue(lines[index + 1][0], end, seconds(timing[1]), seconds(timing[2])))
+            elif _has_stray_text(lines, index + 1):
+                message = (
+                    "an empty line parts a cue's times from its text, so it is untranslated "
+                    f"({document.place(start)})"
+                )
+                document.warnings.setdefault("untranslated", message)
         elif "-->" in line:
             message = (
                 f"a cue's times are not valid, so it is untranslated ({document.place(start)})"
@@ -35,6 +41,14 @@ def parse(source: str) -> Document:
             document.warnings.setdefault("untranslated", message)
     add_cues(document, cues, Syntax(_LINE_BREAK, _MARKUP, _escaped, _add_text))
     return document
+
+
+def _has_stray_text(lines: list[tuple[int, str]], at: int) -> bool:
+    """Whether the next block is neither a cue nor a note, as when line ends were doubled."""
+    while at < len(lines) and not lines[at][1].strip():
+        at += 1
+    block = "\n".join(line for _, line in lines[at : at + 2])
+    return bool(block) and "-->" not in block and not block.startswith("NOTE")
 
 
 def _add_text(builder: UnitBuilder, text: str) -> None:

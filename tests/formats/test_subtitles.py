@@ -159,6 +159,17 @@ def test_a_cue_that_webvtt_skips_is_copied_with_a_warning():
 
 
 @pytest.mark.parametrize(
+    ("after", "warned"),
+    [("\r\r\nHello.", True), ("\n\nNOTE a", False), ("\n\nid\n00:03.000 --> 00:04.000\n", False)],
+)
+def test_text_that_an_empty_line_parts_from_its_cue_is_warned_of(after, warned):
+    text = f"WEBVTT\n\n00:01.000 --> 00:02.000{after}"
+    result = translate(text, changing, format="vtt")
+    assert result["text"] == text
+    assert ["empty line" in w["message"] for w in result["warnings"]] == [True] * warned
+
+
+@pytest.mark.parametrize(
     ("form", "text", "complaint"),
     [
         ("srt", "Hello.\n", "line 1: not SRT"),
