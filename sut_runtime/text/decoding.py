@@ -71,11 +71,12 @@ def decode(
     with _reader(io.BytesIO(content), encoding) as reader:
         text = reader.read().removeprefix("\ufeff")
     _check(text, 1, encoding, advice)
-    for found in reversed(_declarations(text, declaration)):
+    utf8, pieces, copied = "utf-8" if declaration is HTML_META else "UTF-8", [], 0
+    for found in _declarations(text, declaration):
         if found[1].lower() != "utf-8":
-            utf8 = "utf-8" if declaration is HTML_META else "UTF-8"
-            text = text[: found.start(1)] + utf8 + text[found.end(1) :]
-    return text
+            pieces += [text[copied : found.start(1)], utf8]
+            copied = found.end(1)
+    return "".join([*pieces, text[copied:]])
 
 
 def decode_lines(
