@@ -81,9 +81,9 @@ def _terms(lines: list[str], name: str) -> dict[str, str]:
         rows = [row for row in rows[at:] if row.cells != heading.cells]
     terms: dict[str, str] = {}
     for row in rows:
+        title = "" if terms or heading or row.is_pair else "; if it is a title, start it with #"
         if len(row.cells) < 2:
             between = _SEPARATORS[separator] if terms else "tab, comma or semicolon"
-            title = "" if terms or heading else "; if it is a title, start it with #"
             raise refusal(row, f"no {between} between a term and its translation{title}")
         # A spreadsheet writes as many cells in every row, so one more comes from a typed comma.
         if separator != "\t" and any(row.cells[len((heading or rows[0]).cells) :]):
@@ -94,7 +94,7 @@ def _terms(lines: list[str], name: str) -> dict[str, str]:
             )
         term, translation = (row.cells[at] if at < len(row.cells) else "" for at in columns)
         if complaint := complaint_about(term, translation):
-            raise refusal(row, complaint)
+            raise refusal(row, complaint + title)
         if terms.setdefault(term, translation) != translation:
             raise refusal(row, f"{term!r} already has a translation")
         if len(terms) > MAX_TERMS:
@@ -158,6 +158,9 @@ def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
     at, follows_gap = 0, False
     while at < len(lines):
         first, line, at = at, lines[at], at + 1
+        if not line.strip():
+            follows_gap = True
+            continue
         ends = range(at, min(at + _MAX_CELL_LINES, len(lines))) if open_cell.search(line) else ()
         last = next((end for end in ends if '"' in lines[end].replace('""', "")), None)
         if last is not None and (cells := _unquoted("\n".join(lines[first : last + 1]), separator)):

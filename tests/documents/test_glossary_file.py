@@ -36,6 +36,7 @@ UNCLEAR = {
     "a\tb\nc\td\nticket;Vorgang": "line 3: no tab between",
     "a,b\nticket": "line 2: no comma between",
     "Our terms\na,b": "line 1: no tab, comma or semicolon.*if it is a title",
+    "Our terms,\n,\na,b": "line 1: the translation of 'Our terms' is empty; if it is a title",
     "a\tb\na\tc": "line 2: 'a' already has",
     "a,b\nc,": "line 2: the translation of 'c' is empty",
     "a,b\nc, d,e": "line 2: more cells than in the first row",

@@ -59,15 +59,21 @@ def test_a_files_terms_are_added_to_the_typed_ones(page, varied):
     expect(page.locator("#glossary summary")).to_have_text("Glossary: 3 terms, 1 line left out")
 
 
+def read_in_browser(page, text):
+    return page.evaluate(
+        """async (text) => {
+            const script = document.querySelector("script[type=module]").src;
+            const { readTermsFile } = await import(new URL("glossary-lines.js", script));
+            const { terms, problems } = readTermsFile(text);
+            return [Object.fromEntries(terms), problems];
+        }""",
+        text.removeprefix("\ufeff"),
+    )
+
+
 def test_a_file_gives_the_terms_that_it_gives_on_the_server_or_a_complaint(page, varied):
-    sent = open_glossary(page, varied)
-    for name, content in SAVED.items():
-        page.fill("#terms", "")
-        drop(page, {"terms.csv": content.encode()})
-        expect(page.locator("#glossary summary"), name).to_have_text("Glossary: 2 terms")
-        expect(page.locator("#terms-problem"), name).to_be_empty()
-        settle(page)
-        assert sent[-1].post_data_json["glossary"] == TERMS, name
-    for number, content in enumerate(UNCLEAR):
-        drop(page, {f"{number}.csv": content.encode()})
-        expect(page.locator("#terms-problem"), content).to_contain_text(f"{number}.csv: ")
+    visit(page, varied)
+    for name, text in SAVED.items():
+        assert read_in_browser(page, text) == [TERMS, []], name
+    for text in UNCLEAR:
+        assert read_in_browser(page, text)[1], text
