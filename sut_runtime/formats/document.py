@@ -133,8 +133,9 @@ class Document:
         start, end = sorted((known, offset))
         line_ends = sum(self.source.count(sign, start, end) for sign in "\r\n")
         line_ends -= self.source.count("\r\n", start, end + 1)
-        self._last_place = offset, line + (line_ends if offset > known else -line_ends)
-        return f"line {self._last_place[1]}"
+        line += line_ends if offset > known else -line_ends
+        self._last_place = offset, line
+        return f"line {line}"
 
     def error(self, offset: int, cause: str) -> FormatError:
         return FormatError(f"{self.place(offset)}: {cause}")

@@ -58,6 +58,8 @@ def expression_end(source: str, start: int, budget: WorkBudget | None) -> int | 
         depth += (part[0] == "{") - (part[0] == "}")
         if not depth:
             return part.end()
+    if budget:  # the next brace would search the same text again
+        budget.spend_on_text(len(source) - start)
     return None
 
 

@@ -87,10 +87,11 @@ def test_ten_times_an_ordinary_file_has_ten_times_the_nodes_and_is_well_within_t
         ("markdown", ("+++\n" + "'='." * 20000 + "b=1\n+++\n").encode()),
         ("markdown", (TABLE * 10).encode()),
         ("markdown", ("---\na: " + "[" * 2000 + "\n---\n").encode()),
+        ("mdx", b"{" * 20000 + b"a"),
         ("docx", as_file("docx", "<w:p/>" * 500_000)),
         ("docx", as_file("docx", "😀" + " " * 5_000_000)),
     ],
-    ids=["dotted key", "quoted key", "table", "brackets", "paragraphs", "spaces"],
+    ids=["dotted key", "quoted key", "table", "brackets", "braces", "paragraphs", "spaces"],
 )
 def test_a_small_input_with_a_large_cost_is_refused_by_name_in_little_memory(form, content):
     parse(form, ordinary(form, 1))
