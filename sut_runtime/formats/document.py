@@ -6,7 +6,8 @@ references are spelt with lone surrogates, which no request and no model's outpu
 can never be taken for markup.
 
 A *slot* is a stretch of the source with a function that writes what replaces it. Everything outside
-the slots is copied.
+the slots is copied. A slot's function gets the document from its writer and does not hold it, for
+in such a cycle a large document would stay in memory until the next full garbage collection.
 
 All that a parser keeps is counted against the document's budget, which refuses an input that costs
 far more than its size would suggest.
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 REFERENCE = re.compile("\ud800([0-9]+)\ud801")
 SEPARATOR = "\ud802"  # ends a unit
+_BETWEEN_REFERENCES = re.compile("(\ud800[0-9]+\ud801)|[^\ud800]+")
 LINE_END = re.compile(r"\r\n|\r|\n")
 
 Write = Callable[["Writer"], str]
@@ -115,8 +117,10 @@ class Document:
         return f"\ud800{len(self.markup) - 1}\ud801"
 
     def literal(self, text: str, reads: str = PLACEHOLDER) -> str:
-        """A reference to text that must not be translated."""
-        return self.refer(Markup(text, reads, is_text=True))
+        """A reference to text that must not be translated. Any references in it stay as well."""
+        return _BETWEEN_REFERENCES.sub(
+            lambda part: part[1] or self.refer(Markup(part[0], reads, is_text=True)), text
+        )
 
     def count(self, text: str, sample: float) -> str:
         """A reference to a placeholder for a count. The model reads `sample` in its place, so the

@@ -113,11 +113,12 @@ def _add_flag(document: Document, properties: Node) -> None:
 
 
 def _add_for_right_to_left(document: Document, start: int, end: int, text: str) -> None:
-    def write(writer: Writer) -> str:
-        turns = new_direction(writer.source_language, writer.target) == "rtl"
-        return text if turns else document.source[start:end]
-
+    write = functools.partial(_for_right_to_left, text, document.source[start:end])
     document.add_slot(start, end, write, needs_units=False)
+
+
+def _for_right_to_left(text: str, otherwise: str, writer: Writer) -> str:
+    return text if new_direction(writer.source_language, writer.target) == "rtl" else otherwise
 
 
 def _old_flag(flag: Node, writer: Writer) -> str:

@@ -62,8 +62,11 @@ class _Look(NamedTuple):
 
 def add_paragraph(document: Document, paragraph: Node) -> None:
     content = [node for node in paragraph.elements if node.name != "pPr"]
-    found = (piece for node in content for piece in _pieces(node, paragraph))
-    pieces = list(_with_fields_folded(list(document.budget.counted(found))))
+    pieces = []
+    for piece in (piece for node in content for piece in _pieces(node, paragraph)):
+        document.budget.spend(2)
+        pieces.append(piece)
+    pieces = list(_with_fields_folded(pieces))
     texts = [piece for piece in pieces if piece.kind == "text"]
     document.budget.spend_on_text(sum(len(piece.text) for piece in texts))
     if not any(character.isalpha() for piece in texts for character in piece.text):

@@ -1,5 +1,6 @@
 """JSON: its string values. Keys, order, numbers, comments and indentation are copied."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -107,13 +108,12 @@ class _Catalogue:
 
     def _replace(self, value: _Value, source: str) -> None:
         message = messages.Message(self._document, source)
+        string = functools.partial(_string, message, self._ascii_only)
         if source == value.text:
-            self._document.replace(
-                value.start, value.end, message.text, lambda w, unit: self._string(message, w, unit)
-            )
+            self._document.replace(value.start, value.end, message.text, string)
             return
         unit = self._document.add_unit(message.text, value.start, value.end)
-        self._document.add_slot(value.start, value.end, lambda w: self._string(message, w, unit))
+        self._document.add_slot(value.start, value.end, lambda w: string(w, unit))
 
     def _insert(self, key: str, source: str, before: _Value) -> None:
         """A new member, laid out as the one that it comes before."""
@@ -124,12 +124,12 @@ class _Catalogue:
         head += document.source[before.key_end : before.start]
         indent = _INDENT.search(document.source, max(start - _MAX_INDENT, 0), start)
         assert indent is not None
-        document.add_slot(
-            start, start, lambda w: f"{head}{self._string(message, w, unit)},{indent[0]}"
-        )
+        string = functools.partial(_string, message, self._ascii_only)
+        document.add_slot(start, start, lambda w: f"{head}{string(w, unit)},{indent[0]}")
 
-    def _string(self, message: messages.Message, writer: Writer, unit: int) -> str:
-        return json.dumps(message.translation(writer, unit), ensure_ascii=self._ascii_only)
+
+def _string(message: messages.Message, ascii_only: bool, writer: Writer, unit: int) -> str:
+    return json.dumps(message.translation(writer, unit), ensure_ascii=ascii_only)
 
 
 def _strict(document: Document) -> str:

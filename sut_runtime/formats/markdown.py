@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -37,7 +38,9 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
         for at, line in document.lines()
     ]
     env = {"is_mdx": is_mdx, "budget": document.budget}
-    file = Context(document, env, Anchors(document), "paragraph", 0, len(source))
+    # The slots will hold contexts, and a context must not keep the document alive in a cycle.
+    anchors = Anchors(proxy := weakref.proxy(document))
+    file = Context(proxy, env, weakref.proxy(anchors), "paragraph", 0, len(source))
     tokens = blocks("\n".join(line for _, line in lines), env)
     cursor = 0  # in the source; a table's row is searched from left to right
     for before, token in itertools.pairwise([Token("", "", 0), *tokens]):
@@ -49,7 +52,7 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
             _add_title(document, lines[token.map[0]])
         elif token.type in ("html_block", "components", "definition"):
             start, end = own[0][0], own[-1][0] + len(own[-1][1])
-            file.anchors.add_links_in(start, end)
+            anchors.add_links_in(start, end)
             if token.type == "html_block":
                 _add_html(document, token, own)
             elif token.type == "components":
@@ -61,7 +64,7 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
                 _add_heading(file, token.content, own, is_underlined=before.markup[0] != "#")
             else:
                 _add_paragraph(file, token.content, own)
-    file.anchors.add_slots()
+    anchors.add_slots()
     del env["budget"]  # translations are parsed too, but later, and maybe in another thread
     return document
 

@@ -8,7 +8,7 @@ and inline tags need no rule here: they are protected in any text.
 import html
 import re
 
-from sut_runtime.documents.protect import COUNT_PLACEHOLDER, ONE, PLACEHOLDER
+from sut_runtime.documents.protect import COUNT_PLACEHOLDER, ONE
 from sut_runtime.formats.document import Document
 
 _BLOCK_TAGS = (
@@ -46,7 +46,6 @@ _SYNTAX = re.compile(
 _SHORT_TAG = re.compile(r"<[^<>\r\n]{1,200}>")  # any text's rules know such a tag, and pair it
 _READABLE = re.compile(r"""[^\W\d_]|['"‘’“”\xa0]""")  # what a model reads in place of an entity
 _BLOCK_END = re.compile(rf"</({_BLOCK_TAGS})>", re.IGNORECASE)
-_BETWEEN_REFERENCES = re.compile("(\ud800[0-9]+\ud801)|[^\ud800]+")
 
 _QUOTED_WORDS = re.compile(r"'[^']*+'|\[[^\[\]]*+\]")  # as in 'at', or Moment's [at]
 _WORD = re.compile(r"[^\W\d_]+")
@@ -70,7 +69,7 @@ def is_date_pattern(text: str) -> bool:
 def protected(document: Document, text: str) -> str:
     """The text of a unit, with a reference in place of each divider and each piece of code."""
     if is_date_pattern(text):
-        return as_literal(document, text)
+        return document.literal(text)
     # With no end tag, <option> or <title> is more likely the name of a command's argument.
     blocks = {*_NEED_NO_END_TAG, *map(str.lower, _BLOCK_END.findall(text))}
 
@@ -80,17 +79,12 @@ def protected(document: Document, text: str) -> str:
         if match["entity"] and _READABLE.fullmatch(meant := html.unescape(match[0])):
             return document.literal(match[0], meant.replace("\xa0", " "))
         if match["divider"] or (match["tag"] or "").lower() in blocks:
-            return as_literal(document, match[0], "\n")
+            return document.literal(match[0], "\n")
         if match["code"] or (match["tag"] and not _SHORT_TAG.fullmatch(match[0])):
-            return as_literal(document, match[0])
+            return document.literal(match[0])
         return match[0]
 
     return _SYNTAX.sub(reference, _with_singular(document, text))
-
-
-def as_literal(document: Document, text: str, reads: str = PLACEHOLDER) -> str:
-    """References for all of a text that is not a reference already."""
-    return _BETWEEN_REFERENCES.sub(lambda m: m[1] or document.literal(m[0], reads), text)
 
 
 def _with_singular(document: Document, text: str) -> str:

@@ -41,7 +41,7 @@ class Message:
             start = REFERENCE.sub("", text)[:40]
             warning = f"the ICU message {start!a} is malformed, so it is untranslated"
             document.warnings.setdefault("untranslated", warning)
-            whole = message_syntax.as_literal(document, text)
+            whole = document.literal(text)
         text = message_syntax.protected(document, whole)
         if self._quotes:  # The source's own are set apart, so that only a model's get escaped.
             text = _APOSTROPHE.sub(

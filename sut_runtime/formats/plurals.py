@@ -125,6 +125,8 @@ def with_sample(document: Document, written: str, sample: float) -> str:
     if reference := REFERENCE.fullmatch(written):
         markup = document.markup[int(reference[1])]
         return document.refer(replace(markup, reads=COUNT, sample=sample))
+    if REFERENCE.search(written):  # such as an ICU number whose style holds an XLIFF element
+        return document.literal(written)
     if sample == 1:
         return document.refer(Markup(written, ONE, is_text=True, sample=1))
     return document.count(written, sample)

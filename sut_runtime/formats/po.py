@@ -92,13 +92,13 @@ def _add_entry(document: Document, catalogue: _Catalogue, entry: Entry) -> None:
         units[keyword] = message, unit
 
     def write(writer: Writer) -> str:
-        lines = []
+        lines, newline = [], writer.document.newline
         for keyword, (message, unit) in units.items():
             text = message.translation(writer, unit)
             if has_percents:
                 text = _with_own_directives(message.source(writer), text)
-            lines.append(quoted(keyword, text, document.newline))
-        return document.newline.join(lines)
+            lines.append(quoted(keyword, text, newline))
+        return newline.join(lines)
 
     document.add_slot(entry.translations[0].start, entry.translations[-1].end, write)
 
@@ -142,10 +142,10 @@ def _add_header(document: Document, catalogue: _Catalogue, header: Entry | None)
         return _with_field(text, "Plural-Forms", catalogue.plural_forms)
 
     def write(writer: Writer) -> str:
-        text, newline = updated(writer), document.newline
+        text, newline = updated(writer), writer.document.newline
         if header is None:
             return f'msgid ""{newline}{quoted("msgstr", text, newline)}{newline * 2}'
-        return document.source[start:end] if text == old else quoted("msgstr", text, newline)
+        return writer.document.source[start:end] if text == old else quoted("msgstr", text, newline)
 
     start = end = int(document.source.startswith("\ufeff"))
     if header is not None:

@@ -49,7 +49,7 @@ def _add_file(document: Document, file: Node, source_name: str, target_name: str
 
     def write(writer: Writer) -> str:
         tag, declared = (
-            document.source[file.start : file.content_start],
+            writer.document.source[file.start : file.content_start],
             file.attributes.get(target_name),
         )
         check_language(writer, file.start, file.attributes.get(source_name), writer.source_language)

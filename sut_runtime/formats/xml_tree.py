@@ -88,6 +88,8 @@ class _TreeBuilder:
             at = self._offset + len(before.decode(errors="ignore"))
             cause = f"not valid XML: {expat.ErrorString(error.code)}"
             raise self._document.error(at, cause) from None
+        finally:
+            del self._parser  # its handlers refer back to this object, and so to the whole tree
         return self._open[0].elements[0]
 
     def _add(self, child: Node | str) -> None:

@@ -1,6 +1,7 @@
 """What a document may cost to parse. Nodes and traced memory are counted, and never time."""
 
 import contextlib
+import gc
 import io
 import itertools
 import tracemalloc
@@ -98,6 +99,19 @@ def test_a_small_input_with_a_large_cost_is_refused_by_name_in_little_memory(for
     refusal = r"parsing the document takes over \d+ nodes, the limit for an input of this size"
     with memory_under(25_000_000), pytest.raises(TooLargeError, match=refusal):
         parse(form, content)
+
+
+@pytest.mark.parametrize("form", [form for form in GRAMMARS if form != "html"])
+def test_a_parsed_file_is_freed_without_a_garbage_collection(form):
+    content = ordinary(form, 100)
+    parse(form, content)
+    gc.collect(1)
+    gc.disable()
+    try:
+        parse(form, content)
+        assert gc.collect(0) < 100
+    finally:
+        gc.enable()
 
 
 def test_a_word_files_other_members_are_never_in_memory_whole():

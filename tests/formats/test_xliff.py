@@ -162,3 +162,17 @@ def test_the_empty_sentences_of_a_split_target_are_filled(done, first):
     assert translated(text.replace('"></mrk>', '"/>'), "xliff") == version_1(
         f"{unit}<target {MADE}>{marks(first, 'My Hund.')}</target></trans-unit>"
     )
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "{n, plural, other {# dogs '{<x id=\"1\"/>}'}}",
+        '{n, plural, other {{n, number, <x id="1"/>} dogs}}',
+        "The dog''s '{<x id=\"1\"/>}'",
+    ],
+)
+def test_an_element_inside_a_messages_own_syntax_is_kept(message):
+    unit = f"<trans-unit><source>{message}</source></trans-unit>"
+    output = translated(f'<xliff version="1.2"><file>{unit}</file></xliff>', "xliff")
+    assert output.encode().count(b'<x id="1"/>') == 2
