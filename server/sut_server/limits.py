@@ -10,6 +10,7 @@ _LEAST_WAITING_BYTES = 256 << 20
 
 class Limits(Record):
     max_body_bytes: int = option(4 << 20, ge=1)
+    max_upload_bytes: int = option(64 << 20, ge=1)
     max_json_depth: int = option(16, ge=2, le=256)
     max_texts: int = option(4096, ge=1)
     max_characters: int = option(500_000, ge=1)
@@ -25,7 +26,7 @@ class Limits(Record):
     @property
     def waiting_bytes(self) -> int:
         """The memory that all clients share for their requests, and again for files to fetch."""
-        return max(4 * self.max_body_bytes, _LEAST_WAITING_BYTES)
+        return max(4 * self.max_body_bytes, 4 * self.max_upload_bytes, _LEAST_WAITING_BYTES)
 
     def require(self, limit: str, amount: int, what: str, param: str | None = None) -> None:
         if amount > getattr(self, limit):

@@ -20,6 +20,7 @@ TRANSLATE = [*SUT, "translate", "--model", "en-de"]  # the default model is larg
 KEY, FILE_KEY = "key-from-the-environment", "key-from-a-file"
 STRICT_OPTIONS = {
     "max_body_bytes": 50_000,
+    "max_upload_bytes": 100_000,
     "max_json_depth": 4,
     "max_texts": 64,
     "max_characters": 5000,

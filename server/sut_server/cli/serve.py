@@ -81,8 +81,11 @@ def serve(
         bool, typer.Option(envvar="SUT_CUDA_GRAPHS", help="Replay the tick as a CUDA graph.")
     ] = True,
     max_body_bytes: Annotated[
-        int, env_option("max-body-bytes", "Largest request.")
+        int, env_option("max-body-bytes", "Largest request, apart from a file in it.")
     ] = _LIMITS.max_body_bytes,
+    max_upload_bytes: Annotated[
+        int, env_option("max-upload-bytes", "Largest request with a file to translate.")
+    ] = _LIMITS.max_upload_bytes,
     max_json_depth: Annotated[
         int, env_option("max-json-depth", "Deepest nesting in a body.")
     ] = _LIMITS.max_json_depth,

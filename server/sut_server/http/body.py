@@ -1,9 +1,10 @@
 """Reading a request's body, within the server's limits."""
 
 import asyncio
+import io
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl
 
 import python_multipart
@@ -15,6 +16,8 @@ from sut_server.limits import Limits
 _SPARE_FIELDS = 64  # in a form, beside its texts
 _MAX_UPLOADS = 4
 
+BodyLimit = Literal["max_body_bytes", "max_upload_bytes"]
+
 
 class SlowClientError(SutError):
     """A client stopped sending its request."""
@@ -25,23 +28,29 @@ class Upload(NamedTuple):
     content: bytes
 
 
-async def read_body(http: HttpRequest, limits: Limits, hold: Callable[[int], None]) -> bytes:
+async def read_body(
+    http: HttpRequest, limits: Limits, limit: BodyLimit, hold: Callable[[int], None]
+) -> bytes:
     """`hold` is told the size of each piece as it arrives, and may raise to refuse it."""
     declared = http.headers.get("content-length", "")
     if declared.isdecimal():
-        limits.require("max_body_bytes", int(declared), f"the body has {declared} bytes")
-    body = bytearray()
+        limits.require(limit, int(declared), f"the body has {declared} bytes")
+    body, loop = io.BytesIO(), asyncio.get_running_loop()
+    began = loop.time()
     try:
-        async with asyncio.timeout(limits.client_timeout):
+        async with asyncio.timeout(limits.client_timeout) as timeout:
             async for chunk in http.stream():
                 hold(len(chunk))
-                body += chunk
-                limits.require("max_body_bytes", len(body), "the body has too many bytes")
+                body.write(chunk)
+                limits.require(limit, body.tell(), "the body has too many bytes")
+                # An upload need arrive no faster than the largest ordinary body must.
+                if bodies := body.tell() // limits.max_body_bytes:
+                    timeout.reschedule(began + (bodies + 1) * limits.client_timeout)
     except TimeoutError:
         raise SlowClientError(
             f"the body did not arrive in {limits.client_timeout:g} s (--client-timeout)"
         ) from None
-    return bytes(body)
+    return body.getvalue()
 
 
 def parse_json(body: bytes, limits: Limits, what: str = "the body") -> Any:
@@ -80,8 +89,16 @@ def parse_uploads(
     too_many = TooLargeError(f"the form has over {limits.max_texts} texts (--max-texts)")
     fields: list[tuple[str, str]] = []
     uploads: dict[str, Upload] = {}
+    beside_file = 0
+
+    def count(size: int) -> None:
+        """Only the file to translate may be as large as an upload."""
+        nonlocal beside_file
+        beside_file += size
+        limits.require("max_body_bytes", beside_file, "the form's fields have too many bytes")
 
     def add_field(field: Any) -> None:
+        count(len(field.field_name) + len(field.value or b""))
         fields.append((field.field_name.decode(), (field.value or b"").decode()))
         if len(fields) > most:
             raise too_many
@@ -89,11 +106,13 @@ def parse_uploads(
     def add_file(file: Any) -> None:
         if (field := file.field_name.decode()) in uploads or len(uploads) == _MAX_UPLOADS:
             raise ValueError("it holds too many files; send one at a time")
+        count(len(file.file_name or b"") + (0 if field == "file" else file.size))
         name = (file.file_name or b"").decode(errors="replace")
         uploads[field] = Upload(name, file.file_object.getvalue())
 
     try:
         if not content_type.lower().startswith("multipart/form-data"):
+            count(len(content))
             if content.count(b"&") > most:
                 raise too_many
             return parse_qsl(content.decode(), keep_blank_values=True, errors="strict"), {}

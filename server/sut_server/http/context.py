@@ -26,7 +26,7 @@ from sut_runtime.jobs.served import Served
 from sut_server.clients import Priority
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.http import workers
-from sut_server.http.body import parse_json, read_body
+from sut_server.http.body import BodyLimit, parse_json, read_body
 from sut_server.http.listener import unseen_wait_s
 from sut_server.http.workers import work
 from sut_server.service.admission import Seat
@@ -127,9 +127,9 @@ class RequestContext:
         """Count so many more bytes against the client's share of memory, or refuse the request."""
         self.holding.grow(self.owner, size)
 
-    async def read(self) -> bytes:
+    async def read(self, limit: BodyLimit = "max_body_bytes") -> bytes:
         with self.service.admission.uploading(self._seat):
-            body = await read_body(self.http, self.service.limits, self.hold)
+            body = await read_body(self.http, self.service.limits, limit, self.hold)
         self.size = len(body)
         # After the body, the only message that can arrive is a disconnect.
         departure = asyncio.ensure_future(self.http.receive())

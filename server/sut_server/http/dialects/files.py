@@ -43,6 +43,13 @@ def add_routes(router: APIRouter, service: Service) -> None:
         return Responder(service, ROUTE, _answer)
 
 
+async def read_form(context: RequestContext) -> tuple[list[tuple[str, str]], dict[str, Upload]]:
+    """An upload's fields, and its files by their fields' names. The body itself is not kept."""
+    body, limits = await context.read("max_upload_bytes"), context.service.limits
+    content_type = context.http.headers.get("content-type", "")
+    return await work(len(body), lambda: parse_uploads(body, content_type, limits))
+
+
 async def parsed(context: RequestContext, parse: Callable[[], FileRequest]) -> FileRequest:
     """Read a file in a thread, however small it is, since a small archive may unpack to much."""
     own = await work(max(context.size, PARSING_SIZE), parse)
@@ -79,13 +86,11 @@ def attachment(content: bytes, name: str, media_type: str) -> Response:
 
 async def _answer(context: RequestContext) -> Answer:
     context.authorise()
-    body = await context.read()
+    pairs, uploads = await read_form(context)
     context.enter_queue()
     context.check_quota()
-    content_type, limits = context.http.headers.get("content-type", ""), context.service.limits
-    pairs, uploads = await work(len(body), lambda: parse_uploads(body, content_type, limits))
     context.note_priority(dict(pairs).get("priority"))
-    own = await parsed(context, lambda: _read(pairs, uploads, limits))
+    own = await parsed(context, lambda: _read(pairs, uploads, context.service.limits))
     reply = await translated(context, own)
     response = attachment(reply["content"], reply["name"], FORMATS[own.file.format].media_type)
     summary = {key: value for key, value in reply.items() if key not in ("name", "content")}

@@ -14,15 +14,14 @@ from sut_runtime.jobs.file_request import FileRequest
 from sut_runtime.jobs.replies import Notice
 from sut_runtime.jobs.routing import require_translator
 from sut_runtime.records import build
-from sut_server.http.body import parse_form, parse_uploads
+from sut_server.http.body import parse_form
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects import libretranslate
-from sut_server.http.dialects.files import attachment, parsed, the_file, translated
+from sut_server.http.dialects.files import attachment, parsed, read_form, the_file, translated
 from sut_server.http.downloads import KEPT_S, Downloads
 from sut_server.http.error_replies import Failure
 from sut_server.http.openapi import documented_upload
 from sut_server.http.responder import Answer, Responder
-from sut_server.http.workers import work
 from sut_server.service.service import Service
 
 
@@ -63,9 +62,8 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 
 async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
-    body, http, limits = await context.read(), context.http, context.service.limits
-    content_type = http.headers.get("content-type", "")
-    pairs, uploads = await work(len(body), lambda: parse_uploads(body, content_type, limits))
+    pairs, uploads = await read_form(context)
+    http, limits = context.http, context.service.limits
     given = dict(parse_form(http.scope["query_string"], "", limits) + pairs)
     fields, upload = build(FileFields, libretranslate.admitted(context, given)), the_file(uploads)
     if "glossary" in uploads:
