@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sut_runtime.budget import parsing_together
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.document import FormatError
 from sut_runtime.formats.readable import readable_text, sample_words
@@ -60,17 +61,17 @@ class Sorting:
 
 def readable_texts(request: Request, check: Check = lambda: None) -> list[str]:
     """What is for people to read in each of a request's source texts. Formats are parsed for it."""
-    if not isinstance(request, TranslateRequest):
+    if not (isinstance(request, TranslateRequest) and request.is_formatted):
         return as_list(getattr(request, "text", None))
     texts = []
-    for text, name in named_texts(request.text, "text"):
-        check()
-        try:
-            texts.append(readable_text(text, request.format, check))
-        except FormatError as error:
-            raise FormatError(
-                f"{name}, {error}" if name != "text" else str(error), "text"
-            ) from None
+    with parsing_together(sum(map(len, as_list(request.text)))):
+        for text, name in named_texts(request.text, "text"):
+            check()
+            try:
+                texts.append(readable_text(text, request.format, check))
+            except FormatError as error:
+                message = str(error) if name == "text" else f"{name}, {error}"
+                raise FormatError(message, "text") from None
     return texts
 
 

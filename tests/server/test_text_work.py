@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import functools
 import gc
+import io
 import threading
 import time
+from concurrent.futures import CancelledError, Future
 
+import docx as python_docx
 import httpx
 
 from sut_runtime.documents import html as documents_html
-from sut_runtime.formats import catalogue
+from sut_runtime.formats import catalogue, docx
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.requests import TranslateRequest
@@ -108,6 +111,40 @@ def test_no_format_is_parsed_and_no_identifier_is_loaded_on_the_event_loop(monke
     asyncio.run(main())
     assert threads.keys() == {"parse", "tokenize", "_load"}
     assert threading.current_thread() not in set().union(*threads.values())
+
+
+def test_a_parser_stops_when_its_caller_has_gone(monkeypatch):
+    async def abandon(http, module, name, content):
+        parse, outcome = module.parse, Future()
+        begun, gone = threading.Event(), threading.Event()
+
+        def parse_once_the_caller_has_gone(*arguments):
+            begun.set()
+            gone.wait(60)
+            try:
+                outcome.set_result(parse(*arguments))
+            except CancelledError:
+                outcome.set_result("stopped")
+                raise
+
+        monkeypatch.setattr(module, "parse", parse_once_the_caller_has_gone)
+        sent = asyncio.create_task(http.post("/v1/translate/file", files={"file": (name, content)}))
+        await asyncio.to_thread(begun.wait, 60)
+        sent.cancel()
+        await asyncio.wait([sent])
+        gone.set()
+        return await asyncio.to_thread(outcome.result, 60)
+
+    async def main():
+        word, file = python_docx.Document(), io.BytesIO()
+        for _ in range(200):
+            word.add_paragraph("Go.")
+        word.save(file)
+        async with served_in_this_process() as http:
+            assert await abandon(http, docx, "a.docx", file.getvalue()) == "stopped"
+            assert await abandon(http, catalogue, "a.md", "Go.\n\n" * 200) == "stopped"
+
+    asyncio.run(main())
 
 
 def test_an_answered_request_is_freed_without_a_collection():

@@ -6,12 +6,13 @@ import dataclasses
 import functools
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable, Iterator
 from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 
+from sut_runtime.budget import for_caller
 from sut_runtime.errors import DeadlineError, InvalidValueError
 from sut_runtime.jobs import pivot
 from sut_runtime.jobs.dispatch import Ticket
@@ -147,6 +148,15 @@ class RequestContext:
             self.note_priority(fields.get("priority"))
         return fields
 
+    async def parse(self, size: int, function: Callable[[], workers.Result]) -> workers.Result:
+        """Do `work` that may run a parser, which then stops as soon as the request has gone."""
+
+        def for_this_request() -> workers.Result:
+            with for_caller(self.bounds.check):
+                return function()
+
+        return await work(size, for_this_request)
+
     def note_priority(self, field: object) -> None:
         """Before the other fields are checked or a file is parsed, so that such work gives way."""
         if field == "batch":
@@ -197,7 +207,7 @@ class RequestContext:
             self.bounds.check_reply((request.n_best - 1) * self._characters, "n_best")
             self._characters = max(self._characters, workers.PARSING_SIZE)
         texts = as_list(getattr(request, "text", None))
-        return await work(self._characters + _CHARACTERS_PER_TEXT * len(texts), sort)
+        return await self.parse(self._characters + _CHARACTERS_PER_TEXT * len(texts), sort)
 
     async def _plan_group(self, group: Group) -> Job:
         request, (*first_legs, leg) = group.request, group.route
@@ -222,7 +232,7 @@ class RequestContext:
         quota, is_first = service.quotas.get(self.client.name), not self._claims
         claim = await self._claim(leg.model)
         threshold = service.admission.threshold(self._seat, leg.model, wanted, least)
-        job = await work(
+        job = await self.parse(
             self._characters + _glossary_size(request),
             lambda: Job(
                 leg, request, arrived_at=self.arrived_at, threshold=threshold, bounds=self.bounds

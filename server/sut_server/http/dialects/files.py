@@ -52,7 +52,7 @@ async def read_form(context: RequestContext) -> tuple[list[tuple[str, str]], dic
 
 async def parsed(context: RequestContext, parse: Callable[[], FileRequest]) -> FileRequest:
     """Read a file in a thread, however small it is, since a small archive may unpack to much."""
-    own = await work(max(context.size, PARSING_SIZE), parse)
+    own = await context.parse(max(context.size, PARSING_SIZE), parse)
     context.hold(max(own.file.size - context.size, 0))
     context.size = max(context.size, own.file.size, PARSING_SIZE)
     return own
