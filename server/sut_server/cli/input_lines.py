@@ -16,6 +16,7 @@ from sut_runtime.text.decoding import NAME_THE_ENCODING, decode_lines
 MAX_BATCH_LINES = 1024
 _MOST_LINES_HELD = 20_000  # while waiting for the end of a sentence or a script
 _PATIENCE_S = 0.2  # for that end to come down a pipe, whose writer may be waiting for our answer
+_PAUSE_S = 0.005  # in a pipe, which ends any other batch
 _CODE_TAG = re.compile(r"<(/?)(?:script|style)\b", re.IGNORECASE)
 
 
@@ -57,15 +58,17 @@ def read_batches(
 
 
 def _next_arrivals(arrivals: queue.Queue[_Arrival]) -> list[_Arrival]:
-    """Those that are waiting, and then the rest of a wrapped sentence or a script that is open."""
-    arrived, waiting, in_code = [arrivals.get()], arrivals.qsize(), False
+    """Those that come in one go, and the rest of a wrapped sentence or a script that is open."""
+    arrived, in_code = [arrivals.get()], False
     while isinstance(last := arrived[-1], _Line) and len(arrived) < _MOST_LINES_HELD:
         for slash in _CODE_TAG.findall(last.text):
             in_code = not slash
-        if len(arrived) > waiting and not (in_code or may_run_on(last.text)):
+        is_unfinished = in_code or may_run_on(last.text)
+        if len(arrived) >= MAX_BATCH_LINES and not is_unfinished:
             break
+        wait_s = _PATIENCE_S if is_unfinished else _PAUSE_S
         try:
-            arrived.append(arrivals.get(timeout=_PATIENCE_S if last.share_read is None else None))
+            arrived.append(arrivals.get(timeout=wait_s if last.share_read is None else None))
         except queue.Empty:
             break
     return arrived

@@ -12,7 +12,7 @@ import regex
 import sut_runtime
 from sut_runtime.documents.protect import CODE_ELEMENT
 from sut_runtime.documents.wrapping import wrapped_runs
-from sut_runtime.errors import SutError, TooLargeError
+from sut_runtime.errors import InvalidValueError, SutError, TooLargeError
 from sut_runtime.jobs.replies import FinishReason, Notice
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ Write = Callable[[str], object]
 def translate_lines(
     model: sut_runtime.Model, batches: Iterable[list[str]], fields: dict[str, Any], write: Write
 ) -> None:
-    first, fence = 1, None
+    first, fence, translator = 1, None, _BatchTranslator(model, fields, write)
 
     def is_code(line: str) -> bool:
         nonlocal fence
@@ -41,7 +41,7 @@ def translate_lines(
                 write("".join(f"{line}\n" for line in lines))
             else:
                 texts = lines if fields["raw"] else _texts(lines)
-                _translate_batch(model, texts, first, fields, write)
+                translator.translate(texts, first)
             first += len(lines)
     if fence:
         logger.warning("a %s fence never closes, so the lines after it are untranslated", fence)
@@ -65,24 +65,36 @@ def _texts(lines: list[str]) -> list[str]:
     return ["\n".join(lines[start:end]) for start, end in itertools.pairwise([0, *ends])]
 
 
-def _translate_batch(
-    model: sut_runtime.Model, texts: list[str], first: int, fields: dict[str, Any], write: Write
-) -> None:
-    """`first` is the number of the first text's line."""
-    numbers = list(itertools.accumulate((text.count("\n") + 1 for text in texts), initial=first))
-    try:
-        results = model.translate(texts[0] if len(texts) == 1 else texts, **fields)["results"]
-    except TooLargeError as error:
-        if len(texts) == 1:
-            raise SutError(f"line {first}: {error}") from None
-        # Halve, so that the lines before the one at fault are still written.
-        half = len(texts) // 2
-        _translate_batch(model, texts[:half], first, fields, write)
-        _translate_batch(model, texts[half:], numbers[half], fields, write)
-        return
-    for number, result in zip(numbers, results, strict=False):
-        log_warnings(result["warnings"], result["finish_reason"], f"line {number}: ")
-    outputs = (result["text"] for result in results)
-    if fields["raw"]:  # only then can a translation have a line end of its own
-        outputs = (re.sub("[\r\n]", " ", text) for text in outputs)
-    write("".join(f"{text}\n" for text in outputs))
+class _BatchTranslator:
+    def __init__(self, model: sut_runtime.Model, fields: dict[str, Any], write: Write) -> None:
+        self._model, self._fields, self._write = model, fields, write
+        self._characters_done = 0
+
+    def translate(self, texts: list[str], first: int) -> None:
+        """`first` is the number of the first text's line."""
+        numbers = list(itertools.accumulate((t.count("\n") + 1 for t in texts), initial=first))
+        size = sum(map(len, texts))
+        try:
+            reply = self._model.translate(texts[0] if len(texts) == 1 else texts, **self._fields)
+        except TooLargeError as error:
+            if len(texts) == 1:
+                raise SutError(f"line {first}: {error}") from None
+            # Halve, so that the lines before the one at fault are still written.
+            half = len(texts) // 2
+            self.translate(texts[:half], first)
+            self.translate(texts[half:], numbers[half])
+            return
+        except InvalidValueError as error:
+            # A batch in another language is only a stray part, if more was translated before it.
+            if error.param != "source" or size > self._characters_done:
+                raise
+            logger.warning("line %d: %s, so it was copied", first, str(error).partition(":")[0])
+            self._write("".join(f"{text}\n" for text in texts))
+            return
+        self._characters_done += size
+        for number, result in zip(numbers, reply["results"], strict=False):
+            log_warnings(result["warnings"], result["finish_reason"], f"line {number}: ")
+        outputs = (result["text"] for result in reply["results"])
+        if self._fields["raw"]:  # only then can a translation have a line end of its own
+            outputs = (re.sub("[\r\n]", " ", text) for text in outputs)
+        self._write("".join(f"{text}\n" for text in outputs))
