@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 import sacrebleu
-from sut_runtime.text.lines import read_lines
 
 import sut_runtime
 from benchmarks.timing import THREADS, markdown
+from sut_runtime.text.decoding import read_lines
 from sut_runtime.text.language_tags import language_name
 
 _MODEL, _TARGETS = "google-t5/t5-base", ("de", "fr", "ro")
