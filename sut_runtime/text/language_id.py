@@ -48,6 +48,7 @@ _LONG_CHARACTERS, _MIN_PROBABILITY_IF_LONG = 100, 0.4
 _MIN_OTHER_SCRIPT = 0.8  # as a share of the letters
 _MIN_FOREIGN_PIECES = 0.75  # of a long text, as a share
 
+_FIGURE = regex.compile(r"(?<![!-~])(?=[!-~]*?\d)[!-~]++")
 _LETTER = regex.compile(r"\p{L}")
 _NOT_LATIN = regex.compile(r"[\p{L}--\p{Latin}--\p{Common}]", regex.VERSION1)
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
@@ -70,7 +71,7 @@ def foreign_language(words: str, expected: str) -> str | None:
     know. One word is enough only if it is in another script than a Latin-script language's, and
     then the name is a guess. Most English is recognised in a few microseconds.
     """
-    language, words = identifier_code(expected), sample(words)
+    language, words = identifier_code(expected), _without_figures(sample(words))
     if language == "en" and _has_english_words(words):
         return None
     if is_in_another_script(words) and parse_tag(expected).written_in == "Latn":
@@ -106,7 +107,7 @@ def rank_languages(words: str, odds: Mapping[str, float] | None = None) -> list[
     for language in _WIDELY_WRITTEN:
         prior[language] = prior.get(language, 1) * _WIDELY_WRITTEN_ODDS
     weights: dict[str, float] = {}
-    for code, probability in _identifier().rank(sample(words)):
+    for code, probability in _identifier().rank(_without_figures(sample(words))):
         language = _CODES.get(code, code)
         weights[language] = weights.get(language, 0) + probability * prior.get(code, 1)
     total = sum(weights.values())
@@ -155,6 +156,11 @@ def sample(words: str, characters: int = SAMPLE_CHARACTERS) -> str:
         return words
     starts = (index * len(words) // _PIECES for index in range(_PIECES))
     return " ".join(words[start : start + characters // _PIECES - 1] for start in starts)
+
+
+def _without_figures(words: str) -> str:
+    """Numbers and codes are in no language, but the identifier takes many of them for some."""
+    return " ".join(_FIGURE.sub(" ", words).split())
 
 
 def _pieces(words: str) -> list[str]:

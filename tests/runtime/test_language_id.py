@@ -37,6 +37,7 @@ def test_plainly_foreign_words_are_named(words, expected, found):
         ("", "en"),
         ("42 + 7", "en"),
         ("π", "en"),
+        ("We saw $962,080.5 $326,574.5 $680,456.5 $374,500.5 $407,520.5 go. " * 4, "en"),
         ("Guten Morgen", "en"),
         ("Café au lait", "en"),
         ("Tom ate a banana.", "en"),
