@@ -24,7 +24,6 @@ _BLOCK_START = re.compile(r"(?m)^(?:(\d{1,9})([.)])|()([-+=:?]))")
 _MAY_START_BLOCK = re.compile(r"\s*(?:[-+=:#>|<~!?$]|\d+[.)]|[*_]+(?:\s|$)|```|\[\^|$)")
 _AS_TAGS = {"em": "em", "strong": "strong", "s": "del"}
 _MAX_IMAGE_DEPTH = 4
-_CODE_SPAN = re.compile(r"(`++)( ?)(.*)\2\1", re.DOTALL)
 _ANY_TAG = re.compile(r"<[A-Za-z/!][^<>:@=]*+(?:=[^<>]*+)?>")
 
 
@@ -77,8 +76,10 @@ def shown_words(content: str, env: dict[str, Any]) -> str:
         elif item.kind == "escape":
             words.append(item.meant)
         elif item.kind == "code" and not item.meant:
-            span = _CODE_SPAN.fullmatch(item.written)
-            words.append(span[3] if span else _ANY_TAG.sub("", item.written))
+            code = item.written.strip("`")
+            if code == item.written:  # an element such as <kbd>, an address or a formula
+                code = _ANY_TAG.sub("", code)
+            words.append(code[1:-1] if code[:1] == code[-1:] == " " else code)
     return "".join(words)
 
 

@@ -49,6 +49,9 @@ class Node:
 def parse_xml(document: Document, start: int = 0, end: int | None = None) -> Node:
     """The root of the XML in that stretch of the document's source."""
     start += document.source.startswith("\ufeff", start)
+    # Elements are paid for first, so that too many are refused before any is made.
+    tags, end_tags = (document.source.count(sign, start, end) for sign in ("<", "</"))
+    document.budget.spend((tags - end_tags) / 2)
     return _TreeBuilder(document, start, document.source[start:end].encode()).build()
 
 
@@ -93,7 +96,7 @@ class _TreeBuilder:
         return self._open[0].elements[0]
 
     def _add(self, child: Node | str) -> None:
-        self._document.budget.spend(0.5)
+        self._document.budget.spend(0.25 if isinstance(child, str) else 0)
         parent = self._open[-1]
         if isinstance(parent.children, list):
             parent.children.append(child)

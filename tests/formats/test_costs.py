@@ -90,7 +90,7 @@ def test_ten_times_an_ordinary_file_has_ten_times_the_nodes_and_is_well_within_t
         ("markdown", ("---\na: " + "[" * 2000 + "\n---\n").encode()),
         ("mdx", b"{" * 20000 + b"a"),
         ("docx", as_file("docx", "<w:p/>" * 500_000)),
-        ("docx", as_file("docx", "😀" + " " * 5_000_000)),
+        ("docx", as_file("docx", "😀" + " " * 6_000_000)),
     ],
     ids=["dotted key", "quoted key", "table", "brackets", "braces", "paragraphs", "spaces"],
 )
@@ -126,6 +126,11 @@ def test_the_texts_of_a_request_share_one_budget():
     assert translated_into("ar", TWO_PLURALS, "text")["text"].count("few {") == 7
     with pytest.raises(TooLargeError, match="nodes"):
         translated_into("ar", [TWO_PLURALS + " # #" * 200] * 20, "text")
+
+
+def test_a_word_file_that_repeats_one_paragraph_is_no_fault():
+    paragraph = f"<w:p>{run('My sister has found the red car.')}</w:p>"
+    assert len(docx.parse(as_file("docx", paragraph * 5000)).units) == 5000
 
 
 def test_long_front_matter_is_no_fault():
