@@ -8,6 +8,8 @@ sentence, and the line after them. Nothing outside a run matters, so a pipe is r
 import re
 from collections.abc import Iterator, Sequence
 
+import regex
+
 from sut_runtime.documents.english import NEVER_LAST
 from sut_runtime.documents.mapped import Mapped
 
@@ -20,6 +22,7 @@ _LINE = re.compile(r"([^\r\n]*+)(?:\r\n|\r|\n|\Z)")
 _MARGIN = re.compile(r"[ \t>]*+")  # an indent, or a mail's quote marks
 _UNFINISHED = re.compile(r"(?:(?<![.?!…:])[\"'”’)]|[\w,;%}>`]| [-–—]|\b(?:Mr|Mr?s|Dr)\.) ?\Z")
 _FINISHED = re.compile(r"[.?!…:][\"'”’»)]*+\s*+\Z")
+_BEGINS = regex.compile(r"(?:^\W*+(?:\w{1,3}[.)] )?|[.?!:][\"”’)]? ++\W?)\p{Lu}")  # a sentence
 _FIRST_WORD = re.compile(r"(?![\da-z]{1,3}[.)] )[\"'“‘($£€]?([\w{%`])\S*")
 _COLUMNS = re.compile(r"\t|   |\|")
 
@@ -68,9 +71,11 @@ def is_cut_off(text: str) -> bool:
 
 
 def _joints(run: Sequence[str]) -> list[int]:
-    """A line that starts in small letters shows that the run is prose. Once that is known, a line
-    that starts with a name is joined too, if its first word had no room on the line before."""
-    width, is_prose = max(len(line.rstrip()) for line in run), bool(_FINISHED.search(run[-1]))
+    """A run is prose if a sentence begins in its first line and ends in its last. There, a line in
+    small letters continues the one before. Once one does, so does a line that starts with a name,
+    if that word had no room on the line before."""
+    width = max(len(line.rstrip()) for line in run)
+    is_prose = bool(_BEGINS.search(run[0]) and _FINISHED.search(run[-1]))
     evident, full = [], []
     for index, line in enumerate(run[:-1]):
         word = _FIRST_WORD.match(run[index + 1], len(_margin(run[index + 1])))

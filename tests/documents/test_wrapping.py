@@ -34,6 +34,7 @@ def test_a_translation_is_spread_over_as_many_lines():
     [
         "Tom Vale\n12 Long Street\nin the old town",
         "The name of the file that you want to open\nthe date on which it was made",
+        "2 cups of plain flour, sifted twice through a sieve\nbutter for greasing the tin.",
         "Police say that the man who ran away is back\nHe was seen on Monday.",
         "Bring these things with you when you come here\n- a hat that keeps the sun off.",
         "Bring these things with you when you come here\na) a hat that keeps the sun off.",
