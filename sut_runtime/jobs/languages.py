@@ -27,6 +27,7 @@ from sut_runtime.text.language_id import Guess, foreign_language, identifier_cod
 from sut_runtime.text.language_tags import language_name
 
 _MIN_WORDS_TO_REFUSE = 6
+_COUNTED_LINES = 20  # among more lines than this, one long one cannot outweigh the rest
 # A few words fit many languages. Most likely they are in one that is served, above all as a source.
 SOURCE_ODDS, TARGET_ODDS = 10, 5
 # With `auto`, a text is left as it is for being in the target language only if the languages that
@@ -104,6 +105,8 @@ class _Sorter:
         samples = [sample_words(text) for text in self._paced(readable)]
         whole = language_id.sample(" ".join(samples))
         foreign = foreign_language(whole, expected)
+        if foreign is not None and _is_mostly_in(expected, readable):
+            foreign = None
         if request.stated_source is not None:
             return self._obeyed(default, samples, foreign)
         if foreign is not None and not self._is_welcome(foreign):
@@ -262,6 +265,15 @@ class _Sorter:
                 # numpy drops and retakes the GIL so often that a waiting thread would starve.
                 time.sleep(0)
             yield text
+
+
+def _is_mostly_in(language: str, readable: list[str]) -> bool:
+    """Whether a request of a few lines has most of them in that language, however short."""
+    starts = (text[: language_id.SAMPLE_CHARACTERS] for text in readable[: _COUNTED_LINES + 1])
+    lines = [line for text in starts for line in text.splitlines() if any(map(str.isalpha, line))]
+    ranked = (language_id.rank_languages(line) for line in lines[:_COUNTED_LINES])
+    own = sum(_same(guesses[0].language, language) for guesses in ranked)
+    return len(lines) <= _COUNTED_LINES and own > len(lines) / 2
 
 
 def _is_telling(words: str) -> bool:

@@ -38,10 +38,10 @@ def test_a_script_over_several_lines_is_copied(translated):
 def test_a_late_batch_in_another_language_is_copied_but_a_whole_input_is_refused(
     translated, caplog
 ):
-    assert translated(["I am tired."] * 9, [GERMAN])[-1] == GERMAN
-    assert "line 10: the text is in German (de), so it was copied" in caplog.text
+    assert translated(["I am tired."], [GERMAN])[-1] == GERMAN
+    assert "line 2: the text is in German (de), so it was copied" in caplog.text
     with pytest.raises(sut_runtime.SutError, match="is in German"):
-        translated(["Go."], [GERMAN])
+        translated(["Go."], [GERMAN] * 9)
 
 
 def test_a_batch_never_ends_inside_a_wrapped_sentence(tmp_path):

@@ -112,6 +112,13 @@ def test_each_text_of_a_list_goes_to_a_model_that_reads_its_language(polyglot, s
     assert reply["usage"]["macs"] == sum(own["usage"]["macs"] for own in alone)
 
 
+def test_one_long_foreign_text_does_not_outweigh_two_short_ones(polyglot):
+    results = polyglot.post(
+        "translate", text=["Good morning.", POLISH, "See you soon."], target="de"
+    )
+    assert [result["source"] for result in results["results"]] == ["en", "pl", "en"]
+
+
 def test_a_copied_text_passes_both_legs_of_a_pivot(polyglot):
     reply = polyglot.post("translate", text=["Привет", ITALIAN], target="de", max_tokens=4)
     copied, translated = reply["results"]

@@ -18,6 +18,7 @@ from sut_runtime.jobs.replies import FinishReason, Notice
 logger = logging.getLogger(__name__)
 
 _FENCE = re.compile(r"\s*+(`{3,}+|~{3}(?!~))[^`~]*")
+_STRAY_CHARACTERS = 300
 
 Write = Callable[[str], object]
 
@@ -85,8 +86,9 @@ class _BatchTranslator:
             self.translate(texts[half:], numbers[half])
             return
         except InvalidValueError as error:
-            # A batch in another language is only a stray part, if more was translated before it.
-            if error.param != "source" or size > self._characters_done:
+            # After some translation, a short or lesser batch in another language is a stray part.
+            done = self._characters_done
+            if error.param != "source" or not done or size > max(done, _STRAY_CHARACTERS):
                 raise
             logger.warning("line %d: %s, so it was copied", first, str(error).partition(":")[0])
             self._write("".join(f"{text}\n" for text in texts))
