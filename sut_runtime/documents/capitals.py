@@ -13,6 +13,7 @@ from sut_runtime.documents.protect import MARKERS, PLACEHOLDER
 # Letters that are joined to a digit, as in 3D and COVID-19, keep their case.
 _WORD = regex.compile(r"(?<![\p{L}\d])\p{L}++(?:'\p{L}++)*+(?!\d|(?<=\p{Lu})-\d)")
 _CAPITALS = regex.compile(r"\b\p{Lu}{2,}\b(?!-\d)")
+_UNIT_AFTER_NUMBER = regex.compile(r"(?<=\d )(?:[KMGT]B|[AP]M)\b")
 _LONGEST_ACRONYM = 4
 _DOTTED_I = ("tr", "az")  # in these languages the capital of i keeps its dot, and I has none
 _DOTTED_LOWER = str.maketrans("İI", "iı")
@@ -28,7 +29,7 @@ def lower_capitals(
     words = _WORD.findall(sentence.text)
     acronym = len(words) == 1 and len(words[0]) <= _LONGEST_ACRONYM
     if not sentence.text.isupper() or (acronym and not _reads_as_word(words[0], coverage)):
-        return sentence.sub(_CAPITALS, lambda match: _stressed(match[0], coverage)), False
+        return sentence.sub(_CAPITALS, lambda match: _stressed(match, coverage)), False
     first = next(at for at, c in enumerate(sentence.text) if c.isalnum() or c in MARKERS)
 
     def usual(match: regex.Match[str]) -> str:
@@ -76,9 +77,11 @@ def upper(text: str, language: str) -> str:
     return "".join(c.upper() if len(c.upper()) == 1 else "ẞ" if c == "ß" else c for c in text)
 
 
-def _stressed(word: str, coverage: VocabularyCoverage) -> str:
+def _stressed(match: regex.Match[str], coverage: VocabularyCoverage) -> str:
     """Among small letters, a word in capitals is a common word with stress on it, or a name."""
-    if coverage.is_common(word):
+    word = match[0]
+    is_unit = coverage.is_broad and _UNIT_AFTER_NUMBER.match(match.string, match.start())
+    if is_unit or coverage.is_common(word):
         return word
     return word.lower() if len(word) > 2 and _reads_as_word(word, coverage) else PLACEHOLDER
 

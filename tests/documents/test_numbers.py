@@ -21,6 +21,7 @@ def compared(t5, source, output, languages=("en", "de")):
     "text",
     [
         "He paid $1,299.50 or 20% of it in 1945.",
+        "It needs 512 MB at 9 PM.",
         "We sell 3D-printed parts for the F-35 since the 1990s.",
         "The 100th COVID-19-related case came at 7:30 pm, at -5 °C.",
     ],
@@ -47,6 +48,11 @@ def test_numbers_and_words_with_digits_are_read_as_they_are(t5, text):
         ("the 19th century", "le XIXe siècle", "en fr"),
         ("On 9/11, 5% of 40 miles.", "Le 11 septembre, 5 p. 100 de 40 milles.", "en fr"),
         ("We use Python 3.11 and H2O.", "Wir nutzen Python 3.11 und H2O.", "en de"),
+        ("Fixed in 1.2 and 1.10, at 10.30.", "In 1.2 und 1.10, um 10.30 Uhr.", "en de"),
+        ("3.1 The price is 19.99 at 10.30.", "3.1 Le prix est 19,99 à 10 h 30.", "en fr"),
+        ("At 9 pm and 9 am.", "À 21 heures et 9 heures.", "en fr"),
+        ("At 9 pm.", "Um 9 Uhr abends.", "en de"),
+        ("The 1st has 512 MB at 50 mph.", "Le 1er a 512 Mo à 50 miles à l'heure.", "en fr"),
         ("It is 1,299.50 now.", "Es sind 1'299.50.", "en de-CH"),
     ],
 )
@@ -59,7 +65,7 @@ def test_an_equivalent_passes_untouched(t5, source, output, languages):
     [
         ("It is 2.125 km long.", "Sie ist 2.125 km lang.", "Sie ist 2,125 km lang."),
         ("Take 1,500 mg or .5 g.", "Nimm 1,500 mg oder 5 g.", "Nimm 1.500 mg oder 0,5 g."),
-        ("So 2.4 or 24 men.", "Also 24 oder 2.4.", "Also 24 oder 2,4."),
+        ("So 2.4 km or 24 men.", "Also 24 oder 2.4.", "Also 24 oder 2,4."),
         ("Pay $1,450,000.", "Zahl $1 450.000.", "Zahl 1.450.000 $."),
         ("It was 2017.", "Es war 2.017.", "Es war 2017."),
         ("Get version 2.125 or 2.2.", "Hol Version 2,125 oder 2,2.", "Hol Version 2.125 oder 2.2."),
@@ -68,6 +74,13 @@ def test_an_equivalent_passes_untouched(t5, source, output, languages):
         ("It lost $37 billion.", "Minus $37 Milliarden Dollar.", "Minus 37 Milliarden Dollar."),
         ("Pay A$5 or £6.", "Zahl 5 Dollar oder 6.", "Zahl 5 A$ oder 6 £."),
         ("3 million viewers", "3 Millionen Euro", "3 Millionen"),
+        (
+            "Python 3.10, 3.11, and 3.12.",
+            "Python 3.10, 3,11 und 3,12.",
+            "Python 3.10, 3.11 und 3.12.",
+        ),
+        ("So 2.5 cups and 0.5 more.", "Also 2.5 und 0.5.", "Also 2,5 und 0,5."),
+        ("Take 50 mcg.", "Nimm 50 mg.", "Nimm 50 Mikrogramm."),
         ("Waves of 20 feet.", "Wellen von 20 Metern.", "Wellen von 20 Fuß."),
     ],
 )
@@ -93,6 +106,8 @@ def test_the_sources_own_notation_decides_what_it_means(t5):
         ("It lost 37 billion.", "Es verlor 37."),
         ("It is -5 outside.", "Draußen sind 5."),
         ("Come at 5 am.", "Komm um 17 Uhr."),
+        ("Come at 9 pm.", "Komm um 9 Uhr."),
+        ("Come at 12:30 am.", "Komm um 12.30 Uhr."),
         ("So 20% of them.", "Also 20 von ihnen."),
         ("It weighs 10 pounds.", "Es wiegt 10 kg."),
         ("Go to gate B12.", "Geh zum Tor B21."),

@@ -13,7 +13,7 @@ from decimal import Decimal
 from sut_runtime.documents.coverage import VocabularyCoverage
 from sut_runtime.documents.mapped import Edit
 from sut_runtime.documents.numbers.figures import Figure, Surroundings, find_figures
-from sut_runtime.documents.numbers.notation import GROUP_SPACES, IMPERIAL, METRIC, digits, notation
+from sut_runtime.documents.numbers.notation import GROUP_SPACES, MEASURES, digits, notation
 from sut_runtime.documents.numbers.spelling import is_spelt
 from sut_runtime.text.tokenizer import Span
 
@@ -57,7 +57,7 @@ class NumberCheck:
 
     def written(self, figure: Figure) -> str:
         """A figure of the source in the target's notation, without what stands around it."""
-        if figure.value is None or figure.text.isdecimal():
+        if figure.value is None or figure.kind == "dotted" or figure.text.isdecimal():
             return figure.text
         grouped = not figure.text.replace(self.source.decimal, "").isdecimal()
         return self.target.write(figure.value, grouped=grouped)
@@ -81,7 +81,7 @@ class _Comparison:
             elif figure.kind == "slot":
                 if (at := output.find(figure.text)) >= 0:
                     self._check_surroundings(figure, self._around((at, at + 1)), same_total=False)
-            else:
+            elif not (figure.kind == "dotted" and self._find_dotted(figure)):
                 wanted += _wanted(figure)
         self._find_numbers(sorted(wanted, key=lambda number: number.figure.start))
         self.findings.invented = not all(map(self._is_explained, _RUN.finditer(self._unclaimed)))
@@ -101,6 +101,14 @@ class _Comparison:
                 self._claim(match.span(), code)
                 return
         self._miss(figure)
+
+    def _find_dotted(self, figure: Figure) -> bool:
+        """It may come back as a version, a decimal or a time."""
+        digits = figure.text.replace(".", "(?:[.,:]| ?h ?)")
+        if match := re.search(rf"(?<!\d)(?<!\d[.,]){digits}(?![.,]?\d)", self._unclaimed):
+            self._claim(match.span(), match[0])
+            self._mend_currency(figure, self._around(match.span()))
+        return match is not None
 
     def _find_numbers(self, wanted: list[_Wanted]) -> None:
         """Longer numerals go first, and among those of one length, the closest likeness."""
@@ -127,9 +135,13 @@ class _Comparison:
         figure, value = number.figure, number.value
         yield "total", value * (figure.around.scale or 1)
         yield "value", value
-        if figure.kind == "numeral":
+        if figure.value is not None and not figure.around.meridiem:
             yield "digits", digits(figure.text)
-        if self._has_clock and value <= 24 and (figure.around.meridiem != "a" or value == 12):
+        if figure.around.meridiem:  # "9 pm" may become "9 Uhr" only beside a word such as "abends"
+            if self._check.target.times_of_day.within(self._output):
+                yield "short", value % 12 or 12
+            yield "short", value or 24
+        elif self._has_clock and value <= 24:
             yield from (("value", value + 12), ("value", value - 12))
         if figure.text.isdecimal() and 1900 <= value < 2100 and figure.around.english_ending:
             yield "short", value % 100  # "the 1990s" may become "les années 90"
@@ -158,8 +170,9 @@ class _Comparison:
         self, figure: Figure, around: Surroundings, *, same_total: bool
     ) -> None:
         self._mend_currency(figure, around)
-        units = {figure.around.unit, around.unit}
-        if not (units.isdisjoint(METRIC) or units.isdisjoint(IMPERIAL)):
+        # "mph" may rightly become the word for miles, with the hour further on.
+        units = {unit.removesuffix("-per-hour") for unit in (figure.around.unit, around.unit)}
+        if len(units) == 2 and units.issubset(MEASURES):
             name = self._check.target.unit_name(figure.around.unit, figure.value or 2)
             self.findings.edits.append((*around.unit_span, name))
         if figure.around.english_ending and around.english_ending:
@@ -172,7 +185,7 @@ class _Comparison:
         check = self._check
         if own.negative and not around.negative and not re.search("(?i)minus|moins", self._output):
             return True
-        if "£" in (own.sign, own.currency) and around.unit in METRIC:  # pounds became kilograms
+        if "£" in (own.sign, own.currency) and around.unit in MEASURES:  # pounds became kilograms
             return True
         if own.unit == "percent":  # in "5 to 10%", the sign may stand beside either number
             return "percent" not in check.target.units.within(self._output)
@@ -204,7 +217,8 @@ class _Comparison:
             if around.currency != sign or shown not in (sign, f"US{sign}"):
                 edits.append((*around.currency_span, f" {shown}"))
         elif around.sign:
-            if self._check.target.sign_follows:
+            is_in_compound = self._output.startswith("-", around.scale_end)
+            if self._check.target.sign_follows and not is_in_compound:
                 edits += [(*around.sign_span, ""), (*around.currency_span, f" {shown}")]
             elif around.sign != sign:
                 edits.append((*around.sign_span, shown))
@@ -245,10 +259,12 @@ class _Comparison:
 
 
 def _wanted(figure: Figure) -> list[_Wanted]:
-    if figure.value is not None:
-        is_article = figure.value == 1 and not (figure.around.sign or figure.around.meridiem)
-        return [_Wanted(figure, figure.value, is_optional=is_article)]
+    if figure.value is not None and not figure.around.meridiem:
+        return [
+            _Wanted(figure, figure.value, is_optional=figure.value == 1 and not figure.around.sign)
+        ]
     hour, *rest = map(Decimal, _GROUP.findall(figure.text))
+    hour = Decimal(figure.hour) if figure.around.meridiem else hour
     return [_Wanted(figure, hour), *(_Wanted(figure, part, is_optional=not part) for part in rest)]
 
 

@@ -31,10 +31,12 @@ _ENGLISH_ENDING = re.compile(r"(?:st|nd|rd|th|(?<=0)'?s)\b(?! Street| Avenue)")
 _NUMBERED_BY = re.compile(
     r"\b(?:versi|верси|releas|upgrad|downgrad|firmware)\w*"
     r"|\b(?:section|chapter|clause|paragraph|article|figure|fig\.|table|step|rule|item|build|v\.?"
-    r"|abschnitt|kapitel|§)s? (?:[\d.]+(?:,| and| or| to) )*\Z",
+    r"|room|abschnitt|kapitel|§)s? \Z",
     re.IGNORECASE,
 )
 _WORD_BEFORE = re.compile(r"(\S+)[ -]\Z")
+_IN_A_LIST = re.compile(r",? (?:(?:and|or|to) )?|[-–/]")
+_PLURAL_NOUN = re.compile(r" [a-z]{3,}s\b")
 _DOTTED = re.compile(r"\d+\.\d+")
 _MOST_DIGITS = 18
 _REACH = 200  # characters before a figure in which its context is looked for
@@ -98,33 +100,50 @@ class Figure:
     start: int
     end: int
     text: str
-    kind: str  # "time", "code", "numeral" or "slot". A code must come back as it is.
+    # "numeral", "time", "slot", "code", which must come back as it is, or "dotted": a number such
+    # as 3.14 or 10.30, which nothing shows to be an amount, a version or a time.
+    kind: str
     value: Decimal | None  # of a numeral
     around: Surroundings
+
+    @property
+    def hour(self) -> int:
+        """Of a time with am or pm, on the 24-hour clock."""
+        return int(re.split(r"\D", self.text)[0] or 0) % 12 + 12 * (self.around.meridiem == "p")
 
 
 def find_figures(text: str, notation: Notation, coverage: VocabularyCoverage) -> list[Figure]:
     """In order. A slot is among them, since the span that it hides may be a number."""
-    figures = []
+    figures: list[Figure] = []
     for match in _FIGURE.finditer(text):
         kind, value = str(match.lastgroup), None
         around = Surroundings.of(text, *match.span(), notation)
         if kind == "numeral":
             value = notation.value(match[0]) if len(match[0]) <= _MOST_DIGITS else None
             is_padded = len(match[0]) > 2 and match[0][0] == "0" and match[0][1].isdigit()
-            before = text[max(match.start() - _REACH, 0) : match.start()]
-            if (
-                value is None
-                or is_padded
-                or (
-                    _DOTTED.fullmatch(match[0])
-                    and not around.is_quantity
-                    and _is_version(before, notation, coverage)
-                )
-            ):
-                kind, value = "code", None
+            if value is None or is_padded:
+                kind = "code"
+            elif _DOTTED.fullmatch(match[0]) and not (around.is_quantity or around.meridiem):
+                kind = _kind_of_dotted(match, figures[-1] if figures else None, notation, coverage)
+            value = value if kind != "code" else None
         figures.append(Figure(*match.span(), match[0], kind, value, around))
     return figures
+
+
+def _kind_of_dotted(
+    match: re.Match[str], previous: Figure | None, notation: Notation, coverage: VocabularyCoverage
+) -> str:
+    """For a number with one dot and no unit. The model decides, unless something shows its kind."""
+    text, (start, end) = match.string, match.span()
+    follows_code = previous and previous.kind == "code" and "." in previous.text
+    if previous and follows_code and _IN_A_LIST.fullmatch(text, previous.end, start):
+        return "code"
+    if _is_version(text[max(start - _REACH, 0) : start], notation, coverage):
+        return "code"
+    # Left as it is, 2.125 would be read as thousands.
+    can_mislead = len(match[0].partition(".")[2]) == 3
+    is_amount = can_mislead or match[0].startswith("0.") or _PLURAL_NOUN.match(text, end)
+    return "numeral" if is_amount else "dotted"
 
 
 def _is_version(before: str, notation: Notation, coverage: VocabularyCoverage) -> bool:

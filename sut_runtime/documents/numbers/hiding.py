@@ -32,9 +32,8 @@ def hide(figure: Figure, text: str, check: NumberCheck) -> Hidden:
     if figure.value is not None and around.scale not in (None, 1):
         end, written = around.scale_end, check.target.write_scaled(figure.value * around.scale)
     elif around.meridiem and figure.kind != "code":
-        hour, *rest = re.findall(r"\d+", figure.text)
-        on_24_hours = int(hour) % 12 + 12 * (around.meridiem == "p")
-        end, written = around.meridiem_end, ":".join([str(on_24_hours), *(rest or ["00"])])
+        rest = re.findall(r"\d+", figure.text)[1:]
+        end, written = around.meridiem_end, ":".join([str(figure.hour), *(rest or ["00"])])
         end -= end == len(text) and text.endswith(".")  # that dot also ends the sentence
     elif around.unit == "percent":
         end, written = around.unit_span[1], f"{written}%"

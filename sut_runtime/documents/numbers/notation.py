@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Generic, Literal, TypeVar
 
 import regex
-from babel import Locale, UnknownLocaleError, numbers, units
+from babel import Locale, UnknownLocaleError, dates, numbers, units
 
 from sut_runtime.text.language_tags import parse_tag
 
@@ -25,29 +25,27 @@ _CURRENCIES = {
     "CHF": "CHF FRF BEF",
     "RON": "RON MDL",
 }
-# Units, by CLDR's names. A model may write one system's unit after the other's number.
-METRIC = (
-    "kilometer", "meter", "centimeter", "millimeter", "kilogram", "gram", "milligram", "liter",
-    "milliliter", "hectare", "celsius", "kilometer-per-hour",
+# Units, by CLDR's names. A model may write one of the measures in place of another.
+MEASURES = (
+    "mile", "yard", "foot", "inch", "mile-per-hour", "acre", "stone", "ounce", "gallon", "pint",
+    "cup", "tablespoon", "teaspoon", "fahrenheit", "kilometer", "meter", "centimeter",
+    "millimeter", "kilometer-per-hour", "hectare", "kilogram", "gram", "milligram", "microgram",
+    "liter", "milliliter", "celsius", "kilobyte", "megabyte", "gigabyte", "terabyte",
 )  # fmt: skip
-IMPERIAL = (
-    "mile",
-    "yard",
-    "foot",
-    "inch",
-    "ounce",
-    "gallon",
-    "acre",
-    "fahrenheit",
-    "mile-per-hour",
-)
 _OTHER_UNITS = (
     "percent", "second", "minute", "hour", "day", "week", "month", "year", "tonne", "ton", "degree",
-    "megabyte", "gigabyte", "terabyte", "gigahertz", "volt", "watt", "point",
+    "gigahertz", "volt", "watt", "point",
 )  # fmt: skip
+# Common names that CLDR lacks.
+_UNIT_NAMES = {
+    **dict.fromkeys(("%", "per cent", "p. 100", "p. cent", "la sută"), "percent"),
+    **dict.fromkeys(("mcg", "µg"), "microgram"),
+    **dict.fromkeys(("c. à thé", "cuillère à thé", "cuillères à thé"), "teaspoon"),
+    **{name.replace("ter", "tre"): name for name in MEASURES if name.endswith("ter")},
+}
+_NOT_UNITS = ("in", "st", "pt")  # these are far more often a preposition, an ending or points
 # English abbreviations that CLDR lacks. Models copy them into other languages too.
 _SCALES = {"mn": 10**6, "bn": 10**9, "tn": 10**12}
-_PERCENT = ("%", "per cent", "p. 100", "p. cent", "la sută")  # common ways that CLDR lacks
 _LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}]"
 _COUNTS = (1, 2, 5, 20)  # between them, these take the plural forms of most languages
 _INFLECTED_FROM = 5  # letters; a word this long is also found with an ending
@@ -136,13 +134,19 @@ class Notation:
     @functools.cached_property
     def units(self) -> Words[str]:
         """The names and abbreviations of common units, each with CLDR's name for it."""
-        found = dict.fromkeys(_PERCENT, "percent") | {"metre": "meter", "kilometre": "kilometer"}
-        for unit in (*_OTHER_UNITS, *IMPERIAL, *METRIC):
+        found = dict(_UNIT_NAMES)
+        for unit in (*_OTHER_UNITS, *MEASURES):
             for count in _COUNTS:
                 for length in ("long", "short"):
                     found[self.unit_name(unit, count, length).rstrip(".")] = unit
-        found.pop("in", None)  # far more often a preposition than an inch
-        return Words(found)
+        return Words({name: unit for name, unit in found.items() if name not in _NOT_UNITS})
+
+    @functools.cached_property
+    def times_of_day(self) -> Words[bool]:
+        """Words such as "evening", which make an hour on the twelve-hour clock clear."""
+        names = dates.get_period_names("wide", "stand-alone", self.locale)
+        found = [name for period, name in names.items() if period not in ("am", "pm")]
+        return Words(dict.fromkeys([*found, "pm", "p.m.", "a.m."], True))
 
 
 @functools.lru_cache(256)
