@@ -33,8 +33,8 @@ class FormattedTranslation(DocumentTranslation):
         assert self._leg.target is not None
         return Writer(self._document, self._units.language or self._leg.source, self._leg.target)
 
-    def take_text(self) -> str:
-        return self._stream.push(super().take_text())
+    def written(self, taken: str) -> str:
+        return self._stream.push(taken)
 
     def result(self) -> Result:
         result = super().result()

@@ -66,6 +66,10 @@ class Item(ABC):
         news, self._taken = text[self._taken :], len(text)
         return news
 
+    def written(self, taken: str) -> str:
+        """What `take_text` gave, as the caller is to get it. This needs nothing of the job."""
+        return taken
+
     @property
     def has_backlog(self) -> bool:
         """Whether `take_text` has more to give at once."""

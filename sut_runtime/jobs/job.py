@@ -156,15 +156,23 @@ class Job:
         return bool(self._grown)
 
     def take_deltas(self) -> list[Delta]:
-        """Text that has become final. Each call does little work; call again while `has_deltas`."""
-        deltas: list[Delta] = []
+        """Text that has become final. Call it again while `has_deltas`."""
+        return self.written(self.take_texts())
+
+    def take_texts(self) -> list[tuple[int, str]]:
+        """The first half of `take_deltas`: each item's index and its new text."""
+        texts = []
         for index in heapq.nsmallest(_ITEMS_PER_TAKE, self._grown):
-            if delta := self._items[index].take_text():
-                deltas.append({"index": index, "delta": delta})
+            texts.append((index, self._items[index].take_text()))
             if self._items[index].has_backlog:
                 break
             self._grown.remove(index)
-        return deltas
+        return texts
+
+    def written(self, texts: list[tuple[int, str]]) -> list[Delta]:
+        """The second half, which a format can make slow. Another thread may `feed` meanwhile."""
+        written = ((index, self._items[index].written(text)) for index, text in texts)
+        return [{"index": index, "delta": delta} for index, delta in written if delta]
 
     def reply(self) -> Reply:
         results = []

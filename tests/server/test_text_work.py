@@ -7,13 +7,16 @@ import gc
 import io
 import threading
 import time
+from collections import Counter
 from concurrent.futures import CancelledError, Future
 
 import docx as python_docx
 import httpx
 
 from sut_runtime.documents import html as documents_html
-from sut_runtime.formats import catalogue, docx
+from sut_runtime.formats import catalogue, docx, markdown
+from sut_runtime.formats.document import Document
+from sut_runtime.jobs.dispatch import Dispatcher
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.requests import TranslateRequest
@@ -98,6 +101,7 @@ def test_no_format_is_parsed_and_no_identifier_is_loaded_on_the_event_loop(monke
         async with served_in_this_process() as http:
             for fields in (
                 {"text": "Go.", "format": "markdown"},
+                {"text": "Go.", "format": "markdown", "stream": True},
                 {"text": "Go.", "format": "html", "priority": "batch"},
                 {"text": "Go.", "source": "auto"},
             ):
@@ -106,10 +110,11 @@ def test_no_format_is_parsed_and_no_identifier_is_loaded_on_the_event_loop(monke
             assert (await http.post("/v1/translate/file", files=upload)).is_success
 
     watch(catalogue, "parse")
+    watch(markdown, "write_inline")
     watch(documents_html, "tokenize")
     watch(language_id, "_load", functools.cache)
     asyncio.run(main())
-    assert threads.keys() == {"parse", "tokenize", "_load"}
+    assert threads.keys() == {"parse", "write_inline", "tokenize", "_load"}
     assert threading.current_thread() not in set().union(*threads.values())
 
 
@@ -145,6 +150,46 @@ def test_a_parser_stops_when_its_caller_has_gone(monkeypatch):
             assert await abandon(http, catalogue, "a.md", "Go.\n\n" * 200) == "stopped"
 
     asyncio.run(main())
+
+
+def test_other_requests_get_turns_while_many_outputs_are_checked(monkeypatch):
+    turn, delivered_in, deliver = 0, [], Dispatcher.deliver
+
+    def noting(dispatcher, updates):
+        delivered_in.extend([turn] * len(updates))
+        deliver(dispatcher, updates)
+
+    async def main():
+        nonlocal turn
+        async with served_in_this_process() as http:
+            request = asyncio.create_task(http.post("/v1/translate", json={"text": ["Go."] * 64}))
+            while not request.done():
+                turn += 1
+                await asyncio.sleep(0)
+
+    monkeypatch.setattr(Dispatcher, "deliver", noting)
+    monkeypatch.setattr("sut_server.engine_process.supervisor._LONGEST_TURN_S", -1)
+    asyncio.run(main())
+    assert len(delivered_in) >= 64
+    assert max(Counter(delivered_in).values()) <= 8
+
+
+def test_a_file_that_is_refused_half_parsed_is_freed_without_a_collection():
+    def documents():
+        return sum(type(own) is Document for own in gc.get_objects())
+
+    async def main():
+        async with served_in_this_process() as http:
+            gc.collect()
+            gc.disable()
+            before, upload = documents(), {"file": ("a.xlf", "<a><b/>")}
+            assert (await http.post("/v1/translate/file", files=upload)).status_code == 400
+            assert documents() == before
+
+    try:
+        asyncio.run(main())
+    finally:
+        gc.enable()
 
 
 def test_an_answered_request_is_freed_without_a_collection():

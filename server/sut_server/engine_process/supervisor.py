@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.25, 30.0
 _STABLE_S = 60.0  # an engine that lived this long resets the back-off
 _SHORT_RESTART_S = 30.0
+_UPDATES_AT_ONCE, _LONGEST_TURN_S = 8, 0.005
 _WATCH_INTERVAL_S = 0.25
 _LOADING_TIMEOUTS = 10  # an engine is silent while it loads, and may take this many times as long
 
@@ -88,6 +89,7 @@ class Supervisor:
             lambda *fields: self._send(protocol.Add(*fields)),
             lambda ids: self._send(protocol.Abort(ids)),
         )
+        self._delivering_s = 0.0  # since other requests last had a turn
         self._writer: asyncio.StreamWriter | None = None
         self._heard_at = 0.0
         self.placements: dict[str, protocol.Placed] = {}  # of the engines that are loaded
@@ -193,6 +195,8 @@ class Supervisor:
                     if isinstance(message, protocol.Failed):
                         return message
                     self._handle(message)
+                    if isinstance(message, protocol.Report):
+                        await self._deliver(message)
         except ConnectionError:
             pass
         finally:
@@ -201,12 +205,21 @@ class Supervisor:
             self._writer.close()
         return "the engine made no progress within --hang-timeout" if hung else None
 
+    async def _deliver(self, report: protocol.Report) -> None:
+        """Checking an output takes a millisecond, so other requests get a turn now and then."""
+        for start in range(0, len(report.updates), _UPDATES_AT_ONCE):
+            began = time.monotonic()
+            self._dispatcher.deliver(report.updates[start : start + _UPDATES_AT_ONCE])
+            self._delivering_s += time.monotonic() - began
+            if self._delivering_s > _LONGEST_TURN_S:
+                self._delivering_s, self._heard_at = 0.0, time.monotonic()
+                await asyncio.sleep(0)
+
     def _handle(self, message: protocol.Ready | protocol.Loaded | protocol.Report) -> None:
         if isinstance(message, protocol.Report):
             if statuses := message.statuses.items():
                 names = self._names
                 self._metrics.record_statuses([(names[e], s) for e, s in statuses if e in names])
-            self._dispatcher.deliver(message.updates)
         elif isinstance(message, protocol.Ready):
             self.placements, self.ready = message.placements, True
             self.obstacle = None

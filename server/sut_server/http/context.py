@@ -301,7 +301,9 @@ class RequestContext:
             self._is_timed = True
             goal.begin(self.id, self.received_at + self._excused_s)
             self._cleanup.callback(goal.end, self.id)
-        return _progress(ticket, claim, news, deltas)
+        # To write a format, such as Markdown, its translation may have to be parsed.
+        is_formatted = isinstance(job.request, TranslateRequest) and job.request.is_formatted
+        return _progress(ticket, claim, news, deltas, workers.PARSING_SIZE if is_formatted else 0)
 
     async def finish(self, job: Job) -> Reply:
         self.replies.append(await self._reply(job))
@@ -358,7 +360,7 @@ def _glossary_size(request: Request) -> int:
 
 
 async def _progress(
-    ticket: Ticket, claim: Claim, news: asyncio.Event, deltas: bool
+    ticket: Ticket, claim: Claim, news: asyncio.Event, deltas: bool, writing_size: int
 ) -> AsyncGenerator[list[Delta], None]:
     while True:
         news.clear()
@@ -367,7 +369,8 @@ async def _progress(
         finished = ticket.finished()
         # While a slow reader holds this up, text gathers in the job and then goes as one delta.
         while deltas and ticket.job.has_deltas:
-            if taken := ticket.job.take_deltas():
+            write = functools.partial(ticket.job.written, ticket.job.take_texts())
+            if taken := await work(writing_size, write):
                 yield taken
             if ticket.job.has_deltas:
                 await asyncio.sleep(0)  # a backlog must not hold up other requests

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from sut_runtime.engine.priority import TimeShare, Turn
+from sut_runtime.errors import SutError
 from sut_runtime.text import language_id
 
 Result = TypeVar("Result")
@@ -46,6 +48,12 @@ class _Lane:
                 if not is_wanted:
                     raise CancelledError
                 return function()
+            except SutError as error:
+                # An error that passes through a future ends up in a cycle. Its frames must not
+                # keep a half-parsed file in memory until the next full garbage collection.
+                for own in filter(None, (error, error.__context__)):
+                    traceback.clear_frames(own.__traceback__)
+                raise
             finally:
                 if has_place:
                     self._places.release()
