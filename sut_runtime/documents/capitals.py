@@ -14,6 +14,7 @@ from sut_runtime.documents.protect import MARKERS, PLACEHOLDER
 _WORD = regex.compile(r"(?<![\p{L}\d])\p{L}++(?:'\p{L}++)*+(?!\d|(?<=\p{Lu})-\d)")
 _CAPITALS = regex.compile(r"\b\p{Lu}{2,}\b(?!-\d)")
 _UNIT_AFTER_NUMBER = regex.compile(r"(?<=\d )(?:[KMGT]B|[AP]M)\b")
+_NO_WORDS = frozenset[str]()  # shared, since each segment keeps its set until the reply
 _LONGEST_ACRONYM = 4
 _DOTTED_I = ("tr", "az")  # in these languages the capital of i keeps its dot, and I has none
 _DOTTED_LOWER = str.maketrans("İI", "iı")
@@ -48,13 +49,13 @@ def lower_title_case(
     """An English title as a sentence, and the words in it that may have been names after all."""
     small = (match[0] for match in _SMALL_WORD.finditer(sentence.text))
     if language != "en" or not all(word in MINOR_WORDS for word in small):
-        return sentence, frozenset()
+        return sentence, _NO_WORDS
     words = list(_WORD.finditer(sentence.text))
     stems = [match[0].partition("'")[0] for match in words]
     # To a model that knows many names, "Bill Gates" and "Bank of England" must stay as they are.
     telling = (stem.lower() in FUNCTION_WORDS and stem not in ("of", "and") for stem in stems)
     if coverage.is_broad and not any(telling):
-        return sentence, frozenset()
+        return sentence, _NO_WORDS
     names = [coverage.is_name(stem) for stem in stems] + [False]
     edits, lowered = [], set()
     for index, (match, stem) in enumerate(zip(words[1:], stems[1:], strict=True), start=1):
@@ -63,7 +64,7 @@ def lower_title_case(
         if ordinary and stem.istitle() and stem != "I" and stem[0].isascii():
             edits.append((match.start(), match.start() + 1, stem[0].lower()))
             lowered.add(stem.lower())
-    return sentence.edited(edits), frozenset(lowered - FUNCTION_WORDS)
+    return sentence.edited(edits), frozenset(lowered - FUNCTION_WORDS) or _NO_WORDS
 
 
 def with_capitals(output: Mapped, words: Set[str]) -> Mapped:

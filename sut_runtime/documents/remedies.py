@@ -16,7 +16,7 @@ class Remedy(NamedTuple):
 
 def remedies(wording: Wording, segment: Segment, verdict: Verdict) -> Iterator[Remedy]:
     """The cheapest and likeliest to help come first. The caller skips those that it has tried."""
-    faults, hiding = verdict.faults, wording.hiding(segment, verdict.missing)
+    faults, hiding = set(verdict.faults), wording.hiding(segment, verdict.missing)
     is_astray = not faults.isdisjoint((Fault.WANDERED, Fault.NONSENSE))
     if Fault.LACKS_TERM in faults:
         yield Remedy(wording.with_surer_terms())

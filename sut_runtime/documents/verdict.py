@@ -33,10 +33,10 @@ class Fault(IntEnum):
     NONSENSE = 7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Verdict:
     text: Mapped  # the output with slots for its spans, and its numbers in the target's notation
-    faults: frozenset[Fault]
+    faults: tuple[Fault, ...]
     is_mended: bool  # the notation of a number was rewritten
     missing: list[Figure]
     dropped: list[Kept]
@@ -68,9 +68,7 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
         Fault.WRONG_NUMBER: numbers.missing or numbers.invented or lost_stand_in,
         Fault.NONSENSE: stutters or is_copy or UNKNOWN_TEXT in output,
     }
-    faults = frozenset(fault for fault, is_there in found.items() if is_there) | {known} - {
-        Fault.NONE
-    }
+    faults = tuple(fault for fault in Fault if fault and (fault == known or found.get(fault)))
     return Verdict(
         text.edited(numbers.edits), faults, bool(numbers.edits), numbers.missing, dropped
     )

@@ -108,7 +108,7 @@ class SegmentPart(Part):
             "span_placed": bool(verdict.dropped),
             "markup_emptied": restored.emptied_markup,
             "unknown_token": seq.wrote_unknown
-            and not verdict.faults.isdisjoint((Fault.GUESSED_LETTER, Fault.NONSENSE)),
+            and not {Fault.GUESSED_LETTER, Fault.NONSENSE}.isdisjoint(verdict.faults),
             "glossary_missed": Fault.LACKS_TERM in verdict.faults
             or wording.has_unplaced_term
             or any(span.is_term for span in verdict.dropped),
