@@ -58,8 +58,9 @@ class SegmentPart(Part):
 
     @property
     def needs_later_stage(self) -> bool:
-        """A model that got there only with a beam is out of its depth."""
-        return self.has_failed or self.attempt.remedy.is_wide
+        """Even a mild fault shows that a model is out of its depth, as does needing a beam."""
+        is_faulty = bool(self.attempt.verdict.faults) and not self._is_length_forced
+        return is_faulty or self.attempt.remedy.is_wide
 
     @property
     def beginning(self) -> str:
@@ -126,10 +127,12 @@ class SegmentPart(Part):
     def _next_attempt(self) -> Attempt | None:
         """The first remedy that has not been tried, for the last wording or else an earlier one."""
         tried = [attempt.remedy for attempt in self.attempts]
+        # With beams for what it gets wrong, a SUT would cost more at threshold 0 than above it.
+        is_cheapest = self.seq.model.halts and self.seq.sequence.threshold == 0
         reworded = [attempt for attempt in self.attempts if not attempt.remedy.is_wide]
         for attempt in reversed(reworded) if len(tried) < _MOST_ATTEMPTS else ():
             for remedy in remedies(attempt.wording, attempt.segment, attempt.verdict):
-                if remedy not in tried:
+                if remedy not in tried and not (remedy.is_wide and is_cheapest):
                     return self.maker.attempt(remedy, is_retry=True)
             if attempt.verdict.worst < Fault.LACKS_TERM:
                 break
