@@ -20,9 +20,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from sut_runtime.budget import WorkBudget, parsing_budget
-from sut_runtime.documents.protect import COUNT, PLACEHOLDER
-from sut_runtime.documents.restore import Escapes
 from sut_runtime.errors import InvalidValueError
+from sut_runtime.segmentation.protect import COUNT, PLACEHOLDER
+from sut_runtime.segmentation.restore import Escapes
 
 if TYPE_CHECKING:
     from sut_runtime.formats.writer import Writer

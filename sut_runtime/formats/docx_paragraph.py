@@ -11,11 +11,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
 from sut_runtime.formats.document import Document, Markup, UnitBuilder
 from sut_runtime.formats.docx_direction import directed_runs
 from sut_runtime.formats.writer import Writer
 from sut_runtime.formats.xml_tree import Node, escaped
+from sut_runtime.segmentation.protect import ORNAMENT, PLACEHOLDER
 from sut_runtime.text.tokenizer import Span
 
 _CONTAINERS = (

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sut_runtime.documents.protect import PLACEHOLDER
 from sut_runtime.formats import plurals
 from sut_runtime.formats.document import Document, Markup
 from sut_runtime.formats.plurals import Count
+from sut_runtime.segmentation.protect import PLACEHOLDER
 
 SELECTOR = re.compile(
     r"\{\s*+([\w.]++)\s*+,\s*+(plural|selectordinal|select)\s*+,\s*+(?:offset:\s*+(\d{1,9})\s*+)?"

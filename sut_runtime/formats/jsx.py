@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sut_runtime.budget import WorkBudget
-from sut_runtime.documents.html import Attribute
+from sut_runtime.formats.html.flows import Attribute
 
 COMPONENT = re.compile(r"</?[A-Z][\w.]*?[a-z]")  # <Note> is one, and <TABLE> is HTML
 

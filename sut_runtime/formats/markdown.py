@@ -12,7 +12,7 @@ from markdown_it.token import Token
 from sut_runtime.formats import jsx
 from sut_runtime.formats.document import LINE_END, Document
 from sut_runtime.formats.front_matter import add_front_matter
-from sut_runtime.formats.html import add_attributes, add_block
+from sut_runtime.formats.html.units import add_attributes, add_block
 from sut_runtime.formats.markdown_anchors import OWN_ID, Anchors
 from sut_runtime.formats.markdown_inline import Context, inline_unit, shown_words, write_inline
 from sut_runtime.formats.markdown_syntax import MAX_NESTING, blocks

@@ -8,8 +8,8 @@ and inline tags need no rule here: they are protected in any text.
 import html
 import re
 
-from sut_runtime.documents.protect import COUNT_PLACEHOLDER, ONE
 from sut_runtime.formats.document import Document
+from sut_runtime.segmentation.protect import COUNT_PLACEHOLDER, ONE
 
 _BLOCK_TAGS = (
     "address|article|aside|blockquote|body|button|caption|center|dd|details|div|dl|dt|fieldset|"

@@ -14,8 +14,8 @@ from typing import TypeVar
 from babel import Locale, UnknownLocaleError
 from babel.plural import PluralRule
 
-from sut_runtime.documents.protect import COUNT, COUNT_PLACEHOLDER, ONE
 from sut_runtime.formats.document import REFERENCE, Document, Markup
+from sut_runtime.segmentation.protect import COUNT, COUNT_PLACEHOLDER, ONE
 
 CATEGORIES = ("zero", "one", "two", "few", "many", "other")  # the names that CLDR gives to forms
 USUAL_SAMPLE = 27

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Iterator
 
-from sut_runtime.documents.html import read_html
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import MARKER, protect_delimited
 from sut_runtime.formats import catalogue
 from sut_runtime.formats.catalogue import TextFormat
 from sut_runtime.formats.document import REFERENCE, SEPARATOR
+from sut_runtime.formats.html.flows import read_html
 from sut_runtime.formats.units import Units
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.protect import MARKER, protect_delimited
 from sut_runtime.text.language_id import sample
 
 # Code and addresses are looked for in this much of a text, which is enough to leave a full sample.

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from sut_runtime.documents.flow import Flow
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.marks import Mark
-from sut_runtime.documents.reader import Source
 from sut_runtime.formats.document import REFERENCE, SEPARATOR, Document
+from sut_runtime.segmentation.flow import Flow
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.marks import Mark
+from sut_runtime.segmentation.reader import Source
 
 
 class Units(str):

@@ -3,9 +3,9 @@
 import html
 import re
 
-from sut_runtime.documents.protect import PLACEHOLDER
 from sut_runtime.formats.cues import Cue, Syntax, add_cues, seconds
 from sut_runtime.formats.document import Document, UnitBuilder
+from sut_runtime.segmentation.protect import PLACEHOLDER
 
 _SIGNATURE = re.compile(r"WEBVTT(?:[ \t].*)?")
 _TIME = r"(?:\d+:)?[0-5]\d:[0-5]\d\.\d{3}(?!\d)"

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.remedies import Remedy
-from sut_runtime.documents.restore import Draft, Restored, Restorer
-from sut_runtime.documents.segment import Segment, has_words
-from sut_runtime.documents.verdict import Fault, Verdict, judge
-from sut_runtime.documents.wording import Wording
 from sut_runtime.engine.messages import Output
 from sut_runtime.jobs.features import is_broken
 from sut_runtime.jobs.plan import Planner
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.sequence_output import SequenceOutput
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.remedies import Remedy
+from sut_runtime.segmentation.restore import Draft, Restored, Restorer
+from sut_runtime.segmentation.segment import Segment, has_words
+from sut_runtime.segmentation.verdict import Fault, Verdict, judge
+from sut_runtime.segmentation.wording import Wording
 
 _RETRY_BEAM = 4
 _HOPELESS = 1.5  # times the family's `wandering_logprob`: such an output is nonsense

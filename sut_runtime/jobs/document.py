@@ -6,12 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from sut_runtime.documents.flow import Flow
-from sut_runtime.documents.glossary import Glossary
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.reader import Source
-from sut_runtime.documents.restore import Escapes, Restored, Restorer
-from sut_runtime.documents.verdict import Verdict
 from sut_runtime.engine.messages import Output
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.attempt import AttemptMaker
@@ -24,6 +18,12 @@ from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import WARNINGS, SegmentPart
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.jobs.translation import Translation
+from sut_runtime.segmentation.flow import Flow
+from sut_runtime.segmentation.glossary import Glossary
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.reader import Source
+from sut_runtime.segmentation.restore import Escapes, Restored, Restorer
+from sut_runtime.segmentation.verdict import Verdict
 from sut_runtime.text.language_tags import parse_tag
 from sut_runtime.text.tokenizer import Span
 

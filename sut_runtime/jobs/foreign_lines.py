@@ -1,9 +1,9 @@
 """Stray lines in another language. A model would turn them into nonsense, so they are copied."""
 
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import MARKER
 from sut_runtime.jobs.plan import Plan
 from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.protect import MARKER
 from sut_runtime.text.language_id import foreign_language
 from sut_runtime.text.language_tags import language_name
 

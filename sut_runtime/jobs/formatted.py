@@ -4,9 +4,6 @@ import bisect
 import functools
 import itertools
 
-from sut_runtime.documents.reader import Source
-from sut_runtime.documents.restore import Restored
-from sut_runtime.documents.verdict import Verdict
 from sut_runtime.engine.messages import Output
 from sut_runtime.formats.document import SEPARATOR
 from sut_runtime.formats.offsets import Offsets
@@ -17,6 +14,9 @@ from sut_runtime.jobs.plan import Plan
 from sut_runtime.jobs.replies import Notice, Result
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import SegmentPart
+from sut_runtime.segmentation.reader import Source
+from sut_runtime.segmentation.restore import Restored
+from sut_runtime.segmentation.verdict import Verdict
 from sut_runtime.text.tokenizer import Language, Span
 
 

@@ -9,15 +9,10 @@ import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sut_runtime.documents.flow import Flow
-from sut_runtime.documents.html import ESCAPES, escape_end, read_html
-from sut_runtime.documents.marks import Marks
-from sut_runtime.documents.reader import Source
-from sut_runtime.documents.restore import Restored
-from sut_runtime.documents.verdict import Verdict
 from sut_runtime.engine.messages import Output
 from sut_runtime.formats.document import REFERENCE, Document, Markup
-from sut_runtime.formats.html import add_attributes, add_right_to_left, copied
+from sut_runtime.formats.html.flows import ESCAPES, escape_end, read_html
+from sut_runtime.formats.html.units import add_attributes, add_right_to_left, copied
 from sut_runtime.formats.languages import new_direction
 from sut_runtime.formats.units import Units
 from sut_runtime.formats.writer import Writer
@@ -29,6 +24,11 @@ from sut_runtime.jobs.replies import Notice, Result, Token
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import SegmentPart
 from sut_runtime.jobs.sequence_output import Costs, SequenceOutput
+from sut_runtime.segmentation.flow import Flow
+from sut_runtime.segmentation.marks import Marks
+from sut_runtime.segmentation.reader import Source
+from sut_runtime.segmentation.restore import Restored
+from sut_runtime.segmentation.verdict import Verdict
 
 
 class HtmlTranslation(DocumentTranslation):

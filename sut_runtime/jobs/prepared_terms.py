@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from sut_runtime.documents.glossary import Glossary
+from sut_runtime.segmentation.glossary import Glossary
 
 
 class PreparedTerms(dict[str, str]):

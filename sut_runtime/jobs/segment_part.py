@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from sut_runtime.documents.remedies import Remedy, remedies
-from sut_runtime.documents.restore import Restored
-from sut_runtime.documents.segment import Segment
-from sut_runtime.documents.verdict import Fault, Verdict
-from sut_runtime.documents.wording import Clause, Wording
 from sut_runtime.engine.messages import Output
 from sut_runtime.errors import TooLargeError
 from sut_runtime.jobs.attempt import Attempt, AttemptMaker
 from sut_runtime.jobs.passage import Part
 from sut_runtime.jobs.sequence_output import SequenceOutput
+from sut_runtime.segmentation.remedies import Remedy, remedies
+from sut_runtime.segmentation.restore import Restored
+from sut_runtime.segmentation.segment import Segment
+from sut_runtime.segmentation.verdict import Fault, Verdict
+from sut_runtime.segmentation.wording import Clause, Wording
 
 WARNINGS = {
     "untranslated": "every try was nonsense or had a wrong number, so the source was kept",

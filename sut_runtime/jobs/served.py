@@ -15,11 +15,11 @@ from sut_runtime.checkpoints.calibration import Calibration, Preset, load_calibr
 from sut_runtime.checkpoints.cascade import AnyFolder
 from sut_runtime.checkpoints.estimates import Confidence, Gate
 from sut_runtime.checkpoints.folder import ModelFolder
-from sut_runtime.documents.reader import Reader
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError, ModelError
 from sut_runtime.families.base import Task
 from sut_runtime.jobs.requests import Request, TranslateRequest
+from sut_runtime.segmentation.reader import Reader
 from sut_runtime.text.directions import Directions
 
 logger = logging.getLogger(__name__)

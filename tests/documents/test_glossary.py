@@ -1,10 +1,10 @@
 import pytest
 
-from sut_runtime.documents.glossary import MAX_TERMS
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.routing import Leg
+from sut_runtime.segmentation.glossary import MAX_TERMS
 from tests.cascades import test_passages
 from tests.documents import test_pretrained
 from tests.documents.fake import answer, phrasebook, seen, translate

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sut_runtime.documents.glossary_file import parse_glossary, read_glossary
 from sut_runtime.errors import SutError
+from sut_runtime.segmentation.glossary_file import parse_glossary, read_glossary
 
 TERMS = {"ticket": "Vorgang", '5" disk, old': "Diskette; alt"}
 # The playground's tests read these files too.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sut_runtime.documents.numbers.check import NumberCheck
+from sut_runtime.segmentation.numbers.check import NumberCheck
 from tests.documents import test_pretrained
 from tests.documents.test_pretrained import translate
 

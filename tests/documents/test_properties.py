@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import PLACEHOLDER, protect_delimited
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.requests import GenerateRequest
 from sut_runtime.jobs.routing import Leg
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.protect import PLACEHOLDER, protect_delimited
 from tests.documents.fake import answer, served, translate
 from tests.tools import FUZZ_SCALE
 

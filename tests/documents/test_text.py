@@ -1,8 +1,8 @@
 import pytest
 
-from sut_runtime.documents.capitals import lower_capitals, upper
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.split import ClauseSplitter
+from sut_runtime.segmentation.capitals import lower_capitals, upper
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.split import ClauseSplitter
 from tests.documents.fake import phrasebook, seen, served, translate
 
 SPANS = [

@@ -5,7 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
-from sut_runtime.documents.glossary_file import parse_glossary
+from sut_runtime.segmentation.glossary_file import parse_glossary
 from tests.playground.using import button, choose_model, copied, drop, posts, settle, shown, visit
 from tests.server.running import wait_until
 

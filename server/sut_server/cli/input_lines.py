@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sut_runtime.documents.wrapping import may_run_on
+from sut_runtime.segmentation.wrapping import may_run_on
 from sut_runtime.text.decoding import NAME_THE_ENCODING, decode_lines
 
 MAX_BATCH_LINES = 1024

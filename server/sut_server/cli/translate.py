@@ -82,7 +82,7 @@ def translate(
     threads: o.Threads = None,
 ) -> None:
     """Translate a file or standard input. Plain text goes line for line. The output is UTF-8."""
-    from sut_runtime.documents.glossary_file import read_glossary
+    from sut_runtime.segmentation.glossary_file import read_glossary
 
     file = None if file == Path("-") else file
     with _naming(file):

@@ -10,10 +10,10 @@ from typing import Any
 import regex
 
 import sut_runtime
-from sut_runtime.documents.protect import CODE_ELEMENT
-from sut_runtime.documents.wrapping import wrapped_runs
 from sut_runtime.errors import InvalidValueError, SutError, TooLargeError
 from sut_runtime.jobs.replies import FinishReason, Notice
+from sut_runtime.segmentation.protect import CODE_ELEMENT
+from sut_runtime.segmentation.wrapping import wrapped_runs
 
 logger = logging.getLogger(__name__)
 

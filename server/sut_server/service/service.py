@@ -4,9 +4,9 @@ import logging
 import threading
 from dataclasses import dataclass
 
-from sut_runtime.documents.glossary_file import read_glossary
 from sut_runtime.jobs.prepared_terms import PreparedTerms
 from sut_runtime.jobs.served import Served
+from sut_runtime.segmentation.glossary_file import read_glossary
 from sut_server.engine_process.supervisor import Supervisor
 from sut_server.limits import Limits
 from sut_server.service.admission import Admission

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 
 import regex
 
-from sut_runtime.documents.english import NEVER_LAST
-from sut_runtime.documents.mapped import Mapped
+from sut_runtime.segmentation.english import NEVER_LAST
+from sut_runtime.segmentation.mapped import Mapped
 
 _MOST_LINES = 40  # in one run
 _WIDTHS = range(36, 133)  # at which people and programs wrap text

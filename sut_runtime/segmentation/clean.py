@@ -5,7 +5,7 @@ import unicodedata
 
 import regex
 
-from sut_runtime.documents.mapped import Mapped
+from sut_runtime.segmentation.mapped import Mapped
 
 _QUOTES = dict.fromkeys("‘’‚‛ʼ", "'") | dict.fromkeys("“”„‟", '"')
 _HYPHENS = dict.fromkeys("\u2010\u2011", "-")

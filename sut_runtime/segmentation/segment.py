@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from sut_runtime.documents.clean import tidy_characters
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.marks import Mark, Marks
-from sut_runtime.documents.protect import FOREIGN, MARKER
+from sut_runtime.segmentation.clean import tidy_characters
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.marks import Mark, Marks
+from sut_runtime.segmentation.protect import FOREIGN, MARKER
 
 _CODE = re.compile(
     r"(?<![A-Za-z\d])(?!\d++(?:st|nd|rd|th)\b)(?:[A-Z]++-|[A-Za-z]*+)\d[A-Za-z\d]*+(?: [ap]m\b)?"

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from babel import Locale
 
-from sut_runtime.documents.glossary import MAX_TERMS, complaint_about
 from sut_runtime.errors import InvalidValueError, TooLargeError
+from sut_runtime.segmentation.glossary import MAX_TERMS, complaint_about
 from sut_runtime.text.decoding import decode, read_lines
 
 _SOURCE = re.compile(r"(?:source|term)(?:[ _]\w+)?")

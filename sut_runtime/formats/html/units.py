@@ -1,6 +1,6 @@
 """HTML as units: the attributes of a page, and the HTML that a Markdown file holds.
 
-A page's own text is translated where it stands, by `documents.html`.
+A page's own text is translated where it stands, by `flows.py`.
 """
 
 import functools
@@ -8,13 +8,13 @@ import html
 import re
 from collections.abc import Iterable
 
-from sut_runtime.documents.flow import Flow
-from sut_runtime.documents.html import Attribute, read_html
-from sut_runtime.documents.html_tokens import Token
-from sut_runtime.documents.protect import PLACEHOLDER
 from sut_runtime.formats.document import Document, UnitBuilder, Write
+from sut_runtime.formats.html.flows import Attribute, read_html
+from sut_runtime.formats.html.tokens import Token
 from sut_runtime.formats.languages import new_direction, same_language
 from sut_runtime.formats.writer import Writer
+from sut_runtime.segmentation.flow import Flow
+from sut_runtime.segmentation.protect import PLACEHOLDER
 
 _ENTITY = re.compile(r"(&#?\w{1,31};)")
 _LANGUAGE = re.compile(r"[A-Za-z]{2,3}(?:[-_]\w+)*")

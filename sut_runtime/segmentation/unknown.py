@@ -7,7 +7,7 @@ The letters around it nearly always tell which it was.
 import re
 from collections.abc import Callable
 
-from sut_runtime.documents.mapped import Mapped
+from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 
 # By language: a letter, and the context that shows it, where _ is its place. The first that fits.

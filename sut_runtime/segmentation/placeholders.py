@@ -7,9 +7,9 @@ which translators copy. No other word of a segment looks like one, for it would 
 import itertools
 import re
 
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import MARKER, PLACEHOLDER
-from sut_runtime.documents.segment import Segment
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.protect import MARKER, PLACEHOLDER
+from sut_runtime.segmentation.segment import Segment
 from sut_runtime.text.tokenizer import Detokenizer, Encoding, Span, Tokenizer
 
 MAX_SPANS = 16

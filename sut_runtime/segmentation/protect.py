@@ -8,7 +8,7 @@ from collections.abc import Set
 
 import regex
 
-from sut_runtime.documents.mapped import Mapped
+from sut_runtime.segmentation.mapped import Mapped
 
 # Unicode sets these noncharacters aside for a program's own use.
 PLACEHOLDER = "\ufdd0"  # has a place in the sentence

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import regex
 
-from sut_runtime.documents.clean import tidy_characters
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import UNSPACED
 from sut_runtime.errors import InvalidValueError, TooLargeError
+from sut_runtime.segmentation.clean import tidy_characters
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.protect import UNSPACED
 
 MAX_TERMS, MAX_TERM_LENGTH = 20_000, 200
 

@@ -5,10 +5,10 @@ from collections.abc import Set
 
 import regex
 
-from sut_runtime.documents.coverage import VocabularyCoverage
-from sut_runtime.documents.english import FUNCTION_WORDS, MINOR_WORDS
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import MARKERS, PLACEHOLDER
+from sut_runtime.segmentation.coverage import VocabularyCoverage
+from sut_runtime.segmentation.english import FUNCTION_WORDS, MINOR_WORDS
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.protect import MARKERS, PLACEHOLDER
 
 # Letters that are joined to a digit, as in 3D and COVID-19, keep their case.
 _WORD = regex.compile(r"(?<![\p{L}\d])\p{L}++(?:'\p{L}++)*+(?!\d|(?<=\p{Lu})-\d)")

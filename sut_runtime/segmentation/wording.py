@@ -12,16 +12,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from sut_runtime.documents.align import WORD
-from sut_runtime.documents.coverage import VocabularyCoverage
-from sut_runtime.documents.glossary import Term, count_uses
-from sut_runtime.documents.mapped import Edit, Mapped
-from sut_runtime.documents.marks import Marks
-from sut_runtime.documents.numbers.check import NumberCheck
-from sut_runtime.documents.numbers.figures import Figure
-from sut_runtime.documents.numbers.hiding import Hidden, StandIns, hide, localised
-from sut_runtime.documents.protect import COUNT, MARKER, ONE, PLACEHOLDER
-from sut_runtime.documents.segment import Frame, Segment, Style, has_words, make_segment
+from sut_runtime.segmentation.align import WORD
+from sut_runtime.segmentation.coverage import VocabularyCoverage
+from sut_runtime.segmentation.glossary import Term, count_uses
+from sut_runtime.segmentation.mapped import Edit, Mapped
+from sut_runtime.segmentation.marks import Marks
+from sut_runtime.segmentation.numbers.check import NumberCheck
+from sut_runtime.segmentation.numbers.figures import Figure
+from sut_runtime.segmentation.numbers.hiding import Hidden, StandIns, hide, localised
+from sut_runtime.segmentation.protect import COUNT, MARKER, ONE, PLACEHOLDER
+from sut_runtime.segmentation.segment import Frame, Segment, Style, has_words, make_segment
 from sut_runtime.text.tokenizer import Span
 
 _MAY_BE_REWORDED = re.compile(rf"[\d{ONE}{COUNT}]")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from sut_runtime.documents.segment import Segment
-from sut_runtime.documents.verdict import Fault, Verdict
-from sut_runtime.documents.wording import Wording
+from sut_runtime.segmentation.segment import Segment
+from sut_runtime.segmentation.verdict import Fault, Verdict
+from sut_runtime.segmentation.wording import Wording
 
 
 class Remedy(NamedTuple):

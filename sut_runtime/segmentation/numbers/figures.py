@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 
-from sut_runtime.documents.coverage import VocabularyCoverage
-from sut_runtime.documents.english import FUNCTION_WORDS
-from sut_runtime.documents.numbers.notation import Notation
-from sut_runtime.documents.placeholders import RESERVED, SLOTS
+from sut_runtime.segmentation.coverage import VocabularyCoverage
+from sut_runtime.segmentation.english import FUNCTION_WORDS
+from sut_runtime.segmentation.numbers.notation import Notation
+from sut_runtime.segmentation.placeholders import RESERVED, SLOTS
 from sut_runtime.text.tokenizer import Span
 
 _FIGURE = re.compile(

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sut_runtime.documents.mapped import Edit, Mapped
-from sut_runtime.documents.marks import Mark
+from sut_runtime.segmentation.mapped import Edit, Mapped
+from sut_runtime.segmentation.marks import Mark
 
 
 @dataclass(frozen=True)

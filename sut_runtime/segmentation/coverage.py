@@ -2,7 +2,7 @@
 
 import functools
 
-from sut_runtime.documents.protect import LETTERS
+from sut_runtime.segmentation.protect import LETTERS
 from sut_runtime.text.tokenizer import Language, Tokenizer
 
 _CACHED_WORDS = 50_000

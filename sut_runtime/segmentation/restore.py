@@ -8,14 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sut_runtime.documents.align import Aligner
-from sut_runtime.documents.capitals import upper, with_capitals
-from sut_runtime.documents.coverage import VocabularyCoverage
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.placeholders import RESERVED, SLOTS, with_slots
-from sut_runtime.documents.protect import FOREIGN
-from sut_runtime.documents.segment import Element, Kept, Segment, has_words
-from sut_runtime.documents.unknown import guess_unknown
+from sut_runtime.segmentation.align import Aligner
+from sut_runtime.segmentation.capitals import upper, with_capitals
+from sut_runtime.segmentation.coverage import VocabularyCoverage
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.placeholders import RESERVED, SLOTS, with_slots
+from sut_runtime.segmentation.protect import FOREIGN
+from sut_runtime.segmentation.segment import Element, Kept, Segment, has_words
+from sut_runtime.segmentation.unknown import guess_unknown
 from sut_runtime.text.language_tags import parse_tag
 from sut_runtime.text.tokenizer import Span
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT

@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from sut_kernels.spec import ModelSpec
-from sut_runtime.documents import split
-from sut_runtime.documents.capitals import lower_capitals, lower_title_case
-from sut_runtime.documents.clean import tidy_characters, tidy_spaces
-from sut_runtime.documents.coverage import VocabularyCoverage
-from sut_runtime.documents.flow import Flow
-from sut_runtime.documents.glossary import Glossary
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.marks import Mark, Marks, take_codes, take_marks, take_quote_escapes
-from sut_runtime.documents.numbers.check import NumberCheck
-from sut_runtime.documents.placeholders import Placeholders
-from sut_runtime.documents.protect import MARKERS, protect_delimited, protect_words
-from sut_runtime.documents.segment import Style, has_words
-from sut_runtime.documents.wording import Clause
-from sut_runtime.documents.wrapping import unwrapped
+from sut_runtime.segmentation import split
+from sut_runtime.segmentation.capitals import lower_capitals, lower_title_case
+from sut_runtime.segmentation.clean import tidy_characters, tidy_spaces
+from sut_runtime.segmentation.coverage import VocabularyCoverage
+from sut_runtime.segmentation.flow import Flow
+from sut_runtime.segmentation.glossary import Glossary
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.marks import Mark, Marks, take_codes, take_marks, take_quote_escapes
+from sut_runtime.segmentation.numbers.check import NumberCheck
+from sut_runtime.segmentation.placeholders import Placeholders
+from sut_runtime.segmentation.protect import MARKERS, protect_delimited, protect_words
+from sut_runtime.segmentation.segment import Style, has_words
+from sut_runtime.segmentation.wording import Clause
+from sut_runtime.segmentation.wrapping import unwrapped
 from sut_runtime.text.tokenizer import Tokenizer
 
 _SEGMENT_TOKENS = 160  # for a model that does not say

@@ -6,10 +6,10 @@ import math
 import re
 from collections.abc import Iterator
 
-from sut_runtime.documents.coverage import VocabularyCoverage
-from sut_runtime.documents.english import FUNCTION_WORDS
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.protect import MARKER, MARKERS, ORNAMENT
+from sut_runtime.segmentation.coverage import VocabularyCoverage
+from sut_runtime.segmentation.english import FUNCTION_WORDS
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.protect import MARKER, MARKERS, ORNAMENT
 from sut_runtime.text.sentences import sentence_spans
 from sut_runtime.text.tokenizer import Span, Tokenizer
 

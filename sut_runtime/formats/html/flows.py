@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from sut_runtime.budget import WorkBudget, parsing_budget
-from sut_runtime.documents.flow import Flow
-from sut_runtime.documents.html_tokens import Token, attribute_values, attributes, tokenize
-from sut_runtime.documents.mapped import Edit, Mapped
-from sut_runtime.documents.marks import Mark
-from sut_runtime.documents.protect import ORNAMENT, PLACEHOLDER
+from sut_runtime.formats.html.tokens import Token, attribute_values, attributes, tokenize
+from sut_runtime.segmentation.flow import Flow
+from sut_runtime.segmentation.mapped import Edit, Mapped
+from sut_runtime.segmentation.marks import Mark
+from sut_runtime.segmentation.protect import ORNAMENT, PLACEHOLDER
 
 
 def _names(names: str) -> frozenset[str]:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sut_runtime.documents.numbers.check import NumberCheck
-from sut_runtime.documents.numbers.figures import Figure
+from sut_runtime.segmentation.numbers.check import NumberCheck
+from sut_runtime.segmentation.numbers.figures import Figure
 
 _COUNTS = (27, 28, 29, 26, 37, 38, 39, 36, 17, 18, 19, 16, 23, 24, 33, 34, 41, 31)
 _YEARS = (1997, 1998, 1996, 1994)

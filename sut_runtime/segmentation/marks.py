@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import regex
 
-from sut_runtime.documents.mapped import Edit, Mapped
-from sut_runtime.documents.protect import PLACEHOLDER
+from sut_runtime.segmentation.mapped import Edit, Mapped
+from sut_runtime.segmentation.protect import PLACEHOLDER
 from sut_runtime.text.tokenizer import Span
 
 _EMPHASIS = [

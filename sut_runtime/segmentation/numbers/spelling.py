@@ -10,8 +10,8 @@ from babel.dates import get_month_names
 from unicode_rbnf import FormatPurpose, RbnfEngine
 from unicode_rbnf.engine import RbnfError
 
-from sut_runtime.documents.english import NUMBER_WORDS
-from sut_runtime.documents.numbers.notation import Notation
+from sut_runtime.segmentation.english import NUMBER_WORDS
+from sut_runtime.segmentation.numbers.notation import Notation
 from sut_runtime.text.tokenizer import Span
 
 _PURPOSES = [FormatPurpose.CARDINAL, FormatPurpose.ORDINAL, FormatPurpose.YEAR]

@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
-from sut_runtime.documents.mapped import Mapped
-from sut_runtime.documents.numbers.check import Findings
-from sut_runtime.documents.numbers.figures import Figure
-from sut_runtime.documents.numbers.spelling import spelt_once
-from sut_runtime.documents.placeholders import SLOTS, with_slots
-from sut_runtime.documents.restore import Draft
-from sut_runtime.documents.segment import Kept, Segment
-from sut_runtime.documents.wording import Wording
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.numbers.check import Findings
+from sut_runtime.segmentation.numbers.figures import Figure
+from sut_runtime.segmentation.numbers.spelling import spelt_once
+from sut_runtime.segmentation.placeholders import SLOTS, with_slots
+from sut_runtime.segmentation.restore import Draft
+from sut_runtime.segmentation.segment import Kept, Segment
+from sut_runtime.segmentation.wording import Wording
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 
 _THRICE = re.compile(r"\b([^\W\d]++)\W++\1\W++\1\b", re.IGNORECASE)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import regex
 
-from sut_runtime.documents.protect import UNSPACED
-from sut_runtime.documents.segment import Element
+from sut_runtime.segmentation.protect import UNSPACED
+from sut_runtime.segmentation.segment import Element
 
 WORD = regex.compile(rf"[{UNSPACED}\ufdd0-\ufdef]|\w(?:(?![{UNSPACED}])['’-]?\w)*")
 _DISTANCE_WEIGHT, _ORDER_WEIGHT = 0.3, 0.15

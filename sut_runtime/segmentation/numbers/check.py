@@ -10,11 +10,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from sut_runtime.documents.coverage import VocabularyCoverage
-from sut_runtime.documents.mapped import Edit
-from sut_runtime.documents.numbers.figures import Figure, Surroundings, find_figures
-from sut_runtime.documents.numbers.notation import GROUP_SPACES, MEASURES, digits, notation
-from sut_runtime.documents.numbers.spelling import is_spelt
+from sut_runtime.segmentation.coverage import VocabularyCoverage
+from sut_runtime.segmentation.mapped import Edit
+from sut_runtime.segmentation.numbers.figures import Figure, Surroundings, find_figures
+from sut_runtime.segmentation.numbers.notation import GROUP_SPACES, MEASURES, digits, notation
+from sut_runtime.segmentation.numbers.spelling import is_spelt
 from sut_runtime.text.tokenizer import Span
 
 # Digits with all that may be their separators. "17.30" may yet turn out to be two numbers.

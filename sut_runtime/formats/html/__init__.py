@@ -1,0 +1,1 @@
+"""HTML: whole pages, and the blocks of it that Markdown holds."""
