@@ -13,9 +13,9 @@ from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Output, Update
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.requests import TranslateRequest
 from sut_server.bench.targets import OverHttp, started_server
 from sut_server.limits import Limits
 

@@ -9,7 +9,7 @@ import sacrebleu
 
 import sut_runtime
 from benchmarks.timing import THREADS, markdown
-from sut_runtime.jobs.replies import Reply
+from sut_runtime.schema.replies import Reply
 from sut_runtime.text.decoding import read_lines
 from sut_runtime.training.lexicon import Word, learn_lexicon
 

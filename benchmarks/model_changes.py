@@ -20,7 +20,7 @@ from benchmarks.timing import THREADS, machine, markdown, seconds
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.random_model import write_random_model
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.replies import Reply
+from sut_runtime.schema.replies import Reply
 from sut_server.bench.memory import PeakMemory, memory_mb
 from sut_server.bench.targets import OverHttp, started_server
 from sut_server.bench.workload import Workload

@@ -8,17 +8,17 @@ from typing import Any, Literal, overload
 from sut_runtime.checkpoints.cascade import open_model
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs import pivot
-from sut_runtime.jobs.catalogue import serve
 from sut_runtime.jobs.chat import Conversation, choose_chat_model
-from sut_runtime.jobs.file_request import FileReply, FileRequest
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.languages import Group, readable_texts, sort_by_language
-from sut_runtime.jobs.replies import Delta, Reply
-from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
-from sut_runtime.jobs.routing import choose_route
-from sut_runtime.jobs.served import Served
 from sut_runtime.records import build, build_dataclass
+from sut_runtime.registry.catalogue import serve
+from sut_runtime.registry.routing import choose_route
+from sut_runtime.registry.served import Served
 from sut_runtime.running import Engines, JobRunner, start_engines
+from sut_runtime.schema.files import FileReply, FileRequest
+from sut_runtime.schema.replies import Delta, Reply
+from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 
 Stream = Generator[Delta | Reply, None, None]
 Progress = Callable[[float], object]

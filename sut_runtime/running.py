@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Protocol
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import DeadlineError
-from sut_runtime.jobs.catalogue import Catalogue
 from sut_runtime.jobs.dispatch import Dispatcher, Ticket
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.replies import Delta
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.catalogue import Catalogue
+from sut_runtime.registry.served import Served
+from sut_runtime.schema.replies import Delta
 
 if TYPE_CHECKING:
     from sut_runtime.engine.group import EngineGroup

@@ -1,9 +1,9 @@
 """What one request may ask of a server. Each refusal names the option that raises the limit."""
 
 from sut_runtime.errors import InvalidValueError, TooLargeError
-from sut_runtime.jobs.requests import Request, TranslateRequest, as_list
-from sut_runtime.jobs.served import Served
 from sut_runtime.records import Record, option
+from sut_runtime.registry.served import Served
+from sut_runtime.schema.requests import Request, TranslateRequest, as_list
 
 _LEAST_WAITING_BYTES = 256 << 20
 

@@ -24,9 +24,9 @@ from sut_runtime.checkpoints.cascade import (
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.cascade import ServedCascade
-from sut_runtime.jobs.routing import Leg, abridged
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.registry.routing import Leg, abridged
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.registry.served_cascade import ServedCascade
 from sut_runtime.training.corpus import Line
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from sut_runtime.calibration.laboratory import Laboratory
 from sut_runtime.calibration.samples import fitted_thresholds, take_samples
 from sut_runtime.checkpoints.estimates import FEATURES, Band, Confidence, Features
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
 from sut_runtime.training.corpus import Line
 
 GOOD_CHRF = 45.0

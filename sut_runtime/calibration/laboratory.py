@@ -6,11 +6,11 @@ from typing import Any
 from sut_runtime.calibration.remembering import RememberingEngines
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import Request, TranslateRequest
-from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.served import Served
 from sut_runtime.records import build
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served import Served
 from sut_runtime.running import JobRunner, start_engines
+from sut_runtime.schema.requests import Request, TranslateRequest
 
 LINES_PER_REQUEST = 512
 

@@ -15,9 +15,9 @@ from sut_runtime.checkpoints.calibration import Point
 from sut_runtime.engine.options import PAGE_TOKENS
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest
-from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest
 from sut_runtime.training.corpus import Line
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from sut_runtime.calibration import scores
 from sut_runtime.calibration.laboratory import Laboratory
 from sut_runtime.checkpoints.estimates import Features
 from sut_runtime.jobs.passage import features_of
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
 from sut_runtime.training.corpus import Line
 
 # One fit serves all of a SUT's thresholds, so it sees outputs from several.

@@ -14,10 +14,10 @@ from sut_runtime.calibration.presets import derive_cascade_presets, derive_prese
 from sut_runtime.calibration.samples import take_samples
 from sut_runtime.checkpoints.calibration import DEFAULT_MIN_CONFIDENCE, Calibration, Data, Point
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.cascade import ServedCascade
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg, choose_route
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.routing import Leg, choose_route
+from sut_runtime.registry.served import Served
+from sut_runtime.registry.served_cascade import ServedCascade
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.training.corpus import Line
 
 logger = logging.getLogger(__name__)

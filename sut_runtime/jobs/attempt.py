@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from sut_runtime.engine.messages import Output
 from sut_runtime.jobs.features import is_broken
 from sut_runtime.jobs.plan import Planner
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.sequence_output import SequenceOutput
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.remedies import Remedy
 from sut_runtime.segmentation.restore import Draft, Restored, Restorer

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.jobs.requests import GenerateRequest
-from sut_runtime.jobs.routing import choose_route
-from sut_runtime.jobs.served import Served, ServedModel
 from sut_runtime.records import Items, Record, build, option
+from sut_runtime.registry.routing import choose_route
+from sut_runtime.registry.served import Served, ServedModel
+from sut_runtime.schema.requests import GenerateRequest
 from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}

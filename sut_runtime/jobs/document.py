@@ -13,11 +13,11 @@ from sut_runtime.jobs.foreign_lines import ForeignLines
 from sut_runtime.jobs.passage import Draft, Passage, overlapping
 from sut_runtime.jobs.plan import Plan, Planner
 from sut_runtime.jobs.prepared_terms import PreparedTerms
-from sut_runtime.jobs.replies import Alternative, Notice, Result
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import WARNINGS, SegmentPart
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.jobs.translation import Translation
+from sut_runtime.schema.replies import Alternative, Notice, Result
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.flow import Flow
 from sut_runtime.segmentation.glossary import Glossary
 from sut_runtime.segmentation.mapped import Mapped

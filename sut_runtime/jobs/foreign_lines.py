@@ -1,7 +1,7 @@
 """Stray lines in another language. A model would turn them into nonsense, so they are copied."""
 
 from sut_runtime.jobs.plan import Plan
-from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.protect import MARKER
 from sut_runtime.text.language_id import foreign_language

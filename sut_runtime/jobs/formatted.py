@@ -11,9 +11,9 @@ from sut_runtime.formats.units import Units
 from sut_runtime.formats.writer import Writer
 from sut_runtime.jobs.document import DocumentTranslation
 from sut_runtime.jobs.plan import Plan
-from sut_runtime.jobs.replies import Notice, Result
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import SegmentPart
+from sut_runtime.schema.replies import Notice, Result
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.reader import Source
 from sut_runtime.segmentation.restore import Restored
 from sut_runtime.segmentation.verdict import Verdict

@@ -20,10 +20,10 @@ from sut_runtime.jobs.document import DocumentTranslation
 from sut_runtime.jobs.formatted import FormattedTranslation
 from sut_runtime.jobs.items import worst_finish_reason
 from sut_runtime.jobs.plan import Plan
-from sut_runtime.jobs.replies import Notice, Result, Token
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.segment_part import SegmentPart
 from sut_runtime.jobs.sequence_output import Costs, SequenceOutput
+from sut_runtime.schema.replies import Notice, Result, Token
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.flow import Flow
 from sut_runtime.segmentation.marks import Marks
 from sut_runtime.segmentation.reader import Source

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from sut_runtime.engine.messages import TokenTrace
 from sut_runtime.jobs.plan import Plan
-from sut_runtime.jobs.replies import FinishReason, Notice, Result, Token
-from sut_runtime.jobs.requests import ScoreRequest
 from sut_runtime.jobs.sequence_output import Costs, SequenceOutput
+from sut_runtime.schema.replies import FinishReason, Notice, Result, Token
+from sut_runtime.schema.requests import ScoreRequest
 from sut_runtime.text.tokenizer import Language, Span
 
 _WORST_FIRST: tuple[FinishReason, ...] = ("length", "repetition")

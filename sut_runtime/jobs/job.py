@@ -11,8 +11,13 @@ from sut_runtime.jobs.items import Finding, Item, Scoring, SingleItem, Skipped, 
 from sut_runtime.jobs.passage import Passage
 from sut_runtime.jobs.pivot import joined_result
 from sut_runtime.jobs.plan import Bounds, Plan
-from sut_runtime.jobs.replies import Delta, Reply, Result, Usage
-from sut_runtime.jobs.requests import (
+from sut_runtime.jobs.sequence_output import Costs, SequenceOutput, no_costs
+from sut_runtime.jobs.translation import Translation
+from sut_runtime.jobs.translation_kinds import translations
+from sut_runtime.model.macs import rough_macs
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.replies import Delta, Reply, Result, Usage
+from sut_runtime.schema.requests import (
     GenerateRequest,
     Request,
     ScoreRequest,
@@ -20,11 +25,6 @@ from sut_runtime.jobs.requests import (
     as_list,
     named_texts,
 )
-from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.sequence_output import Costs, SequenceOutput, no_costs
-from sut_runtime.jobs.translation import Translation
-from sut_runtime.jobs.translation_kinds import translations
-from sut_runtime.model.macs import rough_macs
 
 _ITEMS_PER_TAKE = 128
 

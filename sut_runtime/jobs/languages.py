@@ -18,10 +18,16 @@ from sut_runtime.formats.readable import readable_text, sample_words
 from sut_runtime.formats.units import Units
 from sut_runtime.jobs.items import Finding, Skipped
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.replies import Notice, Reply, Result
-from sut_runtime.jobs.requests import Request, ScoreRequest, TranslateRequest, as_list, named_texts
-from sut_runtime.jobs.routing import Leg, choose_route
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.routing import Leg, choose_route
+from sut_runtime.registry.served import Served
+from sut_runtime.schema.replies import Notice, Reply, Result
+from sut_runtime.schema.requests import (
+    Request,
+    ScoreRequest,
+    TranslateRequest,
+    as_list,
+    named_texts,
+)
 from sut_runtime.text import language_id
 from sut_runtime.text.language_id import Guess, foreign_language, identifier_code
 from sut_runtime.text.language_tags import language_name

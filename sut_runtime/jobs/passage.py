@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 from sut_runtime.checkpoints.estimates import Features
 from sut_runtime.jobs.features import is_broken, mean_features, output_features, source_features
 from sut_runtime.jobs.sequence_output import Costs, SequenceOutput
-from sut_runtime.jobs.served import Stage
+from sut_runtime.registry.served import Stage
 from sut_runtime.text.tokenizer import Span
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from sut_runtime.jobs.items import Skipped, worst_finish_reason
 from sut_runtime.jobs.passage import overlapping
-from sut_runtime.jobs.replies import Reply, Result, SegmentRecord
-from sut_runtime.jobs.requests import FirstLegRequest, Request, TranslateRequest
+from sut_runtime.schema.replies import Reply, Result, SegmentRecord
+from sut_runtime.schema.requests import FirstLegRequest, Request, TranslateRequest
 
 
 def first_request(request: Request) -> Request:

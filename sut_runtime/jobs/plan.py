@@ -13,7 +13,10 @@ from sut_kernels.spec import ModelSpec, Stack
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
 from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
 from sut_runtime.errors import InvalidValueError, PromptTooLongError, TooLargeError
-from sut_runtime.jobs.requests import (
+from sut_runtime.jobs.sequence_output import SequenceOutput
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served import Stage
+from sut_runtime.schema.requests import (
     GenerateRequest,
     Request,
     ScoreRequest,
@@ -21,9 +24,6 @@ from sut_runtime.jobs.requests import (
     TranslateRequest,
     as_list,
 )
-from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.sequence_output import SequenceOutput
-from sut_runtime.jobs.served import Stage
 from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
 from sut_runtime.text.directions import Prompt
 from sut_runtime.text.tokenizer import Detokenizer, EncodedText, Encoding

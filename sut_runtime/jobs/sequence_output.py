@@ -6,9 +6,9 @@ from typing import Literal
 
 from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import Output, Sequence, TokenTrace, Update
-from sut_runtime.jobs.replies import FinishReason
-from sut_runtime.jobs.served import ServedModel
 from sut_runtime.model.macs import MacCounter
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.replies import FinishReason
 from sut_runtime.text.tokenizer import Detokenizer, Encoding
 
 

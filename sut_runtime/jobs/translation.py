@@ -8,9 +8,9 @@ from sut_runtime.engine.messages import Output, normalised_score
 from sut_runtime.jobs.items import Item, shown_spans
 from sut_runtime.jobs.passage import AnyPart, Draft, Part, Passage
 from sut_runtime.jobs.plan import Plan
-from sut_runtime.jobs.replies import Notice, Result, SegmentRecord
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.sequence_output import Costs, SequenceOutput
+from sut_runtime.schema.replies import Notice, Result, SegmentRecord
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.tokenizer import Span
 
 _NAMED_PLACES = 5

@@ -10,8 +10,8 @@ from sut_runtime.jobs.formatted import FormattedTranslation
 from sut_runtime.jobs.html_page import HtmlTranslation
 from sut_runtime.jobs.items import Item
 from sut_runtime.jobs.plan import Plan
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.jobs.translation import BlankTranslation, RawTranslation
+from sut_runtime.schema.requests import TranslateRequest
 
 
 def translations(plan: Plan, request: TranslateRequest, texts: list[tuple[str, str]]) -> list[Item]:

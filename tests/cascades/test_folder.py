@@ -8,7 +8,7 @@ from sut_runtime import SutError
 from sut_runtime.checkpoints.cascade import open_model
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.catalogue import Catalogue, serve
+from sut_runtime.registry.catalogue import Catalogue, serve
 from tests.cascades.made import TOY, by_length, write_cascade
 from tests.families.tiny import edit_json
 

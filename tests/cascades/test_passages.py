@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from sut_runtime.checkpoints.cascade import open_model
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.cascade import ServedCascade
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.passage import overlapping
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served_cascade import ServedCascade
+from sut_runtime.schema.requests import TranslateRequest
 from tests.cascades.made import by_length, by_output, write_cascade
 from tests.documents.fake import answer
 from tests.documents.test_properties import PAGES, TEXTS, assert_same_tags, wayward

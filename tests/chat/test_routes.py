@@ -14,8 +14,8 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import PromptTooLongError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import UpToRequest
-from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served import ServedModel
 from tests.chat.test_families import SMOLLM
 from tests.chat.tiny import NEUTRAL_SAMPLING, OURO, OWN_SAMPLING
 from tests.server.running import serving

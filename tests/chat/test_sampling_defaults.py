@@ -9,9 +9,9 @@ from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Sampling
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import GenerateRequest, TranslateRequest
-from sut_runtime.jobs.routing import Leg
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.requests import GenerateRequest, TranslateRequest
 from tests.chat.tiny import NEUTRAL_SAMPLING, OWN_SAMPLING
 from tests.families import tiny
 from tests.server.test_cli import succeeds

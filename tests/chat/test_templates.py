@@ -20,8 +20,8 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import TooLargeError
 from sut_runtime.jobs.chat import Conversation
 from sut_runtime.jobs.plan import Bounds
-from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import build
+from sut_runtime.registry.served import ServedModel
 from sut_runtime.text.chat_template import ChatTemplate
 from sut_server.http.dialects.chat import checked_prompt
 from sut_server.limits import Limits

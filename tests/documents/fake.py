@@ -8,10 +8,10 @@ from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Output, Update
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
 from sut_runtime.jobs.segment_part import SegmentPart
-from sut_runtime.jobs.served import ServedModel
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.reader import Reader
 
 

@@ -2,8 +2,8 @@ import pytest
 
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.glossary import MAX_TERMS
 from tests.cascades import test_passages
 from tests.documents import test_pretrained

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import GenerateRequest
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.requests import GenerateRequest
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.protect import PLACEHOLDER, protect_delimited
 from tests.documents.fake import answer, served, translate

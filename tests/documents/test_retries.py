@@ -5,8 +5,8 @@ import pytest
 from sut_runtime.engine.messages import Beam, Output, Update
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.requests import TranslateRequest
 from tests.documents import test_pretrained
 
 t5 = test_pretrained.t5

@@ -12,7 +12,7 @@ import pytest
 
 from sut_runtime.checkpoints.progress import progress_class
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.schema.requests import TranslateRequest
 from sut_server.cli import translator
 from tests.families import tiny
 from tests.server.running import SUT

@@ -3,10 +3,10 @@
 import copy
 import random
 
-from sut_runtime.jobs.file_request import FileRequest
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.files import FileRequest
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.directions import Prompt
 from tests.documents.fake import answer, served, translate
 from tests.documents.test_properties import wayward

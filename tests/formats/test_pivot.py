@@ -2,8 +2,8 @@
 
 from sut_runtime.jobs import pivot
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.requests import TranslateRequest
 from tests.documents.fake import answer, phrasebook, served
 
 

@@ -13,7 +13,7 @@ from babel.messages.pofile import read_po
 from sut_runtime.formats import catalogue
 from sut_runtime.jobs import pivot
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.schema.requests import TranslateRequest
 from tests.documents.fake import answer
 from tests.formats.models import leg, rewriting, translated_into
 from tests.formats.test_po import assert_valid

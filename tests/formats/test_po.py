@@ -11,7 +11,7 @@ from sut_runtime.formats import po
 from sut_runtime.formats.document import Languages
 from sut_runtime.formats.units import Units
 from sut_runtime.formats.writer import Writer
-from sut_runtime.jobs.file_request import FileRequest
+from sut_runtime.schema.files import FileRequest
 from tests.documents.fake import phrasebook, translate
 from tests.formats.models import changing, hostile, translated
 from tests.tools import tool

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.jobs.file_request import FileRequest
+from sut_runtime.schema.files import FileRequest
 from tests.documents.fake import seen, translate
 from tests.formats.models import changing, hostile, translated
 

@@ -9,7 +9,7 @@ import pytest
 from sut_runtime.checkpoints.calibration import load_calibration
 from sut_runtime.checkpoints.cascade import open_model
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.catalogue import serve
+from sut_runtime.registry.catalogue import serve
 from sut_server.service.latency_goal import LatencyGoal
 from tests.cascades.made import TOY, by_length, write_cascade
 from tests.server.running import serving, wait_until

@@ -13,8 +13,8 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.requests import TranslateRequest
 from sut_server.engine_process.supervisor import EngineProcess, Supervisor
 from sut_server.limits import Limits
 from sut_server.service.admission import Admission, QueueFullError, Seat

@@ -16,9 +16,9 @@ from sut_runtime.engine.messages import Output, Update
 from sut_runtime.errors import SutError, TooLargeError
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
-from sut_runtime.jobs.requests import GenerateRequest, ScoreRequest, TranslateRequest
-from sut_runtime.jobs.routing import Leg
 from sut_runtime.records import build
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.requests import GenerateRequest, ScoreRequest, TranslateRequest
 from sut_runtime.segmentation import protect
 from sut_runtime.text.sentences import sentence_spans
 from sut_server.http.body import parse_form, parse_json

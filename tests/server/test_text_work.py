@@ -19,8 +19,8 @@ from sut_runtime.formats.html import flows as documents_html
 from sut_runtime.jobs.dispatch import Dispatcher
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import Leg
+from sut_runtime.registry.routing import Leg
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text import language_id
 from sut_server.engine_process.supervisor import EngineProcess
 from sut_server.http import workers

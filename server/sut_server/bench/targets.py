@@ -19,8 +19,8 @@ from prometheus_client.samples import Sample
 
 import sut_runtime
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.replies import Reply
-from sut_runtime.jobs.requests import as_list
+from sut_runtime.schema.replies import Reply
+from sut_runtime.schema.requests import as_list
 from sut_server.service.api_keys import KEYS_VARIABLE
 
 _HOST = "127.0.0.1"

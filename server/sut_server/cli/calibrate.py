@@ -14,8 +14,8 @@ from sut_runtime.checkpoints.layout import CALIBRATION_FILE, CONFIG_FILE, PLOT_F
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.files import create_folder, require_new_folder, require_writable_folder, writing
-from sut_runtime.jobs.catalogue import serve
 from sut_runtime.records import build_dataclass
+from sut_runtime.registry.catalogue import serve
 from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)

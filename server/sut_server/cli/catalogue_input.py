@@ -9,8 +9,8 @@ from sut_runtime.formats.catalogue import FileFormat, parse
 from sut_runtime.formats.languages import same_language
 from sut_runtime.formats.merging import MERGERS
 from sut_runtime.formats.source_file import SourceFile
-from sut_runtime.jobs.requests import TranslateRequest
-from sut_runtime.jobs.routing import abridged
+from sut_runtime.registry.routing import abridged
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.decoding import SAVE_AS_UTF8
 from sut_server.cli.output_file import OutputFile
 

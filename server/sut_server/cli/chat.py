@@ -11,8 +11,8 @@ import sut_runtime
 from sut_runtime.checkpoints.cascade import open_model
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.jobs.catalogue import serve
 from sut_runtime.records import build_dataclass
+from sut_runtime.registry.catalogue import serve
 from sut_runtime.running import start_engines
 from sut_server.cli import options as o
 

@@ -17,8 +17,8 @@ from sut_runtime.formats.catalogue import FileFormat, format_of
 from sut_runtime.formats.merging import MERGERS
 from sut_runtime.formats.readable import readable_text
 from sut_runtime.formats.source_file import SourceFile
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.records import build
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.decoding import codec_name, unpacked
 from sut_runtime.text.language_id import SAMPLE_CHARACTERS
 from sut_server.cli import options as o

@@ -11,7 +11,7 @@ import regex
 
 import sut_runtime
 from sut_runtime.errors import InvalidValueError, SutError, TooLargeError
-from sut_runtime.jobs.replies import FinishReason, Notice
+from sut_runtime.schema.replies import FinishReason, Notice
 from sut_runtime.segmentation.protect import CODE_ELEMENT
 from sut_runtime.segmentation.wrapping import wrapped_runs
 

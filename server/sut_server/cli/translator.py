@@ -11,10 +11,10 @@ from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.formats.readable import sample_words
-from sut_runtime.jobs.catalogue import serve
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.records import build_dataclass
+from sut_runtime.registry.catalogue import serve
 from sut_runtime.running import start_engines
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.language_id import detect_language, foreign_language
 from sut_runtime.text.language_tags import language_name, parse_tag
 

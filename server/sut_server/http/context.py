@@ -20,10 +20,10 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.languages import Group, Sorting, readable_texts, sort_by_language
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.jobs.prepared_terms import PreparedTerms
-from sut_runtime.jobs.replies import Delta, Reply
-from sut_runtime.jobs.requests import Request, TranslateRequest, as_list
-from sut_runtime.jobs.routing import Leg, abridged
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.routing import Leg, abridged
+from sut_runtime.registry.served import Served
+from sut_runtime.schema.replies import Delta, Reply
+from sut_runtime.schema.requests import Request, TranslateRequest, as_list
 from sut_server.clients import Priority
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.http import workers

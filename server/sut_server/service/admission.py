@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.served import Served
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.limits import Limits
 from sut_server.service.latency_goal import LatencyGoal

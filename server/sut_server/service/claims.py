@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.served import Served
 from sut_server.service.quota import Quota
 
 

@@ -16,10 +16,10 @@ from prometheus_client import (
 )
 
 from sut_runtime.errors import ModelError
-from sut_runtime.jobs.cascade import ServedCascade
-from sut_runtime.jobs.catalogue import Catalogue
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.replies import Reply
+from sut_runtime.registry.catalogue import Catalogue
+from sut_runtime.registry.served_cascade import ServedCascade
+from sut_runtime.schema.replies import Reply
 from sut_server.clients import NO_CLIENT
 from sut_server.engine_process import protocol
 from sut_server.service.admission import Admission

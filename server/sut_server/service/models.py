@@ -12,9 +12,9 @@ from sut_runtime.checkpoints.cascade import AnyFolder, CascadeFolder, open_model
 from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.checkpoints.recommended import DEFAULT_TRANSLATOR, DEFAULT_TRANSLATORS
 from sut_runtime.errors import ModelError, SutError
-from sut_runtime.jobs.catalogue import Catalogue, serve
-from sut_runtime.jobs.routing import reachable_targets
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.catalogue import Catalogue, serve
+from sut_runtime.registry.routing import reachable_targets
+from sut_runtime.registry.served import Served
 from sut_server.settings import NAMED_MODEL, Settings
 
 logger = logging.getLogger(__name__)

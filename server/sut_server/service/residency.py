@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.errors import ModelError
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.served import Served
 from sut_server.engine_process.supervisor import EngineDownError, Supervisor
 from sut_server.memory import return_free_memory
 from sut_server.service.metrics import Metrics

@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 
 from sut_runtime.jobs.prepared_terms import PreparedTerms
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.served import Served
 from sut_runtime.segmentation.glossary_file import read_glossary
 from sut_server.engine_process.supervisor import Supervisor
 from sut_server.limits import Limits

@@ -11,9 +11,9 @@ from typing_extensions import TypedDict
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.chat import Conversation, choose_chat_model
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.replies import Delta, Reply, Result
-from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import build, option
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.replies import Delta, Reply, Result
 from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.sampling import (

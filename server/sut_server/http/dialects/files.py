@@ -12,8 +12,8 @@ from fastapi.responses import Response
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import FORMATS
-from sut_runtime.jobs.file_request import NOT_FOR_FILES, FileOptions, FileReply, FileRequest
-from sut_runtime.jobs.requests import TranslateRequest
+from sut_runtime.schema.files import NOT_FOR_FILES, FileOptions, FileReply, FileRequest
+from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.glossary_file import parse_glossary
 from sut_server.http.body import Upload, glossary_field, parse_uploads
 from sut_server.http.context import RequestContext

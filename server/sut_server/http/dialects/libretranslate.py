@@ -14,10 +14,10 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import SUFFIXES
 from sut_runtime.formats.readable import sample_words
 from sut_runtime.jobs.languages import SOURCE_ODDS, TARGET_ODDS, describe_language
-from sut_runtime.jobs.replies import Notice, Reply, Result
-from sut_runtime.jobs.requests import TranslateRequest, as_list
-from sut_runtime.jobs.routing import abridged, require_translator
 from sut_runtime.records import Record, Texts, build, option
+from sut_runtime.registry.routing import abridged, require_translator
+from sut_runtime.schema.replies import Notice, Reply, Result
+from sut_runtime.schema.requests import TranslateRequest, as_list
 from sut_runtime.text.language_id import Guess, rank_languages
 from sut_runtime.text.language_tags import TagIndex, language_name
 from sut_server.engine_process.supervisor import EngineDownError

@@ -10,10 +10,10 @@ from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats import catalogue
-from sut_runtime.jobs.file_request import FileRequest
-from sut_runtime.jobs.replies import Notice
-from sut_runtime.jobs.routing import require_translator
 from sut_runtime.records import build
+from sut_runtime.registry.routing import require_translator
+from sut_runtime.schema.files import FileRequest
+from sut_runtime.schema.replies import Notice
 from sut_server.http.body import parse_form
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects import libretranslate

@@ -7,9 +7,9 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.replies import Delta, Reply
-from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_runtime.records import build
+from sut_runtime.schema.replies import Delta, Reply
+from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_server.http.context import RequestContext
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Closing, Events, Responder

@@ -11,11 +11,11 @@ from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.replies import Delta, Reply, Result, Token
-from sut_runtime.jobs.requests import GenerateRequest, ScoreRequest, as_list
-from sut_runtime.jobs.routing import choose_route
-from sut_runtime.jobs.served import ServedModel
 from sut_runtime.records import Texts, build, option
+from sut_runtime.registry.routing import choose_route
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.replies import Delta, Reply, Result, Token
+from sut_runtime.schema.requests import GenerateRequest, ScoreRequest, as_list
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_runtime.text.tokenizer import EncodedText, Encoding
 from sut_server.http.context import RequestContext

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError, PromptTooLongError, TooLargeError
 from sut_runtime.jobs.plan import UpToRequest
-from sut_runtime.jobs.replies import Reply
 from sut_runtime.records import Record, Texts, build, option
+from sut_runtime.schema.replies import Reply
 from sut_server.http.dialects.budget import Budget
 from sut_server.http.error_replies import ContextLengthError
 from sut_server.limits import Limits

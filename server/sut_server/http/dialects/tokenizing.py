@@ -9,9 +9,9 @@ from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError, UnknownModelError
 from sut_runtime.jobs.chat import Conversation, Message, choose_chat_model
-from sut_runtime.jobs.routing import named
-from sut_runtime.jobs.served import Served, ServedModel
 from sut_runtime.records import Items, Record, build, option
+from sut_runtime.registry.routing import named
+from sut_runtime.registry.served import Served, ServedModel
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.chat import checked_prompt

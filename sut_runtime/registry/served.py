@@ -18,7 +18,7 @@ from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError, ModelError
 from sut_runtime.families.base import Task
-from sut_runtime.jobs.requests import Request, TranslateRequest
+from sut_runtime.schema.requests import Request, TranslateRequest
 from sut_runtime.segmentation.reader import Reader
 from sut_runtime.text.directions import Directions
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from sut_runtime.checkpoints.recommended import advice_for
 from sut_runtime.errors import InvalidValueError, UnknownModelError
 from sut_runtime.families.base import Task
-from sut_runtime.jobs.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
-from sut_runtime.jobs.served import Served
+from sut_runtime.registry.served import Served
+from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_runtime.text.language_tags import TagIndex
 
 _LISTED = 12  # languages or directions, in an error

@@ -8,7 +8,7 @@ import numpy as np
 from sut_runtime.checkpoints.cascade import CascadeFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import ModelError
-from sut_runtime.jobs.served import Served, ServedModel, Stage
+from sut_runtime.registry.served import Served, ServedModel, Stage
 from sut_runtime.text.directions import Directions, Match
 
 

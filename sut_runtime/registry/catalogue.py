@@ -7,8 +7,8 @@ from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.checkpoints.cascade import AnyFolder, CascadeFolder
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.cascade import ServedCascade
-from sut_runtime.jobs.served import Served, ServedModel
+from sut_runtime.registry.served import Served, ServedModel
+from sut_runtime.registry.served_cascade import ServedCascade
 
 _engine_numbers = itertools.count(1)
 

@@ -8,9 +8,9 @@ from typing_extensions import TypedDict
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import FileFormat
 from sut_runtime.formats.source_file import SourceFile
-from sut_runtime.jobs.replies import FinishReason, Notice, Reply, Usage
-from sut_runtime.jobs.requests import TranslateRequest
 from sut_runtime.records import Record, build, option
+from sut_runtime.schema.replies import FinishReason, Notice, Reply, Usage
+from sut_runtime.schema.requests import TranslateRequest
 
 # The reply is a file, which has no place for what these ask for.
 NOT_FOR_FILES = ("text", "stream", "details", "trace", "top_logprobs", "segments", "n_best", "raw")

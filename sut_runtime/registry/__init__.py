@@ -1,0 +1,1 @@
+"""The models that a process serves, without their weights, and which of them a request gets."""
