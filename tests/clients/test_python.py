@@ -8,7 +8,7 @@ import pytest
 
 import sut_client
 from sut_client import AsyncClient, Client, _types
-from sut_runtime.jobs import replies, requests
+from sut_runtime.schema import replies, requests
 from tests.server.running import KEY, LONG
 
 
