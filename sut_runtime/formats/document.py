@@ -5,8 +5,8 @@ in which each piece of inline markup is a short reference into the document's li
 references are spelt with lone surrogates, which no request and no model's output can hold. So text
 can never be taken for markup.
 
-A *slot* is a stretch of the source with a function that writes what replaces it. Everything outside
-the slots is copied. A slot's function gets the document from its writer and does not hold it, for
+A *region* is a stretch of the source with a function that writes what replaces it. Everything outside
+the regions is copied. A region's function gets the document from its writer and does not hold it, for
 in such a cycle a large document would stay in memory until the next full garbage collection.
 
 All that a parser keeps is counted against the document's budget, which refuses an input that costs
@@ -60,12 +60,12 @@ class Unit(NamedTuple):
     end: int
 
 
-class Slot(NamedTuple):
+class Region(NamedTuple):
     start: int
     end: int
     write: Write
     needs: int  # it can be written once this many units are translated
-    awaits: int = 0  # and this many, if it or the slot around it shows words of a later unit
+    awaits: int = 0  # and this many, if it or the region around it shows words of a later unit
 
 
 class Document:
@@ -87,7 +87,7 @@ class Document:
         self.source, self.plain, self.escapes = source, plain, escapes or {}
         self.units: list[Unit] = []
         self.markup: list[Markup] = []
-        self.slots: list[Slot] = []
+        self.regions: list[Region] = []
         self.warnings: dict[str, str] = {}  # by code
         self._last_place = (0, 1)  # an offset and its line, from which the next one is counted
 
@@ -96,10 +96,10 @@ class Document:
         self.units.append(Unit(text, start, end))
         return len(self.units) - 1
 
-    def add_slot(self, start: int, end: int, write: Write, *, needs_units: bool = True) -> None:
-        """After the units that it writes, and after any slots inside it."""
+    def add_region(self, start: int, end: int, write: Write, *, needs_units: bool = True) -> None:
+        """After the units that it writes, and after any regions inside it."""
         self.budget.spend()
-        self.slots.append(Slot(start, end, write, len(self.units) if needs_units else 0))
+        self.regions.append(Region(start, end, write, len(self.units) if needs_units else 0))
 
     def replace(
         self, start: int, end: int, text: str, write: Callable[["Writer", int], str]
@@ -107,7 +107,7 @@ class Document:
         """A unit whose translation takes its place. If that is no different, the source stays."""
         if any(map(str.isalpha, text)):
             unit = self.add_unit(text, start, end)
-            self.add_slot(
+            self.add_region(
                 start, end, lambda w: write(w, unit) if w.changed(unit) else w.copy(start, end)
             )
 

@@ -38,7 +38,7 @@ class WordDocument(Document):
         return [parse_xml(self, *span) for span in zip(self._part_starts, ends, strict=False)]
 
     def add_paragraphs(self, root: Node) -> None:
-        """A text box's paragraphs come before the one that holds it, whose slot contains theirs."""
+        """A text box's paragraphs come before the one that holds it, whose region contains theirs."""
         found = [
             node for node in root.walk() if node.name == "p" and _WORD.fullmatch(node.namespace)
         ]
@@ -51,7 +51,7 @@ class WordDocument(Document):
         for node in (node for node in root.walk() if node.namespace == root.namespace):
             if node.name == "lang":
                 write = functools.partial(_language, node)
-                self.add_slot(node.start, node.content_start, write, needs_units=False)
+                self.add_region(node.start, node.content_start, write, needs_units=False)
             add_direction(self, node)
 
     def place(self, offset: int) -> str:

@@ -52,10 +52,10 @@ _LATIN_WORDS = regex.compile(r"(\p{Latin}(?:\P{L}{0,40}+\p{Latin})*+\d*+)")
 
 
 def add_direction(document: Document, node: Node) -> None:
-    """Add the slot, if any, that turns this element around. Runs are turned as they are written."""
+    """Add the region, if any, that turns this element around. Runs are turned as they are written."""
     if node.name in _FLAG_NAMES:
         write = functools.partial(_old_flag, node)
-        document.add_slot(node.start, node.end, write, needs_units=False)
+        document.add_region(node.start, node.end, write, needs_units=False)
     elif node.name == "sectPr":
         _add_flag(document, node)
     elif node.name in _OWNERS and node.elements:
@@ -114,7 +114,7 @@ def _add_flag(document: Document, properties: Node) -> None:
 
 def _add_for_right_to_left(document: Document, start: int, end: int, text: str) -> None:
     write = functools.partial(_for_right_to_left, text, document.source[start:end])
-    document.add_slot(start, end, write, needs_units=False)
+    document.add_region(start, end, write, needs_units=False)
 
 
 def _for_right_to_left(text: str, otherwise: str, writer: Writer) -> str:

@@ -43,7 +43,7 @@ def parse(source: str, languages: Languages | None = None) -> Document:
     values = []
     for value in document.budget.counted(_values(_strict(document))):
         if value.key == "@@locale":
-            document.add_slot(value.start, value.end, _locale, needs_units=False)
+            document.add_region(value.start, value.end, _locale, needs_units=False)
         elif _is_for_people(value):
             values.append(value)
     catalogue = _Catalogue(document, values)
@@ -113,7 +113,7 @@ class _Catalogue:
             self._document.replace(value.start, value.end, message.text, string)
             return
         unit = self._document.add_unit(message.text, value.start, value.end)
-        self._document.add_slot(value.start, value.end, lambda w: string(w, unit))
+        self._document.add_region(value.start, value.end, lambda w: string(w, unit))
 
     def _insert(self, key: str, source: str, before: _Value) -> None:
         """A new member, laid out as the one that it comes before."""
@@ -125,7 +125,7 @@ class _Catalogue:
         indent = _INDENT.search(document.source, max(start - _MAX_INDENT, 0), start)
         assert indent is not None
         string = functools.partial(_string, message, self._ascii_only)
-        document.add_slot(start, start, lambda w: f"{head}{string(w, unit)},{indent[0]}")
+        document.add_region(start, start, lambda w: f"{head}{string(w, unit)},{indent[0]}")
 
 
 def _string(message: messages.Message, ascii_only: bool, writer: Writer, unit: int) -> str:

@@ -38,7 +38,7 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
         for at, line in document.lines()
     ]
     env = {"is_mdx": is_mdx, "budget": document.budget}
-    # The slots will hold contexts, and a context must not keep the document alive in a cycle.
+    # The regions will hold contexts, and a context must not keep the document alive in a cycle.
     anchors = Anchors(proxy := weakref.proxy(document))
     file = Context(proxy, env, weakref.proxy(anchors), "paragraph", 0, len(source))
     tokens = blocks("\n".join(line for _, line in lines), env)
@@ -64,7 +64,7 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
                 _add_heading(file, token.content, own, is_underlined=before.markup[0] != "#")
             else:
                 _add_paragraph(file, token.content, own)
-    anchors.add_slots()
+    anchors.add_regions()
     del env["budget"]  # translations are parsed too, but later, and maybe in another thread
     return document
 
@@ -169,7 +169,7 @@ def _add(
     if len(document.units) == first_unit and not any(map(str.isalpha, text)):
         return None
     units = range(first_unit, document.add_unit(text, start, end) + 1)
-    document.add_slot(start, end, functools.partial(_write, context, line_break, units))
+    document.add_region(start, end, functools.partial(_write, context, line_break, units))
     return functools.partial(_translation, context, units)
 
 

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 import regex
 
-from sut_runtime.formats.document import Document, Slot
+from sut_runtime.formats.document import Document, Region
 from sut_runtime.formats.writer import Writer
 
 # After a link's text, in a link's definition, or in an HTML tag. The group follows the # sign.
@@ -47,7 +47,7 @@ class _Slugs:
 
 
 class Anchors:
-    """Collects a file's headings and its links to them. Call `add_slots` when all are known."""
+    """Collects a file's headings and its links to them. Call `add_regions` when all are known."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -69,7 +69,7 @@ class Anchors:
         for found in FRAGMENT.finditer(self._document.source, start, end):
             self.add_link(*found.span(1))
 
-    def add_slots(self) -> None:
+    def add_regions(self) -> None:
         if not self._links:
             return
         slugs = _Slugs(self.own_ids)
@@ -80,7 +80,9 @@ class Anchors:
             written = self._document.source[start:end]
             if (index := indices.get(unquote(written).lower())) is not None:
                 write = functools.partial(self._fragment, written, slugs.made[index], index)
-                self._document.slots.append(Slot(start, end, write, 0, self._headings[index].units))
+                self._document.regions.append(
+                    Region(start, end, write, 0, self._headings[index].units)
+                )
 
     def _fragment(self, written: str, old_slug: str, index: int, writer: Writer) -> str:
         slugs = self._translated.get(writer) or _Slugs(self.own_ids)

@@ -137,7 +137,7 @@ def _link(item: Inline, context: Context, hashes: dict[int, int]) -> str | Write
         return written
     start, end = sign + 1, sign + 1 + len(found[1])
     context.anchors.add_link(start, end)
-    if not isinstance(written, str):  # it is copied from the source, with the slots in it
+    if not isinstance(written, str):  # it is copied from the source, with the regions in it
         return written
     before, after = written[: found.start(1)], written[found.end(1) :]
     return lambda writer: before + writer.copy(start, end) + after

@@ -100,7 +100,7 @@ def _add_entry(document: Document, catalogue: _Catalogue, entry: Entry) -> None:
             lines.append(quoted(keyword, text, newline))
         return newline.join(lines)
 
-    document.add_slot(entry.translations[0].start, entry.translations[-1].end, write)
+    document.add_region(entry.translations[0].start, entry.translations[-1].end, write)
 
 
 def _plural_sources(
@@ -125,7 +125,7 @@ def _add_fuzzy_flag(document: Document, entry: Entry) -> None:
     else:
         previous = (at for at, line in entry.comments if line.startswith("#|"))
         at, added = next(previous, entry.start), f"#, fuzzy{document.newline}"
-    document.add_slot(at, at, lambda _: added, needs_units=False)
+    document.add_region(at, at, lambda _: added, needs_units=False)
 
 
 def _add_header(document: Document, catalogue: _Catalogue, header: Entry | None) -> None:
@@ -150,8 +150,10 @@ def _add_header(document: Document, catalogue: _Catalogue, header: Entry | None)
     start = end = int(document.source.startswith("\ufeff"))
     if header is not None:
         start, end = header.translations[0].start, header.translations[0].end
-    document.add_slot(start, end, write, needs_units=False)
-    document.slots.insert(0, document.slots.pop())  # before a flag that is added at the same place
+    document.add_region(start, end, write, needs_units=False)
+    document.regions.insert(
+        0, document.regions.pop()
+    )  # before a flag that is added at the same place
 
 
 def _with_field(header: str, name: str, value: str) -> str:

@@ -1,4 +1,4 @@
-"""Putting a document's translated units into its slots."""
+"""Putting a document's translated units into its regions."""
 
 import bisect
 from collections.abc import Callable, Iterable
@@ -13,15 +13,16 @@ class Writer:
     def __init__(self, document: Document, source: str, target: str) -> None:
         self.document, self.source_language, self.target = document, source, target
         self.warnings = dict(document.warnings)
-        self.spans: list[Span] = []  # for each unit, where its slot is in the output
-        self._slots = sorted(
-            document.slots, key=lambda slot: (slot.start, slot.end > slot.start, -slot.end)
+        self.spans: list[Span] = []  # for each unit, where its region is in the output
+        self._regions = sorted(
+            document.regions,
+            key=lambda region: (region.start, region.end > region.start, -region.end),
         )
-        self._starts = [slot.start for slot in self._slots]
+        self._starts = [region.start for region in self._regions]
         self._texts: list[str] = []
         self._unfinished: list[str] = []  # of the next unit
-        self._next_slot = self._copied = self._length = 0
-        self._writing = [-1]  # then the slots that are being written, outermost first
+        self._next_region = self._copied = self._length = 0
+        self._writing = [-1]  # then the regions that are being written, outermost first
 
     def push(self, translated: str) -> str:
         *ends, rest = translated.split(SEPARATOR)
@@ -30,31 +31,33 @@ class Writer:
             self._unfinished.clear()
         self._unfinished.append(rest)
         source, parts = self.document.source, list[str]()
-        while self._next_slot < len(self._slots):
-            slot = self._slots[self._next_slot]
-            if slot.needs > len(self._texts) or self._awaits(self._next_slot) > len(self._texts):
+        while self._next_region < len(self._regions):
+            region = self._regions[self._next_region]
+            if region.needs > len(self._texts) or self._awaits(self._next_region) > len(
+                self._texts
+            ):
                 return "".join(parts)
-            before, own = source[self._copied : slot.start], self._write(self._next_slot)
+            before, own = source[self._copied : region.start], self._write(self._next_region)
             start = self._length + len(before)
-            self._copied, self._length = slot.end, start + len(own)
-            self.spans += [(start, self._length)] * (slot.needs - len(self.spans))
-            self._next_slot = self._after(self._next_slot)
+            self._copied, self._length = region.end, start + len(own)
+            self.spans += [(start, self._length)] * (region.needs - len(self.spans))
+            self._next_region = self._after(self._next_region)
             parts += (before, own)
         parts.append(source[self._copied :])
         self._copied = len(source)
         return "".join(parts)
 
-    # The rest is for the slots' functions.
+    # The rest is for the regions' functions.
 
     def copy(self, start: int, end: int) -> str:
-        """Of the source inside the slot that is being written, with the slots in it written too."""
+        """Of the source inside the region that is being written, with the regions in it written too."""
         index, parts = (
             max(bisect.bisect_left(self._starts, start), self._writing[-1] + 1),
             list[str](),
         )
-        while index < len(self._slots) and (slot := self._slots[index]).start < end:
-            parts += (self.document.source[start : slot.start], self._write(index))
-            start, index = slot.end, self._after(index)
+        while index < len(self._regions) and (region := self._regions[index]).start < end:
+            parts += (self.document.source[start : region.start], self._write(index))
+            start, index = region.end, self._after(index)
         return "".join(parts) + self.document.source[start:end]
 
     def changed(self, unit: int) -> bool:
@@ -95,16 +98,16 @@ class Writer:
     def _write(self, index: int) -> str:
         self._writing.append(index)
         try:
-            return self._slots[index].write(self)
+            return self._regions[index].write(self)
         finally:
             self._writing.pop()
 
     def _awaits(self, index: int) -> int:
-        return max(slot.awaits for slot in self._slots[index : self._after(index)])
+        return max(region.awaits for region in self._regions[index : self._after(index)])
 
     def _after(self, index: int) -> int:
-        """The next slot that is not inside this one."""
-        return bisect.bisect_left(self._starts, self._slots[index].end, index + 1)
+        """The next region that is not inside this one."""
+        return bisect.bisect_left(self._starts, self._regions[index].end, index + 1)
 
 
 def _is_space(piece: str | Markup) -> bool:

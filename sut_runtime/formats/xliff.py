@@ -31,7 +31,7 @@ def parse(source: str, languages: Languages | None = None) -> Document:
 
 def _add_file(document: Document, file: Node, source_name: str, target_name: str) -> None:
     """`file` is the element that names the languages."""
-    slots, has_targets = len(document.slots), False
+    regions, has_targets = len(document.regions), False
     contents = InlineContent(document, file)
     for segment, wanted, keeps_space in _segments(file, True, False):
         source, target = segment.find("source"), segment.find("target")
@@ -58,8 +58,8 @@ def _add_file(document: Document, file: Node, source_name: str, target_name: str
             return tag
         return with_attributes(tag, {target_name: writer.target})
 
-    if len(document.slots) > slots:
-        document.add_slot(file.start, file.content_start, write, needs_units=False)
+    if len(document.regions) > regions:
+        document.add_region(file.start, file.content_start, write, needs_units=False)
 
 
 def _segments(node: Node, wanted: bool, keeps_space: bool) -> Iterator[tuple[Node, bool, bool]]:
@@ -131,8 +131,12 @@ def _add_segment(
     if segment.name == "segment":
         opening = document.source[segment.start : segment.content_start]
         stated = with_attributes(opening, {"state": "translated"})
-        document.add_slot(segment.start, segment.content_start, lambda _: stated, needs_units=False)
-    document.add_slot(*((target.start, target.end) if target else (source.end, source.end)), write)
+        document.add_region(
+            segment.start, segment.content_start, lambda _: stated, needs_units=False
+        )
+    document.add_region(
+        *((target.start, target.end) if target else (source.end, source.end)), write
+    )
 
 
 def _add_empty_marks(
@@ -141,17 +145,17 @@ def _add_empty_marks(
     """Fill those sentences of a split source that the target does not have yet."""
     if (split := segment.find("seg-source")) is None:
         return
-    sentences, slots = _sentences(split), len(document.slots)
+    sentences, regions = _sentences(split), len(document.regions)
     for mid, mark in _sentences(target).items():
         if mid in sentences and _is_empty(mark):
             text = contents.unit_text(source := sentences[mid], keeps_space)
             message = messages.Message(document, text, key_signs="")
             unit = document.add_unit(message.text, source.content_start, source.content_end)
             write = functools.partial(_filled_mark, mark, message, unit)
-            document.add_slot(mark.start, mark.end, write)
-    if len(document.slots) > slots:
+            document.add_region(mark.start, mark.end, write)
+    if len(document.regions) > regions:
         stated = with_attributes(_start_tag(document, target), _MACHINE_MADE)
-        document.add_slot(target.start, target.content_start, lambda _: stated, needs_units=False)
+        document.add_region(target.start, target.content_start, lambda _: stated, needs_units=False)
 
 
 def _sentences(node: Node) -> dict[str | None, Node]:

@@ -1,4 +1,4 @@
-"""A text in a file format. Its units are translated as a document, and written into its slots."""
+"""A text in a file format. Its units are translated as a document, and written into its regions."""
 
 import bisect
 import functools

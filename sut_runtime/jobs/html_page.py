@@ -40,8 +40,12 @@ class HtmlTranslation(DocumentTranslation):
         self._parsed = page.parsed
         self._flows: Iterator[Flow] | None = page.flows
         self._references = [
-            (slot.start, slot.end, self._document.refer(Markup(copied(slot.start, slot.end))))
-            for slot in sorted(self._document.slots, key=lambda slot: slot.start)
+            (
+                region.start,
+                region.end,
+                self._document.refer(Markup(copied(region.start, region.end))),
+            )
+            for region in sorted(self._document.regions, key=lambda region: region.start)
         ]
         self._copier = Marks(text, [], self._references)
         super().__init__(plan, request, text, name, ESCAPES)

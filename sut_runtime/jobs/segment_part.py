@@ -7,11 +7,12 @@ from sut_runtime.errors import TooLargeError
 from sut_runtime.jobs.attempt import Attempt, AttemptMaker
 from sut_runtime.jobs.passage import Part
 from sut_runtime.jobs.sequence_output import SequenceOutput
+from sut_runtime.segmentation.reader import Clause
 from sut_runtime.segmentation.remedies import Remedy, remedies
 from sut_runtime.segmentation.restore import Restored
 from sut_runtime.segmentation.segment import Segment
 from sut_runtime.segmentation.verdict import Fault, Verdict
-from sut_runtime.segmentation.wording import Clause, Wording
+from sut_runtime.segmentation.wording import Wording
 
 WARNINGS = {
     "untranslated": "every try was nonsense or had a wrong number, so the source was kept",

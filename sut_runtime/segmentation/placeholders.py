@@ -13,8 +13,8 @@ from sut_runtime.segmentation.segment import Segment
 from sut_runtime.text.tokenizer import Detokenizer, Encoding, Span, Tokenizer
 
 MAX_SPANS = 16
-# In an output, span i of the segment is SLOTS[i]. These too are noncharacters.
-SLOTS = "".join(map(chr, range(0xFDE0, 0xFDE0 + MAX_SPANS)))
+# In an output, span i of the segment is NUMBERED_MARKERS[i]. These too are noncharacters.
+NUMBERED_MARKERS = "".join(map(chr, range(0xFDE0, 0xFDE0 + MAX_SPANS)))
 RESERVED = re.compile("[\ufdd0-\ufdef]")
 _FIRST_NUMERIC_CODE = 101
 _SEPARATOR = r"(?:[.,:]| ?h ?)"
@@ -51,24 +51,24 @@ class Placeholders:
         return self._tokenizer.detokenizer(placeholder=PLACEHOLDER)
 
     def find(self, segment: Segment, ids: list[int], output: Detokenizer) -> Mapped:
-        """The output with each placeholder as its slot. Any that the model made up is left out."""
-        text, slots = Mapped.of(output.text), SLOTS[: len(segment.spans)]
-        by_id = dict(zip(self._ids, slots, strict=False))
+        """The output with each placeholder as its marker. Any that the model made up is left out."""
+        text, markers = Mapped.of(output.text), NUMBERED_MARKERS[: len(segment.spans)]
+        by_id = dict(zip(self._ids, markers, strict=False))
         tokens = zip(ids, output.spans, strict=True) if by_id else ()
         by_end = {span[1]: by_id[i] for i, span in tokens if span and i in by_id}
         text = text.sub(RESERVED, lambda match: by_end.get(match.end(), ""))
-        if slots and any(codes := self._codes(segment)):
+        if markers and any(codes := self._codes(segment)):
             waiting: dict[str, list[str]] = {}  # a number may stand in the segment twice
-            for code, slot in zip(codes, slots, strict=True):
+            for code, marker in zip(codes, markers, strict=True):
                 if code:
-                    waiting.setdefault(f"({_pattern(code)})", []).append(slot)
+                    waiting.setdefault(f"({_pattern(code)})", []).append(marker)
             queues = list(waiting.values())
 
-            def next_slot(match: re.Match[str]) -> str:
+            def next_marker(match: re.Match[str]) -> str:
                 queue = queues[(match.lastindex or 1) - 1]
                 return queue.pop(0) if len(queue) > 1 else queue[0]
 
-            text = text.sub(re.compile("|".join(waiting)), next_slot)
+            text = text.sub(re.compile("|".join(waiting)), next_marker)
         return text
 
     def _codes(self, segment: Segment) -> list[str]:
@@ -100,10 +100,10 @@ class Placeholders:
         return Encoding(ids, spans)
 
 
-def with_slots(segment: Segment) -> str:
-    """Its text, with each protected span as the slot that stands for it in an output."""
-    slots = iter(SLOTS)
-    return MARKER.sub(lambda _: next(slots), segment.text.text)
+def numbered_text(segment: Segment) -> str:
+    """Its text, with each protected span as the marker that stands for it in an output."""
+    markers = iter(NUMBERED_MARKERS)
+    return MARKER.sub(lambda _: next(markers), segment.text.text)
 
 
 def _spaced(code: str, text: str, at: int) -> str:

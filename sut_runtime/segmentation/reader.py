@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from sut_kernels.spec import ModelSpec
@@ -11,14 +11,13 @@ from sut_runtime.segmentation.capitals import lower_capitals, lower_title_case
 from sut_runtime.segmentation.clean import tidy_characters, tidy_spaces
 from sut_runtime.segmentation.coverage import VocabularyCoverage
 from sut_runtime.segmentation.flow import Flow
-from sut_runtime.segmentation.glossary import Glossary
+from sut_runtime.segmentation.glossary import Glossary, Term
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.marks import Mark, Marks, take_codes, take_marks, take_quote_escapes
 from sut_runtime.segmentation.numbers.check import NumberCheck
 from sut_runtime.segmentation.placeholders import Placeholders
 from sut_runtime.segmentation.protect import MARKERS, protect_delimited, protect_words
 from sut_runtime.segmentation.segment import Style, has_words
-from sut_runtime.segmentation.wording import Clause
 from sut_runtime.segmentation.wrapping import unwrapped
 from sut_runtime.text.tokenizer import Tokenizer
 
@@ -31,6 +30,18 @@ class Source:
     flows: Iterable[Flow]  # their offsets are into `text`
     plain: bool  # it may hold markup that no parser has found, such as **stars** or a <b> tag
     skips: Callable[[Mapped], bool] | None = None  # is asked of each line whether to leave it out
+
+
+@dataclass(frozen=True, eq=False)
+class Clause:
+    text: Mapped
+    marks: Marks
+    coverage: VocabularyCoverage
+    numbers: NumberCheck
+    max_spans: int
+    terms: list[Term]
+    style: Style
+    samples: Mapping[int, float]  # the number to read for a count, by its offset in the source
 
 
 class Reader:

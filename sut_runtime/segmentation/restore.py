@@ -12,7 +12,7 @@ from sut_runtime.segmentation.align import Aligner
 from sut_runtime.segmentation.capitals import upper, with_capitals
 from sut_runtime.segmentation.coverage import VocabularyCoverage
 from sut_runtime.segmentation.mapped import Mapped
-from sut_runtime.segmentation.placeholders import RESERVED, SLOTS, with_slots
+from sut_runtime.segmentation.placeholders import NUMBERED_MARKERS, RESERVED, numbered_text
 from sut_runtime.segmentation.protect import FOREIGN
 from sut_runtime.segmentation.segment import Element, Kept, Segment, has_words
 from sut_runtime.segmentation.unknown import guess_unknown
@@ -21,8 +21,8 @@ from sut_runtime.text.tokenizer import Span
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 
 _ODD_SPACE = re.compile(r"\s{2,}|[^\S ]")
-_SLOT = re.compile(f"[{SLOTS}]")
-_SLOT_AND_SPACE = re.compile(f" ?([{SLOTS}])")
+_MARKER = re.compile(f"[{NUMBERED_MARKERS}]")
+_MARKER_AND_SPACE = re.compile(f" ?([{NUMBERED_MARKERS}])")
 _UNNUMBERED = re.compile(r"%[^$(%]*[a-zA-Z@]|\{(?::[^{}]*)?\}")  # %s, {}: filled in by position
 _OPENERS = "([{„‚«¿¡/-"
 _OPENING_QUOTE = re.compile("^[\"'„“‚‘«»(「] ?")
@@ -40,7 +40,7 @@ Escapes = Mapping[int, str | int | None]  # for `str.translate`
 
 
 class Draft(NamedTuple):
-    """An output as text with slots, before any span or markup is put back."""
+    """An output as text with markers, before any span or markup is put back."""
 
     text: Mapped
     has_unsure_letter: bool = False
@@ -100,7 +100,7 @@ class Restorer:
 
     def draft(self, segment: Segment, output: Mapped) -> Draft:
         if segment.spans and not has_words(segment.text):  # only terms: nothing is the model's
-            return Draft(Mapped.of(with_slots(segment)))
+            return Draft(Mapped.of(numbered_text(segment)))
         is_unsure = False
         if UNKNOWN_TEXT in output.text:
             language = self._target.language
@@ -112,7 +112,7 @@ class Restorer:
     def restore(
         self, segment: Segment, draft: Mapped, translate: Callable[[Segment], Mapped | None]
     ) -> Restored:
-        """`draft` has the spans as slots, and so has what `translate` gives for a content."""
+        """`draft` has the spans as markers, and so has what `translate` gives for a content."""
         if segment.spans:
             draft = _with_spaced_spans(segment, _with_each_span_once(segment, draft))
         if not (segment.spans or segment.spaces or segment.elements or self._escapes):
@@ -120,7 +120,7 @@ class Restorer:
 
         pieces = [""] * (2 * len(draft.text) + 1)
         pieces[1::2] = (self._shown(segment, character) for character in draft.text)
-        for match, span in zip(_SLOT.finditer(draft.text), _spans(segment, draft), strict=True):
+        for match, span in zip(_MARKER.finditer(draft.text), _spans(segment, draft), strict=True):
             written = self._shown(segment, span.written) if span.is_term else span.written
             pieces[2 * match.start() + 1] = written
         aligner = Aligner(
@@ -176,11 +176,15 @@ def _without_brackets(draft: Mapped, source: str) -> Mapped:
 def _likely_words(
     segment: Segment, element: Element, translate: Callable[[Segment], Mapped | None]
 ) -> str:
-    """The translation of an element's content, with its spans as the whole segment's slots."""
+    """The translation of an element's content, with its spans as the whole segment's markers."""
     assert element.content is not None
-    slots = [s for s, span in zip(SLOTS, segment.spans, strict=False) if element.holds(span.at)]
+    markers = [
+        s
+        for s, span in zip(NUMBERED_MARKERS, segment.spans, strict=False)
+        if element.holds(span.at)
+    ]
     words = RESERVED.sub(" ", (translate(element.content) or element.content.text).text)
-    return " ".join([words, *slots])
+    return " ".join([words, *markers])
 
 
 def _with_each_span_once(segment: Segment, draft: Mapped) -> Mapped:
@@ -191,22 +195,22 @@ def _with_each_span_once(segment: Segment, draft: Mapped) -> Mapped:
         seen.add(match[1])
         return "" if repeated else match[0]
 
-    draft = draft.sub(_SLOT_AND_SPACE, first_only).strip(" ")
+    draft = draft.sub(_MARKER_AND_SPACE, first_only).strip(" ")
     edits = []
     gaps = [0, *(m.start() for m in re.finditer(" ", draft.text)), len(draft.text.rstrip(".?!"))]
-    for slot, span in zip(SLOTS, segment.spans, strict=False):
-        if slot not in seen:
+    for marker, span in zip(NUMBERED_MARKERS, segment.spans, strict=False):
+        if marker not in seen:
             share = span.at / max(len(segment.text.text.rstrip(".?!")) - 1, 1)
             at = gaps[round(share * (len(gaps) - 1))]
-            edits.append((at, at, slot))
+            edits.append((at, at, marker))
     return draft.edited(edits)
 
 
 def _with_spaced_spans(segment: Segment, draft: Mapped) -> Mapped:
     """A placeholder token carries no space. A span touches only what it touched in the source."""
     source, text, spaces, joints = segment.text.text, draft.text, set(), set()
-    for match in _SLOT.finditer(text):
-        at, own = match.start(), segment.spans[SLOTS.index(match[0])].at
+    for match in _MARKER.finditer(text):
+        at, own = match.start(), segment.spans[NUMBERED_MARKERS.index(match[0])].at
         before, after = text[at - 1 : at] or " ", text[at + 1 : at + 2]
         had_before, had_after = source[own - 1 : own], source[own + 1 : own + 2]
         opens = before in _OPENERS or (before in "\"'“‘" and text[at - 2 : at - 1].strip() == "")
@@ -230,7 +234,9 @@ def _alike(one: str, other: str) -> bool:
 def _spans(segment: Segment, draft: Mapped) -> list[Kept]:
     """In the draft's order, except that those which are filled in by position keep their own."""
     positional = (span for span in segment.spans if _UNNUMBERED.fullmatch(span.written))
-    found = (segment.spans[SLOTS.index(slot)] for slot in _SLOT.findall(draft.text))
+    found = (
+        segment.spans[NUMBERED_MARKERS.index(marker)] for marker in _MARKER.findall(draft.text)
+    )
     return [next(positional) if _UNNUMBERED.fullmatch(span.written) else span for span in found]
 
 

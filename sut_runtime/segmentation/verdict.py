@@ -8,7 +8,7 @@ from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.numbers.check import Findings
 from sut_runtime.segmentation.numbers.figures import Figure
 from sut_runtime.segmentation.numbers.spelling import spelt_once
-from sut_runtime.segmentation.placeholders import SLOTS, with_slots
+from sut_runtime.segmentation.placeholders import NUMBERED_MARKERS, numbered_text
 from sut_runtime.segmentation.restore import Draft
 from sut_runtime.segmentation.segment import Kept, Segment
 from sut_runtime.segmentation.wording import Wording
@@ -35,7 +35,7 @@ class Fault(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    text: Mapped  # the output with slots for its spans, and its numbers in the target's notation
+    text: Mapped  # the output with markers for its spans, and its numbers in the target's notation
     faults: tuple[Fault, ...]
     is_mended: bool  # the notation of a number was rewritten
     missing: list[Figure]
@@ -50,7 +50,11 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
     """`known` is a fault that the output's tokens have already shown, or NONE."""
     text = _with_spelt_stand_ins(wording, segment, draft.text)
     output, source = text.text, segment.text.text
-    dropped = [span for span, slot in zip(segment.spans, SLOTS, strict=False) if slot not in output]
+    dropped = [
+        span
+        for span, marker in zip(segment.spans, NUMBERED_MARKERS, strict=False)
+        if marker not in output
+    ]
     numbers = Findings()
     if segment.spans or _DIGIT.search(source) or _DIGIT.search(output):
         numbers = wording.clause.numbers.compare(*_without_terms(wording, segment, output))
@@ -59,7 +63,7 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
     stutters = _THRICE.search(output) and not _THRICE.search(source)
     # A pretrained model sometimes copies a whole sentence instead of translating it.
     is_broad = wording.clause.coverage.is_broad
-    is_copy = is_broad and output == with_slots(segment) and _PROSE.search(source)
+    is_copy = is_broad and output == numbered_text(segment) and _PROSE.search(source)
     found = {
         Fault.GUESSED_LETTER: draft.has_unsure_letter,
         Fault.ENGLISH_ENDING: numbers.copied_ending,
@@ -75,17 +79,17 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
 
 
 def _with_spelt_stand_ins(wording: Wording, segment: Segment, output: Mapped) -> Mapped:
-    """A model that reads "1 file" for "%d file" may write "eine Datei". That word is the slot."""
-    for span, slot in zip(segment.spans, SLOTS, strict=False):
-        if span.stand_in.isdecimal() and slot not in output.text:
+    """A model that reads "1 file" for "%d file" may write "eine Datei". That word is the marker."""
+    for span, marker in zip(segment.spans, NUMBERED_MARKERS, strict=False):
+        if span.stand_in.isdecimal() and marker not in output.text:
             found = spelt_once(int(span.stand_in), output.text, wording.clause.numbers.target)
-            output = output.edited([(*found, slot)]) if found else output
+            output = output.edited([(*found, marker)]) if found else output
     return output
 
 
 def _without_terms(wording: Wording, segment: Segment, output: str) -> tuple[str, str]:
     """The source and the output, with the digits of terms blanked: the glossary decides those."""
-    source = list(with_slots(segment))
+    source = list(numbered_text(segment))
     for term in wording.clause.terms:
         for at, start in enumerate(segment.text.starts):
             if term.start <= start < term.end and source[at].isdecimal():

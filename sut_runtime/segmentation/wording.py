@@ -13,15 +13,13 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from sut_runtime.segmentation.align import WORD
-from sut_runtime.segmentation.coverage import VocabularyCoverage
 from sut_runtime.segmentation.glossary import Term, count_uses
-from sut_runtime.segmentation.mapped import Edit, Mapped
-from sut_runtime.segmentation.marks import Marks
-from sut_runtime.segmentation.numbers.check import NumberCheck
+from sut_runtime.segmentation.mapped import Edit
 from sut_runtime.segmentation.numbers.figures import Figure
 from sut_runtime.segmentation.numbers.hiding import Hidden, StandIns, hide, localised
 from sut_runtime.segmentation.protect import COUNT, MARKER, ONE, PLACEHOLDER
-from sut_runtime.segmentation.segment import Frame, Segment, Style, has_words, make_segment
+from sut_runtime.segmentation.reader import Clause
+from sut_runtime.segmentation.segment import Frame, Segment, has_words, make_segment
 from sut_runtime.text.tokenizer import Span
 
 _MAY_BE_REWORDED = re.compile(rf"[\d{ONE}{COUNT}]")
@@ -32,18 +30,6 @@ class _Terms(IntEnum):
     PLAIN = 0
     TRANSLATED = 1  # the model reads the glossary's translation, and mostly copies it
     HIDDEN = 2
-
-
-@dataclass(frozen=True, eq=False)
-class Clause:
-    text: Mapped
-    marks: Marks
-    coverage: VocabularyCoverage
-    numbers: NumberCheck
-    max_spans: int
-    terms: list[Term]
-    style: Style
-    samples: Mapping[int, float]  # the number to read for a count, by its offset in the source
 
 
 @dataclass(frozen=True)
@@ -101,7 +87,7 @@ class Wording:
 
     def hiding(self, segment: Segment, figures: Iterable[Figure]) -> "Wording":
         """For when the output has changed or dropped these figures of the segment."""
-        starts = (segment.text.starts[own.start] for own in figures if own.kind != "slot")
+        starts = (segment.text.starts[own.start] for own in figures if own.kind != "marker")
         return replace(self, hidden_figures=self.hidden_figures.union(starts))
 
     def lacks_plain_term(self, output: str) -> bool:

@@ -31,11 +31,11 @@ def add_attributes(document: Document, attributes: Iterable[Attribute], offset: 
         if name.endswith("lang"):
             if _LANGUAGE.fullmatch(value):
                 write = functools.partial(_language, value, quote)
-                document.add_slot(start, end, write, needs_units=False)
+                document.add_region(start, end, write, needs_units=False)
         elif name == "dir":
             if value.lower() in ("ltr", "rtl"):
                 write = functools.partial(_direction, value, quote)
-                document.add_slot(start, end, write, needs_units=False)
+                document.add_region(start, end, write, needs_units=False)
         elif "<" not in value:  # most likely a template's code
             document.budget.spend_on_text(len(value))
             builder = UnitBuilder(document)
@@ -52,7 +52,7 @@ def add_right_to_left(document: Document, tags: Iterable[Token]) -> None:
     for tag in tags:
         start, end = tag.start + 1, tag.start + 1 + len(tag.tag)
         written = f'{document.source[start:end]} dir="{"ltr" if tag.tag == "pre" else "rtl"}"'
-        document.add_slot(start, end, functools.partial(_constant, written), needs_units=False)
+        document.add_region(start, end, functools.partial(_constant, written), needs_units=False)
 
 
 def add_block(document: Document, start: int, end: int) -> None:

@@ -63,7 +63,7 @@ class NumberCheck:
         return self.target.write(figure.value, grouped=grouped)
 
     def compare(self, source: str, output: str) -> Findings:
-        """Both texts have slots in place of the protected spans."""
+        """Both texts have markers in place of the protected spans."""
         return _Comparison(self, source, output).findings
 
 
@@ -78,7 +78,7 @@ class _Comparison:
         for figure in sorted(check.figures(source), key=lambda figure: -len(figure.text)):
             if figure.kind == "code":
                 self._find_code(figure)
-            elif figure.kind == "slot":
+            elif figure.kind == "marker":
                 if (at := output.find(figure.text)) >= 0:
                     self._check_surroundings(figure, self._around((at, at + 1)), same_total=False)
             elif not (figure.kind == "dotted" and self._find_dotted(figure)):

@@ -7,7 +7,7 @@ from decimal import Decimal
 from sut_runtime.segmentation.coverage import VocabularyCoverage
 from sut_runtime.segmentation.english import FUNCTION_WORDS
 from sut_runtime.segmentation.numbers.notation import Notation
-from sut_runtime.segmentation.placeholders import RESERVED, SLOTS
+from sut_runtime.segmentation.placeholders import NUMBERED_MARKERS, RESERVED
 from sut_runtime.text.tokenizer import Span
 
 _FIGURE = re.compile(
@@ -17,7 +17,7 @@ _FIGURE = re.compile(
         (?: [A-Z]++-\d | [A-Za-z]++\d | \d++[A-Za-z]++\d | (?<![$£€¥.,])\d++[A-Z](?![A-Za-z]) )
         [A-Za-z\d]*+(?:\.\d++)*+ )
     | (?P<numeral> (?:(?<![^\s(])\.)?\d++(?:[.,’']\d++)*+ )
-    | (?P<slot> [{SLOTS}] )
+    | (?P<marker> [{NUMBERED_MARKERS}] )
     """,
     re.VERBOSE,
 )
@@ -100,7 +100,7 @@ class Figure:
     start: int
     end: int
     text: str
-    # "numeral", "time", "slot", "code", which must come back as it is, or "dotted": a number such
+    # "numeral", "time", "marker", "code", which must come back as it is, or "dotted": a number such
     # as 3.14 or 10.30, which nothing shows to be an amount, a version or a time.
     kind: str
     value: Decimal | None  # of a numeral
@@ -113,7 +113,7 @@ class Figure:
 
 
 def find_figures(text: str, notation: Notation, coverage: VocabularyCoverage) -> list[Figure]:
-    """In order. A slot is among them, since the span that it hides may be a number."""
+    """In order. A marker is among them, since the span that it hides may be a number."""
     figures: list[Figure] = []
     for match in _FIGURE.finditer(text):
         kind, value = str(match.lastgroup), None
