@@ -41,6 +41,17 @@ FORMATS: dict[FileFormat, Format] = {
     ),
 }
 SUFFIXES = {suffix: name for name, own in FORMATS.items() for suffix in own.suffixes.split()}
+_PARSERS = {
+    "text": "plain_text",
+    "markdown": "markdown.parser",
+    "mdx": "markdown.mdx",
+    "po": "po.parser",
+    "xliff": "xliff.parser",
+    "json": "json",
+    "srt": "subtitles.srt",
+    "vtt": "subtitles.vtt",
+    "ass": "subtitles.ass",
+}
 _HOLD_MESSAGES = ("text", "po", "xliff", "json")
 
 _AS_CATALOGUE = "Convert it to JSON, PO or XLIFF"
@@ -92,9 +103,7 @@ def parse(name: TextFormat, source: str, languages: Languages | None = None) -> 
 
     With `languages`, a program's messages get the plural forms of the target.
     """
-    module = importlib.import_module(
-        f"sut_runtime.formats.{'plain_text' if name == 'text' else name}"
-    )
+    module = importlib.import_module(f"sut_runtime.formats.{_PARSERS[name]}")
     document: Document = (
         module.parse(source, languages) if name in _HOLD_MESSAGES else module.parse(source)
     )

@@ -5,27 +5,26 @@ in which each piece of inline markup is a short reference into the document's li
 references are spelt with lone surrogates, which no request and no model's output can hold. So text
 can never be taken for markup.
 
-A *region* is a stretch of the source with a function that writes what replaces it. Everything outside
-the regions is copied. A region's function gets the document from its writer and does not hold it, for
+A *region* is a stretch of the source with a function that writes what replaces it. The rest
+is copied. A region's function gets the document from its writer and does not hold it, for
 in such a cycle a large document would stay in memory until the next full garbage collection.
 
 All that a parser keeps is counted against the document's budget, which refuses an input that costs
 far more than its size would suggest.
 """
 
+import bisect
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sut_runtime.budget import WorkBudget, parsing_budget
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.segmentation.protect import COUNT, PLACEHOLDER
 from sut_runtime.segmentation.restore import Escapes
-
-if TYPE_CHECKING:
-    from sut_runtime.formats.writer import Writer
+from sut_runtime.text.tokenizer import Span
 
 REFERENCE = re.compile("\ud800([0-9]+)\ud801")
 SEPARATOR = "\ud802"  # ends a unit
@@ -159,52 +158,108 @@ class Document:
         yield start, self.source[start:]
 
 
-class UnitBuilder:
-    """A unit's text, from its pieces in order."""
+class Writer:
+    """`push` takes the translated units as they come, and gives the file as far as it is final."""
 
-    def __init__(self, document: Document) -> None:
-        self._document = document
-        self._parts: list[str] = []
-        self._unclosed: list[tuple[object, int]] = []  # each tag's key, and its markup's index
-        self._depths: dict[object, int] = {}
+    def __init__(self, document: Document, source: str, target: str) -> None:
+        self.document, self.source_language, self.target = document, source, target
+        self.warnings = dict(document.warnings)
+        self.spans: list[Span] = []  # for each unit, where its region is in the output
+        self._regions = sorted(
+            document.regions,
+            key=lambda region: (region.start, region.end > region.start, -region.end),
+        )
+        self._starts = [region.start for region in self._regions]
+        self._texts: list[str] = []
+        self._unfinished: list[str] = []  # of the next unit
+        self._next_region = self._copied = self._length = 0
+        self._writing = [-1]  # then the regions that are being written, outermost first
 
-    def build(self) -> str:
-        return "".join(self._parts)
+    def push(self, translated: str) -> str:
+        *ends, rest = translated.split(SEPARATOR)
+        for end in ends:
+            self._texts.append("".join([*self._unfinished, end]))
+            self._unfinished.clear()
+        self._unfinished.append(rest)
+        source, parts = self.document.source, list[str]()
+        while self._next_region < len(self._regions):
+            region = self._regions[self._next_region]
+            if region.needs > len(self._texts) or self._awaits(self._next_region) > len(
+                self._texts
+            ):
+                return "".join(parts)
+            before, own = source[self._copied : region.start], self._write(self._next_region)
+            start = self._length + len(before)
+            self._copied, self._length = region.end, start + len(own)
+            self.spans += [(start, self._length)] * (region.needs - len(self.spans))
+            self._next_region = self._after(self._next_region)
+            parts += (before, own)
+        parts.append(source[self._copied :])
+        self._copied = len(source)
+        return "".join(parts)
 
-    def text(self, text: str) -> None:
-        self._parts.append(text)
+    # The rest is for the regions' functions.
 
-    def stand_in(self, written: str | Write, reads: str = PLACEHOLDER, tag: object = None) -> None:
-        """Markup that the model reads as one character, such as a space or a placeholder."""
-        self._add(Markup(written, reads, tag=tag))
+    def copy(self, start: int, end: int) -> str:
+        """Copy a stretch of the source inside the current region, and write the regions in it."""
+        index, parts = (
+            max(bisect.bisect_left(self._starts, start), self._writing[-1] + 1),
+            list[str](),
+        )
+        while index < len(self._regions) and (region := self._regions[index]).start < end:
+            parts += (self.document.source[start : region.start], self._write(index))
+            start, index = region.end, self._after(index)
+        return "".join(parts) + self.document.source[start:end]
 
-    def line_break(self, written: str | Write) -> None:
-        """Markup that no sentence crosses."""
-        self._add(Markup(written, "\n"))
+    def changed(self, unit: int) -> bool:
+        return self._texts[unit] != self.document.units[unit].text
 
-    def anchor(self, written: str | Write) -> None:
-        """Markup that clings to the word before it, such as a footnote's number."""
-        self._add(Markup(written, partner=len(self._document.markup)))
+    def pieces(self, unit: int) -> list[str | Markup]:
+        """Of its translation. A line break with no word after it or before it is left out."""
+        pieces: list[str | Markup] = []
+        for piece in self.document.pieces(self._texts[unit]):
+            after_space = not pieces or _is_space(pieces[-1])
+            if _is_space(piece) and pieces and isinstance(pieces[-1], str):
+                pieces[-1] = pieces[-1].rstrip(" ")
+            if not (_is_space(piece) and after_space):
+                pieces.append(piece)
+        return pieces[:-1] if pieces and _is_space(pieces[-1]) else pieces
 
-    def lone(self, written: str | Write) -> None:
-        """Markup that nothing may pass."""
-        self._add(Markup(written))
+    def written(self, markup: Markup) -> str:
+        return markup.written if isinstance(markup.written, str) else markup.written(self)
 
-    def open(self, key: object, written: str | Write, tag: object = None) -> None:
-        """A tag that is never closed, or that another pair crosses, stays lone."""
-        self._unclosed.append((key, len(self._document.markup)))
-        self._depths[key] = self._depths.get(key, 0) + 1
-        self._add(Markup(written, tag=tag))
+    def joined(self, unit: int, escape: Callable[[str], str] = str) -> str:
+        """Its translation, with the text escaped and the markup as it was."""
+        return self.join(self.pieces(unit), escape)
 
-    def close(self, key: object, written: str | Write, tag: object = None) -> None:
-        closing = Markup(written, tag=tag)
-        while self._depths.get(key) and closing.partner is None:
-            own, index = self._unclosed.pop()
-            self._depths[own] -= 1
-            if own == key:
-                closing.partner = index
-                self._document.markup[index].partner = len(self._document.markup)
-        self._add(closing)
+    def join(self, pieces: Iterable[str | Markup], escape: Callable[[str], str] = str) -> str:
+        parts, text = list[str](), list[str]()
+        for piece in pieces:
+            if isinstance(piece, str) or piece.is_text:
+                text.append(piece if isinstance(piece, str) else self.written(piece))
+            else:
+                parts += (escape("".join(text)), self.written(piece))
+                text = []
+        return "".join(parts) + escape("".join(text))
 
-    def _add(self, markup: Markup) -> None:
-        self._parts.append(self._document.refer(markup))
+    def warn(self, code: str, offset: int, message: str) -> None:
+        """Only the first of each kind is kept."""
+        self.warnings.setdefault(code, f"{message} ({self.document.place(offset)})")
+
+    def _write(self, index: int) -> str:
+        self._writing.append(index)
+        try:
+            return self._regions[index].write(self)
+        finally:
+            self._writing.pop()
+
+    def _awaits(self, index: int) -> int:
+        return max(region.awaits for region in self._regions[index : self._after(index)])
+
+    def _after(self, index: int) -> int:
+        """The next region that is not inside this one."""
+        return bisect.bisect_left(self._starts, self._regions[index].end, index + 1)
+
+
+def _is_space(piece: str | Markup) -> bool:
+    return isinstance(piece, Markup) and piece.reads == " " and not piece.is_text

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sut_runtime.formats import messages, plurals
-from sut_runtime.formats.document import Document, FormatError, Languages
-from sut_runtime.formats.plurals import Count
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.document import Document, FormatError, Languages, Writer
+from sut_runtime.formats.messages import message as messages
+from sut_runtime.formats.messages import plurals
+from sut_runtime.formats.messages.plurals import Count
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _COMMENT = re.compile(rf"{_STRING}?|(//[^\r\n]*+|/\*.*?\*/)|/\*.*", re.DOTALL)

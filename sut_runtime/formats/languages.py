@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.document import Writer
 from sut_runtime.text.language_tags import parse_tag
 
 _RIGHT_TO_LEFT_SCRIPTS = ("Arab", "Aran", "Hebr", "Thaa", "Syrc", "Nkoo", "Adlm", "Rohg", "Mand")

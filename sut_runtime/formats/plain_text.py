@@ -1,7 +1,8 @@
 """Plain text that holds an ICU message. Any other plain text is translated where it stands."""
 
-from sut_runtime.formats import icu, messages
 from sut_runtime.formats.document import Document, Languages
+from sut_runtime.formats.messages import icu
+from sut_runtime.formats.messages import message as messages
 
 
 def parse(source: str, languages: Languages | None = None) -> Document:

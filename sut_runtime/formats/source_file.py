@@ -4,9 +4,9 @@ import codecs
 from pathlib import PurePath
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.formats import docx
 from sut_runtime.formats.catalogue import FORMATS, FileFormat, TextFormat, format_of
 from sut_runtime.formats.document import FormatError
+from sut_runtime.formats.docx import parser as docx
 from sut_runtime.formats.languages import same_language
 from sut_runtime.formats.units import Units
 from sut_runtime.text.decoding import NAME_THE_ENCODING, codec_name, decode

@@ -5,10 +5,9 @@ import functools
 import itertools
 
 from sut_runtime.engine.messages import Output
-from sut_runtime.formats.document import SEPARATOR
+from sut_runtime.formats.document import SEPARATOR, Writer
 from sut_runtime.formats.offsets import Offsets
 from sut_runtime.formats.units import Units
-from sut_runtime.formats.writer import Writer
 from sut_runtime.jobs.document import DocumentTranslation
 from sut_runtime.jobs.plan import Plan
 from sut_runtime.jobs.segment_part import SegmentPart

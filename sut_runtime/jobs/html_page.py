@@ -10,12 +10,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from sut_runtime.engine.messages import Output
-from sut_runtime.formats.document import REFERENCE, Document, Markup
+from sut_runtime.formats.document import REFERENCE, Document, Markup, Writer
 from sut_runtime.formats.html.flows import ESCAPES, escape_end, read_html
 from sut_runtime.formats.html.units import add_attributes, add_right_to_left, copied
 from sut_runtime.formats.languages import new_direction
 from sut_runtime.formats.units import Units
-from sut_runtime.formats.writer import Writer
 from sut_runtime.jobs.document import DocumentTranslation
 from sut_runtime.jobs.formatted import FormattedTranslation
 from sut_runtime.jobs.items import worst_finish_reason

@@ -3,7 +3,7 @@
 from sut_runtime.budget import parsing_together
 from sut_runtime.formats import catalogue
 from sut_runtime.formats.document import FormatError, Languages
-from sut_runtime.formats.icu import SELECTOR
+from sut_runtime.formats.messages.icu import SELECTOR
 from sut_runtime.formats.units import Units
 from sut_runtime.jobs.document import DocumentTranslation, glossary_of
 from sut_runtime.jobs.formatted import FormattedTranslation

@@ -7,9 +7,9 @@ import zipfile
 import docx
 import pytest
 
-from sut_runtime.formats import docx as word
+from sut_runtime.formats.document import Writer
+from sut_runtime.formats.docx import parser as word
 from sut_runtime.formats.units import Units
-from sut_runtime.formats.writer import Writer
 from tests.formats.models import translated_into
 from tests.formats.test_docx import TEXT_BOX, run, saved
 

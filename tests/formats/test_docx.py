@@ -11,7 +11,7 @@ import pytest
 from docx.oxml import parse_xml
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.formats import docx_archive
+from sut_runtime.formats.docx import archive as docx_archive
 from tests.documents.fake import phrasebook
 from tests.formats.models import changing, hostile, translated_file
 

@@ -7,7 +7,7 @@ from xml.sax.saxutils import escape
 import pytest
 
 from sut_runtime.formats.document import Document
-from sut_runtime.formats.po_entries import quoted, read_entries
+from sut_runtime.formats.po.entries import quoted, read_entries
 from tests.documents.fake import phrasebook, seen
 from tests.formats.models import changing, hostile, translated
 from tests.formats.test_po import assert_valid

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.formats.messages import without_elisions
+from sut_runtime.formats.messages.message import without_elisions
 from tests.documents.fake import phrasebook, seen, translate
 from tests.formats.models import changing, hostile, translated, translated_file
 

@@ -7,10 +7,9 @@ import pytest
 from babel.messages.pofile import read_po
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.formats import po
-from sut_runtime.formats.document import Languages
+from sut_runtime.formats.document import Languages, Writer
+from sut_runtime.formats.po import parser as po
 from sut_runtime.formats.units import Units
-from sut_runtime.formats.writer import Writer
 from sut_runtime.schema.files import FileRequest
 from tests.documents.fake import phrasebook, translate
 from tests.formats.models import changing, hostile, translated

@@ -13,9 +13,11 @@ from concurrent.futures import CancelledError, Future
 import docx as python_docx
 import httpx
 
-from sut_runtime.formats import catalogue, docx, markdown
+from sut_runtime.formats import catalogue
 from sut_runtime.formats.document import Document
+from sut_runtime.formats.docx import parser as docx
 from sut_runtime.formats.html import flows as documents_html
+from sut_runtime.formats.markdown import parser as markdown
 from sut_runtime.jobs.dispatch import Dispatcher
 from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds

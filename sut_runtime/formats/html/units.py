@@ -8,11 +8,11 @@ import html
 import re
 from collections.abc import Iterable
 
-from sut_runtime.formats.document import Document, UnitBuilder, Write
+from sut_runtime.formats.document import Document, Write, Writer
 from sut_runtime.formats.html.flows import Attribute, read_html
 from sut_runtime.formats.html.tokens import Token
 from sut_runtime.formats.languages import new_direction, same_language
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.unit_builder import UnitBuilder
 from sut_runtime.segmentation.flow import Flow
 from sut_runtime.segmentation.protect import PLACEHOLDER
 

@@ -5,7 +5,7 @@ import re
 
 from sut_runtime.formats.document import LINE_END, Document, FormatError
 from sut_runtime.formats.merging.merge import Merge
-from sut_runtime.formats.po_entries import Entry, read_entries
+from sut_runtime.formats.po.entries import Entry, read_entries
 
 _OBSOLETE_LINES = re.compile(r"(?m)(?:^#~.*\n?)++")
 _OBSOLETE_MARK = re.compile(r"(?m)^#~(\|)?[ \t]*")

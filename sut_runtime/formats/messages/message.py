@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 
 import regex
 
-from sut_runtime.formats import access_keys, icu, message_syntax, ordinals, plurals
-from sut_runtime.formats.document import REFERENCE, Document
-from sut_runtime.formats.plurals import Count
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.document import REFERENCE, Document, Writer
+from sut_runtime.formats.messages import access_keys, icu, ordinals, plurals
+from sut_runtime.formats.messages import syntax as message_syntax
+from sut_runtime.formats.messages.plurals import Count
 from sut_runtime.segmentation.protect import PLACEHOLDER
 
 # A model's own braces, angle brackets or bars would be read as a placeholder, a tag or the end of

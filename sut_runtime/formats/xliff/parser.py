@@ -3,11 +3,10 @@
 import functools
 from collections.abc import Iterator
 
-from sut_runtime.formats import messages
-from sut_runtime.formats.document import Document, Languages
+from sut_runtime.formats.document import Document, Languages, Writer
 from sut_runtime.formats.languages import check_language, check_target, same_language
-from sut_runtime.formats.writer import Writer
-from sut_runtime.formats.xliff_inline import InlineContent
+from sut_runtime.formats.messages import message as messages
+from sut_runtime.formats.xliff.inline import InlineContent
 from sut_runtime.formats.xml_tree import Node, escaped, parse_xml, with_attributes
 
 _UNTRANSLATED = ("new", "needs-translation", "initial")

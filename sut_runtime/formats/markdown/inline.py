@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from sut_runtime.formats import jsx
-from sut_runtime.formats.document import Document, Markup, UnitBuilder, Write
+from sut_runtime.formats.document import Document, Markup, Write, Writer
 from sut_runtime.formats.html.flows import read_html
 from sut_runtime.formats.html.units import add_attributes, copied
-from sut_runtime.formats.markdown_anchors import FRAGMENT, Anchors
-from sut_runtime.formats.markdown_syntax import Inline, blocks, inlines
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.markdown import jsx
+from sut_runtime.formats.markdown.anchors import FRAGMENT, Anchors
+from sut_runtime.formats.markdown.syntax import Inline, blocks, inlines
+from sut_runtime.formats.unit_builder import UnitBuilder
 from sut_runtime.segmentation.protect import ORNAMENT, PLACEHOLDER
 
 _SPACES = re.compile(r"((?<![ \t])[ \t]{2,}+|\t)")

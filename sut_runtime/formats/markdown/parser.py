@@ -9,14 +9,13 @@ from typing import Literal
 
 from markdown_it.token import Token
 
-from sut_runtime.formats import jsx
-from sut_runtime.formats.document import LINE_END, Document
-from sut_runtime.formats.front_matter import add_front_matter
+from sut_runtime.formats.document import LINE_END, Document, Writer
 from sut_runtime.formats.html.units import add_attributes, add_block
-from sut_runtime.formats.markdown_anchors import OWN_ID, Anchors
-from sut_runtime.formats.markdown_inline import Context, inline_unit, shown_words, write_inline
-from sut_runtime.formats.markdown_syntax import MAX_NESTING, blocks
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.markdown import jsx
+from sut_runtime.formats.markdown.anchors import OWN_ID, Anchors
+from sut_runtime.formats.markdown.front_matter import add_front_matter
+from sut_runtime.formats.markdown.inline import Context, inline_unit, shown_words, write_inline
+from sut_runtime.formats.markdown.syntax import MAX_NESTING, blocks
 
 _Line = tuple[int, str]  # its offset, and its text
 _Kind = Literal["paragraph", "heading", "cell", "bare cell"]  # the last has no bar before it

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sut_runtime.formats.document import Document, Markup, UnitBuilder
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.document import Document, Markup, Writer
+from sut_runtime.formats.unit_builder import UnitBuilder
 from sut_runtime.segmentation.wrapping import is_cut_off
 
 # A line that is another speaker's, a song's or a sound's does not continue the one before it.

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sut_runtime.formats import plurals
 from sut_runtime.formats.document import Document, Markup
-from sut_runtime.formats.plurals import Count
+from sut_runtime.formats.messages import plurals
+from sut_runtime.formats.messages.plurals import Count
 from sut_runtime.segmentation.protect import PLACEHOLDER
 
 SELECTOR = re.compile(

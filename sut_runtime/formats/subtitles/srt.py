@@ -2,8 +2,8 @@
 
 import re
 
-from sut_runtime.formats.cues import Cue, Syntax, add_cues, seconds
 from sut_runtime.formats.document import Document
+from sut_runtime.formats.subtitles.cues import Cue, Syntax, add_cues, seconds
 
 _TIME = r"\d{1,3}:\d\d?:\d\d?(?:[,.:]\d{1,3})?"
 _TIMING = re.compile(rf"\s*({_TIME})\s*-->\s*({_TIME})(?:\s.*)?")

@@ -4,8 +4,9 @@ import bisect
 import re
 from collections.abc import Iterator
 
-from sut_runtime.formats import plurals
-from sut_runtime.formats.document import Document, UnitBuilder
+from sut_runtime.formats.document import Document
+from sut_runtime.formats.messages import plurals
+from sut_runtime.formats.unit_builder import UnitBuilder
 from sut_runtime.formats.xml_tree import Node, escaped
 
 _STARTS, _ENDS = ("bpt", "bx", "sc", "sm"), ("ept", "ex", "ec", "em")

@@ -11,9 +11,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from sut_runtime.formats.document import Document, Markup, UnitBuilder
-from sut_runtime.formats.docx_direction import directed_runs
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.document import Document, Markup, Writer
+from sut_runtime.formats.docx.direction import directed_runs
+from sut_runtime.formats.unit_builder import UnitBuilder
 from sut_runtime.formats.xml_tree import Node, escaped
 from sut_runtime.segmentation.protect import ORNAMENT, PLACEHOLDER
 from sut_runtime.text.tokenizer import Span

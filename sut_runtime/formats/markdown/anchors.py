@@ -14,8 +14,7 @@ from urllib.parse import unquote
 
 import regex
 
-from sut_runtime.formats.document import Document, Region
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.document import Document, Region, Writer
 
 # After a link's text, in a link's definition, or in an HTML tag. The group follows the # sign.
 FRAGMENT = re.compile(r"""(?:\][(:]\s*+<?|\shref\s*+=\s*+["']?)#([^\s"'<>()]++)""")

@@ -3,8 +3,9 @@
 import html
 import re
 
-from sut_runtime.formats.cues import Cue, Syntax, add_cues, seconds
-from sut_runtime.formats.document import Document, UnitBuilder
+from sut_runtime.formats.document import Document
+from sut_runtime.formats.subtitles.cues import Cue, Syntax, add_cues, seconds
+from sut_runtime.formats.unit_builder import UnitBuilder
 from sut_runtime.segmentation.protect import PLACEHOLDER
 
 _SIGNATURE = re.compile(r"WEBVTT(?:[ \t].*)?")

@@ -2,8 +2,9 @@
 
 import re
 
-from sut_runtime.formats.cues import Cue, Syntax, add_cues, seconds
-from sut_runtime.formats.document import Document, UnitBuilder
+from sut_runtime.formats.document import Document
+from sut_runtime.formats.subtitles.cues import Cue, Syntax, add_cues, seconds
+from sut_runtime.formats.unit_builder import UnitBuilder
 
 _USUAL_FIELDS = 10
 _LINE_BREAK = re.compile(r"((?<! ) *+\\[Nn] *+)(?![^{}]{0,500}+\})")

@@ -9,8 +9,7 @@ from collections.abc import Callable
 import yaml
 
 from sut_runtime.budget import WorkBudget
-from sut_runtime.formats.document import Document
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.document import Document, Writer
 
 _FENCED = re.compile(
     r"\ufeff?(---|\+\+\+)[ \t]*+(?:\r\n|\r|\n)(.*?)(?<=[\r\n])(?:\1|\.\.\.)[ \t]*+(?![^\r\n])",

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
-from sut_runtime.formats import messages, plurals
-from sut_runtime.formats.document import Document, Languages
+from sut_runtime.formats.document import Document, Languages, Writer
 from sut_runtime.formats.languages import check_target, same_language
-from sut_runtime.formats.po_entries import Entry, quoted, read_entries
-from sut_runtime.formats.writer import Writer
+from sut_runtime.formats.messages import message as messages
+from sut_runtime.formats.messages import plurals
+from sut_runtime.formats.po.entries import Entry, quoted, read_entries
 
 _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]{1,900})")
 _PERCENT_FORMATS = re.compile(r"(?<!no-)\b(?:c|objc|python|php|perl|javascript|ruby|lua)-format")

@@ -11,12 +11,11 @@ import re
 from babel.core import get_global
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.formats.document import Document, FormatError
-from sut_runtime.formats.docx_archive import Archive
-from sut_runtime.formats.docx_direction import add_direction
-from sut_runtime.formats.docx_paragraph import add_paragraph
+from sut_runtime.formats.document import Document, FormatError, Writer
+from sut_runtime.formats.docx.archive import Archive
+from sut_runtime.formats.docx.direction import add_direction
+from sut_runtime.formats.docx.paragraph import add_paragraph
 from sut_runtime.formats.languages import is_right_to_left, same_language
-from sut_runtime.formats.writer import Writer
 from sut_runtime.formats.xml_tree import Node, parse_xml, with_attributes
 from sut_runtime.text.decoding import XML_DECLARATION, decode
 
@@ -38,7 +37,7 @@ class WordDocument(Document):
         return [parse_xml(self, *span) for span in zip(self._part_starts, ends, strict=False)]
 
     def add_paragraphs(self, root: Node) -> None:
-        """A text box's paragraphs come before the one that holds it, whose region contains theirs."""
+        """A text box's paragraphs come before the one that holds it, whose region holds theirs."""
         found = [
             node for node in root.walk() if node.name == "p" and _WORD.fullmatch(node.namespace)
         ]

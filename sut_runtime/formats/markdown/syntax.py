@@ -16,9 +16,9 @@ from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.footnote.index import footnote_ref
 
 from sut_runtime.budget import WorkBudget
-from sut_runtime.formats import jsx
 from sut_runtime.formats.html.flows import CODE_TAGS, INLINE_TAGS
-from sut_runtime.formats.markdown_components import ENDS_OTHERS, components_plugin
+from sut_runtime.formats.markdown import jsx
+from sut_runtime.formats.markdown.components import ENDS_OTHERS, components_plugin
 
 MAX_NESTING = 60
 _CODE_TAGS = CODE_TAGS | {"script", "style"}

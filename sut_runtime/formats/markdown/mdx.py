@@ -1,7 +1,7 @@
 """MDX: Markdown with JavaScript's components and expressions in it."""
 
-from sut_runtime.formats import markdown
 from sut_runtime.formats.document import Document
+from sut_runtime.formats.markdown import parser as markdown
 
 
 def parse(source: str) -> Document:

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt, rules_block
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 
-from sut_runtime.formats import jsx
+from sut_runtime.formats.markdown import jsx
 
 ENDS_OTHERS = ["paragraph", "reference", "blockquote", "list"]  # the blocks that a rule may end
 # Even in MDX, what these hold is not Markdown.

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import regex
 
-from sut_runtime.formats.document import Document
+from sut_runtime.formats.document import Document, Writer
 from sut_runtime.formats.languages import is_right_to_left, new_direction
-from sut_runtime.formats.writer import Writer
 from sut_runtime.formats.xml_tree import Node
 
 
@@ -52,7 +51,7 @@ _LATIN_WORDS = regex.compile(r"(\p{Latin}(?:\P{L}{0,40}+\p{Latin})*+\d*+)")
 
 
 def add_direction(document: Document, node: Node) -> None:
-    """Add the region, if any, that turns this element around. Runs are turned as they are written."""
+    """Add the region, if any, that turns this element around. Runs are turned when written."""
     if node.name in _FLAG_NAMES:
         write = functools.partial(_old_flag, node)
         document.add_region(node.start, node.end, write, needs_units=False)

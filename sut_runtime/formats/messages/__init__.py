@@ -1,0 +1,1 @@
+"""A program's messages, as PO, XLIFF and JSON catalogues hold them."""

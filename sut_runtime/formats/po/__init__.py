@@ -1,0 +1,1 @@
+"""Gettext's PO catalogues."""
