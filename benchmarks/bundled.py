@@ -12,7 +12,7 @@ import sacrebleu
 
 from benchmarks.peers import T5, at_its_best
 from benchmarks.timing import THREADS, in_turns, markdown, settle
-from sut_runtime.training.corpus import read_corpus
+from sut_runtime.text.corpus import read_corpus
 from sut_server.bench.targets import OverHttp, started_server
 
 Translate = Callable[[list[str]], list[str]]

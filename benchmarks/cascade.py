@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.timing import THREADS, machine, markdown, settle
 from sut_runtime.calibration import scores
 from sut_runtime.schema.replies import Result
-from sut_runtime.training.corpus import Line, read_corpus
+from sut_runtime.text.corpus import Line, read_corpus
 from sut_server.bench.targets import OverHttp, started_server
 
 _CASCADE = "en-de-cascade"

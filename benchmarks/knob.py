@@ -9,7 +9,7 @@ import sacrebleu
 
 from benchmarks.timing import THREADS, markdown
 from sut_runtime.calibration import scores
-from sut_runtime.training.corpus import Line, read_corpus
+from sut_runtime.text.corpus import Line, read_corpus
 from sut_server.bench.targets import OverHttp, started_server
 
 _THRESHOLDS = (0, 0.1, 0.3, 0.5, 0.7, 0.9, 0.999, 1)

@@ -17,7 +17,7 @@ from benchmarks.sockets import Connections, body_of, encode, expect
 from benchmarks.timing import THREADS, machine, markdown
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.random_model import write_random_model
-from sut_runtime.training.tsv import read_rows
+from sut_runtime.text.tsv import read_rows
 from sut_server.bench.targets import started_server
 from sut_server.bench.workload import Workload
 

@@ -10,7 +10,7 @@ import sacrebleu
 
 from benchmarks.peers import T5, Setting, at_its_best
 from benchmarks.timing import THREADS, bare_torch_mb, machine, markdown, settle
-from sut_runtime.training.corpus import read_corpus
+from sut_runtime.text.corpus import read_corpus
 from sut_server.bench.memory import memory_mb
 from sut_server.bench.targets import OverHttp, started_server
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.sockets import Connections, encode, expect
 from benchmarks.timing import THREADS, machine, markdown
-from sut_runtime.training.tsv import read_rows
+from sut_runtime.text.tsv import read_rows
 from sut_server.bench.targets import OverHttp, started_server
 
 _CLIENTS, _SENTENCES = 16, 32

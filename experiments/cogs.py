@@ -4,8 +4,8 @@ import statistics
 
 from benchmarks.timing import markdown
 from experiments.runs import Bench, parameters
-from sut_runtime.training.corpus import Line, read_corpus
-from sut_runtime.training.tsv import read_rows
+from sut_runtime.text.corpus import Line, read_corpus
+from sut_runtime.text.tsv import read_rows
 
 _FEED_FORWARD_BY_LAYERS = {1: 1142, 2: 466, 4: 128}
 _STRUCTURAL = ("cp_recursion", "pp_recursion", "obj_pp_to_subj_pp")  # the other kinds are lexical

@@ -9,7 +9,7 @@ from benchmarks.timing import in_turns, markdown
 from experiments.plots import draw
 from experiments.runs import Bench, parameters
 from sut_runtime.calibration import scores
-from sut_runtime.training.corpus import read_corpus
+from sut_runtime.text.corpus import read_corpus
 
 # The SUT's two chosen experts together are as wide as the others' one, so their steps cost alike.
 _MODELS: dict[str, dict[str, object]] = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.timing import markdown
 from experiments import logic_pairs
 from experiments.runs import Bench, answers, parameters
-from sut_runtime.training.corpus import Line, read_corpus
+from sut_runtime.text.corpus import Line, read_corpus
 from sut_server.bench.targets import started_server
 
 _TESTED_SIZES = range(7, 13)

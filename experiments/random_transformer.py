@@ -4,7 +4,7 @@ import random
 
 from benchmarks.timing import markdown
 from experiments.runs import Bench
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 
 _MODULUS = 53
 _KEYS, _VALUES, _LISTS = 16, 16, 100_000

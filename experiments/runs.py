@@ -18,7 +18,7 @@ from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import ModelError
 from sut_runtime.files import replace_file
 from sut_runtime.schema.replies import Reply
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 
 ROOT = Path(__file__).resolve().parent.parent
 RECIPES = ROOT / "recipes"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from sut_runtime.checkpoints.cascade import open_model
+from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs import pivot
 from sut_runtime.jobs.chat import Conversation, choose_chat_model

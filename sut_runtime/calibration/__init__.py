@@ -1,1 +1,1 @@
-"""Private. What `sut calibrate` and `sut cascade` measure and fit: curves, presets and gates."""
+"""Measures and fits the curves, presets and gates of `sut calibrate` and `sut cascade`."""

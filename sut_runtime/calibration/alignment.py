@@ -1,4 +1,4 @@
-"""Noticing references that are not translations of their lines."""
+"""Detects references that are not translations of their lines."""
 
 import statistics
 from collections.abc import Sequence
@@ -7,16 +7,16 @@ from sut_runtime.calibration import scores
 from sut_runtime.calibration.samples import Sample
 from sut_runtime.errors import SutError
 
-_WINDOW = 50  # pairs; a file may be right up to a line that is missing on one side
+_WINDOW = 50  # pairs checked together, since a file may be aligned only up to a missing line
 _FEWEST_PAIRS = 20
 # A sound translation is nearly always closer to its own reference than to another line's. With
-# the references out of step, that holds half the time.
+# misaligned references, that holds half the time.
 _LEAST_MATCHING_SHARE = 0.7
 _LEAST_BLEU, _LEAST_CHRF = 5, 30
 
 
 def check_alignment(runs: Sequence[Sequence[Sample]], name: str, first: int, command: str) -> None:
-    """`runs` are each stage's samples of the pairs that follow the `first` ones of a file."""
+    """Raises if the pairs look wrong. `runs` holds each stage's samples, from pair `first` on."""
     best = max(runs, key=lambda run: sum(sample.chrf for sample in run))
     if len(best) < _FEWEST_PAIRS:
         return

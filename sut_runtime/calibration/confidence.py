@@ -1,4 +1,4 @@
-"""Fitting a translator's confidence, and measuring how far it can be believed."""
+"""Fits the model of a translator's confidence, and measures how reliable it is."""
 
 import zlib
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from sut_runtime.calibration.fitting import Floats, fit_logistic, probability
-from sut_runtime.calibration.laboratory import Laboratory
+from sut_runtime.calibration.runner import CalibrationRunner
 from sut_runtime.calibration.samples import fitted_thresholds, take_samples
 from sut_runtime.checkpoints.estimates import FEATURES, Band, Confidence, Features
 from sut_runtime.errors import SutError
 from sut_runtime.registry.routing import Leg
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 
 GOOD_CHRF = 45.0
 
@@ -20,9 +20,9 @@ _BANDS = 5
 
 
 def fit_confidences(
-    laboratory: Laboratory, leg: Leg, lines: Sequence[Line], data: str
+    runner: CalibrationRunner, leg: Leg, lines: Sequence[Line], data: str
 ) -> list[Confidence]:
-    """One for each of the leg's stages."""
+    """Fits one confidence model for each of the leg's stages."""
     assert leg.source is not None
     assert leg.target is not None
     stages, fitted = leg.model.stages(leg.source, leg.target), []
@@ -31,7 +31,7 @@ def fit_confidences(
         rows = [
             (sample.features, sample.chrf >= GOOD_CHRF, _fold(sample.line))
             for threshold in fitted_thresholds(alone)
-            for sample in take_samples(laboratory, alone, lines, threshold)
+            for sample in take_samples(runner, alone, lines, threshold)
             if sample.features is not None
         ]
         if not rows:
@@ -68,7 +68,7 @@ def area_under_curve(confidences: Floats, labels: Floats) -> float | None:
 
 
 def _fold(line: Line) -> int:
-    """By the source, so that no sentence is both fitted on and held out."""
+    """Picks the fold by a hash of the source, so no sentence is both fitted on and held out."""
     return zlib.crc32(line.source.encode()) % _FOLDS
 
 

@@ -11,7 +11,7 @@ Floats = NDArray[np.float64]
 
 _PENALTY = 3.0  # on the squared weights of standardised features
 _BIAS_PENALTY = 0.1  # keeps the log-odds finite when all labels agree
-_NEWTON_STEPS = 25
+_NEWTON_ITERATIONS = 25
 _DIGITS = 5
 
 
@@ -28,10 +28,10 @@ def fit_linear(
 def fit_logistic(
     examples: Sequence[Features], names: Sequence[Feature], labels: Floats
 ) -> Estimate:
-    """The log-odds that a label is 1."""
+    """Fits an estimate of the log-odds that a label is 1."""
     design = _Design(examples, names)
     matrix, solution = design.matrix, np.zeros(len(names) + 1)
-    for _ in range(_NEWTON_STEPS):
+    for _ in range(_NEWTON_ITERATIONS):
         predicted = probability(matrix @ solution)
         gradient = matrix.T @ (predicted - labels) + design.penalty @ solution
         curvature = (matrix.T * predicted * (1 - predicted)) @ matrix + design.penalty
@@ -50,13 +50,13 @@ class _Design:
         self._names = names
         self._values = np.array([[one[name] for name in names] for one in examples], np.float64)
         self._mean, deviation = self._values.mean(axis=0), self._values.std(axis=0)
-        self._scale = np.where(deviation > 1e-9, deviation, np.inf)  # a constant says nothing
+        self._scale = np.where(deviation > 1e-9, deviation, np.inf)  # a constant gets weight 0
         standardised = (self._values - self._mean) / self._scale
         self.matrix = np.column_stack([standardised, np.ones(len(examples))])
         self.penalty = np.diag([_PENALTY] * len(names) + [_BIAS_PENALTY])
 
     def estimate(self, solution: Floats) -> Estimate:
-        """In the features' own units."""
+        """Converts the solution from standardised features back to the features' original units."""
         weights = solution[:-1] / self._scale
         columns = np.array([weights, self._values.min(axis=0), self._values.max(axis=0)])
         terms = {

@@ -1,4 +1,4 @@
-"""Fitting a cascade's gates, and spreading the threshold over what they estimate."""
+"""Fits a cascade's gates, and the chrF loss that they tolerate at each threshold."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,19 +10,19 @@ from sut_runtime.calibration.samples import Sample
 from sut_runtime.checkpoints.estimates import FEATURES, SOURCE_FEATURES, Features, Gate
 from sut_runtime.errors import SutError
 
-Runs = Sequence[Sequence[Sample]]  # of one stage: by threshold, the deepest last, then by line
+Runs = Sequence[Sequence[Sample]]  # one stage's samples, by threshold (deepest last), then line
 
-# A stage whose output is judged may run in vain. All such runs together cost at most this share
-# of the last stage's MACs, on the dev set.
+# A stage's run is wasted if its output is then rejected. On the dev set, the runs at risk of that
+# may together cost at most this share of the last stage's MACs.
 _MOST_WASTE = 0.15
-# A stage is hopeless for a source if its output would have to be better than the source promises
-# by this many standard deviations, only to equal the last stage's.
+# A stage is skipped if, just to equal the last stage, its output would have to beat the estimate
+# made from the source by this many standard deviations.
 _HOPELESS_DEVIATIONS = 2.5
 _TOLERANCES = 41
 
 
 def fit_gates(stages: Mapping[str, Runs], last: Sequence[Sample]) -> tuple[list[Gate], list[float]]:
-    """A gate for each of the earlier stages, and the tolerances."""
+    """Returns a gate for each stage but the last, and the tolerances."""
     gates, waste = [], _MOST_WASTE * sum(sample.macs for sample in last)
     for number, (name, runs) in enumerate(stages.items()):
         gate, spent = _fit_gate(name, runs, last, waste / (len(stages) - number))
@@ -32,7 +32,7 @@ def fit_gates(stages: Mapping[str, Runs], last: Sequence[Sample]) -> tuple[list[
 
 
 def _fit_gate(name: str, runs: Runs, last: Sequence[Sample], waste: float) -> tuple[Gate, float]:
-    """With the MACs that it may waste."""
+    """Fits a gate that risks at most `waste` MACs. Returns it and the MACs that it does risk."""
     examples: list[Features] = []
     rows = []
     for run in runs:
@@ -53,17 +53,17 @@ def _fit_gate(name: str, runs: Runs, last: Sequence[Sample], waste: float) -> tu
 
 
 def _affordable(estimates: Floats, macs: Floats, budget: float) -> float:
-    """The lowest estimate at which the examples up to it are over the budget."""
+    """Returns the highest cutoff for which the examples estimated below it fit the MAC budget."""
     order = np.argsort(estimates)
     over = estimates[order][np.cumsum(macs[order]) > budget]
     return float(over[0]) - 1e-3 if len(over) else math.inf
 
 
 def _spread(gates: list[Gate], runs: list[Sequence[Sample]]) -> list[float]:
-    """Tolerances between which equally many segments move on by one stage."""
+    """Spaces the tolerances so that, from each to the next, equally many passages move on."""
     moves = []
     for samples in zip(*runs, strict=True):
-        least = math.inf  # a segment leaves a stage only if it has left all before it
+        least = math.inf  # a passage leaves a stage only if it has left all before it
         for gate, sample in zip(gates, samples, strict=True):
             if sample.features is not None:
                 loss = gate.from_source(sample.features)

@@ -1,4 +1,4 @@
-"""Measuring one point of a curve: quality, MACs, steps and latency at one budget."""
+"""Measures one point of a curve: quality, MACs, steps and latency at one budget."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sut_runtime.calibration import scores
-from sut_runtime.calibration.laboratory import LINES_PER_REQUEST, Laboratory
+from sut_runtime.calibration.runner import LINES_PER_REQUEST, CalibrationRunner
 from sut_runtime.calibration.scores import LineScores
 from sut_runtime.checkpoints.calibration import Point
 from sut_runtime.engine.options import PAGE_TOKENS
@@ -18,32 +18,30 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 
 logger = logging.getLogger(__name__)
 
 _TIMED_REQUESTS, _TIMED_CASCADE_REQUESTS = 50, 15
-_TIMED_TOKENS = 32  # a language model's latency is for this many
+_TIMED_TOKENS = 32  # a language model's latency is the time to generate this many tokens
 
 
 class Measurement(NamedTuple):
     point: Point
-    scores: LineScores  # that place the presets: for a cascade chrF, and otherwise the point's
-    line_macs: list[int]  # of a translator
+    scores: LineScores  # for placing the presets: chrF for a cascade, else the point's metric
+    line_macs: list[int]  # the cost of each line; empty for a language model
 
 
 class Meter:
-    """Its first measurement must be at threshold 1: costs are relative to that."""
+    """Measures points of one curve. Threshold 1 must come first, as costs are relative to it."""
 
     def __init__(
-        self, laboratory: Laboratory, leg: Leg, lines: list[Line], exact: bool = False
+        self, runner: CalibrationRunner, leg: Leg, lines: list[Line], exact: bool = False
     ) -> None:
         self._exact = exact
-        self._laboratory, self._leg, self._model = laboratory, leg, leg.model.members[-1]
-        self._translates, self._is_cascade = (
-            leg.model.task == "translate",
-            len(leg.model.members) > 1,
-        )
+        self._runner, self._leg, self._model = runner, leg, leg.model.members[-1]
+        self._translates = leg.model.task == "translate"
+        self._is_cascade = len(leg.model.members) > 1
         self._lines = lines
         if not self._translates:
             self._lines = [window for line in lines for window in _windows(line, self._model)]
@@ -105,31 +103,31 @@ class Meter:
     def _jobs(self, budget: dict[str, Any]) -> Iterator[Job]:
         if self._translates:
             sources = [line.source for line in self._lines]
-            yield from self._laboratory.translate(self._leg, sources, **budget)
+            yield from self._runner.translate(self._leg, sources, **budget)
             return
         for start in range(0, len(self._lines), LINES_PER_REQUEST):
             outputs = [line.target for line in self._lines[start : start + LINES_PER_REQUEST]]
             prompts = [""] * len(outputs)
             request = ScoreRequest(prompt=prompts, output=outputs, end_token=True, **budget)
-            yield self._laboratory.run(self._leg, request)
+            yield self._runner.run(self._leg, request)
 
     def _latency_ms(self, budget: dict[str, Any]) -> float:
         times, count = [], _TIMED_CASCADE_REQUESTS if self._is_cascade else _TIMED_REQUESTS
         for seed, line in enumerate(self._lines[:: math.ceil(len(self._lines) / count)]):
             began = time.perf_counter()
-            self._laboratory.run(self._leg, self._timed_request(line, seed, budget)).reply()
+            self._runner.run(self._leg, self._timed_request(line, seed, budget)).reply()
             times.append(time.perf_counter() - began)
         return 1000 * statistics.median(times)
 
     def _timed_request(self, line: Line, seed: int, budget: dict[str, Any]) -> Request:
         if self._translates:
-            return self._laboratory.translation([line.source], **budget)
+            return self._runner.translation([line.source], **budget)
         length = min(_TIMED_TOKENS, self._model.spec.decoder.max_positions)
         return GenerateRequest(prompt="", min_tokens=length, max_tokens=length, seed=seed, **budget)
 
 
 def _windows(line: Line, served: ServedModel) -> list[Line]:
-    """A line that is too long for the model is scored in halves."""
+    """Halves a line again and again, until each piece fits the model's context."""
     text = line.target
     room = min(served.spec.decoder.max_positions, served.cache_pages * PAGE_TOKENS)
     if len(served.tokenizer.encode(text, "target").ids) < room:

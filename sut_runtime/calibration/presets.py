@@ -1,4 +1,4 @@
-"""Placing the four presets on a measured curve."""
+"""Places the four presets on a measured curve."""
 
 import functools
 import itertools
@@ -41,12 +41,12 @@ def derive_presets(points: Sequence[Point], scores: Sequence[LineScores]) -> Pre
 
 
 def derive_cascade_presets(curve: Sequence[Measurement], corpus_sizes: Sequence[int]) -> Presets:
-    """The standard is the last stage alone, which is the curve's last point.
+    """Places a cascade's presets against the last stage alone, which is the curve's last point.
 
-    A preset must be cheaper than it, and keep its share of its score, on each corpus, so that a
-    gain on one kind of text hides no loss on another. `best` is the highest threshold that is as
-    good and near the curve's top: the gates know only the text that they were fitted on, so of two
-    equal scores the one that relies on them less is the safer. If there is none, `best` is 1.
+    A preset must cost less than the last stage and keep its share of that stage's score on every
+    corpus, so that a gain on one kind of text hides no loss on another. `best` is the highest
+    threshold that equals the last stage and is near the curve's top, or else 1. Higher is safer,
+    because it relies less on the gates, which know only the text that they were fitted on.
     """
     bounds = itertools.pairwise([0, *itertools.accumulate(corpus_sizes)])
     corpora, last = [slice(start, end) for start, end in bounds if start < end], curve[-1]
@@ -60,7 +60,7 @@ def derive_cascade_presets(curve: Sequence[Measurement], corpus_sizes: Sequence[
 
     @functools.cache
     def sure_share(threshold: float) -> float:
-        """Of the last stage's score, on the worst corpus."""
+        """The share of the last stage's score that is kept with confidence on every corpus."""
         return min(
             float(np.quantile(cheaper[threshold][lines].resampled() / standard, 1 - _CONFIDENCE))
             for lines, standard in zip(corpora, standards, strict=True)

@@ -8,7 +8,7 @@ from sut_runtime.engine.messages import Sequence, Update
 
 
 class RememberingEngines:
-    """For unstreamed translations. A model with a gate is not remembered: its output varies."""
+    """Caches unstreamed outputs, except a halting model's, which depend on the threshold."""
 
     def __init__(self, group: EngineGroup) -> None:
         self._group = group

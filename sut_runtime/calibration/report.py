@@ -1,4 +1,4 @@
-"""A calibration for people: its tables, and its curve."""
+"""Presents a calibration as tables and as a plot of its curve."""
 
 import io
 from collections.abc import Sequence
@@ -54,33 +54,14 @@ def _new_table(*headings: str) -> Table:
 def _curve_table(calibration: Calibration) -> Table:
     metric = _metric(calibration.points[0])
     quality = [metric, "chrF"] if metric == "BLEU" else [metric]
-    headings = [
-        "budget",
-        *quality,
-        "cost",
-        "MMACs/token in",
-        "out",
-        "steps in",
-        "out",
-        "ms",
-        "preset",
-    ]
-    result = _new_table(*headings)
+    costs = ["cost", "MMACs/token in", "out", "steps in", "out", "ms"]
+    result = _new_table("budget", *quality, *costs, "preset")
     for point in calibration.points + calibration.fixed_depth:
-        scores = (
-            score
-            for score in (point.bleu, point.chrf, point.perplexity, point.exact)
-            if score is not None
-        )
+        metrics = (point.bleu, point.chrf, point.perplexity, point.exact)
+        scores = (score for score in metrics if score is not None)
         macs = (point.input_macs_per_token / 1e6, point.output_macs_per_token / 1e6)
-        numbers = (
-            *scores,
-            point.cost,
-            *macs,
-            point.input_steps,
-            point.output_steps,
-            point.latency_ms,
-        )
+        steps = (point.input_steps, point.output_steps)
+        numbers = (*scores, point.cost, *macs, *steps, point.latency_ms)
         budget = (
             f"max_steps={point.max_steps}" if point.max_steps else f"{point.halting_threshold:g}"
         )
@@ -89,7 +70,7 @@ def _curve_table(calibration: Calibration) -> Table:
 
 
 def draw_curve(calibration: Calibration, title: str, suffix: str = ".svg") -> bytes:
-    """A picture, in the format that the suffix names."""
+    """Plots quality against cost, in the image format that the suffix names."""
     *before, last = calibration.points
     last_stage = next(reversed(last.stage_shares or {}), None)
     figure = Figure(figsize=(6.4, 3.8), layout="constrained")

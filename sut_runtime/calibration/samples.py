@@ -1,14 +1,14 @@
-"""One model's translations of a dev set, as examples to fit on."""
+"""Collects one model's translations of a dev set, as examples to fit gates and confidence on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sut_runtime.calibration import scores
-from sut_runtime.calibration.laboratory import Laboratory
+from sut_runtime.calibration.runner import CalibrationRunner
 from sut_runtime.checkpoints.estimates import Features
 from sut_runtime.jobs.passage import features_of
 from sut_runtime.registry.routing import Leg
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 
 # One fit serves all of a SUT's thresholds, so it sees outputs from several.
 _FITTED_THRESHOLDS = (0.05, 0.2, 0.4, 0.7)
@@ -24,12 +24,12 @@ class Sample:
 
 
 def take_samples(
-    laboratory: Laboratory, leg: Leg, lines: Sequence[Line], threshold: float
+    runner: CalibrationRunner, leg: Leg, lines: Sequence[Line], threshold: float
 ) -> list[Sample]:
-    """A reference is for a whole line, so a line's features are the mean of its segments'."""
+    """Translates the lines. A reference covers a whole line, so features are averaged over it."""
     samples: list[Sample] = []
     sources = [line.source for line in lines]
-    for job in laboratory.translate(leg, sources, halting_threshold=threshold):
+    for job in runner.translate(leg, sources, halting_threshold=threshold):
         for result, passages in zip(job.reply()["results"], job.passages, strict=True):
             line, text = lines[len(samples)], result["text"]
             parts = [part for passage in passages for part in passage.draft.parts]
@@ -40,5 +40,5 @@ def take_samples(
 
 
 def fitted_thresholds(leg: Leg) -> tuple[float, ...]:
-    """From the shallowest to the deepest."""
+    """Returns the thresholds at which to take samples, from the shallowest to the deepest."""
     return _FITTED_THRESHOLDS if leg.model.halts else (1.0,)

@@ -13,10 +13,8 @@ from sacrebleu.metrics.bleu import BLEU, MAX_NGRAM_ORDER
 _RESAMPLES = 1000
 _CHRF_ORDER, _CHRF_BETA = 6, 2  # as in sacreBLEU
 _REMEMBERED_PAIRS = 1 << 16  # most of a sweep's outputs are the same at the next threshold
-_SENTENCE_BLEU = BLEU(
-    effective_order=True
-)  # which leaves the tallies alone, and silences a warning
-_LOWEST_MEAN_LOGPROB = -700  # or the perplexity would overflow
+_SENTENCE_BLEU = BLEU(effective_order=True)  # the option only silences a warning here
+_LOWEST_MEAN_LOGPROB = -700  # below this the perplexity would overflow
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class LineScores:
         return LineScores(self.tallies[lines], self.quality_of)
 
     def resampled(self) -> list[float]:
-        """A bootstrap. The draws depend on the number of lines alone, so two of them are paired."""
+        """Scores bootstrap resamples. Equally many lines get the same draws, so results pair up."""
         rng, lines = np.random.default_rng(0), len(self.tallies)
         draws = (rng.integers(lines, size=lines) for _ in range(_RESAMPLES))
         return [self.quality_of(self.tallies[draw].sum(axis=0).tolist()) for draw in draws]
@@ -43,13 +41,13 @@ def bleu(texts: list[str], references: list[str]) -> LineScores:
 
 
 def chrf(texts: list[str], references: list[str]) -> LineScores:
-    """sacreBLEU's chrF, which does not give out its tallies."""
+    """Computes the same chrF as sacreBLEU, which does not expose its counts for each line."""
     tallies = [_chrf_tallies(*pair) for pair in zip(texts, references, strict=True)]
     return LineScores(np.array(tallies, dtype=np.float64), _chrf)
 
 
 def exact(texts: list[str], references: list[str]) -> LineScores:
-    """The percentage that equal their reference, but for the amount of space between words."""
+    """Scores the percentage of texts that equal their reference, ignoring extra white space."""
     pairs = zip(texts, references, strict=True)
     tallies = [(text.split() == reference.split(), 1) for text, reference in pairs]
     return LineScores(np.array(tallies, dtype=np.float64), lambda sums: 100 * sums[0] / sums[1])
@@ -71,7 +69,7 @@ def _bleu_tallies(text: str, reference: str) -> list[float]:
 
 @functools.lru_cache(_REMEMBERED_PAIRS)
 def _chrf_tallies(text: str, reference: str) -> list[float]:
-    """For each order of n-gram: those written, those wanted, and those that match."""
+    """Counts, for each n, the n-grams of the text, those of the reference, and the matches."""
     tallies: list[float] = []
     both = ["".join(side.split()) for side in (text, reference)]
     for n in range(1, _CHRF_ORDER + 1):

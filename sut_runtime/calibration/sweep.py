@@ -1,4 +1,4 @@
-"""Measuring a model at each threshold, through the engine that serves it."""
+"""Measures a model at each threshold, through the engine that serves it."""
 
 import hashlib
 import itertools
@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from sut_runtime.calibration.alignment import check_alignment
 from sut_runtime.calibration.confidence import fit_confidences
-from sut_runtime.calibration.laboratory import Laboratory
 from sut_runtime.calibration.meter import Measurement, Meter
 from sut_runtime.calibration.presets import derive_cascade_presets, derive_presets
+from sut_runtime.calibration.runner import CalibrationRunner
 from sut_runtime.calibration.samples import take_samples
 from sut_runtime.checkpoints.calibration import DEFAULT_MIN_CONFIDENCE, Calibration, Data, Point
 from sut_runtime.errors import SutError
@@ -18,29 +18,13 @@ from sut_runtime.registry.routing import Leg, choose_route
 from sut_runtime.registry.served import Served
 from sut_runtime.registry.served_cascade import ServedCascade
 from sut_runtime.schema.requests import TranslateRequest
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 
 logger = logging.getLogger(__name__)
 
 THRESHOLDS = (
-    0,
-    0.05,
-    0.1,
-    0.15,
-    0.2,
-    0.25,
-    0.3,
-    0.4,
-    0.5,
-    0.6,
-    0.7,
-    0.8,
-    0.9,
-    0.95,
-    0.99,
-    0.999,
-    1,
-)
+    0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999, 1
+)  # fmt: skip
 
 _CASCADE_INTERVALS = 20
 _WIDEST_COST_GAP = 0.05  # between neighbours on a cascade's curve; a wider one is halved
@@ -83,23 +67,23 @@ def calibrate(
     *,
     source: str | None = None,
     target: str | None = None,
-    confidence_corpora: Sequence[Corpus] = (),  # more text, which the curve is not measured on
+    confidence_corpora: Sequence[Corpus] = (),  # extra text, used only to fit the confidence
     metric: str | None = None,
 ) -> Calibration:
     exact = choose_metric(served, metric) == "exact"
     leg, corpora = choose_leg(served, source, target, beam_size), [Corpus(name, lines)]
-    laboratory = Laboratory([served], served.members[0].options, beam_size)
+    runner = CalibrationRunner([served], served.members[0].options, beam_size)
     everything = [*corpora, *confidence_corpora]
     for corpus in everything if leg.source else ():
-        _check_references(laboratory, leg, corpus)
-    return measure(laboratory, leg, corpora, confidence_corpora=everything, exact=exact)
+        _check_references(runner, leg, corpus)
+    return measure(runner, leg, corpora, confidence_corpora=everything, exact=exact)
 
 
-def _check_references(laboratory: Laboratory, leg: Leg, corpus: Corpus) -> None:
-    """One model may simply be bad at the text, so for it this is only a warning."""
+def _check_references(runner: CalibrationRunner, leg: Leg, corpus: Corpus) -> None:
+    """Refuses misaligned references. A lone model may just translate badly, so it only warns."""
     stages = leg.model.stages(leg.source, leg.target)
     alone = [Leg(stage.model, stage.source, stage.target) for stage in stages]
-    runs = [take_samples(laboratory, own, corpus.lines, 1.0) for own in alone]
+    runs = [take_samples(runner, stage, corpus.lines, 1.0) for stage in alone]
     try:
         check_alignment(runs, corpus.name, 0, "sut calibrate")
     except SutError as error:
@@ -109,7 +93,7 @@ def _check_references(laboratory: Laboratory, leg: Leg, corpus: Corpus) -> None:
 
 
 def measure(
-    laboratory: Laboratory,
+    runner: CalibrationRunner,
     leg: Leg,
     corpora: Sequence[Corpus],
     *,
@@ -117,13 +101,12 @@ def measure(
     exact: bool = False,
 ) -> Calibration:
     served, (name, lines) = leg.model, _joined(corpora)
-    meter, fixed_depth = Meter(laboratory, leg, lines, exact), []
+    meter, fixed_depth = Meter(runner, leg, lines, exact), []
     if isinstance(served, ServedCascade):
         curve = _cascade_curve(meter)
     else:
-        curve = [meter.measure(t, None) for t in reversed(THRESHOLDS if served.halts else [1])][
-            ::-1
-        ]
+        thresholds = THRESHOLDS if served.halts else (1,)
+        curve = [meter.measure(threshold, None) for threshold in reversed(thresholds)][::-1]
     points = tuple(one.point for one in curve)
     _check_evidence(points, lines)
     if isinstance(served, ServedCascade):
@@ -135,11 +118,11 @@ def measure(
     confidence, kept = [], served.calibration
     if leg.source:
         text = _joined(confidence_corpora)
-        confidence = fit_confidences(laboratory, leg, text.lines, text.name)
+        confidence = fit_confidences(runner, leg, text.lines, text.name)
         # What was fitted for the model's other directions still holds.
         earlier = kept.confidence if kept else ()
         confidence += [c for c in earlier if (c.source, c.target) != (leg.source, leg.target)]
-    engine = laboratory.group.engines[served.members[-1].engine]
+    engine = runner.group.engines[served.members[-1].engine]
     digest = hashlib.sha256(repr([tuple(line) for line in lines]).encode()).hexdigest()
     return Calibration(
         digest=served.folder.digest,
@@ -147,7 +130,7 @@ def measure(
         device=str(engine.placement.device),
         dtype=engine.placement.dtype,
         threads=engine.threads,
-        beam_size=laboratory.beam_size,
+        beam_size=runner.beam_size,
         data=Data(name=name, lines=len(lines), digest=f"sha256:{digest}"),
         presets=presets,
         points=points,
@@ -163,7 +146,7 @@ def _joined(corpora: Sequence[Corpus]) -> Corpus:
 
 
 def _cascade_curve(meter: Meter) -> list[Measurement]:
-    even = [step / _CASCADE_INTERVALS for step in range(_CASCADE_INTERVALS, -1, -1)]
+    even = [n / _CASCADE_INTERVALS for n in range(_CASCADE_INTERVALS, -1, -1)]
     measured = {threshold: meter.measure(threshold, None) for threshold in even}
     for higher, lower in itertools.pairwise(even):
         if measured[higher].point.cost - measured[lower].point.cost > _WIDEST_COST_GAP:
@@ -173,7 +156,7 @@ def _cascade_curve(meter: Meter) -> list[Measurement]:
 
 
 def _check_evidence(points: tuple[Point, ...], lines: list[Line]) -> None:
-    """Resampling cannot tell that the lines are too few to vary, or are not translations."""
+    """Catches what the bootstrap cannot: too few lines, or references that are no translations."""
     best = max(points, key=lambda point: point.quality)
     top = best.bleu
     if best.exact == 0:

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal
 
-from sut_runtime.checkpoints.cascade import AnyFolder
+from sut_runtime.checkpoints.cascade_folder import AnyFolder
 from sut_runtime.checkpoints.estimates import Confidence
 from sut_runtime.checkpoints.layout import CALIBRATION_FILE
 from sut_runtime.errors import ModelError

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from sut_runtime.checkpoints.calibration import Preset
-from sut_runtime.checkpoints.cascade import AnyFolder, CascadeFolder
+from sut_runtime.checkpoints.cascade_folder import AnyFolder, CascadeFolder
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.served import Served, ServedModel

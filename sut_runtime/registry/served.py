@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from sut_runtime.checkpoints.calibration import Calibration, Preset, load_calibration
-from sut_runtime.checkpoints.cascade import AnyFolder
+from sut_runtime.checkpoints.cascade_folder import AnyFolder
 from sut_runtime.checkpoints.estimates import Confidence, Gate
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from sut_runtime.checkpoints.cascade import CascadeFolder
+from sut_runtime.checkpoints.cascade_folder import CascadeFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import ModelError
 from sut_runtime.registry.served import Served, ServedModel, Stage

@@ -10,7 +10,7 @@ from sut_runtime.text.pieces import WORD_START
 from sut_runtime.text.sentencepiece import SentencePieceTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.text.vocabulary import END_ID
-from sut_runtime.training.corpus import Example, fits
+from sut_runtime.training.examples import Example, fits
 from sut_runtime.training.lexicon import Word, learn_lexicon
 from sut_runtime.training.recipe import DataRecipe
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sut_runtime.text.vocabulary import END_ID, PAD_ID
-from sut_runtime.training.corpus import Example
+from sut_runtime.training.examples import Example
 
 
 @dataclass(frozen=True)

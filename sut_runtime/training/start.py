@@ -13,9 +13,10 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.families.sut import stored_name
 from sut_runtime.families.sut_config import Direction, ModelConfig, ModelShape
 from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.text.corpus import Line
 from sut_runtime.text.symbols import SymbolTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
-from sut_runtime.training.corpus import Line, train_tokenizer
+from sut_runtime.training.examples import train_tokenizer
 from sut_runtime.training.recipe import ModelRecipe, Recipe
 from sut_runtime.training.state import STATE_FILE, TrainingState
 

@@ -22,10 +22,11 @@ from sut_runtime.families.base import Task
 from sut_runtime.families.sut import stored_name
 from sut_runtime.files import replace_file, require_new_folder, require_writable_folder, writing
 from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.text.corpus import Line
 from sut_runtime.training.augment import Augmenter
 from sut_runtime.training.batches import Batch, BatchStream, group_by_length
-from sut_runtime.training.corpus import Line, encode_corpus, read_train_and_dev
 from sut_runtime.training.devices import prepare_device
+from sut_runtime.training.examples import encode_corpus, read_train_and_dev
 from sut_runtime.training.losses import batch_loss, dev_loss
 from sut_runtime.training.optimiser import Optimiser
 from sut_runtime.training.recipe import DataRecipe, Recipe

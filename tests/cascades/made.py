@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from sut_runtime.checkpoints.cascade import CascadeConfig, StageConfig, stage_address
+from sut_runtime.checkpoints.cascade_folder import CascadeConfig, StageConfig, stage_address
 from sut_runtime.checkpoints.estimates import Estimate, Gate, Term
 from sut_runtime.checkpoints.folder import open_folder
 from tests.test_stored_formats import FORMAT_1

@@ -14,7 +14,7 @@ from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.pivot import joined_result
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 from tests.cascades.made import EVERYDAY_PAIRS, TOY, TOY_PAIRS, write_pairs
 from tests.cascades.test_making import shifted
 from tests.server.test_cli import sut

@@ -5,7 +5,7 @@ import pytest
 
 import sut_runtime
 from sut_runtime import SutError
-from sut_runtime.checkpoints.cascade import open_model
+from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.catalogue import Catalogue, serve

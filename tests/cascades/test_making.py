@@ -9,7 +9,7 @@ import pytest
 
 import sut_runtime
 from sut_runtime import SutError
-from sut_runtime.calibration.cascade import make_cascade
+from sut_runtime.calibration.cascade_fitting import make_cascade
 from sut_runtime.calibration.gates import fit_gates
 from sut_runtime.calibration.meter import Measurement
 from sut_runtime.calibration.presets import derive_cascade_presets
@@ -17,10 +17,10 @@ from sut_runtime.calibration.samples import Sample
 from sut_runtime.calibration.scores import LineScores
 from sut_runtime.calibration.sweep import Corpus
 from sut_runtime.checkpoints.calibration import Point, Presets, load_calibration
-from sut_runtime.checkpoints.cascade import open_model
+from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.checkpoints.estimates import FEATURES
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 from tests.cascades.made import EVERYDAY_PAIRS, TOY, TOY_PAIRS, write_pairs
 from tests.runtime.test_presets import NUMBERS
 from tests.server.test_cli import fails, sut

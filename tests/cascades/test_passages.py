@@ -9,7 +9,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sut_runtime.checkpoints.cascade import open_model
+from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.job import Job

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sut_runtime.checkpoints.calibration import load_calibration
-from sut_runtime.checkpoints.cascade import open_model
+from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.checkpoints.folder import open_folder
 from tests.cascades.made import TOY, by_length, write_cascade
 from tests.playground.relay import relaying

@@ -11,7 +11,7 @@ from sut_runtime.checkpoints.calibration import load_calibration
 from sut_runtime.checkpoints.folder import BUNDLED_MODELS, open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 from tests.conformance import SENTENCES
 from tests.server.test_cli import fails, sut
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sut_runtime.checkpoints.calibration import load_calibration
-from sut_runtime.checkpoints.cascade import open_model
+from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.catalogue import serve
 from sut_server.service.latency_goal import LatencyGoal

@@ -6,8 +6,9 @@ import pytest
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import SutError
+from sut_runtime.text.corpus import Line
 from sut_runtime.training.augment import Augmenter
-from sut_runtime.training.corpus import Line, encode_corpus
+from sut_runtime.training.examples import encode_corpus
 from sut_runtime.training.recipe import DataRecipe, read_recipe
 
 FOLDER = open_folder("en-de")

@@ -1,7 +1,7 @@
 import pytest
 
 from sut_runtime.errors import SutError
-from sut_runtime.training.corpus import read_corpus
+from sut_runtime.text.corpus import read_corpus
 from sut_runtime.training.distill import distill
 from tests.server.test_cli import fails, succeeds
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sut_runtime.training.batches import Batch
-from sut_runtime.training.corpus import Example
+from sut_runtime.training.examples import Example
 from sut_runtime.training.losses import batch_loss, dev_loss
 from sut_runtime.training.recipe import LossRecipe
 from sut_runtime.training.validation import Validation

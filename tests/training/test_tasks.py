@@ -10,8 +10,8 @@ import sut_runtime
 from sut_runtime.checkpoints.calibration import load_calibration
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import SutError
+from sut_runtime.text.corpus import Line, read_corpus
 from sut_runtime.training import trainer
-from sut_runtime.training.corpus import Line, read_corpus
 from sut_runtime.training.recipe import read_recipe
 from sut_runtime.training.validation import Validation
 from tests.server import test_cli

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import sut_runtime
 from sut_runtime.errors import SutError
-from sut_runtime.training.corpus import Line, read_corpus
+from sut_runtime.text.corpus import Line, read_corpus
 from sut_runtime.training.losses import smoothed_cross_entropy
 from sut_runtime.training.recipe import read_recipe
 from sut_runtime.training.state import STATE_FILE, TrainingState

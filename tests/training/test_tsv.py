@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import SutError
-from sut_runtime.training import corpus
-from sut_runtime.training.corpus import read_corpus
+from sut_runtime.text import corpus
+from sut_runtime.text.corpus import read_corpus
+from sut_runtime.text.tsv import read_rows
 from sut_runtime.training.state import TrainingState
-from sut_runtime.training.tsv import read_rows
 from sut_server.bench.workload import Workload
 from tests.training.test_trainer import run
 from tests.training.toy import TOY_SETTINGS, write_pairs

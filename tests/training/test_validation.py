@@ -2,8 +2,9 @@ import torch
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
+from sut_runtime.text.corpus import Line
 from sut_runtime.training.batches import Batch
-from sut_runtime.training.corpus import Line, encode_corpus
+from sut_runtime.training.examples import encode_corpus
 from sut_runtime.training.validation import validate
 from tests.test_stored_formats import FORMAT_1
 

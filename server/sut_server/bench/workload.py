@@ -8,7 +8,7 @@ from typing import Any
 
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.errors import SutError
-from sut_runtime.training.tsv import read_rows
+from sut_runtime.text.tsv import read_rows
 
 
 class Workload:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from sut_runtime.checkpoints.cascade import CascadeFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import CascadeFolder, open_model
 from sut_runtime.errors import SutError
 from sut_runtime.files import require_writable_file, writing
 from sut_server.cli import options as o

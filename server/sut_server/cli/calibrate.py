@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sut_runtime.checkpoints.cascade import AnyFolder, CascadeFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import AnyFolder, CascadeFolder, open_model
 from sut_runtime.checkpoints.folder import model_files
 from sut_runtime.checkpoints.layout import CALIBRATION_FILE, CONFIG_FILE, PLOT_FILE
 from sut_runtime.engine.options import EngineOptions
@@ -58,7 +58,7 @@ def calibrate(
     if confidence_data and not served.directions.sources:
         raise SutError("--confidence-data is for translators between languages")
     _check_destinations(model, folder, out, plot)
-    from sut_runtime.training.corpus import read_corpus
+    from sut_runtime.text.corpus import read_corpus
 
     lines = read_corpus(
         served.task, [str(data)], [str(references)] if references else [], columns=columns

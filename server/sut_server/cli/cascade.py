@@ -39,9 +39,9 @@ def cascade(
     require_new_folder(out)
     o.check_plot_path(plot)
     from sut_runtime.calibration import report
-    from sut_runtime.calibration.cascade import make_cascade
+    from sut_runtime.calibration.cascade_fitting import make_cascade
     from sut_runtime.calibration.sweep import Corpus
-    from sut_runtime.training.corpus import read_corpus
+    from sut_runtime.text.corpus import read_corpus
 
     corpora = [Corpus(path.name, read_corpus("translate", [str(path)])) for path in data]
     folder, calibration = make_cascade(

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import sut_runtime
-from sut_runtime.checkpoints.cascade import open_model
+from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import build_dataclass

@@ -15,7 +15,7 @@ def pull(
     ] = None,
 ) -> None:
     """Fetch models into Hugging Face's cache, so that they can be served with no network."""
-    from sut_runtime.checkpoints.cascade import CascadeFolder, open_model
+    from sut_runtime.checkpoints.cascade_folder import CascadeFolder, open_model
     from sut_runtime.checkpoints.recommended import DEFAULT_CASCADE
 
     for model in models or [DEFAULT_CASCADE]:  # the default translator is its last stage

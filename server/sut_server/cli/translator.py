@@ -6,7 +6,7 @@ from typing import Any
 
 import sut_runtime
 from sut_runtime.checkpoints import recommended
-from sut_runtime.checkpoints.cascade import AnyFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import AnyFolder, open_model
 from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError

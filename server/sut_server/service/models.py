@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from sut_runtime.checkpoints.cascade import AnyFolder, CascadeFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import AnyFolder, CascadeFolder, open_model
 from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.checkpoints.recommended import DEFAULT_TRANSLATOR, DEFAULT_TRANSLATORS
 from sut_runtime.errors import ModelError, SutError

@@ -1,4 +1,4 @@
-"""Loaded models, and the ways in which a calibration runs text through them."""
+"""Loads the models of a calibration and runs text through them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,15 +15,15 @@ from sut_runtime.schema.requests import Request, TranslateRequest
 LINES_PER_REQUEST = 512
 
 
-class Laboratory:
+class CalibrationRunner:
     def __init__(self, models: list[Served], options: EngineOptions, beam_size: int) -> None:
-        build(TranslateRequest, {"text": [], "beam_size": beam_size})  # before the slow part
+        build(TranslateRequest, {"text": [], "beam_size": beam_size})  # fail before loading
         self.group, self.beam_size = start_engines(models, options), beam_size
         self._direct = JobRunner(self.group)
         self._remembering = JobRunner(RememberingEngines(self.group))
 
     def run(self, leg: Leg, request: Request) -> Job:
-        """With nothing remembered, so that it may be timed."""
+        """Runs the request without reusing any earlier output, so that it can be timed."""
         return self._direct.finish(Job(leg, request))
 
     def translation(self, texts: Sequence[str], **budget: Any) -> TranslateRequest:
@@ -32,7 +32,7 @@ class Laboratory:
         )
 
     def translate(self, leg: Leg, texts: Sequence[str], **budget: Any) -> Iterator[Job]:
-        """The finished jobs, each for some of the texts."""
+        """Translates the texts in chunks, and yields the finished job of each chunk."""
         for start in range(0, len(texts), LINES_PER_REQUEST):
             request = self.translation(texts[start : start + LINES_PER_REQUEST], **budget)
             yield self._remembering.finish(Job(leg, request))

@@ -1,4 +1,4 @@
-"""Making a cascade: its stages run over a dev set, and its gates are fitted on half of that."""
+"""Makes a cascade: runs each stage over a dev set, and fits the gates on half of it."""
 
 import dataclasses
 import hashlib
@@ -9,11 +9,11 @@ from pathlib import Path
 from sut_runtime.calibration import sweep
 from sut_runtime.calibration.alignment import check_alignment
 from sut_runtime.calibration.gates import fit_gates
-from sut_runtime.calibration.laboratory import Laboratory
+from sut_runtime.calibration.runner import CalibrationRunner
 from sut_runtime.calibration.samples import Sample, fitted_thresholds, take_samples
 from sut_runtime.calibration.sweep import Corpus
 from sut_runtime.checkpoints.calibration import Calibration
-from sut_runtime.checkpoints.cascade import (
+from sut_runtime.checkpoints.cascade_folder import (
     MAX_STAGES,
     CascadeConfig,
     CascadeFolder,
@@ -27,12 +27,12 @@ from sut_runtime.errors import SutError
 from sut_runtime.registry.routing import Leg, abridged
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.registry.served_cascade import ServedCascade
-from sut_runtime.training.corpus import Line
+from sut_runtime.text.corpus import Line
 
 logger = logging.getLogger(__name__)
 
 _FEWEST_PAIRS = 100
-_CHUNK_PAIRS = 250  # between two reports of progress, and two checks of the alignment
+_CHUNK_PAIRS = 250  # progress is logged and the alignment checked after this many pairs
 
 
 def make_cascade(
@@ -45,16 +45,16 @@ def make_cascade(
     target: str | None = None,
     beam_size: int = 1,
 ) -> tuple[CascadeFolder, Calibration]:
-    """Writes nothing. `out` is where the folder will be."""
+    """Returns the cascade and its calibration, which the caller then writes to `out`."""
     _check_size(corpora)
     addresses, folders = zip(*_open_stages(models), strict=True)
     members = [ServedModel(folder, options) for folder in folders]
     legs = _common_direction(members, source, target)
-    laboratory = Laboratory([*members], options, beam_size)
-    runs = _run_stages(laboratory, legs, corpora)
+    runner = CalibrationRunner([*members], options, beam_size)
+    runs = _run_stages(runner, legs, corpora)
     _warn_of_order(members, runs)
-    fitted = [[[s for s in run if _is_for_fitting(s.line)] for run in own] for own in runs]
-    earlier = {member.name: own for member, own in zip(members[:-1], fitted, strict=False)}
+    fitted = [[[s for s in run if _is_for_fitting(s.line)] for run in stage] for stage in runs]
+    earlier = {member.name: stage for member, stage in zip(members[:-1], fitted, strict=False)}
     gates, tolerances = fit_gates(earlier, fitted[-1][-1])
     logger.info("fitted the gates on %d pairs; the others measure the curve", len(fitted[-1][-1]))
     stages = (
@@ -69,14 +69,14 @@ def make_cascade(
     )
     folder = CascadeFolder(out.resolve().name, out, config, folders)
     cascade = ServedCascade(folder, options)
-    for own, loaded in zip(cascade.members, members, strict=True):
-        own.engine, own.cache_pages = loaded.engine, loaded.cache_pages
+    for member, loaded in zip(cascade.members, members, strict=True):
+        member.engine, member.cache_pages = loaded.engine, loaded.cache_pages
     held_out = [
         Corpus(name, [line for line in lines if not _is_for_fitting(line)])
         for name, lines in corpora
     ]
     leg = Leg(cascade, config.source, config.target)
-    return folder, sweep.measure(laboratory, leg, held_out, confidence_corpora=corpora)
+    return folder, sweep.measure(runner, leg, held_out, confidence_corpora=corpora)
 
 
 def _check_size(corpora: Sequence[Corpus]) -> None:
@@ -91,12 +91,12 @@ def _check_size(corpora: Sequence[Corpus]) -> None:
 
 
 def _is_for_fitting(line: Line) -> bool:
-    """By the source, so that no sentence is in both halves."""
+    """Splits the lines in two by a hash of the source, so no sentence is in both halves."""
     return hashlib.sha256(line.source.encode()).digest()[0] % 2 == 0
 
 
 def _open_stages(models: Sequence[str]) -> list[tuple[str, ModelFolder]]:
-    """Each with what it is opened by, and a name of its own. A cascade stands for its stages."""
+    """Returns each stage's address and uniquely named folder. A cascade gives all its stages."""
     stages: list[tuple[str, ModelFolder]] = []
     for model in models:
         folder = open_model(model)
@@ -120,7 +120,7 @@ def _open_stages(models: Sequence[str]) -> list[tuple[str, ModelFolder]]:
 def _common_direction(
     members: list[ServedModel], source: str | None, target: str | None
 ) -> list[Leg]:
-    """The one that is asked for; with a language left out, the first that all stages have."""
+    """Returns a leg per stage. A missing language comes from the first direction they all have."""
     for member in members:
         if member.task != "translate":
             raise SutError(
@@ -135,8 +135,8 @@ def _common_direction(
 
     narrowest = min(members, key=lambda member: len(member.directions.pairs()))
     common = [pair for pair in narrowest.directions.pairs() if legs(*pair)]
-    for own_source, own_target in common:
-        if found := legs(source or own_source, target or own_target):
+    for common_source, common_target in common:
+        if found := legs(source or common_source, target or common_target):
             return found
     if common:
         lacking = [m.name for m in members if not m.directions.match(source, target)] or ["a stage"]
@@ -158,27 +158,27 @@ def _listed(directions: list[tuple[str, str]]) -> str:
 
 
 def _run_stages(
-    laboratory: Laboratory, legs: list[Leg], corpora: Sequence[Corpus]
+    runner: CalibrationRunner, legs: list[Leg], corpora: Sequence[Corpus]
 ) -> list[list[list[Sample]]]:
-    """By stage, threshold and line. The last stage is the standard, and runs at full depth."""
+    """Returns samples indexed by stage, threshold and line. The last stage runs at full depth."""
     thresholds = [*map(fitted_thresholds, legs[:-1]), (1.0,)]
-    runs: list[list[list[Sample]]] = [[[] for _ in own] for own in thresholds]
+    runs: list[list[list[Sample]]] = [[[] for _ in stage] for stage in thresholds]
     total = sum(len(lines) for _, lines in corpora)
     for name, lines in corpora:
         for start in range(0, len(lines), _CHUNK_PAIRS):
             chunk = lines[start : start + _CHUNK_PAIRS]
-            for leg, own_runs, own_thresholds in zip(legs, runs, thresholds, strict=True):
-                for run, threshold in zip(own_runs, own_thresholds, strict=True):
-                    run += take_samples(laboratory, leg, chunk, threshold)
-            checked = min(len(lines), _CHUNK_PAIRS)  # a short last chunk reaches back
+            for leg, stage_runs, stage_thresholds in zip(legs, runs, thresholds, strict=True):
+                for run, threshold in zip(stage_runs, stage_thresholds, strict=True):
+                    run += take_samples(runner, leg, chunk, threshold)
+            checked = min(len(lines), _CHUNK_PAIRS)  # a short last chunk overlaps the one before
             first = start + len(chunk) - checked
-            check_alignment([own[-1][-checked:] for own in runs], name, first, "sut cascade")
+            check_alignment([stage[-1][-checked:] for stage in runs], name, first, "sut cascade")
             logger.info("every stage has translated %d of %d pairs", len(runs[0][0]), total)
     return runs
 
 
 def _warn_of_order(members: list[ServedModel], runs: list[list[list[Sample]]]) -> None:
-    macs = [sum(sample.macs for sample in own[-1]) for own in runs]
+    macs = [sum(sample.macs for sample in stage[-1]) for stage in runs]
     for number in range(1, len(members)):
         if macs[number] <= macs[number - 1]:
             logger.warning(
