@@ -51,7 +51,7 @@ class Placeholders:
         return self._tokenizer.detokenizer(placeholder=PLACEHOLDER)
 
     def find(self, segment: Segment, ids: list[int], output: Detokenizer) -> Mapped:
-        """The output with numbered markers for its placeholders, less any that the model made up."""
+        """The output with numbered markers for its placeholders. Invented ones are dropped."""
         text, markers = Mapped.of(output.text), NUMBERED_MARKERS[: len(segment.spans)]
         by_id = dict(zip(self._ids, markers, strict=False))
         tokens = zip(ids, output.spans, strict=True) if by_id else ()
