@@ -16,12 +16,12 @@ _NAME = re.compile(r"[\w.-]+")
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
-    """Options may be spelt with dashes, as flags are. Its paths are returned as they stand."""
+    """Options may be spelt with dashes, as flags are. Paths are returned as they are written."""
     try:
         status = path.stat()
     except OSError as error:
         raise SutError(f"{path}: {error.strerror}") from None
-    if not stat.S_ISREG(status.st_mode):  # a pipe would be empty the second time
+    if not stat.S_ISREG(status.st_mode):  # a pipe would be empty at a reload
         raise SutError(f"{path}: not a regular file")
     lines, size = [], 0
     for line in read_lines(path):
@@ -42,7 +42,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
 
 
 def named_paths(section: str, table: object) -> dict[str, str]:
-    """`[models]` or `[glossaries]`, checked."""
+    """Check the table `[models]` or `[glossaries]`, and return its paths by name."""
     if not isinstance(table, Mapping):
         raise InvalidValueError(f'{section} must be a table of NAME = "PATH"', section)
     for name, value in table.items():

@@ -15,21 +15,22 @@ from sut_server.settings import NAMED_MODEL, Settings
 
 logger = logging.getLogger(__name__)
 
-_BUDGETS = {"halting_threshold", "preset"}  # the two set one thing
+# Both set the default threshold, so giving one overrides the other from a weaker source.
+BUDGETS = {"halting_threshold", "preset"}
 
 
 @dataclass(frozen=True)
 class Configuration:
-    given: Mapping[str, Any]  # the options that win over the file's
+    given: Mapping[str, Any]  # the flags and variables, which win over the file
     path: Path | None = None
-    origins: Mapping[str, str] = field(default_factory=dict)  # of those, such as "--port"
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the usual ones
+    origins: Mapping[str, str] = field(default_factory=dict)  # what gave each, such as "--port"
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # these replace `Settings`' defaults
 
     def read(self) -> Settings:
-        """With the file as it is now. An error names the flag, variable or file at fault."""
+        """Read the file afresh and merge it. An error names the flag, variable or file at fault."""
         try:
             in_file = {} if self.path is None else _file_options(self.path)
-            # Checked alone, so that a mistake does not lie hidden behind a flag.
+            # Check the overridden values too, so that a flag does not hide a mistake in the file.
             Settings.from_options({n: v for n, v in in_file.items() if n in self._overridden})
         except InvalidValueError as error:
             raise SutError(f"{self.path}: {error}") from None
@@ -44,20 +45,20 @@ class Configuration:
             raise
 
     def log_overrides(self) -> None:
-        """So that nobody wonders why a line of the file has no effect."""
+        """Log each line of the file that has no effect, because a flag or a variable wins."""
         in_file = {} if self.path is None else read_config_file(self.path)
         for name in sorted(self._overridden & in_file.keys()):
-            winner = name if name in self.given else min(_BUDGETS & self.given.keys())
+            winner = name if name in self.given else min(BUDGETS & self.given.keys())
             origin = self.origins.get(winner, f"the argument {winner}")
             logger.info("%s in %s is not used, because %s wins", name, self.path, origin)
 
     @property
     def _overridden(self) -> set[str]:
-        return {*self.given, *(_BUDGETS if _BUDGETS & self.given.keys() else ())}
+        return {*self.given, *(BUDGETS if BUDGETS & self.given.keys() else ())}
 
 
 def _file_options(path: Path) -> dict[str, Any]:
-    """A relative path in the file starts at the file's folder."""
+    """Read the file's options. Relative paths in it start at the file's folder."""
     options, base = read_config_file(path), path.absolute().parent
     if "api_keys" in options:
         raise InvalidValueError("api_keys is no option; use [clients.NAME] or api_keys_file")
@@ -67,14 +68,14 @@ def _file_options(path: Path) -> dict[str, Any]:
         options["clients"] = read_clients(options["clients"])
     if "glossaries" in options:
         paths = named_paths("glossaries", options["glossaries"])
-        options["glossaries"] = {name: _beside(base, own) for name, own in paths.items()}
+        options["glossaries"] = {name: _beside(base, file) for name, file in paths.items()}
     if isinstance(options.get("api_keys_file"), str):
         options["api_keys_file"] = _beside(base, options["api_keys_file"])
     return options
 
 
 def _models(value: object) -> list[str]:
-    """Each as an argument of `sut serve`."""
+    """Turn the file's `models`, in any of its three forms, into arguments of `sut serve`."""
     if isinstance(value, str):
         return value.split()
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
@@ -89,4 +90,4 @@ def _located(argument: str, base: Path) -> str:
 
 
 def _beside(base: Path, path: str) -> str:
-    return str(base / os.path.expanduser(path))  # noqa: PTH111 (Path's raises for ~nobody)
+    return str(base / os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for ~nobody)

@@ -9,19 +9,21 @@ _LEAST_WAITING_BYTES = 256 << 20
 
 
 class Limits(Record):
-    max_body_bytes: int = option(4 << 20, ge=1)
-    max_upload_bytes: int = option(64 << 20, ge=1)
-    max_json_depth: int = option(16, ge=2, le=256)
-    max_texts: int = option(4096, ge=1)
-    max_characters: int = option(500_000, ge=1)
-    max_segments: int = option(20_000, ge=1)
-    max_reply_bytes: int = option(20 << 20, ge=1)
-    max_beam_size: int = option(16, ge=1, le=64)
-    max_output_tokens: int = option(4096, ge=1)
-    max_halting_threshold: float = option(1.0, ge=0, le=1)
-    max_queue: int = option(512, ge=1)
-    request_timeout: float = option(300.0, gt=0, le=86400)
-    client_timeout: float = option(30.0, gt=0, le=86400)
+    max_body_bytes: int = option(4 << 20, "Largest request, apart from a file in it.", ge=1)
+    max_upload_bytes: int = option(64 << 20, "Largest request with a file to translate.", ge=1)
+    max_json_depth: int = option(16, "Deepest nesting in a body.", ge=2, le=256)
+    max_texts: int = option(4096, "Texts or prompts in a request.", ge=1)
+    max_characters: int = option(500_000, "Characters in a request's texts.", ge=1)
+    max_segments: int = option(20_000, "Sentences in a request.", ge=1)
+    max_reply_bytes: int = option(20 << 20, "Largest reply that a request could come to.", ge=1)
+    max_beam_size: int = option(16, "Widest beam.", ge=1, le=64)
+    max_output_tokens: int = option(4096, "Longest output of one sequence.", ge=1)
+    max_halting_threshold: float = option(1.0, "A ceiling on the threshold.", ge=0, le=1)
+    max_queue: int = option(512, "Requests held at once, running or waiting.", ge=1)
+    request_timeout: float = option(300.0, "Seconds for a request.", gt=0, le=86400)
+    client_timeout: float = option(
+        30.0, "Seconds to send a body, or to go without reading.", gt=0, le=86400, frozen=True
+    )
 
     @property
     def waiting_bytes(self) -> int:

@@ -1,4 +1,9 @@
-"""Everything that a server is told."""
+"""Every setting of a server, declared once with its type, default, bounds and help text.
+
+`sut serve` derives its flags and SUT_* variables from these fields, and the config file has the
+same names. The fields of `engine` and `limits` are given without a prefix. A setting that is marked
+`frozen` cannot be changed by a reload, and neither can those of `engine`.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -17,36 +22,39 @@ from sut_server.limits import Limits
 _ORIGIN = re.compile(r"\*|(?!https:.*:443$|http:.*:80$)[a-z][a-z+.-]*://[a-z0-9.:\[\]_-]+")
 NAMED_MODEL = re.compile(r"([\w.-]+)=(.+)")
 
-# A reload cannot change these.
-FIXED_OPTIONS = (
-    *("host", "port", "client_timeout", "cors_origins", "log_level", "log_format"),
-    *("hang_timeout", "max_loaded_models"),
-    *(field.name for field in fields(EngineOptions)),
-)
-
 LogLevel = Literal["debug", "info", "warning", "error"]
 LogFormat = Literal["plain", "json"]
 
 
 class Settings(Record):
-    models: Items[str] = (*DEFAULT_TRANSLATORS, *BUNDLED_MODELS)  # each MODEL or NAME=MODEL
-    max_loaded_models: int | None = option(None, ge=1)
-    host: str = "127.0.0.1"
-    port: int = option(8000, ge=0, le=65535)
-    halting_threshold: float | None = option(None, ge=0, le=1)
-    preset: Preset | None = None
-    min_halting_threshold: float | None = option(None, ge=0, le=1)
-    latency_goal_ms: float | None = option(None, ge=1, le=3_600_000)
+    models: Items[str] = (*DEFAULT_TRANSLATORS, *BUNDLED_MODELS)  # each is MODEL or NAME=MODEL
+    max_loaded_models: int | None = option(
+        None, "Load models on demand, and keep this many.", ge=1, frozen=True
+    )
+    host: str = option("127.0.0.1", "The address to listen on.", frozen=True)
+    port: int = option(8000, "0 takes a free one.", ge=0, le=65535, frozen=True)
+    halting_threshold: float | None = option(None, "For requests that name no budget.", ge=0, le=1)
+    preset: Preset | None = option(None, "The same, as a calibrated preset.")
+    min_halting_threshold: float | None = option(
+        None, "Under overload, for requests that name none.", ge=0, le=1
+    )
+    latency_goal_ms: float | None = option(
+        None, "Lower thresholds to keep interactive p95 latency within it.", ge=1, le=3_600_000
+    )
     engine: EngineOptions = EngineOptions()
     limits: Limits = Limits()
-    hang_timeout: float = option(60.0, ge=1)
-    grace_period: float = option(25.0, ge=0)
-    api_keys_file: str | None = None
-    clients: Items[Client] = ()
-    glossaries: dict[str, str] = option({})  # each one's path, by name
-    cors_origins: Items[str] = ()
-    log_level: LogLevel = "info"
-    log_format: LogFormat = "plain"
+    hang_timeout: float = option(
+        60.0, "Seconds of silence before the engine is replaced.", ge=1, frozen=True
+    )
+    grace_period: float = option(25.0, "Seconds for running work after SIGTERM.", ge=0)
+    api_keys_file: str | None = option(None, "One key a line. SUT_API_KEYS may hold keys too.")
+    clients: Items[Client] = ()  # only in the config file
+    glossaries: dict[str, str] = option({})  # paths by name; only in the config file
+    cors_origins: Items[str] = option(
+        (), "Sites whose pages may call, with commas, or *.", frozen=True
+    )
+    log_level: LogLevel = option("info", "What to log.", frozen=True)
+    log_format: LogFormat = option("plain", "How to log.", frozen=True)
 
     def model_post_init(self, _: Any) -> None:
         if not self.models:
@@ -76,22 +84,32 @@ class Settings(Record):
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> "Settings":
-        """From one flat table, whose names are those of `sut serve`'s options."""
-        own = dict(options)
-        require_known(own, cls().options())
-        if isinstance(own.get("models"), str):
-            own["models"] = own["models"].split()
-        if isinstance(own.get("cors_origins"), str):
-            own["cors_origins"] = own["cors_origins"].replace(",", " ").split()
+        """Build the settings from one flat table, as the flags and the config file give them."""
+        values = dict(options)
+        require_known(values, cls().options())
+        if isinstance(values.get("models"), str):
+            values["models"] = values["models"].split()
+        if isinstance(values.get("cors_origins"), str):
+            values["cors_origins"] = values["cors_origins"].replace(",", " ").split()
 
         def take(names: Iterable[str]) -> dict[str, Any]:
-            return {name: own.pop(name) for name in names if name in own}
+            return {name: values.pop(name) for name in names if name in values}
 
         engine = build_dataclass(EngineOptions, take(f.name for f in fields(EngineOptions)))
         limits = build(Limits, take(Limits.model_fields))
-        return build(cls, own | {"engine": engine, "limits": limits})
+        return build(cls, values | {"engine": engine, "limits": limits})
 
     def options(self) -> dict[str, Any]:
-        """The flat table that `from_options` takes."""
-        own = {name: value for name, value in self if name not in ("engine", "limits")}
-        return own | asdict(self.engine) | dict(self.limits)
+        """Return the flat table that `from_options` takes."""
+        values = {name: value for name, value in self if name not in ("engine", "limits")}
+        return values | asdict(self.engine) | dict(self.limits)
+
+
+FIXED_OPTIONS = (
+    *(
+        name
+        for name, field in (Settings.model_fields | Limits.model_fields).items()
+        if field.frozen
+    ),
+    *(field.name for field in fields(EngineOptions)),
+)

@@ -13,20 +13,29 @@ from sut_runtime.files import require_writable_file
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _TABLE_WIDTH = 100
 
+# The help for each field of `EngineOptions`. The runtime, which declares them, knows of no flags.
+ENGINE_HELP = {
+    "device": "auto, cpu, cuda or cuda:N.",
+    "backend": "auto, triton, native or torch.",
+    "dtype": "auto, float32, float16, bfloat16 or int8.",
+    "threads": "CPU threads. Default: all that are allowed.",
+    "max_batch": "Sequences at once, per model.",
+    "cache_tokens": "Cache size per model. Default: 32768 within 2 GiB; on a GPU, by free memory.",
+    "cache_bytes": "The same in bytes. With both, the smaller.",
+    "input_budget": "Source and prompt tokens that enter at once.",
+    "cuda_graphs": "Replay the tick as a CUDA graph.",
+}
 
-def env_option(name: str, text: str, **more: Any) -> Any:
-    """`--name`, which is also the environment variable SUT_NAME."""
-    return typer.Option(
-        f"--{name}", envvar=f"SUT_{name.upper().replace('-', '_')}", help=text, **more
-    )
+
+def env_option(name: str, text: str | None = None, **more: Any) -> Any:
+    """Make an option that the environment variable SUT_NAME can set too."""
+    return typer.Option(envvar=f"SUT_{name.upper()}", help=text or ENGINE_HELP[name], **more)
 
 
-Device = Annotated[str, env_option("device", "auto, cpu, cuda or cuda:N.")]
-Backend = Annotated[str, env_option("backend", "auto, triton, native or torch.")]
-Dtype = Annotated[str, env_option("dtype", "auto, float32, float16, bfloat16 or int8.")]
-Threads = Annotated[
-    int | None, env_option("threads", "CPU threads. Default: all that are allowed.", min=1)
-]
+Device = Annotated[str, env_option("device")]
+Backend = Annotated[str, env_option("backend")]
+Dtype = Annotated[str, env_option("dtype")]
+Threads = Annotated[int | None, env_option("threads", min=1)]
 
 Threshold = Annotated[float | None, typer.Option(help="0 to 1; lower is cheaper.")]
 PresetName = Annotated[str | None, typer.Option(help="fastest, fast, balanced or best.")]

@@ -1,24 +1,29 @@
 """sut serve"""
 
+import dataclasses
 import difflib
+import inspect
 import itertools
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from sut_server.cli.options import Backend, Device, Dtype, Threads, env_option
-from sut_server.configuration import Configuration
+from sut_runtime.engine.options import EngineOptions
+from sut_server.cli.options import env_option
+from sut_server.configuration import BUDGETS, Configuration
+from sut_server.limits import Limits
 from sut_server.logs import configure_logging
 from sut_server.service.api_keys import KEYS_VARIABLE
-from sut_server.settings import LogFormat, LogLevel, Settings
+from sut_server.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_DEFAULTS = Settings()
-_ENGINE, _LIMITS = _DEFAULTS.engine, _DEFAULTS.limits
+# Typer passes these on as text, so that `Settings` reads and checks them as it does in a file.
+_READ_AS_TEXT = ("preset", "backend", "dtype", "cors_origins")
 
 
 def serve(
@@ -36,105 +41,7 @@ def serve(
         str | None,
         env_option("config", "A TOML file of options, models and clients. SIGHUP rereads it."),
     ] = None,
-    max_loaded_models: Annotated[
-        int | None, env_option("max-loaded-models", "Load models on demand, and keep this many.")
-    ] = None,
-    host: Annotated[str, env_option("host", "The address to listen on.")] = _DEFAULTS.host,
-    port: Annotated[
-        int, env_option("port", "0 takes a free one.", min=0, max=65535)
-    ] = _DEFAULTS.port,
-    halting_threshold: Annotated[
-        float | None, env_option("halting-threshold", "For requests that name no budget.")
-    ] = None,
-    preset: Annotated[str | None, env_option("preset", "The same, as a calibrated preset.")] = None,
-    min_halting_threshold: Annotated[
-        float | None,
-        env_option("min-halting-threshold", "Under overload, for requests that name none."),
-    ] = None,
-    latency_goal_ms: Annotated[
-        float | None,
-        env_option(
-            "latency-goal-ms", "Lower thresholds to keep interactive p95 latency within it."
-        ),
-    ] = None,
-    device: Device = "auto",
-    backend: Backend = "auto",
-    dtype: Dtype = "auto",
-    threads: Threads = None,
-    max_batch: Annotated[
-        int, env_option("max-batch", "Sequences at once, per model.")
-    ] = _ENGINE.max_batch,
-    cache_tokens: Annotated[
-        int | None,
-        env_option(
-            "cache-tokens",
-            "Cache size per model. Default: 32768 within 2 GiB; on a GPU, by free memory.",
-        ),
-    ] = None,
-    cache_bytes: Annotated[
-        int | None, env_option("cache-bytes", "The same in bytes. With both, the smaller.")
-    ] = None,
-    input_budget: Annotated[
-        int, env_option("input-budget", "Source and prompt tokens that enter at once.")
-    ] = _ENGINE.input_budget,
-    cuda_graphs: Annotated[
-        bool, typer.Option(envvar="SUT_CUDA_GRAPHS", help="Replay the tick as a CUDA graph.")
-    ] = True,
-    max_body_bytes: Annotated[
-        int, env_option("max-body-bytes", "Largest request, apart from a file in it.")
-    ] = _LIMITS.max_body_bytes,
-    max_upload_bytes: Annotated[
-        int, env_option("max-upload-bytes", "Largest request with a file to translate.")
-    ] = _LIMITS.max_upload_bytes,
-    max_json_depth: Annotated[
-        int, env_option("max-json-depth", "Deepest nesting in a body.")
-    ] = _LIMITS.max_json_depth,
-    max_texts: Annotated[
-        int, env_option("max-texts", "Texts or prompts in a request.")
-    ] = _LIMITS.max_texts,
-    max_characters: Annotated[
-        int, env_option("max-characters", "Characters in a request's texts.")
-    ] = _LIMITS.max_characters,
-    max_segments: Annotated[
-        int, env_option("max-segments", "Sentences in a request.")
-    ] = _LIMITS.max_segments,
-    max_reply_bytes: Annotated[
-        int, env_option("max-reply-bytes", "Largest reply that a request could come to.")
-    ] = _LIMITS.max_reply_bytes,
-    max_beam_size: Annotated[
-        int, env_option("max-beam-size", "Widest beam.")
-    ] = _LIMITS.max_beam_size,
-    max_output_tokens: Annotated[
-        int, env_option("max-output-tokens", "Longest output of one sequence.")
-    ] = _LIMITS.max_output_tokens,
-    max_halting_threshold: Annotated[
-        float, env_option("max-halting-threshold", "A ceiling on the threshold.")
-    ] = _LIMITS.max_halting_threshold,
-    max_queue: Annotated[
-        int, env_option("max-queue", "Requests held at once, running or waiting.")
-    ] = _LIMITS.max_queue,
-    request_timeout: Annotated[
-        float, env_option("request-timeout", "Seconds for a request.")
-    ] = _LIMITS.request_timeout,
-    client_timeout: Annotated[
-        float, env_option("client-timeout", "Seconds to send a body, or to go without reading.")
-    ] = _LIMITS.client_timeout,
-    hang_timeout: Annotated[
-        float, env_option("hang-timeout", "Seconds of silence before the engine is replaced.")
-    ] = _DEFAULTS.hang_timeout,
-    grace_period: Annotated[
-        float, env_option("grace-period", "Seconds for running work after SIGTERM.")
-    ] = _DEFAULTS.grace_period,
-    api_keys_file: Annotated[
-        str | None, env_option("api-keys-file", "One key a line. SUT_API_KEYS may hold keys too.")
-    ] = None,
-    cors_origins: Annotated[
-        str, env_option("cors-origins", "Sites whose pages may call, with commas, or *.")
-    ] = "",
-    log_level: Annotated[
-        LogLevel, env_option("log-level", "What to log.", case_sensitive=False)
-    ] = "info",
-    log_format: Annotated[LogFormat, env_option("log-format", "How to log.")] = "plain",
+    **_: Any,  # a flag for each setting; see `_setting_flags`
 ) -> None:
     """Serve models over HTTP."""
     configuration = _configuration(context)
@@ -147,13 +54,39 @@ def serve(
     lifecycle.serve(settings, configuration)
 
 
+def _setting_flags(record: type[Settings | Limits] = Settings) -> Iterator[inspect.Parameter]:
+    """Make a parameter of `serve` for each setting that has a help text."""
+    for name, field in record.model_fields.items():
+        if name == "engine":
+            yield from (_flag(f.name, f.type, f.default) for f in dataclasses.fields(EngineOptions))
+        elif name == "limits":
+            yield from _setting_flags(Limits)
+        elif field.description:
+            yield _flag(name, field.annotation, field.default, field.description)
+
+
+def _flag(name: str, kind: Any, default: Any, text: str | None = None) -> inspect.Parameter:
+    if name in _READ_AS_TEXT:
+        kind, default = str | None, default or None
+    annotation = Annotated[kind, env_option(name, text, case_sensitive=name != "log_level")]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+# Typer reads a command's flags from its signature, so put them there in place of `**_`.
+*_declared, _ = inspect.signature(serve).parameters.values()
+serve.__signature__ = inspect.Signature([*_declared, *_setting_flags()])  # type: ignore[attr-defined]
+
+
 def _configuration(context: typer.Context) -> Configuration:
+    """Collect the settings that a flag or a variable gave, and note which gave each."""
     options = context.params | {"models": context.params["models"] or None}
     path = options.pop("config")
     sources = {name: getattr(context.get_parameter_source(name), "name", "") for name in options}
-    for flag, variable in itertools.permutations(("halting_threshold", "preset")):
+    for flag, variable in itertools.permutations(BUDGETS):
         if (sources[flag], sources[variable]) == ("COMMANDLINE", "ENVIRONMENT"):
-            options[variable] = None  # the two set one thing, and a flag wins
+            options[variable] = None
     origins = {}
     for name in (name for name, value in options.items() if value is not None):
         if sources[name] == "ENVIRONMENT":
