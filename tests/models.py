@@ -203,7 +203,7 @@ def random_reference(spec, seed=0):
 
 
 def separate_memory():
-    return mock.patch("sut_runtime.engine.buffers._shares_memory", return_value=False)
+    return mock.patch("sut_runtime.engine.device.buffers._shares_memory", return_value=False)
 
 
 def make_engine(reference, backend, dtype="float32", *, separate=False, **options):

@@ -17,7 +17,7 @@ from benchmarks.gpu_parts.shapes import SHAPES
 from sut_kernels.tensors import tensor_shapes
 from sut_kernels.triton_backend import TritonBackend
 from sut_kernels.triton_backend.graphs import GraphedBackend, warm_up
-from sut_runtime.engine.buffers import Buffers
+from sut_runtime.engine.device.buffers import Buffers
 from sut_runtime.engine.options import EngineOptions, available_cpus
 
 META = torch.device("meta")  # tensors with shapes and alignments, and no memory

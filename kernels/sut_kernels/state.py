@@ -76,14 +76,18 @@ class StackState:
 
 @dataclass(frozen=True)
 class Searches:
-    """How `emit` chooses each sequence slot's tokens. Tensors are [sequence slots] unless noted."""
+    """How `emit` chooses each sequence slot's tokens. Tensors are [sequence slots] unless noted.
+
+    From `top_k` to `frequency_penalty` they are the sampling options, which the engine lays out and
+    fills from the fields of its `Sampling`.
+    """
 
     prompt_length: Tensor  # int32: the position of the first output
     min_position: Tensor  # int32: the end token is banned before this position
     forced: Tensor  # int32: if 1, `tokens` already holds the outputs, which are only scored
     candidates: Tensor  # int32: how many of the likeliest tokens to record
-    top_k: Tensor  # int32, less than the vocabulary; 0 is all
 
+    top_k: Tensor  # int32, less than the vocabulary; 0 is all
     temperature: Tensor  # float32; 0 is greedy
     top_p: Tensor  # float32
     repetition_penalty: Tensor  # float32: multiplies the log-probability of any earlier token

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from sut_kernels.spec import ModelSpec
 from sut_kernels.state import NEVER_EMITS
 from sut_runtime.engine.beam import BeamSearch
-from sut_runtime.engine.buffers import Buffers, Fields, spread
+from sut_runtime.engine.device.buffers import Buffers, sampling_words, spread
+from sut_runtime.engine.device.mirror import as_array
 from sut_runtime.engine.messages import GREEDY, Candidates, Forced, Sampling, Sequence, Traces
-from sut_runtime.engine.mirror import as_array, as_words
 from sut_runtime.engine.options import PAGE_TOKENS
 
 _MIN_TEMPERATURE = 1e-6  # anything colder is greedy in effect, and would underflow float32
@@ -103,17 +103,16 @@ def _write_searches(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -
             if buffers.sent_searches.get(seq_slot) != (own, search):
                 buffers.sent_searches[seq_slot] = own, search
                 seq_slots.append(seq_slot)
-                values += own + _sampling_fields(search, spec.decoder.vocab_size)
+                values += own + sampling_words(_within_range(search, spec.decoder.vocab_size))
     if seq_slots:
         buffers.searches.write(seq_slots, as_array(values))
 
 
-def _sampling_fields(search: Sampling, vocab_size: int) -> Fields:
-    """Those of `Searches` from `top_k` on."""
-    top_k = search.top_k if search.top_k and search.top_k < vocab_size else 0
-    temperature = search.temperature if search.temperature >= _MIN_TEMPERATURE else 0
-    penalties = search.repetition_penalty, search.presence_penalty, search.frequency_penalty
-    return top_k, *as_words(temperature, search.top_p, *penalties)
+def _within_range(search: Sampling, vocab_size: int) -> Sampling:
+    """Replace the values that the backends cannot take by others with the same effect."""
+    if search.top_k and search.top_k >= vocab_size:
+        search = search._replace(top_k=None)
+    return search._replace(temperature=0) if 0 < search.temperature < _MIN_TEMPERATURE else search
 
 
 def _enter_sources(buffers: Buffers, admitted: list[Active]) -> int:

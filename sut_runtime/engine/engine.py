@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sut_kernels.interface import ReadTensor
 from sut_kernels.placement import Placement, UnavailableError, choose_placement
 from sut_kernels.spec import ModelSpec
-from sut_runtime.engine.buffers import Buffers
+from sut_runtime.engine.device.buffers import Buffers
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import EngineOptions, available_cpus
 from sut_runtime.engine.priority import Turn

@@ -9,6 +9,12 @@ _LOOP_CHECK_INTERVAL = 4
 
 
 class Sampling(NamedTuple):
+    """How each token is chosen. This is the engine's only list of the sampling options.
+
+    Every field but `seed` gets a buffer with a value for each sequence slot: float32 for a `float`,
+    and otherwise int32, with 0 for None. The backends read it from `Searches` under the same name.
+    """
+
     temperature: float = 0.0  # 0 is greedy
     seed: int = 0
     top_k: int | None = None
@@ -59,7 +65,7 @@ class Sequence:
     shares_cache: bool = False
     made_ids: list[int] = field(default_factory=list)  # its output before it was paused
     cache_scope: int = 0  # it shares cached keys only with sequences of the same scope; 0 or more
-    batch: bool = False  # it gives way to interactive sequences, which are all the others
+    low_priority: bool = False  # It gives way to the other sequences, which are "interactive".
 
     # These follow from the rest. They are fields because the engine's thread reads them often.
     seq_slots: int = field(init=False)

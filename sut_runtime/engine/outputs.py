@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from sut_kernels.spec import ModelSpec
 from sut_kernels.state import RECORD_FIELDS
 from sut_runtime.engine.admission import Active
+from sut_runtime.engine.device.mirror import Views
 from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import Forced, Output, TokenTrace, Update
-from sut_runtime.engine.mirror import Views
 
 _RECORD = np.dtype((np.void, 4 * RECORD_FIELDS))  # numpy moves these faster than rows of int32
 _NOT_FINITE = "the model's output is not finite; its weights overflow in this dtype"
@@ -68,7 +68,7 @@ class Outputs:
         if not len(due):
             return {}
         if candidates:
-            ids, bits = results["candidates"][:candidates, :, due].transpose(1, 2, 0)
+            ids, bits = results["top"][:candidates, :, due].transpose(1, 2, 0)
             all_ids, all_values = ids.tolist(), bits.view(np.float32).tolist()
 
         news: dict[Active, None] = {}

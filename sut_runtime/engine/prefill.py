@@ -9,9 +9,9 @@ import numpy as np
 from sut_kernels.spec import ModelSpec
 from sut_kernels.state import NEVER_EMITS, STOPPED
 from sut_runtime.engine.admission import Active
-from sut_runtime.engine.buffers import Buffers
+from sut_runtime.engine.device.buffers import Buffers
+from sut_runtime.engine.device.mirror import Ints, Views
 from sut_runtime.engine.messages import Forced
-from sut_runtime.engine.mirror import Ints, Views
 from sut_runtime.engine.outputs import leading
 from sut_runtime.engine.scheduler import budgeted
 from sut_runtime.model.macs import MacCounter
@@ -64,12 +64,12 @@ class Prefill:
 
     @property
     def batch_tokens(self) -> int:
-        return self._tokens(p for p in self._by_seq_slot.values() if p.active.sequence.batch)
+        return self._tokens(p for p in self._by_seq_slot.values() if p.active.sequence.low_priority)
 
     @property
     def only_batch(self) -> bool:
         """Whether all the inputs that have not entered are batch work."""
-        return all(prefix.active.sequence.batch for prefix in self.queue)
+        return all(prefix.active.sequence.low_priority for prefix in self.queue)
 
     def _tokens(self, prefixes: Iterable[_Prefix]) -> int:
         left = [len(prefix.inputs) - prefix.stopped for prefix in prefixes]
@@ -111,7 +111,9 @@ class Prefill:
         `most` gives the limit on rows in use, from a position. The oldest and the shortest take
         turns at going first, so that neither a long prompt nor many short ones hold up the other.
         """
-        queue = [prefix for prefix in self.queue if with_batch or not prefix.active.sequence.batch]
+        queue = [
+            prefix for prefix in self.queue if with_batch or not prefix.active.sequence.low_priority
+        ]
         if not queue:
             return 0, []
         free = np.flatnonzero(self._entered_in == _UNUSED)

@@ -21,9 +21,9 @@ from sut_kernels.spec import ModelSpec
 from sut_kernels.state import FREE
 from sut_runtime.engine.admission import Active, admit
 from sut_runtime.engine.beam import BeamSearch
-from sut_runtime.engine.buffers import Buffers, Fields
+from sut_runtime.engine.device.buffers import Buffers, Fields
+from sut_runtime.engine.device.mirror import READ_BACKS_IN_FLIGHT, Views, as_array
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence, Update
-from sut_runtime.engine.mirror import READ_BACKS_IN_FLIGHT, Views, as_array
 from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
 from sut_runtime.engine.outputs import Outputs, failure, update
 from sut_runtime.engine.prefill import Prefill, rows_beside_streams
@@ -104,7 +104,7 @@ class Runner:
         if sequence.trace:
             self._tracer.add(active)
             self._freed += active.seq_slots  # or a stopped row of their last user would be traced
-        if sequence.batch:
+        if sequence.low_priority:
             self._is_batch[active.seq_slots] = True
         if sequence.prompt_ids or sequence.made_ids or isinstance(search, Forced):
             active.in_prefill = self._prefill.add(active)
@@ -121,7 +121,7 @@ class Runner:
         self._outputs.remove(active)
         if sequence.trace:
             self._tracer.remove(active)
-        if sequence.batch:
+        if sequence.low_priority:
             self._is_batch[active.seq_slots] = False
         if active.candidates:
             del self._candidates[active]
@@ -204,7 +204,7 @@ class Runner:
             return most
         running = [active for active in self._active.values() if not active.in_prefill]
         if turn is Turn.NONE:
-            running = [active for active in running if not active.sequence.batch]
+            running = [active for active in running if not active.sequence.low_priority]
         if not any(active.sequence.stream for active in running):
             return most
         return min(most, rows_beside_streams(self._spec, len(running), position))

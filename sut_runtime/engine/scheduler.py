@@ -135,7 +135,7 @@ class Scheduler:
             if sequence.seq_slots > self._seq_slot_count or pages > self._pool.count:
                 raise ValueError(f"sequence {sequence.id} could never be admitted")
         if sequences:
-            waiting = self._batch if sequences[0].batch else self._interactive
+            waiting = self._batch if sequences[0].low_priority else self._interactive
             waiting.add(sequences[0].id if group is None else group, sequences)
 
     def abort(self, sequence_ids: Iterable[int]) -> None:
@@ -183,17 +183,17 @@ class Scheduler:
     def _extend_or_pause(self, sequence_id: int) -> list[Update]:
         group, sequence, reservation = self._running[sequence_id]
         wanted, free = self._runner.pages_needed(sequence) - len(reservation.pages), self._pool.free
-        if sequence.batch and self._batch_slots > 1:
+        if sequence.low_priority and self._batch_slots > 1:
             free = max(free - self._pool.count // _SPARE, 0)
         if pages := self._pool.take([], min(wanted, GROWTH_PAGES, free)):
             reservation.pages.extend(pages)
-            self._batch_pages += len(pages) * sequence.batch
+            self._batch_pages += len(pages) * sequence.low_priority
             self._runner.extend(sequence_id, pages)
             return []
         rest, updates = self._runner.pause(sequence_id)
         self._name_written()
         self._release(sequence_id)
-        (self._batch if sequence.batch else self._interactive).add_first(group, rest)
+        (self._batch if sequence.low_priority else self._interactive).add_first(group, rest)
         return updates
 
     def _admit(self, turn: Turn) -> None:
@@ -268,7 +268,7 @@ class Scheduler:
                 found, cost = known, self._pool.cost(known, pages)
             slots_left = len(self._free_seq_slots) - sequence.seq_slots
             pages_left = self._pool.free - cost
-            if sequence.batch:
+            if sequence.low_priority:
                 if self._batch_slots and (slots_left < spare_slots or pages_left < spare_pages):
                     return None
             elif group in self._groups and (  # what batch work holds will come free
@@ -280,7 +280,7 @@ class Scheduler:
             if not sequence.source_ids:
                 tokens = budgeted(tokens, self._input_budget)
             in_flight = self._runner.input_tokens
-            if self._batch_slots and not sequence.batch:
+            if self._batch_slots and not sequence.low_priority:
                 in_flight -= self._runner.batch_prompt_tokens
             over_budget = in_flight > 0 and in_flight + tokens > self._input_budget
             if over_budget or slots_left < 0 or pages_left < 0:
@@ -299,7 +299,7 @@ class Scheduler:
             # Others that start the same way wait for these keys, and do not work them out too.
             prompt = self._runner.reusable_ids(sequence)[: len(sequence.prompt_ids)]
             self._pool.name(sequence.cache_scope, pages, prompt, ready=False)
-        if sequence.batch:
+        if sequence.low_priority:
             self._batch_slots += len(seq_slots)
             self._batch_pages += len(pages)
         reservation = Reservation(seq_slots, pages, PAGE_TOKENS * len(found), tail)
@@ -312,7 +312,7 @@ class Scheduler:
         self._groups[group] -= 1
         if not self._groups[group]:
             del self._groups[group]
-        if sequence.batch:
+        if sequence.low_priority:
             self._batch_slots -= len(reservation.seq_slots)
             self._batch_pages -= len(reservation.pages)
         for seq_slot in reservation.seq_slots:

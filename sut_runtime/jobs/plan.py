@@ -268,7 +268,7 @@ class Planner:
             top_logprobs=self._request.top_logprobs,
             trace=self._request.trace,
             cache_scope=self.bounds.cache_scope,
-            batch=self._request.priority == "batch",
+            low_priority=self._request.priority == "batch",
             **fields,
         )
         pages, available = pages_needed(sequence, self._spec), self._model.cache_pages

@@ -30,7 +30,7 @@ def flood(scheduler, first, count=200, **sizes):
 
 def test_an_interactive_request_passes_all_the_batch_work_that_waits():
     runner, scheduler = make(seq_slots=16, pages=10_000, input_budget=100, admit_interval=3)
-    flood(scheduler, 0, tokens=50, batch=True)
+    flood(scheduler, 0, tokens=50, low_priority=True)
     scheduler.step()
     assert len(runner.started) == 14
     scheduler.add([sequence(999), sequence(998)])
@@ -41,7 +41,7 @@ def test_an_interactive_request_passes_all_the_batch_work_that_waits():
 
 def test_batch_work_that_holds_the_room_runs_on_until_it_is_free():
     runner, scheduler = make(seq_slots=2)
-    flood(scheduler, 0, tokens=3, batch=True)
+    flood(scheduler, 0, tokens=3, low_priority=True)
     scheduler.step()
     scheduler.add([sequence(999)])
     for _ in range(3):
@@ -51,7 +51,7 @@ def test_batch_work_that_holds_the_room_runs_on_until_it_is_free():
 
 def test_beside_interactive_traffic_batch_sources_enter_a_few_at_a_time():
     runner, scheduler = make(seq_slots=64, pages=10_000, input_budget=80)
-    flood(scheduler, 0, tokens=50, source=5, batch=True)
+    flood(scheduler, 0, tokens=50, source=5, low_priority=True)
     scheduler.step(Turn.SMALL)
     assert len(runner.started) == 2
     scheduler.step(Turn.FULL)
@@ -64,7 +64,7 @@ def test_no_flood_of_interactive_requests_starves_batch_work(admit_interval, siz
     runner, scheduler = make(16, 100, 100, admit_interval)
     flood(scheduler, 100, count=3000, tokens=4)
     scheduler.step()
-    scheduler.add([sequence(number, batch=True, **sizes) for number in range(3)])
+    scheduler.add([sequence(number, low_priority=True, **sizes) for number in range(3)])
     ended = set()
     for step in range(400):
         ended |= {u.sequence_id for u in scheduler.step(Turn.NONE if step % 5 else Turn.SMALL)}
@@ -111,7 +111,7 @@ def test_sitting_out_changes_no_output(monkeypatch, reference, shares_cache, bac
     monkeypatch.setattr("sut_runtime.engine.scheduler.GROWTH_PAGES", 1)
     rng = random.Random(0)
     sequences = [
-        dataclasses.replace(one, batch=rng.random() < 0.6, shares_cache=shares_cache)
+        dataclasses.replace(one, low_priority=rng.random() < 0.6, shares_cache=shares_cache)
         for one in every_kind(reference.spec, rng, 42 if backend == "native" else 8)
     ]
     options = {"max_batch": 8, "cache_tokens": 320, "threads": 1}
@@ -121,7 +121,7 @@ def test_sitting_out_changes_no_output(monkeypatch, reference, shares_cache, bac
         for _ in range(rng.randrange(30)):
             updates += engine.step(rng.choice([Turn.NONE, Turn.NONE, Turn.SMALL, Turn.FULL]))
     found = {update.sequence_id: update.output for update in drain(engine, updates)}
-    plain = [dataclasses.replace(s, batch=False, stream=False) for s in sequences]
+    plain = [dataclasses.replace(s, low_priority=False, stream=False) for s in sequences]
     for update in make_engine(reference, backend, **options).run(plain):
         own = found[update.sequence_id]
         assert (own.ids, own.steps) == (update.output.ids, update.output.steps)
@@ -132,8 +132,10 @@ def test_sitting_out_changes_no_output(monkeypatch, reference, shares_cache, bac
 def test_on_a_cpu_neither_batch_rows_nor_batch_prompts_run_outside_their_turn():
     engine = make_engine(PLAIN, "native", input_budget=16)
     long = {"max_tokens": 40, "min_tokens": 99, "stream": True}
-    engine.scheduler.add([Sequence(id=0, batch=True, **long)])
-    engine.scheduler.add([Sequence(id=n, prompt_ids=[7] * 50, batch=True, **long) for n in (1, 2)])
+    engine.scheduler.add([Sequence(id=0, low_priority=True, **long)])
+    engine.scheduler.add(
+        [Sequence(id=n, prompt_ids=[7] * 50, low_priority=True, **long) for n in (1, 2)]
+    )
     assert [update.sequence_id for update in engine.step()] == [0]
     engine.scheduler.add([Sequence(id=3, prompt_ids=[8] * 20, **long)])
     made = Counter(update.sequence_id for _ in range(30) for update in engine.step(Turn.NONE))
@@ -160,7 +162,7 @@ def test_batch_work_has_its_share_of_the_time_and_all_of_it_alone(monkeypatch, s
         return spent - before
 
     group = EngineGroup({"one": engine(), "other": engine()})
-    group.add("one", 1, [sequence(1, batch=True)])
+    group.add("one", 1, [sequence(1, low_priority=True)])
     assert run(1).keys() == {Turn.FULL}
     group.add("one" if same_engine else "other", 2, [sequence(2)])
     assert run(0.2).keys() == {Turn.NONE}

@@ -32,7 +32,7 @@ class CountingRunner:
         self.left[sequence.id], self.held[sequence.id] = sequence.max_tokens, reservation
         self.input_tokens += sequence.known_tokens
         self.started.append(sequence.id)
-        self.batch |= {sequence.id} if sequence.batch else set()
+        self.batch |= {sequence.id} if sequence.low_priority else set()
 
     def stop(self, sequence_id):
         del self.left[sequence_id], self.held[sequence_id]
@@ -58,10 +58,14 @@ def make(seq_slots=4, pages=20, input_budget=10, admit_interval=0):
     )
 
 
-def sequence(number, tokens=2, source=1, beam=1, batch=False):
+def sequence(number, tokens=2, source=1, beam=1, low_priority=False):
     search = Beam(beam) if beam > 1 else Sampling()
     return Sequence(
-        id=number, source_ids=[2] * source, max_tokens=tokens, search=search, batch=batch
+        id=number,
+        source_ids=[2] * source,
+        max_tokens=tokens,
+        search=search,
+        low_priority=low_priority,
     )
 
 

@@ -7,7 +7,9 @@ in lists and made together.
 import functools
 import itertools
 import math
+import struct
 from collections.abc import Callable
+from typing import get_type_hints
 
 import numpy as np
 import torch
@@ -26,8 +28,8 @@ from sut_kernels.state import (
     State,
     Trace,
 )
+from sut_runtime.engine.device.mirror import Ints, Layout, Mirror, Views, as_array, as_words
 from sut_runtime.engine.messages import Sampling, Sequence
-from sut_runtime.engine.mirror import Ints, Layout, Mirror, Views, as_array, as_words
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
 
 Fields = tuple[int, ...]
@@ -42,14 +44,10 @@ _ROW_INTS = (
     "source_length",
     "last_position",
 )
-_SEARCH_INTS = ("prompt_length", "min_position", "forced", "candidates", "top_k")
-_SEARCH_FLOATS = (
-    "temperature",
-    "top_p",
-    "repetition_penalty",
-    "presence_penalty",
-    "frequency_penalty",
-)
+# The fields of `Searches` that have one value for each sequence slot, with their `struct` codes.
+_SAMPLING = {name: "f" if kind is float else "i" for name, kind in get_type_hints(Sampling).items()}
+del _SAMPLING["seed"]  # The host draws the random numbers.
+_SEARCH = dict.fromkeys(("prompt_length", "min_position", "forced", "candidates"), "i") | _SAMPLING
 _CACHE_LINE = 64  # bytes
 # The most ticks between a GPU's read-backs. Of a one-layer model they take about a millisecond.
 _GPU_TICKS, _GPU_TICKS_OF_MANY_LAYERS = 12, 4
@@ -65,6 +63,12 @@ def spread(runs: list[int], counts: list[int]) -> tuple[Ints, Ints]:
     repeats = np.array(counts)
     copies = as_array(runs).reshape(len(counts), -1).repeat(repeats, axis=0)
     return copies, np.arange(total, dtype=np.int32) - as_array(starts).repeat(repeats)
+
+
+def sampling_words(sampling: Sampling) -> Fields:
+    """The sampling options as the int32 words that `Buffers.searches` ends with."""
+    values = [getattr(sampling, name) or 0 for name in _SAMPLING]
+    return struct.unpack(f"{len(values)}i", struct.pack("".join(_SAMPLING.values()), *values))
 
 
 class Table:
@@ -178,26 +182,20 @@ class Buffers:
         self._records = self.max_ticks * self.seq_slots + options.input_budget
 
         layout = _layout(spec, rows, self.seq_slots, self._records)
-        self.mirror = mirror = Mirror(layout, device, shared=shared, last_read="candidates")
+        self.mirror = mirror = Mirror(layout, device, shared=shared, last_read="top")
         self.stacks = {
             name: StackBuffers(name, spec.stacks[name], mirror, kv_slots[name], dtype)
             for name in rows
         }
         self.decoder, self.source_entries = self.stacks["decoder"], Table(mirror, "source_entries")
-        self.searches = Columns(
-            mirror, [f"searches.{field}" for field in _SEARCH_INTS + _SEARCH_FLOATS]
-        )
+        self.searches = Columns(mirror, list(_SEARCH))
         self.sent_searches: dict[int, tuple[Fields, Sampling]] = {}  # by sequence slot
         self.uniforms, self.tokens = Table(mirror, "uniforms"), Table(mirror, "tokens")
         named = mirror.tensors.__getitem__
         self.state = State(
             {name: stack.state for name, stack in self.stacks.items()},
-            Searches(
-                **{field: named(f"searches.{field}") for field in _SEARCH_INTS + _SEARCH_FLOATS},
-                uniforms=named("uniforms"),
-                tokens=named("tokens"),
-            ),
-            SampledTokens(named("count"), named("records"), named("candidates")),
+            Searches(**{field: named(field) for field in (*_SEARCH, "uniforms", "tokens")}),
+            SampledTokens(named("count"), named("records"), named("top")),
             named("source_entries"),
         )
 
@@ -212,7 +210,7 @@ class Buffers:
     def read_back(self, records: int, candidates: int) -> Callable[[], Views]:
         """Of the rows' statuses and loops, the assignments, and the first `records` records."""
         if candidates or records > self._records // 2:
-            end = self.mirror.starts["candidates"] + candidates * 2 * self._records
+            end = self.mirror.starts["top"] + candidates * 2 * self._records
         else:  # a power of two, since the mirror keeps views of each length
             end = self.mirror.starts["records"] + (RECORD_FIELDS << records.bit_length())
         return self.mirror.read_back(end)
@@ -260,9 +258,10 @@ def _layout(spec: ModelSpec, rows: dict[StackName, int], seq_slots: int, records
         sent[f"{name}.kv_slots"] = ints, (seq_slots, stack.max_positions)
     read["count"] = ints, (1,)
     read["records"] = ints, (records, RECORD_FIELDS)
-    read["candidates"] = ints, (MAX_CANDIDATES, 2, records)
-    sent |= {f"searches.{field}": (ints, (seq_slots,)) for field in _SEARCH_INTS}
-    sent |= {f"searches.{field}": (floats, (seq_slots,)) for field in _SEARCH_FLOATS}
+    read["top"] = ints, (MAX_CANDIDATES, 2, records)
+    sent |= {
+        name: (floats if code == "f" else ints, (seq_slots,)) for name, code in _SEARCH.items()
+    }
     sent["uniforms"] = floats, (seq_slots, spec.decoder.max_positions)
     sent["tokens"] = ints, (seq_slots, spec.decoder.max_positions)
     sent["source_entries"] = ints, (seq_slots, spec.encoder.max_positions if spec.encoder else 1)
