@@ -13,7 +13,7 @@ import pytest
 from sut_runtime.checkpoints.progress import progress_class
 from sut_runtime.errors import SutError
 from sut_runtime.schema.requests import TranslateRequest
-from sut_server.cli import translator
+from sut_server.cli.translate import model_choice
 from tests.families import tiny
 from tests.server.running import SUT
 
@@ -135,9 +135,9 @@ def test_the_request_decides_which_model_is_opened(monkeypatch, fields, expected
     def open_model(model):
         raise SutError(model)
 
-    monkeypatch.setattr(translator, "open_model", open_model)
+    monkeypatch.setattr(model_choice, "open_model", open_model)
     with pytest.raises(SutError, match=f"^{expected}$" if "-" in expected else expected):
-        translator.load_translator(None, TranslateRequest(text="", **fields), {}, lambda: FRENCH)
+        model_choice.load_translator(None, TranslateRequest(text="", **fields), {}, lambda: FRENCH)
 
 
 def test_a_log_shows_a_large_downloads_progress(caplog):

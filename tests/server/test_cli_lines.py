@@ -6,8 +6,8 @@ import threading
 import pytest
 
 import sut_runtime
-from sut_server.cli.input_lines import MAX_BATCH_LINES, read_batches
-from sut_server.cli.translate_lines import translate_lines
+from sut_server.cli.translate.input_file import MAX_BATCH_LINES, read_batches
+from sut_server.cli.translate.plain_text import translate_lines
 
 WRAPPED = ["We went to the old house by the river with", "all our friends."]
 GERMAN = "Wir gehen heute nicht in die Schule, weil es so kalt ist."

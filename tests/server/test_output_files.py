@@ -9,7 +9,7 @@ import pytest
 
 from sut_runtime.files import replace_file
 from sut_runtime.formats.merging import MERGERS
-from sut_server.cli import translate
+from sut_server.cli.translate import command
 from tests.server import test_cli
 from tests.server.running import TRANSLATE
 from tests.tools import tool
@@ -172,7 +172,7 @@ def test_a_catalogue_that_is_edited_during_the_translation_is_left_as_it_is(
     run, write, monkeypatch
 ):
     out = write("de.po", REVIEWED)
-    monkeypatch.setattr(translate, "log_warnings", lambda *_: write("de.po", REVIEWED + REMOVED))
+    monkeypatch.setattr(command, "log_warnings", lambda *_: write("de.po", REVIEWED + REMOVED))
     status, _, errors = run("translate", write("app.pot", POT), "--out", out)
     assert (status, "edited meanwhile" in errors, out.read_text()) == (1, True, REVIEWED + REMOVED)
 

@@ -18,14 +18,14 @@ from sut_server.cli import (
     models,
     pull,
     serve,
-    translate,
 )
+from sut_server.cli.translate.command import translate
 from sut_server.logs import configure_logging
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     serve.serve,
-    translate.translate,
+    translate,
     generate.generate,
     chat.chat,
     models.models,

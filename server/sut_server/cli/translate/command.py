@@ -22,11 +22,11 @@ from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.decoding import codec_name, unpacked
 from sut_runtime.text.language_id import SAMPLE_CHARACTERS
 from sut_server.cli import options as o
-from sut_server.cli.catalogue_input import read_catalogue
-from sut_server.cli.input_lines import progress_bar, read_batches
-from sut_server.cli.output_file import OutputFile
-from sut_server.cli.translate_lines import log_warnings, translate_lines
-from sut_server.cli.translator import load_translator
+from sut_server.cli.translate.catalogues import read_catalogue
+from sut_server.cli.translate.input_file import progress_bar, read_batches
+from sut_server.cli.translate.model_choice import load_translator
+from sut_server.cli.translate.output_file import OutputFile
+from sut_server.cli.translate.plain_text import log_warnings, translate_lines
 
 _MAX_FILE_BYTES = 256 << 20  # of a file that is read whole
 

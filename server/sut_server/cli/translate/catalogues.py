@@ -12,7 +12,7 @@ from sut_runtime.formats.source_file import SourceFile
 from sut_runtime.registry.routing import abridged
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.decoding import SAVE_AS_UTF8
-from sut_server.cli.output_file import OutputFile
+from sut_server.cli.translate.output_file import OutputFile
 
 logger = logging.getLogger(__name__)
 
