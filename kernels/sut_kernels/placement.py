@@ -146,8 +146,7 @@ def _instruction_set() -> str:
     from sut_kernels.native import instruction_sets
 
     known = instruction_sets()
-    default = known[-1] if os.environ.get("SUT_NATIVE_PORTABLE") == "1" else known[0]
-    if (name := os.environ.get("SUT_INSTRUCTION_SET") or default) not in known:
+    if (name := os.environ.get("SUT_INSTRUCTION_SET") or known[0]) not in known:
         raise UnavailableError(f"SUT_INSTRUCTION_SET is '{name}'; this CPU runs {', '.join(known)}")
     return name
 

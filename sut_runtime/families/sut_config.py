@@ -8,9 +8,7 @@ from sut_runtime.families.base import Task
 from sut_runtime.records import Items, Record, option
 from sut_runtime.text.vocabulary import END_ID, PAD_ID
 
-FORMAT_VERSION = 2
-# What version 2 added to a stack. A folder that needs nothing of version 2 is written as version 1.
-_NEW_IN_STACK = ("shared", "max_distance", "parallel", "simplified")
+FORMAT_VERSION = 2  # format 1 lacks some fields, whose defaults give its behaviour
 
 
 class Direction(Record):
@@ -127,7 +125,7 @@ class ModelShape(Record):
 
 
 class ModelConfig(Record):
-    format_version: int = option(1, ge=1)
+    format_version: int = option(FORMAT_VERSION, ge=1)
     architecture: Literal["sut"] = "sut"
     task: Task
     tokenizer: Literal["sentencepiece", "moses-bpe", "symbols"]
@@ -148,13 +146,5 @@ class ModelConfig(Record):
             raise ValueError("the moses-bpe tokenizer is for translators between languages only")
 
     def to_json(self) -> bytes:
-        data = self.model_dump()
-        is_new = self.tokenizer == "symbols" or (self.task == "translate" and not self.directions)
-        for stack in filter(None, (data["shape"]["encoder"], data["shape"]["decoder"])):
-            for name in _NEW_IN_STACK:
-                if stack[name] == StackShape.model_fields[name].default:
-                    del stack[name]
-            dense = not (stack["attention_experts"] and stack["ff_experts"])
-            is_new |= dense or not stack.keys().isdisjoint(_NEW_IN_STACK)
-        data["format_version"] = 2 if is_new else 1
+        data = self.model_dump() | {"format_version": FORMAT_VERSION}
         return (json.dumps(data, indent=2) + "\n").encode()

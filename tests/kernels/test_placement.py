@@ -23,8 +23,6 @@ def test_auto_takes_native_on_a_cpu():
 def test_a_variable_forces_an_instruction_set_and_one_that_is_lacking_is_refused(
     monkeypatch, caplog
 ):
-    monkeypatch.setenv("SUT_NATIVE_PORTABLE", "1")
-    assert choose_placement("auto", "cpu", "auto").instruction_set == "portable"
     for name in instruction_sets():
         monkeypatch.setenv("SUT_INSTRUCTION_SET", name)
         assert choose_placement("auto", "cpu", "auto").instruction_set == name

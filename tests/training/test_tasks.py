@@ -1,6 +1,5 @@
 """Tasks with no languages, and the architectures beside the SUT: from training to serving."""
 
-import json
 import random
 
 import pytest
@@ -18,7 +17,7 @@ from tests.server import test_cli
 from tests.server.running import serving
 from tests.training.test_trainer import flags, weights
 from tests.training.test_trainer import run as train
-from tests.training.toy import TOY_SETTINGS, write_pairs
+from tests.training.toy import TOY_SETTINGS
 
 run = test_cli.run
 
@@ -142,16 +141,6 @@ def test_a_language_model_of_another_block_trains_and_serves(run, tmp_path, bloc
     assert reply["results"][0]["text"] == " b c d e"
     has_output = any("attention.output" in name for name in weights(tmp_path / "lm"))
     assert has_output == (block == "parallel")
-
-
-def test_only_a_folder_that_needs_format_2_has_it(tmp_path, task):
-    train(
-        tmp_path / "sut",
-        TOY_SETTINGS | {"data.train": [str(write_pairs(tmp_path))], "schedule.updates": 1},
-    )
-    usual, new = (json.loads((own / "config.json").read_text()) for own in (tmp_path / "sut", task))
-    assert (usual["format_version"], new["format_version"]) == (1, 2)
-    assert "max_distance" not in usual["shape"]["decoder"]
 
 
 def test_columns_choose_and_join_cells(tmp_path):

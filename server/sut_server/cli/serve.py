@@ -99,7 +99,7 @@ def _configuration(context: typer.Context) -> Configuration:
 
 def _warn_of_unknown_variables(variables: set[str]) -> None:
     """A mistyped variable would otherwise be ignored, and SUT_API_KEY would leave a server open."""
-    known = variables | {KEYS_VARIABLE, "SUT_INSTRUCTION_SET", "SUT_NATIVE_PORTABLE"}
+    known = variables | {KEYS_VARIABLE, "SUT_INSTRUCTION_SET"}
     for name in sorted(name for name in os.environ.keys() - known if name.startswith("SUT_")):
         close = "".join(f"; did you mean {c}?" for c in difflib.get_close_matches(name, known, 1))
         logger.warning("%s is not an option, and is ignored%s", name, close)
