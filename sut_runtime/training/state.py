@@ -1,6 +1,12 @@
-"""The file that lets a killed run go on exactly where it was saved."""
+"""The file that lets a killed run go on exactly where it was saved, and its migrations.
 
+A state from an earlier release gets the defaults of any fields and recipe settings that it lacks.
+"""
+
+import contextlib
+import hashlib
 import io
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +14,14 @@ from typing import Any
 import torch
 
 from sut_runtime.errors import ModelError, SutError, first_line
+from sut_runtime.families.base import Task
 from sut_runtime.files import replace_file
 from sut_runtime.records import build
-from sut_runtime.training.recipe import Recipe
+from sut_runtime.text.corpus import Line
+from sut_runtime.training.examples import read_train_and_dev
+from sut_runtime.training.recipe import DataRecipe, Recipe
+
+logger = logging.getLogger(__name__)
 
 STATE_FILE = "training-state.pt"
 STATE_VERSION = 1
@@ -31,7 +42,7 @@ class TrainingState:
     best_loss: float = float("inf")
     model: dict[str, torch.Tensor] | None = None  # None until the first save
     optimiser: dict[str, Any] | None = None
-    start_loss: float = float("inf")  # of the weights that a fine-tune began with
+    start_loss: float = float("inf")  # the dev loss of the weights that a fine-tune began with
 
     def to_bytes(self) -> bytes:
         written = io.BytesIO()
@@ -62,11 +73,29 @@ class TrainingState:
         if data_digest != self.data_digest:
             raise SutError(f"the run in {folder} read other data; {advice}")
 
+    def migrate_quoting(self, task: Task, data: DataRecipe) -> tuple[list[Line], list[Line]] | None:
+        """Reads the data as an earlier release did, with a spreadsheet's quoting kept as text.
+
+        Returns the training and dev lines if the digest shows that the run began that way.
+        """
+        with contextlib.suppress(SutError):
+            train, dev = read_train_and_dev(task, data, literal_quotes=True)
+            if digest_of(train + dev) == self.data_digest:
+                logger.warning("this run began with quoting read as text, and goes on so")
+                return train, dev
+        return None
+
+
+def digest_of(lines: list[Line]) -> str:
+    digest = hashlib.sha256()
+    for line in lines:
+        digest.update(f"{line.source}\t{line.target}\n".encode())
+    return digest.hexdigest()
+
 
 def _flatten(recipe: Recipe) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in recipe.model_dump().items():
-        flat |= (
-            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
-        )
+        is_section = isinstance(value, dict)
+        flat |= {f"{key}.{k}": v for k, v in value.items()} if is_section else {key: value}
     return flat

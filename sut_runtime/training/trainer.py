@@ -1,8 +1,6 @@
 """The training loop. Its output folder is a model folder that always holds the best weights."""
 
-import contextlib
 import datetime
-import hashlib
 import logging
 import os
 import random
@@ -31,7 +29,7 @@ from sut_runtime.training.losses import batch_loss, dev_loss
 from sut_runtime.training.optimiser import Optimiser
 from sut_runtime.training.recipe import DataRecipe, Recipe
 from sut_runtime.training.start import create_run
-from sut_runtime.training.state import STATE_FILE, TrainingState
+from sut_runtime.training.state import STATE_FILE, TrainingState, digest_of
 from sut_runtime.training.validation import validate
 
 logger = logging.getLogger(__name__)
@@ -77,7 +75,7 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
     assert task is not None
     state = TrainingState.load(out) if resuming else None
     train_lines, dev_lines = _read_data(task, recipe.data, state)
-    digest = _digest(train_lines + dev_lines)
+    digest = digest_of(train_lines + dev_lines)
     if not resuming:
         create_run(out, recipe, start, train_lines, TrainingState(recipe.model_dump(), digest))
     if rank == 0 and processes > 1:
@@ -95,29 +93,16 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
 def _read_data(
     task: Task, data: DataRecipe, resumed: TrainingState | None
 ) -> tuple[list[Line], list[Line]]:
-    """The training and dev lines, read in the way that the run began with.
-
-    An earlier release took a spreadsheet's quoting for text. Only the digest tells such a run.
-    """
-
-    def as_earlier() -> tuple[list[Line], list[Line]] | None:
-        if resumed is not None:
-            with contextlib.suppress(SutError):
-                train, dev = read_train_and_dev(task, data, literal_quotes=True)
-                if _digest(train + dev) == resumed.data_digest:
-                    logger.warning("this run began with quoting read as text, and goes on so")
-                    return train, dev
-        return None
-
+    """Returns the training and dev lines, read in the way that the run began with."""
     try:
         train, dev = read_train_and_dev(task, data)
     except SutError:
-        if earlier := as_earlier():
-            return earlier
+        if resumed is not None and (migrated := resumed.migrate_quoting(task, data)):
+            return migrated
         raise
-    if resumed is None or _digest(train + dev) == resumed.data_digest:
+    if resumed is None or digest_of(train + dev) == resumed.data_digest:
         return train, dev
-    return as_earlier() or (train, dev)
+    return resumed.migrate_quoting(task, data) or (train, dev)
 
 
 class Trainer:
@@ -268,10 +253,3 @@ def _place() -> tuple[int, int]:
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return 0, 1
-
-
-def _digest(lines: list[Line]) -> str:
-    digest = hashlib.sha256()
-    for line in lines:
-        digest.update(f"{line.source}\t{line.target}\n".encode())
-    return digest.hexdigest()
