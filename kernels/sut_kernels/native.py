@@ -8,16 +8,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import sut_kernels._native as extension
+from sut_kernels.features import BASELINE, require_known
 from sut_kernels.folding import folded
 from sut_kernels.interface import ReadTensor
 from sut_kernels.positions import bias_by_distance, position_table, rotary_table
 from sut_kernels.spec import ModelSpec, StackName
 from sut_kernels.state import State
 from sut_kernels.tensors import tensor_shapes
-
-_FEATURES = {"gelu", "gelu_tanh", "relu", "swish", "layer", "rms", "pre", "post", "sandwich"}
-_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "Rotary", "TopK", "Mixture", "Exit"}
-_FEATURES |= {"LayerExit"}
 
 
 def instruction_sets() -> list[str]:
@@ -36,7 +33,7 @@ class NativeBackend:
         int8: bool,
         threads: int,
     ) -> None:
-        spec.require_known("the native backend", _FEATURES)
+        require_known(spec, "the native backend", BASELINE)
         read = folded(spec, read)
         arrays = (_BalancedArrays if int8 and spec.decoder.final_norm else _Arrays)(
             spec, read, state

@@ -5,7 +5,6 @@ goes through all of them up to `loops` times. A universal transformer has one la
 loops; an ordinary one has several layers and one loop.
 """
 
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,10 +15,6 @@ MAX_DISTANCE = 63  # a `Relative` table's row is the distance, up to this, plus 
 RELATIVE_CENTRE = 64
 RELATIVE_POSITIONS = 129
 ROUTER_EPSILON = 1e-6
-
-
-class UnknownFeatureError(ValueError):
-    """A spec has a value that a backend, or the reference model, does not implement."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -309,20 +304,3 @@ class ModelSpec:
         if role == "output" and not self.tie_output_embedding:
             return "embeddings.output"
         return "embeddings.target"
-
-    def require_known(self, implementer: str, known: Collection[str]) -> None:
-        """Refuse, by name, any value that `implementer` would otherwise compute as another."""
-        for feature, value in self._choices():
-            name = value if isinstance(value, str) else type(value).__name__
-            if value is not None and name not in known:
-                raise UnknownFeatureError(f"{implementer} does not know the {feature} {name!r}")
-
-    def _choices(self) -> Iterator[tuple[str, object]]:
-        for stack in self.stacks.values():
-            yield "positions", stack.positions
-            yield "halting", stack.halting
-            yield "norm", stack.block.norm.kind
-            yield "norm placement", stack.block.norm.placement
-            yield "attention positions", stack.block.self_attention.positions
-            yield "activation", stack.block.feed_forward.activation
-            yield from (("routing", part.routing) for part in stack.block.sublayers.values())

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sut_kernels.features import BASELINE, require_known
 from sut_kernels.folding import folded
 from sut_kernels.interface import ReadTensor
 from sut_kernels.positions import bias_by_distance, position_table, rotary_table, rotate
@@ -33,9 +34,6 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "swish": functional.silu,
 }
-_FEATURES = {*ACTIVATIONS, "layer", "rms", "pre", "post", "sandwich"}
-_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "Rotary", "TopK", "Mixture", "Exit"}
-_FEATURES |= {"LayerExit"}
 _EXACT = ("relative", "bias", "shaping")  # kept in float32, as norms and scores are
 _MAX_GATHERED_ENTRIES = 1 << 14  # bounds attention's memory
 _MAX_EMITTED_ROWS = 128  # at a time, since each takes a row of the whole vocabulary
@@ -43,7 +41,7 @@ _MAX_EMITTED_ROWS = 128  # at a time, since each takes a row of the whole vocabu
 
 class TorchBackend:
     def __init__(self, spec: ModelSpec, read: ReadTensor, state: State) -> None:
-        spec.require_known("the torch backend", _FEATURES)
+        require_known(spec, "the torch backend", BASELINE)
         read = folded(spec, read)
         self._spec, self._state = spec, state
         entries = state.stacks["decoder"].cache.entries

@@ -6,15 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sut_kernels.features import BASELINE, require_known
 from sut_kernels.spec import ModelSpec, StackName
 from sut_kernels.tensors import tensor_shapes
-from sut_kernels.torch_backend import ACTIVATIONS
 from sut_runtime.model.rows import by_rows
 from sut_runtime.model.stack import Stack, StackOutput
-
-_FEATURES = {*ACTIVATIONS, "layer", "rms", "pre", "post", "sandwich"}
-_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "Rotary", "TopK", "Mixture", "Exit"}
-_FEATURES |= {"LayerExit"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ class ReferenceModel(nn.Module):
 
     def __init__(self, spec: ModelSpec, dropout: float = 0.0) -> None:
         super().__init__()
-        spec.require_known("the reference model", _FEATURES)
+        require_known(spec, "the reference model", BASELINE)
         self.spec = spec
         self.embeddings = nn.ParameterDict()
         for name, size in tensor_shapes(spec).items():

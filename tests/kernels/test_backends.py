@@ -10,7 +10,8 @@ import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from sut_kernels.spec import UnknownFeatureError
+from sut_kernels.features import BASELINE, UnknownFeatureError, features_of
+from sut_kernels.spec import FeedForward
 from sut_kernels.state import ENTERING, FREE, LIVE, NEVER_EMITS, STOPPED
 from sut_runtime.engine.engine import Engine
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
@@ -206,24 +207,53 @@ def test_one_tick_takes_a_token_through_every_layer(backend):
     assert written.sum(dim=1).tolist() == [3 + 2] * 3
 
 
+def assert_refused(spec, backend, feature):
+    options = EngineOptions(backend=backend, cache_tokens=8)
+    with pytest.raises(UnknownFeatureError, match=f"{backend}.* does not implement {feature}$"):
+        ReferenceModel(spec) if backend == "reference" else Engine(spec, {}.get, options)
+
+
 @pytest.mark.parametrize("backend", [*BACKENDS, "reference"])
 @pytest.mark.parametrize(
-    ("part", "field", "value", "complaint"),
+    ("part", "field", "value", "feature"),
     [
-        ("feed_forward", "activation", "mish", "activation 'mish'"),
-        ("norm", "kind", "batch", "norm 'batch'"),
-        ("norm", "placement", "parallel", "norm placement 'parallel'"),
-        ("self_attention", "positions", type("Alibi", (), {})(), "attention positions 'Alibi'"),
+        ("feed_forward", "activation", "mish", "FeedForward.activation=mish"),
+        ("norm", "kind", "batch", "Norm.kind=batch"),
+        ("norm", "placement", "parallel", "Norm.placement=parallel"),
+        ("self_attention", "positions", type("Alibi", (), {})(), "Attention.positions=Alibi"),
     ],
 )
-def test_a_feature_that_is_not_implemented_is_refused_by_name(
-    backend, part, field, value, complaint
-):
+def test_a_value_that_is_not_implemented_is_refused_by_name(backend, part, field, value, feature):
     spec = layered_spec()
     vars(getattr(spec.decoder.block, part))[field] = value
-    options = EngineOptions(backend=backend, cache_tokens=8)
-    with pytest.raises(UnknownFeatureError, match=f"{backend}.* does not know the {complaint}"):
-        ReferenceModel(spec) if backend == "reference" else Engine(spec, {}.get, options)
+    assert_refused(spec, backend, feature)
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, "reference"])
+@pytest.mark.parametrize(("default", "used"), [(False, True), (True, False), (0, 64), (None, 0.5)])
+def test_a_new_field_is_refused_by_name_unless_it_is_at_its_default(backend, default, used):
+    field = ("novelty", object, default)
+    extended = dataclasses.make_dataclass("FeedForward", [field], bases=(FeedForward,), frozen=True)
+    spec = layered_spec()
+    block = vars(spec.decoder.block)
+    block["feed_forward"] = extended(**vars(block["feed_forward"]))
+    assert set(features_of(spec)) <= BASELINE
+    block["feed_forward"] = dataclasses.replace(block["feed_forward"], novelty=used)
+    assert_refused(spec, backend, "FeedForward.novelty")
+
+
+def test_every_feature_that_all_backends_claim_is_among_the_random_shapes():
+    """So a feature cannot be added to the list without a comparison with the reference."""
+    drawn = {"ModelSpec.overflows_float16"}  # it only chooses the dtype
+    for specs in (model_specs, language_model_specs, neighbour_specs):
+
+        @settings(max_examples=80, phases=[Phase.generate], derandomize=True)
+        @given(specs())
+        def collect(spec):
+            drawn.update(features_of(spec))
+
+        collect()
+    assert drawn == BASELINE
 
 
 def tensors_of(value):

@@ -2,6 +2,7 @@
 
 import torch
 
+from sut_kernels.features import BASELINE, require_known
 from sut_kernels.folding import folded
 from sut_kernels.interface import ReadTensor
 from sut_kernels.spec import ModelSpec, StackName
@@ -12,14 +13,10 @@ from sut_kernels.triton_backend.selection import Selection
 from sut_kernels.triton_backend.stack import Stack
 from sut_kernels.triton_backend.weights import Weights
 
-_FEATURES = {"gelu", "gelu_tanh", "relu", "swish", "layer", "rms", "pre", "post", "sandwich"}
-_FEATURES |= {"Sinusoids", "Relative", "BucketBias", "Rotary", "TopK", "Mixture", "Exit"}
-_FEATURES |= {"LayerExit"}
-
 
 class TritonBackend:
     def __init__(self, spec: ModelSpec, read: ReadTensor, state: State) -> None:
-        spec.require_known("the triton backend", _FEATURES)
+        require_known(spec, "the triton backend", BASELINE)
         read = folded(spec, read)
         self._state, self._entries = state, state.stacks["decoder"].cache.entries
         device = self._entries.device
