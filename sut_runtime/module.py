@@ -19,17 +19,17 @@ class ModuleTokenizer:
         self._special, self._tokenizer = module.spec.special_tokens, tokenizer
 
     def source(self, texts: str | list[str]) -> Tensor:
-        """[texts, tokens] for the encoder: each with the end token, and padded on the right."""
+        """Returns the encoder's ids, [texts, tokens]: each text, its end token, then padding."""
         rows = [self._tokenizer.encode(text, "source").ids for text in _listed(texts)]
         return self._padded([[*ids, self._special.end] for ids in rows])
 
     def inputs(self, texts: str | list[str]) -> Tensor:
-        """The same for the decoder: each after the start token."""
+        """Returns the decoder's ids, [texts, tokens]: the start token, each text, then padding."""
         rows = [self._tokenizer.encode(text, "target").ids for text in _listed(texts)]
         return self._padded([[self._special.start, *ids] for ids in rows])
 
     def decode(self, ids: Tensor | list[int]) -> str:
-        """One row of the decoder's ids."""
+        """Turns one row of the decoder's ids into text."""
         return str(self._tokenizer.decode([int(token) for token in ids]))
 
     def _padded(self, rows: list[list[int]]) -> Tensor:
@@ -45,7 +45,7 @@ class LoadedModule(NamedTuple):
 
 
 def load_module(model: str | Path) -> LoadedModule:
-    """The reference model of a bundled name, a folder or a Hugging Face id, with its tokenizer.
+    """Loads a bundled model, a folder or a Hugging Face id as a module, with its tokenizer.
 
     It is on the CPU, in float32 and in evaluation mode. docs/model.md describes its outputs.
     """

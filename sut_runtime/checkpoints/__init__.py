@@ -1,1 +1,1 @@
-"""Private. Model folders, the hub, and the import of other programs' checkpoints."""
+"""Model folders, the hub, and the import of other programs' checkpoints."""

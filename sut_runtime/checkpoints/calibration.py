@@ -23,14 +23,14 @@ class Point(Record):
     chrf: float | None = None
     perplexity: float | None = option(None, gt=0)
     exact: float | None = option(None, ge=0, le=100)  # percent of outputs equal to their reference
-    cost: float  # MACs, over those at threshold 1
+    cost: float  # MACs, as a share of those at threshold 1
     macs_per_token: float
     input_macs_per_token: float
     output_macs_per_token: float
     input_steps: float
     output_steps: float
     latency_ms: float  # median, one request at a time
-    stage_shares: dict[str, float] | None = None  # of a cascade: the segments that each stage wrote
+    stage_shares: dict[str, float] | None = None  # the share of passages that each stage wrote
 
     def model_post_init(self, _: Any) -> None:
         if [self.bleu, self.perplexity, self.exact].count(None) != 2:
@@ -85,7 +85,7 @@ class Calibration(Record):
 
 
 def load_calibration(folder: AnyFolder) -> Calibration | None:
-    """None if there is none. One that is damaged, or for other weights, raises ModelError."""
+    """Reads the calibration, if any. Raises ModelError if it is damaged or for other weights."""
     if not (folder.path / CALIBRATION_FILE).exists():
         return None
     with blaming(folder.path / CALIBRATION_FILE) as path:

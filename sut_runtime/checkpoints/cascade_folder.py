@@ -23,7 +23,7 @@ MAX_STAGES = 8
 class StageConfig(Record):
     name: str
     model: str  # a bundled model's name, a Hugging Face id, or a folder's absolute path
-    relative_path: str | None = None  # of a folder, from the cascade's; it is tried first
+    relative_path: str | None = None  # from the cascade's folder; tried before `model`
     digest: str
     gate: Gate | None = None  # the last stage has none
 
@@ -34,7 +34,7 @@ class CascadeConfig(Record):
     source: str
     target: str
     stages: Items[StageConfig]
-    # The loss of chrF that the gates let pass, at evenly spaced thresholds from 0 to 1.
+    # The loss of chrF that the gates tolerate, at evenly spaced thresholds from 0 to 1.
     tolerances: Items[float]
 
     def model_post_init(self, _: Any) -> None:
@@ -60,14 +60,14 @@ class CascadeFolder:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of all that decides its output, and so not of where the stages are kept."""
+        """A hash of all that decides the output, which excludes where the stages are kept."""
         content = self.config.model_dump(exclude_none=True)
         for stage in content["stages"]:
             stage["model"] = stage["relative_path"] = None
         return f"sha256:{hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()}"
 
     def moved_config(self, path: Path) -> CascadeConfig:
-        """The config for a copy in `path`."""
+        """Returns the config with which a copy in `path` finds the same stages."""
         stages = (
             stage.model_copy(update=stage_address(_locate(stage, self.path), path))
             for stage in self.config.stages
@@ -76,7 +76,7 @@ class CascadeFolder:
 
     @property
     def stage_models(self) -> list[str]:
-        """Each stage, as `open_folder` takes it."""
+        """Each stage's name, id or path, in the form that `open_folder` takes."""
         return [_locate(stage, self.path) for stage in self.config.stages]
 
 
@@ -84,7 +84,7 @@ AnyFolder = ModelFolder | CascadeFolder
 
 
 def open_model(model: str | Path, name: str | None = None) -> AnyFolder:
-    """As `open_folder`, but `model` may also be a cascade. Its stages' digests are checked."""
+    """Opens a model as `open_folder` does, or a cascade, whose stages' digests it checks."""
     path = local_folder(model)
     if path is None or not is_cascade(path):
         return open_folder(model, name)
@@ -102,7 +102,7 @@ def open_model(model: str | Path, name: str | None = None) -> AnyFolder:
 
 
 def stage_address(model: str, cascade: Path) -> dict[str, Any]:
-    """The fields by which a cascade in that folder finds `model` again, from any directory."""
+    """Returns the `StageConfig` fields by which `cascade` finds `model` from any directory."""
     path = Path(model).expanduser()
     if local_folder(model) != path:
         return {"model": model, "relative_path": None}
@@ -111,7 +111,7 @@ def stage_address(model: str, cascade: Path) -> dict[str, Any]:
 
 
 def _locate(stage: StageConfig, cascade: Path) -> str:
-    """So a cascade may be moved together with its stages, or without them."""
+    """Tries the relative path first, so a cascade can be moved with its stages or without them."""
     if stage.relative_path is not None:
         beside = (cascade.resolve() / stage.relative_path).resolve()
         if (beside / CONFIG_FILE).exists():

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from sut_runtime.records import Items, Record, option
 
-# jobs/features.py defines each.
+# `features_of` computes these for a translated passage.
 SourceFeature = Literal["length", "pieces_per_word", "rarity", "rarest", "protected"]
 OutputFeature = Literal[
     "mean_surprise",
@@ -26,7 +26,7 @@ FEATURES: tuple[Feature, ...] = get_args(Feature)
 
 
 class Term(Record):
-    """A feature is held to the range that the fit saw, so that an odd one decides nothing alone."""
+    """A feature's weight, and the range seen in fitting. Outliers are clamped to that range."""
 
     weight: float
     low: float
@@ -47,12 +47,12 @@ class Estimate(Record):
 
 
 class Gate(Record):
-    """Estimates of the chrF that a segment loses if it halts at a stage, against the last stage."""
+    """Estimates how much chrF a passage loses by halting at this stage instead of the last."""
 
     from_source: Estimate
     from_output: Estimate
-    # Up to this estimate from the source, the stage always runs and its output is judged.
-    # Above it, the source alone decides, so that the stage does not run in vain.
+    # If `from_source` is at most this, the stage always runs and `from_output` judges its output.
+    # Above it, `from_source` alone decides, so that the stage does not run in vain.
     judged_up_to: float
 
     def model_post_init(self, _: Any) -> None:
@@ -69,7 +69,7 @@ class Band(Record):
 
 
 class Confidence(Record):
-    """The probability that a segment's chrF against its reference is at least `good_chrf`."""
+    """The probability that a passage's chrF against its reference is at least `good_chrf`."""
 
     source: str
     target: str
@@ -80,7 +80,7 @@ class Confidence(Record):
     lines: int
     # The rest is measured by cross-validation.
     auc: float | None = option(None, ge=0, le=1)  # None if all outputs were good, or none
-    calibration_error: float = option(ge=0, le=1)  # the mean gap between the bands' two figures
+    calibration_error: float = option(ge=0, le=1)  # mean gap of confidence and share_good
     bands: Items[Band]
 
     def __call__(self, features: Features) -> float:

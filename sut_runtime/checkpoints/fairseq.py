@@ -1,4 +1,4 @@
-"""`sut import-fairseq`: a checkpoint of the SUT authors' code to a model folder."""
+"""`sut import-fairseq`, which converts a checkpoint of the SUT authors' code to a model folder."""
 
 import argparse
 import logging

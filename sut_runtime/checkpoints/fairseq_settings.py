@@ -1,4 +1,4 @@
-"""From the settings and tensor names of the SUT authors' fairseq plug-in to ours."""
+"""Maps the settings and tensor names of the SUT authors' fairseq plug-in to ours."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -57,7 +57,7 @@ _RENAMES = (
 
 
 def fairseq_names(name: str) -> list[str]:
-    """The tensors that, joined along their first axis, make our tensor `name`."""
+    """Names the fairseq tensors that, joined along their first axis, make our tensor `name`."""
     if name in _EMBEDDINGS:
         return [_EMBEDDINGS[name]]
     for ours, theirs in _RENAMES:
@@ -106,7 +106,7 @@ def _read_stack(
         return value
 
     def rows_of(name: str) -> int:
-        """For the sizes that no setting records."""
+        """Reads from a tensor's shape a size that no setting records."""
         if name not in tensors:
             raise ModelError(f"tensor {name} is missing")
         if tensors[name].ndim != 2:
@@ -122,6 +122,7 @@ def _read_stack(
         for name in ("self_attention.router", "gate")
     )
     pre_norm = bool(settings.get(f"{stack}_normalize_before"))
+    final_norm = pre_norm and not (stack == "decoder" and settings.get("no_decoder_final_norm"))
     language = "source" if stack == "encoder" else "target"
     return {
         "vocab_size": rows_of(f"{stack}.embed_tokens.weight"),
@@ -138,6 +139,5 @@ def _read_stack(
         "router_width": rows_of(router),
         "gate_width": rows_of(gate) if settings.get(f"{stack}_halting") else 0,
         "pre_norm": pre_norm,
-        "final_norm": pre_norm
-        and not (stack == "decoder" and settings.get("no_decoder_final_norm")),
+        "final_norm": final_norm,
     }

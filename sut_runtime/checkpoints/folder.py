@@ -1,4 +1,4 @@
-"""Finding and opening a model folder. Never imports torch: the tensors are in `weights`."""
+"""Finds and opens a model folder without importing torch. `weights` reads the tensors."""
 
 import contextlib
 import dataclasses
@@ -41,8 +41,7 @@ _BUNDLED = BUNDLED_MODELS + BUNDLED_CASCADES + BUNDLED_TASKS
 _BUNDLED_ROOT = Path(__file__).parent.parent / "bundled"
 _HUB_ID = re.compile(r"(\w[\w.-]*/(\w[\w.-]*))(?:@(\w[\w./-]*))?")
 
-
-Stamp = list[tuple[int, int, int]]
+Stamp = list[tuple[int, int, int]]  # each file's inode, size and time of change
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,13 @@ class ModelFolder:
 
     @property
     def config(self) -> ModelConfig:
-        """Of a SUT."""
+        """The folder's config.json. Only a folder in sut-serve's format has one of this type."""
         assert isinstance(self.family, Sut)
         return self.family.config
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of the weights' file; for shards, of their digests in the order of their names."""
+        """The SHA-256 of the weights' file, or of the shards' digests in order of name."""
         digests = []
         for path in self.weights_paths:
             with blaming(path), path.open("rb") as file:
@@ -83,7 +82,7 @@ class ModelFolder:
 
     @contextlib.contextmanager
     def same_weights(self) -> Iterator[None]:
-        """Fails unless what is read inside are the weights that the folder was opened with."""
+        """Raises if the weights have changed since the folder was opened, or do so meanwhile."""
         now = dataclasses.replace(self, stamp=_stamp(self.weights_paths))
         if now.stamp != self.stamp and now.digest != self.digest:
             self._require_stamp(self.stamp)
@@ -104,7 +103,7 @@ class ModelFolder:
 def open_folder(
     model: str | Path, name: str | None = None, *, to_train: bool = False
 ) -> ModelFolder:
-    """`model` is a bundled model's name, a folder, or a hub id: org/name or org/name@revision."""
+    """Opens a bundled model by name, a folder, or a hub id: org/name or org/name@revision."""
 
     def gather(find: Find) -> Path:
         # The config comes first, so that a model is refused before its weights are downloaded.
@@ -128,7 +127,7 @@ def open_folder(
     family = _read_family(path / CONFIG_FILE, to_train)
     try:
         family.read_settings(path)
-    except ValueError as error:  # a spec's own checks
+    except ValueError as error:  # from the spec's validation
         raise ModelError(f"{path}: {error}") from None
     weights = find_weights(path, local_files(path))
     return ModelFolder(
@@ -143,7 +142,7 @@ def write_folder(
     weights: bytes,
     extra: dict[str, bytes] | None = None,
 ) -> None:
-    """A SUT's."""
+    """Creates a model folder in sut-serve's format."""
     symbols = {"target": tokenizer.vocabularies["target"].symbols}
     if tokenizer.vocabularies["source"].symbols != symbols["target"]:
         symbols["source"] = tokenizer.vocabularies["source"].symbols
@@ -158,7 +157,7 @@ def write_folder(
 
 
 def model_files(folder: ModelFolder) -> dict[str, Path]:
-    """All that a copy needs, by name."""
+    """Returns the files that a copy of the model needs, by name."""
     names = [CONFIG_FILE, *(name for group in folder.family.text_files for name in group)]
     names += [f"{name}.index.json" for name in (WEIGHTS_FILE, PICKLE_FILE)]
     paths = [*filter(None, map(local_files(folder.path), names)), *folder.weights_paths]
@@ -172,7 +171,7 @@ def is_cascade(path: Path) -> bool:
 
 
 def _stamp(paths: Iterable[Path]) -> Stamp:
-    """It changes when a file is replaced or written to."""
+    """Returns a value that changes whenever one of the files is replaced or written to."""
     stamp = []
     for path in paths:
         with blaming(path):
@@ -194,7 +193,7 @@ def _read_family(config: Path, to_train: bool) -> Family:
 
 
 def locate_model(model: str, base: Path) -> str:
-    """`model` as it is meant in a file that lies in `base`, whatever the working directory."""
+    """Resolves a model named in a config file: a relative path starts at the folder `base`."""
     is_hub_id = _HUB_ID.fullmatch(model) and not (base / model.partition("/")[0]).is_dir()
     if is_hub_id or model in _BUNDLED:
         return model
@@ -202,7 +201,7 @@ def locate_model(model: str, base: Path) -> str:
 
 
 def local_folder(model: str | Path) -> Path | None:
-    """None for a Hugging Face id."""
+    """Returns the folder of a bundled name or a path, or None for a Hugging Face id."""
     if model in _BUNDLED:
         if (Path(model) / CONFIG_FILE).exists():
             logger.warning("'%s' is the bundled model; for the folder, write ./%s", model, model)

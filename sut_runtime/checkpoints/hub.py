@@ -1,4 +1,4 @@
-"""Fetching a model from Hugging Face, into the cache that its other clients use."""
+"""Fetches a model from Hugging Face, into the cache that its other clients use."""
 
 import contextlib
 import logging
@@ -22,9 +22,9 @@ class FetchError(ModelError):
 
 
 def fetch_model(repository: str, revision: str | None, gather: Callable[[Find], Path]) -> Path:
-    """The folder of one commit's files. `gather` asks for those that it needs, and returns it.
+    """Downloads one commit, and returns its folder. `gather` asks for the files that it needs.
 
-    If the hub fails, it is the last commit that was fetched whole.
+    If the hub fails, this falls back on the last commit that was fetched whole.
     """
     import huggingface_hub as hub
 
@@ -68,9 +68,7 @@ def _cached_folder(repository: str, revision: str | None) -> Path | None:
 def _fetch_commit(repository: str, revision: str | None, gather: Callable[[Find], Path]) -> Path:
     import huggingface_hub as hub
 
-    from sut_runtime.checkpoints.progress import (
-        progress_class,
-    )  # late: it imports the hub's library
+    from sut_runtime.checkpoints.progress import progress_class  # late, as it imports the hub too
 
     with _explaining(repository, CONFIG_FILE):
         url = hub.hf_hub_url(repository, CONFIG_FILE, revision=revision)
@@ -78,7 +76,7 @@ def _fetch_commit(repository: str, revision: str | None, gather: Callable[[Find]
 
     def find(name: str) -> Path | None:
         if (cached := hub.try_to_load_from_cache(repository, name, revision=commit)) is not None:
-            return Path(cached) if isinstance(cached, str) else None  # it also knows what is absent
+            return Path(cached) if isinstance(cached, str) else None  # else cached as absent
         with _explaining(repository, name):
             progress = progress_class(f"{name} of {repository}")
             try:
@@ -92,8 +90,8 @@ def _fetch_commit(repository: str, revision: str | None, gather: Callable[[Find]
                 return None
 
     folder = gather(find)
-    # Only now does the cache learn that the revision means this commit. Had the download failed,
-    # it would still name the last commit that is whole.
+    # Point the revision at this commit only now, so that a failed download leaves it pointing at
+    # the last commit that is whole.
     reference = folder.parents[1] / "refs" / (revision or "main")
     if revision != commit and not (reference.is_file() and reference.read_text() == commit):
         reference.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ PICKLE_FILE = "pytorch_model.bin"
 CALIBRATION_FILE = "calibration.json"
 PLOT_FILE = "calibration.svg"
 
-# A model's file by its name, or None if the model has none. A hub's is downloaded first.
+# Finds a model's file by name, downloading it if need be. Returns None if there is no such file.
 Find = Callable[[str], Path | None]
 
 
@@ -22,7 +22,7 @@ def local_files(folder: Path) -> Find:
 
 
 def find_weights(folder: Path, find: Find) -> tuple[Path, ...]:
-    """Safetensors if there are any, else pickles; one file, or the shards that an index lists."""
+    """Finds the weights' file or shards, preferring safetensors to pickles."""
     for name in (WEIGHTS_FILE, PICKLE_FILE):
         if (whole := find(name)) is not None:
             return (whole,)

@@ -1,4 +1,4 @@
-"""Showing a download's progress: as a bar on a terminal, and as lines in a log."""
+"""Shows a download's progress: as a bar on a terminal, and as lines in a log."""
 
 import logging
 import math
@@ -15,7 +15,7 @@ _LEAST_BYTES = 10_000_000  # a smaller file is not worth a line
 
 
 def progress_class(file: str) -> Any:
-    """The `tqdm_class` for downloading one file. None keeps the hub library's own bar."""
+    """Returns the `tqdm_class` for one download. On a terminal, None keeps the library's bar."""
     if sys.stderr is not None and sys.stderr.isatty():
         return None
     logged_at, logged_bytes = -math.inf, -1

@@ -1,4 +1,4 @@
-"""A model folder around random weights."""
+"""Writes a model folder with random weights, for benchmarks."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from sut_runtime.text.vocabulary import Vocabulary
 
 
 def write_random_model(name: str, path: Path) -> None:
-    """It borrows en-de's tokenizer, and fills the vocabulary with made-up words."""
+    """Borrows en-de's tokenizer, and fills the vocabulary with made-up words."""
     spec, lender = named_spec(name), open_folder("en-de").load_tokenizer()
     symbols = lender.vocabularies["target"].symbols
     filler = (f"{WORD_START}w{i}" for i in range(len(symbols), spec.decoder.vocab_size))

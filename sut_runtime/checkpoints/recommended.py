@@ -60,7 +60,7 @@ def opus_model(source: str, target: str) -> str:
 
 
 def advice_for(source: str, target: str) -> str:
-    """A sentence that names a model for a direction. It is empty if no model could serve it."""
+    """Returns a sentence that recommends a model for a direction, or "" if none could serve it."""
     same = parse_tag(source).language == parse_tag(target).language
     if same or not (is_language(source) and is_language(target)):
         return ""

@@ -68,7 +68,7 @@ class Weights:
 
 
 class _Safetensors:
-    """Opened for each read, so that the pages which were read do not stay mapped."""
+    """A file that is opened for each read, so that its pages do not stay mapped."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -108,7 +108,7 @@ def _require_content(path: Path) -> None:
 
 
 def load_pickle(path: Path) -> Any:
-    """A PyTorch checkpoint, without running any code that it names."""
+    """Loads a PyTorch checkpoint without running any code that it names."""
     path.open("rb").close()
     with warnings.catch_warnings(action="ignore"):
         try:  # only the newer, zipped form can be mapped instead of read
@@ -130,7 +130,7 @@ def load_reference(folder: ModelFolder) -> ReferenceModel:
 
 
 def serialise(tensors: Mapping[str, Tensor], dtype: torch.dtype = torch.float32) -> bytes:
-    """A SUT's weights file."""
+    """Returns the content of model.safetensors for a folder in sut-serve's format."""
     stored = {
         stored_name(name): t.detach().to("cpu", dtype, copy=True).contiguous()
         for name, t in tensors.items()

@@ -1,4 +1,4 @@
-"""Private. One file for each family of models. Start at `base`. Never imports torch.
+"""One file for each family of models. Start at `base`. Nothing here imports torch.
 
 To add a family that needs no new feature, write its file and list it here.
 """
@@ -27,7 +27,7 @@ _BY_MODEL_TYPE: dict[str, type[Family]] = {
 
 
 def read_family(content: bytes) -> Family:
-    """From a config.json: ours, or one of Hugging Face's."""
+    """Reads a config.json, in sut-serve's format or in Hugging Face's."""
     config = json.loads(content)
     if isinstance(config, dict) and "format_version" in config:
         return Sut(config)
@@ -44,5 +44,5 @@ def read_family(content: bytes) -> Family:
         )
     try:
         return _BY_MODEL_TYPE[model_type](config)
-    except ValueError as error:  # a spec's own checks
+    except ValueError as error:  # from the spec's validation
         raise ModelError(str(error)) from None

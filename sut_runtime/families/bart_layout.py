@@ -107,9 +107,7 @@ class BartLayout(Family):
             case [stack, "final_norm", kind]:
                 return Stored([f"model.{stack}.layer_norm.{kind}"])
         stack, _, layer, sublayer, part, kind = name.split(".")
-        own = (
-            [_NORMS[sublayer]]
-            if part == "norm"
-            else [_MODULES[sublayer] + m for m in _MATRICES[part]]
-        )
-        return Stored([f"model.{stack}.layers.{layer}.{module}.{kind}" for module in own])
+        prefix = f"model.{stack}.layers.{layer}"
+        if part == "norm":
+            return Stored([f"{prefix}.{_NORMS[sublayer]}.{kind}"])
+        return Stored([f"{prefix}.{_MODULES[sublayer]}{m}.{kind}" for m in _MATRICES[part]])

@@ -19,21 +19,21 @@ class Stored(NamedTuple):
     """How one of the spec's tensors is made from a checkpoint's."""
 
     parts: Sequence[str]  # joined along their first axis; with none, the tensor is zeros
-    copies: Sequence[str] = ()  # for a tied tensor: its other names, tried in order if it is absent
+    copies: Sequence[str] = ()  # other names of a tied tensor, tried in order if `parts` is absent
     scale: float = 1.0
 
 
 class Family(ABC):
-    """An instance is one model's config.json, read."""
+    """A subclass describes an architecture. An instance describes one model, from its config."""
 
     name: ClassVar[str]
     ignored_tensors: ClassVar[re.Pattern[str]] = re.compile("(?!)")  # saved, but not needed
 
     spec: ModelSpec
-    # The files that `read_text` may want from a hub. Of each group, the first that exists.
+    # The files that `read_text` may need. From each group, the first that exists is downloaded.
     text_files: Sequence[Sequence[str]]
     halting_threshold: float = 1.0  # for requests that name no budget
-    # For the fields of a generation that its request leaves out, such as "temperature".
+    # Defaults for the sampling fields that a request leaves out, such as "temperature".
     sampling_defaults: Mapping[str, float] = MappingProxyType({})
     shares_cache = False  # see `Sequence.shares_cache`
     segment_tokens: int | None = None  # a longer sentence is split into clauses
@@ -44,11 +44,11 @@ class Family(ABC):
     def __init__(self, config: dict[str, Any]) -> None: ...
 
     def read_settings(self, folder: Path) -> None:  # noqa: B027
-        """Complete the spec from `text_files`, for a family whose config does not say it all."""
+        """Completes the spec from `text_files`, if the config alone is not enough."""
 
     @abstractmethod
     def stored(self, name: str) -> Stored:
-        """`name` is one of `tensor_shapes(self.spec)`."""
+        """Says where the checkpoint keeps the tensor `name` of `tensor_shapes(self.spec)`."""
 
     @abstractmethod
     def read_text(self, folder: Path) -> tuple[Tokenizer, Directions]: ...

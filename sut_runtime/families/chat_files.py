@@ -34,7 +34,7 @@ class _Sampling(hf.HubRecord):
     top_k: int = option(0, ge=0)
     top_p: float = option(1.0, gt=0, le=1)
     repetition_penalty: float = option(1.0, gt=0, le=100)
-    min_p: float = option(0.0, ge=0, le=0)  # there is no such sampler here
+    min_p: float = option(0.0, ge=0, le=0)  # not implemented, so any value but 0 is warned of
 
 
 class _Token(hf.HubRecord):
@@ -58,15 +58,13 @@ class _Settings(hf.HubRecord):
 
     @property
     def named_tokens(self) -> dict[str, str]:
-        tokens = {
-            name: getattr(self, name)
-            for name in ("bos_token", "eos_token", "pad_token", "unk_token")
-        }
+        names = ("bos_token", "eos_token", "pad_token", "unk_token")
+        tokens = {name: getattr(self, name) for name in names}
         return {name: getattr(token, "content", token) for name, token in tokens.items() if token}
 
 
 def read_ends(folder: Path, from_config: int | list[int] | None) -> list[int]:
-    """All that any of its files names. A chat model's end of turn is often in only one of them."""
+    """Collects the end tokens from every file. A chat model's end of turn is often in only one."""
     ends: list[int] = []
     for ids in (from_config, hf.read_record(_Generation, folder / GENERATION_FILE).eos_token_id):
         ends += [ids] if isinstance(ids, int) else ids or []
@@ -85,7 +83,7 @@ def read_ends(folder: Path, from_config: int | list[int] | None) -> list[int]:
 
 
 def read_sampling_defaults(folder: Path) -> dict[str, float]:
-    """The settings that generation_config.json gives. One that cannot be used gets a warning."""
+    """Reads the defaults in generation_config.json, and warns of any that cannot be used."""
     with blaming(folder / GENERATION_FILE) as path:
         settings = json.loads(path.read_bytes()) if path.exists() else {}
     defaults: dict[str, float] = {}

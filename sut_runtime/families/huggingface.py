@@ -34,7 +34,7 @@ _UNUSED_SYMBOL = re.compile(r"<extra_id_\d+>|<mask>|madeupword\d+|<unused \d+>")
 
 
 class HubRecord(Record):
-    """Hugging Face's files hold many settings that only training reads."""
+    """A record that ignores unknown fields, since these files hold many that only training uses."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -62,13 +62,13 @@ class HubConfig(HubRecord):
 
 
 def read_record(kind: type[AnyRecord], path: Path) -> AnyRecord:
-    """Its defaults, if there is no such file."""
+    """Reads a JSON file as a record. A missing file gives the record's defaults."""
     with blaming(path):
         return build(kind, json.loads(path.read_bytes()) if path.exists() else {})
 
 
 def read_symbols(path: Path) -> dict[int, str]:
-    """From a vocab.json, which has ids by symbol. Call it inside `blaming`."""
+    """Reads a vocab.json as symbols by id. Call it inside `blaming`, so errors name the file."""
     ids = json.loads(path.read_bytes())
     if not isinstance(ids, dict) or not all(type(i) is int for i in ids.values()):
         raise ModelError("not a table of pieces and their ids")
@@ -78,7 +78,7 @@ def read_symbols(path: Path) -> dict[int, str]:
 def make_vocabulary(
     symbols: Mapping[int, str], size: int, special: SpecialTokens, language_token: re.Pattern[str]
 ) -> Vocabulary:
-    """`size` is the model's. It may have more rows than the tokenizer has symbols."""
+    """Lists a symbol for each of the model's `size` ids, which may outnumber the tokenizer's."""
     for token_id, symbol in symbols.items():
         never_read = symbol == "<pad>" or _UNUSED_SYMBOL.fullmatch(symbol)
         if not 0 <= token_id < size and not never_read:
@@ -103,7 +103,7 @@ def read_tokenizer(
     vocabulary_of: Callable[[Mapping[int, str]], Vocabulary],
     symbols_of: Callable[[list[str]], list[str]] = list,
 ) -> PieceTokenizer:
-    """From the tokenizer.json beside `sentencepiece` if there is one, as `transformers` does.
+    """Reads the tokenizer.json beside `sentencepiece`, or else that file, as `transformers` does.
 
     `symbols_of` gives the model's symbols from the SentencePiece model's pieces.
     """
@@ -119,7 +119,7 @@ def read_tokenizer(
 
 
 def language_ids(vocabulary: Vocabulary, language_token: re.Pattern[str]) -> dict[str, int]:
-    """The ids of the language tokens, by BCP 47 tag. The pattern's last group is the code."""
+    """Maps BCP 47 tags to language tokens' ids. The pattern's last group is the model's code."""
     found = filter(None, map(language_token.fullmatch, vocabulary.controls))
-    by_own = {match[match.lastindex or 0]: vocabulary.controls[match[0]] for match in found}
-    return {code: by_own[own] for code, own in standard_codes(by_own).items()}
+    by_code = {match[match.lastindex or 0]: vocabulary.controls[match[0]] for match in found}
+    return {tag: by_code[code] for tag, code in standard_codes(by_code).items()}

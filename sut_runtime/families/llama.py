@@ -46,11 +46,11 @@ class _Rope(hf.HubRecord):
         kind, slowed = self.rope_type or self.type, frequency / self.factor
         if kind != "llama3":
             return slowed if kind == "linear" else frequency
-        # Planes that turn often in the original context stay, slow ones are slowed, and those
-        # between are blended.
-        turns = self.original_max_position_embeddings * frequency / (2 * math.pi)
+        # Llama 3 keeps the frequencies that make many rotations within the original context, slows
+        # those that make few, and blends between.
+        rotations = self.original_max_position_embeddings * frequency / (2 * math.pi)
         span = max(self.high_freq_factor - self.low_freq_factor, 1e-9)
-        kept = min(max((turns - self.low_freq_factor) / span, 0), 1)
+        kept = min(max((rotations - self.low_freq_factor) / span, 0), 1)
         return kept * frequency + (1 - kept) * slowed
 
 
@@ -73,7 +73,7 @@ class Config(hf.HubConfig):
     tie_word_embeddings: bool = False
     rope_theta: float = option(10000.0, gt=0)
     rope_scaling: _Rope | None = None
-    rope_parameters: _Rope | None = None  # since transformers 5, in place of those two
+    rope_parameters: _Rope | None = None  # replaces the two above since transformers 5
     rope_interleaved: Literal[False] = False
     partial_rotary_factor: Literal[1] = 1
     use_sliding_window: Literal[False] = False

@@ -19,7 +19,7 @@ from sut_runtime.text.vocabulary import FAIRSEQ_SYMBOLS, Vocabulary
 _M2M100_TOKEN, _NLLB_TOKEN = re.compile(r"__([a-z]{2,3})__"), re.compile(r"[a-z]{3}_[A-Z][a-z]{3}")
 _PIECES_FILE, _VOCABULARY_FILE = "sentencepiece.bpe.model", "vocab.json"
 _SETTINGS_FILE, _SPECIAL_TOKENS_FILE = "tokenizer_config.json", "special_tokens_map.json"
-# M2M100's language tokens follow its vocab.json in this order, which none of its files must give.
+# M2M100's language tokens take the ids after vocab.json's, in this order. Its files may not say so.
 M2M100_LANGUAGES = """
     af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha
     he hi hr ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk ml mn mr ms my
@@ -30,7 +30,7 @@ M2M100_LANGUAGES = """
 
 class _TokenizerSettings(hf.HubRecord):
     language_codes: Literal["m2m100"] = "m2m100"
-    legacy_behaviour: Literal[False] = False  # which puts NLLB's language token last
+    legacy_behaviour: Literal[False] = False  # True would put NLLB's language token last
 
 
 class _SpecialTokens(hf.HubRecord):
@@ -55,7 +55,7 @@ class M2M100(BartLayout):
         )
 
     def read_text(self, folder: Path) -> tuple[PieceTokenizer, Directions]:
-        """The source starts with its language's token, and the output is made to start with its."""
+        """Reads the tokenizer. Source and output must each start with their language's token."""
         hf.read_record(_TokenizerSettings, folder / _SETTINGS_FILE)
         is_nllb = not (folder / _VOCABULARY_FILE).exists()
         tokenizer = self._nllb_tokenizer(folder) if is_nllb else self._m2m100_tokenizer(folder)

@@ -78,7 +78,7 @@ class Marian(BartLayout):
 
 
 def _directions(settings: _TokenizerSettings, tokens: dict[str, int], folder: Path) -> Directions:
-    """A token such as >>fra<< before the source picks one of several targets."""
+    """Lists the directions. With several targets, a token such as >>fra<< chooses one."""
     if not settings.source_lang or not (tokens or settings.target_lang):
         raise ModelError(
             f"{folder / _SETTINGS_FILE} must name the model's languages, "

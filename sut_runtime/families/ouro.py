@@ -20,7 +20,7 @@ class Ouro(Llama):
     config: _Config
 
     def __init__(self, config: dict[str, Any]) -> None:
-        # Its repositories name their own code, which this file stands in for.
+        # Ouro's config names custom code in `auto_map`. This class replaces that code.
         super().__init__(config | {"auto_map": None})
         self.halting_threshold = self.config.early_exit_threshold
 

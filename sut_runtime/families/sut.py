@@ -1,4 +1,4 @@
-"""The Sparse Universal Transformer, and its neighbours, in sut-serve's own model folder."""
+"""The Sparse Universal Transformer and the other architectures that `sut train` writes."""
 
 import json
 from pathlib import Path
@@ -54,7 +54,7 @@ class Sut(Family):
 
 
 def stored_name(name: str) -> str:
-    """A SUT has one layer, so its files leave out the first layer's number."""
+    """Returns a tensor's name in our files, which omit the number of the first layer."""
     return name.replace(".layers.0.", ".")
 
 

@@ -35,7 +35,7 @@ class StackShape(Record):
     pre_norm: bool = False
     final_norm: bool = False
     gate_norm: bool = False  # a layer norm on the gate's input
-    # If not, each step is a layer of its own. A gate is then linear, and its width is 1.
+    # Whether all steps share one block. If not, each is a layer, and a gate is linear (width 1).
     shared: bool = True
     max_distance: int = option(spec.MAX_DISTANCE, ge=1, le=spec.MAX_DISTANCE)
     parallel: bool = False  # attention and feed-forward read the same input
@@ -64,7 +64,7 @@ class ModelShape(Record):
     tie_output_embedding: bool = False  # the logits use the target embedding
 
     def model_post_init(self, _: Any) -> None:
-        self.to_spec()  # which has checks of its own
+        self.to_spec()  # the spec validates what involves several fields
 
     def to_spec(self) -> spec.ModelSpec:
         return spec.ModelSpec(
@@ -129,7 +129,7 @@ class ModelConfig(Record):
     architecture: Literal["sut"] = "sut"
     task: Task
     tokenizer: Literal["sentencepiece", "moses-bpe", "symbols"]
-    directions: Items[Direction] = ()  # a translator with none maps any text to text, in one piece
+    directions: Items[Direction] = ()  # with none, a translator is a task: it reads each text whole
     halting_threshold: float = option(0.999, ge=0, le=1)
     segment_tokens: int | None = option(None, ge=1)  # longer sentences are split into clauses
     shape: ModelShape

@@ -46,7 +46,7 @@ class _Config(hf.HubConfig):
     feed_forward_proj: Literal[hf.ActivationName, "gated-relu", "gated-gelu", "gated-silu"] = "relu"
     dense_act_fn: hf.ActivationName | None = None
     tie_word_embeddings: bool = True
-    scale_decoder_outputs: bool | None = None  # before transformers 5, the same as being tied
+    scale_decoder_outputs: bool | None = None  # before transformers 5, tied implied scaled
     pad_token_id: int = 0
     eos_token_id: int = 1
     decoder_start_token_id: int | None = None
@@ -119,7 +119,7 @@ class T5(Family):
                 return Stored(
                     [f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
                 )
-            case [stack, "final_norm", _]:  # the decoder's takes in the scale on the logits
+            case [stack, "final_norm", _]:  # the logits' scale is folded into the decoder's norm
                 scale = c.d_model**-0.5 if scaled and stack == "decoder" else 1.0
                 return Stored([f"{stack}.final_layer_norm.weight"], scale=scale)
         stack, _, layer, sublayer, part, _ = name.split(".")
@@ -164,7 +164,7 @@ class T5(Family):
 
 
 def _by_language_token(tokenizer: PieceTokenizer, languages: dict[str, int]) -> Directions:
-    """The target's token comes first, as a word. The source language is not named."""
+    """Builds MADLAD's prompts: the target's token as the first word, and no source language."""
     vocabulary = tokenizer.vocabularies["source"]
 
     def prompt(source: str, target: str) -> Prompt:

@@ -1,1 +1,1 @@
-"""Private. The reference model, which trains and is the oracle for every backend; and its cost."""
+"""The reference model, which is trained and which backends are checked against, and its cost."""

@@ -1,4 +1,4 @@
-"""Attention. In a mixture, the chosen experts' queries share one set of keys and values."""
+"""Attention. In a mixture of experts, the experts' queries share one set of keys and values."""
 
 from dataclasses import dataclass
 
@@ -34,12 +34,9 @@ class Attention(nn.Module):
         self.top_k = spec.routing.top_k if spec.routing else 1
         self.group, self.spec = spec.group, spec
         self.norm, self.output_norm = make_norm(stack), make_output_norm(stack)
-        self.query_norm, self.key_norm = (
-            nn.RMSNorm(spec.head_width, stack.block.norm.epsilon)
-            if spec.head_norm
-            else nn.Identity()
-            for _ in range(2)
-        )
+        head_norm = nn.RMSNorm if spec.head_norm else nn.Identity
+        self.query_norm = head_norm(spec.head_width, stack.block.norm.epsilon)
+        self.key_norm = head_norm(spec.head_width, stack.block.norm.epsilon)
         self.router = make_router(stack, spec)
         self.key_value = nn.Linear(key_input_width, spec.projected_width, bias=spec.bias)
         self.query = make_projection(spec, stack.width, spec.width)
@@ -47,7 +44,7 @@ class Attention(nn.Module):
         if spec.projects_values:
             self.output = make_projection(spec, spec.width, stack.width)
         self.shaping = nn.Parameter(torch.ones(spec.heads, 3)) if spec.shaped else None
-        if spec.shaped:  # so the softmax is uniform, and the weights start as the identity
+        if spec.shaped:  # zero queries make the softmax uniform, so shaping starts as the identity
             nn.init.zeros_(self.query.weight)
         table = torch.zeros(spec.heads, spec.head_width, RELATIVE_POSITIONS)
         self.relative = nn.Parameter(table) if isinstance(spec.positions, Relative) else None
@@ -56,12 +53,12 @@ class Attention(nn.Module):
         """x is [tokens, width]; `places` gives each token's flat index in [batch, queries]."""
         batch, length, _ = context.bias.shape
         top_k, heads, head_width = self.top_k, self.heads, self.head_width
-        slots = places[routing.tokens] * top_k + routing.pairs % top_k
+        pair_places = places[routing.tokens] * top_k + routing.pairs % top_k
         packed = self.query(routing.gather(x), routing)
         padded = packed.new_zeros(batch * length * top_k, heads * head_width)
-        queries = padded.index_copy_(0, slots, packed).view(batch, -1, heads, head_width)
+        queries = padded.index_copy_(0, pair_places, packed).view(batch, -1, heads, head_width)
         attended = self._attend(queries.permute(2, 0, 1, 3).contiguous(), context)
-        attended = attended.permute(1, 2, 0, 3).reshape(padded.shape).index_select(0, slots)
+        attended = attended.permute(1, 2, 0, 3).reshape(padded.shape).index_select(0, pair_places)
         return attended if self.output is None else routing.combine(self.output(attended, routing))
 
     def _attend(self, queries: Tensor, context: Context) -> Tensor:
@@ -90,7 +87,7 @@ class Attention(nn.Module):
 
 
 def _relative_scores(queries: Tensor, table: Tensor, shape: torch.Size, furthest: int) -> Tensor:
-    """Each query's product with the vector for each key's distance from it."""
+    """Scores each query against the learned vector for each key's distance from it."""
     length = shape[-1]
     reach = min(length - 1, furthest)
     in_reach = table[:, :, RELATIVE_CENTRE - reach : RELATIVE_CENTRE + reach + 1]

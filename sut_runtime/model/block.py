@@ -53,12 +53,12 @@ class Block(nn.Module):
         self.feed_forward = FeedForward(stack)
 
     def forward(
-        self, x: Tensor, places: Tensor, own: Context, cross: Context | None
+        self, x: Tensor, places: Tensor, context: Context, cross: Context | None
     ) -> tuple[Tensor, list[Tensor]]:
-        """The new states, and each router's log-probabilities."""
+        """Returns the new states, and each router's log-probabilities."""
         router_log_probs, inner = [], x
         for sublayer, arguments in (
-            (self.self_attention, (places, own)),
+            (self.self_attention, (places, context)),
             (self.cross_attention, (places, cross)),
             (self.feed_forward, ()),
         ):
@@ -75,7 +75,7 @@ class Block(nn.Module):
                 x = sublayer.norm(x)
         return x, router_log_probs
 
-    def own_keys_values(self, x: Tensor) -> Tensor:
+    def self_attention_entries(self, x: Tensor) -> Tensor:
         x = self.self_attention.norm(x) if self.pre_norm else x
         projected = by_rows(self.self_attention.key_value, x)
         if self.self_attention.spec.projects_values:

@@ -1,4 +1,4 @@
-"""What sublayers are made of: routers, dense and expert projections, and norms."""
+"""The parts of a sublayer: routers, dense and expert projections, and norms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from sut_runtime.model.rows import by_rows
 
 
 class Scorer(nn.Module):
-    """Float32 scores from an optional hidden layer: the body of a router or of a halting gate."""
+    """The body of a router or a halting gate: an optional hidden layer, then float32 scores."""
 
     def __init__(
         self, width: int, hidden: int, outputs: int, activation: Callable[[Tensor], Tensor]
@@ -31,7 +31,7 @@ class Scorer(nn.Module):
 
 @dataclass(frozen=True)
 class Routing:
-    """Where each token goes. A pair is one (token, choice); pairs are held sorted by expert."""
+    """The router's choices. A *pair* is a token and one of its experts; pairs sort by expert."""
 
     log_probs: Tensor  # [tokens, experts]
     pairs: Tensor  # [tokens * top_k] token * top_k + choice
@@ -40,11 +40,11 @@ class Routing:
     pairs_per_expert: list[int]
 
     def gather(self, x: Tensor) -> Tensor:
-        """[tokens, width] to [pairs, width]."""
+        """Repeats each token for each of its experts: [tokens, width] to [pairs, width]."""
         return x.index_select(0, self.tokens)
 
     def combine(self, outputs: Tensor) -> Tensor:
-        """[pairs, width] to each token's weighted sum, [tokens, width]."""
+        """Sums each token's pairs by their router weights: [pairs, width] to [tokens, width]."""
         weighted = outputs * self.weights
         total = weighted.new_zeros(len(self.log_probs), outputs.shape[1])
         return total.index_add_(0, self.tokens, weighted)
@@ -75,7 +75,7 @@ class Experts(nn.Module):
         self.bias = nn.Parameter(torch.zeros(experts, outputs)) if bias else None
 
     def forward(self, x: Tensor, routing: Routing) -> Tensor:
-        """[pairs, inputs] to [pairs, outputs]."""
+        """Maps each pair with its expert: [pairs, inputs] to [pairs, outputs]."""
         groups = torch.split(x, routing.pairs_per_expert)
         biases = [None] * len(groups) if self.bias is None else self.bias.unbind()
         experts = zip(groups, self.weight.unbind(), biases, strict=True)
@@ -83,7 +83,7 @@ class Experts(nn.Module):
 
 
 class Dense(nn.Linear):
-    """One linear map for all tokens, called as `Experts` is."""
+    """One linear map for all tokens. It takes the same arguments as `Experts`."""
 
     def forward(self, x: Tensor, routing: Routing | None = None) -> Tensor:
         return by_rows(functional.linear, x, self.weight, self.bias)
@@ -110,7 +110,7 @@ def make_projection(part: Attention | FeedForward, inputs: int, outputs: int) ->
 
 
 def route(router: Router | None, x: Tensor) -> Routing:
-    """Without a router, every token goes to the one expert, whole."""
+    """Routes the tokens. A dense sublayer has no router, and acts as one expert of weight 1."""
     if router is not None:
         return router.route(x)
     tokens, ones = torch.arange(len(x), device=x.device), x.new_ones(len(x), 1)

@@ -1,4 +1,4 @@
-"""The multiply-accumulates that a token costs, from the steps that it ran. See docs/model.md."""
+"""Counts a token's multiply-accumulates (MACs) from the steps that it ran. See docs/model.md."""
 
 import functools
 from collections import Counter, defaultdict
@@ -9,13 +9,13 @@ from sut_kernels.spec import Attention, FeedForward, Mixture, ModelSpec, Relativ
 
 
 class MacCounter:
-    """Counts for one sequence, which fixes the source's length and the cap on steps."""
+    """Counts the MACs of one sequence, given its source's length and its cap on steps."""
 
     def __init__(self, spec: ModelSpec, source_length: int, max_steps: int | None) -> None:
         self._spec, self._source_length, self._max_steps = spec, source_length, max_steps
 
     def source(self, steps: Iterable[int]) -> int:
-        """Source tokens, with their cross-attention keys and values."""
+        """Counts source tokens that ran these steps, with their cross-attention keys and values."""
         encoder, decoder = self._spec.encoder, self._spec.decoder
         assert encoder is not None
         cross_keys = decoder.layers * 2 * encoder.width * decoder.block.self_attention.width
@@ -23,20 +23,20 @@ class MacCounter:
         return self._stack(encoder, keys, cross_keys)
 
     def decoder(self, positions: Iterable[tuple[int, int]], *, logits: bool) -> int:
-        """Decoder positions, as (index from 0, steps)."""
+        """Counts decoder tokens, each given as (its position from 0, the steps that it ran)."""
         decoder = self._spec.decoder
         by_steps = defaultdict(list)
         for position, steps in positions:
             by_steps[steps].append(position + 1)
-        keys = {steps: (len(own), sum(own)) for steps, own in by_steps.items()}
+        keys = {steps: (len(counts), sum(counts)) for steps, counts in by_steps.items()}
         return self._stack(decoder, keys, decoder.width * decoder.vocab_size if logits else 0)
 
     def _stack(self, stack: Stack, by_steps: dict[int, tuple[int, int]], per_token: int) -> int:
-        """`by_steps` maps steps to (the number of tokens that ran them, the keys seen in all)."""
+        """`by_steps` maps a depth to (the tokens that ran it, the total of keys that they read)."""
         limit = stack.loop_limit(self._max_steps)
         projections, per_source_key, per_key, entry, gate = _unit_costs(stack)
         per_layer = projections + self._source_length * per_source_key
-        layers = stack.layers * stack.loops // stack.stops  # between two places to halt at
+        layers = stack.layers * stack.loops // stack.stops  # between two chances to halt
         steps_per_loop, sweeps, total = stack.steps_per_loop, stack.exits_layers, 0
         for steps, (tokens, keys) in by_steps.items():
             loops = steps // steps_per_loop
@@ -48,7 +48,7 @@ class MacCounter:
 
 
 def rough_macs(spec: ModelSpec, inputs: int, outputs: int, sequences: int) -> int:
-    """Of so many tokens in all, at full depth, if the sequences are equally long."""
+    """Estimates the MACs of these totals of tokens, at full depth, in equally long sequences."""
     length, depth = inputs // sequences, spec.decoder.steps
     if spec.encoder is not None:
         counter, start = MacCounter(spec, length, None), 0
@@ -87,7 +87,7 @@ def _gate(stack: Stack) -> int:
 
 
 def _projections(width: int, part: Attention | FeedForward) -> int:
-    """Of one sublayer, with its router. Keys and values are counted apart."""
+    """Counts one sublayer's matrices and router, except the projection of keys and values."""
     matrices = 2 + part.gated if isinstance(part, FeedForward) else 1 + part.projects_values
     macs, routing = matrices * width * part.width, part.routing
     if routing is None:

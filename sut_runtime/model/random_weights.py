@@ -28,7 +28,7 @@ def routed_spec(
     vocab_size: int = 37000,
     max_positions: int = 1024,
 ) -> spec.ModelSpec:
-    """The paper's translator, in which routers, gates and experts are as wide as the model."""
+    """Describes the SUT paper's translator, whose routers, gates and experts are `width` wide."""
     routing = spec.TopK(experts=experts, top_k=top_k, router_width=width)
     attention = spec.Attention(
         heads=heads, head_width=head_width, scale=head_width**-0.5, routing=routing
@@ -59,7 +59,7 @@ def routed_spec(
 
 
 def random_tensor(model: spec.ModelSpec, name: str) -> Tensor:
-    """The same on every call.
+    """Makes the random tensor of this name, which is the same on every call.
 
     Random weights flatter a mixture of experts if all rows pick the same few. A large input
     embedding and an untied output one keep rows different, so routing is spread. The gate is zero:

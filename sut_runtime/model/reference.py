@@ -20,7 +20,7 @@ class ModelOutput:
 
 
 class ReferenceModel(nn.Module):
-    """Its state dict holds exactly the tensors that `tensor_shapes(spec)` lists."""
+    """Any spec as a module. Its state dict has exactly the tensors of `tensor_shapes(spec)`."""
 
     def __init__(self, spec: ModelSpec, dropout: float = 0.0) -> None:
         super().__init__()

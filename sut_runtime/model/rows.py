@@ -1,6 +1,6 @@
-"""Keeping tensor shapes few, which mixed precision on a CPU needs.
+"""Pads row counts to a few sizes, for the sake of mixed precision on a CPU.
 
-There torch compiles a kernel for each new shape, which takes ten times as long as running it.
+There, torch compiles a kernel for each new shape, which takes ten times as long as running it.
 Routing and halting give nearly every call a new number of rows.
 """
 
@@ -14,7 +14,7 @@ _BLOCK_ROWS = 32
 
 
 def by_rows(function: Callable[..., Tensor], x: Tensor, *arguments: Tensor | None) -> Tensor:
-    """`function(x, *arguments)`, for a function that treats each row of the matrix `x` alone."""
+    """Calls `function(x, *arguments)`, which must treat each row of the matrix `x` alone."""
     if not _compiles_each_shape(x):
         return function(x, *arguments)
     return function(functional.pad(x, (0, 0, 0, -len(x) % _BLOCK_ROWS)), *arguments)[: len(x)]

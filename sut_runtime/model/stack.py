@@ -19,13 +19,13 @@ from sut_runtime.model.rows import by_rows
 
 @dataclass(frozen=True)
 class StepRecord:
-    """One step, over the tokens that ran it. The training losses are functions of these."""
+    """What one step did to the tokens that ran it. The training losses are computed from it."""
 
     tokens: Tensor  # [live] indices into StackOutput.states
     state: Tensor  # [live, width] the block's output, before it is mixed with earlier steps'
     router_log_probs: list[Tensor]  # [live, experts] for each sublayer
     halt_logit: Tensor | None  # [live]; None at the last step, and without a gate
-    log_remaining: Tensor  # [live] after the gate
+    log_remaining: Tensor  # [live] the log of the probability of not having halted yet
     onward: Tensor | None = None  # [live] under a soft threshold, the share of the next step taken
 
 
@@ -79,7 +79,7 @@ class Stack(nn.Module):
         softness: float = 0.0,
         prompt_length: int = 0,
     ) -> StackOutput:
-        """With `softness`, for training, a token near its threshold takes part of a step."""
+        """In training, `softness` lets a token near its threshold take a fraction of a step."""
         sentence, position = mask.nonzero(as_tuple=True)
         places = sentence * mask.shape[1] + position
         log_floor = torch.log1p(-thresholds).float()[sentence]
@@ -89,7 +89,7 @@ class Stack(nn.Module):
         self_bias = _attention_bias(mask, mask.shape[1], causal=self.causal)
         score_bias = self._score_bias(mask.shape[1])
         blocks = cast(list[Block], list(self.layers))
-        crosses = [_cross_context(own, source, mask.shape[1]) if source else None for own in blocks]
+        crosses = [_cross_context(b, source, mask.shape[1]) if source else None for b in blocks]
 
         raw = embedded * self.spec.embedding_scale
         if self.positions is not None:
@@ -97,8 +97,8 @@ class Stack(nn.Module):
         raw = mixture = self.dropout(raw)
         limit = self.spec.loop_limit(max_steps)
         if self.spec.exits_layers:
-            own = Context(raw, self_bias, score_bias)  # each layer puts in its keys and values
-            return self._sweep(raw, mask, log_floor, limit, own, crosses)
+            context = Context(raw, self_bias, score_bias)  # each layer replaces the keys and values
+            return self._run_with_layer_exits(raw, mask, log_floor, limit, context, crosses)
         states, settled = torch.zeros_like(raw), torch.zeros_like(raw)
         live = torch.arange(len(raw), device=raw.device)
         steps, log_remaining = torch.zeros_like(live), raw.new_zeros(len(raw))
@@ -109,9 +109,9 @@ class Stack(nn.Module):
         for loop in range(1, limit + 1):
             routers = []
             for layer, (block, cross) in enumerate(zip(blocks, crosses, strict=True)):
-                # In a mixture, a token that halted in the last loop is projected once more.
+                # A token that has just halted writes one more entry, for deeper tokens to read.
                 from_mixture = layer == 0 and not self.spec.exits
-                projected = block.own_keys_values(mixture if from_mixture else raw)
+                projected = block.self_attention_entries(mixture if from_mixture else raw)
                 written = places[changed if from_mixture else live]
                 cache = caches[layer]
                 cache = caches[layer] = cache.index_copy(0, written, projected.to(cache.dtype))
@@ -149,24 +149,24 @@ class Stack(nn.Module):
             onward = None if onward is None else onward.index_select(0, going)
         return StackOutput(mask, self.final_norm(states), steps, records)
 
-    def _sweep(
+    def _run_with_layer_exits(
         self,
         states: Tensor,
         mask: Tensor,
         log_floor: Tensor,
         limit: int,
-        own: Context,
+        context: Context,
         crosses: list[Context | None],
     ) -> StackOutput:
-        """Once through the layers. A token that has left keeps its state, and is still seen."""
+        """Runs the layers once. A token that has exited keeps its state, and is still attended."""
         places = mask.flatten().nonzero()[:, 0]
         live = torch.arange(len(states), device=states.device)
         steps, log_remaining, records = torch.zeros_like(live), states.new_zeros(len(live)), []
         for layer, block in enumerate(cast(list[Block], list(self.layers))):
-            projected = block.own_keys_values(states)
+            projected = block.self_attention_entries(states)
             cache = projected.new_zeros(mask.numel(), projected.shape[1])
             cache = cache.index_copy(0, places, projected).view(*mask.shape, -1)
-            context, inputs = replace(own, keys_values=cache), states.index_select(0, live)
+            context, inputs = replace(context, keys_values=cache), states.index_select(0, live)
             raw, routers = block(inputs, places[live], context, crosses[layer])
             states, steps[live] = states.index_copy(0, live, raw), layer + 1
             if layer + 1 == limit:
@@ -202,7 +202,7 @@ def _cross_context(block: Block, source: StackOutput, queries: int) -> Context:
 
 
 def _onward_share(log_remaining: Tensor, thresholds: Tensor, softness: float) -> Tensor:
-    """Falls from 1 to 0 across the threshold, over `softness` in log-odds."""
+    """The share of the next step to take. It falls from 1 to 0 over `softness` in log-odds."""
     given_away = -torch.expm1(log_remaining.clamp(max=-1e-6))
     margin = thresholds.logit().float() + log_remaining - given_away.log()
     return (0.5 + margin / softness).clamp(0, 1)

@@ -53,9 +53,9 @@ def _read_plain(path: str) -> list[Line]:
 
 
 def parse_columns(columns: str) -> list[list[int]]:
-    """`2+3,1` makes the source of columns 2 and 3, with " ; " between, and the target of column 1.
+    """Returns the source's columns and the target's, counted from 0.
 
-    Gives each side's columns, counted from 0.
+    `2+3,1` joins columns 2 and 3 with " ; " as the source, and takes column 1 as the target.
     """
     if not re.fullmatch(f"{_SIDE},{_SIDE}", sides := columns.replace(" ", "")):
         raise SutError(

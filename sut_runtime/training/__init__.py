@@ -1,1 +1,1 @@
-"""Private. `sut train`."""
+"""`sut train` and `sut distill`. Start at `trainer`."""

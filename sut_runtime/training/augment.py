@@ -26,12 +26,13 @@ _LEXICON_PAIRS = 200_000  # enough to find the common nouns
 
 
 class Augmenter:
-    """In `copy_share` of the pairs, the names and numbers that stand on both sides are replaced
-    by made-up ones or by placeholders. `lookalike_share` of the made-up names start like a word,
-    as Noah starts with "No". `bare_share` of the pairs lose their full stop, as labels
-    and chat messages do, and single words are added as pairs.
-    `quote_share` of the pairs are put in quotes or brackets, the same on both sides.
-    `join_share` of the pairs are joined to others."""
+    """Makes each epoch's examples. Each setting is the share of the pairs that it changes.
+
+    `copy_share`: names and numbers found on both sides become made-up ones, or placeholders.
+    `lookalike_share` (of the made-up names): they start like a word, as Noah starts with "No".
+    `bare_share`: the full stop goes, as in labels and chat. Single words are added as pairs too.
+    `quote_share`: both sides get the same quotes or brackets. `join_share`: pairs are joined.
+    """
 
     def __init__(
         self, examples: list[Example], data: DataRecipe, tokenizer: Tokenizer, shape: ModelShape
@@ -69,7 +70,7 @@ class Augmenter:
         )
 
     def __call__(self, rng: random.Random) -> list[Example]:
-        """One pass over the examples, shuffled, with each of them in it once."""
+        """Returns one epoch: every example once, shuffled and varied."""
         waiting = rng.sample(self._examples, len(self._examples))
         varied = []
         while waiting:
@@ -120,7 +121,7 @@ class Augmenter:
         return Example([i for word in source for i in word], [i for word in target for i in word])
 
     def _bare(self, example: Example, rng: random.Random) -> Example:
-        """Without the full stop, and half the time without the source's first capital."""
+        """Drops the full stop, and half the time also the source's first capital."""
         source, target = example.source, example.target
         if len(source) > 2 and len(target) > 2 and self._text((source[-2], target[-2])) == "..":
             source, target = [*source[:-2], END_ID], [*target[:-2], END_ID]
@@ -141,14 +142,14 @@ class Augmenter:
         return [pair for pair in pairs if fits(pair, self._shape)]
 
     def _is_name_or_noun(self, word: Word) -> bool:
-        """A language that capitalises its nouns gets the most placeholders."""
+        """Judges by the capital, so in a language such as German every noun counts."""
         return self._text(word).lstrip(WORD_START).istitle()
 
     def _text(self, word: Word) -> str:
         return "".join(self._symbols[i] for i in word)
 
     def _inner_words(self, ids: list[int]) -> set[Word]:
-        """All but the first, whose capital says nothing about it."""
+        """Returns all words but the first, which is capitalised whatever it is."""
         return set(self._words(ids)[1:])
 
     def _words(self, ids: list[int]) -> list[Word]:
@@ -170,5 +171,5 @@ class Augmenter:
 
 
 def _happens(share: float, rng: random.Random) -> bool:
-    """No draw at a share of 0, or a run saved without the setting would resume on other data."""
+    """Draws nothing at share 0, so a run saved before the setting existed resumes unchanged."""
     return share > 0 and rng.random() < share

@@ -1,4 +1,4 @@
-"""Batches of examples of like length, in an order that depends on the seed alone."""
+"""Batches of examples of similar length, in an order that depends on the seed alone."""
 
 import random
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Setting a process up for long work in torch."""
+"""Sets a process up for long work in torch."""
 
 import ctypes
 import os

@@ -1,7 +1,7 @@
-"""`sut distill`: plain text to training pairs, resumably.
+"""`sut distill`, which turns plain text into training pairs, and can be resumed.
 
 Beside the output lies a progress file that says how many sentences are done and how many bytes
-they made. It is replaced after the pairs are on disk, so a resumed run drops a torn tail.
+they made. It is replaced after the pairs are on disk, so a resumed run drops any half-written end.
 """
 
 import hashlib
@@ -49,7 +49,7 @@ def distill(
     if not out.is_file():  # one that exists may be finished, and need no writing
         require_writable_file(out)
     digest, total = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()), 0
-    for sentence in _sentences(inputs, language):  # and so a bad line fails before the long part
+    for sentence in _sentences(inputs, language):  # also finds a bad line before translating
         digest.update(f"{sentence}\n".encode())
         total += 1
     if total == 0:

@@ -74,7 +74,7 @@ def train_tokenizer(lines: list[Line], model: ModelRecipe) -> SentencePieceToken
 
 
 def encode_corpus(lines: Iterable[Line], tokenizer: Tokenizer, shape: ModelShape) -> list[Example]:
-    """A long line of plain text becomes several examples. A pair that is too long is left out."""
+    """Encodes the lines. Long plain text is split, and a pair that is too long is left out."""
     examples, too_long = [], 0
     limit = shape.decoder.max_positions
     for line in lines:

@@ -1,4 +1,4 @@
-"""Which words translate each other, judged by the pairs that they share."""
+"""Learns which words translate each other, from how often they occur in the same pair."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,11 +7,11 @@ Word = tuple[int, ...]
 
 _MIN_PAIRS = 3
 _MIN_DICE = 0.4
-_MAX_SHARE = 0.004  # of the pairs; commoner words are the grammar, which is never replaced
+_MAX_SHARE = 0.004  # a word in more of the pairs is a function word, and is never replaced
 
 
 def learn_lexicon(pairs: Iterable[tuple[set[Word], set[Word]]]) -> dict[Word, Word]:
-    """For each uncommon source word that has one, the target word that usually goes with it."""
+    """Maps uncommon source words to the target word that usually goes with each."""
     listed = list(pairs)
     sources = Counter(word for source, _ in listed for word in source)
     targets = Counter(word for _, target in listed for word in target)

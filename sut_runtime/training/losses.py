@@ -1,4 +1,4 @@
-"""What a batch costs: cross-entropy, and the terms that shape routing and halting.
+"""The training loss: cross-entropy, and the terms that shape routing and halting.
 
 `drawn_share` of the sentences run at a threshold drawn from [0, 1), as they will be served, and
 `zero_share` of those draws are exactly 0. The other sentences run every step, and the terms that
@@ -18,7 +18,7 @@ from sut_runtime.training.recipe import LossRecipe
 from sut_runtime.training.validation import Validation
 
 _SOFTNESS = 1.5  # in log-odds of the threshold
-_DEAREST_STEP = 1.0  # nats; or the rare thresholds near 0 would swamp the gradient
+_MAX_STEP_PRICE = 1.0  # in nats. Without a cap, the rare thresholds near 0 would swamp the gradient
 
 
 def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple[Tensor, Tensor]:
@@ -30,10 +30,8 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
     softness = _SOFTNESS if recipe.step_price else 0.0
     output = model(batch.source_ids, batch.input_ids, thresholds, softness=softness)
     logits = model.logits(output.decoder.states)
-    cross_entropy = smoothed_cross_entropy(logits, batch.target_ids, recipe.label_smoothing)[
-        0
-    ].mean()
-    loss = cross_entropy
+    token_losses, _ = smoothed_cross_entropy(logits, batch.target_ids, recipe.label_smoothing)
+    loss = cross_entropy = token_losses.mean()
     for stack in filter(None, (output.encoder, output.decoder)):
         loss = loss + recipe.routing_weight * _routing_loss(stack)
         complete = (~drawn)[:, None].expand_as(stack.mask)[stack.mask]
@@ -61,7 +59,7 @@ def batch_loss(model: ReferenceModel, batch: Batch, recipe: LossRecipe) -> tuple
 
 
 def dev_loss(result: Validation, recipe: LossRecipe) -> float:
-    """What picks the best weights. Cross-entropy alone would reject a gate for saving steps."""
+    """Scores weights on the dev set. Steps are priced, or saving them would only look like loss."""
     if not recipe.step_price:
         return result.loss
     price = _step_prices(torch.tensor(result.threshold), recipe.step_price).item()
@@ -78,7 +76,7 @@ def smoothed_cross_entropy(
 
 
 class _SmoothedCrossEntropy(torch.autograd.Function):
-    """As torch's, with one exponential instead of two over a batch's largest tensor."""
+    """Equals torch's loss, but exponentiates the logits, a batch's largest tensor, only once."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Any:
@@ -109,7 +107,7 @@ def _routing_loss(stack: StackOutput) -> Tensor:
 
 
 def _price_of_steps(stack: StackOutput, thresholds: Tensor, step_price: float) -> Tensor:
-    """What the steps after the first cost, in nats: `step_price` each at a threshold of 0.5.
+    """Returns the cost of the steps after the first, in nats: `step_price` each at threshold 0.5.
 
     The threshold is soft, so the cross-entropy tells the gate what a step gains, also through the
     tokens that attend to this one. The gate learns to go on where that is more than the price. The
@@ -121,11 +119,11 @@ def _price_of_steps(stack: StackOutput, thresholds: Tensor, step_price: float) -
 
 
 def _step_prices(thresholds: Tensor, step_price: float) -> Tensor:
-    return (step_price * (1 - thresholds) / thresholds).clamp(max=_DEAREST_STEP)
+    return (step_price * (1 - thresholds) / thresholds).clamp(max=_MAX_STEP_PRICE)
 
 
 def _along_path(stack: StackOutput, complete: Tensor, field: str) -> Tensor:
-    """[gate readings, complete tokens, ...]: a field of the record at every step but the last."""
+    """Stacks a record's field over all steps but the last: [steps - 1, complete tokens, ...]."""
     return torch.stack([getattr(r, field)[complete[r.tokens]] for r in stack.records[:-1]])
 
 

@@ -14,7 +14,7 @@ _MATRICES = ("key_value.weight", "query.weight", "output.weight", "up.weight", "
 
 
 class Optimiser:
-    """torch's own Muon takes only 2-D tensors, and works in bfloat16, which is slow on a CPU."""
+    """Implements Muon itself: torch's takes only 2-D tensors, and its bfloat16 is slow on CPUs."""
 
     def __init__(self, model: nn.Module, schedule: ScheduleRecipe) -> None:
         self._schedule = schedule

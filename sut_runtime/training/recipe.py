@@ -15,7 +15,7 @@ from sut_runtime.records import Items, Record, build, option
 
 
 class ModelRecipe(Record):
-    """A new model. Both stacks of a translator get this shape."""
+    """The shape of a new model. A translator's encoder and decoder both get it."""
 
     # A SUT's steps share one block. In the others each is a layer, and "depth-adaptive" has exits.
     architecture: Literal["sut", "transformer", "depth-adaptive"] = "sut"
@@ -40,7 +40,7 @@ class ModelRecipe(Record):
     @model_validator(mode="before")
     @classmethod
     def _fill_defaults(cls, data: Any) -> Any:
-        """Those that depend on the architecture."""
+        """Fills in the defaults that depend on the architecture and the block."""
         if not isinstance(data, Mapping):
             return data
         defaults: dict[str, Any] = {}
@@ -58,10 +58,8 @@ class ModelRecipe(Record):
             raise ValueError("top_k is larger than the number of experts")
         if self.router_width and not self.experts:
             raise ValueError("router_width needs experts")
-        sized = (
-            self.placeholders or self.vocab_size != ModelRecipe.model_fields["vocab_size"].default
-        )
-        if self.tokenizer == "symbols" and sized:
+        resized = self.vocab_size != ModelRecipe.model_fields["vocab_size"].default
+        if self.tokenizer == "symbols" and (self.placeholders or resized):
             raise ValueError("vocab_size and placeholders are for SentencePiece, and not symbols")
 
 
@@ -150,7 +148,7 @@ class Recipe(Record):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     stored_dtype: Literal["float32", "float16"] = "float32"
     halting_threshold: float | None = option(None, ge=0, le=1)  # the model's default
-    segment_tokens: int | None = option(None, ge=1)  # the longest sentence that it is served
+    segment_tokens: int | None = option(None, ge=1)  # a longer sentence is split when served
     validation_thresholds: Items[float] = (0.1, 0.5, 0.999)
     model: ModelRecipe | None = None
     depth: DepthRecipe = DepthRecipe()
@@ -165,11 +163,8 @@ class Recipe(Record):
             raise ValueError("[model] cannot be set together with init, whose shape is kept")
         if self.init is None and self.task is None:
             raise ValueError("give --task translate or --task generate, or --init MODEL")
-        if (
-            self.init is None
-            and self.task == "translate"
-            and bool(self.source) != bool(self.target)
-        ):
+        one_language = bool(self.source) != bool(self.target)
+        if self.init is None and self.task == "translate" and one_language:
             raise ValueError(
                 "give both --source and --target, or for a task with no languages neither"
             )
@@ -195,18 +190,18 @@ class Recipe(Record):
             "parallel": model.block != "standard",
             "simplified": model.block == "simplified",
         }
+        exits = {"gate_width": 1} if model.architecture == "depth-adaptive" else {}
         shape = {
             **model.model_dump(include=set(ModelShape.model_fields)),
             "encoder": stack if translates else None,
-            "decoder": stack
-            | ({"gate_width": 1} if model.architecture == "depth-adaptive" else {}),
+            "decoder": stack | exits,
             "tie_source_embedding": translates,
         }
         return self.depth.applied_to(build(ModelShape, shape))
 
 
 def read_recipe(path: Path | None, overrides: Mapping[str, Any]) -> Recipe:
-    """`overrides` has dotted keys, such as `schedule.updates`."""
+    """Reads a recipe's file, if any. `overrides` has dotted keys, such as `schedule.updates`."""
     try:
         data = {} if path is None else tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -226,7 +221,7 @@ def read_recipe(path: Path | None, overrides: Mapping[str, Any]) -> Recipe:
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
-    """`KEY=VALUE`, where a value that is not TOML is a string."""
+    """Parses `KEY=VALUE`. A value that is not valid TOML is taken as a string."""
     key, equals, value = setting.partition("=")
     if not equals:
         raise InvalidValueError(f"--set takes KEY=VALUE, not '{setting}'")

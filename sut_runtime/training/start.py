@@ -1,4 +1,4 @@
-"""Creating a run's folder: a new model and tokenizer, or a copy of one to fine-tune."""
+"""Creates a run's folder: a new model and tokenizer, or a copy of one to fine-tune."""
 
 import logging
 from pathlib import Path
@@ -50,10 +50,8 @@ def create_run(
         read, stored = Weights(init), tensor_shapes(init.spec)
         kept = {name: read(name) for name, t in tensors.items() if stored.get(name) == t.shape}
         if len(kept) < len(tensors):
-            logger.info(
-                "newly initialised: %s",
-                ", ".join(sorted(map(stored_name, tensors.keys() - kept.keys()))),
-            )
+            new = sorted(map(stored_name, tensors.keys() - kept.keys()))
+            logger.info("newly initialised: %s", ", ".join(new))
         tensors |= kept
     weights = serialise(tensors, getattr(torch, recipe.stored_dtype))
     write_folder(out, config, tokenizer, weights, extra={STATE_FILE: state.to_bytes()})

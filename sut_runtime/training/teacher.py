@@ -20,9 +20,9 @@ class TeacherOptions:
     name: str
     source: str
     target: str
-    prefix: str | None = None  # default: the teacher's own for these languages
+    prefix: str | None = None  # by default, the teacher's usual one for these languages
     source_code: str | None = None  # a multilingual teacher's own name for the source language
-    target_token: str | None = None  # the token with which it is made to start
+    target_token: str | None = None  # the language token that its output is forced to start with
     beam_size: int = 1
 
 
@@ -42,7 +42,7 @@ class Teacher:
         self._model = model.to(device).eval()
 
     def translate(self, sentences: list[str], batch_size: int) -> list[str | None]:
-        """None where a pair would mislead: too long, cut off, looping, or with an unknown token."""
+        """Gives None for a sentence that is too long, cut off, looping or has an unknown token."""
         encoded = self._tokenizer([self._prefix + sentence for sentence in sentences]).input_ids
         longest, unknown = min(_MAX_SOURCE_TOKENS, self._positions), self._tokenizer.unk_token_id
         usable = [i for i, ids in enumerate(encoded) if len(ids) <= longest and unknown not in ids]
@@ -79,7 +79,7 @@ class Teacher:
         size = getattr(config, "vocab_size", None) or len(tokenizer)
         vocabulary = {token: i for token, i in tokens.items() if i < size}
         multilingual = hasattr(type(tokenizer), "src_lang")
-        self._language_tokens = int(multilingual)  # at the start of each output, and not its text
+        self._language_tokens = int(multilingual)  # how many to drop from an output's start
         if multilingual:
             if not (options.source_code and options.target_token):
                 raise SutError(

@@ -1,4 +1,4 @@
-"""Telling a teacher which languages are meant, and refusing those that it does not have."""
+"""Tells a teacher which languages are meant, and refuses those that it does not have."""
 
 import logging
 import re
@@ -19,14 +19,14 @@ _MAX_LISTED = 6
 
 
 def check_marian_direction(tokenizer: Any, source: str, target: str) -> None:
-    """A Marian model is never told its source, nor its target unless it has several."""
+    """Checks against the tokenizer's settings, since Marian's input may name neither language."""
     sources, targets = (
         (getattr(tokenizer, name, None) or "").split("+") for name in ("source_lang", "target_lang")
     )
 
-    def refusal(wanted: str, own: list[str]) -> SutError:
+    def refusal(wanted: str, codes: list[str]) -> SutError:
         return SutError(
-            f"the teacher translates {wanted} {', '.join(own)}, as its tokenizer_config.json "
+            f"the teacher translates {wanted} {', '.join(codes)}, as its tokenizer_config.json "
             f"says; it cannot do {source} to {target}"
         )
 
@@ -42,7 +42,7 @@ def check_marian_direction(tokenizer: Any, source: str, target: str) -> None:
 
 
 def find_prefix(config: Any, vocabulary: Iterable[str], source: str, target: str) -> str:
-    """What selects the direction: the words of one of T5's tasks, or a token such as >>fra<<."""
+    """Returns the prefix that selects the direction: a T5 task's words, or a token like >>fra<<."""
     if tokens := _tokens_by_code(vocabulary, _PREFIX_TOKEN):
         if (code := _best_match(target, tokens)) is None:
             raise SutError(
@@ -64,12 +64,12 @@ def check_source_code(vocabulary: Iterable[str], given: str, source: str) -> Non
 
 
 def check_target_token(vocabulary: Iterable[str], given: str, target: str) -> None:
-    """Being in the vocabulary is not enough: M2M100's `de` is a piece of a word."""
+    """Requires a language token. M2M100's `de` is in the vocabulary, but as a piece of a word."""
     _check_choice("--target-token", given, _tokens_by_code(vocabulary, _START_TOKEN), target)
 
 
 def _check_choice(flag: str, given: str, choices: Mapping[str, str], language: str) -> None:
-    """`choices` are the flag's values by language code; none, if the teacher's style is unknown."""
+    """Checks a flag against its values by language code. With no known `choices`, any passes."""
     if not choices:
         return
     code = next((code for code, choice in choices.items() if choice == given), None)

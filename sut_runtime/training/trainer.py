@@ -41,7 +41,7 @@ _MAX_WAIT = datetime.timedelta(hours=12)
 
 
 def train(recipe: Recipe, out: Path, device_name: str = "auto", threads: int | None = None) -> None:
-    """Start the run in `out`, or resume it. Under torchrun, every process calls this."""
+    """Starts the run in `out`, or resumes it. Under torchrun, every process calls this."""
     device = prepare_device(device_name, threads)
     if "WORLD_SIZE" not in os.environ:
         open_run(recipe, out, device).run()
@@ -57,7 +57,7 @@ def train(recipe: Recipe, out: Path, device_name: str = "auto", threads: int | N
 
 
 def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
-    rank, processes = _place()
+    rank, processes = _rank_and_size()
     if recipe.schedule.batches_per_update % processes:
         raise InvalidValueError(
             f"schedule.batches_per_update must be a multiple of the {processes} processes"
@@ -85,7 +85,7 @@ def open_run(recipe: Recipe, out: Path, device: torch.device) -> "Trainer":
     try:
         return Trainer(recipe, open_folder(out), state, train_lines, dev_lines, device)
     except SutError:
-        if not resuming:  # nothing is trained yet, and the folder would refuse the mended command
+        if not resuming:  # nothing is trained yet, and the folder would block a corrected command
             shutil.rmtree(out.resolve())
         raise
 
@@ -143,10 +143,10 @@ class Trainer:
         schedule, state = self._recipe.schedule, self._state
         size = sum(parameter.numel() for parameter in self.model.parameters())
         logger.info("%s parameters on %s, from update %d", f"{size:,}", self._device, state.update)
-        leads = _place()[0] == 0
-        if leads and state.update < schedule.updates:
+        is_first = _rank_and_size()[0] == 0
+        if is_first and state.update < schedule.updates:
             require_writable_folder(self._folder.path)
-        if leads and state.update == 0 and self._recipe.init is not None:
+        if is_first and state.update == 0 and self._recipe.init is not None:
             state.start_loss = self._validate()
         progress = _Progress(schedule.updates)
         while state.update < schedule.updates:
@@ -159,7 +159,7 @@ class Trainer:
             progress.add(state.update, self._batches.passes, loss, tokens)
             last = state.update == schedule.updates
             validating = last or state.update % schedule.validate_every == 0
-            if leads and (validating or state.update % schedule.save_every == 0):
+            if is_first and (validating or state.update % schedule.save_every == 0):
                 if validating:
                     self._keep_if_best()
                 self._save_state()
@@ -173,8 +173,8 @@ class Trainer:
             )
 
     def accumulate_gradients(self) -> tuple[float, int]:
-        """One update's gradients, the same for any number of processes. Gives loss and tokens."""
-        rank, processes = _place()
+        """Sums one update's gradients over all processes. Returns its loss and count of tokens."""
+        rank, processes = _rank_and_size()
         groups = [next(self._batches) for _ in range(self._recipe.schedule.batches_per_update)]
         tokens = sum(len(example.target) for group in groups for example in group)
         reported = torch.zeros((), device=self._device)
@@ -195,7 +195,7 @@ class Trainer:
         return reported.item(), tokens
 
     def _validate(self) -> float:
-        """By the recipe's metric; lower is better."""
+        """Scores the model on the dev set by the recipe's metric. Lower is better."""
         self.model.eval()
         thresholds = self._recipe.validation_thresholds if self.model.spec.halts else (1.0,)
         results = [validate(self.model, self._dev_batches, t) for t in thresholds]
@@ -248,8 +248,7 @@ class _Progress:
         self._since, self._losses, self._tokens = time.monotonic(), [], 0
 
 
-def _place() -> tuple[int, int]:
-    """This process's rank, and the number of processes."""
+def _rank_and_size() -> tuple[int, int]:
     if distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return 0, 1

@@ -36,9 +36,7 @@ def validate(model: ReferenceModel, batches: list[Batch], threshold: float) -> V
         correct.append(logits.argmax(dim=1) == batch.target_ids)
         mask = output.decoder.mask
         whole.append(torch.ones_like(mask).masked_scatter(mask, correct[-1]).all(dim=1))
-        steps.append(
-            [stack.steps for stack in (output.encoder, output.decoder) if stack is not None]
-        )
+        steps.append([stack.steps for stack in filter(None, (output.encoder, output.decoder))])
 
     def mean(parts: list[torch.Tensor]) -> float:
         return torch.cat(parts).double().mean().item()
