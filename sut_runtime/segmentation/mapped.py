@@ -1,6 +1,7 @@
 """Text that remembers where each of its characters came from."""
 
 import re
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,11 @@ Pattern = re.Pattern[str] | regex.Pattern[str]
 
 @dataclass(frozen=True, slots=True)
 class Mapped:
-    """`text[i]` stands for `origin[starts[i]:ends[i]]`. Both lists rise."""
+    """An edited text in which `text[i]` stands for `source[starts[i]:ends[i]]`.
+
+    Neither sequence ever falls. They are ranges until the first edit, and arrays after it, since a
+    list would take 40 bytes for each offset.
+    """
 
     text: str
     starts: Sequence[int]
@@ -26,47 +31,41 @@ class Mapped:
 
     @classmethod
     def joined(cls, parts: Sequence["Mapped"]) -> "Mapped":
-        starts: list[int] = []
-        ends: list[int] = []
+        starts, ends = array("i"), array("i")
         for part in parts:
-            starts += part.starts
-            ends += part.ends
+            starts.extend(part.starts)
+            ends.extend(part.ends)
         return cls("".join(part.text for part in parts), starts, ends)
 
     def __getitem__(self, part: slice) -> "Mapped":
         return Mapped(self.text[part], self.starts[part], self.ends[part])
 
     def origin(self, start: int, end: int) -> tuple[int, int]:
-        """What `text[start:end]` stands for."""
+        """Return the stretch of the source that `text[start:end]` stands for."""
         if start < end:
             return self.starts[start], self.ends[end - 1]
         point = self.ends[start - 1] if start else self.starts[0] if self.text else 0
         return point, point
 
     def edited(self, edits: Iterable[Edit]) -> "Mapped":
-        """The edits are in order and do not overlap."""
-        texts: list[str] = []
-        starts: list[int] = []
-        ends: list[int] = []
-        done = 0
-        for start, end, new in edits:
-            texts += (self.text[done:start], new)
-            kept = slice(done, end if len(new) == end - start else start)
-            starts += self.starts[kept]
-            ends += self.ends[kept]
-            if len(new) != end - start:  # each new character stands for all of the old
-                first, last = self.origin(start, end)
-                starts += [first] * len(new)
-                ends += [last] * len(new)
-            done = end
-        if not texts:
+        """Apply edits, which must be in order and must not overlap."""
+        if not (edits := list(edits)):
             return self
-        starts += self.starts[done:]
-        ends += self.ends[done:]
-        return Mapped("".join(texts) + self.text[done:], starts, ends)
+        starts, ends, done = array("i"), array("i"), 0
+        for start, end, new in edits:
+            if len(new) != end - start:  # Each new character stands for all of the old ones.
+                first, last = self.origin(start, end)
+                starts.extend(self.starts[done:start])
+                starts.extend([first] * len(new))
+                ends.extend(self.ends[done:start])
+                ends.extend([last] * len(new))
+                done = end
+        starts.extend(self.starts[done:])
+        ends.extend(self.ends[done:])
+        return Mapped(spliced(self.text, edits), starts, ends)
 
     def sub(self, pattern: Pattern, new: str | Callable[[Any], str]) -> "Mapped":
-        """As `re.sub`, where a string is taken literally."""
+        """Replace as `re.sub` does, except that a string is taken literally."""
         found = ((m, new if isinstance(new, str) else new(m)) for m in pattern.finditer(self.text))
         return self.edited((*match.span(), text) for match, text in found if text != match[0])
 
@@ -74,3 +73,12 @@ class Mapped:
         start = len(self.text) - len(self.text.lstrip(characters))
         length = len(self.text.strip(characters))
         return self if length == len(self.text) else self[start : start + length]
+
+
+def spliced(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
+    """Return `text[start:end]` with the edits applied, which must be in order and inside it."""
+    parts: list[str] = []
+    for edit_start, edit_end, new in edits:
+        parts += (text[start:edit_start], new)
+        start = edit_end
+    return "".join(parts) + text[start:end]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import regex
 
-from sut_runtime.segmentation.mapped import Edit, Mapped
+from sut_runtime.segmentation.mapped import Edit, Mapped, spliced
 from sut_runtime.segmentation.protect import PLACEHOLDER
 from sut_runtime.text.tokenizer import Span
 
@@ -85,11 +85,7 @@ class Marks:
 
     def _escaped(self, start: int, end: int) -> str:
         first, last = (bisect.bisect_left(self._escapes, (at,)) for at in (start, end))
-        parts = []
-        for edit_start, edit_end, text in self._escapes[first:last]:
-            parts += [self._source[start:edit_start], text]
-            start = edit_end
-        return "".join(parts) + self._source[start:end]
+        return spliced(self._source, self._escapes[first:last], start, end)
 
 
 def take_codes(text: Mapped) -> tuple[Mapped, list[Mark]]:

@@ -1,8 +1,8 @@
-"""From flows of text to their clauses. Whatever lies between those is copied as it is."""
+"""Cuts flows of text into clauses. Whatever lies between the clauses is copied as it is."""
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sut_kernels.spec import ModelSpec
@@ -17,29 +17,31 @@ from sut_runtime.segmentation.marks import Mark, Marks, take_codes, take_marks, 
 from sut_runtime.segmentation.numbers.check import NumberCheck
 from sut_runtime.segmentation.placeholders import Placeholders
 from sut_runtime.segmentation.protect import MARKERS, protect_delimited, protect_words
-from sut_runtime.segmentation.segment import Style, has_words
+from sut_runtime.segmentation.segment import PLAIN_STYLE, Style, has_words
 from sut_runtime.segmentation.wrapping import unwrapped
 from sut_runtime.text.tokenizer import Tokenizer
 
-_SEGMENT_TOKENS = 160  # for a model that does not say
+_SEGMENT_TOKENS = 160  # the longest clause, for a model that recommends no length
 
 
 @dataclass(frozen=True)
 class Source:
     text: str
-    flows: Iterable[Flow]  # their offsets are into `text`
-    plain: bool  # it may hold markup that no parser has found, such as **stars** or a <b> tag
-    skips: Callable[[Mapped], bool] | None = None  # is asked of each line whether to leave it out
+    flows: Iterable[Flow]  # Their offsets point into `text`.
+    plain: bool  # It may hold markup that no parser has found, such as **stars** or a <b> tag.
+    skips: Callable[[Mapped], bool] | None = None  # says whether to leave a line untranslated
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Clause:
+    """A sentence, or a part of a long one, with all that is needed to word it for a model."""
+
     text: Mapped
     marks: Marks
     coverage: VocabularyCoverage
     numbers: NumberCheck
-    max_spans: int
-    terms: list[Term]
+    max_spans: int  # the most protected spans that the model can take at once
+    terms: Sequence[Term]
     style: Style
     samples: Mapping[int, float]  # the number to read for a count, by its offset in the source
 
@@ -63,58 +65,54 @@ class Reader:
         glossary: Glossary | None,
         check: Callable[[], None],
     ) -> Iterator[Clause]:
-        """In order. `check` is called between pieces of work, and may raise to abandon the rest."""
-        numbers = NumberCheck(*languages, self.coverage)
-        for flow in source.flows:
+        """Yield the clauses in order. `check` is called now and then, and may raise to stop."""
+        coverage, numbers = self.coverage, NumberCheck(*languages, self.coverage)
+        language = numbers.source.language
+        for line, flow, marks in _lines(source, check):
+            line, quotes = take_quote_escapes(line) if source.plain else (line, "")
+            unknown = coverage.unknown(line.text).difference(MARKERS)
+            extent = marks.widened(*line.origin(0, len(line.text)), enclosing=False)
+            line, signs = take_marks(source.text, line, unknown, plain_text=source.plain)
+            if signs:
+                marks = Marks(source.text, marks.within(*extent) + signs, flow.escapes)
             check()
-            yield from self._clauses(source, flow, numbers, glossary, check)
+            line = split.run_on_sentences(tidy_spaces(line), coverage)
+            waiting_terms = deque(glossary.find(line) if glossary else ())
+            line = protect_words(line, unknown, reads_numbers=coverage.is_broad)
+            for text, style in self._pieces(line, language, quotes, check):
+                terms: tuple[Term, ...] = ()
+                while waiting_terms and text.text and waiting_terms[0].start < text.ends[-1]:
+                    terms += (waiting_terms.popleft(),)
+                if terms or has_words(text):
+                    yield Clause(
+                        text, marks, coverage, numbers, self._max_spans, terms, style, flow.samples
+                    )
 
-    def _clauses(
-        self,
-        source: Source,
-        flow: Flow,
-        numbers: NumberCheck,
-        glossary: Glossary | None,
-        check: Callable[[], None],
-    ) -> Iterator[Clause]:
-        language, reads_numbers = numbers.source.language, self.coverage.is_broad
+    def _pieces(
+        self, line: Mapped, language: str, quotes: str, check: Callable[[], None]
+    ) -> Iterator[tuple[Mapped, Style]]:
+        """Yield the text of each clause of a line in its usual case, with the style that it had."""
+        for sentence in split.sentences(line, language):
+            check()
+            sentence, capitals = lower_capitals(sentence, self.coverage, language)
+            sentence, lowered = lower_title_case(sentence, self.coverage, language)
+            for index, text in enumerate(self._clause_splitter(language)(sentence)):
+                check()
+                style = Style(capitals, lowered, index > 0, quotes)
+                yield text, PLAIN_STYLE if style == PLAIN_STYLE else style
+
+
+def _lines(source: Source, check: Callable[[], None]) -> Iterator[tuple[Mapped, Flow, Marks]]:
+    """Yield each line that is to be translated, with its flow and that flow's marks."""
+    no_marks = Marks(source.text, [])  # It is shared, since thousands of clauses may wait at once.
+    for flow in source.flows:
+        check()
         text, codes = tidy_characters(flow.text), list[Mark]()
         if source.plain:
             text, codes = take_codes(unwrapped(text))
-        tags = Marks(source.text, flow.marks + codes, flow.escapes)
+        found = flow.marks + codes
+        marks = Marks(source.text, found, flow.escapes) if found or flow.escapes else no_marks
         for line in split.lines(protect_delimited(text)):
             check()
-            if source.skips is not None and source.skips(line):
-                continue
-            line, quotes = take_quote_escapes(line) if source.plain else (line, "")
-            unknown = self.coverage.unknown(line.text).difference(MARKERS)
-            extent = tags.widened(*line.origin(0, len(line.text)), enclosing=False)
-            line, signs = take_marks(source.text, line, unknown, plain_text=source.plain)
-            marks = (
-                Marks(source.text, tags.within(*extent) + signs, flow.escapes) if signs else tags
-            )
-            check()
-            line = split.run_on_sentences(tidy_spaces(line), self.coverage)
-            terms = deque(glossary.find(line) if glossary else ())
-            line = protect_words(line, unknown, reads_numbers=reads_numbers)
-            for sentence in split.sentences(line, language):
-                check()
-                sentence, capitals = lower_capitals(sentence, self.coverage, language)
-                sentence, lowered = lower_title_case(sentence, self.coverage, language)
-                for index, text in enumerate(self._clause_splitter(language)(sentence)):
-                    check()
-                    own = []
-                    while terms and text.text and terms[0].start < text.ends[-1]:
-                        own.append(terms.popleft())
-                    if own or has_words(text):
-                        style = Style(capitals, lowered, index > 0, quotes)
-                        yield Clause(
-                            text,
-                            marks,
-                            self.coverage,
-                            numbers,
-                            self._max_spans,
-                            own,
-                            style,
-                            flow.samples,
-                        )
+            if source.skips is None or not source.skips(line):
+                yield line, flow, marks

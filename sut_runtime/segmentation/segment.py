@@ -31,7 +31,7 @@ class Style(NamedTuple):
     escaped_quotes: str = ""  # the kinds of quote that had a backslash before them
 
 
-_PLAIN = Style()
+PLAIN_STYLE = Style()
 
 
 class Kept(NamedTuple):
@@ -65,7 +65,7 @@ class Segment:
     spans: list[Kept] = field(default_factory=list)  # one for each marker in the text
     spaces: list[Kept] = field(default_factory=list)  # those that were not one plain space
     elements: list[Element] = field(default_factory=list)
-    style: Style = _PLAIN
+    style: Style = PLAIN_STYLE
     frame: Frame = "none"
     has_localised_span: bool = False  # a number among the spans is put back in another notation
 
