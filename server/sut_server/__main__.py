@@ -3,9 +3,8 @@ import sys
 
 def main() -> None:
     try:
-        from sut_server.cli import (
-            main as cli,  # here, so that Ctrl-C during the imports is quiet too
-        )
+        # The import is inside the `try`, so that Ctrl-C prints no traceback while it runs.
+        from sut_server.cli import main as cli
 
         cli.main()
     except KeyboardInterrupt:

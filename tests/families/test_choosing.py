@@ -11,6 +11,7 @@ import threading
 import pytest
 
 from sut_runtime.checkpoints.progress import progress_class
+from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.schema.requests import TranslateRequest
 from sut_server.cli.translate import model_choice
@@ -137,7 +138,9 @@ def test_the_request_decides_which_model_is_opened(monkeypatch, fields, expected
 
     monkeypatch.setattr(model_choice, "open_model", open_model)
     with pytest.raises(SutError, match=f"^{expected}$" if "-" in expected else expected):
-        model_choice.load_translator(None, TranslateRequest(text="", **fields), {}, lambda: FRENCH)
+        model_choice.load_translator(
+            None, TranslateRequest(text="", **fields), EngineOptions(), lambda: FRENCH
+        )
 
 
 def test_a_log_shows_a_large_downloads_progress(caplog):

@@ -19,15 +19,13 @@ _TOKENS = 25
 
 
 def bench(
+    context: typer.Context,
     model: Annotated[
         str, typer.Argument(help="Any model, or base or big with random weights.")
     ] = "en-de",
     thresholds: Annotated[
         list[float] | None,
-        typer.Option(
-            "--halting-threshold",
-            help="May be repeated. Default: 0.3, 0.6, 0.8, 1.",
-        ),
+        typer.Option("--halting-threshold", help="May be repeated. Default: 0.3, 0.6, 0.8, 1."),
     ] = None,
     concurrency: Annotated[
         int | None, typer.Option(help="Over HTTP, with this many clients.", min=1, max=512)
@@ -64,10 +62,7 @@ def bench(
     if json_path is not None:
         require_writable_file(json_path)
     o.check_plot_path(plot)
-    online, options = (
-        bool(concurrency or rate),
-        o.given(device=device, backend=backend, dtype=dtype, threads=threads),
-    )
+    online, options = bool(concurrency or rate), o.engine_flags(context)
     with contextlib.ExitStack() as stack:
         location = model
         if model in SHAPE_NAMES:
@@ -89,13 +84,13 @@ def bench(
         measurements = []
         languages = o.given(source=source, target=target)
         for threshold in sorted(thresholds or (_THRESHOLDS if halts else [1.0])):
-            warm_up, *batch = (
+            warm_up, *timed = (
                 workload.request(sentences, halting_threshold=threshold, stream=online, **languages)
                 for _ in range(requests + 1)
             )
             receiver.send(workload.route, warm_up)
             measurements.append(
-                load.measure(receiver, workload.route, batch, concurrency or 1, rate)
+                load.measure(receiver, workload.route, timed, concurrency or 1, rate)
             )
 
     o.print_table(report.table(measurements))

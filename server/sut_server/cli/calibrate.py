@@ -11,10 +11,8 @@ import typer
 from sut_runtime.checkpoints.cascade_folder import AnyFolder, CascadeFolder, open_model
 from sut_runtime.checkpoints.folder import model_files
 from sut_runtime.checkpoints.layout import CALIBRATION_FILE, CONFIG_FILE, PLOT_FILE
-from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.files import create_folder, require_new_folder, require_writable_folder, writing
-from sut_runtime.records import build_dataclass
 from sut_runtime.registry.catalogue import serve
 from sut_server.cli import options as o
 
@@ -22,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def calibrate(
+    context: typer.Context,
     model: Annotated[str, typer.Argument(help="A bundled model, a folder or a Hugging Face id.")],
     data: Annotated[Path, typer.Option(help="Text like yours: TSV pairs, or plain text.")],
     references: Annotated[Path | None, typer.Option(help="Line-aligned with --data.")] = None,
@@ -46,9 +45,7 @@ def calibrate(
     threads: o.Threads = None,
 ) -> None:
     """Measure quality and cost at each threshold, and fit the presets and the confidence."""
-    options = build_dataclass(
-        EngineOptions, o.given(device=device, backend=backend, dtype=dtype, threads=threads)
-    )
+    options = o.engine_options(context)
     folder = open_model(model)
     served = serve(folder, options)
     from sut_runtime.calibration import report, sweep
@@ -98,7 +95,7 @@ def _files(folder: AnyFolder, out: Path) -> Mapping[str, bytes | Path]:
 
 
 def _check_destinations(model: str, folder: AnyFolder, out: Path | None, plot: Path | None) -> None:
-    """Before the sweep, which takes minutes."""
+    """Check that the results can be written before the sweep, which takes minutes."""
     if out is not None:
         require_new_folder(out)
     elif Path(model).expanduser() != folder.path or not os.access(folder.path, os.W_OK):

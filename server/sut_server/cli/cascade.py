@@ -7,15 +7,14 @@ from typing import Annotated
 import typer
 
 from sut_runtime.checkpoints.layout import CALIBRATION_FILE, CONFIG_FILE, PLOT_FILE
-from sut_runtime.engine.options import EngineOptions
 from sut_runtime.files import create_folder, require_new_folder, writing
-from sut_runtime.records import build_dataclass
 from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
 
 
 def cascade(
+    context: typer.Context,
     models: Annotated[list[str], typer.Argument(help="Translators, from small to large.")],
     data: Annotated[
         list[Path], typer.Option(help="TSV pairs like your text. Repeat it for each kind of text.")
@@ -33,9 +32,7 @@ def cascade(
     threads: o.Threads = None,
 ) -> None:
     """Chain translators, so that each segment halts at the first whose output is trusted."""
-    options = build_dataclass(
-        EngineOptions, o.given(device=device, backend=backend, dtype=dtype, threads=threads)
-    )
+    options = o.engine_options(context)
     require_new_folder(out)
     o.check_plot_path(plot)
     from sut_runtime.calibration import report

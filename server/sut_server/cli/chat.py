@@ -8,12 +8,9 @@ from typing import Annotated, Any
 import typer
 
 import sut_runtime
-from sut_runtime.checkpoints.cascade_folder import open_model
-from sut_runtime.engine.options import EngineOptions
+from sut_runtime.checkpoints.cascade_folder import CascadeFolder, open_model
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.records import build_dataclass
-from sut_runtime.registry.catalogue import serve
-from sut_runtime.running import start_engines
+from sut_runtime.schema.requests import GenerateRequest
 from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
@@ -23,6 +20,7 @@ _CAUTIOUS_SAMPLING = {"temperature": 0.7, "top_p": 0.9}
 
 
 def chat(
+    context: typer.Context,
     model: Annotated[str, typer.Argument(help="A folder or a Hugging Face id.")],
     system: Annotated[str | None, typer.Option(help="In place of the template's own.")] = None,
     halting_threshold: o.Threshold = None,
@@ -44,20 +42,9 @@ def chat(
     threads: o.Threads = None,
 ) -> None:
     """Talk to a model, a line for each turn. /clear starts again, and Ctrl-D ends."""
-    fields = o.given(
-        halting_threshold=halting_threshold,
-        preset=preset,
-        target_macs_per_token=target_macs_per_token,
-        max_steps=max_steps,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_p=top_p,
-        seed=seed,
-    )
-    given = o.given(device=device, backend=backend, dtype=dtype, threads=threads)
-    served = serve(open_model(model), options := build_dataclass(EngineOptions, given))
-    loaded = sut_runtime.Model([served], start_engines([served], options))
-    if not served.members[-1].folder.family.sampling_defaults:
+    fields, folder = o.request_fields(context, GenerateRequest), open_model(model)
+    loaded = o.start_model([folder], o.engine_options(context))
+    if isinstance(folder, CascadeFolder) or not folder.family.sampling_defaults:
         fields = _CAUTIOUS_SAMPLING | fields
     opening = [] if system is None else [{"role": "system", "content": system}]
     # A wrong option, or a model that cannot chat, is an error before anything is typed.
@@ -73,10 +60,8 @@ def chat(
             elif line.strip():
                 asked = [*messages, {"role": "user", "content": line}]
                 try:
-                    messages = [
-                        *asked,
-                        {"role": "assistant", "content": _answer(loaded, asked, fields)},
-                    ]
+                    answer = _answer(loaded, asked, fields)
+                    messages = [*asked, {"role": "assistant", "content": answer}]
                 except InvalidValueError as error:
                     if not interactive:
                         raise
@@ -86,7 +71,7 @@ def chat(
 def _answer(
     model: sut_runtime.Model, messages: list[dict[str, str]], fields: dict[str, Any]
 ) -> str:
-    """Ctrl-C ends the reply, and keeps what it has said."""
+    """Print the reply as it streams, and return it. Ctrl-C ends it, and keeps the text so far."""
     text, cut = "", False
     events: Any = model.chat(messages, stream=True, **fields)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(events):

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
+from sut_runtime.errors import SutError
 from sut_server.cli import options as o
 
 logger = logging.getLogger(__name__)
 
-_BATCHES_PER_CHUNK = 8  # sorted by length together, and saved together
+_BATCHES_PER_CHUNK = 8  # a chunk's sentences are sorted by length, and saved when all are done
 
 
 def distill(
@@ -38,7 +39,7 @@ def distill(
     try:
         from sut_runtime.training.teacher import Teacher, TeacherOptions
     except ImportError as error:
-        raise o.missing_extra("distill", error) from None
+        raise SutError(f"this needs {error.name}; install sut-serve's 'distill' extra") from None
 
     options = TeacherOptions(
         name=teacher,

@@ -5,10 +5,12 @@ from typing import Annotated
 import typer
 
 import sut_runtime
+from sut_runtime.schema.requests import GenerateRequest
 from sut_server.cli import options as o
 
 
 def generate(
+    context: typer.Context,
     prompt: Annotated[str, typer.Argument(help="The text to continue.")],
     model: o.ModelName = "stories",
     halting_threshold: o.Threshold = None,
@@ -30,21 +32,8 @@ def generate(
     threads: o.Threads = None,
 ) -> None:
     """Print a prompt and its continuation. A sampling option that is left out is the model's."""
-    fields = o.given(
-        halting_threshold=halting_threshold,
-        preset=preset,
-        target_macs_per_token=target_macs_per_token,
-        max_steps=max_steps,
-        max_tokens=max_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        repetition_penalty=repetition_penalty,
-        seed=seed,
-        stop=stop,
-    )
-    loaded = sut_runtime.load(model, device=device, backend=backend, dtype=dtype, threads=threads)
-    events = loaded.generate(prompt, stream=True, **fields)
+    loaded = sut_runtime.load(model, **o.engine_flags(context))
+    events = loaded.generate(prompt, stream=True, **o.request_fields(context, GenerateRequest))
     o.write(prompt)
     for event in events:
         o.write(str(event.get("delta", "\n")))

@@ -7,8 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+import sut_runtime
+from sut_runtime.checkpoints.cascade_folder import AnyFolder
+from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.files import require_writable_file
+from sut_runtime.records import Record, build_dataclass
+from sut_runtime.registry.catalogue import serve
+from sut_runtime.running import start_engines
 
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _TABLE_WIDTH = 100
@@ -57,8 +63,27 @@ def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def missing_extra(extra: str, error: ImportError) -> SutError:
-    return SutError(f"this needs {error.name}; install sut-serve's '{extra}' extra")
+def request_fields(context: typer.Context, request: type[Record]) -> dict[str, Any]:
+    """Return the values of the command's flags that are named after a field of `request`."""
+    names = request.model_fields.keys() - {"model", "prompt", "glossary"}  # the command reads these
+    return {
+        n: value for n, value in context.params.items() if n in names and value not in (None, ())
+    }
+
+
+def engine_flags(context: typer.Context) -> dict[str, Any]:
+    """Return the values of the command's --device, --backend, --dtype and --threads."""
+    return given(**{name: context.params.get(name) for name in ENGINE_HELP})
+
+
+def engine_options(context: typer.Context) -> EngineOptions:
+    return build_dataclass(EngineOptions, engine_flags(context))
+
+
+def start_model(folders: list[AnyFolder], options: EngineOptions) -> "sut_runtime.Model":
+    """Do what `sut_runtime.load` does, for one or more folders that are already open."""
+    served = [serve(folder, options) for folder in folders]
+    return sut_runtime.Model(served, start_engines(served, options))
 
 
 def check_plot_path(plot: Path | None) -> None:
@@ -70,7 +95,7 @@ def check_plot_path(plot: Path | None) -> None:
 
 
 def write(text: str) -> None:
-    """In UTF-8, whatever the locale, and at once."""
+    """Write to standard output at once, in UTF-8 whatever the locale."""
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
 

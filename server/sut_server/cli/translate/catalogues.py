@@ -1,4 +1,4 @@
-"""A catalogue for `sut translate`: its target language, and its merge with the one at --out."""
+"""Translating a message catalogue, such as a PO file, so that --out keeps its translations."""
 
 import logging
 from collections.abc import Callable
@@ -18,8 +18,8 @@ logger = logging.getLogger(__name__)
 
 
 class CatalogueInput(NamedTuple):
-    text: str  # to translate
-    target: str | None  # the language that was asked for, or else that the files name
+    text: str  # the catalogue to translate, merged with the one at --out
+    target: str | None  # the language that was asked for, or else the one that the files name
     finish: Callable[[str], str] = str  # makes the output from the translation of `text`
 
 
@@ -32,10 +32,10 @@ def read_catalogue(
 ) -> CatalogueInput:
     language = request.stated_source or "en"
     source = SourceFile(content, "", file_format, encoding)
-    own_target = source.own_target(language)
+    source_target = source.own_target(language)
     if output.existing is None:
-        return CatalogueInput(source.text, request.target or own_target)
-    parse(source.text_format, source.text)  # a fault in the source is blamed on the source
+        return CatalogueInput(source.text, request.target or source_target)
+    parse(source.text_format, source.text)  # so that its faults are not blamed on --out
     try:
         existing = SourceFile(output.existing, "", file_format, None, SAVE_AS_UTF8)
         parse(existing.text_format, existing.text)
@@ -45,7 +45,7 @@ def read_catalogue(
     declared = existing.own_target(language)
     if merge.language and not same_language(merge.language, language):
         declared = merge.language.replace("_", "-")
-    for other in (request.target, own_target if merge.copies_translations else None):
+    for other in (request.target, source_target if merge.copies_translations else None):
         if declared and other and not same_language(declared, other):
             raise output.refusal(f"is for the language {declared[:20]!r}, not {other[:20]!r}")
     logger.info("%s keeps its translations; --force would replace them", output.path)
@@ -55,4 +55,4 @@ def read_catalogue(
             output.path,
             abridged([repr(name[:40]) for name in merge.outdated]),
         )
-    return CatalogueInput(merge.text, request.target or declared or own_target, merge.finish)
+    return CatalogueInput(merge.text, request.target or declared or source_target, merge.finish)

@@ -1,7 +1,6 @@
 """sut translate"""
 
 import contextlib
-import functools
 import io
 import itertools
 import sys
@@ -19,19 +18,18 @@ from sut_runtime.formats.readable import readable_text
 from sut_runtime.formats.source_file import SourceFile
 from sut_runtime.records import build
 from sut_runtime.schema.requests import TranslateRequest
-from sut_runtime.text.decoding import codec_name, unpacked
+from sut_runtime.text.decoding import codec_name
 from sut_runtime.text.language_id import SAMPLE_CHARACTERS
 from sut_server.cli import options as o
 from sut_server.cli.translate.catalogues import read_catalogue
-from sut_server.cli.translate.input_file import progress_bar, read_batches
+from sut_server.cli.translate.input_file import input_name, progress_bar, read_batches, read_whole
 from sut_server.cli.translate.model_choice import load_translator
 from sut_server.cli.translate.output_file import OutputFile
 from sut_server.cli.translate.plain_text import log_warnings, translate_lines
 
-_MAX_FILE_BYTES = 256 << 20  # of a file that is read whole
-
 
 def translate(
+    context: typer.Context,
     file: Annotated[Path | None, typer.Argument(help="Default: standard input.")] = None,
     model: Annotated[
         str | None,
@@ -91,39 +89,27 @@ def translate(
         raise SutError("--raw gives each line to the model as it is, in no --format")
     if file_format == "docx" and out is None and sys.stdout.isatty():
         raise SutError("a DOCX file cannot be shown in a terminal; give --out")
-    fields = o.given(
-        source=source,
-        target=target,
-        halting_threshold=halting_threshold,
-        preset=preset,
-        target_macs_per_token=target_macs_per_token,
-        max_steps=max_steps,
-        max_tokens=max_tokens,
-        beam_size=beam_size,
-        length_penalty=length_penalty,
-        min_confidence=min_confidence,
-        glossary=read_glossary(glossary) if glossary else None,
-        raw=raw,
-    )
+    fields = o.request_fields(context, TranslateRequest)
+    fields |= o.given(glossary=read_glossary(glossary) if glossary else None)
     if encoding is not None:
         codec_name(encoding)
     request = build(TranslateRequest, fields | {"text": ""})
     if file is not None:
         file.stat()  # a mistyped name is an error before any download
     output = OutputFile(out, file, file_format, glossary=glossary, force=force)
-    options = {"device": device, "backend": backend, "dtype": dtype, "threads": threads}
+    options = o.engine_options(context)
 
-    def load(target: str | None, read_sample: Callable[[], str]) -> sut_runtime.Model:
-        wanted = request.model_copy(update={"target": target})
+    def load(read_sample: Callable[[], str]) -> sut_runtime.Model:
+        wanted = request.model_copy(update={"target": target})  # a catalogue may have named it
         loaded, fields["target"] = load_translator(model, wanted, options, read_sample)
         loaded.translate([], **fields)  # a wrong option is an error even if there is no input
         return loaded
 
-    shown = sys.stderr.isatty() and (out is not None or not sys.stdout.isatty())
+    show_progress = sys.stderr.isatty() and (out is not None or not sys.stdout.isatty())
     if file_format == "text":
-        _translate_text(functools.partial(load, target), file, encoding, fields, output, shown)
+        _translate_text(load, file, encoding, fields, output, show_progress)
         return
-    content = _read_whole(file)
+    content = read_whole(file)
     output.check_piped(content)
     catalogue = None
     if file_format in MERGERS:
@@ -133,11 +119,11 @@ def translate(
 
     def read_sample() -> str:
         with _naming(file):
-            own = SourceFile(content, "", file_format, encoding)
-            return readable_text(own.text, own.text_format)
+            decoded = SourceFile(content, "", file_format, encoding)
+            return readable_text(decoded.text, decoded.text_format)
 
-    loaded = load(target, read_sample)
-    with _naming(file), progress_bar(shown) as progress:
+    loaded = load(read_sample)
+    with _naming(file), progress_bar(show_progress) as progress:
         reply = loaded.translate_file(
             content, "", progress=progress, format=file_format, encoding=encoding, **fields
         )
@@ -157,7 +143,7 @@ def _translate_text(
     """Standard output gets each line as soon as it is done. A file is written at the end."""
     source, translation = io.StringIO(), io.StringIO()
 
-    def noted(batch: list[str]) -> list[str]:
+    def recorded(batch: list[str]) -> list[str]:
         source.writelines(f"{line}\n" for line in batch)
         return batch
 
@@ -177,29 +163,18 @@ def _translate_text(
             if output.path is None:
                 translate_lines(model, batches, fields, o.write)
                 return
-            translate_lines(model, map(noted, batches), fields, translation.write)
+            translate_lines(model, map(recorded, batches), fields, translation.write)
     output.check_piped(source.getvalue().encode())
     output.write(translation.getvalue().encode())
 
 
-def _read_whole(file: Path | None) -> bytes:
-    name = str(file or "standard input")
-    with (
-        open(file or sys.stdin.fileno(), "rb", closefd=file is not None) as opened,
-        unpacked(opened, name) as stream,
-    ):
-        content = stream.read(_MAX_FILE_BYTES + 1)
-    if len(content) > _MAX_FILE_BYTES:
-        raise SutError(f"{name} has over {_MAX_FILE_BYTES} bytes, the limit")
-    return content
-
-
 @contextlib.contextmanager
 def _naming(file: Path | None) -> Iterator[None]:
+    """Put the input's name in front of any complaint about its content."""
     try:
         yield
     except InvalidValueError as error:
         advice = ""
         if error.param == "source":
             advice = ". With --source and no --model, sut translate takes a model by itself"
-        raise SutError(f"{file or 'standard input'}: {error}{advice}") from None
+        raise SutError(f"{input_name(file)}: {error}{advice}") from None

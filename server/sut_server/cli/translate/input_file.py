@@ -1,4 +1,7 @@
-"""A file or a pipe as batches of lines. A batch is what has arrived, so answers come soon."""
+"""Reading the input of `sut translate`, whole or as batches of lines. No path means standard input.
+
+A batch holds the lines that have arrived so far, so that a pipe gets its answers soon.
+"""
 
 import contextlib
 import os
@@ -8,35 +11,51 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from sut_runtime.errors import SutError
 from sut_runtime.segmentation.wrapping import may_run_on
-from sut_runtime.text.decoding import NAME_THE_ENCODING, decode_lines
+from sut_runtime.text.decoding import NAME_THE_ENCODING, decode_lines, unpacked
 
 MAX_BATCH_LINES = 1024
-_MOST_LINES_HELD = 20_000  # while waiting for the end of a sentence or a script
-_PATIENCE_S = 0.2  # for that end to come down a pipe, whose writer may be waiting for our answer
-_PAUSE_S = 0.005  # in a pipe, which ends any other batch
+_MAX_FILE_BYTES = 256 << 20  # the limit for a file that is read whole
+_PAUSE_S = 0.005  # a pause of this length in a pipe ends the batch
+# Inside a wrapped sentence or a script, a batch may grow longer and waits longer. It cannot wait
+# for ever, because the pipe's writer may be waiting for the answer.
+_MOST_LINES_HELD = 20_000
+_PATIENCE_S = 0.2
 _CODE_TAG = re.compile(r"<(/?)(?:script|style)\b", re.IGNORECASE)
 
 
 class _Line(NamedTuple):
     text: str
-    share_read: float | None  # of the file; None for a pipe
+    share_read: float | None  # how much of the file has been read; None for a pipe
 
 
-_Arrival = _Line | Exception | None
+_Arrival = _Line | Exception | None  # None marks the end of the input
 
 
 @contextlib.contextmanager
 def progress_bar(shown: bool) -> Iterator[Callable[[float], None]]:
-    """On standard error. Gives a function that takes the share that is done."""
+    """Show a bar on standard error, and yield a function that sets it to a share from 0 to 1."""
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), redirect_stdout=False, disable=not shown) as bar:
         task = bar.add_task("Translating", total=None)
         yield lambda share: bar.update(task, total=1, completed=share)
+
+
+def input_name(path: Path | None) -> str:
+    return str(path or "standard input")
+
+
+def read_whole(path: Path | None) -> bytes:
+    with _open(path) as opened, unpacked(opened, input_name(path)) as stream:
+        content = stream.read(_MAX_FILE_BYTES + 1)
+    if len(content) > _MAX_FILE_BYTES:
+        raise SutError(f"{input_name(path)} has over {_MAX_FILE_BYTES} bytes, the limit")
+    return content
 
 
 def read_batches(
@@ -58,7 +77,7 @@ def read_batches(
 
 
 def _next_arrivals(arrivals: queue.Queue[_Arrival]) -> list[_Arrival]:
-    """Those that come in one go, and the rest of a wrapped sentence or a script that is open."""
+    """Take the lines that come without a pause, and the rest of an open sentence or script."""
     arrived, in_code = [arrivals.get()], False
     while isinstance(last := arrived[-1], _Line) and len(arrived) < _MOST_LINES_HELD:
         for slash in _CODE_TAG.findall(last.text):
@@ -75,15 +94,17 @@ def _next_arrivals(arrivals: queue.Queue[_Arrival]) -> list[_Arrival]:
 
 
 def _read(path: Path | None, encoding: str | None, arrivals: queue.Queue[_Arrival]) -> None:
-    """Puts each line, and then None or the error that ended the reading."""
-    piped = path is None or path == Path("-")
-    name = "standard input" if piped else str(path)
+    """Queue each line, and then None or the error that ended the reading."""
     try:
-        with open(sys.stdin.fileno() if piped else name, "rb", closefd=not piped) as file:
+        with _open(path) as file:
             size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-            for text in decode_lines(file, name, encoding, NAME_THE_ENCODING):
+            for text in decode_lines(file, input_name(path), encoding, NAME_THE_ENCODING):
                 arrivals.put(_Line(text, file.tell() / size if size else None))
     except Exception as error:
         arrivals.put(error)
     else:
         arrivals.put(None)
+
+
+def _open(path: Path | None) -> BinaryIO:
+    return open(path or sys.stdin.fileno(), "rb", closefd=path is not None)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any
 
 import sut_runtime
 from sut_runtime.checkpoints import recommended
@@ -11,12 +10,10 @@ from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.formats.readable import sample_words
-from sut_runtime.records import build_dataclass
-from sut_runtime.registry.catalogue import serve
-from sut_runtime.running import start_engines
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.language_id import detect_language, foreign_language
 from sut_runtime.text.language_tags import language_name, parse_tag
+from sut_server.cli.options import start_model
 
 logger = logging.getLogger(__name__)
 
@@ -24,16 +21,15 @@ logger = logging.getLogger(__name__)
 def load_translator(
     model: str | None,
     request: TranslateRequest,
-    options: dict[str, Any],
-    read_sample: Callable[[], str],  # gives some of the input, should its language be needed
+    options: EngineOptions,
+    read_sample: Callable[[], str],  # returns the input's start, for detecting its language
 ) -> tuple[sut_runtime.Model, str | None]:
     """Load the named model, or else the default for the request's direction.
 
     Also returns the target language, which choosing a default may have settled.
     """
     if model is not None:
-        return sut_runtime.load(model, **options), request.target
-    engine_options = build_dataclass(EngineOptions, options)
+        return start_model([open_model(model)], options), request.target
     source = _language_of(read_sample(), request) if request.detects_source else request.source
     source, target = _direction(source or "en", request.target)
     if recommended.is_default_direction(source, target):
@@ -42,8 +38,7 @@ def load_translator(
         folders = _open_opus(source, target)
     names = " and then ".join(getattr(f, "hub_id", None) or f.name for f in folders)
     logger.info("translating %s to %s with %s; --model chooses another", source, target, names)
-    served = [serve(folder, engine_options) for folder in folders]
-    return sut_runtime.Model(served, start_engines(served, engine_options)), target
+    return start_model(folders, options), target
 
 
 def _language_of(text: str, request: TranslateRequest) -> str:
@@ -86,7 +81,7 @@ def _open_default(request: TranslateRequest, target: str) -> AnyFolder:
 
 
 def _open_opus(source: str, target: str) -> list[AnyFolder]:
-    """The Opus-MT model for the direction, or else two that meet in English."""
+    """Open the Opus-MT model for the direction, or else two that pivot through English."""
     direct = recommended.opus_model(source, target)
     try:
         return [open_model(direct)]

@@ -20,7 +20,7 @@ _BILINGUAL = ("po", "xliff")  # these keep each source beside its translation
 
 
 class OutputFile:
-    """Making one checks it, so that a mistake is found before any model is loaded."""
+    """The destination. It is checked when it is made, before any model is loaded."""
 
     def __init__(
         self,
@@ -79,10 +79,9 @@ class OutputFile:
         if self.path is None or self._source_is_file or self._format in MERGERS or self._force:
             return
         # Line ends and a byte order mark change a file's size, but never by this much.
-        if self.path.is_file() and 0 < self.path.stat().st_size <= 2 * len(content) + 3:
-            own = self.path.read_bytes()
-            if _lines(own) == _lines(content):
-                raise self.refusal("holds the very text that is being translated")
+        is_close = self.path.is_file() and 0 < self.path.stat().st_size <= 2 * len(content) + 3
+        if is_close and _lines(self.path.read_bytes()) == _lines(content):
+            raise self.refusal("holds the very text that is being translated")
 
     def write(self, content: bytes) -> None:
         if self.path is None:
@@ -96,7 +95,7 @@ class OutputFile:
             replace_file(self.path.resolve(), content)
 
     def _check_in_place(self, path: Path) -> None:
-        """Only a catalogue may be filled in where it is, and not a template or a packed one."""
+        """Only a bilingual catalogue may be filled in place, unless it is a template or gzipped."""
         if self._format not in _BILINGUAL or path.resolve().suffix.lower() in (".pot", ".gz"):
             raise SutError(f"--out is the source itself, {path}, whose text would be lost")
         if self._force:
@@ -106,7 +105,7 @@ class OutputFile:
 
 
 def _identity(file: Path | TextIO) -> tuple[int, int] | None:
-    """What tells one regular file from another, whatever its name. None for anything else."""
+    """Return a regular file's device and inode, which all its names share, or else None."""
     with contextlib.suppress(OSError, ValueError):
         status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):

@@ -26,14 +26,20 @@ Write = Callable[[str], object]
 def translate_lines(
     model: sut_runtime.Model, batches: Iterable[list[str]], fields: dict[str, Any], write: Write
 ) -> None:
-    first, fence, translator = 1, None, _BatchTranslator(model, fields, write)
+    """Translate and write each batch. Lines inside a Markdown code fence are copied."""
+    translator = _BatchTranslator(model, fields, write)
+    first = 1  # the number of the next line
+    fence: str | None = None  # the marks that opened the present code block
 
     def is_code(line: str) -> bool:
         nonlocal fence
-        was_open = fence is not None
-        if not fields["raw"] and (found := _FENCE.fullmatch(line)):
-            fence = found[1] if fence is None else None if found[1].startswith(fence) else fence
-        return was_open or fence is not None
+        if fields["raw"] or not (found := _FENCE.fullmatch(line)):
+            return fence is not None
+        if fence is None:
+            fence = found[1]
+        elif found[1].startswith(fence):
+            fence = None
+        return True
 
     for batch in batches:
         for code, group in itertools.groupby(batch, is_code):
@@ -86,7 +92,8 @@ class _BatchTranslator:
             self.translate(texts[half:], numbers[half])
             return
         except InvalidValueError as error:
-            # After some translation, a short or lesser batch in another language is a stray part.
+            # An input in the wrong language is refused. But a later batch in another language is
+            # copied, if it is short or smaller than what has been translated before it.
             done = self._characters_done
             if error.param != "source" or not done or size > max(done, _STRAY_CHARACTERS):
                 raise
@@ -97,6 +104,6 @@ class _BatchTranslator:
         for number, result in zip(numbers, reply["results"], strict=False):
             log_warnings(result["warnings"], result["finish_reason"], f"line {number}: ")
         outputs = (result["text"] for result in reply["results"])
-        if self._fields["raw"]:  # only then can a translation have a line end of its own
+        if self._fields["raw"]:  # only a raw translation can contain a line end
             outputs = (re.sub("[\r\n]", " ", text) for text in outputs)
         self._write("".join(f"{text}\n" for text in outputs))
