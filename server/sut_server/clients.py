@@ -8,7 +8,7 @@ from typing import Any, Literal
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import Record, build, option
 
-NO_CLIENT = "none"  # in the metrics, for a request with a plain key or with none
+NO_CLIENT = "none"  # the metrics' `client` label for a request that no named client sent
 KEY_RULE = "must be ASCII with no spaces, so that a header can carry it"
 
 Priority = Literal["interactive", "batch"]
@@ -27,7 +27,7 @@ class _Fields(Record):
 class Client(Record):
     name: str
     key_digest: bytes = option(repr=False)
-    priority: Priority = "interactive"  # its default and its highest
+    priority: Priority = "interactive"  # the default for its requests, and the highest allowed
     macs_per_minute: float | None = None
 
 
@@ -40,7 +40,7 @@ def key_digest(key: str) -> bytes:
 
 
 def read_clients(tables: object) -> tuple[Client, ...]:
-    """From the config file's `clients`."""
+    """Read the `[clients.NAME]` tables of the config file."""
     if not isinstance(tables, Mapping):
         raise InvalidValueError("clients must be tables, as in [clients.support]", "clients")
     by_digest: dict[bytes, Client] = {}

@@ -10,7 +10,7 @@ _OUR_PACKAGES = ("sut_server", "sut_runtime", "sut_kernels")
 
 
 class _Formatter(logging.Formatter):
-    """A record's `fields` follow its message."""
+    """Writes a record's message, and then what was logged with `extra={"fields": ...}`."""
 
     def __init__(self, style: str) -> None:
         super().__init__()
@@ -37,13 +37,13 @@ def configure_logging(level: str, style: Literal["plain", "json", "command"]) ->
     handler.setFormatter(_Formatter(style))
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(style == "json")
-    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it quotes the form
-    # A failed stream is left unfinished on purpose, and has its own line.
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # its lines quote the form
+    # uvicorn complains of a failed stream, which is left unfinished on purpose and logged by us.
     logging.getLogger("uvicorn.error").addFilter(lambda r: "without completing" not in str(r.msg))
     for package in _OUR_PACKAGES:
         logging.getLogger(package).setLevel(level.upper())
 
 
 def _trace(error: BaseException) -> str:
-    """Without the error's message, which may quote a request."""
+    """Format a traceback without the error's message, which may quote a request."""
     return "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__

@@ -33,7 +33,8 @@ logger = logging.getLogger(__name__)
 
 _POST_INTERVAL_S = 2.0
 _FORGET_AFTER_S = 15.0
-# Ray has the address, and was given the other two when the application was built.
+_SPARE_REQUESTS = 64  # Ray lets in more than the queue holds, so that the replica sends the 429
+# Ray owns the host and the port. It reads `max_queue` and `grace_period` only once, in `build`.
 _FIXED_OPTIONS = (
     *(name for name in FIXED_OPTIONS if name not in ("host", "port")),
     "max_queue",
@@ -62,8 +63,7 @@ def build(options: Mapping[str, Any]) -> Any:
     replica = serve.deployment(
         serve.ingress()(_Replica),
         name="sut",
-        max_ongoing_requests=settings.limits.max_queue
-        + 64,  # so that it is the replica that refuses
+        max_ongoing_requests=settings.limits.max_queue + _SPARE_REQUESTS,
         graceful_shutdown_timeout_s=settings.grace_period,
         health_check_period_s=2,
         user_config={},  # any change to it makes the replicas read the config file again
@@ -134,7 +134,7 @@ class _Replica:
         with contextlib.suppress(RayError, RayServeException, TimeoutError):
             async with asyncio.timeout(_POST_INTERVAL_S):
                 posts = await self._board.read.remote()
-        # Its own too as it was posted: a fresher one would make the next scrape's counters fall.
+        # Use this replica's posted metrics too. With fresher ones, the next scrape's could fall.
         return generate_latest(_ByReplica(posts or {self._name: self._families()}))
 
     def _families(self) -> Families:

@@ -22,7 +22,7 @@ class Measurement:
     output_tokens_per_s: float
     p50_ms: float
     p99_ms: float
-    first_token_ms: float  # median; as the client saw it if streamed, else as the reply says
+    first_token_ms: float  # the median, timed by the client if streamed and else by the server
     mean_steps: float
     macs_per_token: float
     gmacs_per_s: float

@@ -8,7 +8,7 @@ import psutil
 
 
 def memory_mb(pid: int, *, children_only: bool = False) -> float:
-    """Summed PSS, which counts shared pages once. Unique memory, where the system has no PSS."""
+    """Sum the processes' PSS, which counts shared pages once, or their USS if there is no PSS."""
     total = 0
     with contextlib.suppress(psutil.Error):
         root = psutil.Process(pid)
@@ -19,7 +19,7 @@ def memory_mb(pid: int, *, children_only: bool = False) -> float:
 
 
 class PeakMemory:
-    """Samples while it is entered. A sample costs milliseconds, so they are sparse."""
+    """Finds the peak memory during a `with` block. Samples cost milliseconds, so they are few."""
 
     def __init__(self, pid: int, interval_s: float = 1.0, *, children_only: bool = False) -> None:
         self._pid, self._interval_s, self._children_only = pid, interval_s, children_only

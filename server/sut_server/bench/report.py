@@ -10,21 +10,12 @@ from sut_server.bench.load import Measurement
 
 
 def table(measurements: list[Measurement]) -> Table:
-    headings = (
-        "threshold",
-        "steps",
-        "tokens/s",
-        "p50 ms",
-        "p99 ms",
-        "first ms",
-        "MMACs/token",
-        "GMAC/s",
-        "MB",
-    )
+    speed = ("tokens/s", "p50 ms", "p99 ms", "first ms")
+    headings = ("threshold", "steps", *speed, "MMACs/token", "GMAC/s", "MB")
     result = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for m in measurements:
-        times = (m.output_tokens_per_s, m.p50_ms, m.p99_ms, m.first_token_ms)
-        numbers = (m.mean_steps, *times, m.macs_per_token / 1e6, m.gmacs_per_s, m.peak_memory_mb)
+        speeds = (m.output_tokens_per_s, m.p50_ms, m.p99_ms, m.first_token_ms)
+        numbers = (m.mean_steps, *speeds, m.macs_per_token / 1e6, m.gmacs_per_s, m.peak_memory_mb)
         threshold = "none" if m.halting_threshold is None else f"{m.halting_threshold:g}"
         result.add_row(threshold, *(f"{number:.1f}" for number in numbers))
     return result

@@ -31,7 +31,7 @@ _TIMEOUT_S = 600
 class Answer:
     reply: Reply
     delta_times: list[float] = field(default_factory=list)  # time.perf_counter(), if streamed
-    first_delta_times: dict[int, float] = field(default_factory=dict)  # by index
+    first_delta_times: dict[int, float] = field(default_factory=dict)  # by the result's index
 
 
 class Target(Protocol):
@@ -50,7 +50,7 @@ class InProcess:
 
 
 class OverHttp:
-    """Each thread keeps one connection."""
+    """A client of a server on this machine. Each thread keeps one connection."""
 
     def __init__(self, port: int, pid: int) -> None:
         self.port, self.pid = port, pid
@@ -104,22 +104,14 @@ class OverHttp:
 def started_server(models: str | list[str] | None, options: dict[str, Any]) -> Iterator[OverHttp]:
     with socket.create_server((_HOST, 0)) as probe:
         port = probe.getsockname()[1]
+    options = {"host": _HOST, "port": port} | options
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "sut_server",
-        "serve",
-        *as_list(models),
-        f"--host={_HOST}",
-        f"--port={port}",
-    ]
+    command = [sys.executable, "-P", "-m", "sut_server", "serve", *as_list(models), *flags]
     environment = {name: value for name, value in os.environ.items() if name != KEYS_VARIABLE}
     began = time.perf_counter()
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen([*command, *flags], stderr=log, env=environment) as process,
+        subprocess.Popen(command, stderr=log, env=environment) as process,
     ):
         try:
             server = OverHttp(port, process.pid)

@@ -12,7 +12,7 @@ from sut_runtime.text.tsv import read_rows
 
 
 class Workload:
-    """Fresh made-up sentences of fixed lengths, or the first column of a file, round and round."""
+    """Makes requests from random sentences of a fixed length, or from a file's first column."""
 
     def __init__(
         self,
@@ -35,11 +35,8 @@ class Workload:
             raise SutError(f"{data}: no text")
 
     def request(self, sentences: int, **fields: Any) -> dict[str, Any]:
-        return {
-            self._input_field: list(itertools.islice(self._texts, sentences)),
-            **self._fields,
-            **fields,
-        }
+        texts = list(itertools.islice(self._texts, sentences))
+        return {self._input_field: texts, **self._fields, **fields}
 
 
 def _made_up(folder: ModelFolder, words: int) -> Iterator[str]:

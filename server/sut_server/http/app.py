@@ -37,7 +37,7 @@ Scrape = Callable[[], Awaitable[bytes]]
 
 
 def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
-    """`scrape` gives the metrics page, where there is more to it than this process."""
+    """`scrape` replaces the metrics page. Ray Serve uses it to show all its replicas."""
     app = FastAPI(
         title="sut-serve",
         version=version("sut-serve"),
@@ -54,7 +54,7 @@ def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
     playground.add_routes(app.router)
     document = app.openapi()
 
-    def completed() -> dict[str, Any]:  # each time, since a reload may bring the first keys
+    def completed() -> dict[str, Any]:  # not cached, since a reload may turn API keys on
         openapi.complete(document, keys_required=service.keys.required)
         return document
 
@@ -108,7 +108,7 @@ def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | Non
         """One of them."""
         ids = [m.name for m in service.models if m.hub_id == name]
         entries = {entry.id: entry for entry in (await models()).data}
-        found = [entries[own] for own in (name, *ids) if own in entries]
+        found = [entries[key] for key in (name, *ids) if key in entries]
         missing = Failure(404, "model_not_found", "invalid", f"no model {name[:80]!r}", "model")
         return found[0] if found else missing.response()
 

@@ -13,7 +13,7 @@ from starlette.requests import Request as HttpRequest
 from sut_runtime.errors import InvalidValueError, SutError, TooLargeError, first_line
 from sut_server.limits import Limits
 
-_SPARE_FIELDS = 64  # in a form, beside its texts
+_SPARE_FIELDS = 64  # how many fields a form may have beside its texts
 _MAX_UPLOADS = 4
 
 BodyLimit = Literal["max_body_bytes", "max_upload_bytes"]
@@ -43,7 +43,7 @@ async def read_body(
                 hold(len(chunk))
                 body.write(chunk)
                 limits.require(limit, body.tell(), "the body has too many bytes")
-                # An upload need arrive no faster than the largest ordinary body must.
+                # An upload gets one more timeout for each `max_body_bytes` that has arrived.
                 if bodies := body.tell() // limits.max_body_bytes:
                     timeout.reschedule(began + (bodies + 1) * limits.client_timeout)
     except TimeoutError:
@@ -67,14 +67,14 @@ def parse_json(body: bytes, limits: Limits, what: str = "the body") -> Any:
 
 
 def glossary_field(text: str, limits: Limits) -> Any:
-    """In a form, it is a JSON object or the name of one of the server's glossaries."""
+    """Read a form's `glossary`: a JSON object, or the name of one of the server's glossaries."""
     if text.lstrip().startswith("{"):
         return parse_json(text.encode(errors="surrogatepass"), limits, "glossary")
     return text or None
 
 
 def parse_form(content: bytes, content_type: str, limits: Limits) -> list[tuple[str, str]]:
-    """A form of either encoding, or a query string."""
+    """Return the fields of a query string, or of a URL-encoded or multipart form."""
     fields, uploads = parse_uploads(content, content_type, limits)
     if uploads:
         raise InvalidValueError("the form cannot be read: it holds a file")
@@ -84,7 +84,7 @@ def parse_form(content: bytes, content_type: str, limits: Limits) -> list[tuple[
 def parse_uploads(
     content: bytes, content_type: str, limits: Limits
 ) -> tuple[list[tuple[str, str]], dict[str, Upload]]:
-    """A form's fields, and its files by their fields' names."""
+    """Return a form's fields, and its files by field name."""
     most = limits.max_texts + _SPARE_FIELDS
     too_many = TooLargeError(f"the form has over {limits.max_texts} texts (--max-texts)")
     fields: list[tuple[str, str]] = []
@@ -92,7 +92,7 @@ def parse_uploads(
     beside_file = 0
 
     def count(size: int) -> None:
-        """Only the file to translate may be as large as an upload."""
+        """Everything but the file to translate counts towards `max_body_bytes`."""
         nonlocal beside_file
         beside_file += size
         limits.require("max_body_bytes", beside_file, "the form's fields have too many bytes")

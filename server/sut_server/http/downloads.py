@@ -10,7 +10,7 @@ from sut_server.service.admission import QueueFullError
 from sut_server.service.shares import Shares
 
 KEPT_S = 30 * 60
-_LEAST_BYTES = 64 << 10  # that a file counts for, which bounds their number
+_LEAST_BYTES = 64 << 10  # a smaller file counts as this size, which limits the number of files
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Downloads:
     def add(
         self, name: str, content: bytes, media_type: str, owner: Hashable, capacity: int
     ) -> str:
-        """Gives its token, which cannot be guessed."""
+        """Keep a file, and return the unguessable token by which it can be fetched."""
         file = Download(name, content, media_type, owner, time.monotonic() + KEPT_S)
         self.make_room(owner, file.size, capacity)
         self._shares.take(owner, file.size)
@@ -58,7 +58,7 @@ class Downloads:
         self._expire()
         if self._shares.has_room(owner, size, capacity):
             return
-        # The owner's own go first, so that others can fetch theirs again for as long as possible.
+        # Drop this owner's files first, so that others can fetch theirs again for longer.
         in_order = sorted(
             self._files.items(), key=lambda item: (not item[1].fetched, item[1].owner != owner)
         )
@@ -76,10 +76,8 @@ class Downloads:
         return file
 
     def _expire(self) -> None:
-        while (
-            self._files
-            and self._files[oldest := next(iter(self._files))].expires_at < time.monotonic()
-        ):
+        now = time.monotonic()
+        while (oldest := next(iter(self._files), None)) and self._files[oldest].expires_at < now:
             self._drop(oldest)
 
     def _drop(self, token: str) -> None:

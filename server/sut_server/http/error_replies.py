@@ -28,7 +28,7 @@ class ContextLengthError(InvalidValueError):
     """A prompt is too long, on a route whose callers expect OpenAI's status and code for that."""
 
 
-# The first that matches: status, code, and the `outcome` label of sut_requests_total.
+# An error's first match gives its status, its code and the `outcome` label of sut_requests_total.
 _KINDS: list[tuple[type[Exception], int, str, str]] = [
     (UnknownModelError, 404, "model_not_found", "invalid"),
     (TooLargeError, 413, "too_large", "invalid"),

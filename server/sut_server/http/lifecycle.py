@@ -32,7 +32,7 @@ class _Server(uvicorn.Server):
         yield  # uvicorn would stop listening at once, and /ready could not answer
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets=[])  # it is given none, since it must not accept from them
+        await super().startup(sockets=[])  # the acceptors take the connections, not uvicorn
         self._acceptors = [Acceptor(listener, self._protocol) for listener in sockets or ()]
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -41,17 +41,16 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
     def _protocol(self, state: dict[str, Any]) -> asyncio.Protocol:
-        """What speaks HTTP on one connection, made as uvicorn makes it."""
+        """Make the HTTP protocol for one connection, as uvicorn would."""
         make: Callable[..., asyncio.Protocol] = self.config.http_protocol_class
         return make(config=self.config, server_state=self.server_state, app_state=state)
 
 
-def serve(settings: Settings, configuration: Configuration | None = None) -> None:
-    """`configuration` is what gave the `settings`. If it has a file, SIGHUP reads that again."""
-    configuration = configuration or Configuration({})
+def serve(settings: Settings, configuration: Configuration) -> None:
+    """Serve until SIGTERM or SIGINT. If `configuration` has a file, SIGHUP reads it again."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is anything to drain
     hung_up = asyncio.Event()
-    if configuration.path is not None:  # one that comes during the start is kept for its end
+    if configuration.path is not None:  # a SIGHUP during start-up takes effect after it
         signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
     with listen(settings.host, settings.port, settings.limits.client_timeout) as listener:
         process = EngineProcess()  # it imports torch while this process opens the tokenizers

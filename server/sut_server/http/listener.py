@@ -18,9 +18,9 @@ logger = logging.getLogger(__name__)
 _BACKLOG = 2048
 _RETRY_S = 0.5  # after the system had no file descriptor or memory for a connection
 _LAST_DATA_MS = struct.Struct("52xI")  # tcpi_last_data_recv, in Linux's struct tcp_info
-_KERNEL_TICK_MS = 10  # at the most; a wait that is no longer may be only the clock's rounding
+_KERNEL_TICK_MS = 10  # the clock's coarsest resolution; a shorter wait may be only rounding
 
-# Makes what speaks HTTP on one connection, given the `state` that its requests' scopes are to have.
+# Makes the HTTP protocol for one connection. Its argument becomes `state` in each request's scope.
 MakeProtocol = Callable[[dict[str, Any]], asyncio.Protocol]
 
 
@@ -33,7 +33,7 @@ def listen(host: str, port: int, client_timeout_s: float) -> socket.socket:
         raise SutError(
             f"cannot listen on {host}:{port}: {cause}; change --host or --port"
         ) from None
-    # Connections inherit both. With the second, the kernel drops a client that stops reading.
+    # Connections inherit these options. TCP_USER_TIMEOUT drops a client that stops reading.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         timeout_ms = max(1, round(1000 * client_timeout_s))

@@ -40,18 +40,18 @@ class ModelEntry(BaseModel):
     owned_by: str = "sut-serve"
     family: str
     task: Task
-    chat: bool  # it has a chat template
-    demonstration: bool  # it is a bundled SUT, which is too small for real work
-    directions: list[Direction]  # empty where there are `languages`
-    languages: list[str] | None  # of a model that translates each into all the others
-    stages: list[StageEntry] | None  # of a cascade
+    chat: bool  # whether it has a chat template
+    demonstration: bool  # whether it is a bundled SUT, which is too small for real work
+    directions: list[Direction]  # empty if `languages` is given
+    languages: list[str] | None  # set if the model translates each of these into all the others
+    stages: list[StageEntry] | None  # null unless it is a cascade
     digest: str
     max_steps: int
     halting_threshold: float | None
     backend: str | None  # these three are null while the model is not loaded
     device: str | None
     dtype: str | None
-    instruction_set: str | None  # of the native backend
+    instruction_set: str | None  # null unless the backend is native
     limits: ModelLimits
     presets: Presets | None
     calibration: Calibration | None

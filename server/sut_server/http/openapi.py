@@ -16,7 +16,7 @@ _ERRORS = {
     503: "Starting, shutting down, or the engine is being replaced",
     504: "Not done by the deadline",
 }
-_nested_schemas: dict[str, Any] = {}  # of the objects inside request bodies, by name
+_nested_schemas: dict[str, Any] = {}  # the objects inside request bodies, by name
 
 
 def documented(
@@ -27,7 +27,7 @@ def documented(
     error: type[BaseModel] = ErrorReply,
     errors: dict[int, str] = _ERRORS,
 ) -> dict[str, Any]:
-    """Keyword arguments for FastAPI's route decorators."""
+    """Return the keyword arguments that document a JSON route in FastAPI's decorator."""
     schema = request.model_json_schema(ref_template="#/components/schemas/{model}")
     _nested_schemas.update(schema.pop("$defs", {}))
     responses: dict[int, Any] = {c: {"model": error, "description": d} for c, d in errors.items()}
@@ -49,7 +49,7 @@ def documented_upload(
     error: type[BaseModel] = ErrorReply,
     errors: dict[int, str] = _ERRORS,
 ) -> dict[str, Any]:
-    """The same for a form that has a `file` beside these fields."""
+    """Like `documented`, for a route that takes a form with a `file` and these fields."""
     properties = {"file": {"type": "string", "format": "binary"}, **fields}
     schema = {"type": "object", "properties": properties, "required": ["file", *required]}
     responses = {code: {"model": error, "description": text} for code, text in errors.items()}

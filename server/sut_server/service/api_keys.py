@@ -9,7 +9,7 @@ from sut_runtime.text.decoding import read_lines
 from sut_server.clients import KEY_RULE, NO_CLIENT, Client, is_valid_key, key_digest
 
 KEYS_VARIABLE = "SUT_API_KEYS"
-ANYONE = Client(name=NO_CLIENT, key_digest=b"")  # of a server that wants no key
+ANYONE = Client(name=NO_CLIENT, key_digest=b"")  # the client of every request if no key is needed
 
 
 class MissingKeyError(SutError):
@@ -24,7 +24,7 @@ class Keys:
     def __init__(
         self, file: str | None, clients: Iterable[Client] = (), *, required: bool = False
     ) -> None:
-        """Those of the environment, of `file` and of the clients.
+        """Collect the keys from the environment, from `file` and from the named clients.
 
         With none, every request is let in, unless a key is `required`.
         """
@@ -40,7 +40,7 @@ class Keys:
         if not all(map(is_valid_key, keys)):
             raise SutError(f"an API key {KEY_RULE}")
         plain = [Client(name=NO_CLIENT, key_digest=key_digest(key)) for key in keys]
-        # A plain key that is also a client's is the client's, so that naming it needs no restart.
+        # A named client wins over a plain key, so that a reload can give a key a name.
         self._clients = list({client.key_digest: client for client in (*plain, *clients)}.values())
         self.required = required or bool(self._clients)
 
@@ -54,7 +54,7 @@ class Keys:
             raise MissingKeyError("this server needs an API key, as in Authorization: Bearer KEY")
         # Digests have one length, and every one is compared, so the time taken tells nothing.
         given = key_digest(key)
-        found = [own for own in self._clients if hmac.compare_digest(given, own.key_digest)]
+        found = [c for c in self._clients if hmac.compare_digest(given, c.key_digest)]
         if not found:
             raise WrongKeyError("the API key is not valid")
         return found[0]

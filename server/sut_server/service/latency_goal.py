@@ -1,7 +1,8 @@
-"""How far to lower thresholds so that the p95 latency of interactive requests meets a goal.
+"""A controller that lowers thresholds so that the p95 latency of interactive requests meets a goal.
 
-The *level* goes from 0, where a request has the threshold that it asks for, to 1, where it has the
-least that it allows. A PI controller sets it from the *error*, which is log(latency / aim).
+Its output is the *level*. At 0 a request has the threshold that it asks for, and at 1 the lowest
+that it allows. A PI controller sets the level from the *error*, log(latency / aim), where the *aim*
+lies a little under the goal. Latency is measured over a *window*: the goal, or at least a second.
 """
 
 import bisect
@@ -11,26 +12,25 @@ from collections import deque
 from collections.abc import Callable, Hashable
 
 _UPDATE_S = 0.1
-# Latency answers a change only after about one latency, so a longer goal has a longer window.
-_MIN_WINDOW_S = 1.0
-_FEW = 20  # with fewer requests than this in a window, it reaches further back
-_MOST_WINDOWS = 4
+_MIN_WINDOW_S = 1.0  # a change shows only after about one latency, so windows grow with the goal
+_FEW = 20  # a window with fewer requests than this is extended into the past,
+_MOST_WINDOWS = 4  # up to this many times its length
 _MOST_SAMPLES = 4096
-# Under load, latency is noisy, so the aim is this much under the goal from that level on.
+# Latency is noisy under load. So the aim drops below the goal as the level rises, and is lower by
+# the share _MARGIN from _MARGIN_LEVEL on.
 _MARGIN, _MARGIN_LEVEL = 0.2, 0.4
 _PROPORTIONAL = 0.25
 # The level's change in one window, at an error of 1 and of -1. Near the aim it falls far more
-# slowly, by the error's square, since a queue that is let grow again takes seconds to clear.
+# slowly, with the square of the error, because a queue that grows back takes seconds to clear.
 _RISE, _FALL, _LEAST_FALL = 0.35, 0.1, 0.3
-# Once requests arrive at less than this share of the rate that made the level rise, the cause has
-# gone, and the level falls by this much each second.
-_CALM_SHARE, _CALM_FALL = 0.7, 0.25
-_LULL = 1.5  # standard deviations of that rate, by which it must be lower still
-_RATE_WINDOWS = 1.5  # the time constant of that rate
-_SURE = 3.0  # standard deviations, by which late requests must exceed one in twenty
-_QUEUED = 0.25  # of the goal; until some request is this old, many at once may be a mere burst
-_BURST = 2.0  # times the goal, that such a forecast must be before any request is late
-_IDLE_S = 3.0  # with no request for so long, it falls in the same way
+# Traffic is *calm* once its rate is under _CALM_SHARE of the rate that made the level rise, less
+# _LULL standard deviations of that rate. The level then falls by _CALM_FALL each second.
+_CALM_SHARE, _LULL, _CALM_FALL = 0.7, 1.5, 0.25
+_IDLE_S = 3.0  # after this long with no request, the level falls as it does in calm traffic
+_RATE_WINDOWS = 1.5  # the time constant of the arrival rate's moving average, in windows
+_SURE = 3.0  # the standard deviations by which late requests must exceed one in twenty
+_QUEUED = 0.25  # latency is forecast only once a request has waited for this share of the goal
+_BURST = 2.0  # until a request is late, a forecast counts as a miss only at this many goals
 
 
 class LatencyGoal:
@@ -40,7 +40,7 @@ class LatencyGoal:
         self._ended: deque[tuple[float, float]] = deque(maxlen=_MOST_SAMPLES)  # (when, latency)
         self._updated_at = self._busy_at = clock()
         self._arrivals = 0  # since the last update
-        self._rate = self._strained_rate = 0.0  # requests a second: now, and when the level rose
+        self._rate = self._overload_rate = 0.0  # requests a second: now, and when the level rose
         self._integral = self._level = self._p95_s = 0.0
 
     @property
@@ -50,7 +50,7 @@ class LatencyGoal:
 
     @property
     def p95_s(self) -> float:
-        """As the controller last saw or foresaw it; 0 with no recent request."""
+        """The p95 latency as last measured or forecast, or 0 with no recent request."""
         self._update()
         return self._p95_s
 
@@ -74,38 +74,38 @@ class LatencyGoal:
         self._updated_at, self._arrivals = now, 0
         missed, samples = self._observe(now, window_s)
         if not self._running and (idle_s := now - self._busy_at - _IDLE_S) > 0:
-            self._let_go(min(idle_s, elapsed_s))
+            self._lower_level(min(idle_s, elapsed_s))
         elif self._integral > 0 and not self._is_calm(window_s):
             self._steer(min(elapsed_s / window_s, 1), samples)
         elif missed:
-            self._strained_rate = self._rate
+            self._overload_rate = self._rate
             self._steer(min(elapsed_s / window_s, 1), samples)
         else:
-            self._let_go(elapsed_s)
+            self._lower_level(elapsed_s)
 
     def _is_calm(self, window_s: float) -> bool:
-        """At a low rate, a lull may be chance, so it must be deeper."""
-        deviation = math.sqrt(self._strained_rate / (2 * _RATE_WINDOWS * window_s))
-        bound = _CALM_SHARE * self._strained_rate - _LULL * deviation
-        return self._rate < max(bound, _CALM_SHARE / 2 * self._strained_rate)
+        """At a low rate a drop in traffic may be chance, so a larger drop is required."""
+        deviation = math.sqrt(self._overload_rate / (2 * _RATE_WINDOWS * window_s))
+        bound = _CALM_SHARE * self._overload_rate - _LULL * deviation
+        return self._rate < max(bound, _CALM_SHARE / 2 * self._overload_rate)
 
     def _steer(self, windows: float, samples: int) -> None:
         aim_s = self.goal_s * (1 - _MARGIN * min(self._integral / _MARGIN_LEVEL, 1))
         error = min(max(math.log(max(self._p95_s, 1e-6) / aim_s), -1), 1)
         if error > 0:
             error *= min(samples / _FEW, 1)
-            self._strained_rate = max(self._strained_rate, self._rate)
+            self._overload_rate = max(self._overload_rate, self._rate)
         change = (_RISE if error > 0 else _FALL * max(-error, _LEAST_FALL)) * error * windows
         self._integral = min(max(self._integral + change, 0), 1)
         self._level = min(max(self._integral + _PROPORTIONAL * error, 0), 1)
 
-    def _let_go(self, seconds: float) -> None:
+    def _lower_level(self, seconds: float) -> None:
         self._level = self._integral = max(
             min(self._level, self._integral) - _CALM_FALL * seconds, 0
         )
 
     def _observe(self, now: float, window_s: float) -> tuple[bool, int]:
-        """Sets the p95. Gives whether the goal is clearly missed, and the number of samples."""
+        """Update the p95. Return whether the goal is clearly missed, and the number of samples."""
         oldest_s = _MOST_WINDOWS * window_s
         while self._ended and now - self._ended[0][0] > oldest_s:
             self._ended.popleft()
@@ -121,9 +121,9 @@ class LatencyGoal:
         self._p95_s = latencies[min(math.ceil(0.95 * count), count - 1) - 1] if count > 1 else 0.0
         late = count - bisect.bisect(latencies, self.goal_s)
         late_earlier = sum(latency > self.goal_s for _, latency in earlier)
-        # One stall makes a whole batch late, so a single window is not enough to go by.
+        # One stall makes a whole batch late, so the earlier windows must agree.
         missed = _too_many(late, count) and _too_many(late + late_earlier, count + len(earlier))
-        # While a queue grows, Little's law tells sooner what a request that arrives now will see.
+        # Finished requests lag behind a growing queue, so forecast the latency by Little's law.
         if min(len(ages), len(ended)) >= _FEW / 2 and max(ages) > _QUEUED * self.goal_s:
             ahead_s = len(ages) * (now - ended[0][0]) / len(ended)
             self._p95_s = max(self._p95_s, ahead_s)

@@ -37,13 +37,9 @@ _THRESHOLDS = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, 1)
 
 
 def budget_band(threshold: float | None) -> str:
-    return (
-        "high" if threshold is None or threshold >= 0.8 else "medium" if threshold >= 0.4 else "low"
-    )
-
-
-def _used_ratio(quota: Quota) -> float:
-    return quota.used_ratio
+    if threshold is None or threshold >= 0.8:
+        return "high"
+    return "medium" if threshold >= 0.4 else "low"
 
 
 class Metrics:
@@ -52,7 +48,7 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._models: list[str] = []
-        self._engines: set[str] = set()  # by their models' names
+        self._engines: set[str] = set()  # each engine by the name of its model
         self._clients: list[str] = []
         self._routes: list[str] = []
         self._outcomes: list[str] = []
@@ -149,7 +145,7 @@ class Metrics:
             self._reloads.labels(outcome)
 
     def expect_models(self, catalogue: Catalogue) -> None:
-        """Start their counts at 0, so that rate() sees the first request.
+        """Start each model's counters at 0, so that rate() sees the first request.
 
         The counters of a model that has gone stay, so that no sum falls.
         """
@@ -182,11 +178,13 @@ class Metrics:
             self._client_tokens.labels(name)
         self._quota_used.clear()
         for name, quota in quotas.items():
-            self._quota_used.labels(name).set_function(functools.partial(_used_ratio, quota))
+            self._quota_used.labels(name).set_function(
+                functools.partial(getattr, quota, "used_ratio")
+            )
         self.expect_outcomes(self._routes, self._outcomes)
 
     def expect_outcomes(self, routes: Iterable[str], outcomes: Iterable[str]) -> None:
-        """Start their counts at 0, or rate() would miss the first burst of errors."""
+        """Start these counters at 0, or rate() would miss the first burst of errors."""
         self._routes, self._outcomes = list(routes), list(outcomes)
         for labels in itertools.product([NO_MODEL, *self._models], self._routes, self._outcomes):
             self._requests.labels(*labels)
@@ -238,9 +236,9 @@ class Metrics:
                 self._stage_segments.labels(job.model.name, passage.draft.stage.name).inc()
 
     def record_statuses(self, statuses: list[tuple[str, protocol.Status]]) -> None:
-        """Of all engines. While a model is being replaced, two of them have its name."""
+        """Record every engine's load. While a model is being replaced, two have its name."""
         for name in self._engines:
-            loads = [status.load for own, status in statuses if own == name]
+            loads = [status.load for model, status in statuses if model == name]
             self._running.labels(name).set(sum(load.running for load in loads))
             self._waiting.labels(name).set(sum(load.waiting for load in loads))
             self._cache.labels(name).set(max((load.cache_usage for load in loads), default=0))
@@ -253,7 +251,7 @@ class Metrics:
     def record_placements(
         self, catalogue: Catalogue, placements: dict[str, protocol.Placed], loaded: Set[str]
     ) -> None:
-        """`loaded` are names of models."""
+        """Record where each model runs. `loaded` names the models that are in memory."""
         self._info.clear()
         self._loaded.clear()
         for model in catalogue.models:
@@ -272,7 +270,7 @@ class Metrics:
                         self._assignments.labels(model.name, f"{name}.{router}", str(expert))
 
     def record_load(self, model: str, seconds: float | None) -> None:
-        """None is for one that failed."""
+        """Count a load of `model`. `seconds` is None if it failed."""
         self._loads.labels(model, "failed" if seconds is None else "ok").inc()
         self._load_seconds.labels(model).inc(seconds or 0)
 

@@ -21,18 +21,18 @@ logger = logging.getLogger(__name__)
 
 _URL = re.compile(r"\S*://\S+")
 
-_Files = list[tuple[Path, int, int, int]]  # each with its inode, size and time of change
+_Files = list[tuple[Path, int, int, int]]  # each file's path, inode, size and time of change
 
 
 class Models(Catalogue):
-    """One reading of the settings' models. A request sees only one, from its start to its end."""
+    """The models as of one start or reload. A request keeps the one that it began with."""
 
     def __init__(self, settings: Settings, earlier: "Models | None" = None) -> None:
         """A model whose files have not changed since `earlier` keeps its tokenizer and engine."""
         self._files: dict[str, _Files] = {}
         known = {model.name: model for model in earlier.models} if earlier else {}
         models: list[Served] = []
-        self._failures: dict[str, ModelError] = {}  # of the default translators that are left out
+        self._failures: dict[str, ModelError] = {}  # default translators that did not open
         for folder in self._open_folders(settings, earlier):
             if (name := folder.name) in self._files:
                 raise SutError(f"two models are called '{name}'; name one with NAME=MODEL")
@@ -68,7 +68,7 @@ class Models(Catalogue):
         return reachable_targets(self.models)
 
     def hash_weights(self) -> None:
-        """For large weights it takes seconds."""
+        """Compute each model's digest ahead of its use, because large weights take seconds."""
         for model in (*self.models, *self.engines.values()):
             # The engine reads the same files, and says what is wrong.
             with contextlib.suppress(SutError):
@@ -108,7 +108,6 @@ def _files_of(folder: AnyFolder) -> _Files:
                 if file.is_file():
                     status = file.stat()
                     files.append((file, status.st_ino, status.st_size, status.st_ctime_ns))
-    for own in stages or (folder,):
-        assert not isinstance(own, CascadeFolder)
-        files += [(path, *stamp) for path, stamp in zip(own.weights_paths, own.stamp, strict=True)]
+    for model in folder.stages if isinstance(folder, CascadeFolder) else (folder,):
+        files += [(p, *stamp) for p, stamp in zip(model.weights_paths, model.stamp, strict=True)]
     return files

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from sut_runtime.errors import SutError
 
 WINDOW_S = 60.0
-_GRAIN_S = 0.05  # charges this close together share one entry, which bounds their number
+_GRAIN_S = 0.05  # charges this close together share an entry, which keeps the entries few
 
 
 class QuotaError(SutError):
@@ -25,7 +25,7 @@ class _Ledger:
     """What has been spent in the last minute.
 
     A request's cost is known only at its end, so the last one to be let in may go over the quota.
-    The excess is a debt, which is entered as soon as older entries expire and make room for it.
+    The excess is a debt, which becomes an entry as soon as older entries expire and make room.
     """
 
     def __init__(self, limit: int) -> None:
@@ -44,7 +44,7 @@ class _Ledger:
         self._enter_debt(now)
 
     def spent_until(self, now: float) -> float:
-        """The first moment at which some of the quota is left. It uses the ledger up."""
+        """Return when some quota will be left again. This changes the ledger, so use a copy."""
         # While there is debt, each minute pays off one quota of it.
         minutes = max(self.debt // self.limit - 1, 0)
         self.debt -= minutes * self.limit
@@ -81,7 +81,7 @@ class Quota:
 
     @property
     def used_ratio(self) -> float:
-        """Over 1 while there is debt."""
+        """The share of the quota that was spent in the last minute. It is over 1 during a debt."""
         self._ledger.charge(0, self._clock())
         return 1 - self._ledger.left / self._ledger.limit
 
@@ -106,7 +106,7 @@ class Quota:
         )
 
     async def wait_for_room(self) -> None:
-        """If running jobs may take all that is left, what they really cost decides."""
+        """While running jobs have reserved all that is left, wait to see what they really cost."""
         self.check()
         while self._reserved >= self._ledger.left:
             await self._settled.wait()

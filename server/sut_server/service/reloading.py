@@ -34,7 +34,7 @@ class Reloader:
         self._service, self._configuration, self._fixed = service, configuration, fixed
 
     async def reload_when(self, asked: asyncio.Event) -> None:
-        """Runs until cancelled. Being asked during a reload leads to one more."""
+        """Runs until cancelled. A signal that comes during a reload causes one more."""
         while True:
             await asked.wait()
             await self._service.supervisor.first_ready.wait()
@@ -42,7 +42,7 @@ class Reloader:
             await self.reload()
 
     async def reload(self) -> None:
-        """The log and the metrics say how it went."""
+        """Reload once. A failure is not raised, but recorded in the log and the metrics."""
         try:
             changes = await self._apply()
         except _RefusedError as refusal:
@@ -66,7 +66,7 @@ class Reloader:
             await _in_thread(models.hash_weights)
         with service.residency.pinned(models):
             await service.supervisor.wait_for_restart()
-            # An engine that cannot load the old models serves nobody, and may load these.
+            # If the engine is stuck on the old models, switch at once so that it tries the new.
             if service.supervisor.obstacle is None:
                 with _refusing("model_failed"):
                     await service.residency.prepare(models)
@@ -81,7 +81,7 @@ class Reloader:
         if changed := [name for name in self._fixed if old[name] != new[name]]:
             raise _RefusedError("needs_restart", f"changing {', '.join(changed)} needs a restart")
         self._configuration.log_overrides()
-        # A file that was saved by halves must not open the server to everyone.
+        # A half-written file must not open the server to everyone.
         return Access.read(settings, keys_required=self._service.keys.required)
 
 
@@ -99,7 +99,7 @@ def _refusing(outcome: ReloadOutcome) -> Iterator[None]:
 
 
 async def _in_thread(function: Callable[[], Result]) -> Result:
-    """Not an executor's thread, for which a shutdown would wait even during a long download."""
+    """Use a daemon thread. A shutdown would wait for an executor's, even in a long download."""
     future: concurrent.futures.Future[Result] = concurrent.futures.Future()
 
     def run() -> None:

@@ -1,4 +1,7 @@
-"""Which models' weights are in the engine's process: loads them when needed, and lets them go."""
+"""Loading models into the engine's process when they are needed, and unloading them.
+
+A *resident* is a model that is loaded. It is *idle* while no job holds it.
+"""
 
 import asyncio
 import contextlib
@@ -18,23 +21,25 @@ from sut_server.service.models import Models
 
 logger = logging.getLogger(__name__)
 
-# When no loaded model has been idle for this long, one is closed to new requests: the least
-# recently used of those that no batch work holds, if there are any.
+# If a load has waited this long for a resident to become idle, one is *closed* to new requests.
+# It is the least recently used, preferably among those that no low-priority job holds.
 PATIENCE_S = 2.0
 _RETRY_S = 5  # before a model that failed to load is tried again, since each try evicts another
-_COLLECT_AFTER_S = 0.5  # by then the request that was the last to see a model has gone
+_COLLECT_AFTER_S = 0.5  # by then, the last request to use a retired model has been freed
 
-_Key = tuple[str, ...]  # a model's name, and then its engines'
+_Key = tuple[str, ...]  # a model's name, followed by the names of its engines
 
 
 class ModelUnavailableError(EngineDownError):
-    """A model that loads on demand did not."""
+    """A model that is loaded on demand failed to load."""
 
     retry_after_s = _RETRY_S
 
 
 @dataclass(eq=False)
 class _Wanted:
+    """A model that requests are waiting for."""
+
     folders: dict[str, ModelFolder]  # by engine
     waiters: list["asyncio.Future[None]"] = field(default_factory=list)
 
@@ -44,21 +49,21 @@ class _Wanted:
 
 
 class Residency:
-    """With no `limit`, every model is loaded before it is served."""
+    """Keeps at most `limit` models loaded. With no limit, all are loaded ahead of any request."""
 
     def __init__(
         self, models: Models, supervisor: Supervisor, metrics: Metrics, limit: int | None
     ) -> None:
         self.current, self._supervisor, self._metrics = models, supervisor, metrics
         self._limit = limit
-        self._pins: Counter[Models] = Counter()  # the requests that see each reading of the models
+        self._pins: Counter[Models] = Counter()  # how many requests use each set of models
         self._residents: dict[_Key, None] = {}  # loaded models, the least recently used first
         self._users: Counter[_Key] = Counter()  # the jobs that hold each model
         self._batch_users: Counter[_Key] = Counter()  # those of them with batch priority
         self._closed: _Key | None = None  # its new requests wait, so that it becomes idle
         self._wanted: dict[_Key, _Wanted] = {}  # in the order in which they will be loaded
         self._failed_at: dict[_Key, float] = {}
-        self._loading: set[str] = set()  # engines that no resident has yet
+        self._loading: set[str] = set()  # the engines of the model that is being loaded
         self._one_load = asyncio.Lock()
         self._became_idle = asyncio.Event()
         self._loader: asyncio.Task[None] | None = None
@@ -66,7 +71,7 @@ class Residency:
 
     @contextlib.contextmanager
     def pinned(self, models: Models) -> Iterator[None]:
-        """Inside, no reload takes any of these models away."""
+        """Keep a reload from unloading these models until the block ends."""
         self._pins[models] += 1
         try:
             yield
@@ -80,7 +85,7 @@ class Residency:
     async def acquire(
         self, model: Served, models: Models, *, again: bool = False, batch: bool = False
     ) -> Callable[[], None]:
-        """Have it loaded, and keep it so until the result is called.
+        """Load the model if need be, and keep it loaded until the returned function is called.
 
         `again` is for a request that already holds it, and so must not wait for it to be idle.
         """
@@ -103,7 +108,7 @@ class Residency:
     async def prepare(self, models: Models) -> None:
         """Load what is new in `models`, which the caller has pinned. Raises ModelError.
 
-        Under a limit each is only tried, in one place more than the limit, and then unloaded.
+        Under a limit, each is loaded only as a test, in one place over the limit, and unloaded.
         """
         known = set(map(_key, self.current.models))
         new = [model for model in models.models if _key(model) not in known]
@@ -115,7 +120,7 @@ class Residency:
                     self._residents[_key(model)] = None
 
     def switch_to(self, models: Models) -> None:
-        """New requests see these. The others' engines go when their last requests end."""
+        """Give new requests these models. The old ones are unloaded when their requests end."""
         earlier, self.current = self.current, models
         self._failed_at.clear()
         self._supervisor.at_start = {} if self._limit else models.folders
@@ -123,7 +128,7 @@ class Residency:
             self._retire()
 
     def on_engine_ready(self) -> None:
-        """A new process has only what it loaded at its start."""
+        """Count the residents anew, since a new process has only what it loaded at its start."""
         placed = self._supervisor.placements.keys()
         keys = map(_key, self.current.models)
         self._residents = {key: None for key in keys if placed >= set(key[1:])}
@@ -173,7 +178,7 @@ class Residency:
                 waiter.set_result(None)
 
     async def _make_room(self, wanted: _Wanted) -> bool:
-        """Whether anyone still waits for the room."""
+        """Unload idle models until there is a free place. Return whether it is still wanted."""
         close_at = time.monotonic() + PATIENCE_S
         while self._limit and len(self._residents) >= self._limit and not wanted.abandoned:
             if idle := next((key for key in self._residents if key not in self._users), None):
@@ -199,11 +204,11 @@ class Residency:
     async def _loaded(
         self, name: str, folders: dict[str, ModelFolder], later: list[ModelFolder]
     ) -> AsyncIterator[None]:
-        """At the end, any of these engines that no resident has is unloaded again."""
+        """Load these engines. They are unloaded again unless the block makes them residents."""
         async with self._one_load:
             self._loading, began = set(folders), time.monotonic()
             try:
-                for folder in folders.values():  # the metrics show it, and it may take seconds
+                for folder in folders.values():  # the metrics need the digest, which takes seconds
                     await asyncio.to_thread(getattr, folder, "digest")
                 missing = [e for e in folders if e not in self._supervisor.placements]
                 for number, engine in enumerate(missing):
@@ -219,7 +224,7 @@ class Residency:
                 self._unload_unused()
 
     def _likely_beside(self, key: _Key) -> list[ModelFolder]:
-        """Of models that could take the places that are left, for a GPU to leave room for."""
+        """Return the folders that could fill the free places. A GPU leaves memory for them."""
         places = max((self._limit or 0) - len(self._residents) - 1, 0)
         others = [m for m in self.current.models if _key(m) not in (key, *self._residents)]
         return [member.folder for model in others[:places] for member in model.members]
@@ -248,7 +253,7 @@ class Residency:
             self._supervisor.unload(engine)
         placements = self._supervisor.placements
         for models in (self.current, *self._pins):
-            models.set_cache_pages({name: own.cache_pages for name, own in placements.items()})
+            models.set_cache_pages({name: place.cache_pages for name, place in placements.items()})
         loaded = {model.name for model in self.current.models if _key(model) in self._residents}
         self._metrics.record_placements(self.current, placements, loaded)
 

@@ -52,8 +52,8 @@ export function isFile(schema) {
 
 /** Where two classes share a name, the document spells out their modules: a__b__Usage is shown as "Usage (b)". */
 export function objectName(name) {
-  const [own, module] = name.split("__").reverse();
-  return module ? `${own} (${module})` : own;
+  const [className, module] = name.split("__").reverse();
+  return module ? `${className} (${module})` : className;
 }
 
 /** A description, in which backticks mark code. */

@@ -29,14 +29,14 @@ export function trialForm(route) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     controller?.abort();
-    const own = (controller = new AbortController());
+    const attempt = (controller = new AbortController());
     setUsable(stop, true);
     try {
-      await exchange(request(), view, own.signal);
+      await exchange(request(), view, attempt.signal);
     } catch (error) {
-      if (own === controller) view.status.textContent = own.signal.aborted ? "Stopped." : complaint(error);
+      if (attempt === controller) view.status.textContent = attempt.signal.aborted ? "Stopped." : complaint(error);
     }
-    if (own === controller) setUsable(stop, false);
+    if (attempt === controller) setUsable(stop, false);
   });
   return form;
 }

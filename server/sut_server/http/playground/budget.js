@@ -40,7 +40,7 @@ export function showBudget(model) {
   const presets = Object.entries(model?.presets ?? {}).filter(([, threshold]) => threshold <= ceiling);
   const buttons = presets.map(([name, value]) => element("button", { value, onclick: () => choose(value) }, name));
   const describe = (all) => Array.from(all, (button) => button.textContent + button.value).join();
-  if (describe(buttons) !== describe($("presets").children)) $("presets").replaceChildren(...buttons); // or focus is lost
+  if (describe(buttons) !== describe($("presets").children)) $("presets").replaceChildren(...buttons); // replacing equal buttons would lose the focus
   Object.assign($("threshold"), { max: ceiling, disabled: !hasGate(model) });
   $("budget").classList.toggle("no-gate", Boolean(model) && !hasGate(model));
   $("share-name").textContent = `Of ${model?.stages?.at(-1).name ?? "full depth"}`;

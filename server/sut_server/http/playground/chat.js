@@ -109,7 +109,7 @@ export class Chat extends Task {
     return this.#turns.at(-1)?.role === "user";
   }
 
-  /** With no model left to name, the server's refusal says so and the conversation is kept. */
+  /** If the server has no chat model left, the request is still sent: the refusal explains it, and the conversation is kept. */
   #requestFor(turns) {
     const { model } = this, system = $("system").value.trim();
     const messages = turns.map(({ role, content }) => ({ role, content }));

@@ -10,7 +10,7 @@ export const connection = {
   ready: false,
   models: [], // from /v1/models
   pairs: new Map(), // each language's targets, pivots included
-  extensions: [], // of the files that can be translated
+  extensions: [], // the file extensions that the server can translate
   keyRequired: false,
 };
 

@@ -13,17 +13,17 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
-/** Unlike `disabled`, this lets a button keep the keyboard's focus. Its handler must do no harm meanwhile. */
+/** Unlike `disabled`, this lets a button keep the keyboard's focus. Its click handler still runs, so it must check for itself. */
 export function setUsable(button, usable) {
   button.setAttribute("aria-disabled", !usable);
 }
 
 /** Fills a menu from [value, label] pairs, and selects `wanted` or else the first. Returns the selected value. */
 export function offer(menu, choices, wanted) {
-  const value = (choices.find(([own]) => own === wanted) ?? choices[0])?.[0] ?? "";
+  const value = (choices.find(([option]) => option === wanted) ?? choices[0])?.[0] ?? "";
   const present = Array.from(menu.options, (option) => [option.value, option.textContent]);
   // Rebuilding a menu would close it under the user's hand.
-  if (String(present) !== String(choices)) menu.replaceChildren(...choices.map(([own, label]) => new Option(label, own)));
+  if (String(present) !== String(choices)) menu.replaceChildren(...choices.map(([option, label]) => new Option(label, option)));
   if (menu.value !== value) menu.value = value;
   return value;
 }

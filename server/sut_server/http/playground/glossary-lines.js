@@ -1,5 +1,5 @@
 // Reads a glossary's terms from typed lines or from a spreadsheet's file, and writes them as lines.
-// A file is read by the rules of sut_runtime/documents/glossary_file.py, and a test compares the two.
+// A file is read by the rules of sut_runtime/segmentation/glossary_file.py, and a test compares the two.
 
 const FIRST_ROWS = 20; // these show the separator, and may hold a title and a heading
 const SOURCE = /^(source|term)([ _]\w+)?$/, TARGET = /^(target|translation)([ _]\w+)?$/, CODE = /^[a-z]{2}([-_]\w{2,4})?$/;
@@ -41,7 +41,7 @@ export function readTerms(text, separator = "\t") {
   return { terms, problems };
 }
 
-/** A file's separator is the one that shows a heading, or else that splits the most rows. Tabs in most rows settle it. */
+/** A file's separator is the one that shows a heading, or else that splits the most rows. It is the tab if most rows have one. */
 export function readTermsFile(text) {
   const [tab, semicolon, comma] = ["\t", ";", ","].map((separator) => {
     const rows = [...rowsOf(text, separator)].slice(0, FIRST_ROWS), split = rows.filter(isPair).length;

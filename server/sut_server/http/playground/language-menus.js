@@ -36,7 +36,7 @@ export function offerLanguages(model, preferred) {
   $("input").lang = source === AUTO ? "" : source;
 }
 
-/** Offers the swap on a server that has any pair in both directions. Returns whether `source` and the chosen target are one. */
+/** Shows the swap button if the server has any pair in both directions. Returns whether the present pair can be swapped. */
 export function offerSwap(source) {
   const { pairs } = connection, isServed = (from, into) => Boolean(pairs.get(from)?.includes(into));
   const swappable = isServed($("target").value, source);
@@ -54,7 +54,7 @@ function fill(side, codes, defaults) {
   return offer($(side), choices, [wanted[side], ...defaults, ...codes].find((code) => codes.includes(code)));
 }
 
-/** A language is a heading where there is no other, and a menu where there is. */
+/** The text above a pane: the name of the only language, or else the word that stands before the menu. */
 function heading(side, beforeMenu, withNoLanguage) {
   if (!$(side).value) return withNoLanguage;
   return $(side).hidden ? languageName($(side).value) : beforeMenu;

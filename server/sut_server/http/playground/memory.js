@@ -5,10 +5,10 @@ const kept = new Map(); // for each name, a function that gives its present valu
 
 /** Stores what `present()` gives whenever the page is left. Returns what the last page stored under `name`, or null. */
 export function keep(name, present) {
-  const own = `${location.pathname} ${name}`; // a proxy may put several servers on one host
-  kept.set(own, present);
+  const storageKey = `${location.pathname} ${name}`; // a proxy may put several servers on one host
+  kept.set(storageKey, present);
   try {
-    return JSON.parse(sessionStorage.getItem(own));
+    return JSON.parse(sessionStorage.getItem(storageKey));
   } catch {
     return null; // the browser is set to allow no storage
   }

@@ -25,9 +25,9 @@ const ADVICE = [
   [/--encoding\b|^\S+ encoding |not \S+ text;/, "Name the file's encoding in the Encoding box."],
 ];
 
-/** The page's user cannot give the server's flags, so what is said of those gives way to advice on the page's controls. */
+/** The page's user cannot set the server's flags, so advice about the page's controls replaces any mention of them. */
 export function errorNotice({ message, code, param }) {
-  if (!code) return `Error: ${message}`; // the page's own
+  if (!code) return `Error: ${message}`; // an error without a code comes from the page, not the server
   const advice = ADVICE.find(([pattern]) => pattern.test(`${code} ${param} ${message}`))?.[1] ?? "";
   const reworded = REWORDINGS.reduce((text, [pattern, words]) => text.replace(pattern, words), message);
   const [cause, ...rest] = reworded.replace(/\.$/, "").split(/(?=[;.] )/);

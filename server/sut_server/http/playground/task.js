@@ -22,13 +22,13 @@ const MOST_ATTEMPTS = 3; // so that a request which itself brings the server dow
  */
 export class Task extends EventTarget {
   wantedModel; // kept while the server lacks that model, in case it returns
-  cost = null; // of the last reply
-  result = null; // its first result, if that may hold traces
+  cost = null; // the last reply's, as budget.js's showCost takes it
+  result = null; // the last reply's first result, which the trace panel reads
   activity = "Writing…";
 
-  #controller = null; // of the request that is running
-  #timer = null; // of the request that waits for a pause in typing
-  #owed = false; // a request waits for the server or for a key
+  #controller = null; // aborts the request that is running
+  #timer = null; // sends a request after a pause in typing
+  #waiting = false; // whether a request is waiting for the server or for a key
   #attempts = 0;
   #sent = null; // the last request, as text
 
@@ -73,7 +73,7 @@ export class Task extends EventTarget {
   }
 
   get busy() {
-    return Boolean(this.#controller || this.#timer || this.#owed);
+    return Boolean(this.#controller || this.#timer || this.#waiting);
   }
 
   /** The request that the curl line shows. */
@@ -95,7 +95,7 @@ export class Task extends EventTarget {
 
   /** Sends a request that had to wait, if there is one. */
   resume() {
-    if (this.#owed) this.#attempt();
+    if (this.#waiting) this.#attempt();
   }
 
   /** Sends the request unless it is the last one again. The server's models may have changed it. */
@@ -117,7 +117,7 @@ export class Task extends EventTarget {
     this.#report({ status: "Stopped.", unfinished: true });
   }
 
-  /** Stops, and leaves no word of the last request. */
+  /** Stops, and clears the last request's result and status. */
   reset() {
     this.#cancel();
     this.cost = null;
@@ -156,7 +156,7 @@ export class Task extends EventTarget {
     } catch (error) {
       outcome = { error };
     }
-    if (signal.aborted) return; // whatever cancelled it has the page now
+    if (signal.aborted) return; // whatever cancelled the request has already updated the page
     this.#controller = null;
     this.cost = outcome.cost ?? null;
     if (outcome.error) this.#recover(outcome.error);
@@ -177,7 +177,7 @@ export class Task extends EventTarget {
   }
 
   #wait(status) {
-    this.#owed = true;
+    this.#waiting = true;
     this.#report({ status });
   }
 
@@ -185,7 +185,7 @@ export class Task extends EventTarget {
     this.#controller?.abort();
     clearTimeout(this.#timer);
     this.#controller = this.#timer = null;
-    this.#owed = false;
+    this.#waiting = false;
   }
 
   #report({ status = "", notices = [], unfinished = false }) {

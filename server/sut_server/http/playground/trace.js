@@ -4,7 +4,7 @@ import { $, element, offer, setText } from "./dom.js";
 
 export const LONGEST_TRACED = 2_000; // characters; a trace is several times larger than the rest of a record
 
-let tokens = new Map(); // of the last reply, by key
+let tokens = new Map(); // the last reply's traced tokens, by key
 let wanted; // the key of the token that the user chose
 
 /** Traces are asked for only while their panel is open. */

@@ -151,7 +151,7 @@ export class Translate extends Task {
     return this.models.find(({ id }) => id === this.wantedModel);
   }
 
-  /** The model that must translate, if only one can. */
+  /** The model that is sure to translate: the server's only one, or the user's choice. */
   get #only() {
     return this.models.length === 1 ? this.models[0] : this.#chosen;
   }
@@ -210,7 +210,7 @@ export class Translate extends Task {
     return this.models.find((model) => model.id === id);
   }
 
-  /** What was chosen for the user: the source language and the models. */
+  /** Sentences that tell the user which source language was detected, and which models ran. */
   #credit(reply) {
     const { model, pivot_model } = reply, { source, pivot } = reply.results?.[0] ?? reply;
     const sentences = [
