@@ -12,8 +12,9 @@ from sut_server.limits import Limits
 from sut_server.service.latency_goal import LatencyGoal
 from sut_server.service.shares import Shares
 
-_LARGEST_REQUESTS_HELD = 4  # batch requests leave room for one of them
-_BATCH_QUEUE_SHARE = 7 / 8
+# The queue holds the sequences of this many of the largest requests, or one fewer for low priority.
+_LARGEST_REQUESTS_HELD = 4
+_LOW_PRIORITY_SHARE = 7 / 8  # the share of --max-queue that low-priority requests may fill
 
 
 class QueueFullError(SutError):
@@ -22,11 +23,11 @@ class QueueFullError(SutError):
 
 @dataclass(eq=False)
 class Seat:
-    """One request's share of the server."""
+    """One request's place in the queue."""
 
-    interrupt: Callable[[Exception], None]
+    interrupt: Callable[[Exception], None]  # ends the request with that error
     sequences: int = 0
-    batch: bool = False
+    low_priority: bool = False
 
 
 class Holding:
@@ -38,7 +39,7 @@ class Holding:
         self._size = 0
 
     def grow(self, owner: Hashable, size: int) -> None:
-        """Hold `size` bytes more. All of it is now the owner's, who may have become known."""
+        """Hold `size` bytes more. The total moves to `owner`, as a key may be read only later."""
         size += self._size
         self.release()
         if not self._shares.has_room(owner, size, self._capacity):
@@ -49,7 +50,7 @@ class Holding:
         self.replace(owner, size)
 
     def replace(self, owner: Hashable, size: int) -> None:
-        """For what is in memory already, and so is never refused."""
+        """Hold exactly `size` bytes. They are in memory already, so this is never refused."""
         self.release()
         self._shares.take(owner, size)
         self._owner, self._size = owner, size
@@ -63,10 +64,10 @@ class Admission:
     def __init__(self, limits: Limits, max_batch: int) -> None:
         self._limits, self._max_batch = limits, max_batch
         self._seats: set[Seat] = set()
-        self._uploads: set[Seat] = set()  # no part of the queue, or slow clients could fill it
+        self._uploads: set[Seat] = set()  # kept out of the queue, or slow clients could fill it
         self._sequences = 0
-        self._backlog = 0  # the same, but no request counts for more than half a batch
-        self._batch_seats = self._batch_backlog = 0  # the parts of batch priority
+        self._backlog = 0  # the sequences again, but each request counts for half a batch at most
+        self._low_priority_seats = self._low_priority_backlog = 0
         self._memory = Shares()
         self.goal: LatencyGoal | None = None
         self.draining = False
@@ -89,20 +90,22 @@ class Admission:
         return self.goal.level if self.goal else self._queue_pressure(self.held, self._backlog)
 
     def threshold(self, seat: Seat, model: Served, wanted: float, least: float | None) -> float:
-        """For a request that arrives now. Batch work gives way, and so presses only on itself."""
+        """Choose a new request's threshold, between `wanted` and `least`, by the present load.
+
+        Low-priority work gives way to the rest, so its load lowers only its own thresholds.
+        """
         if least is None or least >= wanted:
             return wanted
         if self.goal is not None:
             return model.threshold_between(wanted, least, self.goal.level)
         pressure = self.pressure
-        if not seat.batch:
-            held, backlog = self.held - self._batch_seats, self._backlog - self._batch_backlog
-            pressure = self._queue_pressure(held, backlog)
+        if not seat.low_priority:
+            held = self.held - self._low_priority_seats
+            pressure = self._queue_pressure(held, self._backlog - self._low_priority_backlog)
         lowered = max(round(wanted - pressure * (wanted - least), 2), least) if pressure else wanted
         return model.cheaper_threshold(wanted, lowered, least) if lowered < wanted else wanted
 
     def holding(self) -> Holding:
-        """An empty one, for a new request."""
         return Holding(self._memory, self._limits.waiting_bytes)
 
     @contextlib.contextmanager
@@ -125,30 +128,30 @@ class Admission:
         self._seats.add(seat)
 
     def lower_priority(self, seat: Seat) -> None:
-        """Before it has any sequences. Batch requests leave some of the queue to the others."""
-        if self._batch_seats >= max(int(_BATCH_QUEUE_SHARE * self._limits.max_queue), 1):
+        """Mark a request as low priority. This must come before `load`."""
+        if self._low_priority_seats >= max(int(_LOW_PRIORITY_SHARE * self._limits.max_queue), 1):
             raise QueueFullError(
-                f"the queue is full at {self._batch_seats} batch requests, which leave an eighth "
-                "of it to others (--max-queue); try again shortly"
+                f"the queue is full at {self._low_priority_seats} batch requests, which leave an "
+                "eighth of it to others (--max-queue); try again shortly"
             )
-        seat.batch = True
-        self._batch_seats += 1
+        seat.low_priority = True
+        self._low_priority_seats += 1
 
     def load(self, seat: Seat, sequences: int) -> None:
-        """Large requests have a bound of their own, so that they leave room for small ones."""
-        room = (_LARGEST_REQUESTS_HELD - seat.batch) * self._limits.max_segments - self._sequences
-        if sequences > max(room, self._max_batch):
+        """Set a request's number of sequences. One that fits a batch is never refused here."""
+        capacity = (_LARGEST_REQUESTS_HELD - seat.low_priority) * self._limits.max_segments
+        if sequences > max(capacity - self._sequences, self._max_batch):
             raise QueueFullError("the queue is full of large requests (--max-segments); try again")
         self._sequences += sequences - seat.sequences
         growth = self._weight(sequences) - self._weight(seat.sequences)
         self._backlog += growth
-        self._batch_backlog += growth * seat.batch
+        self._low_priority_backlog += growth * seat.low_priority
         seat.sequences = sequences
 
     def leave(self, seat: Seat) -> None:
         self.load(seat, 0)
         self._seats.discard(seat)
-        self._batch_seats -= seat.batch
+        self._low_priority_seats -= seat.low_priority
 
     async def drain(self, grace_s: float) -> None:
         """Refuse new work, wait for what is held, and fail what is left after `grace_s`."""
