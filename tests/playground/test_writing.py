@@ -23,7 +23,7 @@ PROMPT = "Once upon a time"
 def answer(server, *contents, seed=1):
     roles = ("user", "assistant")
     messages = [{"role": roles[n % 2], "content": text} for n, text in enumerate(contents)]
-    fields = {"messages": messages, "temperature": 0.6, "seed": seed, "max_tokens": 12}
+    fields = {"messages": messages, "seed": seed, "max_tokens": 12}
     return server.post("chat/completions", **fields)["choices"][0]["message"]["content"]
 
 
@@ -186,3 +186,20 @@ def test_a_long_continuation_is_followed_unless_the_reader_scrolls_up(page, rela
     settle(page)
     next_frames(page)
     assert result.evaluate("e => e.scrollTop") == 0
+
+
+def test_a_temperature_is_sent_only_if_the_user_sets_one(page, varied):
+    visit(page, varied)
+    sent = posts(page)
+    page.get_by_role("tab", name="Generate").click()
+    expect(page.locator("#model")).to_have_value("talker")
+    settle(page)
+    open_chat(page)
+    say(page, "dog")
+    settle(page)
+    assert [request.url.rpartition("/")[2] for request in sent] == ["generate", "completions"]
+    assert not any("temperature" in request.post_data_json for request in sent)
+    page.get_by_role("tabpanel").get_by_label("Temperature").fill("0")
+    say(page, "cat")
+    settle(page)
+    assert sent[-1].post_data_json["temperature"] == 0
