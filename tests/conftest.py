@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import logging
 import os
 from unittest import mock
 
@@ -9,7 +10,9 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 from sut_runtime.checkpoints.fairseq import import_fairseq
+from sut_server.cli.main import main
 from tests.conformance import CONFORMANCE
+from tests.server.command import with_small_model
 from tests.server.running import FILE_KEY, KEY, STRICT_OPTIONS, serving
 
 if not torch.cuda.is_available():
@@ -73,3 +76,18 @@ def strict_server(tmp_path_factory):
     with serving(*flags, "--api-keys-file", keys, SUT_API_KEYS=f"{KEY},spare") as running:
         running.http.headers["authorization"] = f"Bearer {KEY}"
         yield running
+
+
+@pytest.fixture
+def run(monkeypatch, capfd):
+    """The command in this process, which saves importing torch again: status, output, errors."""
+
+    def call(*arguments):
+        monkeypatch.setattr("sys.argv", ["sut", *with_small_model(arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capfd.readouterr()
+
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    return call

@@ -20,7 +20,7 @@ from sut_runtime.families.t5 import T5
 from sut_runtime.model.random_weights import named_spec, random_tensor
 from sut_runtime.model.reference import ReferenceModel
 from tests.conformance import SENTENCES
-from tests.server.test_cli import fails, succeeds
+from tests.server.command import fails, succeeds
 
 ROOT = Path(__file__).parent.parent
 

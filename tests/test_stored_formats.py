@@ -4,15 +4,13 @@ data/format-1 is a calibrated training run of tests/training/toy.py, stopped aft
 """
 
 import shutil
-from pathlib import Path
 
 import sut_runtime
 from sut_runtime.records import build
 from sut_runtime.training.recipe import Recipe
 from sut_runtime.training.state import TrainingState
 from sut_runtime.training.trainer import train
-
-FORMAT_1 = Path(__file__).parent / "data" / "format-1"
+from tests.stored import FORMAT_1
 
 
 def test_a_format_1_model_and_calibration_serve():

@@ -10,6 +10,7 @@ import pytest
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.errors import ModelError
 
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # FUZZ_SCALE=50 scripts/test ... makes the generated tests that many times longer.
 FUZZ_SCALE = int(os.environ.get("FUZZ_SCALE", "1"))
 

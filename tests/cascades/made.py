@@ -2,14 +2,27 @@
 
 import itertools
 import math
+import random
 
+from sut_runtime.checkpoints.calibration import Point
 from sut_runtime.checkpoints.cascade_folder import CascadeConfig, StageConfig, stage_address
 from sut_runtime.checkpoints.estimates import Estimate, Gate, Term
 from sut_runtime.checkpoints.folder import open_folder
-from tests.test_stored_formats import FORMAT_1
+from tests.stored import FORMAT_1
 from tests.training.toy import WORDS
 
 TOY = FORMAT_1  # it knows six words, and costs a hundredth of en-de
+
+EASY = "Where is the station?"
+HARD = "The committee's amendments to the fiscal framework were ratified despite dissent."
+
+# A text, and the stage of the `chain` fixture that writes each of its sentences.
+SHORT, LONG = "Where is the station?", "My sister told me that the last train has already left."
+TEXT = f"red dog sees cat\n{SHORT}\t{LONG}\n\n  big cat"
+STAGES = ["format-1", "en-de", "t5", "format-1"]
+
+# A value for every field that a calibration point must have.
+NUMBERS = {name: 1.0 for name, field in Point.model_fields.items() if field.is_required()}
 
 _SUBJECTS = {
     "Tom": "Tom",
@@ -72,3 +85,11 @@ def write_cascade(path, models, gates):
     path.mkdir()
     (path / "config.json").write_bytes(config.to_json())
     return path
+
+
+def shifted(pairs, start):
+    """A reference is missing, so those after it are each one line early."""
+    pairs = random.Random(0).sample(pairs, len(pairs))
+    targets = [target for _, target in pairs]
+    del targets[start]
+    return list(zip((source for source, _ in pairs), targets, strict=False))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sut_runtime
-from tests.cascades.test_confidence import EASY, HARD
+from tests.cascades.made import EASY, HARD
 from tests.tools import hub_model
 
 

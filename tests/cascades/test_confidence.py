@@ -15,13 +15,9 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.jobs.pivot import joined_result
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.text.corpus import Line
-from tests.cascades.made import EVERYDAY_PAIRS, TOY, TOY_PAIRS, write_pairs
-from tests.cascades.test_making import shifted
-from tests.server.test_cli import sut
+from tests.cascades.made import EASY, EVERYDAY_PAIRS, HARD, TOY, TOY_PAIRS, shifted, write_pairs
+from tests.server.command import sut
 from tests.tools import hub_model
-
-EASY = "Where is the station?"
-HARD = "The committee's amendments to the fiscal framework were ratified despite dissent."
 
 
 @pytest.fixture(scope="module")

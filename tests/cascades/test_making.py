@@ -21,9 +21,8 @@ from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.checkpoints.estimates import FEATURES
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.text.corpus import Line
-from tests.cascades.made import EVERYDAY_PAIRS, TOY, TOY_PAIRS, write_pairs
-from tests.runtime.test_presets import NUMBERS
-from tests.server.test_cli import fails, sut
+from tests.cascades.made import EVERYDAY_PAIRS, NUMBERS, TOY, TOY_PAIRS, shifted, write_pairs
+from tests.server.command import fails, sut
 
 PAIRS = EVERYDAY_PAIRS + TOY_PAIRS
 
@@ -64,14 +63,6 @@ def test_the_command_makes_a_model_that_sends_each_kind_of_text_to_its_expert(tm
     wrong = write_pairs(tmp_path / "wrong", shifted(PAIRS, 0))
     assert "wrong looks misaligned" in fails("calibrate", out, "--data", wrong)
     assert load_calibration(open_model(out)) == calibration
-
-
-def shifted(pairs, start):
-    """A reference is missing, so those after it are each one line early."""
-    pairs = random.Random(0).sample(pairs, len(pairs))
-    targets = [target for _, target in pairs]
-    del targets[start]
-    return list(zip((source for source, _ in pairs), targets, strict=False))
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,7 @@ import pytest
 import sut_runtime
 from sut_runtime import SutError
 from sut_runtime.engine.scheduler import Load
-from tests.cascades.made import TOY, by_output, write_cascade
-
-SHORT, LONG = "Where is the station?", "My sister told me that the last train has already left."
-TEXT = f"red dog sees cat\n{SHORT}\t{LONG}\n\n  big cat"
-STAGES = ["format-1", "en-de", "t5", "format-1"]
+from tests.cascades.made import LONG, SHORT, STAGES, TEXT, TOY, by_output, write_cascade
 
 
 @pytest.fixture(scope="module")

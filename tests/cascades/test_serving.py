@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.cascades.test_running import LONG, SHORT, STAGES, TEXT
+from tests.cascades.made import LONG, SHORT, STAGES, TEXT
 from tests.server.running import serving, wait_until
 
 

@@ -15,9 +15,8 @@ from sut_runtime import SutError
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
 from tests.families.tiny import add_stale_output_matrix, edit_json
-from tests.tools import hub_model
+from tests.tools import SMOLLM, hub_model
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VARIANTS = ["llama_2", "llama_3", "qwen2", "qwen3"]
 TEXT = "The red dog  sees\n\tthe cät 🐈."
 MESSAGES = [

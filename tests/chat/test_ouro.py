@@ -11,7 +11,7 @@ from sut_runtime.checkpoints.calibration import load_calibration
 from sut_runtime.checkpoints.folder import open_folder
 from tests.chat.tiny import OURO
 from tests.families.tiny import edit_json
-from tests.server.test_cli import sut
+from tests.server.command import sut
 
 CASES = json.loads((OURO / "expected.json").read_text("utf-8"))
 SMALL = {"dtype": "float32", "max_batch": 4, "cache_tokens": 512, "input_budget": 32}

@@ -16,11 +16,10 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import UpToRequest
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
-from tests.chat.test_families import SMOLLM
 from tests.chat.tiny import NEUTRAL_SAMPLING, OURO, OWN_SAMPLING
+from tests.server.command import fails, succeeds
 from tests.server.running import serving
-from tests.server.test_cli import fails, succeeds
-from tests.tools import hub_model, tool
+from tests.tools import SMOLLM, hub_model, tool
 
 ASK = [{"role": "user", "content": "Where does the red dog live, and what does it see?"}]
 SHORT = {"messages": ASK, "max_tokens": 12, "seed": 5}

@@ -14,7 +14,7 @@ from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import GenerateRequest, TranslateRequest
 from tests.chat.tiny import NEUTRAL_SAMPLING, OWN_SAMPLING
 from tests.families import tiny
-from tests.server.test_cli import succeeds
+from tests.server.command import succeeds
 
 
 def search_of(folder, request, *languages):

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from sut_runtime.engine.messages import Forced, Sampling, Sequence
 from sut_runtime.engine.scheduler import Load
 from tests.models import assert_matches_reference, drain, make_engine, random_reference, rotary_spec
+from tests.runtime.engines import LOOPED, PLAIN
 from tests.tools import FUZZ_SCALE
 
-PLAIN = random_reference(rotary_spec())
-LOOPED = random_reference(rotary_spec(exits=True))
 PROMPT = list(range(10, 45))
 
 

@@ -5,12 +5,11 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.glossary import MAX_TERMS
-from tests.cascades import test_passages
-from tests.documents import test_pretrained
+from tests.cascades.fake import translate as translate_in_cascade
 from tests.documents.fake import answer, phrasebook, seen, translate
-from tests.documents.test_properties import wayward
+from tests.documents.generated import wayward
+from tests.documents.scripted import translate as translate_scripted
 
-t5 = test_pretrained.t5
 TERMS = {"ticket": "Vorgang", "big ticket": "Großvorgang", "API": "Schnittstelle", "bus": "bus"}
 
 
@@ -46,9 +45,7 @@ def test_a_sentence_that_has_the_term_anyway_is_translated_once():
 
 
 def test_a_broad_model_reads_the_translation_before_a_placeholder(t5):
-    read, text, warnings = test_pretrained.translate(
-        t5, "Close the ticket.", "Zu damit.", glossary=TERMS
-    )
+    read, text, warnings = translate_scripted(t5, "Close the ticket.", "Zu damit.", glossary=TERMS)
     assert read[:3] == ["Close the ticket.", "Close the Vorgang.", "Close the X1."]
     assert ("Vorgang" in text, "glossary_missed" in warnings) == (True, True)
 
@@ -86,7 +83,7 @@ def test_a_translation_stays_text(form, text, expected):
 def test_whatever_a_cascades_stages_write_the_term_is_there():
     text = "We see the ticket, and the dog has 42 cats. A big ticket is here, so we go home."
     for seed in range(60):
-        output = test_passages.translate(text, wayward, seed, glossary=TERMS)
+        output = translate_in_cascade(text, wayward, seed, glossary=TERMS)
         missed = {"glossary_missed", "untranslated"} & {w["code"] for w in output["warnings"]}
         assert missed or ("Vorgang" in output["text"] and "Großvorgang" in output["text"])
 

@@ -6,7 +6,7 @@ import html5lib
 import pytest
 
 from tests.documents.fake import served, translate
-from tests.documents.test_properties import wayward
+from tests.documents.generated import wayward
 from tests.tools import FUZZ_SCALE
 
 PAGES = 2000 * FUZZ_SCALE

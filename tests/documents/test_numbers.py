@@ -3,10 +3,7 @@
 import pytest
 
 from sut_runtime.segmentation.numbers.check import NumberCheck
-from tests.documents import test_pretrained
-from tests.documents.test_pretrained import translate
-
-t5 = test_pretrained.t5
+from tests.documents.scripted import translate
 
 
 def compared(t5, source, output, languages=("en", "de")):

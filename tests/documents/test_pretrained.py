@@ -1,7 +1,5 @@
 """What documents need on a model with a large vocabulary and no placeholder tokens."""
 
-import random
-
 import pytest
 
 from sut_runtime.checkpoints.folder import open_folder
@@ -11,27 +9,7 @@ from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import TranslateRequest
 from tests.documents.fake import answer
-from tests.tools import hub_model
-
-
-@pytest.fixture(scope="module")
-def t5():
-    return ServedModel(open_folder(hub_model("google-t5/t5-small")), EngineOptions())
-
-
-def translate(model, text, *outputs, source="en", target="de", **fields):
-    """What the model was given, and the result if it writes these, and then the last again."""
-    seen = []
-
-    def write(ids):
-        seen.append(model.tokenizer.decode(ids).rpartition(": ")[2])
-        return model.tokenizer.encode(outputs[: len(seen)][-1], "target").ids
-
-    job = Job(Leg(model, source, target), TranslateRequest(text=text, **fields))
-    reply, streamed = answer(job, write, random.Random(0))
-    (result,) = reply["results"]
-    assert streamed == result["text"]
-    return seen, result["text"], [warning["code"] for warning in result["warnings"]]
+from tests.documents.scripted import translate
 
 
 @pytest.mark.parametrize(

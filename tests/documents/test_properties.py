@@ -13,40 +13,10 @@ from sut_runtime.schema.requests import GenerateRequest
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.protect import PLACEHOLDER, protect_delimited
 from tests.documents.fake import answer, served, translate
+from tests.documents.generated import PAGES, SPANS, TEXTS, assert_same_tags, wayward
 from tests.tools import FUZZ_SCALE
 
-WORDS = st.sampled_from(
-    ["the", "dog", "Tom", "isn't", "here.", "Why?", "well,", "STOP", "(so)", "12"]
-)
-SPANS = [
-    "https://a.org/b?c",
-    "{{guest}}",
-    "%2$d",
-    "`a b`",
-    "🧑🏽‍🍳",
-    "ZX4477700",
-    "Łucja",
-    "@river",
-]
-SPACES = st.sampled_from(
-    [" "] * 12 + ["  ", "\u00a0", "\t", "\n", "\r\n\r\n", "\n  ", "    ", "\u2028"]
-)
-TEXTS = st.lists(st.tuples(WORDS | st.sampled_from(SPANS), SPACES).map("".join), max_size=40).map(
-    "".join
-)
 SEEDS = st.integers(0, 10**6)
-
-
-def wayward(rng):
-    """A model that drops, repeats, shuffles and invents tokens, even placeholders and bytes."""
-
-    def write(ids):
-        kept = [i for i in ids for _ in range(rng.choice((0, 1, 1, 1, 2)))]
-        kept += [rng.randrange(3, rng.choice((300, 4000))) for _ in range(rng.randint(1, 3))]
-        return rng.sample(kept, len(kept)) if rng.random() < 0.5 else kept
-
-    write.is_believed = rng.random() < 0.7
-    return write
 
 
 @settings(max_examples=300 * FUZZ_SCALE)
@@ -76,39 +46,11 @@ def test_any_text_is_answered_and_its_deltas_join_to_the_reply(text, seed, html)
     assert html or output.count("\n") == text.count("\n")
 
 
-LEAVES = st.tuples(
-    WORDS | st.sampled_from([*SPANS, "&amp;", "<!--c-->", "<br>"]),
-    st.sampled_from(["", " ", " ", "\n "]),
-)
-PAGES = st.recursive(
-    LEAVES.map("".join),
-    lambda inner: st.tuples(
-        st.sampled_from(["b", "i", "a", "p", ""]), st.lists(inner, max_size=5)
-    ).map(
-        lambda pair: (
-            f"<{pair[0]} x='1'>{''.join(pair[1])}</{pair[0]}>" if pair[0] else "".join(pair[1])
-        )
-    ),
-    max_leaves=30,
-)
-
-
 @settings(max_examples=300 * FUZZ_SCALE)
 @given(PAGES, SEEDS)
 def test_html_comes_back_balanced_with_every_tag(page, seed):
     rng = random.Random(seed)
     assert_same_tags(page, translate(page, wayward(rng), rng=rng, format="html")["text"])
-
-
-def assert_same_tags(page, output):
-    assert sorted(re.findall("<[^>]*>", output)) == sorted(re.findall("<[^>]*>", page))
-    unclosed = []
-    for slash, tag in re.findall(r"<(/?)([biap])[ >]", output):
-        if slash:
-            assert unclosed.pop() == tag
-        else:
-            unclosed.append(tag)
-    assert unclosed == []
 
 
 @settings(max_examples=200 * FUZZ_SCALE)

@@ -7,9 +7,7 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.jobs.plan import Bounds
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
-from tests.documents import test_pretrained
 
-t5 = test_pretrained.t5
 TEXT, RIGHT = "We will ship it to you tomorrow.", "Wir werden es morgen an Sie senden."
 STUTTER = "Wir wollen es morgen Schiff Schiff Schiff machen."
 

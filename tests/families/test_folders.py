@@ -20,9 +20,8 @@ from sut_runtime import startup
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from tests.families import tiny
-from tests.runtime.test_damage import damaged, is_refused, with_odd_value
-from tests.runtime.test_folder import assert_refused
-from tests.server.test_cli import fails
+from tests.runtime.damage import assert_refused, damaged, is_refused, with_odd_value
+from tests.server.command import fails
 from tests.tools import FUZZ_SCALE
 
 SMALL = {"cache_tokens": 512, "max_batch": 2, "threads": 1}

@@ -8,10 +8,8 @@ import pytest
 
 from sut_runtime.checkpoints.folder import open_folder
 from tests.cascades.made import by_length, write_cascade
-from tests.families import test_hub
+from tests.families.hub_server import FIRST, SECOND
 from tests.server.running import SUT
-
-hub = test_hub.hub
 
 
 @pytest.fixture
@@ -29,9 +27,9 @@ def test_pulled_models_open_offline(hub, pull, tiny_model):
     assert done.returncode == 0, done.stderr
     (name, digest, path), _ = (line.split("\t") for line in done.stdout.splitlines())
     assert (name, digest) == ("model", open_folder(tiny_model("t5")).digest)
-    assert path.endswith(test_hub.FIRST)
-    assert hub.open(HF_HUB_OFFLINE="1") == ["model", test_hub.FIRST]
-    assert hub.open("org/model@v2", HF_HUB_OFFLINE="1") == ["model", test_hub.SECOND]
+    assert path.endswith(FIRST)
+    assert hub.open(HF_HUB_OFFLINE="1") == ["model", FIRST]
+    assert hub.open("org/model@v2", HF_HUB_OFFLINE="1") == ["model", SECOND]
 
 
 def test_a_cascades_stages_are_pulled(hub, pull, tiny_model, tmp_path):
@@ -41,11 +39,11 @@ def test_a_cascades_stages_are_pulled(hub, pull, tiny_model, tmp_path):
     (cascade / "config.json").write_text(json.dumps(config))
     lines = pull(cascade).stdout.splitlines()
     assert [line.split("\t")[0] for line in lines] == ["chain/en-de", "chain/large"]
-    assert hub.open(HF_HUB_OFFLINE="1") == ["model", test_hub.FIRST]
+    assert hub.open(HF_HUB_OFFLINE="1") == ["model", FIRST]
 
 
 def test_a_model_that_is_missing_or_has_a_broken_tokenizer_fails_the_pull(hub, pull):
-    hub.commits[test_hub.FIRST]["spiece.model"] = b"broken"
+    hub.commits[FIRST]["spiece.model"] = b"broken"
     for model, cause in {"org/other": "check its spelling", "org/model": "spiece.model"}.items():
         done = pull(model)
         assert (done.returncode, done.stdout) == (1, "")

@@ -9,7 +9,7 @@ from sut_runtime.schema.files import FileRequest
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.directions import Prompt
 from tests.documents.fake import answer, served, translate
-from tests.documents.test_properties import wayward
+from tests.documents.generated import wayward
 
 MARKUP = [
     *("*", "**", "_", "`", "[", "](x)", "![", "<b>", "</i>", "&amp;", "#", "|", "\\", "$", "~~"),

@@ -19,7 +19,7 @@ from sut_runtime.formats.document import Document, Languages
 from sut_runtime.formats.docx import parser as docx
 from sut_runtime.formats.html.flows import read_html
 from tests.formats.models import translated_file, translated_into
-from tests.formats.test_docx import repacked, run, saved
+from tests.formats.word_files import repacked, run, saved
 from tests.tools import FUZZ_SCALE
 
 BYTES_PER_NODE = 500

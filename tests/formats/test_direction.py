@@ -11,7 +11,7 @@ from sut_runtime.formats.document import Writer
 from sut_runtime.formats.docx import parser as word
 from sut_runtime.formats.units import Units
 from tests.formats.models import translated_into
-from tests.formats.test_docx import TEXT_BOX, run, saved
+from tests.formats.word_files import TEXT_BOX, run, saved
 
 
 @pytest.mark.parametrize(

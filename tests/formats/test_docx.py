@@ -8,41 +8,18 @@ from xml.etree import ElementTree
 
 import docx
 import pytest
-from docx.oxml import parse_xml
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.docx import archive as docx_archive
 from tests.documents.fake import phrasebook
 from tests.formats.models import changing, hostile, translated_file
-
-W = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
-
-
-def run(text, look=""):
-    return f'<w:r><w:rPr>{look}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
+from tests.formats.word_files import TEXT_BOX, W, repacked, run, saved
 
 
 def field(code, result):
     part = '<w:r><w:fldChar w:fldCharType="{}"/></w:r>'.format
     code = f"<w:r><w:instrText>{code}</w:instrText></w:r>"
     return part("begin") + code + part("separate") + run(result) + part("end")
-
-
-def saved(*paragraphs):
-    document, output = docx.Document(), io.BytesIO()
-    for content in paragraphs:
-        document.element.body.insert(-1, parse_xml(f"<w:p {W}>{content}</w:p>"))
-    document.save(output)
-    return output.getvalue()
-
-
-def repacked(content, changes):
-    output, original = io.BytesIO(), zipfile.ZipFile(io.BytesIO(content))
-    members = {name: original.read(name) for name in original.namelist()} | changes
-    with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, own in members.items():
-            archive.writestr(name, own)
-    return output.getvalue()
 
 
 def body(content):
@@ -100,7 +77,6 @@ def test_tables_headers_footers_and_notes_are_translated_and_other_members_stay(
     assert all(b">A Hund<" in after.read(name) for name in changed)
 
 
-TEXT_BOX = f"<w:r><w:pict><w:txbxContent><w:p>{run('The dog')}</w:p></w:txbxContent></w:pict></w:r>"
 PARAGRAPHS = [
     TEXT_BOX,
     run("We see the dog ") + TEXT_BOX + run(" here."),

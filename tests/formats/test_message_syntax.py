@@ -10,8 +10,7 @@ from sut_runtime.formats.document import Document
 from sut_runtime.formats.po.entries import quoted, read_entries
 from tests.documents.fake import phrasebook, seen
 from tests.formats.models import changing, hostile, translated
-from tests.formats.test_po import assert_valid
-from tests.formats.test_xliff import version_1
+from tests.formats.samples import assert_valid, version_1
 
 FILES = {  # how to write a string into a file, and how to read its translation
     "json": (json.dumps, json.loads),

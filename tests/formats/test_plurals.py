@@ -16,8 +16,7 @@ from sut_runtime.jobs.job import Job
 from sut_runtime.schema.requests import TranslateRequest
 from tests.documents.fake import answer
 from tests.formats.models import leg, rewriting, translated_into
-from tests.formats.test_po import assert_valid
-from tests.formats.test_xliff import version_1
+from tests.formats.samples import assert_valid, version_1
 
 WORDS = {"zero": "nil", "one": "one", "two": "two", "few": "few", "many": "many", "other": "other"}
 

@@ -1,7 +1,6 @@
 """PO files, against gettext's own `msgfmt`."""
 
 import io
-import subprocess
 
 import pytest
 from babel.messages.pofile import read_po
@@ -13,42 +12,8 @@ from sut_runtime.formats.units import Units
 from sut_runtime.schema.files import FileRequest
 from tests.documents.fake import phrasebook, translate
 from tests.formats.models import changing, hostile, translated
-from tests.tools import tool
+from tests.formats.samples import ENTRIES, HEADER, assert_valid
 
-HEADER = """\
-msgid ""
-msgstr ""
-"Language: de_AT\\n"
-"Content-Type: text/plain; charset=UTF-8\\n"
-"Plural-Forms: nplurals=2; plural=n != 1;\\n"
-
-"""
-ENTRIES = r"""# a note
-#: a.c:1
-#, c-format
-#| msgid "old"
-msgctxt "the dog"
-msgid "The \"dog\" is at %s.\n"
-msgstr ""
-
-msgid "The dog"
-msgstr "Done   before"
-
-#, c-format
-msgid "One dog"
-msgid_plural "%d dogs"
-msgstr[0] ""
-msgstr[1] ""
-
-#~ msgid "An old dog"
-#~ msgstr ""
-
-#| msgid "old"
-msgid ""
-"The dog.\n"
-"The\tdog."
-msgstr ""
-"""
 FILLED = r"""# a note
 #: a.c:1
 #, fuzzy, c-format
@@ -78,12 +43,6 @@ msgstr ""
 "The Hund.\n"
 "The\tHund."
 """
-
-
-def assert_valid(text):
-    command = [*tool("msgfmt"), "-c", "--use-fuzzy", "-o", "-", "-"]
-    done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
-    assert done.returncode == 0, (done.stderr.decode(), text)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

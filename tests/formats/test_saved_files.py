@@ -5,32 +5,18 @@ import codecs
 import pytest
 
 from sut_runtime.errors import InvalidValueError
-from tests.formats import test_po, test_subtitles, test_xliff
 from tests.formats.models import translated_file
+from tests.formats.samples import ENTRIES, HEADER, PAGES, version_1
+from tests.formats.samples import FILES as SUBTITLES
 
 SAMPLES = {
     "a.txt": "The dog is in the café.\n\nThe dog.\n",
     "a.html": '<meta charset="utf-8">\n<p title="The dog">The dog\nis in the café.</p>\n',
     "a.md": "---\ntitle: The dog\n---\n> The dog\n> is in the café.\n",
     "a.json": '{\n "café": "The dog"\n}\n',
-    "a.po": f"# café\n{test_po.HEADER}{test_po.ENTRIES}",
-    "a.xlf": test_xliff.version_1("<trans-unit>\n<source>The dog</source></trans-unit>"),
-    **{f"a.{form}": f"{text}\n" for form, text in test_subtitles.FILES.items()},
-}
-# Each has a page's bytes, and the text that they stand for. None has anything to translate.
-PAGES = {
-    "iso-8859-1 with curly quotes": (
-        b'<meta charset="iso-8859-1"><code>\x93caf\xe9\x94</code>',
-        '<meta charset="utf-8"><code>“café”</code>',
-    ),
-    "a declaration in a comment": (
-        b'<!-- <meta charset="koi8-r"> --><code>caf\xc3\xa9</code>',
-        '<!-- <meta charset="koi8-r"> --><code>café</code>',
-    ),
-    "ASCII that declares utf-16": (
-        b'<meta charset="utf-16"><code>cafe</code>',
-        '<meta charset="utf-8"><code>cafe</code>',
-    ),
+    "a.po": f"# café\n{HEADER}{ENTRIES}",
+    "a.xlf": version_1("<trans-unit>\n<source>The dog</source></trans-unit>"),
+    **{f"a.{form}": f"{text}\n" for form, text in SUBTITLES.items()},
 }
 
 

@@ -8,52 +8,7 @@ import pytest
 from sut_runtime.errors import InvalidValueError
 from tests.documents.fake import phrasebook, seen, translate
 from tests.formats.models import changing, hostile, translated
-
-FILES = {
-    "srt": """\
-1
-00:00:01,000 --> 00:00:03,000 X1:10
-{\\an8}<i>I see the
-dog now.</i>
-
-2
-00:00:04,000 --> 00:00:05,000
-- The <font color="red">dog</font> is
-- here
-3
-00:00:06,000 --> 00:00:07,000
-42
-""",
-    "vtt": """\
-WEBVTT the cow
-
-NOTE the cow
-
-the cow
-00:01.000 --> 00:03.000 align:start
-<v Ann>I see the
-dog now.
-
-00:04.000 --> 00:05.000
-- The <c.red>dog</c> <00:04.500>is
-- here
-
-00:06.000 --> 00:07.000
-42 &amp; &lt;
-""",
-    "ass": """\
-[Script Info]
-Title: the cow
-ScriptType: v4.00+
-
-[Events]
-Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
-Comment: 0,0:00:00.00,0:00:01.00,Default,,0,0,0,,the cow
-Dialogue: 0,0:00:01.00,0:00:03.00,Default,the cow,0,0,0,,{\\pos(1,2)}I see the\\Ndog now.
-Dialogue: 0,0:00:04.00,0:00:05.00,Default,,0,0,0,,- The {\\i1}dog{\\i0}\\his\\N- here
-Dialogue: 0,0:00:06.00,0:00:07.00,Default,,0,0,0,,{\\p1}m 0 0 l 9 9{\\p0}
-""",
-}
+from tests.formats.samples import FILES
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])

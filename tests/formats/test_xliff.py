@@ -7,16 +7,9 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.schema.files import FileRequest
 from tests.documents.fake import seen, translate
 from tests.formats.models import changing, hostile, translated
+from tests.formats.samples import version_1
 
 MADE = 'state="needs-review-translation" state-qualifier="mt-suggestion"'
-
-
-def version_1(units, target=' target-language="de-CH"'):
-    return (
-        '<?xml version="1.0"?>\n<!-- é --><xliff version="1.2" '
-        'xmlns="urn:oasis:names:tc:xliff:document:1.2">'
-        f"<file source-language='en'{target}><body>{units}</body></file></xliff>"
-    )
 
 
 def version_2(units, target=' trgLang="de"'):

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.documents.test_glossary_file import SAVED, TERMS, UNCLEAR
+from tests.documents.glossary_files import SAVED, TERMS, UNCLEAR
 from tests.playground.using import drop, posts, settle, visit
 
 READ = {

@@ -13,7 +13,7 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.text.corpus import Line
 from tests.conformance import SENTENCES
-from tests.server.test_cli import fails, sut
+from tests.server.command import fails, sut
 
 OPTIONS = EngineOptions(dtype="float32", device="cpu", threads=1)
 SHORT = SENTENCES[:8]

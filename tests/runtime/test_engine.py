@@ -15,34 +15,17 @@ from sut_runtime.text.vocabulary import END_ID, PAD_ID
 from tests.models import (
     assert_matches_reference,
     drain,
-    layered_spec,
     make_engine,
     random_reference,
     random_sequence,
     reference_run,
     small_spec,
 )
+from tests.runtime.engines import LANGUAGE_MODEL, LAYERED, TRANSLATOR, every_kind
 
-TRANSLATOR = random_reference(small_spec())
-LANGUAGE_MODEL = random_reference(small_spec(translator=False))
-LAYERED = random_reference(layered_spec())
 EACH = pytest.mark.parametrize(
     "reference", [TRANSLATOR, LANGUAGE_MODEL, LAYERED], ids=["translator", "lm", "layered"]
 )
-
-
-def every_kind(spec, rng, count):
-    kinds = [
-        {},
-        {"stream": True},
-        {"top_logprobs": 3},
-        {"search": Forced([8] * 7), "max_tokens": 7},
-    ]
-    kinds.append({"search": Sampling(1.0, top_p=0.8, repetition_penalty=1.3), "stream": True})
-    kinds += [{"search": Beam(3)}, {"loop_check": 5}] if spec.encoder else []
-    return [
-        random_sequence(spec, rng, i, longest=40, **kinds[i % len(kinds)]) for i in range(count)
-    ]
 
 
 def test_a_request_sent_during_a_long_generation_finishes_before_it():

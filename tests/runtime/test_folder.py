@@ -4,10 +4,9 @@ import shutil
 import pytest
 import safetensors.torch
 
-import sut_runtime
 from sut_runtime import files
 from sut_runtime.checkpoints.folder import open_folder
-from sut_runtime.errors import ModelError
+from tests.runtime.damage import assert_refused
 
 FILES = ["config.json", "model.safetensors", "vocabulary.json", "sentencepiece.model"]
 TENSOR = "encoder.feed_forward.up.bias"
@@ -16,12 +15,6 @@ TENSOR = "encoder.feed_forward.up.bias"
 @pytest.fixture
 def folder(conformance_model, tmp_path):
     return shutil.copytree(conformance_model, tmp_path / "model")
-
-
-def assert_refused(folder, complaint):
-    with pytest.raises(ModelError, match=complaint) as caught:
-        sut_runtime.load(folder)
-    assert "\n" not in str(caught.value)
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -7,10 +7,10 @@ import sacrebleu
 from sut_runtime.calibration import scores
 from sut_runtime.calibration.presets import derive_presets
 from sut_runtime.checkpoints.calibration import Point, Presets
+from tests.cascades.made import NUMBERS
 from tests.conformance import SENTENCES
 
 SHORT = SENTENCES[:8]
-NUMBERS = {name: 1.0 for name, field in Point.model_fields.items() if field.is_required()}
 
 
 def presets_of(curve):

@@ -17,10 +17,9 @@ from sut_runtime.engine.group import EngineGroup
 from sut_runtime.engine.messages import Sequence
 from sut_runtime.engine.priority import BATCH_SHARE, Turn
 from sut_runtime.engine.scheduler import Load
-from tests.chat.test_shared_cache import LOOPED, PLAIN
 from tests.models import drain, make_engine
-from tests.runtime.test_engine import LANGUAGE_MODEL, LAYERED, TRANSLATOR, every_kind
-from tests.runtime.test_scheduler import SEQUENCE_SIZES, make, sequence
+from tests.runtime.counting import SEQUENCE_SIZES, make, sequence
+from tests.runtime.engines import LANGUAGE_MODEL, LAYERED, LOOPED, PLAIN, TRANSLATOR, every_kind
 
 
 def flood(scheduler, first, count=200, **sizes):

@@ -136,3 +136,26 @@ def serving(*arguments, **environment):
         finally:
             process.kill()
             process.wait()
+
+
+def reload(server, content=None):
+    """Gives the outcome."""
+
+    def counts():
+        samples = (s for s in server.samples() if s.name == "sut_config_reloads_total")
+        return {sample.labels["outcome"]: sample.value for sample in samples}
+
+    before = counts()
+    if content is not None:
+        server.config.write_text(content)
+    server.process.send_signal(signal.SIGHUP)
+    (outcome,) = wait_until(lambda: [name for name, n in counts().items() if n > before[name]])
+    return outcome
+
+
+@contextlib.contextmanager
+def configured(folder, content, *arguments):
+    (folder / "sut.toml").write_text(content)
+    with serving("--config", folder / "sut.toml", *arguments) as server:
+        server.config = folder / "sut.toml"
+        yield server

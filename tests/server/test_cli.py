@@ -1,78 +1,11 @@
-import contextlib
-import logging
-import os
 import select
 import subprocess
-import threading
 
 import pytest
 
-from sut_server.cli.main import main
 from tests.conformance import CONFORMANCE
-from tests.server.running import SUT, TRANSLATE
-
-
-def with_small_model(arguments):
-    """The default translator is large, and a download, so tests use the bundled one."""
-    words = list(map(str, arguments))
-    if words[:1] == ["translate"] and "--model" not in words:
-        words += ["--model", "en-de"]
-    return words
-
-
-def sut(*arguments, stdin=b""):
-    command = [*SUT, *with_small_model(arguments)]
-    return subprocess.run(command, input=stdin, capture_output=True, timeout=300, check=False)
-
-
-def succeeds(*arguments, stdin=b""):
-    done = sut(*arguments, stdin=stdin)
-    assert done.returncode == 0, done.stderr.decode()
-    return done.stdout.decode()
-
-
-def fails(*arguments, stdin=b""):
-    """The error's one line."""
-    done = sut(*arguments, stdin=stdin)
-    *before, last = done.stderr.decode().splitlines()
-    assert done.returncode != 0
-    assert last.startswith("sut: error: ")
-    assert all(" backend on " in line for line in before), before
-    return last
-
-
-def on_a_terminal(command, stdin=b""):
-    """The command's output, and all that it showed on a terminal that is its standard error."""
-    screen, terminal = os.openpty()
-    shown = bytearray()
-
-    def watch():
-        with contextlib.suppress(OSError):  # reading fails once nobody holds the terminal
-            while chunk := os.read(screen, 1 << 16):
-                shown.extend(chunk)
-
-    (watcher := threading.Thread(target=watch, daemon=True)).start()
-    options = {"input": stdin, "env": os.environ | {"TERM": "xterm"}, "timeout": 120}
-    output = subprocess.check_output(command, stderr=terminal, **options)
-    os.close(terminal)
-    watcher.join()
-    os.close(screen)
-    return output, shown
-
-
-@pytest.fixture
-def run(monkeypatch, capfd):
-    """The command in this process, which saves importing torch again: status, output, errors."""
-
-    def call(*arguments):
-        monkeypatch.setattr("sys.argv", ["sut", *with_small_model(arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code or 0, *capfd.readouterr()
-
-    monkeypatch.setattr(logging.root, "handlers", [])
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    return call
+from tests.server.command import on_a_terminal, sut
+from tests.server.running import TRANSLATE
 
 
 def test_import_then_translate_line_for_line(run, tmp_path):

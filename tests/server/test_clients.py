@@ -5,7 +5,6 @@ import hashlib
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -13,13 +12,13 @@ from sut_server.limits import Limits
 from sut_server.service.admission import Admission, QueueFullError, Seat
 from tests.documents.fake import served
 from tests.server.running import KEY, serving, wait_until
+from tests.stored import OURO
 
 SENTENCE = {"model": "en-de", "text": "Where is the station?"}
 LIBRE = {"q": "Go.", "source": "en", "target": "de"}
 CHAT = {"messages": [{"role": "user", "content": "Tell me of rivers. " * 3}], "max_tokens": 2}
 FILE_ROUTES = ("/v1/translate/file", "/translate_file")
 QUOTA = 2e9
-OURO = Path(__file__).parents[1] / "data" / "ouro"
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 

@@ -12,7 +12,6 @@ from sut_runtime.errors import SutError
 from sut_server.cli.serve import serve
 from sut_server.configuration import Configuration
 from sut_server.settings import Settings
-from tests.server.test_cli import run  # noqa: F401 (a fixture)
 
 SECRET = "s3cret"
 WHOLE = f"""\
@@ -131,12 +130,12 @@ def test_a_flag_does_not_hide_a_mistake_in_the_file(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "complaint"), [("gone", "No such file"), ("", "not a regular")])
-def test_a_config_that_is_no_file_is_named(run, tmp_path, name, complaint):  # noqa: F811
+def test_a_config_that_is_no_file_is_named(run, tmp_path, name, complaint):
     status, _, errors = run("serve", "--config", tmp_path / name)
     assert (status, f"{tmp_path / name}: {complaint}" in errors) == (1, True)
 
 
-def test_flags_win_over_variables_and_both_over_the_file(run, tmp_path, monkeypatch):  # noqa: F811
+def test_flags_win_over_variables_and_both_over_the_file(run, tmp_path, monkeypatch):
     lines = ["port = 1", "max_batch = 1", "max_queue = 1", "cuda_graphs = false", "preset = 'fast'"]
     (path := tmp_path / "sut.toml").write_text("\n".join([*lines, "models = ['stories']"]))
     served = []

@@ -9,13 +9,12 @@ import pytest
 from sut_server.http import downloads
 from sut_server.limits import Limits
 from sut_server.service.admission import QueueFullError
-from tests.formats.test_docx import run as word_run
-from tests.formats.test_docx import saved
-from tests.formats.test_saved_files import PAGES
-from tests.server import test_cli
+from tests.formats.samples import PAGES
+from tests.formats.word_files import run as word_run
+from tests.formats.word_files import saved
+from tests.server.command import on_a_terminal
 from tests.server.running import TRANSLATE
 
-run = test_cli.run
 CATALOGUE = b'{\r\n  "a": "I am tired.",\r\n  "b": "I have a dog."\r\n}'
 TRANSLATED = '{\r\n  "a": "Ich bin müde.",\r\n  "b": "Ich habe einen Hund."\r\n}'.encode()
 
@@ -161,5 +160,5 @@ def test_the_command_writes_a_whole_file_or_none(run, tmp_path):
 
 
 def test_the_command_shows_progress_and_reads_a_pipe(tmp_path):
-    output, shown = test_cli.on_a_terminal([*TRANSLATE, "--format", "json"], CATALOGUE)
+    output, shown = on_a_terminal([*TRANSLATE, "--format", "json"], CATALOGUE)
     assert (output, b"100%" in shown) == (TRANSLATED, True)

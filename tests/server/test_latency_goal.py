@@ -12,9 +12,10 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.catalogue import serve
 from sut_server.service.latency_goal import LatencyGoal
 from tests.cascades.made import TOY, by_length, write_cascade
+from tests.server.clock import Clock
 from tests.server.running import serving, wait_until
 from tests.server.simulated_engine import ENGINES, p95
-from tests.server.test_clients import OURO
+from tests.stored import OURO
 
 LEVELS = np.linspace(0, 1, 21).tolist()
 
@@ -45,13 +46,6 @@ def test_a_chance_lull_at_a_low_rate_does_not_undo_the_level():
     goal_s = 1.6 * p95(engine.run([(0.4 * engine.sustained_rate(), 20)]), 2, 20)
     answers = engine.run([(peak, 200)], goal_s)
     assert max(p95(answers, start, start + 5) for start in range(20, 200, 5)) < 1.2 * goal_s
-
-
-class Clock:
-    now = 0.0
-
-    def __call__(self):
-        return self.now
 
 
 def serve_for(goal, clock, seconds, latencies):

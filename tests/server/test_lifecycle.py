@@ -15,8 +15,8 @@ import pytest
 import safetensors.torch
 
 from sut_runtime.checkpoints.folder import open_folder
+from tests.server.command import fails
 from tests.server.running import LONG, serving, wait_until
-from tests.server.test_cli import fails
 
 
 def test_options_come_from_the_environment_and_set_the_default_thresholds():

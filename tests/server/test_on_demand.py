@@ -15,9 +15,8 @@ from sut_server.service.models import Models
 from sut_server.service.residency import ModelUnavailableError, Residency
 from sut_server.settings import Settings
 from tests.cascades.made import TOY, by_length, write_cascade
-from tests.server.running import wait_until
-from tests.server.test_cli import fails
-from tests.server.test_reload import configured, reload
+from tests.server.command import fails
+from tests.server.running import configured, reload, wait_until
 from tests.server.variants import SCORE, signature, signature_of, write_broken, write_variant
 
 NAMES = list("abcdef")

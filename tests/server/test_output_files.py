@@ -10,11 +10,8 @@ import pytest
 from sut_runtime.files import replace_file
 from sut_runtime.formats.merging import MERGERS
 from sut_server.cli.translate import command
-from tests.server import test_cli
 from tests.server.running import TRANSLATE
 from tests.tools import tool
-
-run = test_cli.run
 
 TIRED, STATION = "I am tired.", "Where is the station?"
 POT = f'msgid "{TIRED}"\nmsgstr ""\n\n#: app.c:7\nmsgid "{STATION}"\nmsgstr ""\n'

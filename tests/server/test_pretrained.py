@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from tests.server.command import succeeds
 from tests.server.running import serving
-from tests.server.test_cli import succeeds
-from tests.server.test_documents import CASES, assert_case_holds
+from tests.server.text_cases import CASES, assert_case_holds
 from tests.tools import hub_model
 
 T5 = "google-t5/t5-small"

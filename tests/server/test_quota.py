@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sut_server.service.quota import Quota, QuotaError
-from tests.server.test_latency_goal import Clock
+from tests.server.clock import Clock
 
 
 def wait_s(quota):

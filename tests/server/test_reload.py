@@ -1,6 +1,5 @@
 """SIGHUP, on a real server."""
 
-import contextlib
 import os
 import signal
 import threading
@@ -9,33 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.cascades.made import by_length, write_cascade
-from tests.server.running import serving, wait_until
+from tests.server.running import configured, reload, wait_until
 from tests.server.variants import SCORE, signature, signature_of, write_broken, write_variant
 
 PLAIN = 'models = ["en-de", "toy=one"]'
-
-
-def reload(server, content=None):
-    """Gives the outcome."""
-
-    def counts():
-        samples = (s for s in server.samples() if s.name == "sut_config_reloads_total")
-        return {sample.labels["outcome"]: sample.value for sample in samples}
-
-    before = counts()
-    if content is not None:
-        server.config.write_text(content)
-    server.process.send_signal(signal.SIGHUP)
-    (outcome,) = wait_until(lambda: [name for name, n in counts().items() if n > before[name]])
-    return outcome
-
-
-@contextlib.contextmanager
-def configured(folder, content, *arguments):
-    (folder / "sut.toml").write_text(content)
-    with serving("--config", folder / "sut.toml", *arguments) as server:
-        server.config = folder / "sut.toml"
-        yield server
 
 
 @pytest.fixture(scope="module")

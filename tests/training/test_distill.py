@@ -3,7 +3,7 @@ import pytest
 from sut_runtime.errors import SutError
 from sut_runtime.text.corpus import read_corpus
 from sut_runtime.training.distill import distill
-from tests.server.test_cli import fails, succeeds
+from tests.server.command import fails, succeeds
 
 T5 = ("--teacher", "google-t5/t5-small", "--source", "en", "--device", "cpu", "--threads", 1)
 

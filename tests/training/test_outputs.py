@@ -11,8 +11,7 @@ from sut_runtime import files
 from sut_runtime.errors import SutError
 from sut_runtime.training.distill import distill
 from tests.server.running import SUT
-from tests.server.test_cli import run  # noqa: F401 (a fixture)
-from tests.test_stored_formats import FORMAT_1
+from tests.stored import FORMAT_1
 
 PAIRS = FORMAT_1 / "pairs.tsv"
 LANGUAGES = ("--source", "en", "--target", "de")
@@ -32,7 +31,7 @@ COMMANDS = {
 
 
 @pytest.fixture
-def sut(run, tmp_path, monkeypatch):  # noqa: F811
+def sut(run, tmp_path, monkeypatch):
     """Runs a command that must fail, in an empty folder, and gives its last line."""
     monkeypatch.chdir(tmp_path)
 

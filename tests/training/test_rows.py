@@ -8,7 +8,7 @@ from sut_runtime.model import rows
 from sut_runtime.training.losses import batch_loss
 from sut_runtime.training.recipe import LossRecipe
 from tests.models import random_reference, small_spec
-from tests.training.test_step_price import BATCH
+from tests.training.toy import BATCH
 
 
 class _Heights(TorchFunctionMode):

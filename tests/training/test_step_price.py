@@ -3,15 +3,11 @@
 import pytest
 import torch
 
-from sut_runtime.training.batches import Batch
-from sut_runtime.training.examples import Example
 from sut_runtime.training.losses import batch_loss, dev_loss
 from sut_runtime.training.recipe import LossRecipe
 from sut_runtime.training.validation import Validation
 from tests.models import random_reference, small_spec
-
-EXAMPLES = [Example([5 + i, 9, 20 - i, 2], [7, 30 + i, 11 + i, 8, 2]) for i in range(12)]
-BATCH = Batch.of(EXAMPLES, torch.device("cpu"))
+from tests.training.toy import BATCH
 
 
 def states(model, threshold, softness):

@@ -13,13 +13,9 @@ from sut_runtime.text.corpus import Line, read_corpus
 from sut_runtime.training import trainer
 from sut_runtime.training.recipe import read_recipe
 from sut_runtime.training.validation import Validation
-from tests.server import test_cli
 from tests.server.running import serving
-from tests.training.test_trainer import flags, weights
-from tests.training.test_trainer import run as train
-from tests.training.toy import TOY_SETTINGS
-
-run = test_cli.run
+from tests.training.toy import TOY_SETTINGS, flags, weights
+from tests.training.toy import run as train
 
 SYMBOLS = ["(", "a.b", "%s", "100", "<s>", "Ü"]  # each would be split or protected in a document
 SHAPE = {

@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-import safetensors.torch
 import torch
 from torch.nn import functional
 
@@ -14,10 +13,10 @@ from sut_runtime.text.corpus import Line, read_corpus
 from sut_runtime.training.losses import smoothed_cross_entropy
 from sut_runtime.training.recipe import read_recipe
 from sut_runtime.training.state import STATE_FILE, TrainingState
-from sut_runtime.training.trainer import open_run, train
+from sut_runtime.training.trainer import open_run
+from tests.server.command import succeeds
 from tests.server.running import SUT, serving, wait_until
-from tests.server.test_cli import succeeds
-from tests.training.toy import TOY_SETTINGS, write_pairs
+from tests.training.toy import TOY_SETTINGS, flags, run, weights, write_pairs
 
 EVERY_OPTION = {
     "loss.dropout": 0.05,
@@ -26,19 +25,6 @@ EVERY_OPTION = {
     "loss.depth_weight": 0.02,
     "loss.step_price": 0.01,
 }
-
-
-def flags(settings):
-    return [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
-
-
-def run(out, settings):
-    train(read_recipe(None, settings), out, "cpu", 1)
-    return weights(out)
-
-
-def weights(folder):
-    return safetensors.torch.load((folder / "model.safetensors").read_bytes())
 
 
 @pytest.fixture

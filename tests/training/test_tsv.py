@@ -15,8 +15,7 @@ from sut_runtime.text.corpus import read_corpus
 from sut_runtime.text.tsv import read_rows
 from sut_runtime.training.state import TrainingState
 from sut_server.bench.workload import Workload
-from tests.training.test_trainer import run
-from tests.training.toy import TOY_SETTINGS, write_pairs
+from tests.training.toy import TOY_SETTINGS, run, write_pairs
 
 SAVED = '"He said ""yes""."\t"Er sagte ""ja""."\n'
 MEANT = ('He said "yes".', 'Er sagte "ja".')

@@ -6,7 +6,7 @@ from sut_runtime.text.corpus import Line
 from sut_runtime.training.batches import Batch
 from sut_runtime.training.examples import encode_corpus
 from sut_runtime.training.validation import validate
-from tests.test_stored_formats import FORMAT_1
+from tests.stored import FORMAT_1
 
 
 def test_the_share_of_tokens_and_of_whole_lines_are_told_apart():
