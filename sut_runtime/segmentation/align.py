@@ -1,7 +1,8 @@
-"""Where a segment's markup goes in its translation.
+"""Decides where a segment's markup goes in its translation.
 
-An element goes around the words that are most like the translation of its content alone. With no
-likeness, that is as many words as it had, as far along the sentence as they were.
+The content of each element is also translated alone, and the element goes around the words that are
+most like that translation. If none are alike, it goes around as many words as it had, and as far
+along the sentence as they were.
 """
 
 import bisect
@@ -17,11 +18,11 @@ WORD = regex.compile(rf"[{UNSPACED}\ufdd0-\ufdef]|\w(?:(?![{UNSPACED}])['’-]?\
 _DISTANCE_WEIGHT, _ORDER_WEIGHT = 0.3, 0.15
 _MIN_LIKENESS = 0.3
 
-Insertion = tuple[int, str]  # an offset into the translation, and markup
+Insertion = tuple[int, str]  # an offset into the translation, and the markup to insert there
 
 
 class _Room(NamedTuple):
-    """A run of the translation's words, and the run of the source's that it translates."""
+    """The translation's words `first:last`, which translate the source's words `start:end`."""
 
     first: int
     last: int
@@ -29,29 +30,29 @@ class _Room(NamedTuple):
     end: int
 
     def place(self, word: float) -> float:
-        """As far along the translation as that source word is along the source."""
+        """Return the position in the translation that is as far along as this source word."""
         share = (word - self.start) / max(self.end - self.start, 1)
         return self.first + min(max(share, 0), 1) * (self.last - self.first)
 
 
 class Aligner:
     def __init__(self, source: str, output: str, translate: Callable[[Element], str]) -> None:
-        """`translate` gives an element's content in the terms of `output`."""
+        """`translate` gives an element's content as it is likely to appear in `output`."""
         self._source, self._output, self._translate = source, output, translate
         self._words = [match.span() for match in WORD.finditer(output)]
         self._source_starts = [match.start() for match in WORD.finditer(source)]
         self.emptied = False  # whether an element was left with none of its words
 
     def place(self, elements: list[Element]) -> list[Insertion]:
-        """In order. Elements change places only as wholes, so the markup stays as balanced."""
+        """Return the markup in order. Elements move only as wholes, so tags stay balanced."""
         insertions, reached = [], 0
-        for at, markup in self._place(
-            elements, _Room(0, len(self._words), 0, len(self._source_starts))
-        ):
+        whole = _Room(0, len(self._words), 0, len(self._source_starts))
+        for at, markup in self._place(elements, whole):
             insertions.append((reached := max(reached, at), markup))
         return insertions
 
     def _place(self, elements: list[Element], room: _Room) -> list[Insertion]:
+        """Place the unpaired tags, which nothing may pass, and the elements between them."""
         insertions: list[Insertion] = []
         siblings: list[Element] = []
         rest = room
@@ -67,6 +68,7 @@ class Aligner:
         return insertions + self._place_siblings(siblings, rest)
 
     def _place_siblings(self, elements: list[Element], room: _Room) -> list[Insertion]:
+        """Give each element its best free run of words. The surest match chooses first."""
         choices = [self._windows(element, room) for element in elements]
         taken: dict[int, tuple[int, int]] = {}
         covered: set[int] = set()
@@ -91,16 +93,18 @@ class Aligner:
         return insertions
 
     def _windows(self, element: Element, room: _Room) -> list[tuple[float, int, int]]:
-        """(negated score, first word, last word), best first."""
+        """List the runs of words that the element could cover, as (-score, first, last), sorted."""
         if room.first == room.last or not WORD.search(self._inner(element)):
             return []
         if element.content is None:
             return [(-1.0, room.first, room.last)]
         wanted = [_bigrams(word) for word in WORD.findall(self._translate(element))]
-        own = [_bigrams(word) for word in WORD.findall(element.content.text.text)]  # names
+        copied = [
+            _bigrams(word) for word in WORD.findall(element.content.text.text)
+        ]  # such as names
         words = [_bigrams(self._output[a:b]) for a, b in self._words[room.first : room.last]]
-        matches = [max(_best_match(word, wanted), _best_match(word, own)) for word in words]
-        size, count = max(1, min(len(wanted), len(own) + 1)), len(words)
+        matches = [max(_best_match(word, wanted), _best_match(word, copied)) for word in words]
+        size, count = max(1, min(len(wanted), len(copied) + 1)), len(words)
         middle = room.place(sum(self._source_words(element)) / 2) - room.first
         windows = []
         for length in {min(max(size + change, 1), count) for change in range(-2, 3)}:
@@ -122,7 +126,7 @@ class Aligner:
         return self._source[element.start : element.end]
 
     def _extent(self, element: Element, first: int, last: int) -> tuple[int, int]:
-        """With the punctuation that touches those words, if the element held such in the source."""
+        """Return the span of these words, with punctuation if the element had some at its edges."""
         if first == last:
             return (at := self._offset(element.start, first)), at
         start, end = self._words[first][0], self._words[last - 1][1]
@@ -134,7 +138,7 @@ class Aligner:
         return start, end
 
     def _offset(self, at: int, gap: int) -> int:
-        """Markup at a gap holds to the word before it if it did so in the source."""
+        """Return the offset of a gap. Markup touches the word before it if it did in the source."""
         if gap == len(self._words) or (gap and self._source[at - 1 : at].strip()):
             return self._widened_end(gap - 1) if gap else 0
         return self._widened_start(gap)
@@ -158,6 +162,6 @@ def _bigrams(word: str) -> set[str]:
 
 
 def _best_match(word: set[str], others: list[set[str]]) -> tuple[float, int]:
-    """How alike the likest of the others is, from 0 to 1, and its place among them."""
+    """Return the likeness of the closest of the other words, from 0 to 1, and its index."""
     scores = ((2 * len(word & o) / (len(word) + len(o)), at) for at, o in enumerate(others))
     return max((pair for pair in scores if pair[0] >= _MIN_LIKENESS), default=(0.0, 0))

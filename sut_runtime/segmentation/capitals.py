@@ -1,4 +1,4 @@
-"""Text in capitals or in Title Case, which a model has hardly seen."""
+"""Lowers text in capitals or in Title Case, which a model has hardly seen, and restores it."""
 
 import math
 from collections.abc import Set
@@ -14,9 +14,9 @@ from sut_runtime.segmentation.protect import MARKERS, PLACEHOLDER
 _WORD = regex.compile(r"(?<![\p{L}\d])\p{L}++(?:'\p{L}++)*+(?!\d|(?<=\p{Lu})-\d)")
 _CAPITALS = regex.compile(r"\b\p{Lu}{2,}\b(?!-\d)")
 _UNIT_AFTER_NUMBER = regex.compile(r"(?<=\d )(?:[KMGT]B|[AP]M)\b")
-_NO_WORDS = frozenset[str]()  # shared, since each segment keeps its set until the reply
+_NO_WORDS = frozenset[str]()  # It is shared, since each segment keeps its set until the reply.
 _LONGEST_ACRONYM = 4
-_DOTTED_I = ("tr", "az")  # in these languages the capital of i keeps its dot, and I has none
+_DOTTED_I = ("tr", "az")  # In these languages the capital of i keeps its dot, and I has none.
 _DOTTED_LOWER = str.maketrans("İI", "iı")
 _SMALL_WORD = regex.compile(r"(?<![\p{L}\d'])\p{Ll}\p{L}*")
 
@@ -24,7 +24,7 @@ _SMALL_WORD = regex.compile(r"(?<![\p{L}\d'])\p{Ll}\p{L}*")
 def lower_capitals(
     sentence: Mapped, coverage: VocabularyCoverage, language: str
 ) -> tuple[Mapped, bool]:
-    """The sentence in its usual case, and whether all of it was in capitals."""
+    """Return the sentence in its usual case, and whether all of it was in capitals."""
     if not _CAPITALS.search(sentence.text):
         return sentence, False
     words = _WORD.findall(sentence.text)
@@ -46,7 +46,7 @@ def lower_capitals(
 def lower_title_case(
     sentence: Mapped, coverage: VocabularyCoverage, language: str
 ) -> tuple[Mapped, frozenset[str]]:
-    """An English title as a sentence, and the words in it that may have been names after all."""
+    """Return an English title in sentence case, and the lowered words that may have been names."""
     small = (match[0] for match in _SMALL_WORD.finditer(sentence.text))
     if language != "en" or not all(word in MINOR_WORDS for word in small):
         return sentence, _NO_WORDS
@@ -68,18 +68,18 @@ def lower_title_case(
 
 
 def with_capitals(output: Mapped, words: Set[str]) -> Mapped:
-    """A lowered word that the model copied was a name."""
+    """Give their capitals back to the lowered `words` that the model copied: they were names."""
     return output.sub(_WORD, lambda m: m[0].capitalize() if m[0] in words else m[0])
 
 
 def upper(text: str, language: str) -> str:
-    """Character for character, so that offsets hold."""
+    """Change to capitals one character for one, so that offsets stay valid."""
     text = text.replace("i", "İ") if language in _DOTTED_I else text
     return "".join(c.upper() if len(c.upper()) == 1 else "ẞ" if c == "ß" else c for c in text)
 
 
 def _stressed(match: regex.Match[str], coverage: VocabularyCoverage) -> str:
-    """Among small letters, a word in capitals is a common word with stress on it, or a name."""
+    """Lower a word in capitals that is only stressed, and protect one that is an acronym."""
     word = match[0]
     is_unit = coverage.is_broad and _UNIT_AFTER_NUMBER.match(match.string, match.start())
     if is_unit or coverage.is_common(word):
@@ -88,6 +88,6 @@ def _stressed(match: regex.Match[str], coverage: VocabularyCoverage) -> str:
 
 
 def _reads_as_word(capitals: str, coverage: VocabularyCoverage) -> bool:
-    """A word takes fewer tokens than an acronym of its length."""
+    """Whether it is a word and not an acronym, which would take more tokens for its length."""
     letters_per_token = 5 if coverage.is_broad else 3
     return coverage.tokens(capitals.lower()) <= math.ceil(len(capitals) / letters_per_token)

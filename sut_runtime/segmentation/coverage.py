@@ -1,4 +1,4 @@
-"""What a model's vocabulary can spell."""
+"""Tells what a model's vocabulary can spell, and which words are common in it."""
 
 import functools
 
@@ -20,17 +20,17 @@ class VocabularyCoverage:
         # unknown alone and known in a word, or the other way round, and only the word can tell.
         self._by_word = not tokenizer.pieces() <= set(vocabulary.symbols)
         letters = (c for symbol in vocabulary.symbols for c in symbol if c.isalpha())
-        self._known = set(letters if self._by_word else ())  # no larger than the alphabet
+        self._known = set(letters if self._by_word else ())  # It grows only to the alphabet's size.
         self._is_unknown = functools.lru_cache(_CACHED_WORDS)(
             lambda word: vocabulary.has_unknown(tokenizer.encode(word, "source").ids)
         )
 
     def unknown(self, text: str) -> set[str]:
-        """The characters, and the runs of letters, that the model could not read as they are."""
+        """Return the characters and words of the text that the model cannot read as they are."""
         new = set(text) - self._known
         unknown = {c for c in new if not (c.isspace() or self._tokenizer.spells(c))}
         self._known |= new - unknown
-        if self._by_word:  # those in capitals will be lowered first
+        if self._by_word:  # A word in capitals will be lowered before the model reads it.
             words = (word for word in LETTERS.findall(text) if len(word) > 1)
             unknown |= {w for w in words if self._is_unknown(w.lower() if w.isupper() else w)}
         return unknown
@@ -43,11 +43,11 @@ class VocabularyCoverage:
         return len(self._tokenizer.encode(word, "source").ids)
 
     def is_name(self, word: str) -> bool:
-        """Whether a word with a capital is far commoner so than in small letters."""
-        own, small = (self._tokenizer.encode(w, "source").ids for w in (word, word.lower()))
-        if len(own) == len(small) == 1:  # a vocabulary lists its commonest pieces first
-            return own[0] * _NAME_RANK_RATIO < small[0]
-        return len(own) < len(small)
+        """Whether this capitalised word is far commoner with its capital than without it."""
+        upper, lower = (self._tokenizer.encode(w, "source").ids for w in (word, word.lower()))
+        if len(upper) == len(lower) == 1:  # A vocabulary lists its commonest pieces first.
+            return upper[0] * _NAME_RANK_RATIO < lower[0]
+        return len(upper) < len(lower)
 
     def is_common(self, word: str, language: Language = "source") -> bool:
         """Whether the word, in exactly this case, has a token of its own."""

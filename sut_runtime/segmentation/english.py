@@ -1,6 +1,6 @@
-"""English words that show where a sentence starts, that a text is a title, or a number."""
+"""English words that help to recognise the start of a sentence, a title or a number."""
 
-# Those that a title may leave in small letters.
+# A title may leave these in lower case.
 MINOR_WORDS = frozenset({
     "a", "an", "and", "as", "at", "but", "by", "for", "from", "in", "into", "of", "on", "or", "the",
     "to", "with",

@@ -11,6 +11,6 @@ from sut_runtime.segmentation.marks import Mark
 class Flow:
     text: Mapped
     marks: list[Mark]
-    escapes: Sequence[Edit] = ()  # made wherever its source is copied into a translation
+    escapes: Sequence[Edit] = ()  # applied to any source text that is copied into a translation
     # The number that a model reads in place of a count, by the count's offset in the source.
     samples: Mapping[int, float] = field(default_factory=dict)

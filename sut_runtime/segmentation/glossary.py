@@ -1,4 +1,4 @@
-"""Glossaries: terms with the translation that each must have, and where a text uses them."""
+"""Finds a glossary's terms in a text, and their required translations in an output."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from sut_runtime.segmentation.protect import UNSPACED
 MAX_TERMS, MAX_TERM_LENGTH = 20_000, 200
 
 _WORD_OR_SIGN = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.VERSION1)
-# A word that is part of a path, a file's name or an address is no term.
+# A word that is part of a path, a file's name or an address is not a term.
 _JOINED_BEFORE = re.compile(r"(?<=[\\@#])|(?<=\w\.)(?![A-Z])|(?<=(?<!\w)/)|(?<=--)(?<!\w--)")
 _JOINED_AFTER = re.compile(r"[\\@=]|\.[a-z\d]|\(\)|/\w+[/.]\w")
 _NOT_TEXT = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]")
@@ -35,8 +35,8 @@ class Glossary:
             raise TooLargeError(
                 f"the glossary has {len(terms)} terms; the limit is {MAX_TERMS}", "glossary"
             )
-        self._spellings: dict[_Words, dict[_Words, str]] = {}  # by the words in small letters
-        self._lengths: dict[str, set[int]] = {}  # in words, by the first word
+        self._spellings: dict[_Words, dict[_Words, str]] = {}  # by the words in lower case
+        self._lengths: dict[str, set[int]] = {}  # the terms' lengths in words, by their first word
         for term, translation in terms.items():
             if complaint := complaint_about(term, translation):
                 raise InvalidValueError(f"in the glossary, {complaint}", "glossary")
@@ -46,7 +46,7 @@ class Glossary:
             self._lengths.setdefault(folded[0], set()).add(len(words))
 
     def find(self, line: Mapped) -> list[Term]:
-        """In order. Of two that overlap, the longer counts."""
+        """Return the terms in the line, in order. Of two that overlap, the longer one wins."""
         matches = list(_WORD_OR_SIGN.finditer(line.text))
         words = tuple(match[0] for match in matches)
         folded = _folded(words)
@@ -71,7 +71,7 @@ class Glossary:
 
 
 def count_uses(output: str, translation: str) -> int:
-    """As a word of its own, which may have a short ending, or a capital if it comes first."""
+    """Count a term's uses as a whole word. It may have a short ending, or a capital if first."""
     letter = rf"[\w--[{UNSPACED}]]"
     wanted = tidy_characters(Mapped.of(translation)).text
     output = tidy_characters(Mapped.of(output)).text

@@ -85,7 +85,7 @@ def _terms(lines: list[str], name: str) -> dict[str, str]:
         if len(row.cells) < 2:
             between = _SEPARATORS[separator] if terms else "tab, comma or semicolon"
             raise refusal(row, f"no {between} between a term and its translation{title}")
-        # A spreadsheet writes as many cells in every row, so one more comes from a typed comma.
+        # A spreadsheet's rows are all as long, so an extra cell comes from a typed comma.
         if separator != "\t" and any(row.cells[len((heading or rows[0]).cells) :]):
             raise refusal(
                 row,
@@ -131,7 +131,7 @@ def _heading(rows: list[_Row]) -> _Row | None:
 
 
 def _headed_columns(cells: list[str]) -> list[int]:
-    """If the cells are a heading, return the columns that it names, the terms' first."""
+    """If the cells are a heading, return the columns that it names, the source's first."""
     cells = [cell.lower() for cell in cells]
     sources, targets = (
         [at for at, cell in enumerate(cells) if pattern.fullmatch(cell)]
@@ -175,7 +175,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[_Row]:
 
 
 def _unquoted(row: str, separator: str) -> list[str] | None:
-    """Return the cells, or None if a quote is not as a spreadsheet writes it, and so is text."""
+    """Return the cells, or None if the quotes are not a spreadsheet's and so are part of a term."""
     try:
         return next(csv.reader([row], delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error:

@@ -1,4 +1,4 @@
-"""Marks: inline markup, which a model never sees and which is put back around its output."""
+"""Takes inline markup out of a text, so that the model never sees it."""
 
 import bisect
 import re
@@ -12,7 +12,7 @@ from sut_runtime.segmentation.protect import PLACEHOLDER
 from sut_runtime.text.tokenizer import Span
 
 _EMPHASIS = [
-    *[re.compile(rf"(!?\[)[^\[\]]{{1,300}}+(\]{PLACEHOLDER})")] * 2,  # a link may hold an image
+    *[re.compile(rf"(!?\[)[^\[\]]{{1,300}}+(\]{PLACEHOLDER})")] * 2,  # twice, for a linked image
     re.compile(r"(?<!\w)(__?)[^\W_][^_ ]{0,40} [^_]{0,300}?(?<=\S)(\1)(?!\w)"),
     *(
         re.compile(rf"(?<![\w{sign[-1]}])({sign})[^\s{sign[-1]}].{{0,300}}?(?<=\S)({sign})(?!\w)")
@@ -28,7 +28,7 @@ _STYLE_CODE = re.compile(
     r"|(?:\x1b|\\e|\\033|\\x1b|\\u001b)\[[\d;]{0,30}m|\{\\[^{}\r\n]{1,300}+\}"
 )
 _RESET = re.compile(r"§r|.+\[0?m|\{\\(?:[bius]0|r)\}")
-# A subtitle's line break or hard space, and \n between sentences. Neither is in a Windows path.
+# A subtitle's line break or hard space, or \n between sentences, unless it is in a Windows path.
 _SPACE_CODE = regex.compile(
     r"(?:\\N|\\h(?!\p{Ll})|(?<=[.?!]|[.?!]\\n)\\n)(?<!(?::\\|\\[^Nnh]|[A-Z]{2}\\N)\S{0,200})"
     r"(?<!(?<![^\s])\w:\\.)(?!\w{1,60}+(?:\\[^Nnh]|\.[a-z]))"
@@ -44,17 +44,25 @@ _BRACKETS = {
 
 @dataclass(eq=False, slots=True)
 class Mark:
-    start: int  # in the source
+    """Where one tag is in the text that is being translated. What it says is copied from there.
+
+    A file's parser describes a tag as a `Markup`, and the reference to that becomes a mark.
+    """
+
+    start: int
     end: int
-    partner: "Mark | None" = None  # a mark that stands alone, such as a comment, is its own
+    # The other tag of its pair, or itself if it may move alone. No word passes a mark with none.
+    partner: "Mark | None" = None
 
     def pair_with(self, other: "Mark") -> None:
         self.partner, other.partner = other, self
 
 
 class Marks:
+    """The marks of one flow, with the source that they point into."""
+
     def __init__(self, source: str, marks: Iterable[Mark], escapes: Sequence[Edit] = ()) -> None:
-        """`escapes` are made, in their order, wherever the source is `written`."""
+        """`escapes` are sorted edits, which `written` applies to whatever it copies."""
         self._source, self._escapes = source, escapes
         self._marks = sorted(marks, key=lambda mark: mark.start)
         self._starts = [mark.start for mark in self._marks]
@@ -66,7 +74,7 @@ class Marks:
         return self._marks[first:last]
 
     def widened(self, start: int, end: int, *, enclosing: bool) -> tuple[int, int]:
-        """With the marks at its edges whose partners are inside it, or at its other edge."""
+        """Extend a span over adjacent marks whose partners it holds, or that are `enclosing` it."""
         while True:
             before, after = self._by_end.get(start), self._by_start.get(end)
             if before and before.partner and start <= before.partner.start < end + enclosing:
@@ -77,6 +85,7 @@ class Marks:
                 return start, end
 
     def written(self, start: int, end: int, without: Iterable[Mark] = ()) -> str:
+        """Copy a stretch of the source, and leave out the marks in `without`."""
         parts = []
         for mark in without:
             parts.append(self._escaped(start, mark.start))
@@ -89,7 +98,7 @@ class Marks:
 
 
 def take_codes(text: Mapped) -> tuple[Mapped, list[Mark]]:
-    """Style codes become marks, in which a reset ends the code before it. Others become spaces."""
+    """Turn style codes into marks, pairing a reset with the code before it. Decode space codes."""
     if not _MAY_HAVE_CODES.search(text.text):
         return text, []
     found = list(_STYLE_CODE.finditer(text.text))
@@ -101,7 +110,7 @@ def take_codes(text: Mapped) -> tuple[Mapped, list[Mark]]:
 
 
 def take_quote_escapes(text: Mapped) -> tuple[Mapped, str]:
-    """The text with no backslash before its quotes, and the kinds of quote that had one."""
+    """Remove the backslashes before quotes, and also return the kinds of quote that had one."""
     quotes = "".join(sorted(set(_ESCAPED_QUOTE.findall(text.text))))
     return text.sub(_ESCAPED_QUOTE, lambda match: match[1]) if quotes else text, quotes
 
@@ -109,7 +118,7 @@ def take_quote_escapes(text: Mapped) -> tuple[Mapped, str]:
 def take_marks(
     source: str, line: Mapped, unknown: Set[str], *, plain_text: bool
 ) -> tuple[Mapped, list[Mark]]:
-    """Take out brackets that the model could not read; in plain text, Markdown and tags too."""
+    """Turn brackets that the model cannot read into marks, and in plain text Markdown and tags."""
     marks: list[Mark] = []
 
     def without(pairs: list[tuple[Span, Span]]) -> Mapped:
@@ -130,7 +139,7 @@ def take_marks(
 
 
 def _paired_tags(source: str, line: Mapped) -> list[tuple[Span, Span]]:
-    """Protected spans such as <i> and </i>, [b] and [/b], or {{#a}} and {{/a}}."""
+    """Find pairs of protected spans such as <i> and </i>, [b] and [/b], or {{#a}} and {{/a}}."""
     pairs, unclosed = [], {}
     for marker in re.finditer(PLACEHOLDER, line.text):
         if tag := _TAG.fullmatch(source, *line.origin(*marker.span())):
@@ -143,7 +152,7 @@ def _paired_tags(source: str, line: Mapped) -> list[tuple[Span, Span]]:
 
 
 def _paired_weblate_marks(source: str, line: Mapped) -> list[tuple[Span, Span]]:
-    """Weblate sends [X16X] for any tag or variable. Two that touch the words between are tags."""
+    """Weblate sends [X16X] for any tag or variable. Two that hug some words are a pair of tags."""
     pairs, opening = [], None
     for marker in re.finditer(PLACEHOLDER, line.text):
         if not _WEBLATE_MARK.fullmatch(source, *line.origin(*marker.span())):
@@ -152,7 +161,6 @@ def _paired_weblate_marks(source: str, line: Mapped) -> list[tuple[Span, Span]]:
             pairs.append((opening, marker.span()))
             opening = None
         else:
-            opening = (
-                marker.span() if line.text[marker.end() : marker.end() + 1].isalpha() else None
-            )
+            opens = line.text[marker.end() : marker.end() + 1].isalpha()
+            opening = marker.span() if opens else None
     return pairs

@@ -1,7 +1,7 @@
-"""What a model reads, and writes, in place of a segment's protected spans.
+"""Gives a model placeholders for a segment's protected spans, and finds them in its output.
 
 A model that was trained with placeholder tokens gets those. Any other gets short made-up codes,
-which translators copy. No other word of a segment looks like one, for it would be protected too.
+such as X1, which models copy. A word of the source that looks like a code is itself protected.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from sut_runtime.segmentation.segment import Segment
 from sut_runtime.text.tokenizer import Detokenizer, Encoding, Span, Tokenizer
 
 MAX_SPANS = 16
-# In an output, span i of the segment is NUMBERED_MARKERS[i]. These too are noncharacters.
+# In an output, NUMBERED_MARKERS[i] stands for span i of the segment. They are noncharacters too.
 NUMBERED_MARKERS = "".join(map(chr, range(0xFDE0, 0xFDE0 + MAX_SPANS)))
 RESERVED = re.compile("[\ufdd0-\ufdef]")
 _FIRST_NUMERIC_CODE = 101
@@ -27,7 +27,7 @@ class Placeholders:
         self.capacity = len(self._ids) or MAX_SPANS
 
     def encode(self, segment: Segment) -> Encoding:
-        """Its spans are offsets into the source."""
+        """Tokenize a segment. The spans of the result are offsets into the source."""
         text = segment.text
         if segment.spans:
             text = text.edited(
@@ -51,14 +51,14 @@ class Placeholders:
         return self._tokenizer.detokenizer(placeholder=PLACEHOLDER)
 
     def find(self, segment: Segment, ids: list[int], output: Detokenizer) -> Mapped:
-        """The output with numbered markers for its placeholders. Invented ones are dropped."""
+        """Replace each placeholder in the output with its numbered marker. Drop invented ones."""
         text, markers = Mapped.of(output.text), NUMBERED_MARKERS[: len(segment.spans)]
         by_id = dict(zip(self._ids, markers, strict=False))
         tokens = zip(ids, output.spans, strict=True) if by_id else ()
         by_end = {span[1]: by_id[i] for i, span in tokens if span and i in by_id}
         text = text.sub(RESERVED, lambda match: by_end.get(match.end(), ""))
         if markers and any(codes := self._codes(segment)):
-            waiting: dict[str, list[str]] = {}  # a number may stand in the segment twice
+            waiting: dict[str, list[str]] = {}  # Two spans may have the same code.
             for code, marker in zip(codes, markers, strict=True):
                 if code:
                     waiting.setdefault(f"({_pattern(code)})", []).append(marker)
@@ -72,7 +72,7 @@ class Placeholders:
         return text
 
     def _codes(self, segment: Segment) -> list[str]:
-        """For each span. It is empty where the model reads a placeholder token."""
+        """Return the code for each span, or "" where the model reads a placeholder token."""
         if self._ids:
             return [span.stand_in for span in segment.spans]
         used = re.findall(r"\d+", segment.text.text)
@@ -101,17 +101,14 @@ class Placeholders:
 
 
 def numbered_text(segment: Segment) -> str:
-    """Its text, with each protected span as the marker that stands for it in an output."""
+    """Return the segment's text with the numbered markers that an output has for its spans."""
     markers = iter(NUMBERED_MARKERS)
     return MARKER.sub(lambda _: next(markers), segment.text.text)
 
 
 def _spaced(code: str, text: str, at: int) -> str:
-    """A code that touched a word or number would be read as part of it."""
-    before, after = (
-        " " * neighbour.isalnum() for neighbour in (text[at - 1 : at], text[at + 1 : at + 2])
-    )
-    return before + code + after
+    """Put a space between a code and a word or number, or the model would read them as one."""
+    return " " * text[at - 1 : at].isalnum() + code + " " * text[at + 1 : at + 2].isalnum()
 
 
 def _is_numeric(written: str) -> bool:
@@ -119,7 +116,7 @@ def _is_numeric(written: str) -> bool:
 
 
 def _pattern(code: str) -> str:
-    """Finds a code in an output, where 11:47 may have become 11 h 47."""
+    """Return a pattern that finds a code in an output, where 11:47 may have become 11 h 47."""
     if code.startswith("X"):
         return rf"(?<![A-Z\d]){code}(?!\d)"
     digits = _SEPARATOR.join(re.findall(r"\d+", code))

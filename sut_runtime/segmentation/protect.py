@@ -1,4 +1,4 @@
-"""Protected spans: text that must come back unchanged. Each is replaced by one marker character.
+"""Finds text that must come back unchanged, and replaces each span of it with a marker character.
 
 A pattern that can fail after a long scan is bounded, so time grows only with the text's length.
 """
@@ -10,12 +10,12 @@ import regex
 
 from sut_runtime.segmentation.mapped import Mapped
 
-# Unicode sets these noncharacters aside for a program's own use.
-PLACEHOLDER = "\ufdd0"  # has a place in the sentence
-ORNAMENT = "\ufdd1"  # an emoji or a separator, which at a sentence's edge is no part of it
+# There is a marker for each kind of span. Unicode reserves these noncharacters for internal use.
+PLACEHOLDER = "\ufdd0"  # code, a name or the like, which has a place in the sentence
+ORNAMENT = "\ufdd1"  # an emoji or a separator, which is trimmed from the edges of a sentence
 FOREIGN = "\ufdd2"  # words that the vocabulary cannot spell
 COUNT = "\ufdd3"  # a placeholder for a number of things
-ONE = "\ufdd4"  # the same, in a message's singular form
+ONE = "\ufdd4"  # a count in the singular form of a message
 MARKERS = PLACEHOLDER + ORNAMENT + FOREIGN + COUNT + ONE
 MARKER = re.compile(f"[{MARKERS}]")
 
@@ -31,7 +31,7 @@ COUNT_PLACEHOLDER = re.compile(
 )
 _NOUN_FOLLOWS = re.compile(r" [^\W\d]")
 _PLAIN = re.compile(r"""(?:"?[A-Za-z][a-z']{0,40}+[,.?!"]*+(?:\s++|$))*+""")
-# `_DELIMITED` cannot match a text that has none of these, which are far quicker to look for.
+# `_DELIMITED` can match only a text that has one of these, which are far quicker to look for.
 _DELIMITER = regex.compile(r"[`~\[\]\d:$\\@{%*<>&\u2066-\u2068]|(?i:www\.)|WEBVTT")
 # A page's script or style, which is code in any format.
 CODE_ELEMENT = r"(?i:<(?P<code>script|style)\b[^<>]*+>(?s:(?!<(?P=code)\b).)*?</(?P=code)\s*+>)"
@@ -90,8 +90,8 @@ _TECHNICAL = regex.compile(
     """,
     regex.VERBOSE,
 )
-# What a model that was trained on broad text reads well, though it has digits: numbers, times and
-# words such as 3D-printed. Long codes, full dates and what looks like a placeholder's code are not.
+# A model that was trained on broad text reads these well: numbers, times and words such as
+# 3D-printed. Long codes, full dates and anything like a placeholder's code are still protected.
 _READABLE = regex.compile(
     r"""
     °[CF] |
@@ -108,19 +108,17 @@ _NEIGHBOURS = re.compile(
 
 
 def protect_delimited(text: Mapped) -> Mapped:
-    """Code, URLs and templates. They come first: they may hold spaces, line ends and markup."""
+    """Protect code, URLs and templates. Call this first, since they may hold line ends and tags."""
 
     def marker(match: regex.Match[str]) -> str:
-        counts = COUNT_PLACEHOLDER.fullmatch(match[0]) and _NOUN_FOLLOWS.match(
-            text.text, match.end()
-        )
-        return COUNT if counts else PLACEHOLDER
+        is_count = COUNT_PLACEHOLDER.fullmatch(match[0])
+        return COUNT if is_count and _NOUN_FOLLOWS.match(text.text, match.end()) else PLACEHOLDER
 
     return text.sub(_DELIMITED, marker) if _DELIMITER.search(text.text) else text
 
 
 def protect_words(text: Mapped, unknown: Set[str], *, reads_numbers: bool) -> Mapped:
-    """Identifiers, emoji, whatever has an `unknown` character or word, and perhaps numbers."""
+    """Protect identifiers, emoji, `unknown` words and, unless the model reads them, numbers."""
     if not unknown and _PLAIN.fullmatch(text.text):
         return text
 
@@ -147,10 +145,8 @@ def protect_words(text: Mapped, unknown: Set[str], *, reads_numbers: bool) -> Ma
             marker, end = PLACEHOLDER, start + measure.end(1) if measure else end
         elif is_foreign(unit.replace("/", "")):
             marker = FOREIGN
-        elif is_foreign(unit):  # and/or
-            edits += [
-                (start + at, start + at + 1, PLACEHOLDER) for at, c in enumerate(unit) if c == "/"
-            ]
+        elif is_foreign(unit):  # Only the slash is unknown, as it may be in "and/or".
+            edits += [(at, at + 1, PLACEHOLDER) for at in range(start, end) if text.text[at] == "/"]
         if marker:
             edits.append((start, end, marker))
     return text.edited(edits).sub(_NEIGHBOURS, _merged)

@@ -1,4 +1,4 @@
-"""A segment: a clean sentence or clause, and all that was taken out of it to make it so."""
+"""A segment is a clause as the model reads it, with all that must be put back afterwards."""
 
 import bisect
 import itertools
@@ -15,19 +15,19 @@ from sut_runtime.segmentation.protect import FOREIGN, MARKER
 _CODE = re.compile(
     r"(?<![A-Za-z\d])(?!\d++(?:st|nd|rd|th)\b)(?:[A-Z]++-|[A-Za-z]*+)\d[A-Za-z\d]*+(?: [ap]m\b)?"
 )
-_MAX_PAIRS = 16  # in one segment; later tags keep their order, and are not matched to words
+_MAX_PAIRS = 16  # Later tags in a segment keep their order, and are not matched to words.
 
-# How a model is shown a segment that it got wrong as it stood: in round brackets, or with a full
-# stop added or taken away. That is undone in the translation.
+# A segment that a model got wrong may be tried again in round brackets, or with its full stop
+# added or removed. That change is undone in the translation.
 Frame = Literal["none", "brackets", "other ending"]
 
 
 class Style(NamedTuple):
-    """What was undone in a segment for the model's sake, and is done to its translation."""
+    """The features of a clause that are removed for the model and applied to its translation."""
 
-    capitals: bool = False  # all of it was in capitals
-    lowered: frozenset[str] = frozenset()  # words that had a capital, in a title
-    continues: bool = False  # it is a later clause of a sentence
+    capitals: bool = False  # All of it was in capitals.
+    lowered: frozenset[str] = frozenset()  # the words of a title that had a capital
+    continues: bool = False  # It is a later clause of a sentence.
     escaped_quotes: str = ""  # the kinds of quote that had a backslash before them
 
 
@@ -35,23 +35,27 @@ PLAIN_STYLE = Style()
 
 
 class Kept(NamedTuple):
-    at: int  # its character in the segment's text
+    """Text that replaces one character of a segment in the translation: a marker or a space."""
+
+    at: int  # the offset of that character in the segment's text
     written: str
-    is_term: bool = False  # `written` is a glossary's text, and not a copy of the source
+    is_term: bool = False  # `written` comes from the glossary, and not from the source.
     stand_in: str = ""  # a number for the model to read in its place
 
 
 @dataclass
 class Element:
-    """Markup around `text[start:end]`. A comment has no `closing`, and no text."""
+    """A pair of tags around `text[start:end]`. A lone tag has no `closing` and holds no text."""
 
     start: int
     end: int
     opening: str
     closing: str = ""
     children: list["Element"] = field(default_factory=list)
-    unpaired: bool = False  # its partner is in another segment, so nothing may pass it
-    content: "Segment | None" = None  # its words alone, whose translation shows where they went
+    unpaired: bool = False  # Its partner is not in this segment, so no word may pass it.
+    content: "Segment | None" = (
+        None  # its words, which are translated alone to find where they went
+    )
 
     def holds(self, at: int) -> bool:
         return self.start <= at < self.end
@@ -63,11 +67,11 @@ class Segment:
     start: int  # the part of the source that its translation replaces
     end: int
     spans: list[Kept] = field(default_factory=list)  # one for each marker in the text
-    spaces: list[Kept] = field(default_factory=list)  # those that were not one plain space
+    spaces: list[Kept] = field(default_factory=list)  # whitespace that was not one plain space
     elements: list[Element] = field(default_factory=list)
     style: Style = PLAIN_STYLE
     frame: Frame = "none"
-    has_localised_span: bool = False  # a number among the spans is put back in another notation
+    has_localised_span: bool = False  # A protected number is put back in the target's notation.
 
     @property
     def borrowed_quotes(self) -> tuple[bool, bool]:
@@ -76,6 +80,7 @@ class Segment:
         return text.starts[0] == text.ends[0], text.starts[-1] == text.ends[-1]
 
     def contents(self) -> Iterator["Segment"]:
+        """Yield the content of each element that needs a translation of its own."""
         waiting = list(self.elements)
         while waiting:
             element = waiting.pop()
@@ -85,12 +90,12 @@ class Segment:
 
 
 def has_words(text: Mapped) -> bool:
-    """The letters of a code or a time, as in B12 and 7:30 pm, are no word."""
+    """Whether there is anything to translate. Codes and times, such as B12 or 7 pm, are not."""
     return any(map(str.isalpha, _CODE.sub("", text.text)))
 
 
 def make_segment(text: Mapped, marks: Marks, terms: Mapping[int, str]) -> Segment:
-    """`terms` has the translations of the markers that are terms, by offset in the source."""
+    """Build a segment. `terms` gives the translations of hidden terms, by offset in the source."""
     start, end = text.origin(0, len(text.text))
     segment = Segment(text, start, end)
     if marks.written(start, end) == text.text and not MARKER.search(text.text):
@@ -102,12 +107,12 @@ def make_segment(text: Mapped, marks: Marks, terms: Mapping[int, str]) -> Segmen
             continue
         first, last = marks.widened(*text.origin(*match.span()), enclosing=True)
         inside = marks.within(first, last)
-        own = {m for m in inside if m.partner and first <= m.partner.start < last}
-        written = marks.written(first, last, without=(m for m in inside if m not in own))
+        paired = {m for m in inside if m.partner and first <= m.partner.start < last}
+        written = marks.written(first, last, without=(m for m in inside if m not in paired))
         if match[0] == FOREIGN and not inside:
             written = _clean_spelling(written)
         segment.spans.append(Kept(match.start(), written))
-        absorbed |= own
+        absorbed |= paired
         start, end = min(start, first), max(end, last)
     for at in (at for at, character in enumerate(text.text) if character == " "):
         place = text.origin(at, at + 1)
@@ -121,20 +126,19 @@ def make_segment(text: Mapped, marks: Marks, terms: Mapping[int, str]) -> Segmen
 
 
 def _clean_spelling(word: str) -> str:
-    """A name with a soft hyphen or a decomposed accent translates as its clean form does."""
+    """Tidy a protected name in Latin letters, so that a soft hyphen in it changes no reply."""
     clean = tidy_characters(Mapped.of(word)).text
-    return clean if max(clean, default="") < "\u0250" else word  # in Latin letters
+    return clean if max(clean, default="") < "\u0250" else word
 
 
 def _nest(text: Mapped, marks: Marks, free: list[Mark]) -> list[Element]:
+    """Build the tree of elements from a segment's marks, which are in order."""
     elements: list[Element] = []
     unclosed: list[tuple[Mark, int]] = []  # each with its element's index
     pairs = itertools.count()
     for mark in free:
-        at, written = (
-            bisect.bisect_left(text.starts, mark.start),
-            marks.written(mark.start, mark.end),
-        )
+        at = bisect.bisect_left(text.starts, mark.start)
+        written = marks.written(mark.start, mark.end)
         if unclosed and unclosed[-1][0] is mark.partner:
             index = unclosed.pop()[1]
             element = elements[index]
@@ -148,13 +152,12 @@ def _nest(text: Mapped, marks: Marks, free: list[Mark]) -> list[Element]:
 
 
 def _add_contents(segment: Segment, elements: list[Element], start: int, end: int) -> None:
-    """For each element that holds some, but not all, of the words between `start` and `end`."""
+    """Set `content` on each element that holds some, but not all, of the words in `start:end`."""
     text = segment.text.text
     for element in elements:
         inner = text[element.start : element.end]
-        if _has_content(inner) and _has_content(
-            text[start : element.start] + text[element.end : end]
-        ):
+        outer = text[start : element.start] + text[element.end : end]
+        if _has_content(inner) and _has_content(outer):
             first = element.start + len(inner) - len(inner.lstrip(" "))
             last = first + len(inner.strip(" "))
             spans = [s._replace(at=s.at - first) for s in segment.spans if first <= s.at < last]

@@ -1,4 +1,4 @@
-"""Cutting text into lines, lines into sentences, and long sentences into clauses."""
+"""Cuts text into lines, lines into sentences, and long sentences into clauses."""
 
 import bisect
 import itertools
@@ -14,21 +14,22 @@ from sut_runtime.text.sentences import sentence_spans
 from sut_runtime.text.tokenizer import Span, Tokenizer
 
 _BREAKS = "\t\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
-# A tab or three spaces divide a line into columns, which are no more one sentence than lines are.
 _TABLE_ROW = re.compile(r"(?m)^[ \t]*+\|.*\|[ \t\r]*+$")
+# A tab or three spaces divide a line into columns, and no sentence crosses from one to the next.
 _CELL = re.compile(rf"\S++(?:[^\S{_BREAKS}]{{1,2}}+\S++)*+")
 _LIST_MARKERS = re.compile(
     r"(?:(?:[-*+•‣◦–—>]++|\#{1,6}|\[[ xX]\]|\(?(?:\d{1,3}(?:\.\d{1,3})*+|[a-z]|[ivx]{2,4})[.)]"
     r"|[A-Z]\))(?:\s++|$))*+"
 )
 _MAY_END = re.compile(r"[^\w ,'].")
-_FOR_SPLITTER = str.maketrans(dict.fromkeys(MARKERS, "あ"))  # a word that is no abbreviation
+# The sentence splitter reads this letter for a marker, and never takes it for an abbreviation.
+_FOR_SPLITTER = str.maketrans(dict.fromkeys(MARKERS, "あ"))
 _DIVIDER = re.compile(rf" {ORNAMENT} (?=[^\W\da-z])|(?<=\w[.?!])(?=[{MARKERS}]$)")
 _QUOTATION = re.compile(
     r""""[^"]++"|«[^«»]++»|\([^()]++\)|(?<!\w)'(?:[^']|(?<=\w)'(?=\w)){1,2000}+'(?!\w)"""
 )
 _INNER_STOP = re.compile(r"[.?!] ")
-# A stop with no space after it. Between other words, that is more likely a name in a program.
+# A stop between two words with no space after it. It may also be a name in code, such as app.Run.
 _RUN_ON = re.compile(r"(?<![^ ])[^\W\d_]{2,40}+([.?!]++)([A-Z][a-z]{0,40}+)(?=[ ',]|[.?!]*+$)")
 _CONJUNCTIONS = {
     "en": "and|but|or|because|while|which|who|that|when|where|although|after|before|if|so|as",
@@ -39,7 +40,7 @@ _CONJUNCTIONS = {
 
 
 def lines(text: Mapped) -> Iterator[Mapped]:
-    """Without the whitespace around them, and without their list markers."""
+    """Yield each line or column, without the whitespace around it and without its list marker."""
     if "|" in text.text:
         text = text.sub(_TABLE_ROW, lambda row: row[0].replace("|", "\t"))
     for cell in _CELL.finditer(text.text):
@@ -50,7 +51,7 @@ def lines(text: Mapped) -> Iterator[Mapped]:
 
 
 def run_on_sentences(line: Mapped, coverage: VocabularyCoverage) -> Mapped:
-    """With a space, which stands for nothing in the source, between sentences that touch."""
+    """Insert a space between sentences that touch, as in "It works.The end is near."."""
 
     def starts_sentence(stop: str, word: str) -> bool:
         name = coverage.is_common(word) and coverage.is_name(word)
@@ -61,31 +62,28 @@ def run_on_sentences(line: Mapped, coverage: VocabularyCoverage) -> Mapped:
 
 
 def sentences(line: Mapped, language: str) -> Iterator[Mapped]:
-    """Without the spaces and ornaments around them."""
+    """Yield the sentences of a line, without the spaces and ornaments around them."""
     cuts, quotations = {0, len(line.text)}, []
     if _MAY_END.search(line.text):
         text = line.text.translate(_FOR_SPLITTER)
         cuts.update(end for _, end in sentence_spans(text, language))
         cuts.update(match.start() for match in _DIVIDER.finditer(line.text))
-        for match in _QUOTATION.finditer(text):  # the splitter keeps each of these whole
+        for match in _QUOTATION.finditer(text):  # The splitter never cuts inside one of these.
             inner = sentence_spans(match[0][1:-1], language) if _INNER_STOP.search(match[0]) else []
             if len(inner) > 1:
                 cuts.update(match.start() + 1 + end for _, end in inner[:-1])
                 quotations.append((match.start(), match.end() - 1))
     for start, end in itertools.pairwise(sorted(cuts)):
         sentence = _with_paired_quotes(line, start, end, quotations).strip(" " + ORNAMENT)
-        # Models turn an ellipsis into a full stop, but in an interface it means something.
-        yield (
-            sentence[: len(sentence.text.rstrip(". "))]
-            if sentence.text.endswith("...")
-            else sentence
-        )
+        if sentence.text.endswith("..."):  # Copy an ellipsis, or the model makes it a full stop.
+            sentence = sentence[: len(sentence.text.rstrip(". "))]
+        yield sentence
 
 
 def _with_paired_quotes(line: Mapped, start: int, end: int, quotations: list[Span]) -> Mapped:
-    """`line[start:end]`, which may hold only one mark of a quotation that was split.
+    """Return `line[start:end]` with balanced quotes, though a quotation may have been split.
 
-    At the sentence's edge that mark is left out. Elsewhere the sentence borrows its partner.
+    A lone quote at the sentence's edge is left out. One further in gets a copy of its partner.
     """
     text, before, after = line.text, "", ""
     first, last = (bisect.bisect_left(quotations, (at,)) for at in (start, end))
@@ -107,10 +105,10 @@ def _with_paired_quotes(line: Mapped, start: int, end: int, quotations: list[Spa
 
 class ClauseSplitter:
     def __init__(self, tokenizer: Tokenizer, language: str, tokens: int, spans: int) -> None:
-        """A piece has at most about `tokens` tokens, and at most `spans` protected spans."""
+        """Each clause will have at most about `tokens` tokens, and `spans` protected spans."""
         self._tokenizer, self._tokens, self._spans = tokenizer, tokens, spans
         conjunction = rf"(?:{_CONJUNCTIONS.get(language, '(?!)')})\b"
-        self._boundaries = [  # best first; each match is left out of the pieces
+        self._boundaries = [  # The best place to cut comes first. No piece includes the match.
             re.compile(pattern)
             for pattern in (
                 r"[;:] | [-–—]++ |[；：]|(?<=[.?!]) ",
@@ -137,9 +135,8 @@ class ClauseSplitter:
             end = resume = len(text)
             if reach < len(text):
                 left = before[-1] - before[start]
-                even = bisect.bisect_left(
-                    before, before[start] + left / math.ceil(left / self._tokens)
-                )
+                share = left / math.ceil(left / self._tokens)  # so that the clauses are even
+                even = bisect.bisect_left(before, before[start] + share)
                 end, resume = self._cut(text, start, max(reach, start + 1), min(even, reach))
             yield sentence[start:end].strip(" ")
             start = resume
@@ -148,9 +145,9 @@ class ClauseSplitter:
         return len(self._tokenizer.encode(text, "source").ids)
 
     def _tokens_before(self, text: str) -> list[float]:
-        """For each offset. A word's tokens are spread evenly over its characters."""
+        """Estimate the tokens before each offset, spreading a word's evenly over its letters."""
         before: list[float] = []
-        total = 0  # a whole number, so that no rounding takes a piece over its limit
+        total = 0  # It stays a whole number, so that rounding never takes a clause over its limit.
         for word in MARKER.sub("X", text).split(" "):
             count = self._count(word) if word else 0
             before += [total + count * at / len(word) for at in range(len(word))]
@@ -159,6 +156,7 @@ class ClauseSplitter:
         return before
 
     def _cut(self, text: str, start: int, reach: int, ideal: int) -> tuple[int, int]:
+        """Return the span of the best boundary up to `reach`, and the nearest one to `ideal`."""
         for boundary in self._boundaries:
             earliest = start + 1 + (0 if boundary is self._boundaries[-1] else (reach - start) // 4)
             found = [m.span() for m in boundary.finditer(text, earliest, reach + 1)]

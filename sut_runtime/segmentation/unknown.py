@@ -1,4 +1,4 @@
-"""Guessing the letter that a model meant where it wrote an unknown token.
+"""Guesses the letter that a model meant where it wrote an unknown token.
 
 T5 was trained with `<unk>` in place of Ä, Ö, œ and a few more, and writes it where they belong.
 The letters around it nearly always tell which it was.
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 
-# By language: a letter, and the context that shows it, where _ is its place. The first that fits.
+# For each language, the contexts that show a letter, with _ in its place. The first match wins.
 _CONTEXTS = {
     "de": {
         "Ö": r"(?<!\w)_(?:ff|FF|st|ST|ko|l(?!t)|L(?!T)|rt|d[el]|se)",
@@ -42,7 +42,7 @@ _REACH = 8  # characters on each side
 def guess_unknown(
     output: Mapped, language: str, can_write: Callable[[str], bool]
 ) -> tuple[Mapped, bool]:
-    """The output with its letters filled in, and whether any of them is unsure.
+    """Return the output with its missing letters filled in, and whether any guess is unsure.
 
     Only a letter that the model cannot write is guessed. With no guess, `<unk>` stays.
     """

@@ -1,4 +1,4 @@
-"""Finding the line ends that lie inside a sentence, in text that was wrapped at some width.
+"""Finds the line ends that lie inside a sentence, in text that was wrapped at some width.
 
 Lists, addresses and a program's strings also have one item to a line, and must stay so. Lines are
 therefore joined only on strong evidence. That is weighed within a *run*: long lines that end no
@@ -16,13 +16,12 @@ from sut_runtime.segmentation.mapped import Mapped
 _MOST_LINES = 40  # in one run
 _WIDTHS = range(36, 133)  # at which people and programs wrap text
 _FEWEST_WORDS = 6
-_RAGGED = 0.75  # a line that was wrapped by hand may be this share of the longest
+_RAGGED = 0.75  # A line that was wrapped by hand may be only this share of the longest.
 _SLACK = 3  # characters by which a program's width may exceed the longest line
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n|\r|\n|\Z)")
-_MARGIN = re.compile(r"[ \t>]*+")  # an indent, or a mail's quote marks
 _UNFINISHED = re.compile(r"(?:(?<![.?!…:])[\"'”’)]|[\w,;%}>`]| [-–—]|\b(?:Mr|Mr?s|Dr)\.) ?\Z")
 _FINISHED = re.compile(r"[.?!…:][\"'”’»)]*+\s*+\Z")
-_BEGINS = regex.compile(r"(?:^\W*+(?:\w{1,3}[.)] )?|[.?!:][\"”’)]? ++\W?)\p{Lu}")  # a sentence
+_SENTENCE_START = regex.compile(r"(?:^\W*+(?:\w{1,3}[.)] )?|[.?!:][\"”’)]? ++\W?)\p{Lu}")
 _FIRST_WORD = re.compile(r"(?![\da-z]{1,3}[.)] )[\"'“‘($£€]?([\w{%`])\S*")
 _COLUMNS = re.compile(r"\t|   |\|")
 
@@ -36,7 +35,7 @@ def may_run_on(line: str) -> bool:
 
 
 def wrapped_runs(lines: Sequence[str]) -> Iterator[tuple[range, list[int]]]:
-    """The indices of each run that is wrapped, and of its lines whose sentence goes on."""
+    """Yield the line indices of each wrapped run, and those of its lines that end mid-sentence."""
     first = 0
     while first < len(lines):
         last = first
@@ -52,7 +51,7 @@ def wrapped_runs(lines: Sequence[str]) -> Iterator[tuple[range, list[int]]]:
 
 
 def unwrapped(text: Mapped) -> Mapped:
-    """With a space for each line end inside a sentence, and for the margin after it."""
+    """Replace each line end inside a sentence, and the margin after it, with one space."""
     if "\n" not in text.text and "\r" not in text.text:
         return text
     lines = list(_LINE.finditer(text.text))
@@ -71,11 +70,14 @@ def is_cut_off(text: str) -> bool:
 
 
 def _joints(run: Sequence[str]) -> list[int]:
-    """A run is prose if a sentence begins in its first line and ends in its last. There, a line in
-    small letters continues the one before. Once one does, so does a line that starts with a name,
-    if that word had no room on the line before."""
+    """Return the indices of the lines whose sentence continues on the next line.
+
+    A run is prose if a sentence begins in its first line and ends in its last. In prose, a line
+    that starts in lower case continues the one before. If any does, so does a line that starts with
+    a name, provided that the name had no room on the line before.
+    """
     width = max(len(line.rstrip()) for line in run)
-    is_prose = bool(_BEGINS.search(run[0]) and _FINISHED.search(run[-1]))
+    is_prose = bool(_SENTENCE_START.search(run[0]) and _FINISHED.search(run[-1]))
     evident, full = [], []
     for index, line in enumerate(run[:-1]):
         word = _FIRST_WORD.match(run[index + 1], len(_margin(run[index + 1])))
@@ -99,6 +101,5 @@ def _may_continue(line: str, following: str) -> bool:
 
 
 def _margin(line: str) -> str:
-    margin = _MARGIN.match(line)
-    assert margin is not None
-    return margin[0]
+    """Return the line's indent, with any quote marks of an email."""
+    return line[: len(line) - len(line.lstrip(" \t>"))]

@@ -1,1 +1,1 @@
-"""Checking by value that a translation has the numbers of its source, in its own notation."""
+"""Checks that a translation has the numbers of its source, in the target's notation."""

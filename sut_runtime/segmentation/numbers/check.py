@@ -1,4 +1,4 @@
-"""Comparing a translation's numbers with its source's.
+"""Compares a translation's numbers with its source's.
 
 Each figure of the source must be in the translation once, in digits or in words, and the
 translation may have no other number. Separators, currencies and units that are wrong are rewritten.
@@ -17,21 +17,21 @@ from sut_runtime.segmentation.numbers.notation import GROUP_SPACES, MEASURES, di
 from sut_runtime.segmentation.numbers.spelling import is_spelt
 from sut_runtime.text.tokenizer import Span
 
-# Digits with all that may be their separators. "17.30" may yet turn out to be two numbers.
+# A run of digits with any separators in it. "17.30" may yet turn out to be two numbers.
 _RUN = re.compile(rf"\d++(?:(?:[.,’'\u066b\u066c]|[{GROUP_SPACES}](?=\d{{3}}(?!\d)))\d++)*+")
 _GROUP = re.compile(r"\d+")
 _CLOCK = re.compile(
     r"\d(?::\d\d| ?(?:[ap]\.?m|o'clock|h|Uhr|heures?)\b|h\d)|\bor(?:a|ele) \d", re.I
 )
 _MOST_GROUPS = 7  # in one numeral
-_MOST_IN_WORDS = 10  # numbers of one segment that are looked for as words, which is slow
+_MOST_IN_WORDS = 10  # Looking for a number in words is slow, so only this many are sought.
 _MASK = "\0"
 
 
 @dataclass
 class Findings:
-    edits: list[Edit] = field(default_factory=list)  # that put the notation right
-    missing: list[Figure] = field(default_factory=list)  # of the source; also those changed
+    edits: list[Edit] = field(default_factory=list)  # These put the notation right.
+    missing: list[Figure] = field(default_factory=list)  # These were dropped or changed.
     invented: bool = False
     copied_ending: bool = False  # "100th" or "1990s" is still in English
 
@@ -47,7 +47,7 @@ class _Wanted:
 
 
 class NumberCheck:
-    """For one direction on one model."""
+    """Finds and compares numbers for one model and one pair of languages."""
 
     def __init__(self, source: str, target: str, coverage: VocabularyCoverage) -> None:
         self.source, self.target, self._coverage = notation(source), notation(target), coverage
@@ -56,21 +56,21 @@ class NumberCheck:
         return find_figures(text, self.source, self._coverage)
 
     def written(self, figure: Figure) -> str:
-        """A figure of the source in the target's notation, without what stands around it."""
+        """Write a figure of the source in the target's notation, without its sign or unit."""
         if figure.value is None or figure.kind == "dotted" or figure.text.isdecimal():
             return figure.text
         grouped = not figure.text.replace(self.source.decimal, "").isdecimal()
         return self.target.write(figure.value, grouped=grouped)
 
     def compare(self, source: str, output: str) -> Findings:
-        """Both texts have markers in place of the protected spans."""
+        """Compare two texts that have numbered markers in place of their protected spans."""
         return _Comparison(self, source, output).findings
 
 
 class _Comparison:
     def __init__(self, check: NumberCheck, source: str, output: str) -> None:
         self._check, self._source, self._output = check, source, output
-        # What has been matched with a figure is masked. So is the French "p. 100", which means %.
+        # Digits are masked once they match a figure. So is the French "p. 100", which means %.
         self._unclaimed = output.replace(" p. 100", " p. " + _MASK * 3)
         self._has_clock = bool(_CLOCK.search(source) or _CLOCK.search(output))
         self.findings = Findings()
@@ -92,7 +92,7 @@ class _Comparison:
         self.findings.edits = list(_without_overlaps(self.findings.edits))
 
     def _find_code(self, figure: Figure) -> None:
-        """A model may change its case or its separators, which are then put back."""
+        """Find a code such as B12. If the model changed its case or separators, put them back."""
         code = re.sub(r"(?<=\d)s$", "", figure.text)  # an English plural
         loose = "[-., ]?".join(re.findall(r"\d+|[^\W\d]+", code))
         for pattern in (re.escape(code), f"(?i:{loose})"):
@@ -103,7 +103,7 @@ class _Comparison:
         self._miss(figure)
 
     def _find_dotted(self, figure: Figure) -> bool:
-        """It may come back as a version, a decimal or a time."""
+        """Find a figure such as 10.30, which may come back as a version, a decimal or a time."""
         digits = figure.text.replace(".", "(?:[.,:]| ?h ?)")
         if match := re.search(rf"(?<!\d)(?<!\d[.,]){digits}(?![.,]?\d)", self._unclaimed):
             self._claim(match.span(), match[0])
@@ -111,7 +111,7 @@ class _Comparison:
         return match is not None
 
     def _find_numbers(self, wanted: list[_Wanted]) -> None:
-        """Longer numerals go first, and among those of one length, the closest likeness."""
+        """Match the output's numerals to the wanted numbers: the longest first, by closest key."""
         by_key: dict[Hashable, list[_Wanted]] = defaultdict(list)
         for number in wanted:
             for key in self._source_keys(number):
@@ -126,12 +126,13 @@ class _Comparison:
             ]
             keys = {span: self._output_keys(span) for span in spans if self._is_free(span)}
             for likeness in range(4):
-                for span, own in keys.items():
-                    fitting = (n for n in by_key.get(own[likeness], ()) if not n.is_found)
+                for span, span_keys in keys.items():
+                    fitting = (n for n in by_key.get(span_keys[likeness], ()) if not n.is_found)
                     if self._is_free(span) and (found := next(fitting, None)):
                         self._match(found, span, is_exact=likeness != 2)
 
     def _source_keys(self, number: _Wanted) -> Iterator[Hashable]:
+        """Yield the forms in which the number may appear. `_output_keys` explains the kinds."""
         figure, value = number.figure, number.value
         yield "total", value * (figure.around.scale or 1)
         yield "value", value
@@ -151,6 +152,8 @@ class _Comparison:
                 yield from (("short", value + 1900), ("short", value + 2000))
 
     def _output_keys(self, span: Span) -> list[Hashable]:
+        """List what a numeral may match, closest first: its value times its scale, its value, its
+        digits with wrong separators, and a short or long form of an hour or a year."""
         numeral = self._output[slice(*span)]
         value = self._check.target.value(numeral)
         total = value and value * (self._around(span).scale or 1)
@@ -180,33 +183,42 @@ class _Comparison:
         if self._has_changed(figure.around, around, same_total=same_total):
             self._miss(figure)
 
-    def _has_changed(self, own: Surroundings, around: Surroundings, *, same_total: bool) -> bool:
-        """Whether what stands around the right digits gives them another meaning."""
+    def _has_changed(self, source: Surroundings, around: Surroundings, *, same_total: bool) -> bool:
+        """Whether the sign, scale or unit around the right digits gives them another meaning."""
         check = self._check
-        if own.negative and not around.negative and not re.search("(?i)minus|moins", self._output):
+        if (
+            source.negative
+            and not around.negative
+            and not re.search("(?i)minus|moins", self._output)
+        ):
             return True
-        if "£" in (own.sign, own.currency) and around.unit in MEASURES:  # pounds became kilograms
+        if "£" in (source.sign, source.currency) and around.unit in MEASURES:  # It became a weight.
             return True
-        if own.unit == "percent":  # in "5 to 10%", the sign may stand beside either number
+        if source.unit == "percent":  # in "5 to 10%", the sign may stand beside either number
             return "percent" not in check.target.units.within(self._output)
-        if own.unit and own.scale == 1:  # the French for a mile also means a thousand
+        if source.unit and source.scale == 1:  # The French for a mile also means a thousand.
             return False
-        if own.scale is None or around.scale is None or own.scale == around.scale or same_total:
+        if (
+            source.scale is None
+            or around.scale is None
+            or source.scale == around.scale
+            or same_total
+        ):
             return False
         # In "2 to 3 million", the scale may stand beside one number or both.
-        if own.scale == 1:
+        if source.scale == 1:
             return around.scale not in check.source.scales.within(self._source)
-        return around.scale > 1 or own.scale not in check.target.scales.within(self._output)
+        return around.scale > 1 or source.scale not in check.target.scales.within(self._output)
 
     def _mend_currency(self, figure: Figure, around: Surroundings) -> None:
-        """An amount comes back with the source's currency, once, on the target's side of it."""
-        own, edits = figure.around, self.findings.edits
-        sign = own.sign or own.currency
-        shown = self._source[slice(*own.sign_span)].strip() or sign
+        """Give an amount the source's currency, once, on the side that the target puts it."""
+        source, edits = figure.around, self.findings.edits
+        sign = source.sign or source.currency
+        shown = self._source[slice(*source.sign_span)].strip() or sign
         if not sign:
-            # A model may take a number for a price. But a word after it may be slang for money.
+            # Remove a currency that the model added, unless the next word may be slang for money.
             named = self._check.source.currencies.within(self._source)
-            rest = self._source[own.scale_end :].lstrip()
+            rest = self._source[source.scale_end :].lstrip()
             is_english = self._check.source.language == "en"
             is_bare = not rest.startswith("buck") if is_english else not rest[:1].isalpha()
             if is_bare and around.currency in ("$", "€") and around.currency not in named:
@@ -222,7 +234,7 @@ class _Comparison:
                 edits += [(*around.sign_span, ""), (*around.currency_span, f" {shown}")]
             elif around.sign != sign:
                 edits.append((*around.sign_span, shown))
-        elif own.sign and sign not in self._check.target.currencies.within(self._output):
+        elif source.sign and sign not in self._check.target.currencies.within(self._output):
             edits.append((*around.currency_span, f" {shown}"))
 
     def _is_explained(self, run: re.Match[str]) -> bool:
@@ -235,11 +247,11 @@ class _Comparison:
             return True
         scale = self._around(run.span()).scale or 1
         values = {value, value * scale, *([value - 12] if self._has_clock and value > 12 else [])}
-        return any(is_spelt(own, self._source, source) for own in values)
+        return any(is_spelt(each, self._source, source) for each in values)
 
     def _is_in_words(self, number: _Wanted) -> bool:
         total = number.value * (number.figure.around.scale or 1)
-        return any(is_spelt(own, self._output, self._check.target) for own in {number.value, total})
+        return any(is_spelt(n, self._output, self._check.target) for n in {number.value, total})
 
     def _around(self, span: Span) -> Surroundings:
         return Surroundings.of(self._output, *span, self._check.target)
@@ -248,6 +260,7 @@ class _Comparison:
         return _MASK not in self._unclaimed[slice(*span)]
 
     def _claim(self, span: Span, right: str) -> None:
+        """Mark a span of the output as matched, and correct it if it does not read `right`."""
         start, end = span
         self._unclaimed = self._unclaimed[:start] + _MASK * (end - start) + self._unclaimed[end:]
         if self._output[start:end] != right:
@@ -260,16 +273,15 @@ class _Comparison:
 
 def _wanted(figure: Figure) -> list[_Wanted]:
     if figure.value is not None and not figure.around.meridiem:
-        return [
-            _Wanted(figure, figure.value, is_optional=figure.value == 1 and not figure.around.sign)
-        ]
+        is_optional = figure.value == 1 and not figure.around.sign
+        return [_Wanted(figure, figure.value, is_optional)]
     hour, *rest = map(Decimal, _GROUP.findall(figure.text))
     hour = Decimal(figure.hour) if figure.around.meridiem else hour
     return [_Wanted(figure, hour), *(_Wanted(figure, part, is_optional=not part) for part in rest)]
 
 
 def _without_overlaps(edits: list[Edit]) -> Iterator[Edit]:
-    """In "5 $ 6", two numbers can lay claim to one sign."""
+    """Drop edits that overlap, as when both numbers in "5 $ 6" claim the one sign."""
     reached = 0
     for edit in sorted(edits):
         if edit[0] >= reached:

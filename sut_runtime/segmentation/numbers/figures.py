@@ -1,4 +1,4 @@
-"""The figures of a sentence: its numbers, and the codes and versions that hold digits."""
+"""Finds the *figures* of a sentence: its numbers, and the codes and versions that hold digits."""
 
 import re
 from dataclasses import dataclass
@@ -47,8 +47,8 @@ class Surroundings:
     """What stands around a numeral, and belongs to it: "$", "billion", "km" or "pm"."""
 
     scale: int | None  # None for a lone letter, which may be a scale or a unit, as in "100m"
-    scale_end: int  # the numeral's own end, if it has no scale
-    sign: str  # of a currency before it, such as "$"
+    scale_end: int  # the end of the numeral itself, if it has no scale
+    sign: str  # the sign of a currency before it, such as "$"
     sign_span: Span  # with a prefix, as in "US$"
     currency: str  # the sign of a currency after it
     currency_span: Span  # from `scale_end` on
@@ -71,7 +71,7 @@ class Surroundings:
         word_start = _after_gap(text, scale_end)
         prefix = _CURRENCY_PREFIX.match(text, word_start)
         currency = notation.currencies.at(text, prefix.end() if prefix else word_start)
-        if currency and text[currency[1] : currency[1] + 1].isdigit():  # it is the next number's
+        if currency and text[currency[1] : currency[1] + 1].isdigit():  # It is the next number's.
             currency = None
         unit = notation.units.at(text, word_start) if scale else None
         meridiem = _MERIDIEM.match(text, end) if notation.language == "en" else None
@@ -100,20 +100,20 @@ class Figure:
     start: int
     end: int
     text: str
-    # "numeral", "time", "marker", "code", which must come back as it is, or "dotted": a number such
-    # as 3.14 or 10.30, which nothing shows to be an amount, a version or a time.
+    # One of "numeral", "time", "marker", "code" and "dotted". A code must come back unchanged.
+    # A dotted figure, such as 3.14 or 10.30, could be an amount, a version or a time.
     kind: str
     value: Decimal | None  # of a numeral
     around: Surroundings
 
     @property
     def hour(self) -> int:
-        """Of a time with am or pm, on the 24-hour clock."""
+        """The hour of a time with am or pm, on the 24-hour clock."""
         return int(re.split(r"\D", self.text)[0] or 0) % 12 + 12 * (self.around.meridiem == "p")
 
 
 def find_figures(text: str, notation: Notation, coverage: VocabularyCoverage) -> list[Figure]:
-    """In order. A marker is among them, since the span that it hides may be a number."""
+    """Return the figures in order. Markers count too, since a protected span may be a number."""
     figures: list[Figure] = []
     for match in _FIGURE.finditer(text):
         kind, value = str(match.lastgroup), None
@@ -133,7 +133,7 @@ def find_figures(text: str, notation: Notation, coverage: VocabularyCoverage) ->
 def _kind_of_dotted(
     match: re.Match[str], previous: Figure | None, notation: Notation, coverage: VocabularyCoverage
 ) -> str:
-    """For a number with one dot and no unit. The model decides, unless something shows its kind."""
+    """Classify a number with one dot and no unit. Without a clue, the model is left to decide."""
     text, (start, end) = match.string, match.span()
     follows_code = previous and previous.kind == "code" and "." in previous.text
     if previous and follows_code and _IN_A_LIST.fullmatch(text, previous.end, start):
@@ -157,7 +157,7 @@ def _is_version(before: str, notation: Notation, coverage: VocabularyCoverage) -
         return True
     if not word.isalpha() or word.islower() or word.lower() in FUNCTION_WORDS:
         return False
-    return match.start() > 0 or coverage.is_name(word)  # any first word has a capital
+    return match.start() > 0 or coverage.is_name(word)  # Any first word has a capital.
 
 
 def _after_gap(text: str, at: int) -> int:

@@ -1,4 +1,4 @@
-"""Numbers that a model is not shown: what it reads in their place, and what is put back.
+"""Hides numbers that a model got wrong, and chooses what it reads in their place.
 
 A model takes a placeholder for a name, and may drop the noun after it. So it first reads a
 *stand-in*: a number of the same kind that models are known to copy.
@@ -21,10 +21,10 @@ _BARE_NUMBER = re.compile(r"([-+−]?[^\w\s]?)(\d+(?:[.,\s]\d+)+)(\s?(?:%|°[CF]
 
 class Hidden(NamedTuple):
     figure: Figure
-    start: int  # these two take in its minus sign, its scale, "%" and "pm"
+    start: int  # The span includes a minus sign, a word such as "million", "%" and "pm".
     end: int
     written: str  # in the target's notation
-    is_bare: bool = True  # if not, it is a whole aside in brackets, which gets no stand-in
+    is_bare: bool = True  # It is false for a whole aside in brackets, which gets no stand-in.
 
 
 def hide(figure: Figure, text: str, check: NumberCheck) -> Hidden:
@@ -34,12 +34,12 @@ def hide(figure: Figure, text: str, check: NumberCheck) -> Hidden:
     elif around.meridiem and figure.kind != "code":
         rest = re.findall(r"\d+", figure.text)[1:]
         end, written = around.meridiem_end, ":".join([str(figure.hour), *(rest or ["00"])])
-        end -= end == len(text) and text.endswith(".")  # that dot also ends the sentence
+        end -= end == len(text) and text.endswith(".")  # That dot also ends the sentence.
     elif around.unit == "percent":
         end, written = around.unit_span[1], f"{written}%"
     if around.negative and not around.sign:
         start, written = start - 1, text[start - 1] + written
-    # Models leave out a conversion, as in "300 km (190 miles)". Put back alone, 190 would mislead.
+    # Models drop the aside in "300 km (190 miles)". Hide all of it, since 190 alone would mislead.
     before, after = _ASIDE_START.search(text, max(start - 5, 0), start), _ASIDE_END.match(text, end)
     if before and after:
         return Hidden(figure, before.start(), after.end(), before[0] + written + after[0], False)
@@ -47,29 +47,29 @@ def hide(figure: Figure, text: str, check: NumberCheck) -> Hidden:
 
 
 def localised(before: str, span: str, after: str, check: NumberCheck) -> str:
-    """A protected span in the target's notation, if it is a number and no version or code."""
+    """Rewrite a protected number in the target's notation. Versions and codes stay as they are."""
     if (match := _BARE_NUMBER.fullmatch(span)) is None:
         return span
     numeral = re.sub(r"\s", "", match[2])
     text = before + match[1] + numeral + (match[3] or "") + after
     start = len(before) + len(match[1])
-    figure = next((own for own in check.figures(text) if own.start == start), None)
+    figure = next((found for found in check.figures(text) if found.start == start), None)
     if figure is None or figure.text != numeral or figure.value is None:
         return span
-    if numeral != match[2]:  # spaces between its groups are right in any language
+    if numeral != match[2]:  # Spaces between groups of digits are right in any language.
         return span.replace(check.source.decimal, check.target.decimal)
     return match[1] + check.written(figure) + (match[3] or "")
 
 
 class StandIns:
-    """Hands out numbers that a segment does not otherwise have. When none is left, it gives ""."""
+    """Hands out numbers that a segment does not already have, or "" when none is left."""
 
     def __init__(self, text: str, check: NumberCheck) -> None:
         self._text, self._check = text, check
         self._given: set[str] = set()
 
     def for_count(self, sample: float | None) -> str:
-        """For a placeholder such as %d. `sample` is a number with the wanted plural form."""
+        """Choose a number for a placeholder such as %d, with the plural form of `sample`."""
         if sample is None:
             return self._free(_COUNTS)
         return self._like(sample, first=[str(sample).replace(".", self._check.source.decimal)])
@@ -85,7 +85,7 @@ class StandIns:
         return self._like(int(figure.value) if whole else _COUNTS[0], first=[])
 
     def _like(self, number: float, first: list[str]) -> str:
-        """One that takes the same plural form in the target, if there is one."""
+        """Choose a number that takes the same plural form in the target, if one is free."""
         form = self._check.target.locale.plural_form
         alike = (count for count in (*_COUNTS, 1) if form(count) == form(number))
         return self._free([*first, *alike, *_COUNTS])

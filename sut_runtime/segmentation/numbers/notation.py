@@ -14,8 +14,8 @@ from sut_runtime.text.language_tags import parse_tag
 
 Meaning = TypeVar("Meaning")
 
-GROUP_SPACES = " \u00a0\u202f"  # any language may put these between groups of three digits
-# Each sign, with currencies that share its name. Their names' common word is "dollar", or "livre".
+GROUP_SPACES = " \u00a0\u202f"  # Any language may put these between groups of three digits.
+# The word that a sign's currencies share, such as "dollar" or "livre", is the name of that sign.
 _CURRENCIES = {
     "$": "USD CAD AUD NZD",
     "£": "GBP EGP GIP FKP",
@@ -43,12 +43,12 @@ _UNIT_NAMES = {
     **dict.fromkeys(("c. à thé", "cuillère à thé", "cuillères à thé"), "teaspoon"),
     **{name.replace("ter", "tre"): name for name in MEASURES if name.endswith("ter")},
 }
-_NOT_UNITS = ("in", "st", "pt")  # these are far more often a preposition, an ending or points
+_NOT_UNITS = ("in", "st", "pt")  # These are far more often a preposition, an ending or points.
 # English abbreviations that CLDR lacks. Models copy them into other languages too.
 _SCALES = {"mn": 10**6, "bn": 10**9, "tn": 10**12}
 _LETTER = r"[\p{Latin}\p{Cyrillic}\p{Greek}]"
-_COUNTS = (1, 2, 5, 20)  # between them, these take the plural forms of most languages
-_INFLECTED_FROM = 5  # letters; a word this long is also found with an ending
+_COUNTS = (1, 2, 5, 20)  # Between them, these take the plural forms of most languages
+_INFLECTED_FROM = 5  # A word with this many letters is also found with an ending.
 
 
 class Words(Generic[Meaning]):
@@ -63,7 +63,7 @@ class Words(Generic[Meaning]):
         )
 
     def at(self, text: str, start: int) -> tuple[Meaning, int] | None:
-        """The meaning and the end of the word that starts just there."""
+        """Return the meaning and the end of the word that starts exactly at `start`."""
         match = self._pattern.match(text, start)
         return (self._meanings[(match.lastindex or 1) - 1], match.end()) if match else None
 
@@ -83,7 +83,7 @@ class Notation:
         self.sign_follows = numbers.format_currency(1, "USD", locale=self.locale)[0].isdigit()
 
     def value(self, numeral: str) -> Decimal | None:
-        """What a numeral means here, with its decimal places. None if it breaks the rules."""
+        """Read a numeral, keeping its decimal places. Return None if it is not valid here."""
         if (match := self._numeral.fullmatch(numeral)) is None:
             return None
         return Decimal(f"{digits(match['whole']) or 0}.{digits(match['fraction'] or '')}")
@@ -94,7 +94,7 @@ class Notation:
         return numbers.format_decimal(value, pattern, self.locale, group_separator=grouped)
 
     def write_scaled(self, value: Decimal) -> str:
-        """With a word for its size, as in "1,5 Milliarden"."""
+        """Write a number with a word for its size, as in "1,5 Milliarden"."""
         return numbers.format_compact_decimal(
             value, format_type="long", locale=self.locale, fraction_digits=6
         )
@@ -102,7 +102,7 @@ class Notation:
     def unit_name(
         self, unit: str, count: Decimal | int, length: Literal["long", "short"] = "long"
     ) -> str:
-        """In the form that it has after that number."""
+        """Return the name of a unit in the form that it takes after `count`."""
         text = units.format_unit(count, unit, length, format="0.#", locale=self.locale)
         return re.sub(r"\d[\d.,]*\s*(?:de )?", "", text).strip()
 
@@ -155,7 +155,7 @@ def notation(language: str) -> Notation:
 
 
 def digits(numeral: str) -> str:
-    """Its digits alone, in ASCII."""
+    """Return only the digits of a numeral, in ASCII."""
     return "".join(str(int(character)) for character in numeral if character.isdecimal())
 
 

@@ -1,4 +1,4 @@
-"""Numbers that are written as words: "two", "fourth", "XIX", or "May" for the fifth month."""
+"""Finds numbers that are written as words: "two", "fourth", "XIX", or "May" for month 5."""
 
 import contextlib
 import functools
@@ -15,11 +15,11 @@ from sut_runtime.segmentation.numbers.notation import Notation
 from sut_runtime.text.tokenizer import Span
 
 _PURPOSES = [FormatPurpose.CARDINAL, FormatPurpose.ORDINAL, FormatPurpose.YEAR]
-_ARTICLES = {"ro": ("un", "o")}  # words for 1 before a noun, where CLDR has only those for counting
+_ARTICLES = {"ro": ("un", "o")}  # These mean 1 before a noun, and CLDR lacks them.
 _LARGEST = 10**12
 _ROMAN_UNITS = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 _BETWEEN_WORDS = r"[- ]?(?:and )?"
-_UNCHECKED_UP_TO = 12  # in a language whose number words are not known
+_UNCHECKED_UP_TO = 12  # Numbers this small pass if the language's words for them are unknown.
 
 
 def is_spelt(value: Decimal, text: str, notation: Notation) -> bool:
@@ -43,7 +43,7 @@ def is_spelt(value: Decimal, text: str, notation: Notation) -> bool:
 
 
 def spelt_once(number: int, text: str, notation: Notation) -> Span | None:
-    """Where the text has this number as a word of its own, if it has it just once."""
+    """Return the span of the word for this number, if the text has it exactly once."""
     words = _spellings(number, notation.language, [FormatPurpose.CARDINAL])
     words += _ARTICLES.get(notation.language, ()) if number == 1 else ()
     pattern = rf"(?i)\b(?:{'|'.join(map(re.escape, words)) or '(?!)'})\b"
@@ -67,11 +67,11 @@ def _pattern(number: int, notation: Notation) -> re.Pattern[str]:
 
 
 def _spellings(number: int, language: str, purposes: list[FormatPurpose]) -> list[str]:
-    """In every gender and case, by CLDR's rules."""
+    """Spell a number in every gender and case, by CLDR's rules."""
     found: list[str] = []
     if engine := _engine(language):
         for purpose in purposes:
-            with contextlib.suppress(RbnfError, ValueError):  # the language has no such rules
+            with contextlib.suppress(RbnfError, ValueError):  # The language has no such rules.
                 found += engine.format_number(number, purpose).text_by_ruleset.values()
     return [word for word in found if word]
 
@@ -88,6 +88,6 @@ def _roman(number: int) -> str:
 
 
 def _folded(text: str) -> str:
-    """In small letters and without accents, which Romanian writes in two ways."""
+    """Lower the text and remove its accents, since Romanian writes some of them in two ways."""
     letters = unicodedata.normalize("NFD", text.casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
