@@ -1,15 +1,15 @@
-"""A parsed file: its units of text, and the places where their translations go.
+"""The model that all formats share: a parsed file, and the writer of its translation.
 
-A *unit* is what a translator takes as a whole: a paragraph, a message, a subtitle. It is a string,
-in which each piece of inline markup is a short reference into the document's list of markup. The
-references are spelt with lone surrogates, which no request and no model's output can hold. So text
-can never be taken for markup.
+A *unit* is what is translated as a whole: a paragraph, a message, a subtitle. It is a string in
+which each piece of inline markup is a short *reference* into the document's list of markup.
+References are spelt with lone surrogates, which no request and no model's output can hold, so text
+is never taken for markup.
 
-A *region* is a stretch of the source with a function that writes what replaces it. The rest
-is copied. A region's function gets the document from its writer and does not hold it, for
-in such a cycle a large document would stay in memory until the next full garbage collection.
+A *region* is a stretch of the source, with a function that writes what replaces it. The rest of
+the source is copied. That function must get the document from the writer and not hold on to it:
+in such a cycle, a large document would stay in memory until the next full garbage collection.
 
-All that a parser keeps is counted against the document's budget, which refuses an input that costs
+Whatever a parser keeps is counted against the document's budget, which refuses an input that costs
 far more than its size would suggest.
 """
 
@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from sut_runtime.budget import WorkBudget, parsing_budget
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.segmentation.protect import COUNT, PLACEHOLDER
+from sut_runtime.segmentation.protect import PLACEHOLDER
 from sut_runtime.segmentation.restore import Escapes
 from sut_runtime.text.tokenizer import Span
 
@@ -40,12 +40,14 @@ class FormatError(InvalidValueError):
 
 @dataclass(eq=False, slots=True)
 class Markup:
-    written: str | Write
-    reads: str = ""  # the character that a model is given for it; none for a tag
-    partner: int | None = None  # a tag with none keeps its order; one that is its own may move
-    is_text: bool = False  # `written` is still to be escaped for the format
+    """A piece of a unit that is not translated. If it is a tag, its reference becomes a `Mark`."""
+
+    written: str | Write  # what the translated file gets for it
+    reads: str = ""  # the character that the model reads for it; empty for a tag
+    partner: int | None = None  # the index of the other tag of its pair, as in `Mark.partner`
+    is_text: bool = False  # `written` must still be escaped for the format.
     tag: object = None  # for the format's own use
-    sample: float | None = None  # for a count: the number that a model reads in its place
+    sample: float | None = None  # for a count, the number that the model reads in its place
 
 
 class Languages(NamedTuple):
@@ -63,8 +65,8 @@ class Region(NamedTuple):
     start: int
     end: int
     write: Write
-    needs: int  # it can be written once this many units are translated
-    awaits: int = 0  # and this many, if it or the region around it shows words of a later unit
+    needs: int  # It can be written once this many units are translated.
+    awaits: int = 0  # It also waits for this many, as a link does for a later heading.
 
 
 class Document:
@@ -77,9 +79,9 @@ class Document:
         languages: Languages | None = None,
         budget: WorkBudget | None = None,
     ) -> None:
-        """With `plain`, units may hold markup of their own, as a program's messages do.
+        """With `plain`, units may hold markup that no parser has found, as messages do.
 
-        `escapes` are made in what a model writes, and not in what is copied from the source.
+        `escapes` apply to what a model writes, but not to what is copied from the source.
         `languages` decide a message's plural forms. Without them, it keeps the forms that it has.
         """
         self.languages, self.budget = languages, budget or parsing_budget(len(source))
@@ -88,22 +90,27 @@ class Document:
         self.markup: list[Markup] = []
         self.regions: list[Region] = []
         self.warnings: dict[str, str] = {}  # by code
-        self._last_place = (0, 1)  # an offset and its line, from which the next one is counted
+        self._last_place = (0, 1)  # the offset and line from which `place` counts on
 
     def add_unit(self, text: str, start: int, end: int) -> int:
         self.budget.spend()
         self.units.append(Unit(text, start, end))
         return len(self.units) - 1
 
-    def add_region(self, start: int, end: int, write: Write, *, needs_units: bool = True) -> None:
-        """After the units that it writes, and after any regions inside it."""
+    def add_region(self, start: int, end: int, write: Write) -> None:
+        """Add a region after the units that it writes, and after any regions inside it."""
         self.budget.spend()
-        self.regions.append(Region(start, end, write, len(self.units) if needs_units else 0))
+        self.regions.append(Region(start, end, write, len(self.units)))
+
+    def rewrite(self, start: int, end: int, new: str | Write) -> None:
+        """Add a region that needs no translation, such as the name of the file's language."""
+        self.budget.spend()
+        self.regions.append(Region(start, end, (lambda _: new) if isinstance(new, str) else new, 0))
 
     def replace(
         self, start: int, end: int, text: str, write: Callable[["Writer", int], str]
     ) -> None:
-        """A unit whose translation takes its place. If that is no different, the source stays."""
+        """Add a unit and its region. If translation changes nothing, the source is copied."""
         if any(map(str.isalpha, text)):
             unit = self.add_unit(text, start, end)
             self.add_region(
@@ -116,15 +123,10 @@ class Document:
         return f"\ud800{len(self.markup) - 1}\ud801"
 
     def literal(self, text: str, reads: str = PLACEHOLDER) -> str:
-        """A reference to text that must not be translated. Any references in it stay as well."""
+        """Return references that keep the text untranslated. References in it are kept too."""
         return _BETWEEN_REFERENCES.sub(
             lambda part: part[1] or self.refer(Markup(part[0], reads, is_text=True)), text
         )
-
-    def count(self, text: str, sample: float) -> str:
-        """A reference to a placeholder for a count. The model reads `sample` in its place, so the
-        words around it take the plural form of that number."""
-        return self.refer(Markup(text, COUNT, is_text=True, sample=sample))
 
     def pieces(self, text: str) -> Iterator[str | Markup]:
         for index, part in enumerate(REFERENCE.split(text)):
@@ -132,6 +134,7 @@ class Document:
                 yield self.markup[int(part)] if index % 2 else part
 
     def place(self, offset: int) -> str:
+        """Name the place of an offset for a message, as in "line 12"."""
         known, line = self._last_place
         start, end = sorted((known, offset))
         line_ends = sum(self.source.count(sign, start, end) for sign in "\r\n")
@@ -145,11 +148,11 @@ class Document:
 
     @functools.cached_property
     def newline(self) -> str:
-        """The source's own line end."""
+        """The line end that the source uses."""
         return found[0] if (found := LINE_END.search(self.source)) else "\n"
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        """Each with its offset, and with no line end or byte order mark."""
+        """Yield each line with its offset, without its line end or a byte order mark."""
         start = int(self.source.startswith("\ufeff"))
         for match in LINE_END.finditer(self.source):
             self.budget.spend(0.5)
@@ -159,53 +162,50 @@ class Document:
 
 
 class Writer:
-    """`push` takes the translated units as they come, and gives the file as far as it is final."""
+    """Writes a document's translated units into its regions."""
 
     def __init__(self, document: Document, source: str, target: str) -> None:
         self.document, self.source_language, self.target = document, source, target
         self.warnings = dict(document.warnings)
-        self.spans: list[Span] = []  # for each unit, where its region is in the output
+        self.spans: list[Span] = []  # where each unit's region is in the output
         self._regions = sorted(
             document.regions,
             key=lambda region: (region.start, region.end > region.start, -region.end),
         )
         self._starts = [region.start for region in self._regions]
         self._texts: list[str] = []
-        self._unfinished: list[str] = []  # of the next unit
+        self._unfinished: list[str] = []  # the parts of the next unit that have arrived
         self._next_region = self._copied = self._length = 0
-        self._writing = [-1]  # then the regions that are being written, outermost first
+        self._writing = [-1]  # followed by the regions that are being written, outermost first
 
     def push(self, translated: str) -> str:
+        """Take more of the translated units, and return the part of the file that is now final."""
         *ends, rest = translated.split(SEPARATOR)
         for end in ends:
             self._texts.append("".join([*self._unfinished, end]))
             self._unfinished.clear()
         self._unfinished.append(rest)
         source, parts = self.document.source, list[str]()
-        while self._next_region < len(self._regions):
-            region = self._regions[self._next_region]
-            if region.needs > len(self._texts) or self._awaits(self._next_region) > len(
-                self._texts
-            ):
+        while (index := self._next_region) < len(self._regions):
+            region = self._regions[index]
+            if max(region.needs, self._awaits(index)) > len(self._texts):
                 return "".join(parts)
-            before, own = source[self._copied : region.start], self._write(self._next_region)
+            before, written = source[self._copied : region.start], self._write(index)
             start = self._length + len(before)
-            self._copied, self._length = region.end, start + len(own)
+            self._copied, self._length = region.end, start + len(written)
             self.spans += [(start, self._length)] * (region.needs - len(self.spans))
-            self._next_region = self._after(self._next_region)
-            parts += (before, own)
+            self._next_region = self._after(index)
+            parts += (before, written)
         parts.append(source[self._copied :])
         self._copied = len(source)
         return "".join(parts)
 
-    # The rest is for the regions' functions.
+    # The functions that write regions call the methods below.
 
     def copy(self, start: int, end: int) -> str:
         """Copy a stretch of the source inside the current region, and write the regions in it."""
-        index, parts = (
-            max(bisect.bisect_left(self._starts, start), self._writing[-1] + 1),
-            list[str](),
-        )
+        parts: list[str] = []
+        index = max(bisect.bisect_left(self._starts, start), self._writing[-1] + 1)
         while index < len(self._regions) and (region := self._regions[index]).start < end:
             parts += (self.document.source[start : region.start], self._write(index))
             start, index = region.end, self._after(index)
@@ -215,7 +215,7 @@ class Writer:
         return self._texts[unit] != self.document.units[unit].text
 
     def pieces(self, unit: int) -> list[str | Markup]:
-        """Of its translation. A line break with no word after it or before it is left out."""
+        """Split a translated unit into text and markup. Drop soft line breaks that join nothing."""
         pieces: list[str | Markup] = []
         for piece in self.document.pieces(self._texts[unit]):
             after_space = not pieces or _is_space(pieces[-1])
@@ -229,7 +229,7 @@ class Writer:
         return markup.written if isinstance(markup.written, str) else markup.written(self)
 
     def joined(self, unit: int, escape: Callable[[str], str] = str) -> str:
-        """Its translation, with the text escaped and the markup as it was."""
+        """Return a translated unit, with its text escaped and its markup as it was."""
         return self.join(self.pieces(unit), escape)
 
     def join(self, pieces: Iterable[str | Markup], escape: Callable[[str], str] = str) -> str:
@@ -243,7 +243,7 @@ class Writer:
         return "".join(parts) + escape("".join(text))
 
     def warn(self, code: str, offset: int, message: str) -> None:
-        """Only the first of each kind is kept."""
+        """Add a warning that names a place. Only the first one with each code is kept."""
         self.warnings.setdefault(code, f"{message} ({self.document.place(offset)})")
 
     def _write(self, index: int) -> str:
@@ -257,7 +257,7 @@ class Writer:
         return max(region.awaits for region in self._regions[index : self._after(index)])
 
     def _after(self, index: int) -> int:
-        """The next region that is not inside this one."""
+        """Return the index of the next region that is not inside this one."""
         return bisect.bisect_left(self._starts, self._regions[index].end, index + 1)
 
 

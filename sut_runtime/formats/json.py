@@ -1,4 +1,4 @@
-"""JSON: its string values. Keys, order, numbers, comments and indentation are copied."""
+"""Translates the string values of JSON. Keys, numbers, comments and layout are copied."""
 
 import functools
 import json
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sut_runtime.formats.document import Document, FormatError, Languages, Writer
-from sut_runtime.formats.messages import message as messages
 from sut_runtime.formats.messages import plurals
+from sut_runtime.formats.messages.message import ESCAPES, Message, plural_form
 from sut_runtime.formats.messages.plurals import Count
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
@@ -17,8 +17,8 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}?|(,)(?=\s*+[\]}}])", re.DOTALL)
 # Once the text is known to be JSON, these are all the tokens that matter.
 _TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|[\[\]{{}}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_ID = re.compile(r"[a-z]\S*")  # of a message in a list; not a label such as "Identifier"
-_NOT_FOR_PEOPLE = ("@", "$schema")  # Flutter keeps a message's metadata under @key
+_ID = re.compile(r"[a-z]\S*")  # a message's id, unlike a label such as "Identifier"
+_NOT_FOR_PEOPLE = ("@", "$schema")  # Flutter keeps a message's metadata under @key.
 # i18next has "files_one" and "files_other". Rails and go-i18n have "files": {"one", "other"}.
 _PLURAL_KEY = re.compile(rf"(|.*_)({'|'.join(plurals.CATEGORIES)})", re.DOTALL)
 _INDENT = re.compile(r"(?:\r\n|\r|\n)?[ \t]*\Z")
@@ -26,11 +26,11 @@ _MAX_INDENT = 200
 
 
 class _Value(NamedTuple):
-    key: str  # in a list, that is the list's key; inside metadata, the metadata's
+    key: str  # A list's items have the list's key, and metadata has its outermost key.
     text: str
     start: int  # of its string, with the quotes
     end: int
-    owner: int | None  # where its object starts; a list's item has none
+    owner: int | None  # where its object starts, or None in a list
     key_start: int
     key_end: int
 
@@ -39,11 +39,11 @@ _Family = dict[str, _Value]  # the plural forms of one message, by category
 
 
 def parse(source: str, languages: Languages | None = None) -> Document:
-    document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
+    document = Document(source, plain=True, escapes=ESCAPES, languages=languages)
     values = []
     for value in document.budget.counted(_values(_strict(document))):
         if value.key == "@@locale":
-            document.add_region(value.start, value.end, _locale, needs_units=False)
+            document.rewrite(value.start, value.end, _locale)
         elif _is_for_people(value):
             values.append(value)
     catalogue = _Catalogue(document, values)
@@ -53,6 +53,8 @@ def parse(source: str, languages: Languages | None = None) -> Document:
 
 
 class _Catalogue:
+    """Adds a file's strings to its document, with the plural forms that the target needs."""
+
     def __init__(self, document: Document, values: list[_Value]) -> None:
         self._document = document
         self._ascii_only = document.source.isascii() and "\\u" in document.source
@@ -61,7 +63,7 @@ class _Catalogue:
             if value.owner is not None and (key := _PLURAL_KEY.fullmatch(value.key)):
                 families.setdefault((value.owner, key[1]), {})[key[2]] = value
         self._forms: dict[_Value, str] = {}  # what to translate in place of a plural form's text
-        self._missing: dict[_Value, dict[str, str]] = {}  # the same for new keys, by the `other`
+        self._missing: dict[_Value, dict[str, str]] = {}  # the keys to insert before an `other`
         for (_, stem), family in families.items():
             for name, source in self._sources(stem, family).items():
                 if name in family:
@@ -75,7 +77,7 @@ class _Catalogue:
         self._replace(value, self._forms.get(value, value.text))
 
     def _sources(self, stem: str, family: _Family) -> dict[str, str]:
-        """What to translate for each category that the family has, or that the target needs."""
+        """Return the text to translate for each form that the family has or the target needs."""
         texts = {name: value.text for name, value in family.items()}
         parts = {
             name: plurals.split_at_count(
@@ -87,12 +89,12 @@ class _Catalogue:
         is_pair = bool(stem) and "one" in parts and "two" not in parts
         if "other" not in parts or not (is_pair or plurals.shows_count(parts["other"])):
             singular = parts.get("one")
-            return {"one": messages.plural_form(self._document, singular, 1)} if singular else {}
+            return {"one": plural_form(self._document, singular, 1)} if singular else {}
         source, target = self._document.languages or ("en", "en")
         ordinal = stem.endswith("_ordinal_")
         rule = plurals.rule_of(source, ordinal=ordinal)
         forms = plurals.forms_of(target if plurals.rule_of(target) else source, ordinal=ordinal)
-        taken = {0} if "zero" in family else set()  # in any language, that key is for 0 alone
+        taken = {0} if "zero" in family else set()  # In any language, that key is only for 0.
 
         def words_for(number: float) -> list[str | Count] | None:
             return parts.get("zero" if number in taken else rule(number) if rule else "other")
@@ -103,11 +105,11 @@ class _Catalogue:
             numbers = forms.get(category, [0] if category == "zero" else forms.get("other"))
             wanted = category in forms or category in family
             if wanted and numbers and (found := plurals.wording(numbers, words_for, taken)):
-                sources[category] = messages.plural_form(self._document, *found)
+                sources[category] = plural_form(self._document, *found)
         return sources
 
     def _replace(self, value: _Value, source: str) -> None:
-        message = messages.Message(self._document, source)
+        message = Message(self._document, source)
         string = functools.partial(_string, message, self._ascii_only)
         if source == value.text:
             self._document.replace(value.start, value.end, message.text, string)
@@ -116,9 +118,9 @@ class _Catalogue:
         self._document.add_region(value.start, value.end, lambda w: string(w, unit))
 
     def _insert(self, key: str, source: str, before: _Value) -> None:
-        """A new member, laid out as the one that it comes before."""
+        """Add a new member in front of an existing one, with the same layout."""
         document, start = self._document, before.key_start
-        message = messages.Message(document, source)
+        message = Message(document, source)
         unit = document.add_unit(message.text, before.start, before.end)
         head = json.dumps(key, ensure_ascii=self._ascii_only)
         head += document.source[before.key_end : before.start]
@@ -128,12 +130,12 @@ class _Catalogue:
         document.add_region(start, start, lambda w: f"{head}{string(w, unit)},{indent[0]}")
 
 
-def _string(message: messages.Message, ascii_only: bool, writer: Writer, unit: int) -> str:
+def _string(message: Message, ascii_only: bool, writer: Writer, unit: int) -> str:
     return json.dumps(message.translation(writer, unit), ensure_ascii=ascii_only)
 
 
 def _strict(document: Document) -> str:
-    """The source as strict JSON. Comments and trailing commas become spaces, so offsets hold."""
+    """Check the JSON, and return it with spaces for comments and trailing commas."""
 
     def blanked(match: re.Match[str]) -> str:
         document.budget.spend(0.5)

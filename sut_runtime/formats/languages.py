@@ -1,4 +1,4 @@
-"""The languages that a file says it is in, against those of the request."""
+"""Compares the languages that a file declares with those of the request."""
 
 from typing import Literal
 
@@ -9,18 +9,18 @@ _RIGHT_TO_LEFT_SCRIPTS = ("Arab", "Aran", "Hebr", "Thaa", "Syrc", "Nkoo", "Adlm"
 
 
 def same_language(one: str, other: str) -> bool:
-    """A region makes no difference. A script does."""
+    """Compare two tags by language and script. A region makes no difference."""
     first, second = parse_tag(one.partition("@")[0]), parse_tag(other)
     return (first.language, first.written_in) == (second.language, second.written_in)
 
 
 def is_right_to_left(language: str) -> bool:
-    """By its script, so that Azerbaijani is if it is written in Arabic letters."""
+    """The script decides, so Azerbaijani is right-to-left only when it is in Arabic letters."""
     return parse_tag(language).written_in in _RIGHT_TO_LEFT_SCRIPTS
 
 
 def new_direction(source: str, target: str) -> Literal["ltr", "rtl"] | None:
-    """The direction in which the target is written, if it is not the source's."""
+    """Return the target's direction of writing, or None if it is the same as the source's."""
     if is_right_to_left(source) == is_right_to_left(target):
         return None
     return "rtl" if is_right_to_left(target) else "ltr"
@@ -33,6 +33,6 @@ def check_language(writer: Writer, offset: int, declared: str | None, used: str)
 
 
 def check_target(writer: Writer, offset: int, declared: str | None, has_translations: bool) -> None:
-    """A template often names its source's language as its target, which means none."""
+    """Warn of another target, unless the file is a template that names its source's language."""
     if declared and (has_translations or not same_language(declared, writer.source_language)):
         check_language(writer, offset, declared, writer.target)

@@ -5,8 +5,6 @@ from sut_runtime.segmentation.protect import PLACEHOLDER
 
 
 class UnitBuilder:
-    """A unit's text, from its pieces in order."""
-
     def __init__(self, document: Document) -> None:
         self._document = document
         self._parts: list[str] = []
@@ -20,23 +18,23 @@ class UnitBuilder:
         self._parts.append(text)
 
     def stand_in(self, written: str | Write, reads: str = PLACEHOLDER, tag: object = None) -> None:
-        """Markup that the model reads as one character, such as a space or a placeholder."""
+        """Add markup that the model reads as one character, such as a space or a placeholder."""
         self._add(Markup(written, reads, tag=tag))
 
     def line_break(self, written: str | Write) -> None:
-        """Markup that no sentence crosses."""
+        """Add markup that no sentence crosses."""
         self._add(Markup(written, "\n"))
 
     def anchor(self, written: str | Write) -> None:
-        """Markup that clings to the word before it, such as a footnote's number."""
+        """Add markup that moves with the word before it, such as a footnote's number."""
         self._add(Markup(written, partner=len(self._document.markup)))
 
     def lone(self, written: str | Write) -> None:
-        """Markup that nothing may pass."""
+        """Add markup that no word may pass."""
         self._add(Markup(written))
 
     def open(self, key: object, written: str | Write, tag: object = None) -> None:
-        """A tag that is never closed, or that another pair crosses, stays lone."""
+        """Add a start tag. If it is never closed, or another pair crosses it, it counts as lone."""
         self._unclosed.append((key, len(self._document.markup)))
         self._depths[key] = self._depths.get(key, 0) + 1
         self._add(Markup(written, tag=tag))
@@ -44,9 +42,9 @@ class UnitBuilder:
     def close(self, key: object, written: str | Write, tag: object = None) -> None:
         closing = Markup(written, tag=tag)
         while self._depths.get(key) and closing.partner is None:
-            own, index = self._unclosed.pop()
-            self._depths[own] -= 1
-            if own == key:
+            open_key, index = self._unclosed.pop()
+            self._depths[open_key] -= 1
+            if open_key == key:
                 closing.partner = index
                 self._document.markup[index].partner = len(self._document.markup)
         self._add(closing)

@@ -1,4 +1,4 @@
-"""XML as a tree whose nodes know their places in the source. No entity is expanded or fetched."""
+"""Parses XML into nodes that know their places in the source. No entity is expanded or fetched."""
 
 import re
 import sys
@@ -26,7 +26,7 @@ class Node:
     namespace: str = ""
     prefix: str = ""  # with its colon
     attributes: Mapping[str, str] = field(default_factory=dict)  # by their names without prefixes
-    children: Sequence["Node | str"] = ()  # most nodes have none, and need no list
+    children: Sequence["Node | str"] = ()  # Most nodes have none, and need no list.
 
     @property
     def elements(self) -> list["Node"]:
@@ -47,7 +47,7 @@ class Node:
 
 
 def parse_xml(document: Document, start: int = 0, end: int | None = None) -> Node:
-    """The root of the XML in that stretch of the document's source."""
+    """Parse that stretch of the document's source, and return its root element."""
     start += document.source.startswith("\ufeff", start)
     # Elements are paid for first, so that too many are refused before any is made.
     tags, end_tags = (document.source.count(sign, start, end) for sign in ("<", "</"))
@@ -60,7 +60,7 @@ def escaped(text: str) -> str:
 
 
 def with_attributes(tag: str, values: dict[str, str]) -> str:
-    """A start tag with these attributes set. The values need no escaping."""
+    """Set attributes in a start tag. The values must need no escaping."""
     left = dict(values)
     tag = _ATTRIBUTE.sub(lambda m: f'{m[1]}="{left.pop(m[1])}"' if m[1] in left else m[0], tag)
     head = tag.removesuffix(">").removesuffix("/").rstrip()
@@ -72,7 +72,7 @@ class _TreeBuilder:
         self._document, self._content = document, content
         self._byte, self._offset = 0, start  # the same place, in `content` and in the source
         self._open = [Node("", start, start)]
-        # Most start tags are repeated many times over, and their nodes share what they say.
+        # Most start tags occur many times, so their nodes share a name, namespace and attributes.
         self._tags: dict[tuple[str, str], tuple[str, str, Mapping[str, str]]] = {}
         self._parser = parser = expat.ParserCreate("UTF-8", " ")
         parser.buffer_text = True
@@ -81,7 +81,7 @@ class _TreeBuilder:
         parser.CommentHandler = lambda _: self._other("-->")
         parser.ProcessingInstructionHandler = lambda *_: self._other("?>")
         parser.EntityDeclHandler = parser.SkippedEntityHandler = self._refuse_entity
-        parser.AttlistDeclHandler = self._refuse_entity  # a default value multiplies as one does
+        parser.AttlistDeclHandler = self._refuse_entity  # A default value can multiply too.
 
     def build(self) -> Node:
         try:
@@ -92,7 +92,7 @@ class _TreeBuilder:
             cause = f"not valid XML: {expat.ErrorString(error.code)}"
             raise self._document.error(at, cause) from None
         finally:
-            del self._parser  # its handlers refer back to this object, and so to the whole tree
+            del self._parser  # Its handlers refer back to this object, and so to the whole tree.
         return self._open[0].elements[0]
 
     def _add(self, child: Node | str) -> None:
@@ -118,7 +118,7 @@ class _TreeBuilder:
         if (known := self._tags.get((name, tag[0]))) is None:
             self._document.budget.spend(1 + len(attributes) / 4)
             namespace, _, local_name = map(sys.intern, name.rpartition(" "))
-            values = {sys.intern(key.rpartition(" ")[2]): own for key, own in attributes.items()}
+            values = {sys.intern(key.rpartition(" ")[2]): text for key, text in attributes.items()}
             known = self._tags[name, tag[0]] = local_name, namespace, values
         prefix = sys.intern(tag[1].removesuffix(known[0]))
         node = Node(known[0], start, tag.end(), 0, 0, known[1], prefix, known[2])
@@ -134,9 +134,8 @@ class _TreeBuilder:
 
     def _other(self, ending: str) -> None:
         start = self._here()
-        end = self._document.source.index(ending, start + len(ending) + (ending == "-->")) + len(
-            ending
-        )
+        opening = "<!--" if ending == "-->" else "<?"
+        end = self._document.source.index(ending, start + len(opening)) + len(ending)
         self._add(Node("", start, end, end, end))
 
     def _refuse_entity(self, name: str, *_: object) -> None:

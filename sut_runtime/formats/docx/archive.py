@@ -1,4 +1,4 @@
-"""The zip archive of a Word file, within limits on what it unpacks to."""
+"""Reads and writes the zip archive of a Word file, within limits on what it unpacks to."""
 
 import io
 import re
@@ -10,26 +10,19 @@ from sut_runtime.budget import parsing_budget
 from sut_runtime.errors import TooLargeError, first_line
 from sut_runtime.formats.document import FormatError
 
-MAX_UNPACKED_BYTES = 256 << 20  # all the members
+MAX_UNPACKED_BYTES = 256 << 20  # for all the members together
 
 # XML is packed tightly, so each byte of an archive counts as so many characters of a plain file.
 _CHARACTERS_PER_BYTE = 1.5
-_LEAST_SIZE = 80_000  # one paragraph that is repeated thousands of times packs into almost nothing
-_STRING_BYTES_PER_NODE = 100  # the XML is in memory as a string, a few times over
+_LEAST_SIZE = 80_000  # A paragraph that is repeated thousands of times packs into almost nothing.
+_STRING_BYTES_PER_NODE = 100  # The XML is in memory as a string, a few times over.
 _FOUR_BYTE_CHARACTER = re.compile(rb"[\xf0-\xf7]")
 
 _PIECE_BYTES = 1 << 20
 _OLE_MAGIC = b"\xd0\xcf\x11\xe0"
 _MEMBER_MAGIC = b"PK\x01\x02"
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    ValueError,
-    OSError,
-    RuntimeError,
-    OverflowError,
-)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError)
+_DAMAGE = (*_ZIP_ERRORS, ValueError, OSError, RuntimeError, OverflowError)
 
 
 class Archive:
@@ -37,7 +30,7 @@ class Archive:
         if content.startswith(_OLE_MAGIC):
             raise FormatError("not DOCX: it has a password, or is in Word's old .doc format")
         self.budget = parsing_budget(max(int(len(content) * _CHARACTERS_PER_BYTE), _LEAST_SIZE))
-        self.budget.spend(2 * content.count(_MEMBER_MAGIC))  # zipfile lists them all at once
+        self.budget.spend(2 * content.count(_MEMBER_MAGIC))  # zipfile lists all members at once.
         try:
             self._zip = zipfile.ZipFile(io.BytesIO(content))
         except _DAMAGE as error:
@@ -55,7 +48,7 @@ class Archive:
         self._xml_bytes, self._width = 0, 1
 
     def read_xml(self, name: str) -> bytes:
-        """The parts become one string, in which each character takes as much as the widest."""
+        """Read a part, and pay for it. One wide character widens the string that joins them all."""
         pieces = []
         for piece in self._pieces(name):
             width = 1 if piece.isascii() else 4 if _FOUR_BYTE_CHARACTER.search(piece) else 2
@@ -66,26 +59,24 @@ class Archive:
         return b"".join(pieces)
 
     def packed(self, replacements: Mapping[str, bytes]) -> bytes:
-        """Every member in its order, with its date and its kind of compression."""
+        """Write a new archive. Every member keeps its order, date and kind of compression."""
         output = io.BytesIO()
         with zipfile.ZipFile(output, "w") as archive:
             for member in self._zip.infolist():
                 name = member.filename
-                own = zipfile.ZipInfo(name, member.date_time)
-                own.compress_type, own.external_attr = member.compress_type, member.external_attr
-                with archive.open(own, "w") as file:
-                    file.writelines(
-                        [replacements[name]] if name in replacements else self._pieces(name)
-                    )
+                info = zipfile.ZipInfo(name, member.date_time)
+                info.compress_type, info.external_attr = member.compress_type, member.external_attr
+                pieces = [replacements[name]] if name in replacements else self._pieces(name)
+                with archive.open(info, "w") as file:
+                    file.writelines(pieces)
         return output.getvalue()
 
     def _pieces(self, name: str) -> Iterator[bytes]:
-        """A member's content, of which zipfile never gives more than the member declares."""
+        """Yield a member's content. zipfile never gives more than the member's declared size."""
         try:
             with self._zip.open(name) as member:
                 while piece := member.read(_PIECE_BYTES):
                     yield piece
         except _DAMAGE as error:
-            raise FormatError(
-                f"{name[:80]!a} in the archive is damaged: {first_line(error)}"
-            ) from None
+            message = f"{name[:80]!a} in the archive is damaged: {first_line(error)}"
+            raise FormatError(message) from None

@@ -1,4 +1,4 @@
-"""The direction of a Word file's text, when the target is written the other way than the source.
+"""Turns a Word file's text around when the target is written in the other direction.
 
 Word does not go by the letters. Each paragraph, table, section and run of a right-to-left document
 says so with a flag among its properties, and the schema fixes where among them the flag stands.
@@ -45,7 +45,7 @@ _FLAGS = {  # by the element that holds the properties
 }
 _FLAG_NAMES = {flag.name for flag in _FLAGS.values()}
 _OWNERS = {"p": "pPr", "tbl": "tblPr"}
-# A right-to-left run takes bold, italics and size only from their twins: bCs, iCs and szCs.
+# A right-to-left run ignores b, i and sz. It reads their twins bCs, iCs and szCs instead.
 _HAVE_TWINS = ("b", "i", "sz")
 _LATIN_WORDS = regex.compile(r"(\p{Latin}(?:\P{L}{0,40}+\p{Latin})*+\d*+)")
 
@@ -53,8 +53,7 @@ _LATIN_WORDS = regex.compile(r"(\p{Latin}(?:\P{L}{0,40}+\p{Latin})*+\d*+)")
 def add_direction(document: Document, node: Node) -> None:
     """Add the region, if any, that turns this element around. Runs are turned when written."""
     if node.name in _FLAG_NAMES:
-        write = functools.partial(_old_flag, node)
-        document.add_region(node.start, node.end, write, needs_units=False)
+        document.rewrite(node.start, node.end, functools.partial(_old_flag, node))
     elif node.name == "sectPr":
         _add_flag(document, node)
     elif node.name in _OWNERS and node.elements:
@@ -68,7 +67,7 @@ def add_direction(document: Document, node: Node) -> None:
 def directed_runs(
     writer: Writer, prefix: str, properties: Node | None, text: str
 ) -> Iterator[tuple[str, str]]:
-    """Translated text as runs, each with the XML of its properties.
+    """Cut translated text into runs, and yield the XML of each one's properties with its words.
 
     Latin words in right-to-left text get a run of their own, or Word would reverse their order.
     """
@@ -84,8 +83,8 @@ def directed_runs(
 def _run_properties(
     writer: Writer, prefix: str, properties: Node | None, *, is_latin: bool
 ) -> Iterator[str]:
-    children = [own for own in properties.elements if own.name != "rtl"] if properties else []
-    names, flag = {own.name for own in children}, "" if is_latin else f"<{prefix}rtl/>"
+    children = [node for node in properties.elements if node.name != "rtl"] if properties else []
+    names, flag = {node.name for node in children}, "" if is_latin else f"<{prefix}rtl/>"
     for child in children:
         if not _FLAGS["rPr"].follows(child) or child.prefix != prefix:
             yield flag
@@ -102,27 +101,27 @@ def _add_flag(document: Document, properties: Node) -> None:
     if properties.find(flag.name):
         return
     added = f"<{prefix}{flag.name}/>"
-    if properties.content_start == properties.end:  # it closes itself, with "/>"
+    if properties.content_start == properties.end:  # It closes itself, with "/>".
         added = f">{added}</{prefix}{properties.name}>"
         _add_for_right_to_left(document, properties.end - 2, properties.end, added)
         return
-    earlier = [own.end for own in properties.elements if flag.follows(own)]
+    earlier = [node.end for node in properties.elements if flag.follows(node)]
     at = max(earlier, default=properties.content_start)
     _add_for_right_to_left(document, at, at, added)
 
 
 def _add_for_right_to_left(document: Document, start: int, end: int, text: str) -> None:
-    write = functools.partial(_for_right_to_left, text, document.source[start:end])
-    document.add_region(start, end, write, needs_units=False)
+    old = document.source[start:end]
+    document.rewrite(start, end, lambda writer: text if _turn(writer) == "rtl" else old)
 
 
-def _for_right_to_left(text: str, otherwise: str, writer: Writer) -> str:
-    return text if new_direction(writer.source_language, writer.target) == "rtl" else otherwise
+def _turn(writer: Writer) -> str | None:
+    return new_direction(writer.source_language, writer.target)
 
 
 def _old_flag(flag: Node, writer: Writer) -> str:
-    """One that was turned off, with val="0", is turned on for a right-to-left target."""
-    match new_direction(writer.source_language, writer.target):
+    """Rewrite an existing flag. For a right-to-left target, one with val="0" is turned on."""
+    match _turn(writer):
         case "ltr":
             return ""
         case "rtl" if flag.name != "rtl":

@@ -1,7 +1,8 @@
-"""One paragraph of a Word file as a unit, and its translation as runs again.
+"""Turns one paragraph of a Word file into a unit, and its translation into runs again.
 
-Word cuts a paragraph into runs wherever it was edited. Here the plain look, or else the commonest,
-is the paragraph's own, and every other look is a pair of tags that follows its words.
+Word cuts a paragraph into *runs* wherever it was edited. A *look* is the visible formatting of a
+run. The plain look, or else the commonest, is the paragraph's usual one. Every other look becomes
+a pair of tags that moves with its words.
 """
 
 import functools
@@ -19,29 +20,17 @@ from sut_runtime.segmentation.protect import ORNAMENT, PLACEHOLDER
 from sut_runtime.text.tokenizer import Span
 
 _CONTAINERS = (
-    "hyperlink",
-    "ins",
-    "moveTo",
-    "smartTag",
-    "customXml",
-    "sdt",
-    "sdtContent",
-    "dir",
-    "bdo",
-)
+    "hyperlink", "ins", "moveTo", "smartTag", "customXml", "sdt", "sdtContent", "dir", "bdo",
+)  # fmt: skip
 _NOTES = (
-    "footnoteReference",
-    "endnoteReference",
-    "commentReference",
-    "footnoteRef",
-    "endnoteRef",
-    "annotationRef",
-)
+    "footnoteReference", "endnoteReference", "commentReference",
+    "footnoteRef", "endnoteRef", "annotationRef",
+)  # fmt: skip
 _PICTURES = ("drawing", "pict", "object", "AlternateContent")
 _BREAKS = ("br", "cr", "tab", "ptab")
 _PLACEHOLDERS = ("fldSimple", "oMath", "oMathPara")
 _HYPHENS = {"noBreakHyphen": "\u2011", "softHyphen": ""}
-_HINTS = ("proofErr", "lastRenderedPageBreak")  # about the old text; Word makes them anew
+_HINTS = ("proofErr", "lastRenderedPageBreak")  # They describe the old text; Word remakes them.
 _NO_PART_OF_A_LOOK = re.compile(
     r"<\w+:(?:lang|noProof|rtl)\b[^<>]*/>|</?\w+:rPr\s*/?>|(?<!\s)\s++(?=<)"
 )
@@ -51,13 +40,7 @@ class _Piece(NamedTuple):
     kind: Literal["text", "open", "close", "lone", "anchor", "break", "picture", "placeholder"]
     spans: tuple[Span, ...]  # stretches of the source that, joined, are its XML
     text: str = ""
-    node: Node | None = None  # of a container or a field's part; of text, its run's properties
-
-
-class _Look(NamedTuple):
-    """The tag of markup at which a paragraph's look changes."""
-
-    key: str
+    node: Node | None = None  # a container, a part of a field, or the properties of a text's run
 
 
 def add_paragraph(document: Document, paragraph: Node) -> None:
@@ -71,7 +54,7 @@ def add_paragraph(document: Document, paragraph: Node) -> None:
     document.budget.spend_on_text(sum(len(piece.text) for piece in texts))
     if not any(character.isalpha() for piece in texts for character in piece.text):
         return
-    looks, lengths = dict[str, Node | None](), Counter[str]()  # by what matters of them
+    looks, lengths = dict[str, Node | None](), Counter[str]()  # Both are by the look's key.
     for piece in texts:
         looks.setdefault(key := _key(document, piece), piece.node)
         lengths[key] += len(piece.text)
@@ -80,13 +63,13 @@ def add_paragraph(document: Document, paragraph: Node) -> None:
     for piece in pieces:
         key = _key(document, piece) if piece.kind == "text" else usual
         if key != current and current != usual:
-            builder.close(current, "", _Look(usual))
+            builder.close(current, "", tag=usual)  # A tag names the look that starts there.
         if key != current and key != usual:
-            builder.open(key, "", _Look(key))
+            builder.open(key, "", tag=key)
         current = key
         _add(builder, piece)
     if current != usual:
-        builder.close(current, "", _Look(usual))
+        builder.close(current, "", tag=usual)
     write = functools.partial(_write, paragraph.prefix, looks, usual)
     document.replace(content[0].start, content[-1].end, builder.build(), write)
 
@@ -105,16 +88,12 @@ def _pieces(node: Node, paragraph: Node) -> Iterator[_Piece]:
 
 
 def _run_pieces(run: Node) -> Iterator[_Piece]:
-    """Each child that is no text gets a run of its own."""
+    """Yield a piece for each child of a run. One that is not text is written as a run by itself."""
     properties = run.find("rPr")
     look = ((properties.start, properties.end),) if properties else ()
+    opening, closing = (run.start, run.content_start), (run.content_end, run.end)
     for child in run.elements:
-        spans = (
-            (run.start, run.content_start),
-            *look,
-            (child.start, child.end),
-            (run.content_end, run.end),
-        )
+        spans = (opening, *look, (child.start, child.end), closing)
         if child.name == "t" or child.name in _HYPHENS:
             if text := _HYPHENS.get(child.name, child.text):
                 yield _Piece("text", spans, re.sub("[\t\r\n]", " ", text), properties)
@@ -129,7 +108,7 @@ def _run_pieces(run: Node) -> Iterator[_Piece]:
 
 
 def _with_fields_folded(pieces: list[_Piece]) -> Iterator[_Piece]:
-    """A field's result, such as a page number, is Word's to write. A link's text is not.
+    """Fold each field, such as a page number, into a placeholder. A link becomes a pair of tags.
 
     A field that runs on into other paragraphs, as a table of contents does, stays as lone marks.
     """
@@ -144,12 +123,10 @@ def _with_fields_folded(pieces: list[_Piece]) -> Iterator[_Piece]:
         piece, last = pieces[index], ends.get(index, index)
         head = list(itertools.takewhile(_is_code, (pieces[at] for at in range(index + 1, last))))
         result = index + len(head) + 2
-        is_link = "HYPERLINK" in "".join(own.node.text for own in head if own.node)
+        is_link = "HYPERLINK" in "".join(code.node.text for code in head if code.node)
         if is_link and _field_part(pieces[result - 1]) == "separate":
-            piece, closings[last] = (
-                _Piece("open", _spans(pieces[index:result]), node=piece.node),
-                piece.node,
-            )
+            closings[last] = piece.node
+            piece = _Piece("open", _spans(pieces[index:result]), node=piece.node)
             last = result - 1
         elif index in closings:
             piece = _Piece("close", piece.spans, node=closings[index])
@@ -171,13 +148,10 @@ def _spans(pieces: list[_Piece]) -> tuple[Span, ...]:
     return tuple(span for piece in pieces for span in piece.spans)
 
 
-def _look(piece: _Piece) -> Span:
-    """Where its run's properties are in the source."""
-    return (piece.node.start, piece.node.end) if piece.node else (0, 0)
-
-
 def _key(document: Document, piece: _Piece) -> str:
-    return _NO_PART_OF_A_LOOK.sub("", document.source[slice(*_look(piece))])
+    """Return the XML of a run's properties, without those that make no visible difference."""
+    properties = document.source[piece.node.start : piece.node.end] if piece.node else ""
+    return _NO_PART_OF_A_LOOK.sub("", properties)
 
 
 def _add(builder: UnitBuilder, piece: _Piece) -> None:
@@ -206,15 +180,15 @@ def _add(builder: UnitBuilder, piece: _Piece) -> None:
 def _write(
     prefix: str, looks: dict[str, Node | None], usual: str, writer: Writer, unit: int
 ) -> str:
-    """`looks` has the run properties of each look, by its key."""
+    """Write a translated paragraph as runs. `looks` has the run properties for each key."""
     parts, look = [], usual
     for piece in writer.pieces(unit):
         if not isinstance(piece, Markup):
             for properties, words in directed_runs(writer, prefix, looks[look], piece):
                 text = f'<{prefix}t xml:space="preserve">{escaped(words)}</{prefix}t>'
                 parts.append(f"<{prefix}r>{properties}{text}</{prefix}r>")
-        elif isinstance(piece.tag, _Look):
-            look = piece.tag.key
+        elif isinstance(piece.tag, str):
+            look = piece.tag
         else:
             parts.append(writer.written(piece))
     return "".join(parts)

@@ -1,4 +1,4 @@
-"""Word's DOCX: the paragraphs of its body, headers, footers, notes and comments.
+"""Translates the paragraphs of a Word file's body, headers, footers, notes and comments.
 
 The XML parts that hold text are joined into one source, so that the file is one document.
 """
@@ -19,7 +19,7 @@ from sut_runtime.formats.languages import is_right_to_left, same_language
 from sut_runtime.formats.xml_tree import Node, parse_xml, with_attributes
 from sut_runtime.text.decoding import XML_DECLARATION, decode
 
-_BETWEEN_PARTS = "\0"  # no XML holds it
+_BETWEEN_PARTS = "\0"  # No XML holds this character.
 _WORD = re.compile(r".*wordprocessingml/(?:2006/)?main")
 _PARTS = ("header", "footer", "footnotes", "endnotes", "comments", "styles")
 
@@ -37,20 +37,17 @@ class WordDocument(Document):
         return [parse_xml(self, *span) for span in zip(self._part_starts, ends, strict=False)]
 
     def add_paragraphs(self, root: Node) -> None:
-        """A text box's paragraphs come before the one that holds it, whose region holds theirs."""
-        found = [
-            node for node in root.walk() if node.name == "p" and _WORD.fullmatch(node.namespace)
-        ]
+        """Add a text box's paragraphs before the one around it, whose region holds theirs."""
+        found = [n for n in root.walk() if n.name == "p" and _WORD.fullmatch(n.namespace)]
         self._paragraph_starts += [paragraph.start for paragraph in found]
         for paragraph in sorted(found, key=lambda paragraph: paragraph.end):
             add_paragraph(self, paragraph)
 
     def add_languages(self, root: Node) -> None:
-        """Or Word would check the translation's spelling, and lay it out, as the source's."""
+        """Change the language and direction, or Word would check and lay out the text wrongly."""
         for node in (node for node in root.walk() if node.namespace == root.namespace):
             if node.name == "lang":
-                write = functools.partial(_language, node)
-                self.add_region(node.start, node.content_start, write, needs_units=False)
+                self.rewrite(node.start, node.content_start, functools.partial(_language, node))
             add_direction(self, node)
 
     def place(self, offset: int) -> str:
@@ -81,11 +78,10 @@ def parse(content: bytes) -> WordDocument:
 
 
 def _language(node: Node, writer: Writer) -> str:
-    """Word wants a region too, and keeps a right-to-left language in an attribute of its own."""
+    """Rewrite a <w:lang>. Word wants a country, and has `bidi` for a right-to-left language."""
     tag, target = writer.document.source[node.start : node.content_start], writer.target
-    old, new = (
-        "bidi" if is_right_to_left(own) else "val" for own in (writer.source_language, target)
-    )
+    old = "bidi" if is_right_to_left(writer.source_language) else "val"
+    new = "bidi" if is_right_to_left(target) else "val"
     if not same_language(node.attributes.get(old, ""), writer.source_language):
         return tag
     likely = get_global("likely_subtags").get(target)
@@ -94,15 +90,13 @@ def _language(node: Node, writer: Writer) -> str:
 
 
 def _related(archive: Archive, part: str, kinds: tuple[str, ...]) -> list[str]:
-    """The members that a part refers to in these ways. Nothing outside the archive is followed."""
+    """List the members that a part refers to in these ways. No link out of the zip is followed."""
     folder, name = posixpath.split(part)
     if (listing := posixpath.join(folder, "_rels", f"{name}.rels")) not in archive.names:
         return []
     (root,) = WordDocument(archive, {listing: _text(archive, listing)}).roots()
-    links = (node.attributes for node in root.elements)
-    targets = (
-        own.get("Target", "") for own in links if own.get("Type", "").rpartition("/")[2] in kinds
-    )
+    links = (n for n in root.elements if n.attributes.get("Type", "").rpartition("/")[2] in kinds)
+    targets = (link.attributes.get("Target", "") for link in links)
     paths = (posixpath.normpath(posixpath.join("/", folder, target))[1:] for target in targets)
     members = set(archive.names)
     return [path for path in paths if path in members]

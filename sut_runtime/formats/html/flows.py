@@ -1,8 +1,8 @@
-"""HTML as flows of visible text, one for each block, with the inline tags as marks.
+"""Reads HTML as flows of visible text, one for each block, with the inline tags as marks.
 
-Markup is copied from the source in whole tokens, but for the values of a few attributes. Only
-< and & can start markup. Wherever text gets new neighbours, those two are escaped, so a reply has
-no markup but the source's.
+Markup is copied from the source in whole tokens, except for the values of a few attributes. Only
+< and & can start markup. They are escaped wherever text gets new neighbours, so a translation has
+no markup that its source did not have.
 """
 
 import html
@@ -36,7 +36,7 @@ _LEFT_ALONE = (
 _VOID = _names("area base br col embed hr img input link meta param source track wbr")
 _ENDED_BY_SIBLING = _names("p li dt dd tr td th option")
 _ATTRIBUTES = _names("alt title placeholder lang xml:lang dir")
-_NAMES_A_STYLE = _names("link style")  # with its title
+_NAMES_A_STYLE = _names("link style")  # Their title names a style sheet, so it must not change.
 _ENTITY = r"&(?:#[0-9]{1,7}(?![0-9])|#[xX][0-9a-fA-F]{1,6}|\w{1,31});?"
 _SPACE_OR_ENTITY = re.compile(rf"[ \t\r\n\f]+|{_ENTITY}")
 _SPECIAL = re.compile(rf"{_ENTITY}|[<&]")
@@ -44,12 +44,11 @@ _MARKUP = re.compile("<[A-Za-z/!?]")
 _OPEN_END = re.compile(r"<\Z|&[#\w]*+\Z")
 _LONGEST_ENTITY = 34
 
-
 ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 class Attribute(NamedTuple):
-    """One whose value is text for people, or names the language or its direction."""
+    """An attribute whose value is text for people, or names a language or a direction."""
 
     name: str
     start: int  # of the value, with its quotes
@@ -59,24 +58,26 @@ class Attribute(NamedTuple):
 class Page(NamedTuple):
     flows: Iterator[Flow]
     attributes: list[Attribute]
-    undirected: list[Token]  # start tags with no `dir`, of the outermost blocks and of each <pre>
-    parsed: int  # short of the end if a tag or comment is never ended
+    undirected: list[Token]  # the start tags of outermost blocks and of <pre> that have no `dir`
+    parsed: int  # where reading stopped, which is early if a tag or comment never ends
 
 
 @dataclass(slots=True)
 class _Event:
+    """A token, or a whole element that is left untranslated, with what the flows need of it."""
+
     kind: Literal["text", "open", "close", "void"]
     start: int
     end: int
-    tag: str = ""  # none for text, comments and declarations
+    tag: str = ""  # empty for text, comments and declarations
     left_alone: bool = False
-    fixed: bool = False  # it ends a flow, and so is never moved
+    fixed: bool = False  # It ends a flow, and so is never moved.
     attributes: Sequence[Attribute] = ()
     has_direction: bool = False
 
 
 def read_html(source: str, budget: WorkBudget | None = None) -> Page:
-    """The flows are made only as they are read, but they are paid for here."""
+    """Parse a page. Its flows are built only as they are read, but the budget is spent here."""
     budget = budget or parsing_budget(len(source))
     tokens = []
     for token in tokenize(source, budget):
@@ -91,7 +92,7 @@ def read_html(source: str, budget: WorkBudget | None = None) -> Page:
 
 
 def escape_end(copied: str) -> str:
-    """Copied source that a translation follows, with no end that the translation could complete."""
+    """Escape a < or & at the end of copied text, which a translation after it could complete."""
     head, tail = copied[:-_LONGEST_ENTITY], copied[-_LONGEST_ENTITY:]
     return head + _OPEN_END.sub(lambda match: _escaped(match[0]), tail)
 
@@ -104,19 +105,18 @@ def _event(source: str, token: Token) -> _Event:
     tag, span = token.tag, (token.start, token.end)
     if token.kind == "text" or token.kind == "close":
         return _Event(token.kind, *span, tag)
-    if not tag:  # an instruction stands for a word: most likely PHP prints one
+    if not tag:  # An instruction counts as a word, since it is most likely PHP that prints one.
         return _Event("void", *span, tag, token.kind == "instruction")
     values = attributes(source, token)
     refused = values.get("translate") == "no" or "notranslate" in values.get("class", "").split()
     if token.kind == "self-closed":
         event = _Event("void", *span, tag, tag in _PICTURES)
     else:
-        event = _Event(
-            "void" if tag in _VOID else "open", *span, tag, refused or tag in _LEFT_ALONE
-        )
+        kind: Literal["void", "open"] = "void" if tag in _VOID else "open"
+        event = _Event(kind, *span, tag, refused or tag in _LEFT_ALONE)
     if not (refused or tag in _NAMES_A_STYLE or _ATTRIBUTES.isdisjoint(values)):
         found = map(Attribute._make, attribute_values(source, token))
-        # Left to right on code or on a few words, such as a phone number, holds in any language.
+        # On code or a few words, such as a phone number, dir="ltr" is right in any language.
         stays = values.get("dir") == "ltr" and (tag in INLINE_TAGS or tag in _LEFT_ALONE)
         wanted = _ATTRIBUTES - {"dir"} if stays else _ATTRIBUTES
         event.attributes = [attribute for attribute in found if attribute.name in wanted]
@@ -125,15 +125,13 @@ def _event(source: str, token: Token) -> _Event:
 
 
 def _undirected(events: list[_Event]) -> Iterator[Token]:
-    """The outermost block is <html> in a whole page. A fragment may have many."""
+    """Yield the tags that need a `dir`. A page has one outermost block, and a fragment many."""
     outermost, depth = "", 0
     for event in events:
         is_outermost = False
         if event.kind == "open" and event.tag not in INLINE_TAGS:
-            ends_last = outermost == "p" or (
-                event.tag == outermost and outermost in _ENDED_BY_SIBLING
-            )
-            if is_outermost := not depth or ends_last:
+            is_sibling = event.tag == outermost and outermost in _ENDED_BY_SIBLING
+            if is_outermost := not depth or outermost == "p" or is_sibling:
                 outermost, depth = event.tag, 0
         if event.tag == outermost:
             depth = max(0, depth + (event.kind == "open") - (event.kind == "close"))
@@ -143,7 +141,7 @@ def _undirected(events: list[_Event]) -> Iterator[Token]:
 
 
 def _fold(source: str, events: list[_Event]) -> Iterator[_Event]:
-    """Each element that is left alone becomes one void event.
+    """Fold each element that is left untranslated into one void event.
 
     It may move with its sentence only if that cannot change how it, or what follows it, is read:
     it has its own end tag, and no text that could be taken for markup.
@@ -188,9 +186,9 @@ def _is_inline(event: _Event) -> bool:
 
 
 def _flows(source: str, events: list[_Event]) -> Iterator[Flow]:
-    """One flow, but for elements that a page lays out side by side.
+    """Yield the events as one flow, unless they are elements that a page lays out side by side.
 
-    Those are links with no words between them, and an element whose capital touches the last one.
+    Those are links with no words between them, or a capitalised element that touches the last one.
     """
     in_link, menu, links, cuts = False, True, [], {0, len(events)}
     for index, event in enumerate(events):
@@ -205,7 +203,7 @@ def _flows(source: str, events: list[_Event]) -> Iterator[Flow]:
 
 
 def _joints(source: str, events: list[_Event]) -> dict[int, str]:
-    """Where an element opens just as one closes, between two letters: its index and the second."""
+    """Find elements that open just as one closes, between letters. Give each one's first letter."""
     joints, joint, after_letter = {}, None, False
     for index, event in enumerate(events):
         if event.kind == "open" and index and events[index - 1].kind == "close":
@@ -222,7 +220,7 @@ def _flow(source: str, events: list[_Event]) -> Flow:
     unclosed: list[tuple[str, Mark]] = []
     joints = _joints(source, events)
     for index, event in enumerate(events):
-        if index in joints:  # <del>old</del><ins>new</ins> is two words
+        if index in joints:  # <del>old</del><ins>new</ins> is two words.
             parts.append(Mapped(" ", [event.start], [event.start]))
         if event.kind == "text":
             parts.append(_visible(source, event))
@@ -246,18 +244,20 @@ def _escapes(source: str, event: _Event) -> list[Edit]:
     for match in _SPECIAL.finditer(source, event.start, event.end):
         if html.unescape(match[0]) == match[0]:
             edits.append((match.start(), match.start() + 1, _escaped(match[0][0])))
-        elif not match[0].endswith(";"):  # what follows it could make it another entity
+        elif not match[0].endswith(";"):  # New text after it could make it another entity.
             edits.append((*match.span(), _escaped(match[0])))
     return edits
 
 
 def _visible(source: str, event: _Event) -> Mapped:
+    """Return text as a browser shows it, with its whitespace collapsed and its entities decoded."""
+
     def decoded(match: re.Match[str]) -> str:
         text = html.unescape(match[0])
         if text == match[0] and text[0] == "&":
             return text
-        return (
-            " " if text and not text.strip(" \t\r\n\f") else text if len(text) == 1 else PLACEHOLDER
-        )
+        if text and not text.strip(" \t\r\n\f"):
+            return " "
+        return text if len(text) == 1 else PLACEHOLDER
 
     return Mapped.of(source[event.start : event.end], event.start).sub(_SPACE_OR_ENTITY, decoded)

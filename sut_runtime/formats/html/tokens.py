@@ -1,4 +1,4 @@
-"""Where a page's tags, comments and text are, as a browser's tokenizer finds them.
+"""Finds a page's tags, comments and text, just as a browser's tokenizer does.
 
 A translation is safe only if what we take for text is text to a browser too. `html.parser` differs
 from browsers and between Python releases, and parsers that do not differ give no offsets. Where a
@@ -51,7 +51,7 @@ class Token:
 
 
 def tokenize(source: str, budget: WorkBudget) -> Iterator[Token]:
-    """In order, with no gaps. They stop early at markup that never ends or has two readings."""
+    """Yield tokens with no gaps. Stop early at markup that never ends or has two readings."""
     at, unsure, in_noscript = 0, dict.fromkeys(_UNSURE, 0), False
     endless: set[str] = set()  # raw text elements with no end tag from here on
     while at < len(source):
@@ -60,11 +60,8 @@ def tokenize(source: str, budget: WorkBudget) -> Iterator[Token]:
         tokens, in_doubt = [token], any(unsure.values())
         if token.tag == "plaintext" and token.kind != "close":
             return
-        if (
-            token.tag in _RAW_TEXT
-            and token.kind != "close"
-            and not (in_doubt and token.kind == "self-closed")
-        ):
+        is_start = token.kind != "close" and not (in_doubt and token.kind == "self-closed")
+        if token.tag in _RAW_TEXT and is_start:
             end = None if token.tag in endless else _raw_text_end(source, token, budget)
             if end is not None:
                 if in_doubt and not _stands_alone(source, token.end, end, budget):
@@ -72,7 +69,7 @@ def tokenize(source: str, budget: WorkBudget) -> Iterator[Token]:
                 tokens = [Token("open", at, token.end, token.tag), Token("text", token.end, end)]
             elif token.kind == "open":
                 return
-            else:  # XHTML's <script/>. To a browser the rest is raw text, which stays so.
+            else:  # This is XHTML's <script/>. A browser reads the rest as raw text either way.
                 endless.add(token.tag)
         elif in_doubt and source.startswith("<![CDATA[", at):
             end = source.find("]]>", at)
@@ -96,13 +93,13 @@ def tokenize(source: str, budget: WorkBudget) -> Iterator[Token]:
 
 
 def attributes(source: str, token: Token) -> dict[str, str]:
-    """In small letters. Of two with one name, the first counts."""
+    """Return a tag's attributes in lower case. Of two with one name, the first counts."""
     found = _ATTRIBUTES.findall(source, token.start + 1 + len(token.tag), token.end)
     return {name.lower(): value.strip("\"'").lower() for name, value in reversed(found)}
 
 
 def attribute_values(source: str, token: Token) -> Iterator[tuple[str, int, int]]:
-    """Each name in small letters, and where its value is, with any quotes around it."""
+    """Yield each attribute's name in lower case, and the span of its value with any quotes."""
     for match in _ATTRIBUTES.finditer(source, token.start + 1 + len(token.tag), token.end):
         if match[2]:
             yield match[1].lower(), *match.span(2)
@@ -113,7 +110,7 @@ def _next_token(source: str, at: int) -> Token | None:
     if opening is None or opening.start() > at:
         return Token("text", at, opening.start() if opening else len(source))
     if tag := _TAG.match(source, at):
-        name = tag[2].lower() if tag[2].isascii() else tag[2]  # the Kelvin sign is no K here
+        name = tag[2].lower() if tag[2].isascii() else tag[2]  # The Kelvin sign must not become k.
         if tag[1]:
             return Token("close", at, tag.end(), name)
         return Token("self-closed" if tag["end"] == "/>" else "open", at, tag.end(), name)

@@ -1,7 +1,4 @@
-"""HTML as units: the attributes of a page, and the HTML that a Markdown file holds.
-
-A page's own text is translated where it stands, by `flows.py`.
-"""
+"""Adds HTML to a document as units: the attributes of a page, and the HTML in a Markdown file."""
 
 import functools
 import html
@@ -22,7 +19,7 @@ _FIRST_TAG = re.compile(r"\s*<[^<>]*>")
 
 
 def add_attributes(document: Document, attributes: Iterable[Attribute], offset: int = 0) -> None:
-    """`offset` is where in the document's source the HTML starts."""
+    """Add a region for each attribute's value. The HTML starts at `offset` in the source."""
     for name, start, end in attributes:
         start, end = start + offset, end + offset
         written = document.source[start:end]
@@ -30,33 +27,31 @@ def add_attributes(document: Document, attributes: Iterable[Attribute], offset: 
         value = written[1:-1] if quote else written
         if name.endswith("lang"):
             if _LANGUAGE.fullmatch(value):
-                write = functools.partial(_language, value, quote)
-                document.add_region(start, end, write, needs_units=False)
+                document.rewrite(start, end, functools.partial(_language, value, quote))
         elif name == "dir":
             if value.lower() in ("ltr", "rtl"):
-                write = functools.partial(_direction, value, quote)
-                document.add_region(start, end, write, needs_units=False)
-        elif "<" not in value:  # most likely a template's code
+                document.rewrite(start, end, functools.partial(_direction, value, quote))
+        elif "<" not in value:  # A value with < is most likely a template's code.
             document.budget.spend_on_text(len(value))
             builder = UnitBuilder(document)
             for index, part in enumerate(_ENTITY.split(value)):
-                meant = html.unescape(part) if index % 2 else ""
-                builder.stand_in(
-                    part, meant if len(meant) == 1 else PLACEHOLDER
-                ) if meant else builder.text(part)
+                if index % 2 and (meant := html.unescape(part)):
+                    builder.stand_in(part, meant if len(meant) == 1 else PLACEHOLDER)
+                else:
+                    builder.text(part)
             document.replace(start, end, builder.build(), functools.partial(_value, quote or '"'))
 
 
 def add_right_to_left(document: Document, tags: Iterable[Token]) -> None:
-    """Give these start tags a `dir` for a right-to-left page, but for its code."""
+    """Give these start tags `dir="rtl"`, except that code stays left-to-right."""
     for tag in tags:
         start, end = tag.start + 1, tag.start + 1 + len(tag.tag)
         written = f'{document.source[start:end]} dir="{"ltr" if tag.tag == "pre" else "rtl"}"'
-        document.add_region(start, end, functools.partial(_constant, written), needs_units=False)
+        document.rewrite(start, end, written)
 
 
 def add_block(document: Document, start: int, end: int) -> None:
-    """Its first tag stays first, since that is what makes it a block."""
+    """Add an HTML block of Markdown. Its first tag never moves, since that makes it a block."""
     source = document.source[start:end]
     page, first = read_html(source, document.budget), _FIRST_TAG.match(source)
     add_attributes(document, page.attributes, start)
@@ -70,6 +65,7 @@ def copied(start: int, end: int) -> Write:
 
 
 def _add_flow(document: Document, flow: Flow, offset: int, earliest: int) -> None:
+    """Add a flow as a unit, from `earliest` on. Its marks and entities become markup."""
     text, marks = flow.text, {mark.start: mark for mark in flow.marks if mark.start >= earliest}
     places = zip(text.starts, text.ends, text.text, strict=True)
     pieces = [piece for piece in places if piece[0] >= earliest]
@@ -90,9 +86,8 @@ def _add_flow(document: Document, flow: Flow, offset: int, earliest: int) -> Non
         elif partner.start == start:
             builder.anchor(written)
         else:
-            (builder.open if start < partner.start else builder.close)(
-                min(start, partner.start), written
-            )
+            add = builder.open if start < partner.start else builder.close
+            add(min(start, partner.start), written)
     extent = offset + pieces[first][0], offset + pieces[-1][1]
     document.replace(*extent, builder.build(), lambda writer, unit: writer.joined(unit, _escaped))
 
@@ -102,23 +97,15 @@ def _escaped(text: str) -> str:
 
 
 def _value(quote: str, writer: Writer, unit: int) -> str:
-    return (
-        quote
-        + writer.joined(unit, lambda t: _escaped(t).replace(quote, html.escape(quote)))
-        + quote
-    )
+    value = writer.joined(unit, lambda text: _escaped(text).replace(quote, html.escape(quote)))
+    return quote + value + quote
 
 
 def _language(value: str, quote: str, writer: Writer) -> str:
-    """An element in a third language keeps its tag."""
-    return (
-        quote + (writer.target if same_language(value, writer.source_language) else value) + quote
-    )
+    """Replace the source's language with the target. An element in a third language keeps it."""
+    is_source = same_language(value, writer.source_language)
+    return quote + (writer.target if is_source else value) + quote
 
 
 def _direction(value: str, quote: str, writer: Writer) -> str:
     return quote + (new_direction(writer.source_language, writer.target) or value) + quote
-
-
-def _constant(text: str, _: Writer) -> str:
-    return text

@@ -1,4 +1,4 @@
-"""Links to a heading in the same file, which must follow that heading's translation.
+"""Keeps the links to a file's headings working when those headings are translated.
 
 A heading's anchor is a *slug* that is made from its words, here as GitHub makes it. So when
 "Garden rules" becomes "Gartenregeln", a link to #garden-rules must go to #gartenregeln.
@@ -16,24 +16,24 @@ import regex
 
 from sut_runtime.formats.document import Document, Region, Writer
 
-# After a link's text, in a link's definition, or in an HTML tag. The group follows the # sign.
+# A fragment in a link, a link's definition or an HTML tag. The group is what follows the # sign.
 FRAGMENT = re.compile(r"""(?:\][(:]\s*+<?|\shref\s*+=\s*+["']?)#([^\s"'<>()]++)""")
-# At a heading's end: {#id}, {: #id .class}, or in MDX \{#id\} and {/* #id */}.
-OWN_ID = re.compile(r"\\?\{(?::|/\*)?[^{}#]{0,200}+(?<![\w\"'])#([\w:.-]++)[^{}]*+\}\Z")
+# An id that ends a heading: {#id}, {: #id .class}, or in MDX \{#id\} and {/* #id */}.
+EXPLICIT_ID = re.compile(r"\\?\{(?::|/\*)?[^{}#]{0,200}+(?<![\w\"'])#([\w:.-]++)[^{}]*+\}\Z")
 _NOT_IN_A_SLUG = regex.compile(r"[^\p{Alphabetic}\p{M}\p{Nd}\p{Pc} -]")
 
 
 class _Heading(NamedTuple):
-    words: Callable[[Writer | None], str]  # as they are shown: translated, or with None as they are
-    units: int  # it can be written once this many units are translated
+    words: Callable[[Writer | None], str]  # Given None, it returns the source's words.
+    units: int  # It can be written once this many units are translated.
 
 
 class _Slugs:
     """The slugs of a file's headings, in order. A repeated one gets a number."""
 
-    def __init__(self, own_ids: set[str]) -> None:
+    def __init__(self, explicit_ids: set[str]) -> None:
         self.made: list[str] = []
-        self._taken, self._repeats = set(own_ids), Counter[str]()
+        self._taken, self._repeats = set(explicit_ids), Counter[str]()
         self.is_growing = False
 
     def add(self, words: str) -> None:
@@ -52,11 +52,11 @@ class Anchors:
         self._document = document
         self._headings: list[_Heading] = []
         self._links: list[tuple[int, int]] = []
-        self.own_ids: set[str] = set()  # that headings name for themselves; those never change
+        self.explicit_ids: set[str] = set()  # Headings name these themselves, so they stay.
         self._translated = weakref.WeakKeyDictionary[Writer, _Slugs]()
 
     def add_heading(self, words: Callable[[Writer | None], str]) -> None:
-        """Call it after the heading's unit has been added."""
+        """Note a heading, whose unit must already have been added."""
         self._headings.append(_Heading(words, len(self._document.units)))
 
     def add_link(self, start: int, end: int) -> None:
@@ -71,7 +71,7 @@ class Anchors:
     def add_regions(self) -> None:
         if not self._links:
             return
-        slugs = _Slugs(self.own_ids)
+        slugs = _Slugs(self.explicit_ids)
         for heading in self._headings:
             slugs.add(heading.words(None))
         indices = {slug: index for index, slug in enumerate(slugs.made)}
@@ -79,14 +79,13 @@ class Anchors:
             written = self._document.source[start:end]
             if (index := indices.get(unquote(written).lower())) is not None:
                 write = functools.partial(self._fragment, written, slugs.made[index], index)
-                self._document.regions.append(
-                    Region(start, end, write, 0, self._headings[index].units)
-                )
+                awaits = self._headings[index].units
+                self._document.regions.append(Region(start, end, write, 0, awaits))
 
     def _fragment(self, written: str, old_slug: str, index: int, writer: Writer) -> str:
-        slugs = self._translated.get(writer) or _Slugs(self.own_ids)
+        slugs = self._translated.get(writer) or _Slugs(self.explicit_ids)
         self._translated[writer] = slugs
-        if slugs.is_growing:  # this link is in a heading, whose slug does not depend on it
+        if slugs.is_growing:  # This link is in a heading, whose slug does not depend on it.
             return written
         slugs.is_growing = True
         for heading in self._headings[len(slugs.made) : index + 1]:

@@ -21,11 +21,11 @@ _STAYS_HTML = re.compile(
 )
 _OPENING = re.compile(r"<([\w.]++)")
 _SPACES = re.compile(r"[ \t]*+")
-_STRAY_SIGN = re.compile(r"\{|<(?!\s)")  # MDX refuses one that starts no tag or expression
+_STRAY_SIGN = re.compile(r"\{|<(?!\s)")  # MDX refuses one that starts no tag or expression.
 
 
 def components_plugin(md: MarkdownIt) -> None:
-    """Whether the text is MDX is in the parser's environment, as `is_mdx`."""
+    """Add the rules to a parser. They read `is_mdx` from its environment."""
     md.block.ruler.at("code", _indented)
     md.block.ruler.before("fence", "script", _script)
     md.block.ruler.before("fence", "components", _components, {"alt": ENDS_OTHERS})
@@ -45,7 +45,7 @@ def _push(state: StateBlock, kind: str, line: int, end: int, last_offset: int) -
 
 
 def _indented(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """Indented lines are code, but in MDX and in a component whose content follows its tag."""
+    """Match indented code. In MDX, or right after a component's tag, parse it as Markdown."""
     may_be_code = not state.env["is_mdx"] and state.bMarks[line] >= state.env.get("tight_until", 0)
     if may_be_code or not state.is_code_block(line):
         return rules_block.code(state, line, end, silent)
@@ -58,17 +58,16 @@ def _indented(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 
 def _script(state: StateBlock, line: int, end: int, _: bool) -> bool:
-    if (
-        state.level
-        or (last := jsx.script_end(state.src, _start(state, line), state.env.get("budget"))) is None
-    ):
+    if state.level:
+        return False
+    if (last := jsx.script_end(state.src, _start(state, line), state.env.get("budget"))) is None:
         return False
     _push(state, "script", line, end, last)
     return True
 
 
 def _components(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """Lines that hold only tags and expressions. Markdown goes on after them."""
+    """Match lines that hold only tags and expressions. Markdown goes on after them."""
     source, start, is_mdx = state.src, _start(state, line), state.env["is_mdx"]
     if state.is_code_block(line) or not (is_mdx or jsx.COMPONENT.match(source, start)):
         return False
@@ -114,7 +113,7 @@ def _inline(state: StateInline, silent: bool) -> bool:
 
 
 def _stray_sign(state: StateInline, silent: bool) -> bool:
-    """It counts as markup, so that one which a model wrote is noticed and escaped."""
+    """Count a stray { or < as markup, so that one which a model wrote is noticed and escaped."""
     if not (state.env["is_mdx"] and _STRAY_SIGN.match(state.src, state.pos)):
         return False
     if not silent:

@@ -1,4 +1,4 @@
-"""The YAML or TOML at the top of a Markdown file, of which the title and description are text."""
+"""Translates the title and description in the YAML or TOML at the top of a Markdown file."""
 
 import functools
 import json
@@ -34,13 +34,13 @@ class _YamlLoader(yaml.SafeLoader):
         self._budget = budget
 
     def fetch_more_tokens(self) -> None:
-        """For each token, PyYAML goes through a possible key for each bracket that is open."""
+        """Pay for a token, for which PyYAML checks one possible key for each open bracket."""
         self._budget.spend(2 + len(self.possible_simple_keys) / 4)
         super().fetch_more_tokens()
 
 
 def add_front_matter(document: Document) -> int:
-    """Gives the offset at which the Markdown starts."""
+    """Add any front matter's units, and return the offset at which the Markdown starts."""
     if (found := _FENCED.match(document.source)) is None:
         return 0
     start, text = found.start(2), found[2]
@@ -56,17 +56,14 @@ def add_front_matter(document: Document) -> int:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", "unreadable")
         at = start + (mark.index if mark else 0)
         raise document.error(at, f"the front matter is not valid YAML: {cause}") from None
-    if not isinstance(root, yaml.MappingNode):  # a thematic break, and then a heading
+    if not isinstance(root, yaml.MappingNode):  # It is a thematic break and then a heading.
         return 0
     for key, node in root.value:
-        if (
-            key.value in _KEYS
-            and node.tag.endswith(":str")
-            and node.start_mark.index > key.start_mark.index
-        ):
+        is_alias = node.start_mark.index <= key.start_mark.index
+        if key.value in _KEYS and node.tag.endswith(":str") and not is_alias:
             written = text[node.start_mark.index : node.end_mark.index].rstrip()
             first = start + node.start_mark.index
-            if not written.startswith(("&", "!")):  # an anchor or a tag would be lost
+            if not written.startswith(("&", "!")):  # An anchor or a tag would be lost.
                 write = functools.partial(_yaml, node.style, bool(root.flow_style))
                 _add_value(document, first, first + len(written), node.value, write)
     return found.end()
@@ -84,7 +81,7 @@ def _add_toml(document: Document, start: int, text: str) -> None:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise document.error(start, f"the front matter is not valid TOML: {error}") from None
     for match in _TOML_STRING.finditer(text):
-        if match[1] is None:  # the keys after this are a table's
+        if match[1] is None:  # The keys after this belong to a table.
             return
         value = tomllib.loads(f"v = {match[1]}")["v"]
         _add_value(document, start + match.start(1), start + match.end(1), value, _quoted)
@@ -93,7 +90,8 @@ def _add_toml(document: Document, start: int, text: str) -> None:
 def _add_value(
     document: Document, start: int, end: int, value: str, write: Callable[[Writer, int], str]
 ) -> None:
-    if not any("\ud800" <= character <= "\udfff" for character in value):  # written as an escape
+    # An escape can spell a lone surrogate, which would be taken for a reference.
+    if not any("\ud800" <= character <= "\udfff" for character in value):
         document.replace(start, end, value, write)
 
 
@@ -112,5 +110,5 @@ def _reads_back(text: str) -> bool:
 
 
 def _quoted(writer: Writer, unit: int) -> str:
-    """JSON's strings are also YAML's and TOML's."""
+    """Write a translation as a JSON string, which is also valid in YAML and TOML."""
     return json.dumps(writer.joined(unit), ensure_ascii=False)

@@ -1,7 +1,7 @@
-"""A run of inline Markdown as a unit, and its translation as Markdown again.
+"""Turns inline Markdown into a unit, and its translation into Markdown again.
 
-Whether a sign is markup depends on all that is around it. So a translation is parsed again, and is
-escaped more until it has just the markup that it was meant to have.
+Whether a character is markup depends on what is around it. So a translation is parsed again, and
+is escaped further until it has exactly the markup that it was meant to have.
 """
 
 import re
@@ -30,12 +30,12 @@ _ANY_TAG = re.compile(r"<[A-Za-z/!][^<>:@=]*+(?:=[^<>]*+)?>")
 @dataclass(frozen=True)
 class Context:
     document: Document
-    env: dict[str, Any]  # the parser's: the link definitions, and `is_mdx`
+    env: dict[str, Any]  # the parser's environment, with the link definitions and `is_mdx`
     anchors: Anchors
     kind: Literal["paragraph", "heading", "cell", "bare cell", "description"]
     start: int  # in the source
     end: int
-    verbatim: bool = False  # the content is just what the source has from `start` on
+    verbatim: bool = False  # The content is exactly what the source has from `start` on.
     depth: int = 0
 
 
@@ -47,10 +47,8 @@ def inline_unit(content: str, context: Context) -> str:
             for index, part in enumerate(_SPACES.split(item.written)):
                 builder.stand_in(part, " ") if index % 2 else builder.text(part)
         elif item.kind == "escape":
-            reads = (
-                item.meant if len(item.meant) == 1 and item.meant not in " \t\r\n" else PLACEHOLDER
-            )
-            builder.text(context.document.refer(Markup(item.written, reads, tag=item)))
+            is_readable = len(item.meant) == 1 and item.meant not in " \t\r\n"
+            builder.stand_in(item.written, item.meant if is_readable else PLACEHOLDER, item)
         elif item.kind == "space":
             builder.stand_in(item.written, " ")
         elif item.kind == "break":
@@ -68,7 +66,7 @@ def inline_unit(content: str, context: Context) -> str:
 
 
 def shown_words(content: str, env: dict[str, Any]) -> str:
-    """What a reader sees of inline Markdown, without its images."""
+    """Return the text that a reader sees of inline Markdown, without its images."""
     words = []
     for item in inlines(content, env):
         if item.kind == "text":
@@ -84,7 +82,7 @@ def shown_words(content: str, env: dict[str, Any]) -> str:
 
 
 def write_inline(context: Context, writer: Writer, unit: int) -> str | None:
-    """None, with a warning, if no way of writing it is read back as it was meant."""
+    """Write a translated unit. If it never parses as it was meant, warn and return None."""
     pieces = _without_empty_emphasis(writer.pieces(unit))
     escaped = _escaped_for_mdx if context.env["is_mdx"] else _escaped
     for escape, as_tags in ((str, False), (escaped, False), (escaped, True)):
@@ -97,7 +95,7 @@ def write_inline(context: Context, writer: Writer, unit: int) -> str | None:
     return None
 
 
-def _image(item: Inline, context: Context) -> str | Callable[[Writer], str]:
+def _image(item: Inline, context: Context) -> str | Write:
     if context.depth >= _MAX_IMAGE_DEPTH or not any(map(str.isalpha, item.meant)):
         return f"![{item.meant}{item.written}"
     inner = replace(context, kind="description", verbatim=False, depth=context.depth + 1)
@@ -110,7 +108,7 @@ def _image(item: Inline, context: Context) -> str | Callable[[Writer], str]:
     return write
 
 
-def _tag(item: Inline, context: Context) -> str | Callable[[Writer], str]:
+def _tag(item: Inline, context: Context) -> str | Write:
     if not (item.meant.startswith("<") and context.verbatim and "=" in item.written):
         return item.written
     start = context.start + item.start
@@ -121,7 +119,7 @@ def _tag(item: Inline, context: Context) -> str | Callable[[Writer], str]:
 
 
 def _hash_signs(content: str, context: Context) -> dict[int, int]:
-    """Where each # of the content is in the source, which has other indents and line ends."""
+    """Map each # in the content to its offset in the source, which has other indents."""
     if "#" not in content or context.depth:
         return {}
     context.document.budget.spend(content.count("#") / 2)
@@ -131,13 +129,13 @@ def _hash_signs(content: str, context: Context) -> dict[int, int]:
 
 
 def _link(item: Inline, context: Context, hashes: dict[int, int]) -> str | Write:
-    """One of a pair of tags, which may hold a link to a heading."""
+    """Return what to write for one tag of a pair, and note any link to a heading in it."""
     written, found = _tag(item, context), FRAGMENT.search(item.written)
     if not found or (sign := hashes.get(item.start + found.start(1) - 1)) is None:
         return written
     start, end = sign + 1, sign + 1 + len(found[1])
     context.anchors.add_link(start, end)
-    if not isinstance(written, str):  # it is copied from the source, with the regions in it
+    if not isinstance(written, str):  # It is copied from the source, with the regions in it.
         return written
     before, after = written[: found.start(1)], written[found.end(1) :]
     return lambda writer: before + writer.copy(start, end) + after
@@ -178,7 +176,7 @@ def _joined(items: list[Inline], escape: Callable[[str], str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    """A bare URL is a link to most readers, and a backslash would become a part of it."""
+    """Escape Markdown's signs, except in a bare URL, where a backslash would join the link."""
     text = _SIGN.sub(lambda match: match[1] or f"\\{match[0]}", text)
     return _BLOCK_START.sub(lambda m: f"{m[1] or ''}\\{m[2] or m[4]}", text)
 
@@ -188,6 +186,7 @@ def _escaped_for_mdx(text: str) -> str:
 
 
 def _reads_as(text: str, context: Context) -> str | None:
+    """Parse the text again and return its outline, or None if it is no longer the same block."""
     content: str | None = text
     if context.kind == "description":
         found = inlines(f"![{text}]()", context.env)
@@ -201,7 +200,7 @@ def _reads_as(text: str, context: Context) -> str | None:
 
 
 def _outline(items: Iterable[Inline]) -> str:
-    """The text without its spaces, and each run of markup in brackets of its own."""
+    """Return a form for comparing: the text without spaces, with each run of markup bracketed."""
     parts = []
     for item in items:
         if item.kind in ("text", "space", "escape"):

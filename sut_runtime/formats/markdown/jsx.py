@@ -1,6 +1,6 @@
-"""Where the JavaScript in MDX ends: a tag, an expression in braces, or an import or export.
+"""Finds where the JavaScript in MDX ends: a tag, an expression in braces, or an import or export.
 
-Nothing is run or checked. Brackets are counted, but for those in strings and comments.
+Nothing is run or checked. Brackets are counted, except for those in strings and comments.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sut_runtime.budget import WorkBudget
 from sut_runtime.formats.html.flows import Attribute
 
-COMPONENT = re.compile(r"</?[A-Z][\w.]*?[a-z]")  # <Note> is one, and <TABLE> is HTML
+COMPONENT = re.compile(r"</?[A-Z][\w.]*?[a-z]")  # <Note> is a component, but <TABLE> is HTML.
 
 _SCRIPT = re.compile(
     r"""import (?:[^'"]{0,500}?from )?['"]"""
@@ -35,7 +35,7 @@ class Tag(NamedTuple):
 
 
 def tag_at(source: str, start: int, budget: WorkBudget | None) -> Tag | None:
-    """The tag that starts there, if one does."""
+    """Read the tag that begins at `start`, if one does."""
     if (opening := _TAG_START.match(source, start)) is None:
         return None
     at: int | None = opening.end()
@@ -52,19 +52,19 @@ def tag_at(source: str, start: int, budget: WorkBudget | None) -> Tag | None:
 
 
 def expression_end(source: str, start: int, budget: WorkBudget | None) -> int | None:
-    """The end of the expression whose opening brace is at `start`, unless it is never closed."""
+    """Return the end of the expression whose brace is at `start`, or None if it is never closed."""
     depth = 0
     for part in _code_parts(source, start, budget):
         depth += (part[0] == "{") - (part[0] == "}")
         if not depth:
             return part.end()
-    if budget:  # the next brace would search the same text again
+    if budget:  # The next brace will search the same text again, so this search is paid for.
         budget.spend_on_text(len(source) - start)
     return None
 
 
 def script_end(source: str, start: int, budget: WorkBudget | None) -> int | None:
-    """The end of the import or export that starts there: the first blank line outside brackets."""
+    """If an import or export begins at `start`, return the next blank line outside brackets."""
     if not _SCRIPT.match(source, start):
         return None
     depth, first_gap = 0, None

@@ -1,4 +1,4 @@
-"""Markdown: the text of each paragraph, heading and table cell. The blocks around it are copied."""
+"""Translates each paragraph, heading and table cell of Markdown. Other blocks are copied."""
 
 import functools
 import itertools
@@ -12,20 +12,20 @@ from markdown_it.token import Token
 from sut_runtime.formats.document import LINE_END, Document, Writer
 from sut_runtime.formats.html.units import add_attributes, add_block
 from sut_runtime.formats.markdown import jsx
-from sut_runtime.formats.markdown.anchors import OWN_ID, Anchors
+from sut_runtime.formats.markdown.anchors import EXPLICIT_ID, Anchors
 from sut_runtime.formats.markdown.front_matter import add_front_matter
 from sut_runtime.formats.markdown.inline import Context, inline_unit, shown_words, write_inline
 from sut_runtime.formats.markdown.syntax import MAX_NESTING, blocks
 
 _Line = tuple[int, str]  # its offset, and its text
-_Kind = Literal["paragraph", "heading", "cell", "bare cell"]  # the last has no bar before it
-_Translation = Callable[[Writer], str | None]  # of inline content; None where the source stays
+_Kind = Literal["paragraph", "heading", "cell", "bare cell"]  # A bare cell has no bar before it.
+_Translation = Callable[[Writer], str | None]  # It gives None where the source stays.
 
-# At a paragraph's start: a task's box, a definition's colon, or an alert's kind with its line.
+# A paragraph may start with a task's box, a definition's colon, or an alert such as [!NOTE].
 _MARKER = re.compile(r"\[[ xX]\][ \t]+|:[ \t]+|\[![A-Za-z]+\][-+]?\s*")
 _TITLE = re.compile(r'(?:[!?]{3}\+?[^"]*"|:::+ ?\w+[ \[](?![{\s]))([^"\]]+)["\]]?\s*$')
 _MAX_TITLE_LINE = 500
-_TAB = re.compile(r'^([ \t]*+)===(?=[+!]{0,2} ")')  # of MkDocs; it is read as an admonition
+_TAB = re.compile(r'^([ \t]*+)===(?=[+!]{0,2} ")')  # MkDocs's tab, read as an admonition
 _TAG_START = re.compile("<")
 
 
@@ -41,43 +41,45 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
     anchors = Anchors(proxy := weakref.proxy(document))
     file = Context(proxy, env, weakref.proxy(anchors), "paragraph", 0, len(source))
     tokens = blocks("\n".join(line for _, line in lines), env)
-    cursor = 0  # in the source; a table's row is searched from left to right
+    cursor = 0  # where in the source the search for a table's next cell starts
     for before, token in itertools.pairwise([Token("", "", 0), *tokens]):
-        own = lines[slice(*token.map)] if token.map and token.nesting == 0 else []
+        block_lines = lines[slice(*token.map)] if token.map and token.nesting == 0 else []
         if token.level >= MAX_NESTING - 1:
             at = lines[token.map[0]][0] if token.map else cursor
             raise document.error(at, f"blocks are nested over {MAX_NESTING // 2} deep")
         if token.type in ("admonition_title_open", "directive") and token.map:
             _add_title(document, lines[token.map[0]])
         elif token.type in ("html_block", "components", "definition"):
-            start, end = own[0][0], own[-1][0] + len(own[-1][1])
+            start, end = block_lines[0][0], block_lines[-1][0] + len(block_lines[-1][1])
             anchors.add_links_in(start, end)
             if token.type == "html_block":
-                _add_html(document, token, own)
+                _add_html(document, token, block_lines)
             elif token.type == "components":
                 _add_components(document, start, end)
         elif token.type == "inline" and token.content and before.type != "admonition_title_open":
             if before.type in ("th_open", "td_open"):
-                cursor = _add_cell(file, token.content, own[0], cursor)
+                cursor = _add_cell(file, token.content, block_lines[0], cursor)
             elif before.type == "heading_open":
-                _add_heading(file, token.content, own, is_underlined=before.markup[0] != "#")
+                _add_heading(
+                    file, token.content, block_lines, is_underlined=before.markup[0] != "#"
+                )
             else:
-                _add_paragraph(file, token.content, own)
+                _add_paragraph(file, token.content, block_lines)
     anchors.add_regions()
-    del env["budget"]  # translations are parsed too, but later, and maybe in another thread
+    del env["budget"]  # Translations are parsed too, but later, and maybe in another thread.
     return document
 
 
 def _add_heading(file: Context, content: str, lines: list[_Line], *, is_underlined: bool) -> None:
-    own_id = OWN_ID.search(content)
-    words = content[: own_id.start()].rstrip() if own_id else content
+    explicit_id = EXPLICIT_ID.search(content)
+    words = content[: explicit_id.start()].rstrip() if explicit_id else content
     if is_underlined:
         translation = _add_lines(file, words, lines)
     else:
         start = lines[0][0] + lines[0][1].rindex(content)
         translation = _add(file, "heading", words, [start], start + len(words))
-    if own_id:
-        file.anchors.own_ids.add(own_id[1])
+    if explicit_id:
+        file.anchors.explicit_ids.add(explicit_id[1])
         return
 
     def shown(writer: Writer | None) -> str:
@@ -101,7 +103,7 @@ def _add_lines(file: Context, content: str, lines: list[_Line]) -> _Translation 
 
 
 def _places(parts: list[str], lines: list[_Line]) -> Iterator[int]:
-    """Where each line's own text starts, after the marks of the blocks that it is in."""
+    """Yield where each line's text starts in the source, after any quote marks and indents."""
     remaining = iter(lines)
     for part in parts:
         found = ((at, line.rfind(part.strip())) for at, line in remaining)
@@ -141,7 +143,7 @@ def _write_title(writer: Writer, unit: int) -> str:
 
 
 def _add_html(document: Document, token: Token, lines: list[_Line]) -> None:
-    """Inside a quote, the marks at the start of its lines would be taken for its text."""
+    """Add an HTML block, unless it is in a quote, whose > marks would be taken for its text."""
     first = token.content.partition("\n")[0].strip()
     start, end = lines[0][0] + lines[0][1].rfind(first), lines[-1][0] + len(lines[-1][1])
     if document.source[start:end].split() == token.content.split():
@@ -151,16 +153,15 @@ def _add_html(document: Document, token: Token, lines: list[_Line]) -> None:
 def _add(
     file: Context, kind: _Kind, content: str, starts: list[int], end: int
 ) -> _Translation | None:
-    """`starts` has the offset of each of the content's lines."""
+    """Add inline content as a unit. `starts` has the offset of each of its lines."""
     if not any(map(str.isalpha, content)):
         return None
     document, start, line_break = file.document, starts[0], ""
     if len(starts) > 1:
         *_, last = LINE_END.finditer(document.source, start, starts[1])
         second = content.split("\n", 2)[1]
-        line_break = document.source[last.start() : starts[1]].removesuffix(
-            second[: len(second) - len(second.lstrip())]
-        )
+        indent = second[: len(second) - len(second.lstrip())]
+        line_break = document.source[last.start() : starts[1]].removesuffix(indent)
     verbatim = document.source.startswith(content, start)
     context = Context(document, file.env, file.anchors, kind, start, end, verbatim)
     first_unit = len(document.units)
@@ -173,7 +174,7 @@ def _add(
 
 
 def _translation(context: Context, units: range, writer: Writer) -> str | None:
-    """The last of `units` is the block's own. The others are its images' and tags'."""
+    """Write a block's translation. Its unit is the last, after those of its images and tags."""
     return write_inline(context, writer, units[-1]) if any(map(writer.changed, units)) else None
 
 
@@ -183,6 +184,6 @@ def _write(context: Context, line_break: str, units: range, writer: Writer) -> s
         return writer.copy(context.start, context.end)
     if not context.kind.endswith("cell"):
         return text.replace("\n", line_break)
-    # A sign at a line's start could end the table, and a backslash at the end escape the next bar.
+    # Punctuation that starts a line could end the table. A last backslash would escape the bar.
     bar = "| " if context.kind == "bare cell" and not text[:1].isalpha() else ""
     return bar + text.replace("|", "\\|") + " " * text.endswith("\\")

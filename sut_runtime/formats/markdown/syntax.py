@@ -1,4 +1,4 @@
-"""The Markdown parser, and a paragraph's inline content as a flat list."""
+"""Sets up the Markdown parser, and gives a paragraph's inline content as a flat list."""
 
 import functools
 import re
@@ -22,14 +22,14 @@ from sut_runtime.formats.markdown.components import ENDS_OTHERS, components_plug
 
 MAX_NESTING = 60
 _CODE_TAGS = CODE_TAGS | {"script", "style"}
-# The plugins would search all the rest of the text for the end of each of these.
+# Without these limits, the plugins would search the whole text for the end of a block or a label.
 _MAX_BLOCK_LINES, _MAX_FOOTNOTE_LABEL = 200, 100
 
 _Rule = Callable[[StateInline, bool], bool]
 _TAG = re.compile(r"<(/?)([A-Za-z][\w.-]*|(?=>))")
 _REFUSED = re.compile(r"""translate=["']?no|notranslate""")
-# What site generators add to CommonMark. First, lines that stand by themselves: a container's
-# fence, a shortcode, attributes, and an abbreviation.
+# The patterns below are what site generators add to CommonMark. A directive has a line to itself:
+# a container's fence, a shortcode, attributes, or an abbreviation.
 _DIRECTIVE = re.compile(
     r":::|(?:\{\{[<%].{0,500}[>%]\}\}|\{%.{0,500}%\}|\{:[^{}]*+\})\s*+$|\*\[[^\]]++\]:"
 )
@@ -49,7 +49,7 @@ class Inline(NamedTuple):
 
 
 class _Tokens(list[Token]):
-    """The parser's output, which spends a node on each token. The end of a block keeps nothing."""
+    """The parser's output. Each token is paid for, except ends of blocks, which are all shared."""
 
     def __init__(self, budget: WorkBudget | None) -> None:
         self._budget, self._block_end = budget, Token("block_end", "", -1)
@@ -64,7 +64,7 @@ class _Tokens(list[Token]):
 
 @functools.cache
 def parser() -> MarkdownIt:
-    """It leaves the inline content to `inlines`."""
+    """Return the shared parser. It parses inline content only when `inlines` asks."""
     md = MarkdownIt("commonmark", {"maxNesting": MAX_NESTING, "inline_definitions": True})
     md.enable(["table", "strikethrough"]).use(components_plugin)
     md.use(footnote_plugin, inline=False, move_to_end=False)
@@ -76,10 +76,8 @@ def parser() -> MarkdownIt:
     md.validateLink = lambda _: True  # type: ignore[method-assign, assignment]
     rules = zip(md.inline.ruler.get_active_rules(), md.inline.ruler.getRules(""), strict=True)
     for name, rule in list(rules):
-        if rule not in (rules_inline.text, rules_inline.newline) and name not in (
-            "emphasis",
-            "strikethrough",
-        ):
+        is_text = rule in (rules_inline.text, rules_inline.newline)
+        if not is_text and name not in ("emphasis", "strikethrough"):
             md.inline.ruler.at(name, _recording(rule))
     md.block.ruler.before("table", "budget", _check_budget, {"alt": ENDS_OTHERS})
     md.inline.ruler.before("text", "budget", _check_budget)
@@ -87,14 +85,14 @@ def parser() -> MarkdownIt:
 
 
 def blocks(text: str, env: dict[str, Any]) -> list[Token]:
-    """`env` has `is_mdx`, and may have a `budget`. It is given the text's link definitions."""
+    """Parse blocks. `env` has `is_mdx` and maybe a `budget`, and receives the link definitions."""
     tokens = _Tokens(env.get("budget"))
     parser().block.parse(text, parser(), env, tokens)
     return tokens
 
 
 def inlines(content: str, env: dict[str, Any]) -> list[Inline]:
-    """`env` is the one that `blocks` was given."""
+    """Parse inline content, with the `env` that `blocks` was given."""
     tokens = parser().inline.parse(content, parser(), env, _Tokens(env.get("budget")))
     items = [item for token in tokens for item in _inline(token, content)]
     return _with_blocks_apart(_with_extensions(_with_code_folded(content, items)), env["is_mdx"])
@@ -108,7 +106,7 @@ def _check_budget(state: StateBlock | StateInline, *_: object) -> bool:
 
 
 def _directive(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-    """A line such as `:::tip Title`, after which Markdown goes on; or a shortcode with its code."""
+    """Match a line such as `:::tip Title`, or a shortcode together with the code inside it."""
 
     def text(at: int) -> str:
         return state.src[state.bMarks[at] + state.tShift[at] : state.eMarks[at]]
@@ -136,7 +134,7 @@ def _footnote(state: StateInline, silent: bool) -> bool:
 
 
 def _recording(rule: _Rule) -> _Rule:
-    """The parser does not say where an inline token was. This notes it on a rule's last token."""
+    """Make a rule note its span on its last token, since the parser keeps no inline offsets."""
 
     def recording(state: StateInline, silent: bool) -> bool:
         start, count = state.pos, len(state.tokens)
@@ -169,20 +167,15 @@ def _inline(token: Token, content: str) -> Iterator[Inline]:
     elif name in _EMPHASIS:
         yield Inline("open" if side == "open" else "close", token.markup, name)
     elif token.info == "auto":
-        yield (
-            Inline("open", "", "autolink")
-            if side == "open"
-            else Inline("close", written, "autolink")
-        )
+        yield Inline("open" if side == "open" else "close", written, "autolink")
     elif token.type == "link_open":
         yield Inline("open", "[", "link")
     elif token.type == "link_close":
-        tail = token.meta["tail"]
-        yield Inline("close", _tail(content[start + 1 : tail], content[tail:end]), "link", tail)
+        at = token.meta["tail"]
+        yield Inline("close", _tail(content[start + 1 : at], content[at:end]), "link", at)
     elif token.type == "image":
-        yield Inline(
-            "image", _tail(token.content, content[token.meta["tail"] : end]), token.content, start
-        )
+        tail = _tail(token.content, content[token.meta["tail"] : end])
+        yield Inline("image", tail, token.content, start)
     elif token.type == "footnote_ref":
         yield Inline("note", written)
     elif token.type == "html_inline":
@@ -192,7 +185,7 @@ def _inline(token: Token, content: str) -> Iterator[Inline]:
 
 
 def _tail(label: str, tail: str) -> str:
-    """A link's text may be its definition's name too, which a translation is not."""
+    """Return a link's end. If its text also named its definition, spell that name out."""
     return f"][{label}]" if tail in ("]", "][]") else tail
 
 
@@ -208,7 +201,7 @@ def _tag(written: str, start: int) -> Inline:
 
 
 def _with_extensions(items: Iterator[Inline]) -> list[Inline]:
-    """Attributes cling to what they follow, a definition keeps its line, and ==this== is a pair."""
+    """Attach {attributes} to what they follow, start a line at a definition, and pair ==marks==."""
     done: list[Inline] = []
     for item in items:
         if item.kind != "text":
@@ -221,17 +214,16 @@ def _with_extensions(items: Iterator[Inline]) -> list[Inline]:
             done[-1] = done[-1]._replace(written=done[-1].written + found[0])
             text = text[found.end() :]
         for index, part in enumerate(_HIGHLIGHT.split(text)):
-            own = [Inline("text", part)] if part else []
-            done += (
-                [Inline("open", "==", "mark"), *own, Inline("close", "==", "mark")]
-                if index % 2
-                else own
-            )
+            if index % 2:
+                done += [Inline("open", "==", "mark"), Inline("text", part)]
+                done.append(Inline("close", "==", "mark"))
+            elif part:
+                done.append(Inline("text", part))
     return done
 
 
 def _with_blocks_apart(items: list[Inline], is_mdx: bool) -> list[Inline]:
-    """No sentence crosses MDX's <li> and the like, or a line end between two components."""
+    """Break sentences at MDX's block tags, such as <li>, and at line ends between components."""
     for index, item in enumerate(items):
         if item.kind in ("open", "close") and item.meant.startswith("<"):
             if is_mdx and item.written[:3].islower() and item.meant[1:-1] not in INLINE_TAGS:
@@ -244,17 +236,16 @@ def _with_blocks_apart(items: list[Inline], is_mdx: bool) -> list[Inline]:
 
 
 def _with_code_folded(content: str, items: list[Inline]) -> Iterator[Inline]:
-    """An autolink, or an element such as <kbd>, becomes one item with all that is inside it."""
-    closing: dict[str, int] = {}  # the next one of each name
+    """Fold an autolink, or an element such as <kbd>, into one item with all that is inside it."""
+    closing: dict[str, int] = {}  # the index of the next closing item with each name
     ends = {}
     for index, item in reversed(list(enumerate(items))):
         if item.kind == "close":
             closing[item.meant] = index
         elif item.kind == "open" and item.meant in closing:
             name = item.meant.strip("<>")
-            if name == "autolink" or (
-                name != item.meant and (name in _CODE_TAGS or _REFUSED.search(item.written))
-            ):
+            is_code = name != item.meant and (name in _CODE_TAGS or _REFUSED.search(item.written))
+            if is_code or name == "autolink":
                 ends[index] = closing[item.meant]
     index = 0
     while index < len(items):

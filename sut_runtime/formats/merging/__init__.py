@@ -1,4 +1,4 @@
-"""Merging a catalogue into an earlier translation of it, so that nobody's work is lost.
+"""Merges a catalogue into an earlier translation of it, so that nobody's work is lost.
 
 The earlier translation is called the *existing* catalogue. The result is always that file, with
 what it lacks added to it. What cannot be merged safely raises a FormatError.

@@ -1,4 +1,4 @@
-"""Merging JSON catalogues, by the path of keys to each string.
+"""Merges JSON catalogues, by the path of keys to each string.
 
 A JSON file has no place for a source beside its translation. So the source is translated with its
 finished strings left blank, and then what the existing catalogue lacks is copied into that.
@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from sut_runtime.formats.document import FormatError
-from sut_runtime.formats.merging.merge import Edit, Merge, edited, space_before
+from sut_runtime.formats.merging.merge import Merge, edited, space_before
+from sut_runtime.segmentation.mapped import Edit
 
 _MAX_DEPTH = 150
 # Comments, commas and colons match too, but not as the group `token`.
@@ -38,7 +39,7 @@ class _Value:
         return self.token in ("{", "[")
 
     def string(self, key: str) -> str | None:
-        """The string that this object has under a key."""
+        """Return the string that this object has under a key, if it has one."""
         found = (c.token for c in self.children if c.key == key and c.token.startswith('"'))
         return next((str(json.loads(token)) for token in found), None)
 
@@ -46,7 +47,7 @@ class _Value:
 def merge(source: str, existing: str) -> Merge:
     old = _parse(existing)
     blanks = [
-        Edit(value.start, value.end, '""')
+        (value.start, value.end, '""')
         for value, kept in _pairs(_parse(source), old)
         if value.token.startswith('"')
         and kept.token not in _NO_TRANSLATION
@@ -57,7 +58,7 @@ def merge(source: str, existing: str) -> Merge:
         edits: list[Edit] = []
         for value, kept in _pairs(_parse(translation), old):
             if kept.token in _NO_TRANSLATION and value.token not in _NO_TRANSLATION:
-                edits.append(Edit(kept.start, kept.end, translation[value.start : value.end]))
+                edits.append((kept.start, kept.end, translation[value.start : value.end]))
             elif kept.is_container:
                 edits += _insertions(value, kept, translation, existing)
         return edited(existing, edits)
@@ -66,7 +67,7 @@ def merge(source: str, existing: str) -> Merge:
 
 
 def _parse(text: str) -> _Value:
-    """The text must be valid JSON, perhaps with comments and trailing commas."""
+    """Parse text that is known to be valid JSON, perhaps with comments and trailing commas."""
     tokens = (match for match in _TOKEN.finditer(text) if match["token"])
 
     def read(first: re.Match[str], depth: int) -> _Value:
@@ -87,7 +88,7 @@ def _parse(text: str) -> _Value:
 
 
 def _pairs(new: _Value, old: _Value, path: str = "") -> Iterator[tuple[_Value, _Value]]:
-    """Each value of the source that the existing catalogue has too, with the one that it has."""
+    """Pair each value of the source with the existing catalogue's, where that has one."""
     if old.token in _NO_TRANSLATION:
         yield new, old
         return
@@ -117,12 +118,12 @@ def _matched(new: _Value, old: _Value, path: str = "") -> list[tuple[_Value, _Va
 
 
 def _insertions(new: _Value, old: _Value, translation: str, existing: str) -> Iterator[Edit]:
-    """Each missing member goes after the one that it follows in the source."""
+    """Insert each missing member after the one that it follows in the source."""
     if not old.children:
         inside = existing[old.start + 1 : old.end - 1]
         if new.children:
             members = translation[new.start + 1 : new.end - 1]
-            yield Edit(old.start + 1, old.end - 1, inside + members if inside.strip() else members)
+            yield (old.start + 1, old.end - 1, inside + members if inside.strip() else members)
         return
     space = space_before(existing, old.children[-1].member_start)
     missing: dict[int | None, list[str]] = {}  # by the end of the member that they go after
@@ -136,10 +137,10 @@ def _insertions(new: _Value, old: _Value, translation: str, existing: str) -> It
         members = f",{space}".join(texts)
         if after is None:
             first = old.children[0].member_start
-            yield Edit(first, first, f"{members},{space}")
+            yield (first, first, f"{members},{space}")
         elif (comment := _LINE_COMMENT.match(existing, after)) and "\n" in space:
             # A comment at the end of a line stays with its own member.
             comma = "" if comment[1] else ","
-            yield Edit(after, comment.end(), f"{comma}{comment[0]}{space}{members}{comment[1]}")
+            yield (after, comment.end(), f"{comma}{comment[0]}{space}{members}{comment[1]}")
         else:
-            yield Edit(after, after, f",{space}{members}")
+            yield (after, after, f",{space}{members}")

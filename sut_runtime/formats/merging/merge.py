@@ -3,32 +3,24 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from sut_runtime.segmentation.mapped import Edit, spliced
+
 
 class Merge(NamedTuple):
     text: str  # the catalogue to translate
     finish: Callable[[str], str] = str  # makes the merged file from the translation of `text`
     outdated: Sequence[str] = ()  # the messages that are kept, though their source has changed
     copies_translations: bool = False  # whether the source brings translations of its own
-    language: str | None = None  # of an existing catalogue whose format has no target language
-
-
-class Edit(NamedTuple):
-    start: int
-    end: int
-    text: str
+    language: str | None = None  # what an existing JSON catalogue says that it is in
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
     """Apply edits that do not overlap. Insertions at one place keep their order."""
-    parts, done = [], 0
-    for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
-        parts += [text[done : edit.start], edit.text]
-        done = edit.end
-    return "".join(parts) + text[done:]
+    return spliced(text, sorted(edits, key=lambda edit: edit[:2]))
 
 
 def space_before(text: str, offset: int) -> str:
-    """The line break and indentation before an offset, or the spaces if it is within a line."""
+    """Return the line break and indent before an offset, or just the spaces within a line."""
     start = offset
     while start and text[start - 1] in " \t":
         start -= 1

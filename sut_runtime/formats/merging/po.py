@@ -1,4 +1,4 @@
-"""Merging PO files: the source's new entries are added to the end of the existing catalogue."""
+"""Merges PO files by adding the source's new entries to the end of the existing catalogue."""
 
 import contextlib
 import re
@@ -31,15 +31,9 @@ def merge(source: str, existing: str) -> Merge:
     if added:
         addition = "".join(f"\n\n{_written(entry, source)}" for entry in added) + "\n"
         text = text.rstrip() + LINE_END.sub(document.newline, addition)
-    return Merge(
-        text,
-        outdated=[
-            key[1]
-            for key, entry in entries.items()
-            if key in kept and _plural(entry) != _plural(kept[key])
-        ],
-        copies_translations=any(own.value for entry in added for own in entry.translations),
-    )
+    changed = [k[1] for k in entries if k in kept and _plural(entries[k]) != _plural(kept[k])]
+    has_translations = any(part.value for entry in added for part in entry.translations)
+    return Merge(text, outdated=changed, copies_translations=has_translations)
 
 
 def _written(entry: Entry, source: str) -> str:

@@ -1,10 +1,11 @@
-"""Merging XLIFF files: the source's new units are added to the existing catalogue, by their ids."""
+"""Merges XLIFF files by adding the source's new units, found by id, to the existing catalogue."""
 
 from collections import Counter
 
 from sut_runtime.formats.document import Document, FormatError
-from sut_runtime.formats.merging.merge import Edit, Merge, edited, space_before
+from sut_runtime.formats.merging.merge import Merge, edited, space_before
 from sut_runtime.formats.xml_tree import Node, parse_xml
+from sut_runtime.segmentation.mapped import Edit
 
 _UNITS = ("trans-unit", "bin-unit", "unit")
 _CONTAINERS = ("file", "body", "group")
@@ -19,7 +20,7 @@ def merge(source: str, existing: str) -> Merge:
     merger = _Merger(source, existing)
     merger.merge_children(new, old)
     text = edited(existing, merger.edits)
-    parse_xml(Document(text))  # a new unit may use a namespace that only the source declares
+    parse_xml(Document(text))  # A new unit may use a namespace that only the source declares.
     return Merge(text, outdated=merger.outdated, copies_translations=merger.copies_translations)
 
 
@@ -32,10 +33,10 @@ class _Merger:
         self._known: set[tuple[str | None, str]] = set()  # the units of the existing <file>
 
     def merge_children(self, new: Node, old: Node) -> None:
-        """Each new child goes after the one that it follows in the source."""
+        """Insert each new child after the one that it follows in the source."""
         wanted, kept = _children(new), _children(old)
         if new.name == "xliff" and len(wanted) == len(kept) == 1:
-            kept = dict(zip(wanted, kept.values(), strict=True))  # tools rename a lone <file>
+            kept = dict(zip(wanted, kept.values(), strict=True))  # Tools rename a lone <file>.
         if new.name == "file":
             self._known = {_identity(unit) for unit in _units(old)}
         previous = None
@@ -50,7 +51,7 @@ class _Merger:
                 if _has_translations(previous):
                     self.outdated.append(key[1])
                 else:
-                    self.edits.append(Edit(previous.start, previous.end, self._copy(child)))
+                    self.edits.append((previous.start, previous.end, self._copy(child)))
 
     def _insert(self, child: Node, parent: Node, previous: Node | None, first: Node | None) -> None:
         for unit in _units(child) if child.name != "file" else ():
@@ -58,11 +59,11 @@ class _Merger:
                 raise FormatError(f"the unit {unit.attributes.get('id')!r} is in another <group>")
         text, space = self._copy(child), space_before(self._source, child.start)
         if previous is not None:
-            self.edits.append(Edit(previous.end, previous.end, space + text))
+            self.edits.append((previous.end, previous.end, space + text))
         elif first is not None:
-            self.edits.append(Edit(first.start, first.start, text + space))
+            self.edits.append((first.start, first.start, text + space))
         elif parent.content_end < parent.end:
-            self.edits.append(Edit(parent.content_end, parent.content_end, text + space))
+            self.edits.append((parent.content_end, parent.content_end, text + space))
         else:
             raise FormatError(f"<{parent.name}/> has no end tag to put new units before")
 
@@ -82,7 +83,7 @@ def _children(node: Node) -> dict[_Key, Node]:
 
 
 def _units(node: Node) -> list[Node]:
-    return [own for own in node.walk() if own.name in _UNITS]
+    return [child for child in node.walk() if child.name in _UNITS]
 
 
 def _identity(unit: Node) -> tuple[str | None, str]:
@@ -90,8 +91,8 @@ def _identity(unit: Node) -> tuple[str | None, str]:
 
 
 def _text(unit: Node, side: str) -> str:
-    """The words of a unit's <source> or <target>, however it is laid out or cut into segments."""
-    parts = [own for own in unit.elements if own.name in ("segment", "ignorable")] or [unit]
+    """Return a unit's <source> or <target> without whitespace, so that layouts compare equal."""
+    parts = [child for child in unit.elements if child.name in ("segment", "ignorable")] or [unit]
     return "".join(word for p in parts if (found := p.find(side)) for word in found.text.split())
 
 

@@ -7,12 +7,13 @@ _PLAIN_WORD = re.compile(r"(?<![^ ])[^\W\d_]++(?![^ .,:?!…])")
 
 
 def without_key(label: str, signs: str = "&") -> str:
+    """Remove the sign that marks the label's access key, if it is one of `signs`."""
     key = _ACCESS_KEY.match(label)
     return key[1] + key[3] if key and key[2] in signs else label
 
 
 def with_key(source: str, translation: str, signs: str = "&") -> str:
-    """On the source's letter if the translation has it, and otherwise on its first."""
+    """Mark the source's letter in the translation if it is there, and otherwise the first."""
     if not (key := _ACCESS_KEY.match(source)) or key[2] not in signs:
         return translation
     sign, letter = key[2], key[3][0]

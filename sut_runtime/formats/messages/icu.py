@@ -1,4 +1,4 @@
-"""ICU messages: their plurals and selects as whole sentences, in the target's plural forms.
+"""Rewrites the plurals and selects of ICU messages as whole sentences, in the target's forms.
 
 "I have {n, plural, one {# dog} other {# dogs}}." cannot be translated in pieces. It is rewritten as
 "{n, plural, one {I have # dog.} other {I have # dogs.}}", which means the same. For Russian it then
@@ -30,15 +30,14 @@ _PART = re.compile(
 _EXACT = re.compile(r"=(\d{1,9})")
 _SENTENCE_END = re.compile(r"((?<=[.?!])\s++(?![a-z])|(?<!\s)[^\S\n]*+\n\s*+)")
 _MAX_DEPTH = 8
-_MAX_VARIANTS = 36  # of one sentence: two plurals in Arabic, which has six forms
-
-_MAX_MOVED_CHARACTERS = 1000  # of one sentence, which are copied into each of its variants
+_MAX_VARIANTS = 36  # of one sentence; enough for two plurals in Arabic, which has six forms
+_MAX_MOVED_CHARACTERS = 1000  # the longest sentence that is copied into each of its variants
 
 
 class _Branch(NamedTuple):
     before: str  # the whitespace before its key
     key: str
-    opening: str  # from its key to its brace
+    opening: str  # the text after its key, up to and including its brace
     parts: Sequence["_Part"]
     sample: float | None = None  # the number that a model reads for the count
 
@@ -47,7 +46,7 @@ class _Branch(NamedTuple):
 class _Selector:
     name: str
     kind: str
-    head: str  # as far as its first key
+    head: str  # the text from its opening brace to its first key
     offset: int
     branches: list[_Branch]
     end: str
@@ -57,25 +56,27 @@ _Part = str | Count | _Selector
 
 
 class _NotAMessageError(Exception):
-    pass
+    """The text breaks ICU's syntax."""
 
 
 def with_whole_sentences(document: Document, text: str) -> str | None:
-    """The text of a unit, with references for its syntax. None if the message is malformed."""
+    """Return a unit's text, with references for ICU's syntax. Return None if it is malformed."""
     if not SELECTOR.search(text):
         return text
+    parts = _parse(document, text)
+    return None if parts is None else _Printer(document).message(parts, None, {})
+
+
+def is_well_formed(document: Document, text: str) -> bool:
+    return _parse(document, text) is not None
+
+
+def _parse(document: Document, text: str) -> list[_Part] | None:
     try:
         parts, end = _Parser(document, text).message(0, "", 0)
     except _NotAMessageError:
         return None
-    return _Printer(document).message(parts, None, {}) if end == len(text) else None
-
-
-def is_well_formed(document: Document, text: str) -> bool:
-    try:
-        return _Parser(document, text).message(0, "", 0)[1] == len(text)
-    except _NotAMessageError:
-        return False
+    return parts if end == len(text) else None
 
 
 class _Parser:
@@ -84,7 +85,7 @@ class _Parser:
         self._counted = {head[1] for head in SELECTOR.finditer(text) if head[2] != "select"}
 
     def message(self, at: int, plural: str, depth: int) -> tuple[list[_Part], int]:
-        """`plural` names the argument that # stands for here, if there is one."""
+        """Parse up to a closing brace. `plural` names the argument that # stands for, if any."""
         parts: list[_Part] = []
         while at < len(self._text) and self._text[at] != "}":
             self._document.budget.spend(0.5)
@@ -95,14 +96,13 @@ class _Parser:
             if (match := _PART.match(self._text, at)) is None:
                 raise _NotAMessageError
             at = match.end()
-            if match["count"]:  # outside a plural it is only a sign, but it may be moved into one
+            if match["count"]:  # Outside a plural # is only text, but it may be moved into one.
                 parts.append(Count("#", plural))
             elif match["argument"] in self._counted:
                 parts.append(Count(match[0], match["argument"]))
             elif match["quoted"] or match["apostrophe"]:
-                parts.append(
-                    self._document.literal(match[0], PLACEHOLDER if match["quoted"] else "'")
-                )
+                reads = PLACEHOLDER if match["quoted"] else "'"
+                parts.append(self._document.literal(match[0], reads))
             else:
                 parts.append(match[0])
         return _merged(parts), at
@@ -120,7 +120,11 @@ class _Parser:
 
 
 class _Printer:
-    """`plural` names the argument that # stands for. `samples` has each argument's number."""
+    """Writes a parsed message as the text of a unit.
+
+    In its methods, `plural` names the argument that # stands for, and `samples` has the number that
+    the model reads for each argument.
+    """
 
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -128,23 +132,22 @@ class _Printer:
     def message(
         self, parts: Sequence[_Part], plural: str | None, samples: Mapping[str, float | None]
     ) -> str:
-        sentences = (self._with_words_inside(own) for own in _sentences(_merged(parts)))
-        return "".join(self._part(part, plural, samples) for own in sentences for part in own)
+        sentences = map(self._with_words_inside, _sentences(_merged(parts)))
+        moved = itertools.chain.from_iterable(sentences)
+        return "".join(self._part(part, plural, samples) for part in moved)
 
     def _with_words_inside(self, parts: list[_Part]) -> list[_Part]:
-        """A sentence as its first selector, with the rest of it moved into each branch."""
+        """Move the rest of a sentence into each branch of its first selector."""
         first = next((at for at, part in enumerate(parts) if isinstance(part, _Selector)), None)
         if first is None or len(parts) == 1 or not self._can_move(parts):
             return parts
         selector, before, after = parts[first], parts[:first], parts[first + 1 :]
         assert isinstance(selector, _Selector)
-        branches = [
-            own._replace(parts=_merged([*before, *own.parts, *after])) for own in selector.branches
-        ]
-        return [replace(selector, branches=branches)]
+        filled = [b._replace(parts=_merged([*before, *b.parts, *after])) for b in selector.branches]
+        return [replace(selector, branches=filled)]
 
     def _can_move(self, parts: list[_Part]) -> bool:
-        """A # under an offset has no other name, so it cannot move into another plural."""
+        """Whether the words can go into the branches. A # with an offset must stay in place."""
         selectors = [part for part in parts if isinstance(part, _Selector)]
         signs = sum(isinstance(part, Count) and part.written == "#" for part in parts)
         if len(selectors) + signs > 1 and any(selector.offset for selector in selectors):
@@ -155,32 +158,27 @@ class _Printer:
         return self._can_repeat(words) and self._variants(parts) <= _MAX_VARIANTS
 
     def _can_repeat(self, parts: Iterable[_Part]) -> bool:
-        """XLIFF's inline elements have ids, which may be neither repeated nor left out."""
+        """Whether they hold no XLIFF element, whose id may be neither repeated nor left out."""
         for part in parts:
             if isinstance(part, _Selector):
                 if not all(self._can_repeat(branch.parts) for branch in part.branches):
                     return False
-            elif isinstance(part, str) and any(
-                isinstance(piece, Markup)
-                and not piece.is_text
-                and piece.tag is not plurals.VARIABLE
-                for piece in self._document.pieces(part)
-            ):
+            elif isinstance(part, str) and any(map(_is_element, self._document.pieces(part))):
                 return False
         return True
 
     def _variants(self, parts: Sequence[_Part]) -> int:
-        """At most how many sentences these parts come to. Each selector doubles them at least."""
+        """Count the most sentences that the parts can become. Each selector at least doubles it."""
         self._document.budget.spend(0)
         counts = []
         for selector in (part for part in parts if isinstance(part, _Selector)):
-            own = [self._variants(branch.parts) for branch in selector.branches]
+            by_branch = [self._variants(branch.parts) for branch in selector.branches]
             added = self._target_forms(selector).keys() - {b.key for b in selector.branches}
-            counts.append(max(2, sum(own) + len(added) * max(own)))
+            counts.append(max(2, sum(by_branch) + len(added) * max(by_branch)))
         return math.prod(counts[:_MAX_VARIANTS])
 
     def _part(self, part: _Part, plural: str | None, samples: Mapping[str, float | None]) -> str:
-        if isinstance(part, str):  # it may be one of many copies
+        if isinstance(part, str):  # It may be one of many copies, so it is paid for again.
             self._document.budget.spend_on_text(len(part))
             return part
         if isinstance(part, Count):
@@ -193,17 +191,15 @@ class _Printer:
             return plurals.with_sample(self._document, written, sample)
         texts, is_select = [self._syntax(part.head)], part.kind == "select"
         for branch in part.branches if is_select else self._plural_branches(part):
-            own = samples if is_select else {**samples, part.name: branch.sample}
-            inner = self.message(branch.parts, plural if is_select else part.name, own)
+            branch_samples = samples if is_select else {**samples, part.name: branch.sample}
+            inner = self.message(branch.parts, plural if is_select else part.name, branch_samples)
             opening = branch.before + branch.key + branch.opening
             texts += (self._syntax(opening), inner, self._syntax("}"))
         return "".join(texts) + self._syntax(part.end)
 
     def _syntax(self, text: str) -> str:
-        pieces = self._document.pieces(text)
-        return "".join(
-            self._document.literal(p if isinstance(p, str) else " ", "\n") for p in pieces
-        )
+        texts = (piece if isinstance(piece, str) else " " for piece in self._document.pieces(text))
+        return "".join(self._document.literal(text, "\n") for text in texts)
 
     def _target_forms(self, selector: _Selector) -> Mapping[str, Sequence[float]]:
         languages = self._document.languages
@@ -212,7 +208,7 @@ class _Printer:
         return plurals.forms_of(languages.target, ordinal=selector.kind == "selectordinal")
 
     def _plural_branches(self, selector: _Selector) -> list[_Branch]:
-        """The exact branches, such as =0, and then one for each of the target's categories."""
+        """Return the exact branches, such as =0, then one for each of the target's categories."""
         branches = self._with_samples(selector)
         by_key, forms = {branch.key: branch for branch in branches}, self._target_forms(selector)
         if not forms or "other" not in by_key or self._document.languages is None:
@@ -254,7 +250,7 @@ class _Printer:
         ]
 
     def _with_samples(self, selector: _Selector) -> list[_Branch]:
-        """A plural's own branches, each with its count found and a number that takes it."""
+        """Return a plural's branches, each with its count found and a number that selects it."""
         source = self._document.languages.source if self._document.languages else "en"
         forms = plurals.forms_of(source, ordinal=selector.kind == "selectordinal")
         first_words = "".join(part for part in selector.branches[0].parts if isinstance(part, str))
@@ -269,7 +265,7 @@ class _Printer:
         return branches
 
     def _with_count(self, parts: Sequence[_Part], name: str, other_form: str) -> Sequence[_Part]:
-        """Some frameworks print the count with a placeholder of their own, and not with #."""
+        """Find the count where a framework prints it with its own placeholder instead of #."""
         if any(isinstance(part, Count) and part.name == name for part in parts):
             return parts
         for index, part in enumerate(parts):
@@ -281,16 +277,20 @@ class _Printer:
         return parts
 
 
+def _is_element(piece: str | Markup) -> bool:
+    return isinstance(piece, Markup) and not piece.is_text and piece.tag is not plurals.VARIABLE
+
+
 def _merged(parts: Sequence[_Part]) -> list[_Part]:
     merged: list[_Part] = []
     for is_text, group in itertools.groupby(parts, lambda part: isinstance(part, str)):
-        own = list(group)
-        merged += ["".join(map(str, own))] if is_text else own
+        run = list(group)
+        merged += ["".join(map(str, run))] if is_text else run
     return merged
 
 
 def _sentences(parts: list[_Part]) -> list[list[_Part]]:
-    """The whitespace between two is a list of its own."""
+    """Cut the parts into sentences. The whitespace between two is a list by itself."""
     sentences: list[list[_Part]] = [[]]
     for part in parts:
         first, *rest = _SENTENCE_END.split(part) if isinstance(part, str) else [part]

@@ -1,4 +1,4 @@
-"""One message of a program, from a catalogue's string to a unit and back.
+"""Turns one of a program's messages into a unit, and the translated unit into a message.
 
 PO, JSON and XLIFF all go through here, so a string is treated alike whichever file holds it.
 """
@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 import regex
 
 from sut_runtime.formats.document import REFERENCE, Document, Writer
-from sut_runtime.formats.messages import access_keys, icu, ordinals, plurals
-from sut_runtime.formats.messages import syntax as message_syntax
+from sut_runtime.formats.messages import access_keys, icu, ordinals, plurals, syntax
 from sut_runtime.formats.messages.plurals import Count
 from sut_runtime.segmentation.protect import PLACEHOLDER
 
@@ -42,20 +41,20 @@ class Message:
             warning = f"the ICU message {start!a} is malformed, so it is untranslated"
             document.warnings.setdefault("untranslated", warning)
             whole = document.literal(text)
-        text = message_syntax.protected(document, whole)
-        if self._quotes:  # The source's own are set apart, so that only a model's get escaped.
+        text = syntax.protected(document, whole)
+        if self._quotes:  # Protect the source's apostrophes, so that only the model's are escaped.
             text = _APOSTROPHE.sub(
                 lambda m: document.literal(m[0], "'" if len(m[0]) <= 2 else PLACEHOLDER), text
             )
-        self.text, self._ordinals = ordinals.as_digits(document, text)  # the text is its unit's
+        self.text, self._ordinals = ordinals.as_digits(document, text)  # `text` is for the unit.
 
     def source(self, writer: Writer, escape: Callable[[str], str] = str) -> str:
-        """The message as a program would read it, with no references."""
+        """Return the untranslated message as a program would read it, with no references."""
         return writer.join(writer.document.pieces(self._source), escape)
 
     def translation(self, writer: Writer, unit: int, escape: Callable[[str], str] = str) -> str:
-        """`escape` makes text fit for the file that holds the message."""
-        if self._has_key and not writer.changed(unit):  # the key stays on its own letter
+        """Return the translated message. `escape` makes text fit for the file that holds it."""
+        if self._has_key and not writer.changed(unit):  # The key stays on its letter.
             return self.source(writer, escape)
         if (pieces := ordinals.with_placeholders(writer.pieces(unit), self._ordinals)) is None:
             cause = "the translation of an ordinal lost its number, so the message is untranslated"
@@ -67,12 +66,12 @@ class Message:
                 text = access_keys.with_key(self._source, text, self._key_signs)
             return escape(without_elisions(self._source, text))
 
-        quoted = (own.translate(self._quotes) if isinstance(own, str) else own for own in pieces)
+        quoted = (p.translate(self._quotes) if isinstance(p, str) else p for p in pieces)
         return writer.join(quoted, finished)
 
 
 def plural_form(document: Document, parts: Sequence[str | Count], sample: float) -> str:
-    """The source of a message in which a model reads `sample` for the count."""
+    """Join a message's parts into a text in which the model reads `sample` for the count."""
     return "".join(
         part if isinstance(part, str) else plurals.with_sample(document, part.written, sample)
         for part in parts
@@ -80,12 +79,12 @@ def plural_form(document: Document, parts: Sequence[str | Count], sample: float)
 
 
 def without_elisions(source: str, translation: str) -> str:
-    """To ICU, the apostrophe of l'{name} would start a quotation and hide the placeholder."""
+    """Curl the apostrophe in l'{name}, which in ICU would start a quotation and hide {name}."""
     return translation if _ELISION.search(source) else _ELISION.sub("’", translation)
 
 
 def _quote_escapes(source: str) -> dict[int, str] | dict[int, int]:
-    """A translation escapes its quotes as its source does."""
+    """Return the table that escapes a translation's quotes in the way that its source does."""
     if _BACKSLASHED_QUOTE.search(source):
         return _BACKSLASHED
     if _DOUBLED_APOSTROPHE.search(source):

@@ -19,7 +19,7 @@ class Ordinal(NamedTuple):
 
 
 def as_digits(document: Document, text: str) -> tuple[str, dict[int, Ordinal]]:
-    """A unit's text with its ordinals in digits, and each of them by the number of its line.
+    """Write a unit's ordinals in digits. Also return each of them, by the number of its line.
 
     A line is what lies between two pieces of markup that no sentence crosses, such as a branch.
     """
@@ -30,12 +30,8 @@ def as_digits(document: Document, text: str) -> tuple[str, dict[int, Ordinal]]:
         nonlocal line
         markup = document.markup[int(match[1])]
         line += markup.reads == "\n"
-        if (
-            not match[2]
-            or markup.sample is None
-            or str(markup.sample) in numbers
-            or line in ordinals
-        ):
+        is_ordinal = match[2] and markup.sample is not None
+        if not is_ordinal or str(markup.sample) in numbers or line in ordinals:
             return match[0]
         ordinals[line] = Ordinal(str(markup.sample), markup)
         return ordinals[line].digits
@@ -46,7 +42,7 @@ def as_digits(document: Document, text: str) -> tuple[str, dict[int, Ordinal]]:
 def with_placeholders(
     pieces: Sequence[str | Markup], ordinals: dict[int, Ordinal]
 ) -> list[str | Markup] | None:
-    """A translation with each ordinal's placeholder back in it, or None if a number is lost."""
+    """Put each ordinal's placeholder back into a translation. Return None if a number is lost."""
     left, line, restored = dict(ordinals), 0, list[str | Markup]()
     for piece in pieces:
         if isinstance(piece, Markup):
@@ -57,8 +53,7 @@ def with_placeholders(
         restored.append(piece)
     # A form whose sample is 1 takes no other number, so "premier" needs no placeholder. But a
     # printf format must use its arguments.
-    may_be_words = (
-        own.digits == "1" and not str(own.placeholder.written).startswith("%")
-        for own in left.values()
-    )
-    return restored if all(may_be_words) else None
+    for digits, placeholder in left.values():
+        if digits != "1" or str(placeholder.written).startswith("%"):
+            return None
+    return restored

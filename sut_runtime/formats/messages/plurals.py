@@ -1,10 +1,11 @@
-"""Plural forms: which ones a language has, and what a model must read to write each of them.
+"""Tells which plural forms a language has, and what a model must read to write each of them.
 
 English has two forms, and Russian four. To get the Russian form that 22 takes, a model reads
 "22 files" in place of "%d files", and the placeholder is put back where it wrote 22. The number
 that it reads is the form's *sample*.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -45,20 +46,22 @@ class Count:
 
 
 @functools.lru_cache(256)
-def rule_of(language: str, *, ordinal: bool = False) -> PluralRule | None:
-    """The function from a number to its category, if CLDR knows the language."""
+def locale_of(language: str) -> Locale | None:
     for name in (language.replace("-", "_"), language.partition("-")[0]):
-        try:
-            locale = Locale.parse(name)
-        except (UnknownLocaleError, ValueError):
-            continue
-        return locale.ordinal_form if ordinal else locale.plural_form
+        with contextlib.suppress(UnknownLocaleError, ValueError):
+            return Locale.parse(name)
     return None
+
+
+def rule_of(language: str, *, ordinal: bool = False) -> PluralRule | None:
+    """Return the function from a number to its category, if CLDR knows the language."""
+    locale = locale_of(language)
+    return None if locale is None else locale.ordinal_form if ordinal else locale.plural_form
 
 
 @functools.lru_cache(256)
 def forms_of(language: str, *, ordinal: bool = False) -> Mapping[str, Sequence[float]]:
-    """Each of a language's categories with its samples. An unknown language has none."""
+    """Return a language's categories, each with its samples. An unknown language has none."""
     if (rule := rule_of(language, ordinal=ordinal)) is None:
         return {}
     return {
@@ -73,7 +76,7 @@ def wording(
     words_for: Callable[[float], Sequence[str | Count | _Other] | None],
     taken: Collection[float] = (),
 ) -> tuple[Sequence[str | Count | _Other], float] | None:
-    """The source's words and the sample for the form that `numbers` take.
+    """Choose the source's words and the sample to translate for the form that `numbers` take.
 
     `words_for` gives the source's message for a number, if it has one. Numbers that are `taken`
     have a message of their own, as ICU's =0 is, and never reach this form.
@@ -97,9 +100,9 @@ def shows_count(parts: Sequence[object]) -> bool:
 
 
 def split_at_count(document: Document, text: str, other_form: str = "") -> list[str | Count]:
-    """A form's text, with its count as a part of its own if it has one.
+    """Split a form's text into what is before its count, the count, and what is after it.
 
-    A placeholder such as %d or {count} is a count by its looks. One such as %s is taken for a count
+    A placeholder such as %d or {count} is always a count. One such as %s is taken for a count
     if the word after it is not in the message's `other_form`, as with "%s file" and "%s files".
     """
 
@@ -121,21 +124,20 @@ def split_at_count(document: Document, text: str, other_form: str = "") -> list[
 
 
 def with_sample(document: Document, written: str, sample: float) -> str:
-    """A reference to a count's placeholder, in whose place the model reads `sample`."""
+    """Return a reference to a count's placeholder, for which the model reads `sample`."""
     if reference := REFERENCE.fullmatch(written):
         markup = document.markup[int(reference[1])]
         return document.refer(replace(markup, reads=COUNT, sample=sample))
     if REFERENCE.search(written):  # such as an ICU number whose style holds an XLIFF element
         return document.literal(written)
-    if sample == 1:
-        return document.refer(Markup(written, ONE, is_text=True, sample=1))
-    return document.count(written, sample)
+    reads = ONE if sample == 1 else COUNT
+    return document.refer(Markup(written, reads, is_text=True, sample=sample))
 
 
 def _with_count(
     singular: Sequence[str | Count | _Other], plural: Sequence[str | Count | _Other]
 ) -> list[str | Count | _Other] | None:
-    """The singular with the plural's count in it, if the two are alike word for word."""
+    """Copy the plural's count into the singular, if the two are alike word for word."""
     one, many = _tokens(singular), _tokens(plural)
     at = next(index for index, token in enumerate(many) if isinstance(token, Count))
     if len(one) == len(many) and str(one[at]).isalnum():  # "Delete a file", "Delete %d files"
@@ -147,8 +149,5 @@ def _with_count(
 
 
 def _tokens(parts: Sequence[str | Count | _Other]) -> list[str | Count | _Other]:
-    return [
-        token
-        for part in parts
-        for token in (_TOKEN.findall(part) if isinstance(part, str) else [part])
-    ]
+    split = (_TOKEN.findall(part) if isinstance(part, str) else [part] for part in parts)
+    return [token for tokens in split for token in tokens]

@@ -1,4 +1,4 @@
-"""What a program reads in its messages besides ICU: HTML, bars, date patterns, wildcards, escapes.
+"""Protects the syntax in messages other than ICU: HTML, bars, date patterns, wildcards, escapes.
 
 There are three rules. A *divider* is copied, and no sentence crosses it. *Code* is copied, and has
 a place in its sentence. A string that is nothing but a date pattern is copied whole. Placeholders
@@ -43,8 +43,8 @@ _SYNTAX = re.compile(
     """,
     re.VERBOSE,
 )
-_SHORT_TAG = re.compile(r"<[^<>\r\n]{1,200}>")  # any text's rules know such a tag, and pair it
-_READABLE = re.compile(r"""[^\W\d_]|['"‘’“”\xa0]""")  # what a model reads in place of an entity
+_SHORT_TAG = re.compile(r"<[^<>\r\n]{1,200}>")  # Segmentation finds and pairs these by itself.
+_READABLE = re.compile(r"""[^\W\d_]|['"‘’“”\xa0]""")  # Entities for these are decoded.
 _BLOCK_END = re.compile(rf"</({_BLOCK_TAGS})>", re.IGNORECASE)
 
 _QUOTED_WORDS = re.compile(r"'[^']*+'|\[[^\[\]]*+\]")  # as in 'at', or Moment's [at]
@@ -67,7 +67,7 @@ def is_date_pattern(text: str) -> bool:
 
 
 def protected(document: Document, text: str) -> str:
-    """The text of a unit, with a reference in place of each divider and each piece of code."""
+    """Replace each divider and each piece of code in a unit's text with a reference."""
     if is_date_pattern(text):
         return document.literal(text)
     # With no end tag, <option> or <title> is more likely the name of a command's argument.
@@ -88,17 +88,11 @@ def protected(document: Document, text: str) -> str:
 
 
 def _with_singular(document: Document, text: str) -> str:
-    """Of plural forms between bars, the last but one is the singular, unless it has a range."""
-    head, bar, plural = text.rpartition("|")
+    """Mark the count in the singular, as in "{n} car | {n} cars", unless that form has a range."""
+    head, _, plural = text.rpartition("|")
     singular = head.rstrip("|").rpartition("|")[2]
     count = COUNT_PLACEHOLDER.search(singular)
     if not count or count[0] not in plural or singular.lstrip().startswith(("[", "]")):
         return text
     start = len(head.rstrip("|")) - len(singular) + count.start()
-    return (
-        head[:start]
-        + document.literal(count[0], ONE)
-        + head[start + len(count[0]) :]
-        + bar
-        + plural
-    )
+    return text[:start] + document.literal(count[0], ONE) + text[start + len(count[0]) :]

@@ -1,4 +1,4 @@
-"""The entries of a PO file, with their places in it. It refuses what `msgfmt` refuses.
+"""Reads the entries of a PO file, with their places in it, and refuses what `msgfmt` refuses.
 
 Python's PO libraries pass over such faults, and cannot write a file back as it was.
 """
@@ -42,7 +42,7 @@ class Entry:
 
     @property
     def translations(self) -> list[Field]:
-        return [own for keyword, own in self.fields.items() if keyword.startswith("msgstr")]
+        return [part for keyword, part in self.fields.items() if keyword.startswith("msgstr")]
 
     @property
     def key(self) -> tuple[str | None, str]:
@@ -54,7 +54,7 @@ def read_entries(document: Document) -> list[Entry]:
     entries, seen = [], dict[object, int]()
     for entry in _entries(document):
         document.budget.spend(len(entry.fields))
-        if bare := next((own for own in entry.fields.values() if not own.parts), None):
+        if bare := next((part for part in entry.fields.values() if not part.parts), None):
             raise document.error(bare.start, "not valid PO: a keyword with no string after it")
         if not entry.translations:
             raise document.error(entry.start, "the entry has no msgstr")
@@ -65,12 +65,10 @@ def read_entries(document: Document) -> list[Entry]:
 
 
 def quoted(keyword: str, text: str, newline: str) -> str:
-    """A text of several lines has one string for each, as gettext writes it."""
+    """Write a field as gettext does, with one string for each line if there are several."""
     lines = re.findall(r".*\n|.+", text)
-    strings = [
-        f'"{line.translate(_ESCAPED)}"' for line in ([text] if len(lines) < 2 else ["", *lines])
-    ]
-    return f"{keyword} {newline.join(strings)}"
+    strings = [text] if len(lines) < 2 else ["", *lines]
+    return f"{keyword} " + newline.join(f'"{string.translate(_ESCAPED)}"' for string in strings)
 
 
 def _entries(document: Document) -> Iterator[Entry]:
@@ -85,7 +83,7 @@ def _entries(document: Document) -> Iterator[Entry]:
         if entry.translations and (is_comment or keyword in ("msgctxt", "msgid")):
             yield entry
             entry, last = Entry(), None
-        if is_comment:  # those before an obsolete entry are its own
+        if is_comment:  # The comments before an obsolete entry belong to it, and are dropped.
             entry.comments = [] if line.lstrip().startswith("#~") else entry.comments
             entry.comments.append((start, line))
             continue

@@ -1,4 +1,4 @@
-"""Gettext's PO: empty entries are filled and marked fuzzy, and the header says what was done."""
+"""Fills a PO file's empty entries, marks them fuzzy, and brings its header up to date."""
 
 import functools
 import gettext
@@ -6,13 +6,12 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
 from sut_runtime.formats.document import Document, Languages, Writer
 from sut_runtime.formats.languages import check_target, same_language
-from sut_runtime.formats.messages import message as messages
 from sut_runtime.formats.messages import plurals
+from sut_runtime.formats.messages.message import ESCAPES, Message, plural_form
 from sut_runtime.formats.po.entries import Entry, quoted, read_entries
 
 _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]{1,900})")
@@ -21,42 +20,43 @@ _JAVA_FORMAT = re.compile(r"(?<!no-)\bjava-format")
 _DIRECTIVE = re.compile(
     r"%(?:%|(?:\d+\$|\(\w+\))?[-+#0]?[\d*]*(?:\.[\d*]+)?[hlzjt]{0,2}[a-zA-Z@<{])?"
 )
-_KEY_SIGNS = "&_"  # Qt's and GTK's
+_KEY_SIGNS = "&_"  # Qt marks an access key with &, and GTK with _.
 
 
 @dataclass
 class _Catalogue:
-    header: dict[str, str]  # by name in small letters
+    header: dict[str, str]  # its fields, by their names in lower case
     start: int
     has_translations: bool
     target: str
 
     def keeps_language(self, target: str) -> bool:
-        own = self.header.get("language")
-        return self.has_translations or bool(own and same_language(own, target))
+        declared = self.header.get("language")
+        return self.has_translations or bool(declared and same_language(declared, target))
 
     @functools.cached_property
     def plural_forms(self) -> str:
-        own = self.header.get("plural-forms", "")
-        keeps_forms = _PLURAL_FORMS.match(own) and self.keeps_language(self.target)
-        return own if keeps_forms else _usual_forms(self.target)
+        declared = self.header.get("plural-forms", "")
+        if _PLURAL_FORMS.match(declared) and self.keeps_language(self.target):
+            return declared
+        return get_plural(plurals.locale_of(self.target) or "en").plural_forms
 
 
 def parse(source: str, languages: Languages | None = None) -> Document:
-    document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
+    document = Document(source, plain=True, escapes=ESCAPES, languages=languages)
     entries = read_entries(document)
     header = next((entry for entry in entries if entry.key == (None, "")), None)
     entries = [entry for entry in entries if entry is not header]
-    empty = [e for e in entries if not any(own.value for own in e.translations)]
+    empty = [e for e in entries if not any(part.value for part in e.translations)]
     lines = header.translations[0].value.split("\n") if header else []
     fields = {name.lower(): value.strip() for name, _, value in (n.partition(":") for n in lines)}
     target = languages.target if languages else "en"
     catalogue = _Catalogue(fields, header.start if header else 0, len(empty) < len(entries), target)
     _check_plurals(document, catalogue, entries)
+    if empty:  # It comes first, since the first entry's flag may be added at the same offset.
+        _add_header(document, catalogue, header)
     for entry in empty:
         _add_entry(document, catalogue, entry)
-    if empty:
-        _add_header(document, catalogue, header)
     return document
 
 
@@ -68,7 +68,7 @@ def _check_plurals(document: Document, catalogue: _Catalogue, entries: list[Entr
     except (ValueError, ArithmeticError, SyntaxError, IndexError):
         raise document.error(catalogue.start, "the header's Plural-Forms is not valid") from None
     for entry in entries:
-        values = [own.value for own in entry.translations]
+        values = [part.value for part in entry.translations]
         if "msgid_plural" in entry.fields and any(values) and len(values) != int(forms[1]):
             cause = f"the entry has {len(values)} plural forms, and the header says {forms[1]}"
             raise document.error(entry.start, cause)
@@ -87,7 +87,7 @@ def _add_entry(document: Document, catalogue: _Catalogue, entry: Entry) -> None:
     has_percents, is_java = bool(_PERCENT_FORMATS.search(flags)), bool(_JAVA_FORMAT.search(flags))
     units = {}
     for keyword, source in sources.items():
-        message = messages.Message(document, source, key_signs=_KEY_SIGNS, is_java=is_java)
+        message = Message(document, source, key_signs=_KEY_SIGNS, is_java=is_java)
         unit = document.add_unit(message.text, msgid.start + len("msgid"), (plural or msgid).end)
         units[keyword] = message, unit
 
@@ -96,7 +96,7 @@ def _add_entry(document: Document, catalogue: _Catalogue, entry: Entry) -> None:
         for keyword, (message, unit) in units.items():
             text = message.translation(writer, unit)
             if has_percents:
-                text = _with_own_directives(message.source(writer), text)
+                text = _with_percents_escaped(message.source(writer), text)
             lines.append(quoted(keyword, text, newline))
         return newline.join(lines)
 
@@ -106,13 +106,13 @@ def _add_entry(document: Document, catalogue: _Catalogue, entry: Entry) -> None:
 def _plural_sources(
     document: Document, catalogue: _Catalogue, singular: str, plural: str
 ) -> list[str]:
-    """What to translate for each of the catalogue's plural forms."""
+    """Return the text to translate for each of the catalogue's plural forms."""
     one = plurals.split_at_count(document, singular, other_form=plural)
     many = plurals.split_at_count(document, plural, other_form=singular)
     sources = []
     for numbers in _counts_by_form(catalogue.plural_forms):
         found = numbers and plurals.wording(numbers, lambda number: one if number == 1 else many)
-        sources.append(messages.plural_form(document, *(found or (many, plurals.USUAL_SAMPLE))))
+        sources.append(plural_form(document, *(found or (many, plurals.USUAL_SAMPLE))))
     return sources
 
 
@@ -125,7 +125,7 @@ def _add_fuzzy_flag(document: Document, entry: Entry) -> None:
     else:
         previous = (at for at, line in entry.comments if line.startswith("#|"))
         at, added = next(previous, entry.start), f"#, fuzzy{document.newline}"
-    document.add_region(at, at, lambda _: added, needs_units=False)
+    document.rewrite(at, at, added)
 
 
 def _add_header(document: Document, catalogue: _Catalogue, header: Entry | None) -> None:
@@ -150,21 +150,18 @@ def _add_header(document: Document, catalogue: _Catalogue, header: Entry | None)
     start = end = int(document.source.startswith("\ufeff"))
     if header is not None:
         start, end = header.translations[0].start, header.translations[0].end
-    document.add_region(start, end, write, needs_units=False)
-    document.regions.insert(
-        0, document.regions.pop()
-    )  # before a flag that is added at the same place
+    document.rewrite(start, end, write)
 
 
 def _with_field(header: str, name: str, value: str) -> str:
     if found := re.search(rf"(?im)^{name}:(.*)", header):
-        own = found[0] if found[1].strip() == value else f"{name}: {value}"
-        return header[: found.start()] + own + header[found.end() :]
+        line = found[0] if found[1].strip() == value else f"{name}: {value}"
+        return header[: found.start()] + line + header[found.end() :]
     return f"{header.rstrip()}\n{name}: {value}\n".lstrip("\n")
 
 
-def _with_own_directives(source: str, translation: str) -> str:
-    """In a printf format, a percent sign that the model wrote must be doubled."""
+def _with_percents_escaped(source: str, translation: str) -> str:
+    """Double each percent sign that the model added, or printf would read it as a directive."""
     left = Counter(_DIRECTIVE.findall(source))
 
     def directive(match: re.Match[str]) -> str:
@@ -174,19 +171,9 @@ def _with_own_directives(source: str, translation: str) -> str:
     return _DIRECTIVE.sub(directive, translation)
 
 
-@functools.lru_cache(256)
-def _usual_forms(language: str) -> str:
-    for name in (language.replace("-", "_"), language.partition("-")[0]):
-        try:
-            return get_plural(name).plural_forms
-        except (UnknownLocaleError, ValueError):
-            continue
-    return get_plural("en").plural_forms
-
-
 @functools.lru_cache(64)
 def _counts_by_form(plural_forms: str) -> list[list[int]]:
-    """For each form, the sample numbers that take it, best first."""
+    """List the sample numbers that take each form, with the best first."""
     forms = _PLURAL_FORMS.match(plural_forms)
     assert forms is not None
     form_of, counts = gettext.c2py(forms[2].strip()), [list[int]() for _ in range(int(forms[1]))]

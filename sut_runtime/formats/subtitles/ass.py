@@ -1,4 +1,4 @@
-"""ASS and SSA subtitles: the text field of each Dialogue line."""
+"""Translates the text field of each Dialogue line in ASS and SSA subtitles."""
 
 import re
 
@@ -12,7 +12,7 @@ _LINE_BREAK = re.compile(r"((?<! ) *+\\[Nn] *+)(?![^{}]{0,500}+\})")
 _DRAWING = r"\{(?=[^{}]*\\p[1-9])(?:(?!\\p0).)*+(?:[^{}]*+\})?"
 _MARKUP = re.compile(rf"({_DRAWING}|\{{[^{{}}]*+\}})")
 _TIME = re.compile(r"\s*-?\d+:\d\d?:\d\d?[.:]\d+\s*")
-_LOOK_ALIKES = str.maketrans("{}\\", "()∖")  # the format has no escapes
+_LOOK_ALIKES = str.maketrans("{}\\", "()∖")  # The format has no escapes.
 
 
 def parse(source: str) -> Document:
@@ -33,9 +33,8 @@ def parse(source: str) -> Document:
             if section != "[events]":
                 raise document.error(start, "a Dialogue line must come after [Events]")
             if len(values) + 1 < fields or not any(map(_TIME.fullmatch, values)):
-                raise document.error(
-                    start, f"a Dialogue line needs {fields} fields, with its times"
-                )
+                cause = f"a Dialogue line needs {fields} fields, with its times"
+                raise document.error(start, cause)
             times = [seconds(value) for value in values if _TIME.fullmatch(value)]
             speaker = ",".join(value for value in values if not _TIME.fullmatch(value))
             end = start + len(line)

@@ -1,4 +1,7 @@
-"""The text of subtitles, in any of the formats. A sentence may run over several lines and cues."""
+"""Adds the *cues* of any subtitle format: the texts that are shown for a time.
+
+A sentence may run over several lines and cues. It is then translated whole, and cut up again.
+"""
 
 import functools
 import itertools
@@ -15,18 +18,18 @@ from sut_runtime.segmentation.wrapping import is_cut_off
 _STARTS_ANEW = re.compile(r"\s*(?:[-–—♪♫#\[(]|>>|&gt;&gt;|[A-Z][A-Z .]{1,30}:)")
 _ENDS_HERE = re.compile(r"[♪♫\])]\s*$")
 _ENDS_SENTENCE = re.compile(r"[.?!…。？！][\"'”’»]?\Z")
-_DOTS = ("...", "…")  # subtitlers put these on either side of a cut
+_DOTS = ("...", "…")  # Subtitlers put these on either side of a cut.
 _ANGLE_TAG = re.compile(r"<(/?)([A-Za-z]+)")
 _SWITCH = re.compile(r"\\(?:[bius]([01])(?!\d)|(r|1?c)(?=[\\}])|(1?c&))")
 _VOICE = re.compile(r"<v[ .][^<>]*>")
 _LONGEST_PAUSE_S = 2.0  # between two cues of one sentence
-_MOST_CUES = 6  # that are translated together; over more, words would drift from their times
-_CUT = "\ud803"  # in a translation, where one cue ends and the next begins
+_MOST_CUES = 6  # If more were translated together, words would drift from their times.
+_CUT = "\ud803"  # marks where one cue ends and the next begins in a translation
 
 
 @dataclass(frozen=True)
 class Syntax:
-    """Each pattern is one group."""
+    """What differs between subtitle formats. Each pattern must be one capturing group."""
 
     line_break: re.Pattern[str]
     markup: re.Pattern[str]
@@ -55,7 +58,7 @@ class _Words(NamedTuple):
 
 
 def seconds(time: str) -> float:
-    """From a time such as 01:02:03,500, in which the hours or the fraction may be left out."""
+    """Read a time such as 01:02:03,500, in which the hours or the fraction may be left out."""
     fraction = re.search(r"[.,](\d+)", time)
     whole = re.findall(r"\d+", time[: fraction.start()] if fraction else time)[:3]
     total = sum(float(part) * 60**power for power, part in enumerate(reversed(whole)))
@@ -77,7 +80,7 @@ def add_cues(document: Document, cues: Sequence[Cue], syntax: Syntax) -> None:
 def _words(document: Document, cue: Cue, syntax: Syntax) -> _Words:
     parts = syntax.markup.split(document.source[cue.start : cue.end])
     texts = [at for at in range(0, len(parts), 2) if parts[at].strip()]
-    if len(texts) != 1:  # markup among the words could end up around a cut, so it is not joined
+    if len(texts) != 1:  # Tags among the words could end up around a cut, so never join this cue.
         return _Words(cue, cue.start, "")
     text = parts[texts[0]]
     start = cue.start + sum(map(len, parts[: texts[0]])) + len(text) - len(text.lstrip())
@@ -85,7 +88,7 @@ def _words(document: Document, cue: Cue, syntax: Syntax) -> _Words:
 
 
 def _sentences(document: Document, cues: list[_Words], syntax: Syntax) -> Iterator[list[_Words]]:
-    """Cues that share a sentence, and each other cue alone.
+    """Group the cues that share a sentence. Any other cue is a group by itself.
 
     Automatic captions have no punctuation. They never reach a sentence's end, and stay apart.
     """
@@ -94,7 +97,7 @@ def _sentences(document: Document, cues: list[_Words], syntax: Syntax) -> Iterat
         group.append(cue)
         if following is None or not _runs_on(document, cue, following, syntax):
             is_whole = len(group) <= _MOST_CUES and _ENDS_SENTENCE.search(cue.text[-2:])
-            yield from [group] if is_whole else ([own] for own in group)
+            yield from [group] if is_whole else ([single] for single in group)
             group = []
 
 
@@ -102,20 +105,19 @@ def _runs_on(document: Document, first: _Words, second: _Words, syntax: Syntax) 
     pause_s = second.cue.shown_s - first.cue.hidden_s
     if not (first.text and second.text and -0.1 <= pause_s <= _LONGEST_PAUSE_S):
         return False
-    voices = [_VOICE.findall(document.source, own.cue.start, own.start) for own in (first, second)]
+    voices = [_VOICE.findall(document.source, cue.cue.start, cue.start) for cue in (first, second)]
     if first.cue.speaker != second.cue.speaker or voices[1] not in ([], voices[0]):
         return False
     before, after = _without_dots(first, second)
     end, start = syntax.line_break.sub(" ", before.text), after.text
     if _ENDS_SENTENCE.search(end[-2:]) or _ENDS_HERE.search(end[-8:]) or _STARTS_ANEW.match(start):
         return False
-    return any(map(str.isalpha, end)) and (
-        start[:1].islower() or (is_cut_off(end) and start[:1].isalnum())
-    )
+    continues = start[:1].islower() or (is_cut_off(end) and start[:1].isalnum())
+    return continues and any(map(str.isalpha, end))
 
 
 def _without_dots(first: _Words, second: _Words) -> tuple[_Words, _Words]:
-    """Two cues without the dots at the cut between them."""
+    """Remove the dots on either side of the cut between two cues."""
     for dots in _DOTS:
         rest = second.text.removeprefix(dots).lstrip()
         first = first._replace(text=first.text.removesuffix(dots).rstrip())
@@ -124,7 +126,7 @@ def _without_dots(first: _Words, second: _Words) -> tuple[_Words, _Words]:
 
 
 def _add_joined(document: Document, group: list[_Words], syntax: Syntax) -> None:
-    """One unit, in which each cut reads as a space. So it is put back about as far along."""
+    """Add the cues as one unit. Each cut reads as a space, and is put back about as far along."""
     for at in range(len(group) - 1):
         group[at : at + 2] = _without_dots(*group[at : at + 2])
     text = _unit(document, group[0].text, syntax)
@@ -151,7 +153,7 @@ def _write_joined(between: list[str], syntax: Syntax, writer: Writer, unit: int)
 
 
 def _unit(document: Document, cue: str, syntax: Syntax) -> str:
-    """A cue's text as a unit, in which a sentence runs on over a line break."""
+    """Return a cue's text as a unit, in which a sentence can run on over a line break."""
     builder, parts = UnitBuilder(document), syntax.line_break.split(cue)
     visible = [syntax.markup.sub("", part) for part in parts]
     for index, part in enumerate(parts):
@@ -161,9 +163,8 @@ def _unit(document: Document, cue: str, syntax: Syntax) -> str:
             continue
         before, after = visible[index - 1], visible[index + 1]
         new_voice = parts[index + 1].startswith("<v")
-        if new_voice or _STARTS_ANEW.match(after) or _ENDS_HERE.search(before[-8:]):
-            builder.line_break(part)
-        elif before.strip() and after.strip():
+        is_apart = new_voice or _STARTS_ANEW.match(after) or _ENDS_HERE.search(before[-8:])
+        if before.strip() and after.strip() and not is_apart:
             builder.stand_in(part, " ")
         else:
             builder.line_break(part)
@@ -174,8 +175,7 @@ def _add_markup(builder: UnitBuilder, markup: str) -> None:
     if tag := _ANGLE_TAG.match(markup):
         (builder.close if tag[1] else builder.open)(tag[2].lower(), markup)
         return
-    # A block of ASS codes that only turns a look on is like an opening tag, and one that only
-    # turns a look off is like a closing tag.
+    # ASS codes that only turn styles on act as a start tag. Ones that turn them off end it.
     turns_on = {state == "1" or bool(colour) for state, _, colour in _SWITCH.findall(markup)}
     if len(turns_on) == 1 and markup.count("}") == 1:
         (builder.open if True in turns_on else builder.close)("look", markup)

@@ -12,14 +12,14 @@ _LINE_BREAK = re.compile(r"((?<![ \t])[ \t]*+[\r\n]\s*+|\\N)")
 _MARKUP = re.compile(r"(</?[A-Za-z][^<>]*+>|\{\\[^{}]*+\}|\{[A-Za-z]:[^{}]*+\})")
 _LIKE_MARKUP = re.compile(
     r"<(?=[/A-Za-z]|$)|\{(?=\\|[A-Za-z]:|$)|(?<=--)>|^-?>|\\(?=N)"
-    rf"|:(?=\d\d[,.]\d+\D{{1,9}}{_TIME})"  # to some players, any two times start a subtitle
+    rf"|:(?=\d\d[,.]\d+\D{{1,9}}{_TIME})"  # To some players, any two times start a cue.
 )
 _LOOK_ALIKES = str.maketrans("<>{\\:", "‹›(∖∶")
 
 
 def parse(source: str) -> Document:
     document = Document(source)
-    lines = [(start, line) for start, line in document.lines()]
+    lines = list(document.lines())
     timings, cues = {}, []  # the times in seconds, by the index of their line
     for index, (start, line) in enumerate(lines):
         follows_gap = index == 0 or not lines[index - 1][1].strip()
@@ -35,7 +35,7 @@ def parse(source: str) -> Document:
             raise document.error(start, "not SRT: a subtitle starts with its number and its times")
     for first, last in zip(timings, [*timings, len(lines)][1:], strict=False):
         numbered = last < len(lines) and _NUMBER.fullmatch(lines[last - 1][1])
-        if text := [own for own in lines[first + 1 : last - bool(numbered)] if own[1].strip()]:
+        if text := [row for row in lines[first + 1 : last - bool(numbered)] if row[1].strip()]:
             start, end = text[0][0], text[-1][0] + len(text[-1][1].rstrip())
             cues.append(Cue(start, end, timings[first][0], timings[first][1]))
     add_cues(document, cues, Syntax(_LINE_BREAK, _MARKUP, _escaped))

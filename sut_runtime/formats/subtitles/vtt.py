@@ -30,18 +30,16 @@ def parse(source: str) -> Document:
                 end = lines[last][0] + len(lines[last][1].rstrip())
                 cues.append(Cue(lines[index + 1][0], end, seconds(timing[1]), seconds(timing[2])))
             elif _has_stray_text(lines, index + 1):
-                message = (
-                    "an empty line parts a cue's times from its text, so it is untranslated "
-                    f"({document.place(start)})"
-                )
-                document.warnings.setdefault("untranslated", message)
+                _warn(document, start, "an empty line parts a cue's times from its text")
         elif "-->" in line:
-            message = (
-                f"a cue's times are not valid, so it is untranslated ({document.place(start)})"
-            )
-            document.warnings.setdefault("untranslated", message)
+            _warn(document, start, "a cue's times are not valid")
     add_cues(document, cues, Syntax(_LINE_BREAK, _MARKUP, _escaped, _add_text))
     return document
+
+
+def _warn(document: Document, offset: int, cause: str) -> None:
+    message = f"{cause}, so it is untranslated ({document.place(offset)})"
+    document.warnings.setdefault("untranslated", message)
 
 
 def _has_stray_text(lines: list[tuple[int, str]], at: int) -> bool:
@@ -62,5 +60,5 @@ def _add_text(builder: UnitBuilder, text: str) -> None:
 
 
 def _escaped(text: str) -> str:
-    """Some players also obey the codes of ASS."""
+    """Escape text as HTML, and also break the codes of ASS, which some players obey."""
     return html.escape(text, quote=False).replace("{\\", "&#123;\\")

@@ -1,4 +1,4 @@
-"""The content of an XLIFF <source>, with its inline elements, as the text of a unit."""
+"""Turns the content of an XLIFF <source>, with its inline elements, into the text of a unit."""
 
 import bisect
 import re
@@ -10,7 +10,7 @@ from sut_runtime.formats.unit_builder import UnitBuilder
 from sut_runtime.formats.xml_tree import Node, escaped
 
 _STARTS, _ENDS = ("bpt", "bx", "sc", "sm"), ("ept", "ex", "ec", "em")
-_INDENT = re.compile(r"((?<! ) *+\n[ \t]\s*+)")  # of a file that was laid out for reading
+_INDENT = re.compile(r"((?<! ) *+\n[ \t]\s*+)")  # as a pretty-printer adds it
 _ANGULAR_TAG = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")
 
 
@@ -49,12 +49,12 @@ class InlineContent:
         if node.name in ("g", "pc", "mrk") and node.children and not protected:
             opening = source[node.start : node.content_start]
             closing = source[node.content_end : node.end]
-            fixed = attributes.get("mtype") == "seg"  # one sentence, as another tool has split them
+            fixed = attributes.get("mtype") == "seg"  # Another tool has cut a sentence here.
             builder.line_break(opening) if fixed else builder.open(node, opening)
             self._add_children(builder, node, keeps_space)
             builder.line_break(closing) if fixed else builder.close(node, closing)
         elif node.name in ("sm", "em") and self._is_protected(node.start):
-            builder.stand_in(whole)  # it stays beside the words that it protects
+            builder.stand_in(whole)  # It stays beside the words that it protects.
         elif node.name in _STARTS:
             builder.open(key, whole)
         elif node.name in _ENDS:
@@ -71,7 +71,7 @@ class InlineContent:
 
 
 def _protected_edges(unit: Node) -> Iterator[int]:
-    """In XLIFF 2, an <sm translate="no"/> holds until its <em/>, which a later segment may have."""
+    """Yield where each <sm translate="no"/> starts and its <em/> ends, even in a later segment."""
     unended: set[str | None] = set()
     sources = filter(None, (part.find("source") for part in unit.elements))
     for node in (node for source in sources for node in source.walk()):
@@ -90,6 +90,7 @@ def _protected_edges(unit: Node) -> Iterator[int]:
 def _add_text(
     builder: UnitBuilder, text: str, keeps_space: bool, at_edge: tuple[bool, bool]
 ) -> None:
+    """Add text, in which an indent between words reads as one space."""
     parts = [text] if keeps_space else _INDENT.split(text)
     for index, part in enumerate(parts):
         first = at_edge[0] and index == 1 and not parts[0]

@@ -1,11 +1,11 @@
-"""XLIFF 1.2 and 2: a target for each source that has none."""
+"""Gives a <target> to each <source> that has none, in XLIFF 1.2 or 2."""
 
 import functools
 from collections.abc import Iterator
 
 from sut_runtime.formats.document import Document, Languages, Writer
 from sut_runtime.formats.languages import check_language, check_target, same_language
-from sut_runtime.formats.messages import message as messages
+from sut_runtime.formats.messages.message import ESCAPES, Message
 from sut_runtime.formats.xliff.inline import InlineContent
 from sut_runtime.formats.xml_tree import Node, escaped, parse_xml, with_attributes
 
@@ -15,7 +15,7 @@ _MACHINE_MADE = {"state": "needs-review-translation", "state-qualifier": "mt-sug
 
 
 def parse(source: str, languages: Languages | None = None) -> Document:
-    document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
+    document = Document(source, plain=True, escapes=ESCAPES, languages=languages)
     root = parse_xml(document)
     version = root.attributes.get("version", "")
     if root.name != "xliff" or not version.startswith(("1.", "2.")):
@@ -29,14 +29,14 @@ def parse(source: str, languages: Languages | None = None) -> Document:
 
 
 def _add_file(document: Document, file: Node, source_name: str, target_name: str) -> None:
-    """`file` is the element that names the languages."""
+    """Add the segments under `file`, whose attributes of these two names give the languages."""
     regions, has_targets = len(document.regions), False
     contents = InlineContent(document, file)
     for segment, wanted, keeps_space in _segments(file, True, False):
         source, target = segment.find("source"), segment.find("target")
         if source is None and target is None:
             raise document.error(segment.start, f"the <{segment.name}> has no <source>")
-        if source is None or not _is_open(document, segment, source, target):
+        if source is None or not _needs_translation(document, segment, source, target):
             has_targets = True
             if wanted and target is not None and not _is_settled(segment, target):
                 _add_empty_marks(document, contents, segment, target, keeps_space)
@@ -47,10 +47,8 @@ def _add_file(document: Document, file: Node, source_name: str, target_name: str
             _add_segment(document, segment, source, target, text, keeps_space)
 
     def write(writer: Writer) -> str:
-        tag, declared = (
-            writer.document.source[file.start : file.content_start],
-            file.attributes.get(target_name),
-        )
+        tag = writer.document.source[file.start : file.content_start]
+        declared = file.attributes.get(target_name)
         check_language(writer, file.start, file.attributes.get(source_name), writer.source_language)
         check_target(writer, file.start, declared, has_targets)
         if declared and (has_targets or same_language(declared, writer.target)):
@@ -58,11 +56,11 @@ def _add_file(document: Document, file: Node, source_name: str, target_name: str
         return with_attributes(tag, {target_name: writer.target})
 
     if len(document.regions) > regions:
-        document.add_region(file.start, file.content_start, write, needs_units=False)
+        document.rewrite(file.start, file.content_start, write)
 
 
 def _segments(node: Node, wanted: bool, keeps_space: bool) -> Iterator[tuple[Node, bool, bool]]:
-    """Each with what it inherits of `translate` and `xml:space`."""
+    """Yield each segment, with the values of `translate` and `xml:space` that it inherits."""
     wanted = node.attributes.get("translate", "yes" if wanted else "no") != "no"
     keeps_space = node.attributes.get("space", "preserve" if keeps_space else "") == "preserve"
     if node.name in ("trans-unit", "segment"):
@@ -73,8 +71,10 @@ def _segments(node: Node, wanted: bool, keeps_space: bool) -> Iterator[tuple[Nod
                 yield from _segments(child, wanted, keeps_space)
 
 
-def _is_open(document: Document, segment: Node, source: Node, target: Node | None) -> bool:
-    """Some tools copy the source into a target, and say by its state that it is no translation."""
+def _needs_translation(
+    document: Document, segment: Node, source: Node, target: Node | None
+) -> bool:
+    """Whether the target is missing, empty, or a copy whose state says it is untranslated."""
     if _is_settled(segment, target):
         return False
     if target is None or _is_empty(target):
@@ -92,8 +92,8 @@ def _is_settled(segment: Node, target: Node | None) -> bool:
 
 
 def _is_empty(target: Node) -> bool:
-    """A tool that splits a source into sentences leaves an empty <mrk> for each in the target."""
-    marks_only = all(own.name == "mrk" and _is_empty(own) for own in target.elements)
+    """Whether it has no text. Tools that split sentences leave an empty <mrk> for each."""
+    marks_only = all(child.name == "mrk" and _is_empty(child) for child in target.elements)
     return marks_only and not target.text.strip()
 
 
@@ -108,7 +108,7 @@ def _add_segment(
     content = _content(document, source)
     if not content.strip():
         return
-    message = messages.Message(document, text, key_signs="" if source.elements else "&")
+    message = Message(document, text, key_signs="" if source.elements else "&")
     unit = document.add_unit(message.text, source.content_start, source.content_end)
     name = f"{source.prefix}target"
     tag = _start_tag(document, target) if target else f"<{name}>"
@@ -121,21 +121,15 @@ def _add_segment(
             values["xml:lang"] = writer.target
         if "space" in source.attributes and target is None:
             values["xml:space"] = "preserve" if keeps_space else "default"
-        opening = with_attributes(tag, values)
-        translation = (
-            message.translation(writer, unit, escaped) if writer.changed(unit) else content
-        )
-        return f"{indent}{opening}{translation}</{name}>"
+        text = message.translation(writer, unit, escaped) if writer.changed(unit) else content
+        return f"{indent}{with_attributes(tag, values)}{text}</{name}>"
 
     if segment.name == "segment":
         opening = document.source[segment.start : segment.content_start]
         stated = with_attributes(opening, {"state": "translated"})
-        document.add_region(
-            segment.start, segment.content_start, lambda _: stated, needs_units=False
-        )
-    document.add_region(
-        *((target.start, target.end) if target else (source.end, source.end)), write
-    )
+        document.rewrite(segment.start, segment.content_start, stated)
+    start, end = (target.start, target.end) if target else (source.end, source.end)
+    document.add_region(start, end, write)
 
 
 def _add_empty_marks(
@@ -148,28 +142,28 @@ def _add_empty_marks(
     for mid, mark in _sentences(target).items():
         if mid in sentences and _is_empty(mark):
             text = contents.unit_text(source := sentences[mid], keeps_space)
-            message = messages.Message(document, text, key_signs="")
+            message = Message(document, text, key_signs="")
             unit = document.add_unit(message.text, source.content_start, source.content_end)
             write = functools.partial(_filled_mark, mark, message, unit)
             document.add_region(mark.start, mark.end, write)
     if len(document.regions) > regions:
         stated = with_attributes(_start_tag(document, target), _MACHINE_MADE)
-        document.add_region(target.start, target.content_start, lambda _: stated, needs_units=False)
+        document.rewrite(target.start, target.content_start, stated)
 
 
 def _sentences(node: Node) -> dict[str | None, Node]:
-    """Its <mrk mtype="seg"> elements, by their ids."""
-    marks = (own for own in node.walk() if own.attributes.get("mtype") == "seg")
+    """Return the <mrk mtype="seg"> elements inside a node, by their ids."""
+    marks = (child for child in node.walk() if child.attributes.get("mtype") == "seg")
     return {mark.attributes.get("mid"): mark for mark in marks}
 
 
-def _filled_mark(mark: Node, message: messages.Message, unit: int, writer: Writer) -> str:
+def _filled_mark(mark: Node, message: Message, unit: int, writer: Writer) -> str:
     translation = message.translation(writer, unit, escaped)
     return f"{_start_tag(writer.document, mark)}{translation}</{mark.prefix}mrk>"
 
 
 def _start_tag(document: Document, node: Node) -> str:
-    """As that of an element with content, even if the element closes itself."""
+    """Return an element's start tag, without the slash if the element closes itself."""
     return document.source[node.start : node.content_start - 1].removesuffix("/") + ">"
 
 
