@@ -12,7 +12,7 @@ from sut_runtime.errors import TooLargeError
 
 T = TypeVar("T")
 
-_STEPS_BETWEEN_CHECKS = 64  # reading a thread's clock is a system call, too slow for every step
+_STEPS_BETWEEN_CHECKS = 64  # Reading a thread's clock is too slow to do at every step.
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class Allowance:
 
 
 # Parsing, in any format, for each character of the input. A node is a token, an element, a line or
-# a piece of markup, and takes a few hundred bytes. Ordinary files have under 0.5 to a character.
+# a piece of markup, and takes a few hundred bytes. Ordinary files have under 0.5 per character.
 PARSING = Allowance(20_000, 2, 2.0, 30e-6, "nodes", max_steps=2_000_000, max_seconds=120.0)
-_CHARACTERS_PER_NODE = 8  # of text to translate, each of which is given its place in the source
+_CHARACTERS_PER_NODE = 8  # This many characters of text to translate cost as much as a node.
 
 _check_caller = ContextVar[Callable[[], object]]("check_caller", default=lambda: None)
 _shared_parsing = ContextVar["WorkBudget | None"]("shared_parsing", default=None)
@@ -94,29 +94,30 @@ class WorkBudget:
             raise self.refusal(f"{self.max_seconds:.1f} s of processor time", is_ceiling=is_ceiling)
 
     def refusal(self, limit: str, *, is_ceiling: bool = False) -> TooLargeError:
-        """The error for work that went past a limit, such as "5000 nodes"."""
+        """Return the error for work that went past a limit, such as "5000 nodes"."""
         size = "any size; split it" if is_ceiling else "this size"
         message = f"{self._what} takes over {limit}, the limit for an input of {size}"
         return TooLargeError(message, self._param)
 
 
 def parsing_budget(size: int) -> WorkBudget:
-    """The budget for parsing an input of so many characters, unless it shares one with others."""
+    """Return a budget for parsing so many characters, or the shared one in `parsing_together`."""
     return _shared_parsing.get() or WorkBudget("parsing the document", size, PARSING)
 
 
 def parsing_together(size: int) -> contextlib.AbstractContextManager[None]:
     """Make all that is parsed in the block share one budget, as the texts of one request must."""
-    return _setting(_shared_parsing, parsing_budget(size))
+    return setting(_shared_parsing, parsing_budget(size))
 
 
 def for_caller(check: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
     """Give `check`, which raises if the caller has gone, to each budget made in the block."""
-    return _setting(_check_caller, check)
+    return setting(_check_caller, check)
 
 
 @contextlib.contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Give a context variable a value for the length of a block."""
     token = variable.set(value)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Reading and writing files with errors that name them, and writing them whole or not at all."""
+"""Reads and writes files with errors that name them. A file is written whole or not at all."""
 
 import contextlib
 import errno
@@ -27,7 +27,7 @@ def blaming(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """Make a failure name `path`. By itself it names a staging file, or on a full disk nothing."""
+    """Make a failure to write name `path`, where it would name a staging file or nothing."""
     try:
         yield path
     except OSError as error:
@@ -36,7 +36,7 @@ def writing(path: Path) -> Iterator[Path]:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """A file that is already there keeps its mode, and its owner as far as that is allowed."""
+    """Write a file atomically. An existing one keeps its mode and, where allowed, its owner."""
     staged = _staging_path(path.parent)
     with writing(path):
         try:
@@ -52,7 +52,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def create_folder(folder: Path, files: Mapping[str, bytes | Path]) -> None:
-    """A file that is given as a path is copied."""
+    """Create a folder of files atomically. A file that is given as a path is copied."""
     require_new_folder(folder)
     with writing(folder):
         place = folder.resolve()
@@ -66,16 +66,16 @@ def create_folder(folder: Path, files: Mapping[str, bytes | Path]) -> None:
             shutil.rmtree(staged, ignore_errors=True)
 
 
-# The checks below come before long work, and leave nothing behind.
+# Call the checks below before long work whose result must be saved. They leave nothing behind.
 
 
 def require_new_folder(folder: Path) -> None:
-    """That `create_folder` can make it."""
+    """Raise unless `create_folder` could make this folder."""
     with writing(folder):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise SutError(f"{folder} already exists; choose another --out or remove it")
         place = Path(os.path.realpath(folder))
-        if place.is_symlink():  # only a loop of links is left unresolved
+        if place.is_symlink():  # Only a loop of links is left unresolved.
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
         if place.is_mount():
             raise SutError(f"{folder} is a mount point; give --out a new folder inside it")
@@ -83,27 +83,27 @@ def require_new_folder(folder: Path) -> None:
 
 
 def require_writable_folder(folder: Path) -> None:
-    """That `replace_file` can write in it."""
+    """Raise unless `replace_file` could write in this folder."""
     with writing(folder):
         _try_creating(_staging_path(folder))
 
 
 def require_writable_file(path: Path) -> None:
-    """That it can be opened for writing."""
+    """Raise unless this file could be opened for writing."""
     with writing(path):
         if not path.exists():
             _try_creating(Path(os.path.realpath(path)))
-        elif path.is_file() or path.is_dir():  # opening a pipe would wait for its reader
+        elif path.is_file() or path.is_dir():  # Opening a pipe would wait for its reader.
             os.close(os.open(path, os.O_WRONLY))
 
 
 def _copy_permissions(old: os.stat_result, path: Path) -> None:
-    """Only root may give a file away, but anyone may give it a group of their own."""
+    """Copy the mode, group and owner. The group is set apart, as only root may set an owner."""
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
         with contextlib.suppress(OSError):
             os.chown(path, owner, group)
     if (mode := stat.S_IMODE(old.st_mode)) != stat.S_IMODE(path.stat().st_mode):
-        path.chmod(mode)  # a file system that has no modes may refuse even the same one
+        path.chmod(mode)  # A file system without modes may refuse even an unchanged one.
 
 
 def _try_creating(path: Path) -> None:

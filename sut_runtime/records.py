@@ -1,4 +1,4 @@
-"""The pydantic base of requests, recipes and configs, and its errors as one line each."""
+"""The pydantic base class of requests, recipes and configs, with errors that are one line each."""
 
 import dataclasses
 import difflib
@@ -35,14 +35,8 @@ _WANTED = {
     "less_than_equal": "at most {le:.20g}",
     "less_than": "less than {lt:.20g}",
 }
-_UNION_LABELS = (
-    "str",
-    "int",
-    "list[str]",
-    "dict[str,str]",
-    "list[int]",
-    "list[list[int]]",
-)  # pydantic puts these in an error's place
+# pydantic puts the name of a union's member in an error's location, where users do not need it.
+_UNION_LABELS = ("str", "int", "list[str]", "dict[str,str]", "list[int]", "list[list[int]]")
 
 
 class Record(BaseModel):
@@ -85,7 +79,7 @@ def option(default: Any = PydanticUndefined, description: str | None = None, **b
 
 
 def build(cls: type[AnyRecord], data: object) -> AnyRecord:
-    """An instance of `cls`, or an InvalidValueError that names the field at fault."""
+    """Validate the data as a `cls`, or raise an InvalidValueError that names the field at fault."""
     try:
         return cls.model_validate(data)
     except ValidationError as error:
@@ -93,7 +87,7 @@ def build(cls: type[AnyRecord], data: object) -> AnyRecord:
 
 
 def build_dataclass(cls: type[T], data: Mapping[str, Any]) -> T:
-    """The same for a dataclass of the engine's, whose fields' metadata hold their bounds."""
+    """Validate the data as a dataclass, whose fields' metadata hold their bounds."""
     assert dataclasses.is_dataclass(cls)
     fields: dict[str, Any] = {
         field.name: (field.type, option(field.default, **field.metadata))
@@ -103,14 +97,14 @@ def build_dataclass(cls: type[T], data: Mapping[str, Any]) -> T:
 
 
 def require_known(names: Iterable[str], known: Collection[str]) -> None:
-    """For a flat table whose fields belong to several records."""
+    """Refuse an unknown name in a flat table whose fields belong to several records."""
     for name in names:
         if name not in known:
             raise _UnknownFieldError(name, list(known)).explained("")
 
 
 def _plain(key: str, value: Any) -> Any:
-    """Python callers may give tuples and numpy's numbers. Text must be encodable."""
+    """Convert a Python caller's tuples and numpy numbers, and refuse text that is not Unicode."""
     if isinstance(value, tuple):
         value = list(value)
     if not isinstance(value, str | int | float | list) and isinstance(value, numbers.Real):
@@ -127,9 +121,9 @@ def _plain(key: str, value: Any) -> Any:
 
 
 def _explained(errors: list[ErrorDetails]) -> InvalidValueError:
-    """The first field's error. Of a union's errors, the one that got furthest into the value."""
-    own = [error for error in errors if _name(error).startswith(_name(errors[0]))]
-    error = max(own, key=lambda error: _name(error).count("["))
+    """Explain the first field's error. For a union, take the member that matched furthest."""
+    in_field = [error for error in errors if _name(error).startswith(_name(errors[0]))]
+    error = max(in_field, key=lambda error: _name(error).count("["))
     name, context = _name(error), error.get("ctx", {})
     prefix, param, cause = name and f"{name}.", name.partition("[")[0], context.get("error")
     if isinstance(cause, InvalidValueError):
@@ -144,7 +138,7 @@ def _explained(errors: list[ErrorDetails]) -> InvalidValueError:
         return InvalidValueError(f"{name} is required", name)
     if error["type"] not in _WANTED:
         return InvalidValueError(f"{name}: {error['msg']}", param or None)
-    alike = (e for e in own if _name(e) == name and e["type"] in _WANTED)
+    alike = (e for e in in_field if _name(e) == name and e["type"] in _WANTED)
     wanted = " or ".join(_WANTED[e["type"]].format(**e.get("ctx", {})) for e in alike)
     value = error["input"]
     shown = json.dumps(value) if value is None or isinstance(value, bool) else reprlib.repr(value)
@@ -153,6 +147,6 @@ def _explained(errors: list[ErrorDetails]) -> InvalidValueError:
 
 
 def _name(error: ErrorDetails) -> str:
-    """As in `data.train[2]`."""
+    """Return the path of the field at fault, such as `data.train[2]`."""
     parts = (part for part in error["loc"] if part not in _UNION_LABELS)
     return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in parts).removeprefix(".")

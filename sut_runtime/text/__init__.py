@@ -1,1 +1,1 @@
-"""Private. Text to ids and back. Never imports torch."""
+"""Tokenizers, encodings and languages. This package is private, and never imports torch."""

@@ -1,4 +1,4 @@
-"""A model's chat template: Jinja from its repository, and so run in a sandbox."""
+"""Renders a model's chat template. It is Jinja from a stranger, so it runs in a sandbox."""
 
 import datetime
 import functools
@@ -17,11 +17,11 @@ from sut_runtime.budget import Allowance, WorkBudget
 from sut_runtime.errors import InvalidValueError, TooLargeError, first_line
 from sut_runtime.text.template_sandbox import METER, Meter, MeteredSandbox
 
-# For each character of the input, where a message counts for `_MESSAGE_SIZE` more than its text.
+# The unit is a character of the input. Each message counts for `_MESSAGE_SIZE` more than its text.
 _ALLOWANCE = Allowance(steps=100_000, steps_per_unit=10, seconds=0.5, seconds_per_unit=1e-5)
 _MESSAGE_SIZE = 100
-_MAX_OWN_CHARACTERS = 1 << 20  # that a template may write, beyond four times its input
-# Templates ask whether these are none, as `transformers` has them when a request gives neither.
+_MAX_EXTRA_CHARACTERS = 1 << 20  # what a template may write beyond four times its input
+# Templates test these for none, which is what `transformers` passes when a request has neither.
 _ABSENT = {"tools": None, "documents": None}
 
 
@@ -35,7 +35,7 @@ class ChatTemplate:
         variables: Mapping[str, object],
         check_caller: Callable[[], object] = lambda: None,  # raises if the caller has gone
     ) -> str:
-        """Any failure is the request's to hear of: templates raise to refuse a conversation."""
+        """Return the prompt. A failure goes to the caller, since templates raise to refuse one."""
         texts = (text for fields in (*messages, variables) for text in fields.values())
         size = sum(len(str(text)) for text in texts) + _MESSAGE_SIZE * len(messages)
         try:
@@ -43,7 +43,7 @@ class ChatTemplate:
             budget = WorkBudget(
                 "the model's chat template", size, _ALLOWANCE, check_caller, "messages"
             )
-            meter = Meter(budget, _MAX_OWN_CHARACTERS + 4 * size, messages)
+            meter = Meter(budget, _MAX_EXTRA_CHARACTERS + 4 * size, messages)
             parts = template.generate({**_ABSENT, **variables, "messages": messages, METER: meter})
             text = "".join(meter.measured_items(parts))
             text.encode()
@@ -53,14 +53,14 @@ class ChatTemplate:
             cause = f"line {error.lineno}: {error.message}"
             message = f"the model's chat template is not valid Jinja: {cause}"
             raise InvalidValueError(message, "model") from None
-        except Exception as error:  # a template can make Python raise nearly anything
+        except Exception as error:  # A template can make Python raise nearly anything.
             message = f"the model's chat template failed on these messages: {first_line(error)}"
             raise InvalidValueError(message, "messages") from None
         return text
 
     @functools.cached_property
     def _compiled(self) -> jinja2.Template:
-        """With the settings and helpers that templates are written for."""
+        """The template, compiled with the settings and helpers that `transformers` gives it."""
         environment = MeteredSandbox(
             {"tojson": _to_json},
             trim_blocks=True,
@@ -84,7 +84,7 @@ class _Generation(Extension):
 
 @jinja2.pass_context
 def _to_json(context: Context, value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter escapes HTML. This one is measured as it writes, since indents add up."""
+    """Write JSON without Jinja's HTML escapes. Measure it as it grows, since indents add up."""
     parts = json.JSONEncoder(ensure_ascii=ensure_ascii, **options).iterencode(value)
     return "".join(context[METER].measured_items(parts))
 

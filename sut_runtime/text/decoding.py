@@ -1,6 +1,6 @@
 """Turns the bytes of a user's file into text.
 
-The encoding is the first of these that there is: the file's byte order mark, the one that the
+The encoding is the first of these that is given: the file's byte order mark, the one that the
 caller names, the one that the file declares, and UTF-8. Nothing is guessed. Bytes that are not
 text in that encoding are refused, with their line.
 """
@@ -141,7 +141,7 @@ def _declared(content: bytes, pattern: re.Pattern[str] | None) -> str | None:
     found = _declarations(content[:_DECLARED_WITHIN].decode("latin-1"), pattern)
     if not found:
         return None
-    name = min(found, key=lambda own: "<?xml" in own[0])[1]  # A page's <meta> counts first.
+    name = min(found, key=lambda each: "<?xml" in each[0])[1]  # A page's <meta> counts first.
     try:
         codec = codec_name(name)
     except InvalidValueError:
@@ -156,7 +156,7 @@ def _declared(content: bytes, pattern: re.Pattern[str] | None) -> str | None:
 
 @contextlib.contextmanager
 def _reader(file: BinaryIO | gzip.GzipFile, encoding: str) -> Iterator[io.TextIOWrapper]:
-    """This is the one call that decodes."""
+    """Open the bytes as text. All decoding goes through here."""
     try:
         with io.TextIOWrapper(file, codec_name(encoding), "sut_undecodable", newline="") as reader:
             yield reader

@@ -8,11 +8,11 @@ from sut_runtime.text.language_tags import TagIndex
 
 class Prompt(NamedTuple):
     source_prefix: Sequence[int] = ()  # before the source: a task prefix or a language token
-    target_prefix: Sequence[int] = ()  # after the decoder's start, and no part of the output
+    target_prefix: Sequence[int] = ()  # after the decoder's start token; not part of the output
 
 
 class Match(NamedTuple):
-    misfit: int  # 0 if the model has just the languages that were asked for
+    misfit: int  # 0 if the model has exactly the languages that were asked for
     source: str
     target: str
 
@@ -23,7 +23,7 @@ class Directions:
         targets: Mapping[str, Sequence[str]],
         prompt: Callable[[str, str], Prompt] = lambda source, target: Prompt(),
     ) -> None:
-        """`targets` is by source, in BCP 47. `prompt` is given a source and one of its targets."""
+        """`targets` has each source's targets, as BCP 47 tags. `prompt` is given such a pair."""
         self._targets, self.prompt = targets, prompt
         self.sources = list(targets)
         self.languages: list[str] | None = None  # set if each translates into all the others
@@ -32,7 +32,7 @@ class Directions:
 
     @classmethod
     def among(cls, codes: Iterable[str], prompt: Callable[[str, str], Prompt]) -> "Directions":
-        """English comes first, which makes it the default source."""
+        """Allow every pair of these languages. English comes first, as the default source."""
         languages = sorted(codes, key=lambda code: code != "en")
         directions = cls(dict.fromkeys(languages, languages), prompt)
         directions.languages = languages
@@ -48,20 +48,21 @@ class Directions:
         return [source for _, source in self._source_index.matches(code, as_source=True)]
 
     def match(self, source: str | None, target: str | None) -> Match | None:
-        """The direction that fits best. A language that is not given is the first that will do."""
+        """Return the direction that fits best. A language left out is the first that will do."""
         if source is None:
-            sources = [(0, own) for own in self.sources]
+            sources = [(0, served) for served in self.sources]
         else:
             sources = self._source_index.matches(source, as_source=True)
         targets = None if target is None else self._target_index.matches(target)
         if self.languages and source is not None and targets:
-            sources, targets = sources[:1], targets[:1]  # a second choice is not another language
+            # Keep the best of each, or a language would match a variant of itself as its target.
+            sources, targets = sources[:1], targets[:1]
         best: Match | None = None
-        for source_misfit, own in sources:
-            choices = [(0, t) for t in self.targets(own)[:1]] if targets is None else targets
+        for source_misfit, served in sources:
+            choices = [(0, t) for t in self.targets(served)[:1]] if targets is None else targets
             for target_misfit, into in choices:
-                match = Match(source_misfit + target_misfit, own, into)
-                if self._has(own, into) and (best is None or match.misfit < best.misfit):
+                match = Match(source_misfit + target_misfit, served, into)
+                if self._has(served, into) and (best is None or match.misfit < best.misfit):
                     best = match
             if best is not None and best.misfit == 0:
                 break

@@ -1,4 +1,4 @@
-"""Language identification: telling which language some words are in.
+"""Tells which language some words are in.
 
 The identifier is py3langid's. Its tables take about 0.6 s to load and 80 MB to hold, so they are
 loaded only when the quick tests here cannot settle a question. Every function takes words for
@@ -8,16 +8,17 @@ people to read. Taking markup, addresses and code out of a text is the caller's 
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import regex
 
+from sut_runtime.budget import setting
 from sut_runtime.text.language_tags import parse_tag
 
 SAMPLE_CHARACTERS = 2000  # the most of a text that is read
-_PIECES = 8  # that a longer text's sample is made of
+_PIECES = 8  # A longer text's sample is made of this many pieces.
 
 # Common English words that are rare in other languages. So "in", "was" and "is" are not here.
 _ENGLISH = frozenset({
@@ -27,20 +28,20 @@ _ENGLISH = frozenset({
     "them", "there", "these", "they", "this", "very", "were", "what", "when", "where", "which",
     "who", "why", "with", "would", "you", "your",
 })  # fmt: skip
-_WORDS_PER_ENGLISH_WORD = 12  # English itself has one of them in about five words
+_WORDS_PER_ENGLISH_WORD = 12  # In English, about one word in five is among them.
 _PUNCTUATION = ".,;:!?\"'()“”‘’"
 
 # A few words fit many languages, and are most likely in one that is widely written.
 _WIDELY_WRITTEN = ("ar", "de", "en", "es", "fr", "hi", "it", "ja", "pt", "ru", "zh")
 _WIDELY_WRITTEN_ODDS = 5
-# The identifier's own codes, where models use another. It often takes English for Nigerian Pidgin.
+# The identifier's codes that models spell otherwise. It often takes English for Nigerian Pidgin.
 _CODES = {"pcm": "en", "gug": "gn", "kik": "ki", "nb": "no", "fil": "tl"}
 _NO_LANGUAGE = "zxx"
 
-# What it takes to be plainly not in the expected language. These were tuned on NTREX, Tatoeba's
+# These decide when a text is plainly in another language. They were tuned on NTREX, Tatoeba's
 # training and development sets, and an application's strings.
 _MIN_WORDS = 4
-_MIN_LOWER_CASE_WORDS = 2  # a list of names has none, and is in no language
+_MIN_LOWER_CASE_WORDS = 2  # A list of names has none, and is in no language.
 _MAX_EXPECTED_PROBABILITY = 0.0002
 _MIN_PROBABILITY = 0.8
 # In a long text, the likeliest language is believed even if its close relatives are likely too.
@@ -99,7 +100,7 @@ def detect_language(words: str) -> str | None:
 
 
 def rank_languages(words: str, odds: Mapping[str, float] | None = None) -> list[Guess]:
-    """Every language with its probability, the likeliest first.
+    """Return every language with its probability, the likeliest first.
 
     `odds` say, by BCP 47 tag, how many times likelier than others some languages are beforehand.
     """
@@ -117,13 +118,13 @@ def rank_languages(words: str, odds: Mapping[str, float] | None = None) -> list[
 
 
 def identifier_code(tag: str) -> str:
-    """The code that this module gives the language of a BCP 47 tag, such as `pt` for `pt-BR`."""
+    """Return this module's code for the language of a BCP 47 tag, such as `pt` for `pt-BR`."""
     language = parse_tag(tag).language
     return _CODES.get(language, language)
 
 
 def is_sure(words: str, best: Guess) -> bool:
-    """Whether the likeliest language of words that are long enough can be believed."""
+    """Whether the best guess can be believed. The words must already be long enough."""
     is_long = len(words) >= _LONG_CHARACTERS
     return best.probability >= (_MIN_PROBABILITY_IF_LONG if is_long else _MIN_PROBABILITY)
 
@@ -132,13 +133,13 @@ def is_long_enough(words: str) -> bool:
     """Whether there are enough words, other than names, for their language to show."""
     found = _WORD.findall(words)
     ordinary = sum(not word[0].isupper() for word in found)
-    if words.isupper():  # names cannot be told from other words here, so it takes more of them
+    if words.isupper():  # Names look like any other word in capitals, so more words are needed.
         ordinary = len(found) // _MIN_WORDS
     return len(found) >= _MIN_WORDS and ordinary >= max(_MIN_LOWER_CASE_WORDS, len(found) / 4)
 
 
 def count_words(words: str) -> int:
-    """In a script with no spaces, two characters count as one word."""
+    """Count the words. In a script with no spaces, two characters count as one word."""
     return len(_WORD.findall(words))
 
 
@@ -151,7 +152,7 @@ def is_in_another_script(words: str) -> bool:
 
 
 def sample(words: str, characters: int = SAMPLE_CHARACTERS) -> str:
-    """A text that has at most so many characters whole, or else pieces from all over it."""
+    """Return a short text whole, or else pieces from all over it, within `characters`."""
     if len(words) <= characters:
         return words
     starts = (index * len(words) // _PIECES for index in range(_PIECES))
@@ -159,7 +160,7 @@ def sample(words: str, characters: int = SAMPLE_CHARACTERS) -> str:
 
 
 def _without_figures(words: str) -> str:
-    """Numbers and codes are in no language, but the identifier takes many of them for some."""
+    """Remove numbers and codes, which the identifier would take as signs of some language."""
     return " ".join(_FIGURE.sub(" ", words).split())
 
 
@@ -169,7 +170,8 @@ def _pieces(words: str) -> list[str]:
 
 
 def _has_english_words(words: str) -> bool:
-    """Only a text's first word may have a capital, since "The" elsewhere is part of a title."""
+    """Whether common English words are frequent. A capital past the first word suggests a title, so
+    such a word does not count."""
     found = (words[:1].lower() + words[1:]).split()
     english = sum(word.strip(_PUNCTUATION) in _ENGLISH for word in found)
     return english * _WORDS_PER_ENGLISH_WORD >= len(found)
@@ -179,14 +181,9 @@ _may_load: ContextVar[bool] = ContextVar("may_load", default=True)
 _one_load = threading.Lock()
 
 
-@contextlib.contextmanager
-def without_loading() -> Iterator[None]:
-    """For an event loop, which must not wait: inside, NotLoadedError is raised instead."""
-    token = _may_load.set(False)
-    try:
-        yield
-    finally:
-        _may_load.reset(token)
+def without_loading() -> contextlib.AbstractContextManager[None]:
+    """Raise NotLoadedError in the block instead of loading, which an event loop cannot wait for."""
+    return setting(_may_load, False)
 
 
 def _identifier() -> Any:
@@ -200,6 +197,6 @@ def _identifier() -> Any:
 
 @functools.cache
 def _load() -> Any:
-    from py3langid import langid  # late: it imports numpy
+    from py3langid import langid  # It is imported late, because it imports numpy.
 
     return langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE, norm_probs=True)

@@ -1,4 +1,4 @@
-"""BCP 47 language tags: making them from a model's own codes, and matching a request's to them."""
+"""Makes BCP 47 language tags from a model's codes, and matches a request's tags to them."""
 
 import functools
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 _MAX_LENGTH = 64
-# Where CLDR's aliases are silent, or merge languages that models keep apart.
+# CLDR's aliases lack these codes, or merge them with languages that models keep apart.
 _STANDARD = {"tgl": "tl", "twi": "tw", "iw": "he", "in": "id", "ji": "yi", "jw": "jv"}
 _STANDARD |= {"ns": "nso"}  # M2M100's own code for Northern Sotho
 # Codes that stand for a language with a region or a script: Opus-MT's, then LibreTranslate's two.
@@ -25,7 +25,7 @@ class Tag(NamedTuple):
 
     @property
     def written_in(self) -> str:
-        """Its script, or else the usual one; empty if none is known."""
+        """The script that it names, or else the language's usual one, or "" if none is known."""
         likely = _cldr("likely_subtags")
         region = self.rest.partition("-")[0]
         usual = likely.get(f"{self.language}_{region}") or likely.get(self.language) or "_"
@@ -34,7 +34,7 @@ class Tag(NamedTuple):
 
 
 def parse_tag(code: str) -> Tag:
-    """In any case, with hyphens or underscores. `deu_Latn` is German, as `de` is."""
+    """Read a code in any case, with hyphens or underscores. `deu_Latn` is German, as `de` is."""
     return _parse_tag(code[:_MAX_LENGTH])
 
 
@@ -47,20 +47,18 @@ def _parse_tag(code: str) -> Tag:
     script = others.pop(0).title() if scripted else ""
     alias = _cldr("language_aliases").get(language, "") if len(language) == 3 else ""
     language = _STANDARD.get(language) or (alias if len(alias) == 2 else language)
-    return Tag(
-        language, script, "-".join(part.upper() if len(part) == 2 else part for part in others)
-    )
+    rest = "-".join(part.upper() if len(part) == 2 else part for part in others)
+    return Tag(language, script, rest)
 
 
-def standard_codes(own_codes: Iterable[str]) -> dict[str, str]:
-    """A model's own codes by their BCP 47 tags. Of two with one tag, the first is kept.
+def standard_codes(model_codes: Iterable[str]) -> dict[str, str]:
+    """Map BCP 47 tags to a model's codes. Of two codes with the same tag, the first is kept.
 
     A script is left out if it is the language's usual one, and the model has no other.
     """
-    tags = {code: parse_tag(code) for code in own_codes}
-    scripts = Counter(
-        language for language, _ in {(t.language, t.written_in) for t in tags.values()}
-    )
+    tags = {code: parse_tag(code) for code in model_codes}
+    written = {(tag.language, tag.written_in) for tag in tags.values()}
+    scripts = Counter(language for language, _ in written)
     codes: dict[str, str] = {}
     for code, tag in tags.items():
         plain = tag._replace(script="")
@@ -70,12 +68,12 @@ def standard_codes(own_codes: Iterable[str]) -> dict[str, str]:
     return codes
 
 
-def standard_code(own_code: str) -> str:
-    return next(iter(standard_codes([own_code])))
+def standard_code(model_code: str) -> str:
+    return next(iter(standard_codes([model_code])))
 
 
 class TagIndex:
-    """The tags that are served, for finding those that fit a request's."""
+    """An index of the tags that are served, which finds those that fit a requested one."""
 
     def __init__(self, codes: Iterable[str]) -> None:
         self._by_language: dict[str, dict[str, Tag]] = {}
@@ -84,16 +82,15 @@ class TagIndex:
             self._by_language.setdefault(_SAME.get(tag.language, tag.language), {})[code] = tag
 
     def matches(self, code: str, *, as_source: bool = False) -> list[tuple[int, str]]:
-        """The tags that fit, as (misfit, tag) with the best first.
+        """List the served tags that fit as (misfit, tag), best first. A misfit of 0 is exact.
 
         A region falls back to its language. A script does not, whether the code names it or its
         region implies it, as in `zh-TW`. Reading asks less than writing, so `as_source` refuses
         only a script that is named, and lets plain `zh` read both forms of Chinese.
         """
         wanted, found = parse_tag(code), []
-        for own, tag in self._by_language.get(
-            _SAME.get(wanted.language, wanted.language), {}
-        ).items():
+        language = _SAME.get(wanted.language, wanted.language)
+        for served, tag in self._by_language.get(language, {}).items():
             other_script = tag.written_in not in ("", wanted.written_in)
             if as_source:
                 reads_both = (tag.language, tag.script, wanted.script) == ("zh", "", "Hant")
@@ -104,12 +101,12 @@ class TagIndex:
                 continue
             region = 0 if tag.rest == wanted.rest else 2 if tag.rest else 1
             misfit = 6 * other_script + 2 * region + (tag.language != wanted.language)
-            found.append((0 if own.lower() == code.lower() else misfit, own))
+            found.append((0 if served.lower() == code.lower() else misfit, served))
         return sorted(found, key=lambda pair: (pair[0], pair[1].lower() != code.lower()))
 
 
 def language_name(code: str) -> str:
-    """In English; or the code itself, if it has no name."""
+    """Return the language's name in English, or the code itself if it has none."""
     from babel import Locale
 
     english, tag = Locale("en"), parse_tag(code)

@@ -32,7 +32,7 @@ class MosesTokenizer(Tokenizer):
 
     def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
         words = self._splitters[language].tokenize(text, aggressive_dash_splits=True, escape=True)
-        if len(self._bpe.cache) > _MAX_CACHED_WORDS:  # subword-nmt never forgets a word
+        if len(self._bpe.cache) > _MAX_CACHED_WORDS:  # subword-nmt never empties its cache.
             self._bpe.cache = {}
         ids = self.vocabularies[language].ids(self._bpe.segment_tokens(words))
         return Encoding(ids, [None] * len(ids))
@@ -69,7 +69,7 @@ class _Detokenizer(Detokenizer):
 
 
 def _checked_codes(content: bytes) -> str:
-    """subword-nmt exits the process on a bad line, so check them first."""
+    """Check the BPE codes and return them, since subword-nmt exits the process on a bad line."""
     try:
         lines = content.decode("utf-8-sig").replace("\r\n", "\n").rstrip("\n").split("\n")
     except UnicodeDecodeError:

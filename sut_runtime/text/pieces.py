@@ -14,7 +14,7 @@ from sut_runtime.text.tokenizer import Detokenizer, Encoding, Language, Span, To
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT, Vocabulary
 
 WORD_START = "▁"
-# Stands for the prompt before a continuation, and takes the space that a tokenizer puts first.
+# This goes before a continuation in place of its prompt, and takes the tokenizer's leading space.
 PROMPT_MARK = "\U0010fffd"
 # The zero-width non-joiner and joiner. Words in Persian and in India's scripts are spelt with them.
 _JOINERS = re.compile("[\u200c\u200d]+")
@@ -40,7 +40,7 @@ class PieceTokenizer(Tokenizer):
 
     @abstractmethod
     def split(self, text: str, language: Language) -> tuple[list[str], list[Span]]:
-        """The pieces, and where each one lies in the text."""
+        """Return the pieces of a text, and where each one lies in it."""
 
     def encode(self, text: str, language: Language, *, continues: bool = False) -> Encoding:
         pieces, spans = self.split(PROMPT_MARK + text if continues else text, language)
@@ -67,10 +67,11 @@ class PieceTokenizer(Tokenizer):
         return ByteDetokenizer(token_bytes, strip_space=not continues)
 
     def spells(self, character: str) -> bool:
-        """Not in bytes, which a model hardly learns; and not normalised, as ² is to 2.
+        """Whether the model reads the character as it is: not normalised, as ² is to 2, and not
+        as bytes, which a model hardly learns.
 
-        A rare capital may come in bytes, or no sentence that starts with it would be translated.
-        A joiner always passes: it has a piece, or the normaliser or `encode` takes it out.
+        A rare capital may come as bytes, or no sentence that starts with it would be translated.
+        A joiner always passes: either it has a piece, or the normaliser or `encode` removes it.
         """
         if _JOINERS.fullmatch(character):
             return True

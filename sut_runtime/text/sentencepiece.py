@@ -15,12 +15,12 @@ class SentencePieceTokenizer(PieceTokenizer):
 
     @classmethod
     def with_own_pieces(cls, content: bytes) -> "SentencePieceTokenizer":
-        """For a SentencePiece model that was trained with the special symbols at fairseq's ids."""
+        """Use the pieces as the vocabulary. Its special symbols must be at fairseq's ids."""
         vocabulary = Vocabulary(list_pieces(content))
         return cls(content, vocabulary, vocabulary)
 
     def set_target_model(self, content: bytes) -> None:
-        """For a translator whose target language has a SentencePiece model of its own."""
+        """Split the target language with a separate SentencePiece model."""
         self._processors["target"] = _open_processor(content)
 
     def split(self, text: str, language: Language) -> tuple[list[str], list[Span]]:
@@ -32,7 +32,7 @@ class SentencePieceTokenizer(PieceTokenizer):
 
 
 def list_pieces(content: bytes) -> list[str]:
-    """By SentencePiece's own ids."""
+    """List the pieces of a SentencePiece model, in the order of its ids."""
     return _pieces(_open_processor(content))
 
 
@@ -44,7 +44,7 @@ def _open_processor(content: bytes) -> SentencePieceProcessor:
     processor = SentencePieceProcessor()
     try:
         processor.load_from_serialized_proto(content)
-        _pieces(processor)  # loading does not check for UTF-8
+        _pieces(processor)  # Loading alone does not check that the pieces are UTF-8.
     except (RuntimeError, ValueError, OSError):
         raise ModelError("not a SentencePiece model, or a damaged one") from None
     return processor

@@ -1,4 +1,4 @@
-"""Finding sentences."""
+"""Finds where sentences end, with the sentencex library."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ from sut_runtime.text.tokenizer import Span
 
 logger = logging.getLogger(__name__)
 
-_WINDOW = 4096  # characters that the splitter gets at once: its time can grow with their square
+_WINDOW = 4096  # The splitter can take quadratic time, so it gets this many characters at once.
 _STOP = re.compile(r"[.?!]\s(?![a-z])|[。？！]")
 # The splitter ignores case, and would take these for abbreviations, such as those of US states.
 _ENGLISH_WORDS = re.compile(
@@ -24,10 +24,10 @@ _ENGLISH_ABBREVIATIONS = re.compile(
 
 
 def sentence_spans(text: str, language: str) -> list[Span]:
-    """In order, without the whitespace around them. Every other character is in exactly one."""
+    """Return each sentence's span, without whitespace around it. Nothing else is left out."""
     ends = _sentence_ends(text, language.lower().partition("-")[0])
     cuts = sorted({0, len(text), *(min(end, len(text)) for end in ends)})
-    spans = (trimmed(text, start, end) for start, end in itertools.pairwise(cuts))
+    spans = (_trimmed(text, start, end) for start, end in itertools.pairwise(cuts))
     return [(start, end) for start, end in spans if start < end]
 
 
@@ -42,7 +42,7 @@ def _sentence_ends(text: str, language: str) -> list[int]:
     while True:
         window, last = text[start : start + _WINDOW], start + _WINDOW >= len(text)
         if not last and window.count('"') % 2 and (opening := window.rfind('"')) > _WINDOW // 2:
-            window = window[:opening]  # one unclosed quote makes the splitter pass over them all
+            window = window[:opening]  # One unclosed quote makes the splitter ignore all quotes.
         found = [each["end_index"] for each in splitter.get_sentence_boundaries(language, window)]
         if last:
             return ends + [start + end for end in found]
@@ -54,7 +54,7 @@ def _sentence_ends(text: str, language: str) -> list[int]:
 
 @functools.cache
 def _splitter() -> Any:
-    """The runtime also runs from a checkout, on machines that have little besides torch."""
+    """Import sentencex if it is there. A checkout also runs where there is little but torch."""
     try:
         import sentencex
     except ImportError:
@@ -63,7 +63,7 @@ def _splitter() -> Any:
     return sentencex
 
 
-def trimmed(text: str, start: int, end: int) -> Span:
+def _trimmed(text: str, start: int, end: int) -> Span:
     part = text[start:end]
     start += len(part) - len(part.lstrip())
     return start, start + len(part.strip())

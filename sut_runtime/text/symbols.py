@@ -12,14 +12,14 @@ _SYMBOL = re.compile(r"\S+")
 
 
 class SymbolTokenizer(PieceTokenizer):
-    """It has no file of its own, since the vocabulary says it all."""
+    """This tokenizer has no file, since its vocabulary defines it."""
 
     def __init__(self, source: Vocabulary, target: Vocabulary) -> None:
         super().__init__(b"", source, target)
 
     @classmethod
     def of_texts(cls, texts: Iterable[str]) -> "SymbolTokenizer":
-        """With all of their symbols, the commonest first."""
+        """Build a vocabulary of all the symbols in the texts, with the commonest first."""
         counts = Counter(symbol for text in texts for symbol in _SYMBOL.findall(text))
         symbols = (WORD_START + symbol for symbol, _ in counts.most_common())
         vocabulary = Vocabulary([*FAIRSEQ_SYMBOLS, *symbols])

@@ -3,7 +3,7 @@
 Jinja keeps a template away from files and from Python's internals, but lets it loop and build
 without end. Here each turn of a loop spends a step of a `WorkBudget`, and each value that the
 template builds is measured. An operation that can make a huge value out of small ones, such as
-`"a" * 10**9`, is sized up before it runs.
+`"a" * 10**9`, has its result's size estimated before it runs.
 """
 
 import re
@@ -19,7 +19,7 @@ from jinja2.visitor import NodeTransformer
 
 from sut_runtime.budget import WorkBudget
 
-METER = "work meter"  # the variable that holds the `Meter`; no template can spell this name
+METER = "work meter"  # This variable holds the `Meter`. No template can spell its name.
 _CHARACTERS_PER_STEP = 128
 _ITEM_SIZE = 8  # what a place in a list counts for, in characters
 # The methods and filters that pad or repeat their subject by as much as an argument says.
@@ -66,7 +66,7 @@ class Meter:
         return self.measured(operation())
 
     def _size(self, value: object) -> int:
-        """About how many characters a value holds. The count stops once it is past the limit."""
+        """Estimate how many characters a value holds. The count stops once it is past the limit."""
         if isinstance(value, str | bytes):
             return len(value)
         if isinstance(value, int):
@@ -84,7 +84,7 @@ class Meter:
         return total
 
     def _growth(self, name: str, operands: Sequence[Any]) -> int:
-        """About the most that an operation can add, if that can far exceed what it is given."""
+        """Estimate the most that an operation can add, if that can far exceed its operands."""
         match name, operands:
             case "**", [int(base), int(exponent)]:
                 return _number_size(base.bit_length() * max(exponent, 0))
@@ -111,7 +111,7 @@ class Meter:
         return 0
 
     def _widest(self, arguments: Iterable[object]) -> int:
-        """The largest of some arguments, where a number stands for that many characters."""
+        """Return the size of the largest argument, where a number counts as so many characters."""
         flat = (item for each in arguments for item in (each if type(each) is tuple else [each]))
         return max((abs(a) if isinstance(a, int) else self._size(a) for a in flat), default=0)
 
@@ -123,7 +123,7 @@ class MeteredSandbox(ImmutableSandboxedEnvironment):
 
     def __init__(self, filters: Mapping[str, Callable[..., Any]], **options: Any) -> None:
         super().__init__(**options)
-        del self.globals["lipsum"]  # it writes any amount of filler text
+        del self.globals["lipsum"]  # It writes any amount of filler text.
         self.globals["namespace"] = _Namespace
         self.filters = {
             name: _metered_filter(name, function)
@@ -151,7 +151,7 @@ class MeteredSandbox(ImmutableSandboxedEnvironment):
 
 
 class _Namespace(Namespace):
-    """Written out, it shows none of its contents, which can change after it has been measured."""
+    """A namespace that prints none of its contents, which can grow after it has been measured."""
 
     def __repr__(self) -> str:
         return "<Namespace>"
@@ -164,7 +164,7 @@ class _Metering(NodeTransformer):
         match node := super().generic_visit(node):
             case nodes.For():
                 node.iter = _filtered(node.iter, "counted")
-            case nodes.Output():  # a macro or a `set` block gathers this in memory
+            case nodes.Output():  # A macro or a `set` block gathers this in memory.
                 node.nodes = [_filtered(part, "measured") for part in node.nodes]
             case nodes.Concat():
                 parts = nodes.List(node.nodes, lineno=node.lineno)
@@ -181,11 +181,11 @@ def _filtered(node: Any, name: str) -> nodes.Filter:
 
 
 def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    @pass_context  # which also keeps Jinja from running it at compile time, with no meter
+    @pass_context  # This also keeps Jinja from running it at compile time, with no meter.
     def metered(context: Context, /, *args: Any, **kwargs: Any) -> Any:
         if name == "join":
             args = _gathered(args)
-        elif name == "sum":  # adding up lists takes quadratic time
+        elif name == "sum":  # Adding up lists takes quadratic time.
             args = (context[METER].budget.counted(args[0]), *args[1:])
         operands = [*args, *kwargs.values()]
         return context[METER].run(name, operands, lambda: context.call(function, *args, **kwargs))
@@ -194,7 +194,7 @@ def _metered_filter(name: str, function: Callable[..., Any]) -> Callable[..., An
 
 
 def _gathered(arguments: Iterable[Any]) -> tuple[Any, ...]:
-    """The arguments with each iterator read into a list, so that its items can be counted."""
+    """Read each iterator among the arguments into a list, so that its items can be counted."""
     return tuple(list(each) if isinstance(each, Iterator) else each for each in arguments)
 
 

@@ -27,7 +27,7 @@ class JsonTokenizer(PieceTokenizer):
             first_piece = self.split("a", "source")[0][0]
         except (KeyboardInterrupt, SystemExit):
             raise
-        except BaseException as error:  # a panic in the library's Rust is not an Exception
+        except BaseException as error:  # A panic in the library's Rust is not an Exception.
             raise ModelError(f"not a tokenizer, or a damaged one ({first_line(error)})") from None
         if not first_piece.startswith(WORD_START):
             raise ModelError(f"its words do not start with {WORD_START}, as SentencePiece's do")
@@ -56,7 +56,7 @@ def _symbols(description: Any) -> dict[int, str]:
 
 
 def _hide_special_tokens(description: Any) -> None:
-    """So that `</s>` in a user's text is split like any other text."""
+    """Remove the special tokens, so that `</s>` in a user's text is split like any other text."""
     added = description.get("added_tokens") or []
     special = {token["content"] for token in added if token["special"]}
     description["added_tokens"] = [token for token in added if not token["special"]]
@@ -64,4 +64,4 @@ def _hide_special_tokens(description: Any) -> None:
     if isinstance(description["model"]["vocab"], list):
         for entry in description["model"]["vocab"]:
             if entry[0] in special:
-                entry[0] += " "  # which nothing matches, since spaces have become WORD_START
+                entry[0] += " "  # Nothing matches this, since spaces have become WORD_START.

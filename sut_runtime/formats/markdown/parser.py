@@ -43,28 +43,26 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
     tokens = blocks("\n".join(line for _, line in lines), env)
     cursor = 0  # where in the source the search for a table's next cell starts
     for before, token in itertools.pairwise([Token("", "", 0), *tokens]):
-        block_lines = lines[slice(*token.map)] if token.map and token.nesting == 0 else []
+        rows = lines[slice(*token.map)] if token.map and token.nesting == 0 else []
         if token.level >= MAX_NESTING - 1:
             at = lines[token.map[0]][0] if token.map else cursor
             raise document.error(at, f"blocks are nested over {MAX_NESTING // 2} deep")
         if token.type in ("admonition_title_open", "directive") and token.map:
             _add_title(document, lines[token.map[0]])
         elif token.type in ("html_block", "components", "definition"):
-            start, end = block_lines[0][0], block_lines[-1][0] + len(block_lines[-1][1])
+            start, end = rows[0][0], rows[-1][0] + len(rows[-1][1])
             anchors.add_links_in(start, end)
             if token.type == "html_block":
-                _add_html(document, token, block_lines)
+                _add_html(document, token, rows)
             elif token.type == "components":
                 _add_components(document, start, end)
         elif token.type == "inline" and token.content and before.type != "admonition_title_open":
             if before.type in ("th_open", "td_open"):
-                cursor = _add_cell(file, token.content, block_lines[0], cursor)
+                cursor = _add_cell(file, token.content, rows[0], cursor)
             elif before.type == "heading_open":
-                _add_heading(
-                    file, token.content, block_lines, is_underlined=before.markup[0] != "#"
-                )
+                _add_heading(file, token.content, rows, is_underlined=before.markup[0] != "#")
             else:
-                _add_paragraph(file, token.content, block_lines)
+                _add_paragraph(file, token.content, rows)
     anchors.add_regions()
     del env["budget"]  # Translations are parsed too, but later, and maybe in another thread.
     return document
