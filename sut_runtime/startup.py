@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from sut_kernels.placement import Placement, UnavailableError, choose_placement
+from sut_kernels.placement import Placement
 from sut_kernels.spec import ModelSpec
 from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.folder import ModelFolder
@@ -21,7 +21,7 @@ from sut_runtime.engine.group import EngineGroup
 from sut_runtime.engine.messages import Sequence
 from sut_runtime.engine.options import EngineOptions, page_bytes
 from sut_runtime.engine.self_check import check_against_reference
-from sut_runtime.errors import ModelError, SutError, first_line
+from sut_runtime.errors import ModelError, first_line
 
 logger = logging.getLogger(__name__)
 
@@ -40,14 +40,6 @@ def open_engines(folders: Mapping[str, ModelFolder], options: EngineOptions) -> 
     )
 
 
-def require_placement(options: EngineOptions) -> None:
-    """Refuse a device, backend or dtype that no model could have, before any is loaded."""
-    try:
-        choose_placement(options.backend, options.device, options.dtype)
-    except UnavailableError as error:
-        raise SutError(str(error)) from None
-
-
 def open_engine(
     folder: ModelFolder, options: EngineOptions, later: Iterable[ModelFolder]
 ) -> Engine:
@@ -55,7 +47,7 @@ def open_engine(
 
     `later` are the models that will be loaded beside it, for which it leaves room.
     """
-    spec, placement = folder.spec, place(folder.spec, options)
+    spec, placement = folder.spec, place(options, folder.spec)
     if _weight_bytes(spec, placement.dtype) > (free := _free_bytes(placement.device)):
         raise _too_large(folder, placement, f"only {free / 1e9:.1f} GB are free")
     on_gpu = placement.device.type == "cuda"

@@ -1,10 +1,8 @@
 """Random models, engines over them, and the reference's word on what an engine returned."""
 
-import contextlib
 import dataclasses
 import itertools
 import math
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -31,6 +29,7 @@ from sut_runtime.engine.admission import draw_uniforms
 from sut_runtime.engine.engine import Engine
 from sut_runtime.engine.messages import Output, Sampling, Sequence
 from sut_runtime.engine.options import EngineOptions
+from sut_runtime.engine.policy import gpu_policy
 from sut_runtime.model.reference import ReferenceModel
 
 END_ID, PAD_ID = 2, 1  # in `small_spec`, as in every SUT
@@ -202,22 +201,18 @@ def random_reference(spec, seed=0):
     return model
 
 
-def separate_memory():
-    return mock.patch("sut_runtime.engine.device.buffers._shares_memory", return_value=False)
-
-
-def make_engine(reference, backend, dtype="float32", *, separate=False, **options):
+def make_engine(reference, backend, dtype="float32", *, separate=False, policy=None, **options):
     """Its scratch starts as NaN, so reading anything unwritten spoils the result.
 
-    If `separate`, it runs as on a GPU: the host and the backend see only what is copied to them, a
-    step is several ticks, and the host reads each step after it has launched the next.
+    If `separate`, it has a GPU's policy: the host and the backend see only what is copied to them,
+    an iteration has several ticks, and the host reads each one after it has launched the next.
     """
     device = "auto" if backend == "triton" else "cpu"
     defaults = {"max_batch": 20, "cache_tokens": 2048, "input_budget": 32, "device": device}
     defaults |= {"cuda_graphs": False, "threads": 2 if backend == "native" else 1}
     options = EngineOptions(backend=backend, dtype=dtype, **defaults | options)
-    with separate_memory() if separate else contextlib.nullcontext():
-        engine = Engine(reference.spec, reference.state_dict().__getitem__, options)
+    policy = gpu_policy(reference.spec, options) if separate else policy
+    engine = Engine(reference.spec, reference.state_dict().__getitem__, options, policy=policy)
     for stack in engine.buffers.state.stacks.values():
         for buffer in (stack.cache.entries, stack.rows.raw, stack.rows.settled, stack.rows.mixture):
             buffer.fill_(math.nan)
@@ -234,7 +229,7 @@ def enter_rows(engine, tokens, last_position):
     searches = buffers.state.searches
     for plain in (searches.temperature, searches.top_p, searches.repetition_penalty):
         plain.fill_(1)
-    buffers.begin_step()
+    buffers.begin_iteration()
 
 
 def drain(engine, earlier=()):

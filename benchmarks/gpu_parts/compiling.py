@@ -19,6 +19,7 @@ from sut_kernels.triton_backend import TritonBackend
 from sut_kernels.triton_backend.graphs import GraphedBackend, warm_up
 from sut_runtime.engine.device.buffers import Buffers
 from sut_runtime.engine.options import EngineOptions, available_cpus
+from sut_runtime.engine.policy import gpu_policy
 
 META = torch.device("meta")  # tensors with shapes and alignments, and no memory
 SHARED_MEMORY_BYTES = 99 * 1024  # the least of any sm_80 or newer GPU
@@ -55,7 +56,8 @@ def climb_ladders(models: list[tuple[str, str]]) -> None:
     """Make every call that an engine records, for each (shape, dtype)."""
     for name, dtype in models:
         spec = SHAPES[name]
-        state = Buffers(spec, EngineOptions(), META, getattr(torch, dtype)).state
+        options = EngineOptions()
+        state = Buffers(spec, options, gpu_policy(spec, options), META, getattr(torch, dtype)).state
         weights = {n: torch.empty(size, device=META) for n, size in tensor_shapes(spec).items()}
         GraphedBackend(TritonBackend(spec, weights.__getitem__, state), state, warm_up)
 

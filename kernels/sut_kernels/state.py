@@ -11,7 +11,8 @@ from torch import Tensor
 
 from sut_kernels.spec import StackName
 
-# A row's status. The caller sets FREE and ENTERING, and the backend takes it from there.
+# A row's status. The caller sets the first three, and the backend takes it on from ENTERING.
+RESTING = -1  # the backend leaves it as it is, until the caller restores its status
 FREE = 0
 ENTERING = 1  # the next tick embeds it and runs its first loop
 LIVE = 2

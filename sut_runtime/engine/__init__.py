@@ -1,4 +1,4 @@
-"""Private. Continuous batching for one model. Start at `engine`.
+"""Continuous batching for one model. Start reading at `engine.py`. The package is private.
 
-`messages`, `options` and `scheduler` never import torch.
+The server's process imports `messages`, `options`, `priority` and `scheduler`, so they avoid torch.
 """

@@ -25,7 +25,7 @@ class Active:
     pages: list[int]  # the scheduler adds to this list
     reused_tokens: int
     positions: int  # that its pages have room for
-    first_step: int  # what an earlier step says of its slots is about another sequence
+    first_iteration: int  # what an earlier step says of its slots is about another sequence
     started_at: float
     beam: BeamSearch | None = None
     candidates: int = 0  # to be recorded for each token

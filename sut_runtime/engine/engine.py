@@ -1,6 +1,5 @@
-"""One model's backend, buffers, runner and scheduler, put together."""
+"""The engine of one model. Each *iteration* schedules, executes and updates."""
 
-import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,28 +10,32 @@ from numpy.typing import NDArray
 from sut_kernels.interface import ReadTensor
 from sut_kernels.placement import Placement, UnavailableError, choose_placement
 from sut_kernels.spec import ModelSpec
+from sut_runtime.engine.cache import CacheManager
 from sut_runtime.engine.device.buffers import Buffers
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import EngineOptions, available_cpus
+from sut_runtime.engine.policy import Policy, cpu_policy, gpu_policy
 from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.runner import Runner
 from sut_runtime.engine.scheduler import Scheduler
 from sut_runtime.errors import SutError, first_line
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
-def place(spec: ModelSpec, options: EngineOptions) -> Placement:
+def place(options: EngineOptions, spec: ModelSpec | None = None) -> Placement:
+    """Choose the backend, device and dtype. With no `spec`, this just checks the options."""
+    overflows = spec is not None and spec.overflows_float16
     try:
         return choose_placement(
-            options.backend, options.device, options.dtype, overflows_float16=spec.overflows_float16
+            options.backend, options.device, options.dtype, overflows_float16=overflows
         )
     except UnavailableError as error:
         raise SutError(str(error)) from None
 
 
 class Engine:
-    """Not thread-safe: one thread adds to and aborts from `scheduler`, and calls `step`."""
+    """It is not thread-safe. Unless a `policy` is given, it has the one that suits its device."""
 
     def __init__(
         self,
@@ -40,51 +43,55 @@ class Engine:
         read: ReadTensor,
         options: EngineOptions,
         placement: Placement | None = None,
+        policy: Policy | None = None,
     ) -> None:
-        self.placement = placement or place(spec, options)
-        self.spec = spec
-        self.threads = options.threads or available_cpus()
+        self.spec, self.threads = spec, options.threads or available_cpus()
+        self.placement = placement = placement or place(options, spec)
+        for_device = cpu_policy if placement.device.type == "cpu" else gpu_policy
+        self.policy = policy = policy or for_device(spec, options)
         try:
-            self.buffers = Buffers(spec, options, self.placement.device, self.placement.cache_dtype)
+            self.buffers = Buffers(spec, options, policy, placement.device, placement.cache_dtype)
         except (RuntimeError, MemoryError) as error:
             raise SutError(
                 f"no memory for the cache and the batch ({first_line(error).partition('. ')[0]}); "
                 "lower --cache-tokens, --cache-bytes, --max-batch or --input-budget"
             ) from None
-        self.pages = self.buffers.pages
-        self._torch_threads = self.threads if self.placement.backend == "torch" else 1
+        self.pages, state = self.buffers.pages, self.buffers.state
+        self._torch_threads = self.threads if placement.backend == "torch" else 1
         self.backend = self._with_torch_threads(
-            lambda: self.placement.create(
-                spec, read, self.buffers.state, self.threads, cuda_graphs=options.cuda_graphs
+            lambda: placement.create(
+                spec, read, state, self.threads, cuda_graphs=options.cuda_graphs
             )
         )
-        self.runner = Runner(spec, self.buffers, self.backend)
-        in_groups = self.buffers.mirror.shared and spec.decoder.loops > 1
+        self.runner = Runner(spec, policy, self.buffers, self.backend)
+        self.scheduler = Scheduler(policy, CacheManager(spec, self.pages), options.max_batch)
         self._assignments_taken: dict[str, NDArray[np.int64]] = {}
-        self.scheduler = Scheduler(
-            self.runner,
-            seq_slots=options.max_batch,
-            pages=self.pages,
-            input_budget=options.input_budget,
-            admit_interval=spec.decoder.loops if in_groups else 0,
-        )
+
+    def add(self, sequences: list[Sequence], group: int | None = None) -> None:
+        self.scheduler.add(sequences, group)
+
+    def abort(self, sequence_ids: list[int]) -> None:
+        """Free the sequences' slots and pages at once. Unknown and finished ids are ignored."""
+        self.scheduler.abort(sequence_ids, self.runner.abort(sequence_ids))
 
     def step(self, turn: Turn = Turn.FULL) -> list[Update]:
-        """`turn` is that of batch work."""
+        """Run one iteration. `turn` says how much low-priority work it may do."""
         if not self.scheduler.busy:
             return []
-        return self._with_torch_threads(functools.partial(self.scheduler.step, turn))
+        plan = self.scheduler.schedule(turn)
+        result = self._with_torch_threads(self.runner.execute, plan)
+        return self.scheduler.update(plan, result)
 
     def run(self, sequences: list[Sequence]) -> list[Update]:
-        """Run unstreamed sequences to their ends on an idle engine. Results are in their order."""
-        self.scheduler.add(sequences)
+        """Run sequences to their ends on an idle engine, and return the last update of each."""
+        self.add(sequences)
         updates: dict[int, Update] = {}
         while self.scheduler.busy:
             updates |= {update.sequence_id: update for update in self.step()}
         return [updates[sequence.id] for sequence in sequences]
 
     def take_assignments(self) -> dict[str, list[int]]:
-        """For each router, the rows sent to each expert in the steps read since the last call."""
+        """Count the rows that each router has sent to each of its experts since the last call."""
         counts, results = {}, self.runner.results
         for name, stack in self.spec.stacks.items():
             for number, (kind, part) in enumerate(stack.block.sublayers.items()):
@@ -96,13 +103,13 @@ class Engine:
                     self._assignments_taken[router] = total
         return counts
 
-    def _with_torch_threads(self, work: Callable[[], Result]) -> Result:
-        """Only the torch backend has use for torch's threads, which spin and slow the others."""
+    def _with_torch_threads(self, work: Callable[..., Value], *arguments: object) -> Value:
+        """Give torch its threads only on the torch backend, since they spin and slow the others."""
         before = torch.get_num_threads()
         if before == self._torch_threads:
-            return work()
+            return work(*arguments)
         torch.set_num_threads(self._torch_threads)
         try:
-            return work()
+            return work(*arguments)
         finally:
             torch.set_num_threads(before)

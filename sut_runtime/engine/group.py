@@ -29,33 +29,36 @@ class EngineGroup:
         return any(engine.scheduler.busy for engine in self.engines.values())
 
     def add(self, engine: str, request: int, sequences: list[Sequence]) -> None:
-        self.engines[engine].scheduler.add(sequences, request)
+        self.engines[engine].add(sequences, request)
 
     def abort(self, sequence_ids: list[int]) -> None:
         for engine in self.engines.values():
-            engine.scheduler.abort(sequence_ids)
+            engine.abort(sequence_ids)
 
     def step(self) -> list[Update]:
         """One step of one engine."""
         busy = [name for name, engine in self.engines.items() if engine.scheduler.busy]
+        if len(busy) == 1 and not (only := self.engines[busy[0]]).scheduler.has_low_priority:
+            self._owed_s.clear()
+            return only.step()
         self._owed_s = {name: self._owed_s.get(name, 0.0) for name in busy}
-        batch = [name for name in busy if self.engines[name].scheduler.has_batch]
-        if not batch:
-            return self._step_one_of(busy)
+        low_priority = [name for name in busy if self.engines[name].scheduler.has_low_priority]
+        if not low_priority:
+            return self._step_one_of(busy, Turn.FULL)
         interactive = [name for name in busy if self.engines[name].scheduler.has_interactive]
         began = time.perf_counter()
         turn = self._priorities.turn(began, interactive=bool(interactive))
-        updates = self._step_one_of(interactive if turn is Turn.NONE else batch, turn)
+        updates = self._step_one_of(interactive if turn is Turn.NONE else low_priority, turn)
         self._priorities.took(turn, time.perf_counter() - began)
         return updates
 
-    def _step_one_of(self, names: list[str], *turn: Turn) -> list[Update]:
+    def _step_one_of(self, names: list[str], turn: Turn) -> list[Update]:
         """The one that is owed the most time."""
         if len(names) < 2:
-            return self.engines[names[0]].step(*turn) if names else []
+            return self.engines[names[0]].step(turn) if names else []
         shares, chosen = self._shares(names), max(names, key=self._owed_s.__getitem__)
         began = time.perf_counter()
-        updates = self.engines[chosen].step(*turn)
+        updates = self.engines[chosen].step(turn)
         spent_s = time.perf_counter() - began
         # An engine that went idle took its debt with it, so the rest are brought back to zero.
         mean_s = sum(self._owed_s[name] for name in names) / len(names)

@@ -52,7 +52,7 @@ class Outputs:
         while self.seq_slot_bound and self._by_seq_slot[self.seq_slot_bound - 1] is None:
             self.seq_slot_bound -= 1
 
-    def read(self, results: Views, step: int, candidates: int) -> dict[Active, None]:
+    def read(self, results: Views, iteration: int, candidates: int) -> dict[Active, None]:
         """Take in a step's records. Gives, in order, the sequences with a token that is due."""
         if not (count := results["count"].item()):
             return {}
@@ -75,7 +75,7 @@ class Outputs:
         due_records = records.take(due, 0).tolist()
         for index, (seq_slot, position, token, loops, _) in enumerate(due_records):
             active = self._by_seq_slot[seq_slot]
-            if active is None or active.first_step > step:
+            if active is None or active.first_iteration > iteration:
                 continue  # made for a sequence that the host had ended while the device ran
             active.made, news[active] = position + 1 - len(active.sequence.prompt_ids), None
             active.ended = token in self._ends and active.beam is None

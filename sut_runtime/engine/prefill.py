@@ -1,7 +1,7 @@
 """Decoder inputs that are known in advance: prompts, and outputs that are being scored."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from sut_runtime.engine.device.buffers import Buffers
 from sut_runtime.engine.device.mirror import Ints, Views
 from sut_runtime.engine.messages import Forced
 from sut_runtime.engine.outputs import leading
-from sut_runtime.engine.scheduler import budgeted
+from sut_runtime.engine.priority import Turn
 from sut_runtime.model.macs import MacCounter
 
 _UNUSED = np.iinfo(np.int64).max  # as the step in which a row entered
@@ -52,30 +52,18 @@ class Prefill:
         spare = self._decoder.capacity - self._first_row
         self._entered_in = np.full(spare, _UNUSED)
         self._seq_slot, self._position = np.zeros((2, spare), int)
-        self._by_seq_slot: dict[int, _Prefix] = {}
+        self.by_seq_slot: dict[int, _Prefix] = {}
         self.queue: list[_Prefix] = []  # those with inputs that have not entered
         self._shortest_first = False
         self.bound = 0  # no row from here on is in use
 
     @property
-    def tokens(self) -> int:
-        """That have not stopped, as the scheduler's budget counts them."""
-        return self._tokens(self._by_seq_slot.values()) if self._by_seq_slot else 0
-
-    @property
-    def batch_tokens(self) -> int:
-        return self._tokens(p for p in self._by_seq_slot.values() if p.active.sequence.low_priority)
-
-    @property
-    def only_batch(self) -> bool:
-        """Whether all the inputs that have not entered are batch work."""
+    def only_low_priority(self) -> bool:
         return all(prefix.active.sequence.low_priority for prefix in self.queue)
 
-    def _tokens(self, prefixes: Iterable[_Prefix]) -> int:
-        left = [len(prefix.inputs) - prefix.stopped for prefix in prefixes]
-        if self._spec.encoder is None:
-            left = [budgeted(count, len(self._entered_in)) for count in left]
-        return sum(left)
+    def unread(self) -> dict[int, int]:
+        """Count the inputs that have not yet run and stopped, by sequence id."""
+        return {p.active.sequence.id: len(p.inputs) - p.stopped for p in self.by_seq_slot.values()}
 
     def add(self, active: Active) -> bool:
         """Whether it has any inputs to run."""
@@ -89,31 +77,29 @@ class Prefill:
         if reused == len(inputs):
             self._note_steps(prefix)
             return False
-        self._by_seq_slot[active.seq_slots[0]] = prefix
+        self.by_seq_slot[active.seq_slots[0]] = prefix
         self.queue.append(prefix)
         return True
 
     def remove(self, active: Active) -> None:
-        prefix = self._by_seq_slot.pop(active.seq_slots[0])
+        prefix = self.by_seq_slot.pop(active.seq_slots[0])
         if prefix.entered < len(prefix.inputs):
             self.queue.remove(prefix)
         if prefix.stopped < prefix.entered:
             own = (self._seq_slot == active.seq_slots[0]) & (self._entered_in != _UNUSED)
             self._decoder.free(np.flatnonzero(own) + self._first_row)
             self._entered_in[own] = _UNUSED
-        self.bound = self.bound if self._by_seq_slot else 0
+        self.bound = self.bound if self.by_seq_slot else 0
 
     def fill_rows(
-        self, step: int, most: Callable[[int], int], *, with_batch: bool
+        self, iteration: int, turn: Turn, most: Callable[[Turn, int], int]
     ) -> tuple[int, list[Active]]:
         """Gives the number of rows that enter, and the sequences whose last input is among them.
 
         `most` gives the limit on rows in use, from a position. The oldest and the shortest take
         turns at going first, so that neither a long prompt nor many short ones hold up the other.
         """
-        queue = [
-            prefix for prefix in self.queue if with_batch or not prefix.active.sequence.low_priority
-        ]
+        queue = [p for p in self.queue if turn != Turn.NONE or not p.active.sequence.low_priority]
         if not queue:
             return 0, []
         free = np.flatnonzero(self._entered_in == _UNUSED)
@@ -121,7 +107,7 @@ class Prefill:
         if self._shortest_first:
             queue.sort(key=lambda prefix: len(prefix.inputs) - prefix.entered)
         in_use = len(self._entered_in) - len(free)
-        free = free[: max(most(queue[0].entered) - in_use, 0)]
+        free = free[: max(most(turn, queue[0].entered) - in_use, 0)]
         counts, complete = [], []
         firsts: list[int] = []
         tokens: list[int] = []
@@ -143,31 +129,31 @@ class Prefill:
             taken = free[: len(tokens)]
             written = self._decoder.enter(taken + self._first_row, firsts, counts, tokens)
             self._seq_slot[taken], self._position[taken] = written
-            self._entered_in[taken] = step
+            self._entered_in[taken] = iteration
             self.bound = max(self.bound, self._first_row + int(taken[-1]) + 1)
         return len(tokens), complete
 
     def collect(
-        self, results: Views, step: int, written: list[tuple[int, list[int]]]
+        self, results: Views, iteration: int, written: dict[int, list[int]]
     ) -> list[Active]:
         """The sequences whose known inputs had all stopped by the end of this step.
 
         Adds to `written` each sequence's id, with its first inputs that others may now reuse.
         """
         status = results["decoder.status"][self._first_row :]
-        stopped = np.flatnonzero((status == STOPPED) & (self._entered_in <= step))
+        stopped = np.flatnonzero((status == STOPPED) & (self._entered_in <= iteration))
         self._entered_in[stopped] = _UNUSED
         if len(stopped):  # left as they are, they would get into the trace of the slot's next user
             self._decoder.free(stopped + self._first_row)
         seq_slots, done = self._seq_slot[stopped], []
         for seq_slot in dict.fromkeys(seq_slots.tolist()):
-            prefix, own = self._by_seq_slot[seq_slot], stopped[seq_slots == seq_slot]
+            prefix, own = self.by_seq_slot[seq_slot], stopped[seq_slots == seq_slot]
             prefix.loops[self._position[own]] = results["decoder.loop"][own + self._first_row]
             prefix.stopped += len(own)
             if (sequence := prefix.active.sequence).shares_cache:
                 in_prompt = prefix.loops[: len(sequence.prompt_ids)]
                 count = leading(in_prompt == self._spec.decoder.loops)
-                written.append((sequence.id, prefix.inputs[:count]))
+                written[sequence.id] = prefix.inputs[:count]
             if prefix.stopped == len(prefix.inputs):
                 self._note_steps(prefix)
                 prefix.active.in_prefill = False

@@ -3,7 +3,7 @@
 import enum
 import math
 
-BATCH_SHARE = 0.2  # of the time, while interactive work would take all of it
+LOW_PRIORITY_SHARE = 0.2  # of the time, while interactive work would take all of it
 # After batch work has run alone, interactive work has all of the time for this long.
 _HEAD_START_S = 0.25
 # After the two have met, batch work goes in small pieces for this long. The next interactive
@@ -23,14 +23,14 @@ class TimeShare:
     """Ask for a `turn`, do that work, and say what it `took`. Only while there is batch work."""
 
     def __init__(self) -> None:
-        self._owed_s = -BATCH_SHARE * _HEAD_START_S  # to batch work
+        self._owed_s = -LOW_PRIORITY_SHARE * _HEAD_START_S  # to batch work
         self._contended_until = -math.inf
         self._interactive = False
 
     @property
     def wait_s(self) -> float:
         """How much more interactive work comes before the next turn of batch work."""
-        return max(-self._owed_s / BATCH_SHARE, 0.0)
+        return max(-self._owed_s / LOW_PRIORITY_SHARE, 0.0)
 
     def turn(self, now: float, *, interactive: bool) -> Turn:
         """`interactive` is whether there is any such work."""
@@ -42,11 +42,11 @@ class TimeShare:
 
     def took(self, turn: Turn, seconds: float) -> None:
         if turn is Turn.NONE:
-            self._owed_s += BATCH_SHARE * seconds
+            self._owed_s += LOW_PRIORITY_SHARE * seconds
         elif self._interactive:
-            self._owed_s -= (1 - BATCH_SHARE) * seconds
+            self._owed_s -= (1 - LOW_PRIORITY_SHARE) * seconds
         else:
-            least_s = min(self._owed_s, -BATCH_SHARE * _HEAD_START_S)
+            least_s = min(self._owed_s, -LOW_PRIORITY_SHARE * _HEAD_START_S)
             self._owed_s = max(self._owed_s - seconds, least_s)
 
 

@@ -1,94 +1,103 @@
-"""Takes admitted sequences from their inputs to their last token, a step at a time.
+"""Carries out the scheduler's plans: it takes sequences from their inputs to their last token.
 
-A *step* is all that the backend does between two read-backs: it encodes the new sources, and runs
-some ticks of the decoder, whose rows choose their tokens and re-enter by themselves. Only a beam's
-rows wait for the host. On a GPU the next step is launched before the last one is read, so the
-device runs while the host works.
+An iteration runs the newly admitted sources through the whole encoder, and then a few ticks of the
+decoder, in which rows choose their tokens and re-enter by themselves. Only a beam's rows wait for
+the host. The host then reads back the rows' statuses and the new tokens.
 """
 
-import dataclasses
-import functools
 import itertools
 import sys
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from sut_kernels.interface import Backend
 from sut_kernels.spec import ModelSpec
-from sut_kernels.state import FREE
+from sut_kernels.state import RESTING
 from sut_runtime.engine.admission import Active, admit
 from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.device.buffers import Buffers, Fields
-from sut_runtime.engine.device.mirror import READ_BACKS_IN_FLIGHT, Views, as_array
-from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence, Update
-from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
+from sut_runtime.engine.device.mirror import Views, as_array
+from sut_runtime.engine.messages import Beam, Forced, Sampling, Update
+from sut_runtime.engine.options import PAGE_TOKENS
 from sut_runtime.engine.outputs import Outputs, failure, update
+from sut_runtime.engine.plan import Admitted, Plan, Result
+from sut_runtime.engine.policy import Policy
 from sut_runtime.engine.prefill import Prefill, rows_beside_streams
 from sut_runtime.engine.priority import Turn, small_piece
-from sut_runtime.engine.scheduler import Reservation
 from sut_runtime.engine.tracing import Tracer
 
-# With fewer sequences, steps are half as long: the host has time to spare, and a sequence that ends
-# waits less for its step to.
+# With fewer sequences than this, an iteration has half as many ticks. The host then has time to
+# spare, and a sequence that ends is reported sooner.
 _BUSY_BATCH = 16
 
 
-@dataclasses.dataclass(slots=True)
-class _Step:
-    number: int
+@dataclass(slots=True)
+class _Launch:
+    """An iteration that the device has been given, and whose results the host has not read."""
+
+    iteration: int
     admitted: list[Active]
     source_rows: int
-    candidates: int  # the most that any of its records has
+    candidates: int  # the most that were recorded for any token
     wait: Callable[[], Views]
 
 
 class Runner:
-    def __init__(self, spec: ModelSpec, buffers: Buffers, backend: Backend) -> None:
-        self._spec, self._buffers, self.backend = spec, buffers, backend
+    def __init__(self, spec: ModelSpec, policy: Policy, buffers: Buffers, backend: Backend) -> None:
+        self._spec, self._policy, self._buffers, self.backend = spec, policy, buffers, backend
         self._prefill, self._outputs = Prefill(spec, buffers), Outputs(spec, buffers.seq_slots)
         self._row, self._tracer = buffers.decoder.row, Tracer(spec, buffers.state)
-        self._start = spec.special_tokens.start
         self._active: dict[int, Active] = {}
         self._kinds = {Sampling: 0, Beam: 0, Forced: 0}  # how many of each are active
-        self._candidates: dict[Active, int] = {}  # of those that want any
-        self._is_batch = np.zeros(buffers.seq_slots, bool)  # of each sequence slot
-        # For the next step:
-        self._admitted: list[Active] = []
-        self._source_tokens = 0  # that count against the scheduler's budget
+        self._candidates: dict[Active, int] = {}  # how many to record, for those that want any
+        # The rows that the next launch frees and enters. A sequence slot's number is its row's too.
         self._freed: list[int] = []
-        self._entering: dict[int, Fields] = {}  # by sequence slot, which is also the row
+        self._entering: dict[int, Fields] = {}
+        self._ticks_owed = 0  # After these, every row that does not re-enter by itself has stopped.
+        self._iteration = 0
+        self._in_flight: deque[_Launch] = deque()
+        self.results: Views | None = None  # the last read-back
 
-        self._ticks_owed = 0  # until every row that will not re-enter by itself has stopped
-        self._streams = 0  # active sequences whose tokens a client is waiting for
-        self._budget_ticks = 0  # until the source tokens count no more
-        self._steps = 0
-        self._in_flight: deque[_Step] = deque()
-        self._steps_ahead = 0 if buffers.mirror.shared else READ_BACKS_IN_FLIGHT - 1
-        self.results: Views | None = None  # of the last step that was read
-        self.written: list[tuple[int, list[int]]] = []
-        self.stalled: list[int] = []
+    def execute(self, plan: Plan) -> Result:
+        result = Result([], 0, {}, {}, {})
+        for sequence_id in plan.paused:
+            if unreported := self._outputs.report(self._active[sequence_id], at_once=True):
+                result.updates.append(unreported)
+            self._stop(self._active[sequence_id], {})  # Its keys were shared when it stalled.
+        for sequence_id, pages in plan.grown.items():
+            self._grow(self._active[sequence_id], pages)
+        admitted = list(map(self._start, plan.admitted)) if plan.admitted else []
+        if not self._active:
+            return result
+        if self._freed or self._entering or self._prefill.queue:
+            self._enter_rows(plan.turn)
+        if admitted or self._kinds[Sampling] or self._ticks_owed > 0:
+            result.ticks = self._launch(admitted, plan.resting_slots)
+        # When the host runs ahead, it leaves the launch that it has just made for the next call.
+        if len(self._in_flight) > (1 if result.ticks and self._policy.runs_ahead else 0):
+            self._collect(self._in_flight.popleft(), result)
+        if self._prefill.by_seq_slot:
+            result.unread = self._prefill.unread()
+        return result
 
-    @property
-    def input_tokens(self) -> int:
-        return self._source_tokens + self._prefill.tokens
+    def abort(self, sequence_ids: list[int]) -> dict[int, list[int]]:
+        """Stop those of the sequences that are running. Return what `Result.written` would hold."""
+        written: dict[int, list[int]] = {}
+        for active in filter(None, map(self._active.get, sequence_ids)):
+            self._stop(active, written)
+        return written
 
-    @property
-    def batch_prompt_tokens(self) -> int:
-        return self._prefill.batch_tokens
-
-    def pages_needed(self, sequence: Sequence) -> int:
-        return pages_needed(sequence, self._spec)
-
-    def start(self, sequence: Sequence, reservation: Reservation) -> None:
-        search, seq_slots, pages = sequence.search, reservation.seq_slots, reservation.pages
-        reused, positions = reservation.reused_tokens, _room(sequence, pages)
-        active = self._active[sequence.id] = Active(
-            sequence, seq_slots, pages, reused, positions, self._steps, time.monotonic()
-        )
-        wanted = sequence.top_logprobs
+    def _start(self, admitted: Admitted) -> Active:
+        sequence, search = admitted.sequence, admitted.sequence.search
+        positions = sequence.positions
+        if sequence.shares_cache:
+            positions = min(positions, len(admitted.pages) * PAGE_TOKENS)
+        active = Active(*admitted, positions, self._iteration, time.monotonic())
+        wanted, self._active[sequence.id] = sequence.top_logprobs, active
         if isinstance(search, Beam):
             active.beam = BeamSearch(sequence, search, self._spec.special_tokens)
             wanted = active.beam.candidates_needed
@@ -96,82 +105,46 @@ class Runner:
             active.candidates = min(wanted, self._spec.decoder.vocab_size)
             self._candidates[active] = active.candidates
         active.made = active.reported = active.checked = len(sequence.made_ids)
-        self._admitted.append(active)
-        self._source_tokens += len(sequence.source_ids)
         self._kinds[type(search)] += 1
-        self._streams += sequence.stream
         self._outputs.add(active)
         if sequence.trace:
             self._tracer.add(active)
-            self._freed += active.seq_slots  # or a stopped row of their last user would be traced
-        if sequence.low_priority:
-            self._is_batch[active.seq_slots] = True
+            self._freed += active.seq_slots  # A stopped row of their last user must not be traced.
         if sequence.prompt_ids or sequence.made_ids or isinstance(search, Forced):
             active.in_prefill = self._prefill.add(active)
         if not active.in_prefill:
             self._begin_search(active)
+        return active
 
-    def stop(self, sequence_id: int) -> None:
-        active = self._active.pop(sequence_id)
-        sequence = active.sequence
-        if sequence.shares_cache and not active.in_prefill:
-            self.written.append((sequence_id, self._outputs.full_depth_ids(active)))
-        self._kinds[type(sequence.search)] -= 1
-        self._streams -= sequence.stream
+    def _stop(self, active: Active, written: dict[int, list[int]]) -> None:
+        if active.sequence.shares_cache and not active.in_prefill:
+            written[active.sequence.id] = self._outputs.full_depth_ids(active)
+        del self._active[active.sequence.id]
+        self._kinds[type(active.sequence.search)] -= 1
         self._outputs.remove(active)
-        if sequence.trace:
+        self._candidates.pop(active, None)
+        if active.sequence.trace:
             self._tracer.remove(active)
-        if sequence.low_priority:
-            self._is_batch[active.seq_slots] = False
-        if active.candidates:
-            del self._candidates[active]
         if active.in_prefill:
             self._prefill.remove(active)
-        if not self._active:  # no more ticks will run
-            self._source_tokens = self._budget_ticks = 0
-        if not active.ended:  # else its row can stay STOPPED, and nothing need be sent
+        if not active.ended:  # A row that ended by itself can stay STOPPED, which saves a write.
             self._freed += active.seq_slots
             for seq_slot in active.seq_slots:
                 self._entering.pop(seq_slot, None)
 
-    def reusable_ids(self, sequence: Sequence) -> list[int]:
-        if sequence.trace:  # the cache holds no traces
-            return []
-        known = sequence.known_ids(self._start)[:-1]
-        # With exits, the entries of an output differ from those of the same tokens in a prompt.
-        return known[: len(sequence.prompt_ids)] if self._spec.halts else known
-
-    def extend(self, sequence_id: int, pages: list[int]) -> None:
-        active = self._active[sequence_id]
-        active.positions = _room(active.sequence, active.pages)
-        seq_slot, position = active.seq_slots[0], len(active.sequence.prompt_ids) + active.made
+    def _grow(self, active: Active, pages: list[int]) -> None:
+        """Add the pages to a stalled sequence's table, and let its last token enter."""
+        sequence, seq_slot, position = active.sequence, active.seq_slots[0], active.positions
         kv_slots = (PAGE_TOKENS * np.array(pages)[:, None] + np.arange(PAGE_TOKENS)).ravel()
-        self._buffers.decoder.kv_slots.write(
-            seq_slot, position, kv_slots[: active.positions - position]
-        )
-        token = self._outputs.made_ids(active)[-1]
-        row = self._row(active.sequence, seq_slot, token, position, active.positions - 1)
-        self._entering[seq_slot] = row
-
-    def pause(self, sequence_id: int) -> tuple[Sequence, list[Update]]:
-        active = self._active[sequence_id]
-        rest = dataclasses.replace(active.sequence, made_ids=self._outputs.made_ids(active))
-        unreported = self._outputs.report(active, at_once=True)
-        self.stop(sequence_id)
-        return rest, [] if unreported is None else [unreported]
-
-    def run(self, turn: Turn = Turn.FULL) -> list[Update]:
-        """`turn` is that of the sequences of batch priority."""
-        self._enter_rows(turn)
-        if self._admitted or self._kinds[Sampling] or self._ticks_owed > 0:
-            self._in_flight.append(self._launch(turn))
-            if len(self._in_flight) <= self._steps_ahead:
-                return []
-        return self._collect(self._in_flight.popleft())
+        kv_slots = kv_slots[: sequence.positions - position]
+        self._buffers.decoder.kv_slots.write(seq_slot, position, kv_slots)
+        active.positions += len(kv_slots)
+        token, last = self._outputs.made_ids(active)[-1], active.positions - 1
+        self._entering[seq_slot] = self._row(sequence, seq_slot, token, position, last)
 
     def _begin_search(self, active: Active) -> None:
         sequence, seq_slot = active.sequence, active.seq_slots[0]
-        known = sequence.known_ids(self._start)
+        known = sequence.known_ids(self._spec.special_tokens.start)
         last = 0 if active.beam else active.positions - 1
         self._entering[seq_slot] = self._row(sequence, seq_slot, known[-1], len(known) - 1, last)
 
@@ -181,10 +154,7 @@ class Runner:
             decoder.free(self._freed)
             self._freed.clear()
         if self._prefill.queue:
-            most = functools.partial(self._most_prefill_rows, turn)
-            entered, complete = self._prefill.fill_rows(
-                self._steps, most, with_batch=turn is not Turn.NONE
-            )
+            entered, complete = self._prefill.fill_rows(self._iteration, turn, self._prefill_rows)
             for active in complete:
                 if not isinstance(active.sequence.search, Forced):
                     self._begin_search(active)
@@ -195,26 +165,24 @@ class Runner:
             self._ticks_owed = self._spec.decoder.loops
             self._entering.clear()
 
-    def _most_prefill_rows(self, turn: Turn, position: int) -> int:
-        """On a CPU, a full chunk of a prompt would hold up a stream for dozens of its tokens."""
+    def _prefill_rows(self, turn: Turn, position: int) -> int:
+        """Limit the rows for prompts. A full chunk could hold up a stream for dozens of tokens."""
         most = sys.maxsize
-        if turn is Turn.SMALL and self._prefill.only_batch:
-            most = small_piece(self._buffers.decoder.capacity - self._buffers.seq_slots)
-        if not (self._streams and self._buffers.mirror.shared and self._spec.decoder.layers > 1):
-            return most
-        running = [active for active in self._active.values() if not active.in_prefill]
-        if turn is Turn.NONE:
-            running = [active for active in running if not active.sequence.low_priority]
-        if not any(active.sequence.stream for active in running):
-            return most
-        return min(most, rows_beside_streams(self._spec, len(running), position))
+        if turn is Turn.SMALL and self._prefill.only_low_priority:
+            most = small_piece(self._policy.input_budget)
+        if self._policy.rows_are_costly and self._spec.decoder.layers > 1:
+            running = [active.sequence for active in self._active.values() if not active.in_prefill]
+            running = [s for s in running if not (turn is Turn.NONE and s.low_priority)]
+            if any(sequence.stream for sequence in running):
+                return min(most, rows_beside_streams(self._spec, len(running), position))
+        return most
 
-    def _launch(self, turn: Turn) -> _Step:
+    def _launch(self, admitted: list[Active], resting_slots: list[int]) -> int:
+        """Give the device an iteration's work, and return the number of the decoder's ticks."""
         spec, buffers, backend = self._spec, self._buffers, self.backend
-        admitted, self._admitted = self._admitted, []
         source_rows = admit(buffers, spec, admitted) if admitted else 0
         traced = bool(self._tracer.by_seq_slot)
-        buffers.begin_step()
+        buffers.begin_iteration()
         if source_rows:
             assert spec.encoder is not None
             limits = {active.sequence.max_steps for active in admitted}
@@ -223,79 +191,66 @@ class Runner:
             if traced:
                 self._tracer.read("encoder", source_rows)
             backend.project_source(source_rows)
-            if self._streams and self._budget_ticks <= 0:
-                # A stream's token may take this many ticks, and waits for one budget of sources.
-                self._budget_ticks = spec.decoder.loops
 
-        ticks = buffers.max_ticks
+        ticks = self._policy.max_ticks
         if len(self._active) < _BUSY_BATCH:
             ticks = (ticks + 1) // 2
-        if self._kinds[Beam] or self._prefill.queue:  # rows will soon wait for the host
+        if self._kinds[Beam] or self._prefill.queue:  # Rows will soon be waiting for the host.
             ticks = min(ticks, spec.decoder.loops)
         seq_slot_bound = self._outputs.seq_slot_bound
-        bound = self._prefill.bound or seq_slot_bound  # prefill's rows come after the slots' own
-        # On a CPU each row adds to a tick's time, so batch work sits out: its rows look free to
-        # the backend, and keep their state. On a GPU they cost little, and the device owns them.
-        if sits_out := buffers.mirror.shared and turn is Turn.NONE:
-            status = buffers.mirror.sent["decoder.status"][: buffers.seq_slots]
-            statuses = status[self._is_batch]
-            status[self._is_batch] = FREE
+        bound = self._prefill.bound or seq_slot_bound  # Prompts' rows come after the slots' rows.
         emitting = bound if self._kinds[Forced] else seq_slot_bound
+        if resting_slots:
+            statuses = buffers.decoder.swap_statuses(resting_slots, RESTING)
         for _ in range(ticks):
             backend.tick("decoder", bound)
             if traced:
                 self._tracer.read("decoder", bound)
             backend.emit(emitting)
         self._ticks_owed -= ticks
-        if sits_out:
-            status[self._is_batch] = statuses
+        if resting_slots:
+            buffers.decoder.swap_statuses(resting_slots, statuses)
             self._ticks_owed = spec.decoder.loops
-        self._budget_ticks -= ticks
-        if self._budget_ticks <= 0:
-            self._source_tokens = 0
-        self._steps += 1
         candidates = max(self._candidates.values()) if self._candidates else 0
         wait = buffers.read_back(ticks * emitting, candidates)
-        return _Step(self._steps - 1, admitted, source_rows, candidates, wait)
+        self._in_flight.append(_Launch(self._iteration, admitted, source_rows, candidates, wait))
+        self._iteration += 1
+        return ticks
 
-    def _collect(self, step: _Step) -> list[Update]:
-        self.results = results = step.wait()
-        if step.admitted and self._spec.encoder is not None:
-            steps, start = results["encoder.loop"][: step.source_rows].tolist(), 0
-            if (per_loop := self._spec.encoder.steps_per_loop) > 1:
-                steps = [loops * per_loop for loops in steps]
-            for active in step.admitted:
+    def _collect(self, launch: _Launch, result: Result) -> None:
+        """Wait for a launch to end, and add what it made to `result`."""
+        self.results = results = launch.wait()
+        if launch.admitted and self._spec.encoder is not None:
+            loops, start = results["encoder.loop"][: launch.source_rows], 0
+            steps = (loops * self._spec.encoder.steps_per_loop).tolist()
+            for active in launch.admitted:
                 end = start + len(active.sequence.source_ids)
                 active.input_steps, start = steps[start:end], end
-        news = self._outputs.read(results, step.number, step.candidates)
+        news = self._outputs.read(results, launch.iteration, launch.candidates)
         if self._prefill.bound:
-            news |= dict.fromkeys(self._prefill.collect(results, step.number, self.written))
+            news |= dict.fromkeys(self._prefill.collect(results, launch.iteration, result.written))
 
-        updates = []
         branches: list[tuple[int, int, int]] = []
         for active in news:
             if active.in_prefill:
-                continue  # its first update gives the steps of its whole prompt
-            if active.beam is None:
-                made = self._outputs.report(active)
-            else:
-                made = self._advance(active, active.beam, branches)
-            if made is not None:
-                updates.append(made)
-                if made.finished:
-                    self.stop(made.sequence_id)
-                    continue
-            sequence = active.sequence
-            if sequence.shares_cache and len(sequence.prompt_ids) + active.made == active.positions:
-                self.stalled.append(sequence.id)
+                continue  # Its first update must give the steps of its whole prompt.
+            sequence, beam = active.sequence, active.beam
+            new = self._advance(active, beam, branches) if beam else self._outputs.report(active)
+            if new is not None:
+                result.updates.append(new)
+            length = len(sequence.prompt_ids) + active.made
+            if new is not None and new.finished:
+                self._stop(active, result.written)
+            elif sequence.shares_cache and length == active.positions:
+                result.stalled[sequence.id] = self._outputs.made_ids(active)
+                result.written[sequence.id] = self._outputs.full_depth_ids(active)
         if branches:
             self._buffers.decoder.inherit(*map(list, zip(*branches, strict=True)))
-        return updates
 
     def _advance(
         self, active: Active, beam: BeamSearch, branches: list[tuple[int, int, int]]
     ) -> Update | None:
-        """Adds to `branches` a (slot, parent's slot, position) for each hypothesis that goes on."""
+        """Extend a beam, and add (slot, parent's slot, position) to `branches` for what goes on."""
         if not (beam.ready or beam.failed):
             return None
         active.first_token_at = active.first_token_at or time.monotonic()
@@ -313,10 +268,3 @@ class Runner:
             branches.append((seq_slot, active.seq_slots[hypothesis.parent_index], position))
             self._entering[seq_slot] = self._row(sequence, seq_slot, hypothesis.token, position, 0)
         return None
-
-
-def _room(sequence: Sequence, pages: list[int]) -> int:
-    """The positions that it can fill with these pages."""
-    if sequence.shares_cache:
-        return min(sequence.positions, len(pages) * PAGE_TOKENS)
-    return sequence.positions

@@ -1,127 +1,69 @@
-"""Who runs when. It deals in integers only, and knows nothing about the model."""
+"""Decides which sequences run when. It holds only integers, and never calls the runner."""
 
+import dataclasses
 import heapq
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
-from sut_runtime.engine.messages import Sampling, Sequence, Update
+from sut_runtime.engine.cache import CacheManager
+from sut_runtime.engine.input_budget import InputBudget
+from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import PAGE_TOKENS
-from sut_runtime.engine.pages import PagePool
+from sut_runtime.engine.plan import Admitted, Plan, Result
+from sut_runtime.engine.policy import Policy
 from sut_runtime.engine.priority import Turn, small_piece
 from sut_runtime.engine.waiting import Waiting
 
-# One part in this many of the sequence slots and pages is kept for requests with nothing running.
-# Batch work leaves as much to interactive requests, and is itself sure of as many slots.
-_SPARE = 8
-# When the batch is full, admission waits until `min_admit` slots are free: this part of the batch.
-_MIN_ADMIT_DIVISOR = 8
-_MAX_INTERVALS = 4  # it stops waiting for them after this many of `admit_interval`
-GROWTH_PAGES = 32  # that a sequence which shares the cache reserves for its output, at a time
+# An eighth of the sequence slots and pages is kept for requests that have nothing running.
+# Low-priority work leaves as much to interactive requests, and is itself sure of as many slots.
+# Admission in groups also waits until that many slots are free, for at most `_MAX_INTERVALS`.
+_SPARE_DIVISOR = 8
+_MAX_INTERVALS = 4
 
 
-@dataclass(slots=True)
-class Reservation:
-    seq_slots: list[int]
-    pages: list[int]
-    reused_tokens: int = 0  # its first positions, whose entries are already in those pages
-    tail: int = 0  # how many of the last pages it is unlikely to reach
-
-
-@dataclass(frozen=True)
-class Load:
+class Load(NamedTuple):
     running: int  # groups with a sequence in the batch
     waiting: int  # groups with none
-    cache_usage: float  # share of the pages that is reserved
-
-
-class Runs(Protocol):
-    @property
-    def input_tokens(self) -> int:
-        """Known tokens (sources, prompts) that have been started and have not finished."""
-
-    @property
-    def batch_prompt_tokens(self) -> int:
-        """Those of `input_tokens` that are in the prompts of batch work."""
-
-    def pages_needed(self, sequence: Sequence) -> int: ...
-
-    def start(self, sequence: Sequence, reservation: Reservation) -> None: ...
-
-    def stop(self, sequence_id: int) -> None: ...
-
-    def run(self, turn: Turn = Turn.FULL) -> list[Update]: ...
-
-    # The rest is for sequences that share the cache.
-
-    written: list[tuple[int, list[int]]]  # since it was last emptied: (id, tokens fit for reuse)
-    stalled: list[int]  # the same: ids of those that have filled their pages
-
-    def reusable_ids(self, sequence: Sequence) -> list[int]:
-        """The first of its inputs, which need not run if their entries are in the cache."""
-
-    def extend(self, sequence_id: int, pages: list[int]) -> None: ...
-
-    def pause(self, sequence_id: int) -> tuple[Sequence, list[Update]]:
-        """Stop it. Gives the sequence that goes on from there, and the tokens not yet reported."""
+    cache_usage: float  # the share of the pages that is reserved
 
 
 class Scheduler:
-    """Admission reserves all that a sequence may need, unless it `shares_cache`.
+    """Each `schedule` must be followed by an `update`, before any other call."""
 
-    Such a sequence gets more pages as it goes. If there are none, it gives back those that it has
-    and waits at the head of the queue. Its keys are worked out again, as far as they were lost.
-
-    When the batch is full, waiting sequences are admitted several at a time, on every
-    `admit_interval`th step, so that they share one read of the encoder's weights. If the interval
-    is the decoder's number of loops, the rows that run every loop also halt together, and share
-    one read of the vocabulary. With an interval of 0, a sequence enters as soon as there is room.
-
-    Sequences of batch priority are admitted after the interactive ones, and only in their `Turn`.
-    """
-
-    def __init__(
-        self,
-        runner: Runs,
-        *,
-        seq_slots: int,
-        pages: int,
-        input_budget: int,
-        admit_interval: int = 0,
-    ) -> None:
-        self._runner, self._input_budget = runner, input_budget
-        self._admit_interval, self._steps = admit_interval, 0
-        self._min_admit = seq_slots // _MIN_ADMIT_DIVISOR
-        self._full_since: int | None = None  # the step at which a queue was left behind the batch
-        self._seq_slot_count, self._pool = seq_slots, PagePool(pages)
-        self._free_seq_slots = list(range(seq_slots))  # a heap: low slots keep launches small
-        self._interactive, self._batch = Waiting(), Waiting()
-        self._running: dict[int, tuple[int, Sequence, Reservation]] = {}
-        self._groups: dict[int, int] = {}  # sequences running, of each group that has any
-        self._batch_slots = self._batch_pages = 0  # that running batch work holds
-        self._batch_is_due = False  # it has had a turn, and has not been admitted since
+    def __init__(self, policy: Policy, cache: CacheManager, seq_slots: int) -> None:
+        self._policy, self._cache, self._budget = policy, cache, InputBudget(policy)
+        self._seq_slots, self._spare_slots = seq_slots, seq_slots // _SPARE_DIVISOR
+        self._spare_pages = cache.pages // _SPARE_DIVISOR
+        self._free_slots = list(range(seq_slots))  # a heap, since low slots keep launches small
+        self._interactive, self._low_priority = Waiting(), Waiting()
+        self._running: dict[int, tuple[int, Sequence, list[int]]] = {}  # by id: group, it, slots
+        self._groups: dict[int, int] = {}  # how many sequences run, for each group that has any
+        self._stalled: dict[int, list[int]] = {}  # as in the last `Result`
+        self._low_priority_slots: set[int] = set()
+        self._low_priority_is_due = False  # It has had a turn, and none has been admitted since.
+        self._iteration = 0
+        self._full_since: int | None = None  # the iteration that left a queue behind a full batch
 
     @property
     def busy(self) -> bool:
-        return bool(self._running or self._interactive or self._batch)
+        return bool(self._running or self._interactive or self._low_priority)
 
     @property
-    def has_batch(self) -> bool:
-        return bool(self._batch_slots or self._batch)
+    def has_low_priority(self) -> bool:
+        return bool(self._low_priority_slots or self._low_priority)
 
     @property
     def has_interactive(self) -> bool:
-        taken = self._seq_slot_count - len(self._free_seq_slots)
-        return bool(self._interactive) or taken > self._batch_slots
+        taken = self._seq_slots - len(self._free_slots)
+        return bool(self._interactive) or taken > len(self._low_priority_slots)
 
     def load(self) -> Load:
-        waiting = sum(group not in self._groups for group, _ in (*self._interactive, *self._batch))
-        return Load(len(self._groups), waiting, 1 - self._pool.free / self._pool.count)
+        waiting = sum(g not in self._groups for g in (*self._interactive, *self._low_priority))
+        return Load(len(self._groups), waiting, 1 - self._cache.free / self._cache.pages)
 
     def group_sizes(self) -> dict[int, int]:
-        """Each group's sequences, running and waiting."""
+        """Count each group's sequences, both running and waiting."""
         sizes = self._groups.copy()
-        for group, queue in (*self._interactive, *self._batch):
+        for group, queue in (*self._interactive.items(), *self._low_priority.items()):
             sizes[group] = sizes.get(group, 0) + len(queue)
         return sizes
 
@@ -131,195 +73,174 @@ class Scheduler:
         Groups take turns, so a large one starves nobody. A group's sequences have one priority.
         """
         for sequence in sequences:
-            pages = self._runner.pages_needed(sequence)
-            if sequence.seq_slots > self._seq_slot_count or pages > self._pool.count:
+            pages = self._cache.pages_needed(sequence)
+            if sequence.seq_slots > self._seq_slots or pages > self._cache.pages:
                 raise ValueError(f"sequence {sequence.id} could never be admitted")
         if sequences:
-            waiting = self._batch if sequences[0].low_priority else self._interactive
+            waiting = self._low_priority if sequences[0].low_priority else self._interactive
             waiting.add(sequences[0].id if group is None else group, sequences)
 
-    def abort(self, sequence_ids: Iterable[int]) -> None:
-        """Ids that have already finished are passed over."""
-        queued = set()
+    def abort(self, sequence_ids: list[int], written: dict[int, list[int]]) -> None:
+        """Forget sequences that the runner has stopped. `written` is as in a `Result`."""
+        if queued := set(sequence_ids).difference(self._running):
+            self._interactive.discard(queued)
+            self._low_priority.discard(queued)
+        self._share(written)
         for sequence_id in sequence_ids:
             if sequence_id in self._running:
-                self._runner.stop(sequence_id)
-                self._name_written()
                 self._release(sequence_id)
-            else:
-                queued.add(sequence_id)
-        if queued:
-            self._interactive.discard(queued)
-            self._batch.discard(queued)
 
-    def step(self, turn: Turn = Turn.FULL) -> list[Update]:
-        """`turn` is that of batch work."""
-        if self._interactive or self._batch:
-            self._admit(turn)
+    def schedule(self, turn: Turn = Turn.FULL) -> Plan:
+        """Plan the next iteration. `turn` says how much low-priority work it may do."""
+        plan = Plan([], {}, [], Turn.FULL, [])
+        while self._stalled:
+            self._grow_or_pause(plan, *self._stalled.popitem())
+        if self._interactive or self._low_priority:
+            self._admit(plan, turn)
         else:
-            self._batch_is_due, self._full_since = False, None
-        self._steps += 1
-        if not self._batch_slots:
-            updates = self._runner.run() if self._running else []
-        elif turn is Turn.NONE and (self._interactive or not self.has_interactive):
-            updates = self._runner.run(Turn.SMALL)  # it must end to make room for those who wait
-        else:
-            updates = self._runner.run(turn)
-        if self._runner.written:
-            self._name_written()
-        for update in updates:
+            self._low_priority_is_due, self._full_since = False, None
+        self._iteration += 1
+        if self._low_priority_slots:
+            if turn is Turn.NONE and (self._interactive or not self.has_interactive):
+                turn = Turn.SMALL  # Low-priority work must end to make room for those who wait.
+            plan.turn = turn
+            if turn is Turn.NONE and self._policy.rows_are_costly:
+                plan.resting_slots += self._low_priority_slots
+        return plan
+
+    def update(self, plan: Plan, result: Result) -> list[Update]:
+        """Take in what came of the plan, and return the updates for the engine's caller."""
+        self._budget.update(plan, result)
+        if result.written:
+            self._share(result.written)
+        for update in result.updates:
             if update.finished:
                 self._release(update.sequence_id)
-        while self._runner.stalled:
-            updates += self._extend_or_pause(self._runner.stalled.pop())
-        return updates
+        if result.stalled:
+            self._stalled = result.stalled.copy()
+        return result.updates
 
-    def _name_written(self) -> None:
-        for sequence_id, tokens in self._runner.written:
-            _, sequence, reservation = self._running[sequence_id]
-            self._pool.name(sequence.cache_scope, reservation.pages, tokens, ready=True)
-        self._runner.written.clear()
+    def _share(self, written: dict[int, list[int]]) -> None:
+        for sequence_id, tokens in written.items():
+            self._cache.share(self._running[sequence_id][1], tokens)
 
-    def _extend_or_pause(self, sequence_id: int) -> list[Update]:
-        group, sequence, reservation = self._running[sequence_id]
-        wanted, free = self._runner.pages_needed(sequence) - len(reservation.pages), self._pool.free
-        if sequence.low_priority and self._batch_slots > 1:
-            free = max(free - self._pool.count // _SPARE, 0)
-        if pages := self._pool.take([], min(wanted, GROWTH_PAGES, free)):
-            reservation.pages.extend(pages)
-            self._batch_pages += len(pages) * sequence.low_priority
-            self._runner.extend(sequence_id, pages)
-            return []
-        rest, updates = self._runner.pause(sequence_id)
-        self._name_written()
-        self._release(sequence_id)
-        (self._batch if sequence.low_priority else self._interactive).add_first(group, rest)
-        return updates
+    def _grow_or_pause(self, plan: Plan, sequence_id: int, made_ids: list[int]) -> None:
+        """Give a stalled sequence more pages. If there are none, it waits at the head of the queue.
 
-    def _admit(self, turn: Turn) -> None:
-        if self._batch and turn is not Turn.NONE:
-            self._batch_is_due = True
-        if self._gathering():
+        It gives back the pages that it has, and later computes again whichever keys were lost.
+        """
+        group, sequence, _ = self._running[sequence_id]
+        gives_way = sequence.low_priority and len(self._low_priority_slots) > 1
+        if pages := self._cache.grow(sequence, keep_free=self._spare_pages if gives_way else 0):
+            plan.grown[sequence_id] = pages
             return
-        if self._batch:
-            self._admit_both(turn)
-        else:
-            self._batch_is_due = False
-            self._admit_interactive()
-        queued = self._interactive or self._batch
-        crowded = self._admit_interval and queued and not self._free_seq_slots
-        self._full_since = self._steps if crowded else None
+        plan.paused.append(sequence_id)
+        self._release(sequence_id)
+        waiting = self._low_priority if sequence.low_priority else self._interactive
+        waiting.add(group, [dataclasses.replace(sequence, made_ids=made_ids)])
+        waiting.move_to_end(group, last=False)
 
-    def _gathering(self) -> bool:
+    def _admit(self, plan: Plan, turn: Turn) -> None:
+        self._low_priority_is_due |= bool(self._low_priority) and turn is not Turn.NONE
+        if self._is_gathering():
+            return
+        if self._low_priority:
+            self._admit_both(plan, turn)
+        else:
+            self._low_priority_is_due = False
+            self._admit_interactive(plan)
+        queued = self._interactive or self._low_priority
+        crowded = self._policy.admit_interval and queued and not self._free_slots
+        self._full_since = self._iteration if crowded else None
+
+    def _is_gathering(self) -> bool:
+        """Say whether admission should wait, so that several sequences can enter together."""
         if self._full_since is None or not self._running:
             return False
-        if self._interactive and self._batch_slots > max(self._min_admit, 1):
-            return False  # it is batch work that fills the batch
-        enough = len(self._free_seq_slots) >= self._min_admit
-        overdue = self._steps - self._full_since >= _MAX_INTERVALS * self._admit_interval
-        return self._steps % self._admit_interval > 0 or not (enough or overdue)
+        if self._interactive and len(self._low_priority_slots) > max(self._spare_slots, 1):
+            return False  # It is low-priority work that fills the batch.
+        interval = self._policy.admit_interval
+        enough = len(self._free_slots) >= self._spare_slots
+        overdue = self._iteration - self._full_since >= _MAX_INTERVALS * interval
+        return self._iteration % interval > 0 or not (enough or overdue)
 
-    def _admit_interactive(self) -> None:
-        while self._interactive and self._admit_next(self._interactive):
+    def _admit_interactive(self, plan: Plan) -> None:
+        while self._interactive and self._admit_next(plan, self._interactive):
             pass
 
-    def _admit_both(self, turn: Turn) -> None:
-        """Batch work goes first for the few slots that it is sure of, and last for the others."""
-        count = self._seq_slot_count
-        sure = max(count // _SPARE, 1)
-        tokens = self._input_budget if turn is Turn.FULL else small_piece(self._input_budget)
-        if self._batch_is_due and self._interactive and self._free_seq_slots:
-            tokens = self._admit_batch(tokens, most_slots=sure, spare_slots=0)
-            if not self._batch_slots:
-                return  # the next of it is large, and would wait for ever if it were overtaken
-            self._batch_is_due = False
-        self._admit_interactive()
+    def _admit_both(self, plan: Plan, turn: Turn) -> None:
+        """Low-priority work goes first for the few slots that it is sure of, and otherwise last."""
+        sure, budget = max(self._spare_slots, 1), self._policy.input_budget
+        tokens = budget if turn is Turn.FULL else small_piece(budget)
+        if self._low_priority_is_due and self._interactive and self._free_slots:
+            tokens = self._admit_low_priority(plan, tokens, most_slots=sure, keep_free=0)
+            if not self._low_priority_slots:
+                return  # Its next sequence is large, and would wait for ever if it were overtaken.
+            self._low_priority_is_due = False
+        self._admit_interactive(plan)
         if turn is not Turn.NONE and not self._interactive:
-            spare = count // _SPARE if turn is Turn.FULL else sure
-            self._admit_batch(tokens, most_slots=count, spare_slots=spare)
-            self._batch_is_due = not self._batch_slots
+            spare = self._spare_slots if turn is Turn.FULL else sure
+            self._admit_low_priority(plan, tokens, most_slots=self._seq_slots, keep_free=spare)
+            self._low_priority_is_due = not self._low_priority_slots
 
-    def _admit_batch(self, tokens: int, *, most_slots: int, spare_slots: int) -> int:
-        """Until about so many input `tokens` have entered. Gives what is left of them."""
-        while self._batch and tokens > 0 and self._batch_slots < most_slots:
-            if (sequence := self._admit_next(self._batch, spare_slots)) is None:
+    def _admit_low_priority(self, plan: Plan, tokens: int, most_slots: int, keep_free: int) -> int:
+        """Admit sequences until their inputs use up `tokens`, and return how many are left."""
+        while self._low_priority and tokens > 0 and len(self._low_priority_slots) < most_slots:
+            if not self._admit_next(plan, self._low_priority, keep_free):
                 break
-            tokens -= budgeted(sequence.known_tokens, self._input_budget)
+            tokens -= self._budget.capped(plan.admitted[-1].sequence.known_tokens)
         return tokens
 
-    def _admit_next(self, waiting: Waiting, spare_slots: int = 0) -> Sequence | None:
-        """Nothing overtakes a group with nothing running, or it could wait for ever.
+    def _admit_next(self, plan: Plan, waiting: Waiting, keep_free: int = 0) -> bool:
+        """Admit one sequence if possible. Nothing overtakes a group that has nothing running.
 
-        Batch work leaves `spare_slots` free, unless none of it is running.
+        Low-priority work leaves `keep_free` slots and the spare pages, unless none of it runs.
         """
-        if not self._free_seq_slots:
-            return None
-        spare_pages = self._pool.count // _SPARE
-        for index, (group, queue) in enumerate(waiting):
+        if not self._free_slots:
+            return False
+        for group, queue in waiting.items():
             sequence = queue[0]
-            cost = pages = self._runner.pages_needed(sequence)
-            found: list[int] = []
-            if sequence.shares_cache:
-                reusable = self._runner.reusable_ids(sequence)
-                if (known := self._pool.find(sequence.cache_scope, reusable)) is None:
-                    continue  # another is working out its keys
-                if isinstance(sequence.search, Sampling):
-                    pages = min(pages, sequence.known_tokens // PAGE_TOKENS + 1 + GROWTH_PAGES)
-                found, cost = known, self._pool.cost(known, pages)
-            slots_left = len(self._free_seq_slots) - sequence.seq_slots
-            pages_left = self._pool.free - cost
+            if (found := self._cache.look_up(sequence)) is None:
+                continue
+            reused, count, cost = found
+            slots_left = len(self._free_slots) - sequence.seq_slots
+            pages_left = self._cache.free - cost
             if sequence.low_priority:
-                if self._batch_slots and (slots_left < spare_slots or pages_left < spare_pages):
-                    return None
-            elif group in self._groups and (  # what batch work holds will come free
-                slots_left + self._batch_slots < self._seq_slot_count // _SPARE
-                or pages_left + self._batch_pages < spare_pages
+                too_few = slots_left < keep_free or pages_left < self._spare_pages
+                if too_few and self._low_priority_slots:
+                    return False
+            elif group in self._groups and (  # What low-priority work holds will come free.
+                slots_left + len(self._low_priority_slots) < self._spare_slots
+                or pages_left + self._cache.low_priority_pages < self._spare_pages
             ):
                 continue
-            tokens = sequence.known_tokens - PAGE_TOKENS * len(found)
-            if not sequence.source_ids:
-                tokens = budgeted(tokens, self._input_budget)
-            in_flight = self._runner.input_tokens
-            if self._batch_slots and not sequence.low_priority:
-                in_flight -= self._runner.batch_prompt_tokens
-            over_budget = in_flight > 0 and in_flight + tokens > self._input_budget
-            if over_budget or slots_left < 0 or pages_left < 0:
-                return None
-            self._start(group, waiting.take(index), found, pages)
-            return sequence
-        return None
+            fits = slots_left >= 0 and pages_left >= 0
+            if not (fits and self._budget.has_room(sequence, PAGE_TOKENS * len(reused))):
+                return False
+            waiting.take(group)
+            plan.admitted.append(self._start(group, sequence, reused, count))
+            return True
+        return False
 
-    def _start(self, group: int, sequence: Sequence, found: list[int], count: int) -> None:
-        seq_slots = [heapq.heappop(self._free_seq_slots)]
-        while len(seq_slots) < sequence.seq_slots:
-            seq_slots.append(heapq.heappop(self._free_seq_slots))
-        tail = (sequence.max_tokens - sequence.likely_tokens) * len(seq_slots) // PAGE_TOKENS
-        pages = self._pool.take(found, count, tail)
-        if sequence.shares_cache and sequence.max_steps is None:
-            # Others that start the same way wait for these keys, and do not work them out too.
-            prompt = self._runner.reusable_ids(sequence)[: len(sequence.prompt_ids)]
-            self._pool.name(sequence.cache_scope, pages, prompt, ready=False)
+    def _start(self, group: int, sequence: Sequence, reused: list[int], count: int) -> Admitted:
+        slots = [heapq.heappop(self._free_slots) for _ in range(sequence.seq_slots)]
         if sequence.low_priority:
-            self._batch_slots += len(seq_slots)
-            self._batch_pages += len(pages)
-        reservation = Reservation(seq_slots, pages, PAGE_TOKENS * len(found), tail)
-        self._running[sequence.id] = (group, sequence, reservation)
+            self._low_priority_slots.update(slots)
+        self._running[sequence.id] = group, sequence, slots
         self._groups[group] = self._groups.get(group, 0) + 1
-        self._runner.start(sequence, reservation)
+        pages = self._cache.reserve(sequence, reused, count)
+        reused_tokens = PAGE_TOKENS * len(reused)
+        self._budget.add(sequence, reused_tokens)
+        return Admitted(sequence, slots, pages, reused_tokens)
 
     def _release(self, sequence_id: int) -> None:
-        group, sequence, reservation = self._running.pop(sequence_id)
+        group, sequence, slots = self._running.pop(sequence_id)
+        self._stalled.pop(sequence_id, None)
         self._groups[group] -= 1
         if not self._groups[group]:
             del self._groups[group]
-        if sequence.low_priority:
-            self._batch_slots -= len(reservation.seq_slots)
-            self._batch_pages -= len(reservation.pages)
-        for seq_slot in reservation.seq_slots:
-            heapq.heappush(self._free_seq_slots, seq_slot)
-        self._pool.release(reservation.pages, reservation.tail)
-
-
-def budgeted(prompt_tokens: int, input_budget: int) -> int:
-    """A prompt enters in chunks, so however long it is, it leaves half the budget to others."""
-    return min(prompt_tokens, (input_budget + 1) // 2)
+        for slot in slots:
+            heapq.heappush(self._free_slots, slot)
+            self._low_priority_slots.discard(slot)
+        self._budget.remove(sequence)
+        self._cache.release(sequence)

@@ -8,20 +8,14 @@ import pytest
 from sut_runtime.engine import group as group_module
 from sut_runtime.engine.group import EngineGroup
 from sut_runtime.engine.messages import Sequence
-from sut_runtime.engine.scheduler import Load, Scheduler
+from sut_runtime.engine.scheduler import Load
+from tests.runtime.counting import make
 
 STEP_S = {"small": 0.001, "large": 0.02}
 
 
-def scheduler():
-    runner = SimpleNamespace(input_tokens=0, pages_needed=lambda _: 1, run=list)
-    runner.written = runner.stalled = []
-    runner.start = runner.stop = lambda *_: None
-    return Scheduler(runner, seq_slots=8, pages=64, input_budget=99)
-
-
 def sequences(ids):
-    return [Sequence(id=number, max_tokens=1) for number in ids]
+    return [Sequence(id=number, max_tokens=2) for number in ids]
 
 
 @pytest.fixture
@@ -34,11 +28,13 @@ def spent(monkeypatch):
 @pytest.fixture
 def group(spent):
     def engine(name):
-        def step():
+        def step(turn=None):
             spent[name] += STEP_S[name]
             return []
 
-        return SimpleNamespace(scheduler=scheduler(), step=step)
+        counting = make()[1]
+        counting.step = step
+        return counting
 
     return EngineGroup({name: engine(name) for name in STEP_S})
 
@@ -65,10 +61,11 @@ def test_a_requests_time_goes_where_its_sequences_are_and_a_newcomer_gets_its_ha
 
 
 def test_sequences_that_a_request_adds_later_join_its_turn():
-    own = scheduler()
+    engine = make(seq_slots=8, pages=64, input_budget=99)[1]
+    scheduler = engine.scheduler
     for number in range(20):
-        own.add(sequences([number]), 1)
-    own.add(sequences([20]), 2)
-    assert (own.load(), own.group_sizes()) == (Load(0, 2, 0.0), {1: 20, 2: 1})
-    own.step()
-    assert own.load().running == 2
+        engine.add(sequences([number]), 1)
+    engine.add(sequences([20]), 2)
+    assert (scheduler.load(), scheduler.group_sizes()) == (Load(0, 2, 0.0), {1: 20, 2: 1})
+    engine.step()
+    assert scheduler.load().running == 2

@@ -41,20 +41,20 @@ def test_a_next_turn_reuses_the_prompt_and_the_reply():
     assert engine.scheduler.load() == Load(0, 0, 0.0)
 
 
-def test_a_traced_prompt_runs_whole_and_keeps_its_traces_over_a_pause():
-    engine = make_engine(LOOPED, "native", cache_tokens=400)
+def test_a_traced_prompt_runs_whole_and_keeps_its_traces_over_a_pause(monkeypatch):
+    monkeypatch.setattr("sut_runtime.engine.cache.GROWTH_PAGES", 1)
+    engine = make_engine(LOOPED, "native", cache_tokens=160)
     engine.run([sequence(0)])
-    # With top_logprobs the host follows every token, so it can be paused after any of them.
     fields = {"max_tokens": 60, "threshold": 0.6, "trace": True, "top_logprobs": 1}
-    traced = [sequence(n, **fields) for n in range(1, 4)]
-    engine.scheduler.add(traced)
-    for _ in range(12):
-        assert engine.step() == []
-    rest, (first,) = engine.runner.pause(3)
-    (later,) = make_engine(LOOPED, "native").run([rest])
-    first.output.extend(later.output)
-    assert first.reused_tokens == 0
-    assert_matches_reference(LOOPED, traced[-1], first)
+    traced = {n: sequence(n, **fields) for n in range(1, 4)}
+    engine.add(list(traced.values()))
+    updates = []
+    while not updates:
+        updates = engine.step()
+    assert not updates[0].finished  # It was paused, since nothing here is streamed.
+    for update in drain(engine, updates):
+        assert update.reused_tokens == 0
+        assert_matches_reference(LOOPED, traced[update.sequence_id], update)
 
 
 def test_a_prefix_is_reused_only_within_its_scope():
@@ -76,7 +76,7 @@ def test_those_waiting_for_a_prompt_go_on_when_it_is_aborted():
     engine = make_engine(PLAIN, "native", "int8", input_budget=8)
     engine.scheduler.add([sequence(0), sequence(1)])
     engine.step()
-    engine.scheduler.abort([0])
+    engine.abort([0])
     (update,) = drain(engine)
     assert (update.reused_tokens, outcome(update)) == (8, unshared(PLAIN, sequence(1)))
 
@@ -103,7 +103,7 @@ def test_an_open_ended_output_reserves_only_a_little():
 @pytest.mark.parametrize("reference", [PLAIN, LOOPED], ids=["plain", "looped"])
 @pytest.mark.parametrize("separate", [False, True], ids=["shared", "separate"])
 def test_a_crowded_cache_with_aborts_loses_and_changes_nothing(monkeypatch, reference, separate):
-    monkeypatch.setattr("sut_runtime.engine.scheduler.GROWTH_PAGES", 1)
+    monkeypatch.setattr("sut_runtime.engine.cache.GROWTH_PAGES", 1)
     alone, counts = make_engine(reference, "native", "int8", threads=1), {"paused": 0, "reused": 0}
 
     @settings(max_examples=12 * FUZZ_SCALE)
@@ -123,17 +123,17 @@ def test_a_crowded_cache_with_aborts_loses_and_changes_nothing(monkeypatch, refe
             sequences.append(sequence(number, prompt, top_logprobs=number % 2, **fields))
         sizes = {"cache_tokens": rng.choice([96, 160, 400]), "input_budget": rng.choice([5, 32])}
         engine = make_engine(reference, "native", "int8", separate=separate, threads=1, **sizes)
-        pause = engine.runner.pause
+        execute = engine.runner.execute
 
-        def counted(sequence_id):
-            counts["paused"] += 1
-            return pause(sequence_id)
+        def counted(plan):
+            counts["paused"] += len(plan.paused)
+            return execute(plan)
 
-        engine.runner.pause, aborted, updates = counted, set(rng.sample(range(16), 3)), []
+        engine.runner.execute, aborted, updates = counted, set(rng.sample(range(16), 3)), []
         for one in sequences:
             engine.scheduler.add([one], rng.randrange(4))
             updates += [update for _ in range(rng.randrange(6)) for update in engine.step()]
-            engine.scheduler.abort([n for n in aborted if n <= one.id and rng.random() < 0.3])
+            engine.abort([n for n in aborted if n <= one.id and rng.random() < 0.3])
         finished = {update.sequence_id: update for update in drain(engine, updates)}
         assert finished.keys() | aborted == set(range(16))
         for number, update in finished.items():

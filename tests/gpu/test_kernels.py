@@ -108,7 +108,7 @@ def test_aborts_while_the_device_runs_ahead_harm_nobody():
         engine.scheduler.add(sequences)
         updates = [update for _ in range(steps) for update in engine.step()]
         aborted = set(random.Random(steps).sample(range(60), 20))
-        engine.scheduler.abort(aborted)
+        engine.abort(aborted)
         updates += drain(engine)
         assert {update.sequence_id for update in updates} | aborted == set(range(60))
         assert all(update.output == expected[update.sequence_id].output for update in updates)

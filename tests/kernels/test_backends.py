@@ -73,7 +73,7 @@ def test_a_row_attends_to_keys_of_several_blocks_and_splits(backend):
     first.run([Sequence(id=0, **fields)])
     theirs, ours = (e.buffers.state.stacks["decoder"].cache for e in (first, engine))
     ours.entries.copy_(theirs.entries)
-    engine.scheduler._pool, sequence = first.scheduler._pool, Sequence(id=1, **fields)
+    engine.scheduler._cache, sequence = first.scheduler._cache, Sequence(id=1, **fields)
     (update,) = engine.run([sequence])
     assert update.reused_tokens == 304
     assert_matches_reference(reference, sequence, update)
@@ -200,7 +200,7 @@ def test_one_tick_takes_a_token_through_every_layer(backend):
     with mock.patch.object(engine.backend, "tick", wraps=engine.backend.tick) as tick:
         (update,) = engine.run([sequence])
     assert [call.args[0] for call in tick.mock_calls[:3]] == ["encoder", "decoder", "decoder"]
-    assert tick.call_count == 3 or not engine.buffers.mirror.shared  # a GPU runs a step ahead
+    assert tick.call_count == 3 or engine.policy.runs_ahead
     assert (update.input_steps, update.output.steps) == ([2, 2, 2], [3, 3])
     assert_matches_reference(reference, sequence, update)
     written = engine.buffers.state.stacks["decoder"].cache.entries[:, :, 0].isfinite()

@@ -73,7 +73,7 @@ def test_tokens_and_candidates_are_those_of_a_sampler_that_sorts(backend, dtype,
     logits = LOGITS[kind](np.random.default_rng(size), size).astype(np.float32)
     log_probs = torch.from_numpy(logits).double().log_softmax(0).numpy()
     engine = make_engine(model_with(logits), backend, dtype)
-    interpreted = engine.placement.backend == "triton" and engine.buffers.mirror.shared
+    interpreted = engine.placement.backend == "triton" and engine.placement.device.type == "cpu"
     length, rng = 3 if interpreted else 40, random.Random(0)
     likeliest = np.argsort(-logits, kind="stable")
     prompt = functools.partial(rng.choices, likeliest[:6].tolist())

@@ -2,57 +2,64 @@
 
 from hypothesis import strategies as st
 
+from sut_runtime.engine.cache import CacheManager
 from sut_runtime.engine.messages import Beam, Output, Sampling, Sequence, Update
+from sut_runtime.engine.plan import Result
+from sut_runtime.engine.policy import Policy
 from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.scheduler import Scheduler
 
 
-class CountingRunner:
-    """A sequence holds its input for one tick, and needs a tick and a page for each token."""
-
-    def __init__(self):
-        self.left, self.held, self.started = {}, {}, []
-        self.input_tokens, self.written, self.stalled = 0, [], []
-        self.batch_prompt_tokens, self.batch = 0, set()
-
+class PagePerToken(CacheManager):
     def pages_needed(self, sequence):
         return sequence.max_tokens
 
-    def start(self, sequence, reservation):
-        for other in self.held.values():
-            assert not set(other.seq_slots) & set(reservation.seq_slots)
-            assert not set(other.pages) & set(reservation.pages)
-        assert (len(reservation.seq_slots), len(reservation.pages)) == (
-            sequence.seq_slots,
-            sequence.max_tokens,
-        )
-        self.left[sequence.id], self.held[sequence.id] = sequence.max_tokens, reservation
-        self.input_tokens += sequence.known_tokens
-        self.started.append(sequence.id)
-        self.batch |= {sequence.id} if sequence.low_priority else set()
 
-    def stop(self, sequence_id):
-        del self.left[sequence_id], self.held[sequence_id]
+class CountingRunner:
+    """Each iteration is one tick, which makes a token of every sequence that is not resting."""
 
-    def run(self, turn=Turn.FULL):
-        self.input_tokens = 0
-        paused = self.batch if turn is Turn.NONE else ()
-        self.left = {i: left - (i not in paused) for i, left in self.left.items()}
-        done = [i for i, left in self.left.items() if left == 0]
-        for i in done:
-            self.stop(i)
-        return [Update(i, Output(), True, [], 0, 0) for i in done]
+    def __init__(self):
+        self.left, self.held, self.started = {}, {}, []
+
+    def execute(self, plan):
+        for admitted in plan.admitted:
+            sequence, seq_slots, pages, _ = admitted
+            for other in self.held.values():
+                assert not set(other.seq_slots) & set(seq_slots)
+                assert not set(other.pages) & set(pages)
+            assert (len(seq_slots), len(pages)) == (sequence.seq_slots, sequence.max_tokens)
+            self.left[sequence.id], self.held[sequence.id] = sequence.max_tokens, admitted
+            self.started.append(sequence.id)
+        for number, admitted in self.held.items():
+            self.left[number] -= admitted.seq_slots[0] not in plan.resting_slots
+        done = [number for number, left in self.left.items() if left == 0]
+        self.abort(done)
+        updates = [Update(number, Output(), True, [], 0, 0) for number in done]
+        return Result(updates, ticks=1, unread={}, written={}, stalled={})
+
+    def abort(self, sequence_ids):
+        for number in self.held.keys() & sequence_ids:
+            del self.left[number], self.held[number]
+        return {}
 
 
-def make(seq_slots=4, pages=20, input_budget=10, admit_interval=0):
+class CountingEngine:
+    def __init__(self, runner, scheduler):
+        self.runner, self.scheduler, self.add = runner, scheduler, scheduler.add
+
+    def abort(self, sequence_ids):
+        self.scheduler.abort(sequence_ids, self.runner.abort(sequence_ids))
+
+    def step(self, turn=Turn.FULL):
+        plan = self.scheduler.schedule(turn)
+        return self.scheduler.update(plan, self.runner.execute(plan))
+
+
+def make(seq_slots=4, pages=20, input_budget=10, admit_interval=0, **policy):
+    policy = {"budget_ticks": 1, "rows_are_costly": True} | policy
+    policy = Policy(input_budget=input_budget, admit_interval=admit_interval, **policy)
     runner = CountingRunner()
-    return runner, Scheduler(
-        runner,
-        seq_slots=seq_slots,
-        pages=pages,
-        input_budget=input_budget,
-        admit_interval=admit_interval,
-    )
+    return runner, CountingEngine(runner, Scheduler(policy, PagePerToken(None, pages), seq_slots))
 
 
 def sequence(number, tokens=2, source=1, beam=1, low_priority=False):

@@ -75,7 +75,7 @@ def test_abort_at_any_tick_returns_every_page_and_harms_nobody(reference, separa
         engine.scheduler.add(sequences)
         begun = {update.sequence_id for _ in range(ticks) for update in engine.step()}
         aborted = {s.id for s in random.Random(ticks).sample(sequences, 6)}
-        engine.scheduler.abort(aborted)
+        engine.abort(aborted)
         for update in drain(engine):
             assert update.sequence_id not in aborted
             assert update.sequence_id in begun or update.output == expected[update.sequence_id]
@@ -98,7 +98,7 @@ def test_a_device_with_its_own_memory_gives_the_same_bits(reference, sizes):
     assert outcomes[0] == outcomes[1]
 
 
-def test_the_next_step_is_launched_before_the_last_is_read(monkeypatch):
+def test_the_next_iteration_is_launched_before_the_last_is_read(monkeypatch):
     engine, events = make_engine(TRANSLATOR, "native", separate=True), []
     read_back = engine.buffers.read_back
 
@@ -115,7 +115,7 @@ def test_the_next_step_is_launched_before_the_last_is_read(monkeypatch):
     ]
 
 
-def test_sources_in_flight_do_not_shorten_steps(monkeypatch):
+def test_sources_in_flight_do_not_shorten_iterations(monkeypatch):
     """With 32 clients, each of which sends its next sentence as soon as it has a reply."""
     engine = make_engine(TRANSLATOR, "native", separate=True, max_batch=64, input_budget=512)
     emit, rng = mock.Mock(wraps=engine.backend.emit), random.Random(0)

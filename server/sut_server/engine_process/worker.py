@@ -81,16 +81,17 @@ def _adopt_loaded(connection: Connection, group: "EngineGroup", loader: "Loader"
 
 
 def _placed(engine: "Engine") -> protocol.Placed:
-    place = engine.placement
+    where = engine.placement
     return protocol.Placed(
-        place.backend, str(place.device), place.dtype, place.instruction_set, engine.pages
+        where.backend, str(where.device), where.dtype, where.instruction_set, engine.pages
     )
 
 
 def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
     import torch  # late, so that this process is tied to the server's before the slow part
 
-    from sut_runtime.startup import open_engines, require_placement
+    from sut_runtime.engine.engine import place
+    from sut_runtime.startup import open_engines
     from sut_server.engine_process.loader import Loader
 
     while not (messages := connection.receive(_HEARTBEAT_S)):
@@ -99,7 +100,7 @@ def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
     configure_logging(start.log_level, start.log_format)
     torch.set_num_threads(1)  # an engine on the torch backend raises it while it steps
     if not start.folders:
-        require_placement(start.options)
+        place(start.options)  # Refuse options that no model could run with, before any is loaded.
     group = open_engines(start.folders, start.options)
     return_free_memory()
     gc.set_threshold(50_000)  # or every few dozen sequences set off a collection

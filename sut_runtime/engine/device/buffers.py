@@ -9,7 +9,7 @@ import itertools
 import math
 import struct
 from collections.abc import Callable
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ from sut_kernels.state import (
 from sut_runtime.engine.device.mirror import Ints, Layout, Mirror, Views, as_array, as_words
 from sut_runtime.engine.messages import Sampling, Sequence
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
+from sut_runtime.engine.policy import Policy
 
 Fields = tuple[int, ...]
 
@@ -49,8 +50,6 @@ _SAMPLING = {name: "f" if kind is float else "i" for name, kind in get_type_hint
 del _SAMPLING["seed"]  # The host draws the random numbers.
 _SEARCH = dict.fromkeys(("prompt_length", "min_position", "forced", "candidates"), "i") | _SAMPLING
 _CACHE_LINE = 64  # bytes
-# The most ticks between a GPU's read-backs. Of a one-layer model they take about a millisecond.
-_GPU_TICKS, _GPU_TICKS_OF_MANY_LAYERS = 12, 4
 
 
 def spread(runs: list[int], counts: list[int]) -> tuple[Ints, Ints]:
@@ -108,6 +107,7 @@ class StackBuffers:
         self._loop_limit = functools.lru_cache(spec.loop_limit)
         self.rows = Columns(mirror, [f"{name}.{field}" for field in (*_ROW_INTS, "log_floor")])
         self._status = Columns(mirror, [f"{name}.status"])
+        self._statuses = (mirror.sent if mirror.shared else mirror.tensors)[f"{name}.status"]
         own = {key.removeprefix(f"{name}."): tensor for key, tensor in mirror.tensors.items()}
         self.capacity, device = len(own["status"]), own["status"].device
         raw, settled, mixture = torch.empty(3, self.capacity, spec.width, device=device)
@@ -155,6 +155,12 @@ class StackBuffers:
     def free(self, rows: Ints | list[int]) -> None:
         self._status.write(rows, as_array([FREE] * len(rows)))
 
+    def swap_statuses(self, rows: list[int], statuses: Any) -> Any:
+        """Set these rows' statuses on the device at once, and return those that they had."""
+        index = np.array(rows)
+        before, self._statuses[index] = self._statuses[index], statuses
+        return before
+
     def inherit(self, seq_slots: list[int], parents: list[int], positions: list[int]) -> None:
         """Each slot takes its parent's KV slots before its position. No keys are copied."""
         width, table = max(positions), self.kv_slots.sent
@@ -167,21 +173,24 @@ class Buffers:
     """Decoder row i belongs to sequence slot i; the `input_budget` later rows are for prefill."""
 
     def __init__(
-        self, spec: ModelSpec, options: EngineOptions, device: torch.device, dtype: torch.dtype
+        self,
+        spec: ModelSpec,
+        options: EngineOptions,
+        policy: Policy,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
         self.pages, self.seq_slots = options.pages(spec, dtype.itemsize), options.max_batch
-        shared = _shares_memory(device)
-        gpu_ticks = _GPU_TICKS if spec.decoder.layers == 1 else _GPU_TICKS_OF_MANY_LAYERS
-        self.max_ticks = 1 if shared else gpu_ticks  # in a step
-        rows: dict[StackName, int] = {"decoder": self.seq_slots + options.input_budget}
+        rows: dict[StackName, int] = {"decoder": self.seq_slots + policy.input_budget}
         kv_slots = {"decoder": self.pages * PAGE_TOKENS}
         if spec.encoder is not None:
             # A source cannot run in pieces. Its entries end with its rows, so row i owns KV slot i.
-            rows["encoder"] = max(options.input_budget, spec.encoder.max_positions)
+            rows["encoder"] = max(policy.input_budget, spec.encoder.max_positions)
             kv_slots["encoder"] = rows["encoder"]
-        self._records = self.max_ticks * self.seq_slots + options.input_budget
+        self._records = policy.max_ticks * self.seq_slots + policy.input_budget
 
         layout = _layout(spec, rows, self.seq_slots, self._records)
+        shared = device.type == "cpu" and not policy.runs_ahead
         self.mirror = mirror = Mirror(layout, device, shared=shared, last_read="top")
         self.stacks = {
             name: StackBuffers(name, spec.stacks[name], mirror, kv_slots[name], dtype)
@@ -199,7 +208,7 @@ class Buffers:
             named("source_entries"),
         )
 
-    def begin_step(self) -> None:
+    def begin_iteration(self) -> None:
         """Send what the host has written, and empty the list of sampled tokens."""
         self.mirror.send()
         if self.mirror.shared:
@@ -209,6 +218,8 @@ class Buffers:
 
     def read_back(self, records: int, candidates: int) -> Callable[[], Views]:
         """Of the rows' statuses and loops, the assignments, and the first `records` records."""
+        if self.mirror.shared:
+            return self.mirror.read_back(0)
         if candidates or records > self._records // 2:
             end = self.mirror.starts["top"] + candidates * 2 * self._records
         else:  # a power of two, since the mirror keeps views of each length
@@ -239,10 +250,6 @@ def _trace(spec: Stack, rows: int, device: torch.device) -> Trace:
 @functools.lru_cache(maxsize=256)
 def _floor(threshold: float) -> int:
     return as_words(math.log1p(-threshold) if threshold < 1 else -math.inf)[0]
-
-
-def _shares_memory(device: torch.device) -> bool:
-    return device.type == "cpu"
 
 
 def _layout(spec: ModelSpec, rows: dict[StackName, int], seq_slots: int, records: int) -> Layout:

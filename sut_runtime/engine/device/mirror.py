@@ -19,7 +19,7 @@ Ints = NDArray[Any]
 Layout = dict[str, tuple[torch.dtype, tuple[int, ...]]]  # in the order in which they lie
 Views = dict[str, NDArray[Any]]
 
-READ_BACKS_IN_FLIGHT = 2
+_READ_BACKS_IN_FLIGHT = 2
 _WORD_BYTES = 4
 _ALIGNMENT_WORDS = 4  # Triton compiles wider loads for pointers that are multiples of 16 bytes
 
@@ -55,7 +55,7 @@ class Mirror:
 
         self._copies = [
             torch.zeros(self._ends[last_read], dtype=torch.int32, pin_memory=self._cuda)
-            for _ in range(0 if shared else READ_BACKS_IN_FLIGHT)
+            for _ in range(0 if shared else _READ_BACKS_IN_FLIGHT)
         ]
         self._copy_views = [self._views(copy) for copy in self._copies]
         self._prefixes: dict[int, list[Tensor]] = {}  # of the copies and the block, by length
@@ -84,13 +84,13 @@ class Mirror:
     def read_back(self, end: int) -> Callable[[], Views]:
         """Start a copy of the words before `end`. Call the result to wait for it.
 
-        The values last until `READ_BACKS_IN_FLIGHT` more copies have started.
+        The values last until `_READ_BACKS_IN_FLIGHT` more copies have started.
         """
         if self.shared:
             return lambda: self.sent
         if end not in self._prefixes:
             self._prefixes[end] = [block[:end] for block in (*self._copies, self._device)]
-        self._turn = (self._turn + 1) % READ_BACKS_IN_FLIGHT
+        self._turn = (self._turn + 1) % _READ_BACKS_IN_FLIGHT
         prefixes, views = self._prefixes[end], self._copy_views[self._turn]
         prefixes[self._turn].copy_(prefixes[-1], non_blocking=True)
         if not self._cuda:

@@ -1,0 +1,46 @@
+"""Everything in which the engine's scheduling differs between a CPU and a GPU."""
+
+from dataclasses import dataclass
+
+from sut_kernels.spec import ModelSpec
+from sut_runtime.engine.options import EngineOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    input_budget: int  # the most source and prompt tokens that are read at once
+    budget_ticks: int  # While a stream runs, one budget of sources must last this many ticks.
+    max_ticks: int = 1  # the most ticks of the decoder in an iteration
+    runs_ahead: bool = False  # The host launches an iteration before it reads the previous one.
+    # When the batch is full, sequences are admitted in groups, once in this many iterations.
+    # With 0, a sequence enters as soon as there is room.
+    admit_interval: int = 0
+    # Each row adds to a tick's time. So low-priority rows rest outside their turn, and prompts are
+    # read in small chunks while a stream runs.
+    rows_are_costly: bool = False
+
+
+def cpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
+    """A CPU's time goes into reading weights, so it admits in groups that share each read.
+
+    Sequences that enter together share one read of the encoder. With the number of loops as the
+    interval, rows that run every loop also halt together, and share one read of the vocabulary.
+    Admitting them one by one costs up to a sixth of the throughput.
+    """
+    loops = spec.decoder.loops
+    return Policy(
+        input_budget=options.input_budget,
+        budget_ticks=loops,
+        admit_interval=loops if loops > 1 else 0,
+        rows_are_costly=True,
+    )
+
+
+def gpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
+    """A GPU must not wait for the host, so an iteration has a millisecond's ticks or more."""
+    return Policy(
+        input_budget=options.input_budget,
+        budget_ticks=spec.decoder.loops,
+        max_ticks=12 if spec.decoder.layers == 1 else 4,
+        runs_ahead=True,
+    )
