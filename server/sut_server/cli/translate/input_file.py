@@ -4,6 +4,7 @@ A batch holds the lines that have arrived so far, so that a pipe gets its answer
 """
 
 import contextlib
+import io
 import os
 import queue
 import re
@@ -11,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from sut_runtime.errors import SutError
 from sut_runtime.segmentation.wrapping import may_run_on
@@ -106,5 +107,5 @@ def _read(path: Path | None, encoding: str | None, arrivals: queue.Queue[_Arriva
         arrivals.put(None)
 
 
-def _open(path: Path | None) -> BinaryIO:
+def _open(path: Path | None) -> io.BufferedReader:
     return open(path or sys.stdin.fileno(), "rb", closefd=path is not None)
