@@ -12,7 +12,9 @@ from benchmarks.timing import THREADS, markdown
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Output, Update
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.bounds import Bounds
+from sut_runtime.pipeline.plan import JobChain
+from sut_runtime.pipeline.resolve import Submission, resolve
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import TranslateRequest
@@ -139,11 +141,12 @@ def _growth() -> str:
     def translate(unit: str, form: Any, characters: int) -> float:
         request = TranslateRequest(text=_filled(unit, characters), format=form)
         began = time.process_time()
-        job = Job(leg, request)
+        chain = JobChain(resolve([], Submission(request, leg), Bounds()), Bounds())
+        job = chain.plan_next()
         for sequence in job.sequences:
             ids, ones = sequence.source_ids, [1] * len(sequence.source_ids)
             job.feed(Update(sequence.id, Output(ids, [0.0] * len(ids), ones), True, ones, 0, 0))
-        job.reply()
+        chain.reply()
         return time.process_time() - began
 
     def peak_bytes(unit: str, form: str, characters: int) -> int:

@@ -7,18 +7,19 @@ from typing import Any, Literal, overload
 
 from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs import pivot
-from sut_runtime.jobs.chat import Conversation, choose_chat_model
-from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.languages import Group, readable_texts, sort_by_language
+from sut_runtime.generation.chat import chat_prompt, choose_chat_model
+from sut_runtime.jobs.bounds import Bounds
+from sut_runtime.pipeline.plan import JobChain
+from sut_runtime.pipeline.resolve import Submission, resolve
 from sut_runtime.records import build, build_dataclass
 from sut_runtime.registry.catalogue import serve
-from sut_runtime.registry.routing import choose_route
+from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import Served
 from sut_runtime.running import Engines, JobRunner, start_engines
+from sut_runtime.schema.conversation import Conversation
 from sut_runtime.schema.files import FileReply, FileRequest
 from sut_runtime.schema.replies import Delta, Reply
-from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
+from sut_runtime.schema.requests import GenerateRequest, ScoreRequest, TranslateRequest
 
 Stream = Generator[Delta | Reply, None, None]
 Progress = Callable[[float], object]
@@ -53,22 +54,19 @@ class Model:
     @overload
     def translate(self, text: Texts, *, stream: Literal[False] = False, **fields: Any) -> Reply: ...
     def translate(self, text: Texts, *, stream: bool = False, **fields: Any) -> Reply | Stream:
-        job = self._job(TranslateRequest, text=text, stream=stream, **fields)
-        return self._stream(job) if stream else self._reply(job)
+        request = build(TranslateRequest, {**fields, "text": text, "stream": stream})
+        return self._answer(Submission(request), stream=stream)
 
     def translate_file(
         self, content: bytes, name: str, *, progress: Progress | None = None, **fields: Any
     ) -> FileReply:
         """The suffix of `name` gives the format. `progress` is told the share that is done."""
-        own = FileRequest.of(content, name, fields)
-        job = self._planned(own.request)
-        passages, done = [passage for text in job.passages for passage in text], 0
-        for _ in self._runner.run(job, deltas=progress is not None):
-            while done < len(passages) and passages[done].done:
-                done += 1
-            if progress is not None and passages:
-                progress(done / len(passages))
-        return own.reply(job.reply())
+        upload = FileRequest.of(content, name, fields)
+        chain = self._plan(Submission.of_file(upload))
+        for _ in self._runner.run(job := chain.jobs[-1], deltas=progress is not None):
+            if progress is not None:
+                progress(job.finished_share)
+        return upload.reply(chain.reply())
 
     @overload
     def generate(self, prompt: Texts, *, stream: Literal[True], **fields: Any) -> Stream: ...
@@ -77,8 +75,8 @@ class Model:
         self, prompt: Texts, *, stream: Literal[False] = False, **fields: Any
     ) -> Reply: ...
     def generate(self, prompt: Texts, *, stream: bool = False, **fields: Any) -> Reply | Stream:
-        job = self._job(GenerateRequest, prompt=prompt, stream=stream, **fields)
-        return self._stream(job) if stream else self._reply(job)
+        request = build(GenerateRequest, {**fields, "prompt": prompt, "stream": stream})
+        return self._answer(Submission(request), stream=stream)
 
     @overload
     def chat(self, messages: Messages, *, stream: Literal[True], **fields: Any) -> Stream: ...
@@ -88,43 +86,35 @@ class Model:
     ) -> Reply: ...
     def chat(self, messages: Messages, *, stream: bool = False, **fields: Any) -> Reply | Stream:
         """As `generate`, on the prompt that the chat template makes of OpenAI's messages."""
-        own = {name: fields.pop(name) for name in Conversation.model_fields if name in fields}
-        conversation = build(Conversation, {"messages": messages, **own})
+        given = {name: fields.pop(name) for name in Conversation.model_fields if name in fields}
+        conversation = build(Conversation, {"messages": messages, **given})
         request = build(GenerateRequest, {"stream": stream, **fields, "prompt": ""})
-        prompt = conversation.prompt(choose_chat_model(self._served, request.model))
-        (leg,) = choose_route(self._served, request)
-        job = Job(leg, request.model_copy(update={"prompt": prompt}))
-        return self._stream(job) if stream else self._reply(job)
+        model = choose_chat_model(self._served, request.model)
+        prompt = chat_prompt(model, conversation)
+        submission = Submission(request, Leg(model), prompts=[prompt], is_chat=True)
+        return self._answer(submission, stream=stream)
 
     def score(self, **fields: Any) -> Reply:
-        return self._reply(self._job(ScoreRequest, **fields))
+        return self._reply(self._plan(Submission(build(ScoreRequest, fields))))
 
-    def _job(self, kind: type[Request], /, **fields: Any) -> Job:
-        return self._planned(build(kind, fields))
+    def _answer(self, submission: Submission, *, stream: bool) -> Reply | Stream:
+        chain = self._plan(submission)
+        return self._stream(chain) if stream else self._reply(chain)
 
-    def _planned(self, request: Request) -> Job:
-        """The job that writes the reply. Any jobs that must come before it have run by then."""
-        arrived_at = time.monotonic()
-        sorting = sort_by_language(self._served, request, readable_texts(request))
-        others = (self._routed(group, arrived_at) for group in sorting.others)
-        finished = [(other, self._reply(other)) for other in others]
-        job = self._routed(sorting.main, arrived_at)
-        sorting.complete(job, finished)
-        return job
+    def _plan(self, submission: Submission) -> JobChain:
+        """Go as far as planning the job that writes the reply. Any jobs before it have run."""
+        arrived_at, bounds = time.monotonic(), Bounds()
+        chain = JobChain(resolve(self._served, submission, bounds), bounds, arrived_at)
+        job = chain.plan_next()
+        while chain.has_next:
+            self._runner.finish(job)
+            job = chain.plan_next()
+        return chain
 
-    def _routed(self, group: Group, arrived_at: float) -> Job:
-        request, (*first_legs, leg) = group.request, group.route
-        if not first_legs:
-            return Job(leg, request, arrived_at=arrived_at)
-        first = Job(first_legs[0], pivot.first_request(request), arrived_at=arrived_at)
-        reply = self._reply(first)
-        job = Job(leg, pivot.second_request(request, reply), arrived_at=arrived_at)
-        job.follow(first, reply)
-        return job
+    def _reply(self, chain: JobChain) -> Reply:
+        self._runner.finish(chain.jobs[-1])
+        return chain.reply()
 
-    def _reply(self, job: Job) -> Reply:
-        return self._runner.finish(job).reply()
-
-    def _stream(self, job: Job) -> Stream:
-        yield from self._runner.run(job, deltas=True)
-        yield job.reply()
+    def _stream(self, chain: JobChain) -> Stream:
+        yield from self._runner.run(chain.jobs[-1], deltas=True)
+        yield chain.reply()

@@ -30,7 +30,7 @@ class ModuleTokenizer:
 
     def decode(self, ids: Tensor | list[int]) -> str:
         """Turns one row of the decoder's ids into text."""
-        return str(self._tokenizer.decode([int(token) for token in ids]))
+        return self._tokenizer.decode([int(token) for token in ids])
 
     def _padded(self, rows: list[list[int]]) -> Tensor:
         # Without a padding token, padding counts as text. It comes last, so no real token sees it.

@@ -38,7 +38,7 @@ def start_engines(models: list[Served], options: EngineOptions) -> "EngineGroup"
 
 
 class JobRunner:
-    """Jobs from several threads share one batch: whichever thread has the lock takes the step."""
+    """Jobs from several threads share one batch: whichever thread has the lock runs the engines."""
 
     def __init__(self, engines: Engines) -> None:
         self._engines = engines
@@ -46,17 +46,16 @@ class JobRunner:
         self._lock = threading.RLock()  # a stream that is garbage-collected takes it too
         self._interactive: set[Ticket] = set()
 
-    def finish(self, job: Job) -> Job:
+    def finish(self, job: Job) -> None:
         for _ in self.run(job, deltas=False):
             pass
-        return job
 
     def run(self, job: Job, *, deltas: bool) -> Generator[Delta, None, None]:
         """Closing the generator aborts the job."""
         ticket = Ticket(job)
-        batch = job.request.priority == "batch"
+        low_priority = job.request.priority == "batch"
         try:
-            if not batch:
+            if not low_priority:
                 self._interactive.add(ticket)
             with self._lock:
                 self._dispatcher.submit(ticket)
@@ -64,7 +63,7 @@ class JobRunner:
             while not finished:
                 if limit_ms and 1000 * (time.monotonic() - job.arrived_at) > limit_ms:
                     raise DeadlineError(f"the request was not done in deadline_ms, {limit_ms:g}")
-                if batch and self._interactive:
+                if low_priority and self._interactive:
                     time.sleep(_GIVE_WAY_S)  # or this thread would take the lock again at once
                 with self._lock:
                     self._dispatcher.deliver(self._engines.step())

@@ -52,8 +52,8 @@ class Limits(Record):
         self.require("max_characters", characters, f"{param} has {characters} characters", param)
         return characters
 
-    def check(self, request: Request) -> int:
-        """Gives the number of characters. A format's are counted later, by `check_readable`."""
+    def check(self, request: Request, *, is_formatted: bool) -> int:
+        """Gives the number of characters. A format's text is checked once it is parsed."""
         for param, limit in (
             ("beam_size", "max_beam_size"),
             ("max_tokens", "max_output_tokens"),
@@ -64,7 +64,7 @@ class Limits(Record):
         if (request.deadline_ms or 0) > 1000 * self.request_timeout:
             what = f"deadline_ms comes to {(request.deadline_ms or 0) / 1000:g} s"
             raise InvalidValueError(self._complaint("request_timeout", what), "deadline_ms")
-        if isinstance(request, TranslateRequest) and request.is_formatted:
+        if isinstance(request, TranslateRequest) and is_formatted:
             texts = as_list(request.text)
             self.require("max_texts", len(texts), f"text comes to {len(texts)} texts", "text")
             return sum(map(len, texts))
@@ -74,11 +74,6 @@ class Limits(Record):
             )
             for param in ("text", "prompt", "output")
         )
-
-    def check_readable(self, texts: list[str]) -> None:
-        """`texts` are what is left to translate once their markup has been taken out."""
-        count = sum(map(len, texts))
-        self.require("max_characters", count, f"there are {count} characters to translate", "text")
 
     def threshold(self, model: Served, request: Request) -> float:
         """One over the ceiling is refused if the request named it, and otherwise lowered."""

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sut_runtime.calibration import scores
-from sut_runtime.calibration.runner import LINES_PER_REQUEST, CalibrationRunner
+from sut_runtime.calibration.runner import LINES_PER_REQUEST, CalibrationRunner, Run
 from sut_runtime.calibration.scores import LineScores
 from sut_runtime.checkpoints.calibration import Point
 from sut_runtime.engine.options import PAGE_TOKENS
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest
@@ -52,18 +51,17 @@ class Meter:
         totals: Counter[str] = Counter()
         written = dict.fromkeys((s.name for s in self._leg.model.stages(None, None)), 0)
         texts, logprobs, lengths, line_macs = [], [], [], []
-        for job in self._jobs(budget):
-            reply = job.reply()
+        for reply, costs, texts_passages in self._runs(budget):
             totals.update(reply["usage"])
-            totals.update({f"{phase}_steps": sum(cost.steps) for phase, cost in job.costs.items()})
+            totals.update({f"{phase}_steps": sum(cost.steps) for phase, cost in costs.items()})
             for result in reply["results"]:
                 texts.append(result["text"])
                 logprobs.append(result["logprob"])
                 lengths.append(len(result.get("output_tokens", ())))
-            for passages in job.passages:
-                line_macs.append(sum(draft.macs for one in passages for draft in one.tried))
+            for passages in texts_passages:
+                line_macs.append(sum(version.macs for one in passages for version in one.tried))
                 for passage in passages:
-                    written[passage.draft.stage.name] += 1
+                    written[passage.version.stage.name] += 1
         inputs, outputs = max(totals["input_tokens"], 1), max(totals["output_tokens"], 1)
         self._full_macs = self._full_macs or max(totals["macs"], 1)
         bleu = chrf = perplexity = exact = None
@@ -100,7 +98,7 @@ class Meter:
         )
         return Measurement(point, line_scores, line_macs)
 
-    def _jobs(self, budget: dict[str, Any]) -> Iterator[Job]:
+    def _runs(self, budget: dict[str, Any]) -> Iterator[Run]:
         if self._translates:
             sources = [line.source for line in self._lines]
             yield from self._runner.translate(self._leg, sources, **budget)
@@ -115,7 +113,7 @@ class Meter:
         times, count = [], _TIMED_CASCADE_REQUESTS if self._is_cascade else _TIMED_REQUESTS
         for seed, line in enumerate(self._lines[:: math.ceil(len(self._lines) / count)]):
             began = time.perf_counter()
-            self._runner.run(self._leg, self._timed_request(line, seed, budget)).reply()
+            self._runner.run(self._leg, self._timed_request(line, seed, budget))
             times.append(time.perf_counter() - began)
         return 1000 * statistics.median(times)
 

@@ -1,18 +1,30 @@
 """Loads the models of a calibration and runs text through them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sut_runtime.calibration.remembering import RememberingEngines
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.job import Job
+from sut_runtime.jobs.bounds import Bounds
+from sut_runtime.jobs.costs import Costs
+from sut_runtime.pipeline.plan import JobChain
+from sut_runtime.pipeline.resolve import Submission, resolve
 from sut_runtime.records import build
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import Served
 from sut_runtime.running import JobRunner, start_engines
+from sut_runtime.schema.replies import Reply
 from sut_runtime.schema.requests import Request, TranslateRequest
+from sut_runtime.translation.passage import Passage
+from sut_runtime.translation.text import Translation
 
 LINES_PER_REQUEST = 512
+
+
+class Run(NamedTuple):
+    reply: Reply
+    costs: Costs
+    passages: list[list[Passage]]  # of each text that was translated
 
 
 class CalibrationRunner:
@@ -22,17 +34,25 @@ class CalibrationRunner:
         self._direct = JobRunner(self.group)
         self._remembering = JobRunner(RememberingEngines(self.group))
 
-    def run(self, leg: Leg, request: Request) -> Job:
+    def run(self, leg: Leg, request: Request) -> Run:
         """Runs the request without reusing any earlier output, so that it can be timed."""
-        return self._direct.finish(Job(leg, request))
+        return _run(self._direct, leg, request)
 
     def translation(self, texts: Sequence[str], **budget: Any) -> TranslateRequest:
         return TranslateRequest(
             text=list(texts), beam_size=self.beam_size, min_confidence=0, **budget
         )
 
-    def translate(self, leg: Leg, texts: Sequence[str], **budget: Any) -> Iterator[Job]:
-        """Translates the texts in chunks, and yields the finished job of each chunk."""
+    def translate(self, leg: Leg, texts: Sequence[str], **budget: Any) -> Iterator[Run]:
+        """Translates the texts in chunks, and yields the run of each chunk."""
         for start in range(0, len(texts), LINES_PER_REQUEST):
             request = self.translation(texts[start : start + LINES_PER_REQUEST], **budget)
-            yield self._remembering.finish(Job(leg, request))
+            yield _run(self._remembering, leg, request)
+
+
+def _run(runner: JobRunner, leg: Leg, request: Request) -> Run:
+    bounds = Bounds(keeps_passages=True)
+    chain = JobChain(resolve([], Submission(request, leg), bounds), bounds)
+    runner.finish(job := chain.plan_next())
+    passages = [item.passages for item in job.items.values() if isinstance(item, Translation)]
+    return Run(chain.reply(), job.tally.costs, passages)

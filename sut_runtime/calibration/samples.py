@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from sut_runtime.calibration import scores
 from sut_runtime.calibration.runner import CalibrationRunner
 from sut_runtime.checkpoints.estimates import Features
-from sut_runtime.jobs.passage import features_of
 from sut_runtime.registry.routing import Leg
 from sut_runtime.text.corpus import Line
+from sut_runtime.translation.part import features_of
 
 # One fit serves all of a SUT's thresholds, so it sees outputs from several.
 _FITTED_THRESHOLDS = (0.05, 0.2, 0.4, 0.7)
@@ -29,12 +29,12 @@ def take_samples(
     """Translates the lines. A reference covers a whole line, so features are averaged over it."""
     samples: list[Sample] = []
     sources = [line.source for line in lines]
-    for job in runner.translate(leg, sources, halting_threshold=threshold):
-        for result, passages in zip(job.reply()["results"], job.passages, strict=True):
+    for run in runner.translate(leg, sources, halting_threshold=threshold):
+        for result, passages in zip(run.reply["results"], run.passages, strict=True):
             line, text = lines[len(samples)], result["text"]
-            parts = [part for passage in passages for part in passage.draft.parts]
+            parts = [part for passage in passages for part in passage.version.parts]
             features = features_of(parts) if parts else None
-            macs = sum(passage.draft.macs for passage in passages)
+            macs = sum(passage.version.macs for passage in passages)
             samples.append(Sample(line, text, features, scores.line_chrf(text, line.target), macs))
     return samples
 

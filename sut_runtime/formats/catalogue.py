@@ -3,56 +3,65 @@
 import importlib
 import re
 from pathlib import PurePath
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from sut_runtime.formats.document import Document, FormatError, Languages
+from sut_runtime.formats.translatable import Translatable
+from sut_runtime.formats.units import Units
 from sut_runtime.text import decoding
-
-TextFormat = Literal["text", "html", "markdown", "mdx", "po", "xliff", "json", "srt", "vtt", "ass"]
-FileFormat = Literal[TextFormat, "docx"]
 
 
 class Format(NamedTuple):
+    # The module, in this package, whose `parse` gives a `Document` or a `Translatable`. It is
+    # imported on first use, which keeps the parsers out of the server's start.
+    module: str
     suffixes: str
     media_type: str
-    declaration: re.Pattern[str] | None = None  # of its encoding
+    declaration: re.Pattern[str] | None = None  # finds the encoding that a file declares
     target: re.Pattern[str] | None = None  # finds the language that it is to be translated into
+    needs_languages: bool = False  # `parse` takes them too, for plural forms or the direction
+    is_binary: bool = False  # it can be sent only as a file
 
 
 _TAG = r"([A-Za-z]{2,3}(?:[-_][A-Za-z\d]{2,8})*+)"
 _PO_TARGET = re.compile(rf'(?m)^(?:msgstr )?"Language: ?{_TAG}[@\\]')
 _XLIFF_TARGET = re.compile(rf"""\s(?:target-language|trgLang)=["']{_TAG}["']""")
 
-FORMATS: dict[FileFormat, Format] = {
-    "text": Format(".txt", "text/plain"),
-    "html": Format(".html .htm .xhtml", "text/html", decoding.HTML_META),
-    "markdown": Format(".md .markdown", "text/markdown"),
-    "mdx": Format(".mdx", "text/mdx"),
-    "po": Format(".po .pot", "text/x-gettext-translation", decoding.PO_HEADER, _PO_TARGET),
+_PO = "text/x-gettext-translation"
+_DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+
+FORMATS = {
+    "text": Format("plain_text", ".txt", "text/plain", needs_languages=True),
+    "html": Format(
+        "html.page", ".html .htm .xhtml", "text/html", decoding.HTML_META, needs_languages=True
+    ),
+    "markdown": Format("markdown.parser", ".md .markdown", "text/markdown"),
+    "mdx": Format("markdown.mdx", ".mdx", "text/mdx"),
+    "po": Format(
+        "po.parser", ".po .pot", _PO, decoding.PO_HEADER, _PO_TARGET, needs_languages=True
+    ),
     "xliff": Format(
-        ".xlf .xliff", "application/xliff+xml", decoding.XML_DECLARATION, _XLIFF_TARGET
+        "xliff.parser",
+        ".xlf .xliff",
+        "application/xliff+xml",
+        decoding.XML_DECLARATION,
+        _XLIFF_TARGET,
+        needs_languages=True,
     ),
-    "json": Format(".json .jsonc .arb", "application/json"),
-    "srt": Format(".srt", "application/x-subrip"),
-    "vtt": Format(".vtt", "text/vtt"),
-    "ass": Format(".ass .ssa", "text/x-ssa"),
-    "docx": Format(
-        ".docx", "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
-    ),
+    "json": Format("json", ".json .jsonc .arb", "application/json", needs_languages=True),
+    "srt": Format("subtitles.srt", ".srt", "application/x-subrip"),
+    "vtt": Format("subtitles.vtt", ".vtt", "text/vtt"),
+    "ass": Format("subtitles.ass", ".ass .ssa", "text/x-ssa"),
+    "docx": Format("docx.parser", ".docx", _DOCX, is_binary=True),
 }
-SUFFIXES = {suffix: name for name, own in FORMATS.items() for suffix in own.suffixes.split()}
-_PARSERS = {
-    "text": "plain_text",
-    "markdown": "markdown.parser",
-    "mdx": "markdown.mdx",
-    "po": "po.parser",
-    "xliff": "xliff.parser",
-    "json": "json",
-    "srt": "subtitles.srt",
-    "vtt": "subtitles.vtt",
-    "ass": "subtitles.ass",
-}
-_HOLD_MESSAGES = ("text", "po", "xliff", "json")
+SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes.split()}
+
+if TYPE_CHECKING:  # a type checker cannot follow a Literal that is computed, and pydantic can
+    TextFormat = str
+    FileFormat = str
+else:
+    TextFormat = Literal[*(name for name, entry in FORMATS.items() if not entry.is_binary)]
+    FileFormat = Literal[*FORMATS]
 
 _AS_CATALOGUE = "Convert it to JSON, PO or XLIFF"
 _AS_DOCUMENT = "Save it as DOCX, HTML or Markdown"
@@ -98,13 +107,21 @@ def format_of(name: str) -> FileFormat:
     return SUFFIXES.get(suffix, "text")
 
 
-def parse(name: TextFormat, source: str, languages: Languages | None = None) -> Document:
-    """Parsers are imported on first use, which keeps them out of the server's start.
-
-    With `languages`, a program's messages get the plural forms of the target.
-    """
-    module = importlib.import_module(f"sut_runtime.formats.{_PARSERS[name]}")
-    document: Document = (
-        module.parse(source, languages) if name in _HOLD_MESSAGES else module.parse(source)
+def parse(name: TextFormat, source: str, languages: Languages | None = None) -> Translatable:
+    """With `languages`, a program's messages get the plural forms of the target."""
+    entry = FORMATS[name]
+    parser = importlib.import_module(f"{__package__}.{entry.module}").parse
+    parsed: Document | Translatable = (
+        parser(source, languages) if entry.needs_languages else parser(source)
     )
-    return document
+    return Units(parsed) if isinstance(parsed, Document) else parsed
+
+
+def parse_field(
+    name: TextFormat, source: str, field: str, languages: Languages | None = None
+) -> Translatable:
+    """Parse one of a request's texts. An error names the `field`, such as `text[2]`."""
+    try:
+        return parse(name, source, languages)
+    except FormatError as error:
+        raise FormatError(str(error) if field == "text" else f"{field}, {error}", "text") from None

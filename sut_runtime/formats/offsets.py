@@ -4,8 +4,7 @@ import bisect
 import re
 from collections.abc import Sequence
 
-from sut_runtime.formats.document import REFERENCE, SEPARATOR
-from sut_runtime.formats.units import Units
+from sut_runtime.formats.document import REFERENCE, SEPARATOR, Document
 from sut_runtime.text.tokenizer import Span
 
 _WORD = re.compile(rf"{REFERENCE.pattern}|\w+|\S")
@@ -15,14 +14,17 @@ _REACH = 400  # characters of the file in which a unit's next word is looked for
 class Offsets:
     """Each word is looked for after the one before it. One that is not found takes no room."""
 
-    def __init__(self, units: Units, file: str, extents: Sequence[Span]) -> None:
-        """`extents` has each unit's place in the file."""
+    def __init__(self, document: Document, units: str, file: str, extents: Sequence[Span]) -> None:
+        """`extents` has each unit's place in the file. The search waits for the first call."""
+        self._markup, self._units, self._file, self._extents = document.markup, units, file, extents
         self._starts: list[int] = []  # of the words, in `units`
         self._places: list[Span] = []
-        offset = 0
-        for text, (at, end) in zip(units.split(SEPARATOR), extents, strict=False):
+
+    def _find_words(self) -> None:
+        file, offset = self._file, 0
+        for text, (at, end) in zip(self._units.split(SEPARATOR), self._extents, strict=False):
             for match in _WORD.finditer(text):
-                word = units.document.markup[int(match[1])].written if match[1] else match[0]
+                word = self._markup[int(match[1])].written if match[1] else match[0]
                 word = word if isinstance(word, str) else ""
                 start = file.find(word, at, min(at + _REACH + len(word), end))
                 start, at = (at, at) if start < 0 else (start, start + len(word))
@@ -31,6 +33,8 @@ class Offsets:
             offset += len(text) + 1
 
     def __call__(self, span: Span) -> Span:
+        if not self._starts:
+            self._find_words()
         start, end = span
         first = max(bisect.bisect_right(self._starts, start) - 1, 0)
         last = max(bisect.bisect_left(self._starts, end) - 1, first)

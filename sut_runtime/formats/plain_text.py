@@ -1,11 +1,29 @@
-"""Plain text that holds an ICU message. Any other plain text is translated where it stands."""
+"""Plain text. It is translated where it stands, unless it holds an ICU message."""
 
 from sut_runtime.formats.document import Document, Languages
 from sut_runtime.formats.messages import icu
 from sut_runtime.formats.messages import message as messages
+from sut_runtime.formats.translatable import Translatable
+from sut_runtime.segmentation.flow import Flow
+from sut_runtime.segmentation.mapped import Mapped
+from sut_runtime.segmentation.reader import Source
 
 
-def parse(source: str, languages: Languages | None = None) -> Document:
+class PlainText(Translatable):
+    streams_words = True
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def source(self) -> Source:
+        return Source(self.text, [Flow(Mapped.of(self.text), [])], plain=True)
+
+
+def parse(source: str, languages: Languages | None = None) -> PlainText | Document:
+    return parse_message(source, languages) if icu.SELECTOR.search(source) else PlainText(source)
+
+
+def parse_message(source: str, languages: Languages | None) -> Document:
     document = Document(source, plain=True, escapes=messages.ESCAPES, languages=languages)
     document.budget.spend_on_text(len(source))
     if not icu.is_well_formed(document, source):  # then it is prose that only looks like a message

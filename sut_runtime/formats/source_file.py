@@ -4,7 +4,7 @@ import codecs
 from pathlib import PurePath
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.formats.catalogue import FORMATS, FileFormat, TextFormat, format_of
+from sut_runtime.formats.catalogue import FORMATS, FileFormat, TextFormat, format_of, parse
 from sut_runtime.formats.document import FormatError
 from sut_runtime.formats.docx import parser as docx
 from sut_runtime.formats.languages import same_language
@@ -24,6 +24,7 @@ class SourceFile:
         advice: str = NAME_THE_ENCODING,  # for a file that is not text in its encoding
     ) -> None:
         self.name, self.format = name, file_format or format_of(name)
+        self.document: Units | None = None  # for a file that is not text, and is parsed here
         self._word: docx.WordDocument | None = None
         # Some players take subtitles with no mark for Latin-1. Programs that read the other
         # formats may refuse a file that has one.
@@ -34,7 +35,8 @@ class SourceFile:
             if encoding is not None:
                 raise InvalidValueError("a DOCX file names its own encoding", "encoding")
             self._word = docx.parse(content)
-            self.text: str = Units.of(self._word)
+            self.document = Units(self._word)
+            self.text = self.document.text
             self.size = len(self._word.source)  # about the work that writing it takes
             return
         if file_format is None:
@@ -43,6 +45,10 @@ class SourceFile:
             codec_name(encoding)  # A mistyped name is an error even where a mark overrules it.
         self.text = decode(content, encoding, FORMATS[self.format].declaration, advice)
         self.text_format, self.size = self.format, len(self.text)
+
+    def readable(self) -> str:
+        """The words that are for people to read."""
+        return (self.document or parse(self.text_format, self.text)).readable(lambda: None)
 
     def own_target(self, source: str) -> str | None:
         """The language that a catalogue is for, unless that is the source's."""

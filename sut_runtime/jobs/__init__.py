@@ -1,4 +1,1 @@
-"""Private. From a request to sequences, and from their updates to a reply.
-
-Does no input or output and never imports torch, so the server and `sut_runtime.load` share it.
-"""
+"""Driving a request's sequences through the engines, and counting what they cost."""

@@ -56,7 +56,7 @@ class Dispatcher:
                 ticket.error = error
                 self.cancel(ticket)
             ticket.notify()
-        for ticket in advanced:  # in a cascade, its segments may have moved on
+        for ticket in advanced:  # it may have retries to send, or more of a long text
             if ticket.error is None:
                 self.submit(ticket)
 

@@ -1,36 +1,14 @@
 """One sequence's progress, as text: detokenising, stop strings, and what it cost."""
 
 import functools
-from dataclasses import dataclass, field
-from typing import Literal
 
 from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import Output, Sequence, TokenTrace, Update
+from sut_runtime.jobs.costs import Costs, no_costs
 from sut_runtime.model.macs import MacCounter
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.replies import FinishReason
-from sut_runtime.text.tokenizer import Detokenizer, Encoding
-
-
-@dataclass
-class PhaseCost:
-    steps: list[int] = field(default_factory=list)  # one per token
-    macs: int = 0
-    full_depth_macs: int = 0
-    cached_tokens: int = 0
-
-    def add(self, other: "PhaseCost") -> None:
-        self.steps += other.steps
-        self.macs += other.macs
-        self.cached_tokens += other.cached_tokens
-        self.full_depth_macs += other.full_depth_macs
-
-
-Costs = dict[Literal["input", "output"], PhaseCost]
-
-
-def no_costs() -> Costs:
-    return {"input": PhaseCost(), "output": PhaseCost()}
+from sut_runtime.text.tokenizer import Detokenizer, Encoding, Span
 
 
 class SequenceOutput:
@@ -84,6 +62,12 @@ class SequenceOutput:
         return text[: len(text) - max(held, default=0)]
 
     @property
+    def output_spans(self) -> list[Span | None]:
+        """Where each output token is in `text`. A stop string's tokens are empty, at its end."""
+        length = len(self.text)
+        return [s and (min(s[0], length), min(s[1], length)) for s in self.detokenizer.spans]
+
+    @property
     def finish_reason(self) -> FinishReason:
         return self.reason_for(self.output.ids)
 
@@ -127,7 +111,7 @@ class SequenceOutput:
 
     @property
     def input_steps(self) -> list[int]:
-        """Of the source or the prompt. A language token that starts a translation is neither.
+        """The steps of each token of the source or the prompt, and not of a forced language token.
 
         A prompt's token has the steps of the position that it follows. One that is itself the
         model's first input follows none, and is given the full depth.
@@ -140,13 +124,20 @@ class SequenceOutput:
 
     @property
     def input_traces(self) -> list[TokenTrace]:
-        """Like `input_steps`. A token that follows no position has an empty one."""
+        """One for each of `input_steps`. That of the model's first input is empty."""
         first = [TokenTrace([], [])] * (self.sequence.trace and self.sequence.start_id is not None)
         return [*first, *self._known_traces][: len(self.input_encoding.ids)]
 
+    @property
+    def macs(self) -> int:
+        return self.costs["input"].macs + self.costs["output"].macs
+
     @functools.cached_property
     def costs(self) -> Costs:
-        """Once it is done. If it never ran, its output is taken to be as long as its source."""
+        """Read it once the sequence is done, or if it will never run.
+
+        One that never ran has a cost at full depth, for an output as long as its source.
+        """
         spec, depth, costs = self._spec, self._spec.decoder.steps, no_costs()
         inputs, outputs = costs.values()
         source_length, start = len(self.sequence.source_ids), len(self.sequence.prompt_ids)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sut_runtime.checkpoints.recommended import advice_for
 from sut_runtime.errors import InvalidValueError, UnknownModelError
 from sut_runtime.families.base import Task
-from sut_runtime.registry.served import Served
+from sut_runtime.registry.served import Served, ServedModel
 from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_runtime.text.language_tags import TagIndex
 
@@ -40,6 +40,11 @@ def choose_route(models: Sequence[Served], request: Request) -> list[Leg]:
     for leg in route:
         leg.model.check_budget(request)
     return route
+
+
+def choose_language_model(models: Sequence[Served], name: str | None) -> ServedModel:
+    """The model of that name, or else the first that can generate."""
+    return _able(models, GenerateRequest(prompt="", model=name))[0].members[0]
 
 
 def reachable_targets(models: Sequence[Served]) -> dict[str, list[str]]:

@@ -1,18 +1,18 @@
-"""The fields of each request. Pydantic checks their types; `plan` checks them against a model."""
+"""The fields of each request. Pydantic checks their types, and planning checks them on a model."""
 
 from typing import Any, Literal
 
 from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import TextFormat
-from sut_runtime.formats.units import Units
 from sut_runtime.records import Record, Texts, option
 
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
 
 
-class Request(Record):
-    model: str | None = option(None, "Default: the first that fits the task and languages.")
+class Budget(Record):
+    """How much a request may cost, and how soon. Every dialect takes these fields."""
+
     halting_threshold: float | None = option(None, "Lower is cheaper.", ge=0, le=1)
     preset: Preset | None = option(None, "A threshold from the model's calibration.")
     target_macs_per_token: float | None = option(
@@ -26,6 +26,16 @@ class Request(Record):
     priority: Literal["interactive", "batch"] | None = option(
         None, "Batch work gives way to interactive. Default: the client's, or interactive."
     )
+
+    def budget(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Budget.model_fields}
+
+
+class _HasModel(Record):
+    model: str | None = option(None, "Default: the first that fits the task and languages.")
+
+
+class Request(Budget, _HasModel):
     details: bool = option(False, "Add a record for every token.")
     trace: bool = option(False, "Add each token's halting probabilities and experts to its record.")
     top_logprobs: int = option(0, "Add this many likeliest tokens to each record.", ge=0, le=20)
@@ -97,27 +107,10 @@ class TranslateRequest(_HasSource, SearchRequest):
                 "raw text goes to the model as it is, with no glossary", "glossary"
             )
 
-    @property
-    def is_formatted(self) -> bool:
-        """Whether its text has a format's markup around it. A Word file comes already parsed."""
-        return self.format != "text" or isinstance(self.text, Units)
 
-    @property
-    def is_first_leg(self) -> bool:
-        return False
+class SamplingOptions(Record):
+    """How each token is chosen. The engine's `Sampling` has a field of the same name for each."""
 
-
-class FirstLegRequest(TranslateRequest):
-    """Into a pivot language. A file is written only once it is in the target's."""
-
-    @property
-    def is_first_leg(self) -> bool:
-        return True
-
-
-class GenerateRequest(SearchRequest):
-    prompt: Texts = option(description="One prompt, or a list of them.")
-    n: int = option(1, "Samples of each prompt, which are neighbours in `results`.", ge=1, le=128)
     temperature: float = option(
         1.0, "0 is greedy. The model may have its own default.", ge=0, le=100
     )
@@ -127,6 +120,11 @@ class GenerateRequest(SearchRequest):
     presence_penalty: float = option(0.0, "Subtracted from tokens already output.", ge=-2, le=2)
     frequency_penalty: float = option(0.0, "The same, once per occurrence.", ge=-2, le=2)
     seed: int | None = option(None, "Makes sampling repeatable.", ge=-(2**63), le=2**64 - 1)
+
+
+class GenerateRequest(SamplingOptions, SearchRequest):
+    prompt: Texts = option(description="One prompt, or a list of them.")
+    n: int = option(1, "Samples of each prompt, which are neighbours in `results`.", ge=1, le=128)
     ignore_eos: bool = option(False, "Never write the end token, as a benchmark may want.")
     stop: Texts | None = option(None, "End at any of these, and leave it out.")
 
@@ -166,8 +164,6 @@ def as_list(value: str | list[str] | None) -> list[str]:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
-def named_texts(value: str | list[str] | None, field: str) -> list[tuple[str, str]]:
-    """Each string of a field, with the name that an error should call it by."""
-    if isinstance(value, str):
-        return [(value, field)]
-    return [(text, f"{field}[{index}]") for index, text in enumerate(as_list(value))]
+def name_of(value: str | list[str] | None, field: str, index: int) -> str:
+    """What an error calls one of a field's strings."""
+    return field if isinstance(value, str) else f"{field}[{index}]"

@@ -35,6 +35,7 @@ class Glossary:
             raise TooLargeError(
                 f"the glossary has {len(terms)} terms; the limit is {MAX_TERMS}", "glossary"
             )
+        self.terms = terms
         self._spellings: dict[_Words, dict[_Words, str]] = {}  # by the words in lower case
         self._lengths: dict[str, set[int]] = {}  # the terms' lengths in words, by their first word
         for term, translation in terms.items():

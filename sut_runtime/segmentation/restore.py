@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sut_runtime.segmentation.align import Aligner
@@ -54,14 +54,10 @@ class Restored:
     # For each character of the draft: the markup before it, and then the text that replaces it.
     _pieces: list[str]  # It is empty if `text` matches the draft character for character.
 
-    def as_copy(self, source: str) -> "Restored":
-        """Return a result that keeps the source in place of the translation."""
-        return Restored(source, False, Mapped.of(""), [])
-
-    def with_markup(self, rewrite: Callable[[str], str]) -> "Restored":
-        """Pass each piece of the text through `rewrite`. A tag is never split between pieces."""
-        pieces = [piece and rewrite(piece) for piece in self._pieces]
-        return replace(self, text="".join(pieces), _pieces=pieces) if pieces else self
+    @classmethod
+    def copy_of(cls, source: str) -> "Restored":
+        """The source, in place of a translation."""
+        return cls(source, False, Mapped.of(""), [])
 
     def locate(self, spans: list[Span | None]) -> list[Span | None]:
         """Convert offsets into the model's output to offsets into `text`."""

@@ -23,10 +23,6 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 }
 
 
-class ChatPrompt(EncodedText):
-    """A conversation, as the model reads it."""
-
-
 class ChatTokenizer(Tokenizer):
     """It keeps whitespace, and a prompt holds all of the model's input, with any start token."""
 
@@ -113,7 +109,7 @@ class ChatTokenizer(Tokenizer):
         messages: list[dict[str, str]],
         variables: Mapping[str, object],
         check_caller: Callable[[], object] = lambda: None,  # raises if the caller has gone
-    ) -> ChatPrompt:
+    ) -> EncodedText:
         """Only the template's own special tokens are read as such.
 
         Before the template runs, a mark is put inside any that the caller wrote, or began to write
@@ -141,13 +137,12 @@ class ChatTokenizer(Tokenizer):
             | {**self.named_tokens},
             check_caller,
         )
-        prompt = ChatPrompt(rendered.replace(mark, ""))
-        own = [self._special[text] for text in self._special_pattern.findall(rendered)]
-        prompt.encoding = _encoding(self._reading, prompt)
+        encoding = _encoding(self._reading, text := rendered.replace(mark, ""))
+        intended = [self._special[token] for token in self._special_pattern.findall(rendered)]
         specials = set(self._special.values())
-        if [token_id for token_id in prompt.encoding.ids if token_id in specials] != own:
-            prompt.encoding = self._in_pieces(rendered, mark)
-        return prompt
+        if [token_id for token_id in encoding.ids if token_id in specials] != intended:
+            encoding = self._in_pieces(rendered, mark)
+        return EncodedText(text, encoding)
 
     def detokenizer(self, *, continues: bool = False, placeholder: str = "") -> Detokenizer:
         controls = self.vocabularies["target"].control_ids
@@ -156,7 +151,7 @@ class ChatTokenizer(Tokenizer):
             strip_space=not (continues or self._byte_level),
         )
 
-    def decode(self, ids: list[int]) -> EncodedText:
+    def decode_with_spans(self, ids: list[int]) -> EncodedText:
         """With its special tokens written out, as a prompt has them."""
         detokenizer = ByteDetokenizer(self.token_bytes, strip_space=not self._byte_level)
         return detokenizer.whole(ids)
@@ -223,7 +218,7 @@ def _continuation(splitter: tokenizers.Tokenizer, text: str) -> Encoding:
 
 def _encoding(splitter: tokenizers.Tokenizer, text: str) -> Encoding:
     # In a batch, since only that call lets other threads run.
-    (encoded,) = splitter.encode_batch([str(text)], add_special_tokens=False)
+    (encoded,) = splitter.encode_batch([text], add_special_tokens=False)
     offsets = encoded.offsets
     starts = [*(start for start, _ in offsets[1:]), len(text)]
     # A character that is spelt in several tokens belongs to the last of them.

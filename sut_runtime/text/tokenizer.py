@@ -16,10 +16,16 @@ class Encoding:
     spans: list[Span | None]
 
 
-class EncodedText(str):
-    """Text that was given as token ids. The model reads those, however the text would be split."""
+@dataclass(frozen=True)
+class EncodedText:
+    """A text with its token ids. The model reads those, however the text itself would be split."""
 
+    text: str
     encoding: Encoding
+
+
+def text_of(given: str | EncodedText) -> str:
+    return given if isinstance(given, str) else given.text
 
 
 class Detokenizer(ABC):
@@ -40,9 +46,7 @@ class Detokenizer(ABC):
         for token_id in ids:
             self.push(token_id)
         self.finish()
-        text = EncodedText(self.text)
-        text.encoding = Encoding(ids, self.spans)
-        return text
+        return EncodedText(self.text, Encoding(ids, self.spans))
 
 
 class Tokenizer(ABC):
@@ -75,5 +79,8 @@ class Tokenizer(ABC):
     def pieces(self) -> set[str]:
         """Pieces that this tokenizer can produce."""
 
-    def decode(self, ids: list[int]) -> EncodedText:
+    def decode(self, ids: list[int]) -> str:
+        return self.decode_with_spans(ids).text
+
+    def decode_with_spans(self, ids: list[int]) -> EncodedText:
         return self.detokenizer().whole(ids)

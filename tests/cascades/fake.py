@@ -9,12 +9,11 @@ from pathlib import Path
 from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served_cascade import ServedCascade
 from sut_runtime.schema.requests import TranslateRequest
 from tests.cascades.made import by_length, by_output, write_cascade
-from tests.documents.fake import answer
+from tests.documents.fake import answer, plan_job
 from tests.families.tiny import edit_json
 
 
@@ -35,6 +34,6 @@ def translate(text, write, seed, **fields):
     rng = random.Random(seed)
     threshold = rng.choice([0, 0.3, 0.5, 0.6, 1])
     request = TranslateRequest(text=text, segments=True, halting_threshold=threshold, **fields)
-    reply, streamed = answer(Job(Leg(cascade(), "en", "de"), request), write(rng), rng)
+    reply, streamed = answer(plan_job(Leg(cascade(), "en", "de"), request), write(rng), rng)
     assert streamed == reply["results"][0]["text"]
     return reply["results"][0]

@@ -12,9 +12,9 @@ from sut_runtime.calibration.fitting import fit_logistic, probability
 from sut_runtime.checkpoints.calibration import load_calibration
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.pivot import joined_result
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.text.corpus import Line
+from sut_runtime.translation.pivot import joined_result
 from tests.cascades.made import EASY, EVERYDAY_PAIRS, HARD, TOY, TOY_PAIRS, shifted, write_pairs
 from tests.server.command import sut
 from tests.tools import hub_model

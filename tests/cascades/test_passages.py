@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sut_runtime.jobs.passage import overlapping
+from sut_runtime.translation.passage import overlapping
 from tests.cascades.fake import translate
 from tests.documents.generated import PAGES, TEXTS, assert_same_tags, wayward
 from tests.tools import FUZZ_SCALE

@@ -12,11 +12,11 @@ from sut_client import AsyncClient, Client
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import PromptTooLongError
-from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.plan import UpToRequest
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.requests import GenerateRequest
 from tests.chat.tiny import NEUTRAL_SAMPLING, OURO, OWN_SAMPLING
+from tests.documents.fake import plan_job
 from tests.server.command import fails, succeeds
 from tests.server.running import serving
 from tests.tools import SMOLLM, hub_model, tool
@@ -245,10 +245,14 @@ def test_max_tokens_is_only_an_upper_bound_on_openais_routes(server, create):
 
 def test_a_cache_smaller_than_the_context_bounds_the_reply_and_the_prompt(chat_model):
     model = ServedModel(open_folder(chat_model("qwen3")), EngineOptions(cache_tokens=256))
-    (sequence,) = Job(Leg(model), UpToRequest(prompt="&" * 201, max_tokens=999)).sequences
+    (sequence,) = plan_job(
+        Leg(model), GenerateRequest(prompt="&" * 201, max_tokens=999), lowers_max_tokens=True
+    ).sequences
     assert sequence.max_tokens == 56
     with pytest.raises(PromptTooLongError, match="--cache-tokens"):
-        Job(Leg(model), UpToRequest(prompt="&" * 300, max_tokens=999))
+        plan_job(
+            Leg(model), GenerateRequest(prompt="&" * 300, max_tokens=999), lowers_max_tokens=True
+        )
 
 
 def test_a_reply_from_the_clients_stream_helper_can_be_sent_back(server, create):

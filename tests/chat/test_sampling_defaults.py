@@ -8,18 +8,18 @@ import sut_runtime
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Sampling
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import GenerateRequest, TranslateRequest
 from tests.chat.tiny import NEUTRAL_SAMPLING, OWN_SAMPLING
+from tests.documents.fake import plan_job
 from tests.families import tiny
 from tests.server.command import succeeds
 
 
 def search_of(folder, request, *languages):
     model = ServedModel(open_folder(folder), EngineOptions())
-    (sequence,) = Job(Leg(model, *languages), request).sequences
+    (sequence,) = plan_job(Leg(model, *languages), request).sequences
     return sequence.search
 
 

@@ -18,10 +18,10 @@ from sut_runtime import SutError
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import TooLargeError
-from sut_runtime.jobs.chat import Conversation
-from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.bounds import Bounds
 from sut_runtime.records import build
 from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.conversation import Conversation
 from sut_runtime.text.chat_template import ChatTemplate
 from sut_server.http.dialects.chat import checked_prompt
 from sut_server.limits import Limits
@@ -49,8 +49,8 @@ def test_no_text_is_read_as_a_special_token_even_where_a_template_joins_it(chat_
         first, *between, last = prompt.encoding.ids
         assert (first, last) == (1, 2)
         assert min(between, default=9) >= len(SPECIAL)
-        assert prompt == f"<|im_start|>{''.join(map(str.strip, texts))}{extra}<|im_end|>"
-        assert str(tokenizer.decode(between)).lstrip(" ") == prompt[12:-10].lstrip(" ")
+        assert prompt.text == f"<|im_start|>{''.join(map(str.strip, texts))}{extra}<|im_end|>"
+        assert tokenizer.decode(between).lstrip(" ") == prompt.text[12:-10].lstrip(" ")
 
     check()
 

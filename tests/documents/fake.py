@@ -2,17 +2,21 @@
 
 import copy
 import functools
+from dataclasses import replace
 from unittest import mock
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Output, Update
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.segment_part import SegmentPart
+from sut_runtime.jobs.bounds import Bounds
+from sut_runtime.pipeline.plan import JobChain
+from sut_runtime.pipeline.resolve import Submission, resolve
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.reader import Reader
+from sut_runtime.translation.clause import ClausePart
+from sut_runtime.translation.languages import Sorting
 
 
 @functools.cache
@@ -25,18 +29,38 @@ def served(name="en-de", placeholders=True):
     return model
 
 
+def plan_job(leg, request, bounds=None, **prepared):
+    """The request's one job, on that leg. Its `reply` is the request's."""
+    bounds = bounds or Bounds()
+    chain = JobChain(resolve([], Submission(request, leg, **prepared), bounds), bounds)
+    job = chain.plan_next()
+    job.reply = chain.reply
+    return job
+
+
+def answer_through_pivot(route, request, first_write, second_write):
+    """Like `answer`, for two legs that each have their own model."""
+    resolved = resolve([], Submission(request, route[0]), Bounds())
+    chain = JobChain(replace(resolved, sorting=Sorting.whole(request, route)), Bounds())
+    _run(chain.plan_next(), first_write, None)
+    streamed = _run(chain.plan_next(), second_write, None)
+    return chain.reply(), streamed
+
+
 def answer(job, write, rng=None):
     """The reply and the deltas. With `rng`, tokens come one by one, from sequences in any order.
 
     If `write.is_believed`, even its nonsense is used, which tests what comes after the check.
     """
     if not getattr(write, "is_believed", False):
-        return _answer(job, write, rng)
-    with mock.patch.object(SegmentPart, "has_failed", False):
-        return _answer(job, write, rng)
+        streamed = _run(job, write, rng)
+        return job.reply(), streamed
+    with mock.patch.object(ClausePart, "has_failed", False):
+        streamed = _run(job, write, rng)
+        return job.reply(), streamed
 
 
-def _answer(job, write, rng):
+def _run(job, write, rng):
     end = job.model.members[0].spec.special_tokens.end
     waiting, deltas = [], job.take_deltas()
     while not job.done:
@@ -51,13 +75,13 @@ def _answer(job, write, rng):
         deltas += job.take_deltas()
     while job.has_deltas:
         deltas += job.take_deltas()
-    return job.reply(), "".join(delta["delta"] for delta in deltas)
+    return "".join(delta["delta"] for delta in deltas)
 
 
 def translate(text, write=list, *, placeholders=True, rng=None, **fields):
     """By default the model copies its source. A confidence would mean nothing for it."""
     fields["min_confidence"] = 0
-    job = Job(
+    job = plan_job(
         Leg(served(placeholders=placeholders), "en", "de"), TranslateRequest(text=text, **fields)
     )
     reply, streamed = answer(job, write, rng)

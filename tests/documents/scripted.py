@@ -2,10 +2,9 @@
 
 import random
 
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
-from tests.documents.fake import answer
+from tests.documents.fake import answer, plan_job
 
 
 def translate(model, text, *outputs, source="en", target="de", **fields):
@@ -16,7 +15,7 @@ def translate(model, text, *outputs, source="en", target="de", **fields):
         seen.append(model.tokenizer.decode(ids).rpartition(": ")[2])
         return model.tokenizer.encode(outputs[: len(seen)][-1], "target").ids
 
-    job = Job(Leg(model, source, target), TranslateRequest(text=text, **fields))
+    job = plan_job(Leg(model, source, target), TranslateRequest(text=text, **fields))
     reply, streamed = answer(job, write, random.Random(0))
     (result,) = reply["results"]
     assert streamed == result["text"]

@@ -1,12 +1,11 @@
 import pytest
 
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.glossary import MAX_TERMS
 from tests.cascades.fake import translate as translate_in_cascade
-from tests.documents.fake import answer, phrasebook, seen, translate
+from tests.documents.fake import answer, phrasebook, plan_job, seen, translate
 from tests.documents.generated import wayward
 from tests.documents.scripted import translate as translate_scripted
 
@@ -54,7 +53,7 @@ def test_a_broad_model_reads_the_translation_before_a_placeholder(t5):
 def test_a_translation_of_several_words_keeps_its_own_spaces(t5, translation):
     written = iter(["Nimm das.", f"Nimm das {translation}."])
     request = TranslateRequest(text="Use  the cable.", glossary={"cable": translation})
-    job = Job(Leg(t5, "en", "de"), request)
+    job = plan_job(Leg(t5, "en", "de"), request)
     reply, _ = answer(job, lambda _: t5.tokenizer.encode(next(written), "target").ids)
     assert reply["results"][0]["text"] == f"Nimm  das {translation}."
 

@@ -4,11 +4,10 @@ import pytest
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import TranslateRequest
-from tests.documents.fake import answer
+from tests.documents.fake import answer, plan_job
 from tests.documents.scripted import translate
 
 
@@ -53,7 +52,7 @@ def test_an_unknown_token_with_no_guess_is_shown_only_in_a_raw_translation(t5):
 
 
 def test_a_row_of_the_model_that_stands_for_no_text_counts_as_unknown(t5):
-    job = Job(Leg(t5, "en", "de"), TranslateRequest(text=["Go", "Go"], raw=True))
+    job = plan_job(Leg(t5, "en", "de"), TranslateRequest(text=["Go", "Go"], raw=True))
     ids = iter([32099, 32127])  # <extra_id_0>, and a row past the tokenizer's last
     for result in answer(job, lambda _: [next(ids)])[0]["results"]:
         assert (result["text"], result["warnings"][0]["code"]) == ("<unk>", "unknown_token")

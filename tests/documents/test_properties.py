@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import GenerateRequest
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.protect import PLACEHOLDER, protect_delimited
-from tests.documents.fake import answer, served, translate
+from tests.documents.fake import answer, plan_job, served, translate
 from tests.documents.generated import PAGES, SPANS, TEXTS, assert_same_tags, wayward
 from tests.tools import FUZZ_SCALE
 
@@ -64,7 +63,9 @@ def test_a_stream_joins_to_the_plain_reply_with_stop_strings_across_tokens(text,
     ids = model.tokenizer.encode(text, "target").ids
 
     def run(rng):
-        return answer(Job(Leg(model), GenerateRequest(prompt="", stop=stops)), lambda _: ids, rng)
+        return answer(
+            plan_job(Leg(model), GenerateRequest(prompt="", stop=stops)), lambda _: ids, rng
+        )
 
     (plain, _), (streamed, deltas) = run(None), run(random.Random(seed))
     assert deltas == streamed["results"][0]["text"] == plain["results"][0]["text"]

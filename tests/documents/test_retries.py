@@ -3,10 +3,10 @@
 import pytest
 
 from sut_runtime.engine.messages import Beam, Output, Update
-from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.bounds import Bounds
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
+from tests.documents.fake import plan_job
 
 TEXT, RIGHT = "We will ship it to you tomorrow.", "Wir werden es morgen an Sie senden."
 STUTTER = "Wir wollen es morgen Schiff Schiff Schiff machen."
@@ -17,7 +17,7 @@ def run(t5, text, *answers, bounds=None, **fields):
 
     A text that starts with ? is written with little confidence.
     """
-    job = Job(Leg(t5, "en", "de"), TranslateRequest(text=text, **fields), bounds=bounds)
+    job = plan_job(Leg(t5, "en", "de"), TranslateRequest(text=text, **fields), bounds=bounds)
     read, deltas = [], []
 
     def output(written):

@@ -6,11 +6,11 @@ import pytest
 
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import TranslateRequest
 from tests.documents import fake
+from tests.documents.fake import plan_job
 from tests.families import tiny
 
 SENTENCES = {
@@ -46,7 +46,7 @@ def test_a_word_with_a_joiner_is_given_to_the_model(
     text = SENTENCES[language]
     bare = text.translate(WITHOUT_JOINERS)
     model = model_that_reads(tmp_path, text if trained_with_joiners else bare, normaliser)
-    job = Job(Leg(model, "fa", "en"), TranslateRequest(text=text))
+    job = plan_job(Leg(model, "fa", "en"), TranslateRequest(text=text))
     sources = []
     fake.answer(job, lambda ids: sources.append(ids) or ids)
     read = "".join(model.tokenizer.token_text(i, "source") for i in sources[0])

@@ -3,12 +3,11 @@
 import copy
 import random
 
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.files import FileRequest
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.directions import Prompt
-from tests.documents.fake import answer, served, translate
+from tests.documents.fake import answer, plan_job, served, translate
 from tests.documents.generated import wayward
 
 MARKUP = [
@@ -49,7 +48,11 @@ def translated(text, form, model=changing, **fields):
 
 def translated_file(content, name, model=changing, **fields):
     own = FileRequest.of(content, name, {"min_confidence": 0, **fields})
-    return own.reply(answer(Job(Leg(served(), "en", "de"), own.request), model)[0])
+    return own.reply(
+        answer(plan_job(Leg(served(), "en", "de"), own.request, document=own.file.document), model)[
+            0
+        ]
+    )
 
 
 def leg(source, target):
@@ -63,7 +66,7 @@ def leg(source, target):
 def translated_into(target, text, form, model=changing, source="en"):
     """The result, with its text and its warnings."""
     request = TranslateRequest(text=text, format=form, min_confidence=0)
-    reply, streamed = answer(Job(leg(source, target), request), model)
+    reply, streamed = answer(plan_job(leg(source, target), request), model)
     assert streamed == reply["results"][0]["text"]
     return reply["results"][0]
 

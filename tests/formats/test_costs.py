@@ -14,7 +14,7 @@ import pytest
 from benchmarks.constructs import GRAMMARS, as_file, awkward, ordinary
 from sut_runtime import budget
 from sut_runtime.errors import InvalidValueError, TooLargeError
-from sut_runtime.formats import catalogue
+from sut_runtime.formats import catalogue, plain_text
 from sut_runtime.formats.document import Document, Languages
 from sut_runtime.formats.docx import parser as docx
 from sut_runtime.formats.html.flows import read_html
@@ -30,6 +30,8 @@ TABLE = "|1" * 256 + "|\n" + "|-" * 256 + "|\n" + "1\n" * 255 + "\n"
 def parse(form, content):
     if form == "docx":
         docx.parse(content)
+    elif form == "text":  # only a text with an ICU message is parsed
+        plain_text.parse_message(content.decode(), Languages("en", "ar"))
     elif form == "html":
         list(read_html(content.decode()).flows)
     else:
@@ -136,7 +138,7 @@ def test_a_word_file_that_repeats_one_paragraph_is_no_fault():
 
 def test_long_front_matter_is_no_fault():
     text = "---\ntitle: The dog\n" + "".join(f"key{n}: some value here\n" for n in range(3000))
-    assert len(catalogue.parse("markdown", f"{text}---\n").units) == 1
+    assert len(catalogue.parse("markdown", f"{text}---\n").document.units) == 1
 
 
 @pytest.mark.parametrize("form", GRAMMARS)

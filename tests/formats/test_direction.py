@@ -46,7 +46,7 @@ def test_a_page_out_of_arabic_runs_as_the_target_does(target, direction):
 def written(content, source, target, old, new):
     document = word.parse(content)
     return document.packed(
-        Writer(document, source, target).push(Units.of(document).replace(old, new))
+        Writer(document, source, target).push(Units(document).text.replace(old, new))
     )
 
 

@@ -1,10 +1,8 @@
 """A file goes through a pivot language as its units, and is written once."""
 
-from sut_runtime.jobs import pivot
-from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
-from tests.documents.fake import answer, phrasebook, served
+from tests.documents.fake import answer_through_pivot, phrasebook, served
 
 
 def test_a_catalogue_is_filled_from_the_second_leg_with_its_glossary():
@@ -14,11 +12,9 @@ def test_a_catalogue_is_filled_from_the_second_leg_with_its_glossary():
     )
     there = {"My dog": "My cat", "A ticket": "A note", "A _0": "The _0"}
     back = {"My cat": "Meine Katze", "The fall": "Der Herbst", "The _0": "Der _0"}
-    first = Job(Leg(served(), "en", "de"), pivot.first_request(request))
-    reply, _ = answer(first, phrasebook(there))
-    second = Job(Leg(served(), "en", "de"), pivot.second_request(request, reply))
-    second.follow(first, reply)
-    (result,), streamed = (own := answer(second, phrasebook(back)))[0]["results"], own[1]
+    route = [Leg(served(), "en", "de"), Leg(served(), "en", "de")]
+    reply, streamed = answer_through_pivot(route, request, phrasebook(there), phrasebook(back))
+    (result,) = reply["results"]
     assert streamed == result["text"]
     assert result["text"].endswith(
         '"Meine Katze"\n\n#, fuzzy\nmsgid "A ticket"\nmsgstr "Der Fall"\n'

@@ -11,10 +11,8 @@ from babel.messages.mofile import write_mo
 from babel.messages.pofile import read_po
 
 from sut_runtime.formats import catalogue
-from sut_runtime.jobs import pivot
-from sut_runtime.jobs.job import Job
 from sut_runtime.schema.requests import TranslateRequest
-from tests.documents.fake import answer
+from tests.documents.fake import answer_through_pivot
 from tests.formats.models import leg, rewriting, translated_into
 from tests.formats.samples import assert_valid, version_1
 
@@ -205,12 +203,10 @@ def test_keys_that_only_look_like_plural_forms_stay_as_they_are(strings):
 def test_through_a_pivot_the_forms_are_those_of_the_final_target():
     text = entry("%d dog", "%d dogs")
     request = TranslateRequest(text=text, format="po", source="de", target="ru", min_confidence=0)
-    first = Job(leg("de", "en"), pivot.first_request(request))
-    reply, _ = answer(first, list)
-    second = Job(leg("en", "ru"), pivot.second_request(request, reply))
-    second.follow(first, reply)
-    assert forms_in(answer(second, speaking("ru"))[1]) == ["%d one", "%d few", "%d many"]
+    route = [leg("de", "en"), leg("en", "ru")]
+    _, streamed = answer_through_pivot(route, request, list, speaking("ru"))
+    assert forms_in(streamed) == ["%d one", "%d few", "%d many"]
 
 
 def test_a_file_can_be_parsed_with_no_target():
-    assert len(catalogue.parse("po", entry("%d dog", "%d dogs")).units) == 2
+    assert len(catalogue.parse("po", entry("%d dog", "%d dogs")).document.units) == 2

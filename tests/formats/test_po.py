@@ -65,7 +65,7 @@ def test_empty_entries_are_filled_and_marked_and_the_rest_stays(newline):
 def test_a_template_gets_the_targets_language_and_plural_forms(target, forms, header):
     entry = 'msgid "One dog"\nmsgid_plural "%d dogs"\nmsgstr[0] ""\nmsgstr[1] ""\n'
     document = po.parse(header + entry, Languages("en", target))
-    output = Writer(document, "en", target).push(Units.of(document))
+    output = Writer(document, "en", target).push(Units(document).text)
     assert_valid(output)
     catalogue = read_po(io.StringIO(output))
     assert (str(catalogue.locale), list(catalogue["One dog"].string)) == (

@@ -7,7 +7,7 @@ import pytest
 
 from sut_runtime.budget import Allowance, WorkBudget
 from sut_runtime.errors import TooLargeError
-from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.bounds import Bounds
 
 ALLOWANCE = Allowance(100, 2, seconds=1, seconds_per_unit=0.01, step_name="nodes")
 

@@ -11,15 +11,14 @@ import pytest
 
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
-from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.bounds import Bounds
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
 from sut_server.engine_process.supervisor import EngineProcess, Supervisor
 from sut_server.limits import Limits
 from sut_server.service.admission import Admission, QueueFullError, Seat
 from sut_server.service.metrics import Metrics
-from tests.documents.fake import served
+from tests.documents.fake import plan_job, served
 from tests.server.running import LONG, wait_until
 
 
@@ -108,7 +107,7 @@ def test_planning_stops_when_its_request_is_abandoned():
     asked = itertools.count()
     bounds = Bounds(abandoned=lambda: next(asked) == 3)
     with pytest.raises(CancelledError):
-        Job(Leg(served(), "en", "de"), TranslateRequest(text="Go home. " * 100), bounds=bounds)
+        plan_job(Leg(served(), "en", "de"), TranslateRequest(text="Go home. " * 100), bounds=bounds)
     assert next(asked) == 4
 
 

@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 
 from sut_runtime.engine.messages import Output, Update
 from sut_runtime.errors import SutError, TooLargeError
-from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.plan import Bounds
+from sut_runtime.jobs.bounds import Bounds
 from sut_runtime.records import build
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import GenerateRequest, ScoreRequest, TranslateRequest
@@ -24,15 +23,15 @@ from sut_runtime.text.sentences import sentence_spans
 from sut_server.http.body import parse_form, parse_json
 from sut_server.http.dialects.libretranslate import Translation
 from sut_server.http.dialects.openai import CompletionRequest
-from sut_server.http.workers import PARSING_SIZE, work
 from sut_server.limits import Limits
-from tests.documents.fake import answer, served, translate
+from sut_server.service.workers import PARSING_SIZE, work
+from tests.documents.fake import answer, plan_job, served, translate
 from tests.server.running import serving
 from tests.tools import FUZZ_SCALE
 
 
 def plan(text, bounds=None, **fields):
-    return Job(Leg(served(), "en", "de"), TranslateRequest(text=text, **fields), bounds=bounds)
+    return plan_job(Leg(served(), "en", "de"), TranslateRequest(text=text, **fields), bounds=bounds)
 
 
 def test_a_long_run_of_accents_is_not_sorted(monkeypatch):
@@ -90,7 +89,8 @@ def test_a_streams_backlog_is_given_a_little_at_a_time():
     job = plan("Go home. " * 100)
     for sequence in job.sequences:
         ids = sequence.source_ids
-        job.feed(Update(sequence.id, Output(ids, [0.0] * len(ids), [1] * len(ids)), True, [], 0, 0))
+        ones = [1] * len(ids)
+        job.feed(Update(sequence.id, Output(ids, [0.0] * len(ids), ones), True, ones, 0, 0))
     takes = []
     while job.has_deltas:
         takes += [delta["delta"] for delta in job.take_deltas()]

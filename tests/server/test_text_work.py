@@ -18,23 +18,23 @@ from sut_runtime.formats.document import Document
 from sut_runtime.formats.docx import parser as docx
 from sut_runtime.formats.html import flows as documents_html
 from sut_runtime.formats.markdown import parser as markdown
+from sut_runtime.jobs.bounds import Bounds
 from sut_runtime.jobs.dispatch import Dispatcher
 from sut_runtime.jobs.job import Job
-from sut_runtime.jobs.plan import Bounds
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text import language_id
 from sut_server.engine_process.supervisor import EngineProcess
-from sut_server.http import workers
 from sut_server.http.app import create_app
 from sut_server.http.context import RequestContext
+from sut_server.service import workers
 from sut_server.service.service import Service
 from sut_server.settings import Settings
-from tests.documents.fake import served
+from tests.documents.fake import plan_job, served
 
 
 async def as_batch(size, function):
-    workers.standing.set(workers.Standing(batch=True))
+    workers.standing.set(workers.Standing(low_priority=True))
     return await workers.work(size, function)
 
 
@@ -44,13 +44,13 @@ def test_batch_text_waits_for_an_interactive_request_but_not_for_ever(monkeypatc
         assert await asyncio.create_task(as_batch(1000, threading.current_thread)) is loop_thread
         with monkeypatch.context() as patch:
             patch.setattr("sut_runtime.engine.priority._HEAD_START_S", 1000)
-            with workers.traffic.counting(batch=False):
+            with workers.traffic.counting(low_priority=False):
                 large = asyncio.create_task(as_batch(10**6, lambda: "large"))
                 await asyncio.sleep(0.1)
                 assert await workers.work(10**6, lambda: "interactive") == "interactive"
                 assert not large.done()
             assert await large == "large"
-        with workers.traffic.counting(batch=False):
+        with workers.traffic.counting(low_priority=False):
             thread = await asyncio.create_task(as_batch(1000, threading.current_thread))
             assert thread is not loop_thread
         await asyncio.sleep(0)
@@ -61,12 +61,12 @@ def test_batch_text_waits_for_an_interactive_request_but_not_for_ever(monkeypatc
 
 def test_a_job_that_is_paused_in_its_reply_holds_up_no_other():
     def job(bounds):
-        return Job(Leg(served(), "en", "de"), TranslateRequest(text=""), bounds=bounds)
+        return plan_job(Leg(served(), "en", "de"), TranslateRequest(text=""), bounds=bounds)
 
     armed, paused, go_on = threading.Event(), threading.Event(), threading.Event()
     slow = job(Bounds(abandoned=lambda: armed.is_set() and not (paused.set() or go_on.wait(60))))
     armed.set()
-    threads = [threading.Thread(target=lambda own=own: own.costs) for own in (slow, job(Bounds()))]
+    threads = [threading.Thread(target=own.reply) for own in (slow, job(Bounds()))]
     threads[0].start()
     paused.wait(60)
     threads[1].start()
@@ -111,7 +111,7 @@ def test_no_format_is_parsed_and_no_identifier_is_loaded_on_the_event_loop(monke
             upload = {"file": ("a.md", "Go.")}
             assert (await http.post("/v1/translate/file", files=upload)).is_success
 
-    watch(catalogue, "parse")
+    watch(markdown, "parse")
     watch(markdown, "write_inline")
     watch(documents_html, "tokenize")
     watch(language_id, "_load", functools.cache)

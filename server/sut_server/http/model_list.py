@@ -8,7 +8,7 @@ from sut_runtime.checkpoints.calibration import Calibration, Presets
 from sut_runtime.engine.options import PAGE_TOKENS
 from sut_runtime.families.base import Task
 from sut_runtime.families.sut_config import Direction
-from sut_runtime.jobs.chat import has_template
+from sut_runtime.generation.chat import has_template
 from sut_runtime.registry.served import Served
 from sut_runtime.registry.served_cascade import ServedCascade
 from sut_runtime.schema.requests import Request

@@ -18,8 +18,8 @@ from starlette.types import Receive, Scope, Send
 from sut_server.clients import NO_CLIENT
 from sut_server.http.context import RequestContext
 from sut_server.http.error_replies import Failure
-from sut_server.http.workers import work
 from sut_server.service.service import Service
+from sut_server.service.workers import work
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from sut_runtime.errors import ModelError
 from sut_runtime.jobs.job import Job
 from sut_runtime.registry.catalogue import Catalogue
 from sut_runtime.registry.served_cascade import ServedCascade
-from sut_runtime.schema.replies import Reply
+from sut_runtime.schema.replies import Timing
 from sut_server.clients import NO_CLIENT
 from sut_server.engine_process import protocol
 from sut_server.service.admission import Admission
@@ -198,12 +198,12 @@ class Metrics:
     def record_latency(self, priority: str, seconds: float) -> None:
         self._latency.labels(priority).observe(seconds)
 
-    def record_reply(self, job: Job, reply: Reply, client: str) -> None:
-        """After a pivot the reply is for two jobs, and each is recorded under its own model."""
-        model, timing = job.model.name, reply["timing"]
+    def record_job(self, job: Job, timing: Timing, client: str) -> None:
+        """A request that needs several jobs, as a pivot does, has each under its own model."""
+        model, costs = job.model.name, job.tally.costs
         threshold = job.threshold if job.model.halts else None
         band = budget_band(threshold)
-        for phase, cost in job.costs.items():
+        for phase, cost in costs.items():
             self._macs.labels(model, phase).inc(cost.macs)
             self._full_macs.labels(model, phase).inc(cost.full_depth_macs)
             self._tokens.labels(model, phase).inc(len(cost.steps))
@@ -212,11 +212,14 @@ class Metrics:
             steps = self._steps.labels(model, phase)
             for count in cost.steps:
                 steps.observe(count)
-        self._client_macs.labels(client).inc(sum(cost.macs for cost in job.costs.values()))
-        self._client_tokens.labels(client).inc(sum(len(cost.steps) for cost in job.costs.values()))
-        self._cached.labels(model).inc(job.costs["input"].cached_tokens)
+        self._client_macs.labels(client).inc(sum(cost.macs for cost in costs.values()))
+        self._client_tokens.labels(client).inc(sum(len(cost.steps) for cost in costs.values()))
+        self._cached.labels(model).inc(costs["input"].cached_tokens)
         if isinstance(job.model, ServedCascade):
-            self._record_stages(job)
+            for stage, macs in job.tally.stage_macs.items():
+                self._stage_macs.labels(model, stage).inc(macs)
+            for stage, passages in job.tally.stage_passages.items():
+                self._stage_segments.labels(model, stage).inc(passages)
         if threshold is not None:
             self._threshold.labels(model).observe(threshold)
         if job.degraded_from is not None:
@@ -224,16 +227,9 @@ class Metrics:
         self._duration.labels(model, band).observe(timing["total_ms"] / 1000)
         self._queue.labels(model, band).observe(timing["queue_ms"] / 1000)
         self._first_token.labels(model, band).observe(timing["first_token_ms"] / 1000)
-        if (later_tokens := len(job.costs["output"].steps) - 1) > 0:
+        if (later_tokens := len(costs["output"].steps) - 1) > 0:
             decoding_s = (timing["total_ms"] - timing["first_token_ms"]) / 1000
             self._per_token.labels(model, band).observe(decoding_s / later_tokens)
-
-    def _record_stages(self, job: Job) -> None:
-        for passage in itertools.chain.from_iterable(job.passages):
-            for draft in passage.tried:
-                self._stage_macs.labels(job.model.name, draft.stage.name).inc(draft.macs)
-            if passage.draft.parts:
-                self._stage_segments.labels(job.model.name, passage.draft.stage.name).inc()
 
     def record_statuses(self, statuses: list[tuple[str, protocol.Status]]) -> None:
         """Record every engine's load. While a model is being replaced, two have its name."""

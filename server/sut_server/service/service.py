@@ -4,8 +4,8 @@ import logging
 import threading
 from dataclasses import dataclass
 
-from sut_runtime.jobs.prepared_terms import PreparedTerms
 from sut_runtime.registry.served import Served
+from sut_runtime.segmentation.glossary import Glossary
 from sut_runtime.segmentation.glossary_file import read_glossary
 from sut_server.engine_process.supervisor import Supervisor
 from sut_server.limits import Limits
@@ -26,13 +26,13 @@ class Access:
 
     settings: Settings
     keys: Keys
-    glossaries: dict[str, PreparedTerms]
+    glossaries: dict[str, Glossary]
 
     @classmethod
     def read(cls, settings: Settings, *, keys_required: bool = False) -> "Access":
         keys = Keys(settings.api_keys_file, settings.clients, required=keys_required)
         glossaries = {
-            name: PreparedTerms(read_glossary(path)) for name, path in settings.glossaries.items()
+            name: Glossary(read_glossary(path)) for name, path in settings.glossaries.items()
         }
         return cls(settings, keys, glossaries)
 
@@ -84,7 +84,7 @@ class Service:
 
     @property
     def models(self) -> list[Served]:
-        """Those that a new request would see. One that has begun has `RequestContext.models`."""
+        """Those that a new request would see. One that has begun has `Visit.models`."""
         return self.residency.current.models
 
     @property

@@ -14,7 +14,6 @@ import sut_runtime
 from sut_runtime.errors import InvalidValueError, SutError
 from sut_runtime.formats.catalogue import FileFormat, format_of
 from sut_runtime.formats.merging import MERGERS
-from sut_runtime.formats.readable import readable_text
 from sut_runtime.formats.source_file import SourceFile
 from sut_runtime.records import build
 from sut_runtime.schema.requests import TranslateRequest
@@ -119,8 +118,7 @@ def translate(
 
     def read_sample() -> str:
         with _naming(file):
-            decoded = SourceFile(content, "", file_format, encoding)
-            return readable_text(decoded.text, decoded.text_format)
+            return SourceFile(content, "", file_format, encoding).readable()
 
     loaded = load(read_sample)
     with _naming(file), progress_bar(show_progress) as progress:

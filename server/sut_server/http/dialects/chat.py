@@ -1,7 +1,8 @@
 """OpenAI's chat completions API."""
 
+import dataclasses
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -9,12 +10,13 @@ from fastapi.responses import Response
 from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.jobs.chat import Conversation, choose_chat_model
-from sut_runtime.jobs.job import Job
+from sut_runtime.generation.chat import chat_prompt, choose_chat_model
 from sut_runtime.records import build, option
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.schema.replies import Delta, Reply, Result
-from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
+from sut_runtime.schema.conversation import Conversation
+from sut_runtime.schema.replies import Reply, Result
+from sut_runtime.text.chat_tokenizer import ChatTokenizer
+from sut_runtime.text.tokenizer import EncodedText
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.sampling import (
     SamplingFields,
@@ -26,8 +28,9 @@ from sut_server.http.dialects.sampling import (
 )
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Closing, Events, Responder
-from sut_server.http.workers import work
+from sut_server.service.execution import Execution, Progress, prepare
 from sut_server.service.service import Service
+from sut_server.service.workers import work
 
 # Each with the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -65,8 +68,8 @@ class ChatRequest(SamplingFields, Conversation):
 
     def template_variables(self) -> dict[str, Any]:
         """A model that thinks by default, as Qwen3 does, is told not to if the request says so."""
-        own = {"enable_thinking": False} if self.reasoning_effort == "none" else {}
-        return own | super().template_variables()
+        thinking = {"enable_thinking": False} if self.reasoning_effort == "none" else {}
+        return thinking | super().template_variables()
 
 
 class TopLogprob(TypedDict):
@@ -115,11 +118,11 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 async def checked_prompt(
     context: RequestContext, conversation: Conversation, model: ServedModel
-) -> ChatPrompt:
-    def make() -> ChatPrompt:
+) -> EncodedText:
+    def make() -> EncodedText:
         texts = [text for fields in conversation.plain_messages() for text in fields.values()]
         check_prompt_size(sum(map(len, texts)), "messages", context.service.limits)
-        return conversation.prompt(model, context.bounds.check)
+        return chat_prompt(model, conversation, context.bounds.check)
 
     return await work(max(context.size, _TEMPLATE_SIZE), make)
 
@@ -131,27 +134,28 @@ async def _answer(context: RequestContext) -> Answer:
     model = choose_chat_model(context.models, request.model)
     context.model = model.name
     with context_length_errors():
-        job = await _plan(context, request, model)
+        execution = await _prepare(context, request, model)
     chat = _Chat(context, request, model)
     if request.stream:
-        return chat.events(job, context.start(job))
-    reply = await context.complete(job)
+        return chat.events(execution, execution.start())
+    reply = await execution.complete()
     choices = await work(context.size, lambda: chat.choices(reply))
     return chat.body("chat.completion", choices, reply)
 
 
-async def _plan(context: RequestContext, request: ChatRequest, model: ServedModel) -> Job:
+async def _prepare(context: RequestContext, request: ChatRequest, model: ServedModel) -> Execution:
     prompt = await checked_prompt(context, request, model)
     limit = request.max_completion_tokens or request.max_tokens
     top_logprobs = (request.top_logprobs or 0) if request.logprobs else None
-    generation = request.generation(prompt, limit, top_logprobs, context.service.limits)
+    submission = request.submission(model, [prompt], limit, top_logprobs, context.service.limits)
     try:
-        job = await context.plan(generation.model_copy(update={"model": model.name}))
+        execution = await prepare(context, dataclasses.replace(submission, is_chat=True))
     except InvalidValueError as error:
         error.param = "messages" if error.param == "prompt" else error.param
         raise
-    context.expect_reply(job.reply_bytes * (_BYTES_PER_LOGPROB if request.logprobs else 1), None)
-    return job
+    if request.logprobs:
+        context.expect_reply(execution.job.reply_bytes * _BYTES_PER_LOGPROB, None)
+    return execution
 
 
 def _drop_forbidden_tools(fields: object) -> None:
@@ -167,7 +171,7 @@ class _Chat:
         self._context, self._request, self._tokenizer = context, request, model.tokenizer
         self._created = int(time.time())
 
-    async def events(self, job: Job, progress: AsyncGenerator[list[Delta], None]) -> Events:
+    async def events(self, execution: Execution, progress: Progress) -> Events:
         """Text as it comes. A choice's last chunk has its finish reason and its logprobs."""
 
         def chunk(index: int, delta: dict[str, str], **last: object) -> Mapping[str, object]:
@@ -177,7 +181,7 @@ class _Chat:
         yield [chunk(n, {"role": "assistant", "content": ""}) for n in range(self._request.n)]
         async for deltas in progress:
             yield [chunk(delta["index"], {"content": delta["delta"]}) for delta in deltas]
-        reply = await self._context.finish(job)
+        reply = await execution.reply()
         choices = await work(self._context.size, lambda: self.choices(reply))
         yield Closing(
             chunk(c["index"], {}, finish_reason=c["finish_reason"], logprobs=c["logprobs"])

@@ -12,6 +12,7 @@ from fastapi.responses import Response
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import FORMATS
+from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.schema.files import NOT_FOR_FILES, FileOptions, FileReply, FileRequest
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.glossary_file import parse_glossary
@@ -19,9 +20,10 @@ from sut_server.http.body import Upload, glossary_field, parse_uploads
 from sut_server.http.context import RequestContext
 from sut_server.http.openapi import documented_upload
 from sut_server.http.responder import Answer, Responder
-from sut_server.http.workers import PARSING_SIZE, work
 from sut_server.limits import Limits
+from sut_server.service.execution import execute
 from sut_server.service.service import Service
+from sut_server.service.workers import PARSING_SIZE, work
 
 ROUTE = "/v1/translate/file"
 _TEXT_FIELDS = ("model", "source", "target", "preset", "priority", "format", "encoding")
@@ -29,7 +31,7 @@ _TEXT_FIELDS = ("model", "source", "target", "preset", "priority", "format", "en
 
 def add_routes(router: APIRouter, service: Service) -> None:
     fields = TranslateRequest.model_json_schema()["properties"]
-    fields = {name: own for name, own in fields.items() if name not in NOT_FOR_FILES}
+    fields = {name: schema for name, schema in fields.items() if name not in NOT_FOR_FILES}
     fields |= FileOptions.model_json_schema()["properties"]
     fields["glossary"] = {
         "type": "string",
@@ -52,15 +54,15 @@ async def read_form(context: RequestContext) -> tuple[list[tuple[str, str]], dic
 
 async def parsed(context: RequestContext, parse: Callable[[], FileRequest]) -> FileRequest:
     """Read a file in a thread, however small it is, since a small archive may unpack to much."""
-    own = await context.parse(max(context.size, PARSING_SIZE), parse)
-    context.hold(max(own.file.size - context.size, 0))
-    context.size = max(context.size, own.file.size, PARSING_SIZE)
-    return own
+    upload = await context.parse(max(context.size, PARSING_SIZE), parse)
+    context.hold(max(upload.file.size - context.size, 0))
+    context.size = max(context.size, upload.file.size, PARSING_SIZE)
+    return upload
 
 
-async def translated(context: RequestContext, own: FileRequest) -> FileReply:
-    reply = await context.run(own.request)
-    return await work(context.size, lambda: own.reply(reply))
+async def translated(context: RequestContext, upload: FileRequest) -> FileReply:
+    reply = await execute(context, Submission.of_file(upload))
+    return await work(context.size, lambda: upload.reply(reply))
 
 
 def the_file(uploads: dict[str, Upload]) -> Upload:
@@ -90,9 +92,9 @@ async def _answer(context: RequestContext) -> Answer:
     context.enter_queue()
     context.check_quota()
     context.note_priority(dict(pairs).get("priority"))
-    own = await parsed(context, lambda: _read(pairs, uploads, context.service.limits))
-    reply = await translated(context, own)
-    response = attachment(reply["content"], reply["name"], FORMATS[own.file.format].media_type)
+    upload = await parsed(context, lambda: _read(pairs, uploads, context.service.limits))
+    reply = await translated(context, upload)
+    response = attachment(reply["content"], reply["name"], FORMATS[upload.file.format].media_type)
     summary = {key: value for key, value in reply.items() if key not in ("name", "content")}
     response.headers["X-Sut-Reply"] = json.dumps(summary)
     return response

@@ -13,22 +13,23 @@ from sut_runtime.checkpoints.recommended import advice_for
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import SUFFIXES
 from sut_runtime.formats.readable import sample_words
-from sut_runtime.jobs.languages import SOURCE_ODDS, TARGET_ODDS, describe_language
+from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import Record, Texts, build, option
 from sut_runtime.registry.routing import abridged, require_translator
 from sut_runtime.schema.replies import Notice, Reply, Result
-from sut_runtime.schema.requests import TranslateRequest, as_list
+from sut_runtime.schema.requests import Budget, TranslateRequest, as_list
 from sut_runtime.text.language_id import Guess, rank_languages
 from sut_runtime.text.language_tags import TagIndex, language_name
+from sut_runtime.translation.languages import SOURCE_ODDS, TARGET_ODDS, describe_language
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.http.body import glossary_field, parse_form, parse_json
 from sut_server.http.context import RequestContext
-from sut_server.http.dialects.budget import Budget
 from sut_server.http.error_replies import Failure
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Responder
-from sut_server.http.workers import work
+from sut_server.service.execution import execute
 from sut_server.service.service import Service
+from sut_server.service.workers import work
 
 Fields = TypeVar("Fields", "Translation", "Text")
 
@@ -153,8 +154,8 @@ async def _translate(context: RequestContext) -> Answer:
         fields: dict[str, Any] = {"text": texts, "format": request.format}
         fields |= {"source": source, "target": target}
         fields |= {"beam_size": beam, "n_best": beam, "glossary": request.glossary}
-        own = build(TranslateRequest, fields | request.budget())
-        results = (await _run_across_restart(context, own))["results"]
+        native = build(TranslateRequest, fields | request.budget())
+        results = (await _run_across_restart(context, native))["results"]
 
     columns: dict[str, list[Any]] = {"translatedText": [result["text"] for result in results]}
     if source == "auto":
@@ -178,9 +179,9 @@ async def _run_across_restart(context: RequestContext, request: TranslateRequest
     await supervisor.wait_for_restart()
     if supervisor.ready:
         with contextlib.suppress(EngineDownError):
-            return await context.run(request)
+            return await execute(context, Submission(request))
         await supervisor.wait_for_restart()
-    return await context.run(request)
+    return await execute(context, Submission(request))
 
 
 async def _detect(context: RequestContext) -> Answer:
@@ -270,8 +271,8 @@ def direction(request: Options, targets: dict[str, list[str]]) -> tuple[str, str
         return "auto", target
     source = served(request.source, as_source=True)
     alike = index.matches(source, as_source=True)
-    reachable = (own for _, code in alike for own in targets[code])
-    if source != target and {own for _, own in index.matches(target)}.isdisjoint(reachable):
+    reachable = (tag for _, code in alike for tag in targets[code])
+    if source != target and {tag for _, tag in index.matches(target)}.isdisjoint(reachable):
         raise refusal(
             f"cannot translate {describe_language(source)} into {describe_language(target)}; "
             f"its targets are {abridged(targets[source]) or 'none'} (see /languages)"

@@ -72,16 +72,16 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
     # The translation will be about as large, and a refusal after making it would waste the work.
     downloads.make_room(context.owner, len(upload.content), limits.waiting_bytes)
     options = fields.budget() | {"glossary": fields.glossary}
-    own = await parsed(context, lambda: FileRequest.of(upload.content, upload.name, options))
+    given_file = await parsed(context, lambda: FileRequest.of(upload.content, upload.name, options))
     require_translator(context.models)
     source, target = libretranslate.direction(fields, context.languages)
     content, warnings = upload.content, list[Notice]()
     if source != target:
-        request = own.request.model_copy(update={"source": source, "target": target})
-        reply = await translated(context, own._replace(request=request))
+        request = given_file.request.model_copy(update={"source": source, "target": target})
+        reply = await translated(context, given_file._replace(request=request))
         content, warnings = reply["content"], reply["warnings"]
-    name = own.file.translated_name(target)[-200:]
-    media_type = catalogue.FORMATS[own.file.format].media_type
+    name = given_file.file.translated_name(target)[-200:]
+    media_type = catalogue.FORMATS[given_file.file.format].media_type
     token = downloads.add(name, content, media_type, context.owner, limits.waiting_bytes)
     url = f"{http.base_url}download_file/{token}.{quote(name, safe='')}"
     return {"translatedFileUrl": url} | ({"warnings": warnings} if warnings else {})

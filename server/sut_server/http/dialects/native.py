@@ -1,18 +1,18 @@
 """Our own routes: the body is a request, and the answer is its reply."""
 
 import functools
-from collections.abc import AsyncGenerator
 
 from fastapi import APIRouter
 from fastapi.responses import Response
 
-from sut_runtime.jobs.job import Job
+from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import build
-from sut_runtime.schema.replies import Delta, Reply
+from sut_runtime.schema.replies import Reply
 from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_server.http.context import RequestContext
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Closing, Events, Responder
+from sut_server.service.execution import Execution, Progress, execute, prepare
 from sut_server.service.service import Service
 
 
@@ -39,16 +39,14 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 
 async def _answer(kind: type[Request], context: RequestContext) -> Answer:
-    request = build(kind, await context.read_json())
+    submission = Submission(request := build(kind, await context.read_json()))
     if not getattr(request, "stream", False):
-        return await context.run(request)
-    job = await context.plan(request)
-    return _events(context, job, context.start(job))
+        return await execute(context, submission)
+    execution = await prepare(context, submission)
+    return _events(execution, execution.start())
 
 
-async def _events(
-    context: RequestContext, job: Job, progress: AsyncGenerator[list[Delta], None]
-) -> Events:
+async def _events(execution: Execution, progress: Progress) -> Events:
     async for deltas in progress:
         yield deltas
-    yield Closing([await context.finish(job)])
+    yield Closing([await execution.reply()])

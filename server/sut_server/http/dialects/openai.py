@@ -1,7 +1,7 @@
 """OpenAI's completions API."""
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NotRequired
 
 from fastapi import APIRouter
@@ -11,13 +11,14 @@ from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.jobs.job import Job
+from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import Texts, build, option
-from sut_runtime.registry.routing import choose_route
+from sut_runtime.registry.routing import Leg, choose_language_model
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.schema.replies import Delta, Reply, Result, Token
-from sut_runtime.schema.requests import GenerateRequest, ScoreRequest, as_list
+from sut_runtime.schema.replies import Reply, Result, Token
+from sut_runtime.schema.requests import ScoreRequest, as_list
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
-from sut_runtime.text.tokenizer import EncodedText, Encoding
+from sut_runtime.text.tokenizer import EncodedText, Encoding, text_of
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.sampling import (
     SamplingFields,
@@ -29,8 +30,9 @@ from sut_server.http.dialects.sampling import (
 )
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Closing, Events, Responder
-from sut_server.http.workers import work
+from sut_server.service.execution import Execution, Progress, prepare
 from sut_server.service.service import Service
+from sut_server.service.workers import work
 
 Ids = Annotated[list[int], Field(fail_fast=True)]
 IdLists = Annotated[list[Ids], Field(fail_fast=True)]
@@ -88,27 +90,27 @@ def add_routes(router: APIRouter, service: Service) -> None:
 async def _answer(context: RequestContext) -> Answer:
     drop_unused(fields := await context.read_json(), {"logit_bias": ({},)})
     request = await work(context.size, lambda: build(CompletionRequest, fields))
-    (leg,) = choose_route(context.models, GenerateRequest(prompt="", model=request.model))
-    (model,) = leg.model.members
+    model, limits = choose_language_model(context.models, request.model), context.service.limits
     prompts = await work(context.size, lambda: _prompts(request, model, context))
-    job, limits = None, context.service.limits
+    execution = None
     with context_length_errors():
-        check_prompt_size(max(map(len, prompts), default=0), "prompt", limits)
+        check_prompt_size(max((len(text_of(p)) for p in prompts), default=0), "prompt", limits)
         completer = _Completer(context, request, model, prompts)
         if request.max_tokens:
-            given = prompts[0] if isinstance(request.prompt, str) else prompts
-            generation = request.generation(given, request.max_tokens, request.logprobs, limits)
-            job = await context.plan(generation)
-        if request.echo and (request.logprobs is not None or job is None):
-            await completer.score_prompts(job)
-    progress = context.start(job, deltas=request.stream) if job else None
-    return (
-        completer.events(job, progress) if request.stream else await completer.whole(job, progress)
-    )
+            submission = request.submission(
+                model, prompts, request.max_tokens, request.logprobs, limits
+            )
+            execution = await prepare(context, submission)
+        if request.echo and (request.logprobs is not None or execution is None):
+            await completer.score_prompts(execution.job if execution else None)
+    if request.stream:
+        return completer.events(execution, execution.start() if execution else None)
+    return await completer.whole(await execution.complete() if execution else None)
 
 
-def _prompts(request: CompletionRequest, model: ServedModel, context: RequestContext) -> list[str]:
-    """A prompt of token ids becomes text that remembers them."""
+def _prompts(
+    request: CompletionRequest, model: ServedModel, context: RequestContext
+) -> Sequence[str | EncodedText]:
     given: Any = request.prompt
     if isinstance(given, str) or not given or isinstance(given[0], str):
         return as_list(given)
@@ -116,7 +118,7 @@ def _prompts(request: CompletionRequest, model: ServedModel, context: RequestCon
     count = sum(map(len, lists))
     context.service.limits.require("max_characters", count, f"prompt has {count} tokens", "prompt")
     model.check_ids((token_id for ids in lists for token_id in ids), "prompt")
-    return [model.tokenizer.decode(ids) for ids in lists]
+    return [model.tokenizer.decode_with_spans(ids) for ids in lists]
 
 
 class _Completer:
@@ -125,19 +127,20 @@ class _Completer:
         context: RequestContext,
         request: CompletionRequest,
         model: ServedModel,
-        prompts: list[str],
+        prompts: Sequence[str | EncodedText],
     ) -> None:
         self._context, self._request, self._created = context, request, int(time.time())
-        context.service.limits.check_texts(prompts, "prompt", request.n)
+        texts = [text_of(prompt) for prompt in prompts]
+        context.service.limits.check_texts(texts, "prompt", request.n)
         self._model = model
-        self._distinct, self._prompts = prompts, [p for p in prompts for _ in range(request.n)]
+        self._distinct, self._prompts = prompts, [t for t in texts for _ in range(request.n)]
         self._scored: list[list[Token]] = [[] for _ in self._prompts]
 
     async def score_prompts(self, job: Job | None) -> None:
         context, request = self._context, self._request
         split = await work(context.size, lambda: list(map(self._split, self._distinct)))
         prompts = {at: prompt for at, (_, prompt, _) in enumerate(split) if _has_tokens(prompt)}
-        fields = request.budget() | {"model": request.model, "top_logprobs": request.logprobs}
+        fields = request.budget() | {"top_logprobs": request.logprobs}
         if job is not None:  # at the threshold that the completions run at
             fields |= dict.fromkeys(("preset", "target_macs_per_token"))
             fields |= dict.fromkeys(("halting_threshold", "min_halting_threshold"), job.threshold)
@@ -145,13 +148,15 @@ class _Completer:
             ScoreRequest, fields | dict.fromkeys(("prompt", "output"), [""] * len(prompts))
         )
         try:
-            texts = {"prompt": [split[at][0] for at in prompts], "output": list(prompts.values())}
-            scoring = await context.plan(checked.model_copy(update=texts))
+            firsts, rests = [split[at][0] for at in prompts], list(prompts.values())
+            texts = {"prompt": list(map(text_of, firsts)), "output": list(map(text_of, rests))}
+            scored_request, leg = checked.model_copy(update=texts), Leg(self._model)
+            scoring = await prepare(context, Submission(scored_request, leg, None, firsts, rests))
             copies = request.n if request.logprobs is not None else 1  # each choice repeats them
             context.expect_reply(
-                copies * scoring.reply_bytes + (job.reply_bytes if job else 0), "prompt"
+                copies * scoring.job.reply_bytes + (job.reply_bytes if job else 0), "prompt"
             )
-            results = (await context.complete(scoring))["results"]
+            results = (await scoring.complete())["results"]
         except InvalidValueError as error:
             error.param = "prompt" if error.param == "output" else error.param
             raise
@@ -159,19 +164,11 @@ class _Completer:
         whole = [unscored + scored.get(at, []) for at, (*_, unscored) in enumerate(split)]
         self._scored = [tokens for tokens in whole for _ in range(request.n)]
 
-    async def whole(
-        self, job: Job | None, progress: AsyncGenerator[list[Delta], None] | None
-    ) -> Completion:
-        if progress is not None:
-            async for _ in progress:
-                pass
-        reply = await self._context.finish(job) if job else None
+    async def whole(self, reply: Reply | None) -> Completion:
         choices = await work(self._context.size, lambda: self._choices(reply))
         return {**self._completion(choices), "usage": self._usage(reply)}
 
-    async def events(
-        self, job: Job | None, progress: AsyncGenerator[list[Delta], None] | None
-    ) -> Events:
+    async def events(self, execution: Execution | None, progress: Progress | None) -> Events:
         """Text as it comes. A choice's last chunk has its finish reason and its logprobs."""
 
         def chunk(index: int, text: str) -> Completion:
@@ -184,7 +181,7 @@ class _Completer:
         if progress is not None:
             async for deltas in progress:
                 yield [chunk(delta["index"], delta["delta"]) for delta in deltas]
-        reply = await self._context.finish(job) if job else None
+        reply = await execution.reply() if execution else None
         choices = await work(self._context.size, lambda: self._choices(reply))
         yield Closing(self._completion([{**choice, "text": ""}]) for choice in choices)
         if self._request.stream_options.include_usage:
@@ -235,8 +232,10 @@ class _Completer:
     def _usage(self, reply: Reply | None) -> Usage:
         return usage(self._context.replies, reply, self._request.n, sum(map(len, self._scored)))
 
-    def _split(self, prompt: str) -> tuple[str, str, list[Any]]:
-        """A prompt to score: what it follows, itself, and records of the tokens that are not.
+    def _split(
+        self, prompt: str | EncodedText
+    ) -> tuple[str | EncodedText, str | EncodedText, list[Any]]:
+        """A prompt as what is given, what is scored, and the records of the tokens that are given.
 
         A pretrained model's first token follows nothing, and so has no log-probability.
         """
@@ -248,14 +247,14 @@ class _Completer:
             encoding = tokenizer.with_start(tokenizer.encode(prompt, "target"))
         if not encoding.ids:
             return "", "", []
-        first, rest, (start, end) = EncodedText(), EncodedText(prompt), encoding.spans[0] or (0, 0)
-        first.encoding = Encoding(encoding.ids[:1], [None])
-        rest.encoding = Encoding(encoding.ids[1:], encoding.spans[1:])
-        text = prompt[start:end] or tokenizer.token_text(encoding.ids[0], "target")
+        first = EncodedText("", Encoding(encoding.ids[:1], [None]))
+        rest = EncodedText(text_of(prompt), Encoding(encoding.ids[1:], encoding.spans[1:]))
+        start, end = encoding.spans[0] or (0, 0)
+        text = rest.text[start:end] or tokenizer.token_text(encoding.ids[0], "target")
         return first, rest, [{"id": encoding.ids[0], "text": text, "start": start, "logprob": None}]
 
 
-def _has_tokens(prompt: str) -> bool:
+def _has_tokens(prompt: str | EncodedText) -> bool:
     return bool(prompt.encoding.ids if isinstance(prompt, EncodedText) else prompt.strip())
 
 

@@ -1,23 +1,23 @@
 """What OpenAI's two APIs share: the fields that steer sampling, errors, and the usage."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError, PromptTooLongError, TooLargeError
-from sut_runtime.jobs.plan import UpToRequest
+from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import Record, Texts, build, option
+from sut_runtime.registry.routing import Leg
+from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.replies import Reply
-from sut_server.http.dialects.budget import Budget
+from sut_runtime.schema.requests import Budget, GenerateRequest, SamplingOptions
+from sut_runtime.text.tokenizer import EncodedText, text_of
 from sut_server.http.error_replies import ContextLengthError
 from sut_server.limits import Limits
 
-_PASSED_ON = (
-    *("model", "n", "stream", "temperature", "top_p", "seed", "stop"),
-    *("presence_penalty", "frequency_penalty", "repetition_penalty", "min_tokens", "ignore_eos"),
-)
+_PASSED_ON = ("n", "stream", "stop", "min_tokens", "ignore_eos")
 # These steer a provider's caches, records, billing or speed, and never what the model writes.
 _IGNORED = (
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
@@ -30,43 +30,44 @@ class StreamOptions(Record):
     include_obfuscation: bool = option(False, "Accepted. Events are never padded.")
 
 
-class SamplingFields(Budget):
+class SamplingFields(SamplingOptions, Budget):
     model: str | None = None
-    temperature: float | None = option(None, "Default: the model's, or 1.", ge=0, le=100)
-    top_p: float | None = option(None, "Default: the model's, or 1.", ge=0, le=1)
+    # These two take values that our own route does not.
+    top_p: float = option(1.0, "0 is greedy. The model may have its own default.", ge=0, le=1)
+    top_k: int | None = option(None, "0 or -1 is all. Default: the model's, or all.", ge=-1)
     n: int = option(1, ge=1, le=128)
     stop: Texts | None = None
-    seed: int | None = None
-    presence_penalty: float = option(0.0, ge=-2, le=2)
-    frequency_penalty: float = option(0.0, ge=-2, le=2)
     user: str | None = option(None, "Has no effect on the reply, and is not logged.")
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    top_k: int | None = option(None, "0 or -1 is all. Default: the model's, or all.", ge=-1)
     ignore_eos: bool = False
-    repetition_penalty: float | None = option(None, "Default: the model's, or 1.", gt=0, le=100)
     min_tokens: int = option(0, ge=0)
 
-    def generation(
+    def submission(
         self,
-        prompt: str | list[str],
+        model: ServedModel,
+        prompts: Sequence[str | EncodedText],
         max_tokens: int | None,
         top_logprobs: int | None,
         limits: Limits,
-    ) -> UpToRequest:
+    ) -> Submission:
         """With `top_logprobs` of None, the reply has no record of each token.
 
         Clients send a large `max_tokens` to mean "as many as it takes", so it is lowered to fit.
         """
-        fields = {name: getattr(self, name) for name in _PASSED_ON} | self.budget()
+        names = (*_PASSED_ON, *SamplingOptions.model_fields.keys() & self.model_fields_set)
+        fields = {name: getattr(self, name) for name in names} | self.budget()
         fields["top_k"] = self.top_k and max(self.top_k, 0)
         if self.top_p == 0:  # the likeliest token alone
             fields |= {"top_p": 1, "top_k": 1}
         fields |= {"details": top_logprobs is not None, "top_logprobs": top_logprobs}
-        checked = build(UpToRequest, fields | {"max_tokens": max_tokens, "prompt": ""})
+        checked = build(GenerateRequest, fields | {"max_tokens": max_tokens, "prompt": ""})
+        texts = [text_of(prompt) for prompt in prompts]
+        is_list = isinstance(getattr(self, "prompt", None), list)  # errors then give an index
         allowed = max_tokens and min(max_tokens, limits.max_output_tokens)
-        # Validation would make plain text of a prompt that holds its token ids.
-        return checked.model_copy(update={"prompt": prompt, "max_tokens": allowed})
+        update = {"prompt": texts if is_list else texts[0], "max_tokens": allowed}
+        request = checked.model_copy(update=update)
+        return Submission(request, Leg(model), prompts=prompts, lowers_max_tokens=True)
 
 
 def check_prompt_size(size: int, param: str, limits: Limits) -> None:

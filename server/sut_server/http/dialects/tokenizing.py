@@ -8,18 +8,19 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError, UnknownModelError
-from sut_runtime.jobs.chat import Conversation, Message, choose_chat_model
+from sut_runtime.generation.chat import choose_chat_model
 from sut_runtime.records import Items, Record, build, option
 from sut_runtime.registry.routing import named
 from sut_runtime.registry.served import Served, ServedModel
+from sut_runtime.schema.conversation import Conversation, Message
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.chat import checked_prompt
 from sut_server.http.error_replies import ErrorReply, Failure
 from sut_server.http.openapi import documented
 from sut_server.http.responder import Answer, Responder
-from sut_server.http.workers import work
 from sut_server.service.service import Service
+from sut_server.service.workers import work
 
 _CONVERSATION = ("messages", "add_generation_prompt", "chat_template_kwargs")
 
@@ -127,6 +128,4 @@ async def _detokenize(context: RequestContext) -> Answer:
     model = _model(context.models, request.model)
     context.model, tokenizer = model.name, model.tokenizer
     model.check_ids(request.tokens, "tokens")
-    return Detokenized(
-        prompt=str(await work(context.size, lambda: tokenizer.decode(request.tokens)))
-    )
+    return Detokenized(prompt=await work(context.size, lambda: tokenizer.decode(request.tokens)))

@@ -1,6 +1,8 @@
 """Stray lines in another language. A model would turn them into nonsense, so they are copied."""
 
-from sut_runtime.jobs.plan import Plan
+from sut_runtime.formats.plain_text import PlainText
+from sut_runtime.formats.translatable import Translatable
+from sut_runtime.jobs.planner import Plan
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.protect import MARKER
@@ -11,8 +13,8 @@ from sut_runtime.text.language_tags import language_name
 class ForeignLines:
     """For one text. A stated source is obeyed, and a text of one line was judged as a whole."""
 
-    def __init__(self, plan: Plan, request: TranslateRequest, text: str) -> None:
-        is_one_line = request.format == "text" and type(text) is str and "\n" not in text.strip()
+    def __init__(self, plan: Plan, request: TranslateRequest, document: Translatable) -> None:
+        is_one_line = isinstance(document, PlainText) and "\n" not in document.text.strip()
         is_judged = request.stated_source is None and not is_one_line
         self._expected = plan.leg.source if is_judged else None
         self._languages: dict[int, str | None] = {}  # by offset; each stage asks again

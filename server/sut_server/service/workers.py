@@ -18,7 +18,7 @@ from sut_runtime.text import language_id
 Result = TypeVar("Result")
 
 _INLINE_SIZE = 4096
-_INLINE_BATCH_SIZE = 256  # while there is interactive traffic
+_INLINE_LOW_PRIORITY_SIZE = 256  # while there is interactive traffic
 _LARGE_SIZE = 65536
 _LEAST_PAUSE_S = 0.005
 
@@ -51,8 +51,8 @@ class _Lane:
             except SutError as error:
                 # An error that passes through a future ends up in a cycle. Its frames must not
                 # keep a half-parsed file in memory until the next full garbage collection.
-                for own in filter(None, (error, error.__context__)):
-                    traceback.clear_frames(own.__traceback__)
+                for raised in filter(None, (error, error.__context__)):
+                    traceback.clear_frames(raised.__traceback__)
                 raise
             finally:
                 if has_place:
@@ -67,15 +67,15 @@ class _Lane:
 # Large work has lanes of its own, so that small work never waits behind it.
 _for_small = _Lane("sut-text", usual=2, spare=4, patience_s=0.05)
 _for_large = _Lane("sut-large-text", usual=1, spare=1, patience_s=1)
-_for_small_batch = _Lane("sut-batch-text", usual=1, spare=1, patience_s=1)
-_for_large_batch = _Lane("sut-large-batch-text", usual=1, spare=0, patience_s=0)
+_for_small_low = _Lane("sut-batch-text", usual=1, spare=1, patience_s=1)
+_for_large_low = _Lane("sut-large-batch-text", usual=1, spare=0, patience_s=0)
 
 
 @dataclass
 class Standing:
     """A request's priority, which is known only once its body has been read."""
 
-    batch: bool = False
+    low_priority: bool = False
 
 
 standing: ContextVar[Standing | None] = ContextVar("standing", default=None)
@@ -85,65 +85,69 @@ class _Traffic:
     """The requests that are in the server, of each priority."""
 
     def __init__(self) -> None:
-        self._batch = self._interactive = 0
+        self._low = self._interactive = 0
         self._contention = TimeShare()
         self.no_interactive = threading.Event()
         self.no_interactive.set()
 
     @property
     def contended(self) -> bool:
-        """Whether batch work has lately met interactive work."""
+        """Whether low-priority work has lately met interactive work."""
         turn = self._contention.turn(time.monotonic(), interactive=self._interactive > 0)
         return turn is not Turn.FULL
 
     @contextlib.contextmanager
-    def counting(self, *, batch: bool) -> Iterator[None]:
-        self._add(1, batch)
+    def counting(self, *, low_priority: bool) -> Iterator[None]:
+        self._add(1, low_priority)
         try:
             yield
         finally:
-            # Not until its reply has been written, which a batch thread would hold up.
-            asyncio.get_running_loop().call_soon(self._add, -1, batch)
+            # Not until its reply has been written, which a low-priority thread would hold up.
+            asyncio.get_running_loop().call_soon(self._add, -1, low_priority)
 
-    def _add(self, count: int, batch: bool) -> None:
-        self._batch += count * batch
-        self._interactive += count * (not batch)
+    def _add(self, count: int, low_priority: bool) -> None:
+        self._low += count * low_priority
+        self._interactive += count * (not low_priority)
         if not self._interactive:
             self.no_interactive.set()
             return
         self.no_interactive.clear()
-        if self._batch:
+        if self._low:
             self._contention.turn(time.monotonic(), interactive=True)
 
 
 traffic = _Traffic()
 
 
-class _BatchThread(threading.local):
+class _LowPriorityThread(threading.local):
     def __init__(self) -> None:
         self.share, self.turn = TimeShare(), Turn.FULL
         self.since: float | None = None  # when it last went on; None in any other thread
 
 
-_thread = _BatchThread()
+_thread = _LowPriorityThread()
 
 
 async def work(size: int, function: Callable[[], Result]) -> Result:
-    """`size` is about the characters that it reads or writes. Cancelled, it leaves the queue."""
-    own = standing.get()
-    batch = own is not None and own.batch
-    if size <= (_INLINE_BATCH_SIZE if batch and traffic.contended else _INLINE_SIZE):
+    """Run the function at once if it is small, and otherwise in a thread.
+
+    `size` is about how many characters it reads or writes. If it is cancelled while it waits for a
+    thread, it never starts.
+    """
+    request = standing.get()
+    low_priority = request is not None and request.low_priority
+    if size <= (_INLINE_LOW_PRIORITY_SIZE if low_priority and traffic.contended else _INLINE_SIZE):
         # Work that turns out to need the language identifier loaded starts again in a thread.
         with contextlib.suppress(language_id.NotLoadedError), language_id.without_loading():
             return function()
-    if not batch:
+    if not low_priority:
         return await (_for_large if size > _LARGE_SIZE else _for_small).run(function)
-    lane = _for_large_batch if size > _LARGE_SIZE else _for_small_batch
-    return await lane.run(lambda: _as_batch(function))
+    lane = _for_large_low if size > _LARGE_SIZE else _for_small_low
+    return await lane.run(lambda: _at_low_priority(function))
 
 
 def give_way() -> None:
-    """Call it between pieces of work. A batch thread pauses here for interactive requests."""
+    """Call it between pieces of work. A low-priority thread pauses here for the others."""
     if _thread.since is None:
         return
     share, now = _thread.share, time.monotonic()
@@ -155,7 +159,7 @@ def give_way() -> None:
     _thread.turn, _thread.since = turn, now
 
 
-def _as_batch(function: Callable[[], Result]) -> Result:
+def _at_low_priority(function: Callable[[], Result]) -> Result:
     _thread.since = time.monotonic()
     give_way()
     try:

@@ -1,32 +1,24 @@
 """A translation in two legs: into a pivot language, and from it into the target."""
 
-from typing import Any
-
-from sut_runtime.jobs.items import Skipped, worst_finish_reason
-from sut_runtime.jobs.passage import overlapping
-from sut_runtime.schema.replies import Reply, Result, SegmentRecord
-from sut_runtime.schema.requests import FirstLegRequest, Request, TranslateRequest
-
-
-def first_request(request: Request) -> Request:
-    """Only its best translation goes on, and the client sees none of it."""
-    fields: dict[str, Any] = dict(request) | {"stream": False, "n_best": 1, "min_tokens": 0}
-    return FirstLegRequest.model_construct(**fields)
+from sut_runtime.jobs.item import worst_finish_reason
+from sut_runtime.schema.replies import Result, SegmentRecord
+from sut_runtime.schema.requests import TranslateRequest
+from sut_runtime.segmentation.glossary import Glossary
+from sut_runtime.translation.passage import overlapping
 
 
-def second_request(request: Request, first: Reply) -> Request:
-    assert isinstance(request, TranslateRequest)
-    texts = [result["text"] for result in first["results"]]
-    update: dict[str, object] = {"text": texts[0] if isinstance(request.text, str) else texts}
-    if isinstance(request.glossary, dict):  # the first leg has put the terms in
-        update["glossary"] = {term: term for term in request.glossary.values()}
-    return request.model_copy(update=update)
+def first_request(request: TranslateRequest) -> TranslateRequest:
+    """Only the first leg's best translation goes on, and the client sees none of it."""
+    return request.model_copy(update={"stream": False, "n_best": 1, "min_tokens": 0})
+
+
+def second_glossary(glossary: Glossary) -> Glossary:
+    """The first leg has put the terms in, so the second only has to keep them."""
+    return Glossary({term: term for term in glossary.terms.values()})
 
 
 def joined_result(first: Result, second: Result) -> Result:
     """The second leg's output, as a translation of the first leg's input."""
-    if isinstance(first["text"], Skipped):
-        return second
     pivot, result = second["source"], second.copy()
     result["source"], result["pivot"] = first["source"], pivot
     result["finish_reason"] = worst_finish_reason({first["finish_reason"], second["finish_reason"]})
@@ -44,7 +36,7 @@ def joined_result(first: Result, second: Result) -> Result:
 def _joined_segments(
     first: list[SegmentRecord], second: list[SegmentRecord]
 ) -> list[SegmentRecord]:
-    """Those that meet in the pivot language's text are one. It has the lower confidence."""
+    """Segments that overlap in the pivot language become one, with the lower confidence."""
     middles = [
         [(record["start"], record["end"]) for record in first],
         [(record["source_start"], record["source_end"]) for record in second],

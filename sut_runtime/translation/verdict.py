@@ -11,8 +11,8 @@ from sut_runtime.segmentation.numbers.spelling import spelt_once
 from sut_runtime.segmentation.placeholders import NUMBERED_MARKERS, numbered_text
 from sut_runtime.segmentation.restore import Draft
 from sut_runtime.segmentation.segment import Kept, Segment
-from sut_runtime.segmentation.wording import Wording
 from sut_runtime.text.vocabulary import UNKNOWN_TEXT
+from sut_runtime.translation.wording import Wording
 
 _THRICE = re.compile(r"\b([^\W\d]++)\W++\1\W++\1\b", re.IGNORECASE)
 _PROSE = re.compile(r"\b[a-z]++ [a-z]++ [a-z]")  # a name or a title is rightly copied

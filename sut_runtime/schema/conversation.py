@@ -1,14 +1,9 @@
-"""From a conversation to the prompt that continues it."""
+"""The messages of a chat, as OpenAI's API has them."""
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import Items, Record, build, option
-from sut_runtime.registry.routing import choose_route
-from sut_runtime.registry.served import Served, ServedModel
-from sut_runtime.schema.requests import GenerateRequest
-from sut_runtime.text.chat_tokenizer import ChatPrompt, ChatTokenizer
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _UNSUPPORTED_FIELDS = ("tool_calls", "tool_call_id", "function_call", "audio", "refusal")
@@ -58,31 +53,6 @@ class Conversation(Record):
 
     def template_variables(self) -> dict[str, Any]:
         return self.chat_template_kwargs | {"add_generation_prompt": self.add_generation_prompt}
-
-    def prompt(
-        self, model: ServedModel, check_caller: Callable[[], object] = lambda: None
-    ) -> ChatPrompt:
-        """Run the model's template. `check_caller` is called meanwhile, and may raise to end it."""
-        tokenizer = model.tokenizer
-        if not isinstance(tokenizer, ChatTokenizer) or tokenizer.template is None:
-            raise InvalidValueError(
-                f"model '{model.name}' has no chat template; give it a prompt instead, "
-                "with /v1/completions, /v1/generate or sut generate",
-                "model",
-            )
-        return tokenizer.chat_prompt(self.plain_messages(), self.template_variables(), check_caller)
-
-
-def has_template(model: Served) -> bool:
-    tokenizer = model.members[-1].tokenizer
-    return isinstance(tokenizer, ChatTokenizer) and tokenizer.template is not None
-
-
-def choose_chat_model(models: Sequence[Served], name: str | None) -> ServedModel:
-    """Unless one is named, the first that has a template."""
-    ordered = sorted(models, key=lambda model: not has_template(model))
-    (leg,) = choose_route(ordered, GenerateRequest(prompt="", model=name))
-    return leg.model.members[0]
 
 
 def _plain(message: Message, name: str) -> dict[str, str]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sut_runtime.segmentation.segment import Segment
-from sut_runtime.segmentation.verdict import Fault, Verdict
-from sut_runtime.segmentation.wording import Wording
+from sut_runtime.translation.verdict import Fault, Verdict
+from sut_runtime.translation.wording import Wording
 
 
 class Remedy(NamedTuple):

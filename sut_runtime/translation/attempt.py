@@ -3,16 +3,17 @@
 from dataclasses import dataclass, field
 
 from sut_runtime.engine.messages import Output
-from sut_runtime.jobs.features import is_broken
-from sut_runtime.jobs.plan import Planner
+from sut_runtime.jobs.planner import Planner
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.mapped import Mapped
-from sut_runtime.segmentation.remedies import Remedy
 from sut_runtime.segmentation.restore import Draft, Restored, Restorer
 from sut_runtime.segmentation.segment import Segment, has_words
-from sut_runtime.segmentation.verdict import Fault, Verdict, judge
-from sut_runtime.segmentation.wording import Wording
+from sut_runtime.translation.features import is_broken
+from sut_runtime.translation.part import plan_sequence
+from sut_runtime.translation.remedies import Remedy
+from sut_runtime.translation.verdict import Fault, Verdict, judge
+from sut_runtime.translation.wording import Wording
 
 _RETRY_BEAM = 4
 _HOPELESS = 1.5  # times the family's `wandering_logprob`: such an output is nonsense
@@ -21,26 +22,30 @@ _HOPELESS_FROM_TOKENS = 10
 
 @dataclass(frozen=True)
 class AttemptMaker:
-    """For one text on one stage."""
+    """It makes the attempts for one text at one stage."""
 
     planner: Planner
     request: TranslateRequest
-    name: str  # that an error calls the text by
+    name: str  # what an error calls the text
     restorer: Restorer
 
-    def attempt(self, remedy: Remedy, *, is_retry: bool) -> "Attempt":
+    def attempt(self, remedy: Remedy, *, is_counted: bool) -> "Attempt":
         segment, request = remedy.wording.segment(), self.request
         if remedy.is_wide:
             size = max(_RETRY_BEAM, request.beam_size)
             request = request.model_copy(update={"beam_size": size, "n_best": size})
-        seq = self._seq(segment, request, is_retry)
-        contents = {own: self._seq(own, self.request, is_retry) for own in segment.contents()}
+        seq = self._seq(segment, request, is_counted)
+        contents = {
+            inner: self._seq(inner, self.request, is_counted) for inner in segment.contents()
+        }
         return Attempt(remedy, segment, seq, contents, self.restorer)
 
-    def _seq(self, segment: Segment, request: TranslateRequest, is_retry: bool) -> SequenceOutput:
+    def _seq(self, segment: Segment, request: TranslateRequest, is_counted: bool) -> SequenceOutput:
         placeholders = self.planner.stage.model.reader.placeholders
         source, detokenizer = placeholders.encode(segment), placeholders.detokenizer()
-        return self.planner.translation(request, source, detokenizer, self.name, is_retry=is_retry)
+        return plan_sequence(
+            self.planner, request, source, detokenizer, self.name, is_counted=is_counted
+        )
 
 
 @dataclass(eq=False)
@@ -80,7 +85,7 @@ class Attempt:
         return self.restorer.beginning(self.segment, self.seq.text)
 
     def judge(self) -> None:
-        """Once `seq` is done. Of a beam's hypotheses, the soundest becomes its output."""
+        """Call this once `seq` is done. The soundest of a beam's hypotheses becomes its output."""
         seq = self.seq
         judged = [(output, self._verdict(output)) for output in (seq.output, *seq.runners_up)]
         self.judged = sorted(judged, key=lambda pair: pair[1].worst)

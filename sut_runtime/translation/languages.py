@@ -11,22 +11,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sut_runtime.budget import parsing_together
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.formats.document import FormatError
-from sut_runtime.formats.readable import readable_text, sample_words
-from sut_runtime.formats.units import Units
-from sut_runtime.jobs.items import Finding, Skipped
-from sut_runtime.jobs.job import Job
+from sut_runtime.formats.readable import sample_words
 from sut_runtime.registry.routing import Leg, choose_route
 from sut_runtime.registry.served import Served
-from sut_runtime.schema.replies import Notice, Reply, Result
+from sut_runtime.schema.replies import Notice, Result
 from sut_runtime.schema.requests import (
     Request,
     ScoreRequest,
     TranslateRequest,
     as_list,
-    named_texts,
 )
 from sut_runtime.text import language_id
 from sut_runtime.text.language_id import Guess, foreign_language, identifier_code
@@ -44,50 +38,41 @@ Check = Callable[[], object]  # called between pieces of work; it raises to aban
 
 
 class Group(NamedTuple):
-    request: Request  # in which the texts of other groups are `Skipped`
     route: list[Leg]
-    indices: Sequence[int] = ()  # of its own texts; given only if there are other groups
+    indices: Sequence[int]  # of its texts
 
 
-@dataclass
+class Finding(NamedTuple):
+    """What language detection adds to a text's result."""
+
+    warnings: list[Notice]
+    source_confidence: float | None = None
+
+    def add_to(self, result: Result) -> None:
+        result["warnings"] = self.warnings + result["warnings"]
+        if self.source_confidence is not None:
+            result["source_confidence"] = self.source_confidence
+
+
+@dataclass(frozen=True)
 class Sorting:
-    """Run the `others` to their end, then plan the `main` group's job and `complete` it."""
-
-    main: Group
-    others: list[Group] = field(default_factory=list)
-    copies: dict[int, Result] = field(default_factory=dict)  # the texts that no model gets
+    request: Request  # with its target, if detection had to choose one
+    groups: list[Group]  # in the order in which they run; the last has the most text
+    copies: dict[int, str] = field(default_factory=dict)  # the language of each that no model gets
     findings: dict[int, Finding] = field(default_factory=dict)
 
-    def complete(self, job: Job, finished: list[tuple[Job, Reply]]) -> None:
-        """Make the main group's job answer for the whole request."""
-        results = dict(self.copies)
-        for group, (_, reply) in zip(self.others, finished, strict=True):
-            results |= {index: reply["results"][index] for index in group.indices}
-        job.include(results, self.findings, [other for other, _ in finished])
-
-
-def readable_texts(request: Request, check: Check = lambda: None) -> list[str]:
-    """What is for people to read in each of a request's source texts. Formats are parsed for it."""
-    if not (isinstance(request, TranslateRequest) and request.is_formatted):
-        return as_list(getattr(request, "text", None))
-    texts = []
-    with parsing_together(sum(map(len, as_list(request.text)))):
-        for text, name in named_texts(request.text, "text"):
-            check()
-            try:
-                texts.append(readable_text(text, request.format, check))
-            except FormatError as error:
-                message = str(error) if name == "text" else f"{name}, {error}"
-                raise FormatError(message, "text") from None
-    return texts
+    @classmethod
+    def whole(cls, request: Request, route: list[Leg]) -> "Sorting":
+        """Every text takes the same route."""
+        return cls(request, [Group(route, range(len(as_list(getattr(request, "text", None)))))])
 
 
 def sort_by_language(
     models: Sequence[Served], request: Request, readable: list[str], check: Check = lambda: None
 ) -> Sorting:
-    """`readable` is what `readable_texts` gives for the request."""
+    """`readable` has the words of each of the request's texts, without any markup."""
     if not isinstance(request, TranslateRequest | ScoreRequest) or request.text is None:
-        return Sorting(Group(request, choose_route(models, request)))
+        return Sorting.whole(request, choose_route(models, request))
     return _Sorter(models, request, check).sort(readable)
 
 
@@ -107,7 +92,7 @@ class _Sorter:
         request, default = self._request, self._default_route()
         expected, is_raw = default[0].source, getattr(request, "raw", False)
         if expected is None or (is_raw and not request.detects_source):  # None is a task's source
-            return Sorting(Group(request, default))
+            return Sorting.whole(request, default)
         samples = [sample_words(text) for text in self._paced(readable)]
         whole = language_id.sample(" ".join(samples))
         foreign = foreign_language(whole, expected)
@@ -182,7 +167,7 @@ class _Sorter:
 
     def _obeyed(self, route: list[Leg], samples: list[str], foreign: str | None) -> Sorting:
         """Every text takes the route. `foreign` is the language of them all, if that is another."""
-        sorting, source = Sorting(Group(self._request, route)), route[0].source
+        sorting, source = Sorting.whole(self._request, route), route[0].source
         assert source is not None
         for index, words in enumerate(self._paced(samples)):
             found = foreign_language(words, foreign or source) or foreign
@@ -199,7 +184,7 @@ class _Sorter:
         beside it, or else the likeliest that can be translated."""
         target = self._request.target
         served = {source for model in self._models for source in model.directions.sources}
-        sources = {identifier_code(own) for own in served if self._route(own, target)}
+        sources = {identifier_code(source) for source in served if self._route(source, target)}
         odds = dict.fromkeys([target] if target else [], TARGET_ODDS)
         odds |= dict.fromkeys(sources, SOURCE_ODDS)
         rankings = [
@@ -213,12 +198,12 @@ class _Sorter:
                 amounts[language] += len(words)
         usual = max(amounts, key=amounts.__getitem__, default=None)
         guesses = []
-        for words, ranking, own in zip(self._paced(samples), rankings, likely, strict=True):
+        for words, ranking, shown in zip(self._paced(samples), rankings, likely, strict=True):
             language = (
-                (own if _is_telling(words) else None)
+                (shown if _is_telling(words) else None)
                 or foreign_language(words, usual or expected)
                 or usual
-                or own
+                or shown
                 or next((code for code in ranking if code in sources), expected)
             )
             guesses.append(Guess(language, ranking.get(identifier_code(language), 0.0)))
@@ -244,25 +229,27 @@ class _Sorter:
         languages: list[str],
         samples: list[str],
     ) -> Sorting:
-        """The main group is the one with the most text. It settles a target that was not given."""
+        """If the request gave no target, the group with the most text settles it."""
         if not request.detects_source and set(languages) <= {default[0].source}:
-            return Sorting(Group(request, default))
+            return Sorting.whole(request, default)
         amounts: Counter[str] = Counter()
         for language, words in zip(languages, samples, strict=True):
             amounts[language] += len(words)
         by_amount = [language for language, _ in amounts.most_common()]
-        first = next(filter(None, (self._route(own, request.target) for own in by_amount)), default)
+        first = next(
+            filter(None, (self._route(code, request.target) for code in by_amount)), default
+        )
         target = request.target or first[-1].target
         assert target is not None
-        texts, groups, copies = as_list(request.text), [], dict[int, Result]()
+        groups, copies = [], dict[int, str]()
         for language in by_amount:
-            indices = [index for index, own in enumerate(languages) if own == language]
+            indices = [index for index, found in enumerate(languages) if found == language]
             if route := self._route(language, target):
-                groups.append(Group(_only(request, indices, target), route, indices))
+                groups.append(Group(route, indices))
             else:
-                copies |= {at: _copy(request, texts[at], language, target) for at in indices}
-        main, *others = groups or [Group(_only(request, [], target), default)]
-        return Sorting(main, others, copies)
+                copies |= dict.fromkeys(indices, language)
+        largest, *others = groups or [Group(default, [])]
+        return Sorting(request.model_copy(update={"target": target}), [*others, largest], copies)
 
     def _paced(self, texts: list[str]) -> Iterator[str]:
         for index, text in enumerate(texts):
@@ -278,8 +265,8 @@ def _is_mostly_in(language: str, readable: list[str]) -> bool:
     starts = (text[: language_id.SAMPLE_CHARACTERS] for text in readable[: _COUNTED_LINES + 1])
     lines = [line for text in starts for line in text.splitlines() if any(map(str.isalpha, line))]
     ranked = (language_id.rank_languages(line) for line in lines[:_COUNTED_LINES])
-    own = sum(_same(guesses[0].language, language) for guesses in ranked)
-    return len(lines) <= _COUNTED_LINES and own > len(lines) / 2
+    matching = sum(_same(guesses[0].language, language) for guesses in ranked)
+    return len(lines) <= _COUNTED_LINES and matching > len(lines) / 2
 
 
 def _is_telling(words: str) -> bool:
@@ -291,26 +278,19 @@ def _same(language: str, other: str | None) -> bool:
     return other is not None and identifier_code(language) == identifier_code(other)
 
 
-def _only(request: TranslateRequest, indices: list[int], target: str) -> TranslateRequest:
-    texts: list[str] = [Skipped()] * len(given := as_list(request.text))
-    for index in indices:
-        texts[index] = given[index]
-    text = texts[0] if isinstance(request.text, str) else texts
-    return request.model_copy(update={"text": text, "target": target})
-
-
-def _copy(request: TranslateRequest, text: str, language: str, target: str) -> Result:
+def copied_result(request: TranslateRequest, text: str, language: str) -> Result:
     """The result for a text that no model gets. With `auto`, one in the target needs no warning."""
+    assert request.target is not None
     result: Result = {
-        "text": text.document.source if isinstance(text, Units) else text,
+        "text": text,
         "source": language,
-        "target": target,
+        "target": request.target,
         "finish_reason": "stop",
         "logprob": 0.0,
         "score": 0.0,
         "warnings": [],
     }
-    if not (request.detects_source and _same(language, target)):
+    if not (request.detects_source and _same(language, request.target)):
         message = f"the text seems to be in {describe_language(language)}, so it was copied"
         result["warnings"].append({"code": "foreign_language", "message": message})
     if request.n_best > 1:

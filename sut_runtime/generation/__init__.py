@@ -1,0 +1,1 @@
+"""Continuing a prompt, and scoring an output that the caller gives."""

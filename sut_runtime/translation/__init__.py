@@ -1,0 +1,1 @@
+"""Translating a text: its passages, their attempts at each stage, and the result that they make."""
