@@ -12,25 +12,28 @@ from sut_runtime.errors import TooLargeError
 
 T = TypeVar("T")
 
-_STEPS_BETWEEN_CHECKS = 64  # Reading a thread's clock is too slow to do at every step.
+_POINTS_BETWEEN_CHECKS = 64  # Reading a thread's clock is too slow to do for every point.
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """What one kind of work may cost: a fixed amount, and more for each unit of its input."""
+    """What one kind of work may cost: a fixed amount, and more for each unit of its input.
 
-    steps: int
-    steps_per_unit: float
+    Work is counted in processor time and in *points*, such as a parser's nodes or a loop's turns.
+    """
+
+    points: int
+    points_per_unit: float
     seconds: float
     seconds_per_unit: float
-    step_name: str = "steps"  # what a refusal calls them, such as "nodes"
-    max_steps: float = math.inf  # for an input of any size
+    point_name: str = "steps"  # what a refusal calls them, such as "nodes"
+    max_points: float = math.inf  # for an input of any size
     max_seconds: float = math.inf
 
 
 # Parsing, in any format, for each character of the input. A node is a token, an element, a line or
 # a piece of markup, and takes a few hundred bytes. Ordinary files have under 0.5 per character.
-PARSING = Allowance(20_000, 2, 2.0, 30e-6, "nodes", max_steps=2_000_000, max_seconds=120.0)
+PARSING = Allowance(20_000, 2, 2.0, 30e-6, "nodes", max_points=2_000_000, max_seconds=120.0)
 _CHARACTERS_PER_NODE = 8  # This many characters of text to translate cost as much as a node.
 
 _check_caller = ContextVar[Callable[[], object]]("check_caller", default=lambda: None)
@@ -38,7 +41,7 @@ _shared_parsing = ContextVar["WorkBudget | None"]("shared_parsing", default=None
 
 
 class WorkBudget:
-    """Counts the steps and the processor time of one piece of work, and stops it at either limit.
+    """Counts the points and the processor time of one piece of work, and stops it at either limit.
 
     The work calls `spend` as it goes. Time is that of the current thread, so waiting and other
     threads' work are not counted. Make the budget in the thread that does the work.
@@ -52,28 +55,28 @@ class WorkBudget:
         check_caller: Callable[[], object] | None = None,  # default: that of `for_caller`
         param: str | None = None,  # the request's field that a refusal blames
     ) -> None:
-        self._what, self._step_name, self._param = what, allowance.step_name, param
+        self._what, self._point_name, self._param = what, allowance.point_name, param
         self._allowance, self._check_caller = allowance, check_caller or _check_caller.get()
-        steps = allowance.steps + allowance.steps_per_unit * size
+        points = allowance.points + allowance.points_per_unit * size
         seconds = allowance.seconds + allowance.seconds_per_unit * size
-        self.max_steps = int(min(steps, allowance.max_steps))
+        self.max_points = int(min(points, allowance.max_points))
         self.max_seconds = min(seconds, allowance.max_seconds)
-        self.steps: float = 0
-        self._until_check: float = _STEPS_BETWEEN_CHECKS
+        self.points: float = 0
+        self._until_check: float = _POINTS_BETWEEN_CHECKS
         self._started_s = time.thread_time()
 
-    def spend(self, steps: float = 1) -> None:
-        """Count steps, before taking them if their number is known. Now and then, `check` too.
+    def spend(self, points: float = 1) -> None:
+        """Count points, before doing the work if its cost is known, and `check` now and then.
 
         Work that takes time and keeps nothing spends 0, so that it is still checked.
         """
-        self.steps += steps
-        if self.steps > self.max_steps:
-            is_ceiling = self.max_steps == self._allowance.max_steps
-            raise self.refusal(f"{self.max_steps} {self._step_name}", is_ceiling=is_ceiling)
-        self._until_check -= steps or 1
+        self.points += points
+        if self.points > self.max_points:
+            is_ceiling = self.max_points == self._allowance.max_points
+            raise self.refusal(f"{self.max_points} {self._point_name}", is_ceiling=is_ceiling)
+        self._until_check -= points or 1
         if self._until_check <= 0:
-            self._until_check = _STEPS_BETWEEN_CHECKS
+            self._until_check = _POINTS_BETWEEN_CHECKS
             self.check()
 
     def spend_on_text(self, characters: int) -> None:
@@ -81,13 +84,13 @@ class WorkBudget:
         self.spend(characters / _CHARACTERS_PER_NODE)
 
     def counted(self, items: Iterable[T]) -> Iterator[T]:
-        """Yield the items, and spend one step on each."""
+        """Yield the items, and spend one point on each."""
         for item in items:
             self.spend()
             yield item
 
     def check(self) -> None:
-        """Raise if the caller has gone or the time is used up. Call it after a slow step."""
+        """Raise if the caller has gone or the time is used up. Call it after slow work."""
         self._check_caller()
         if time.thread_time() - self._started_s > self.max_seconds:
             is_ceiling = self.max_seconds == self._allowance.max_seconds

@@ -18,7 +18,7 @@ from sut_runtime.errors import InvalidValueError, TooLargeError, first_line
 from sut_runtime.text.template_sandbox import METER, Meter, MeteredSandbox
 
 # The unit is a character of the input. Each message counts for `_MESSAGE_SIZE` more than its text.
-_ALLOWANCE = Allowance(steps=100_000, steps_per_unit=10, seconds=0.5, seconds_per_unit=1e-5)
+_ALLOWANCE = Allowance(points=100_000, points_per_unit=10, seconds=0.5, seconds_per_unit=1e-5)
 _MESSAGE_SIZE = 100
 _MAX_EXTRA_CHARACTERS = 1 << 20  # what a template may write beyond four times its input
 # Templates test these for none, which is what `transformers` passes when a request has neither.

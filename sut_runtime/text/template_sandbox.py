@@ -1,7 +1,7 @@
-"""Jinja's sandbox, with a limit on a template's steps, time and memory.
+"""Jinja's sandbox, with a limit on a template's work, time and memory.
 
 Jinja keeps a template away from files and from Python's internals, but lets it loop and build
-without end. Here each turn of a loop spends a step of a `WorkBudget`, and each value that the
+without end. Here each turn of a loop spends a point of a `WorkBudget`, and each value that the
 template builds is measured. An operation that can make a huge value out of small ones, such as
 `"a" * 10**9`, has its result's size estimated before it runs.
 """
@@ -20,7 +20,7 @@ from jinja2.visitor import NodeTransformer
 from sut_runtime.budget import WorkBudget
 
 METER = "work meter"  # This variable holds the `Meter`. No template can spell its name.
-_CHARACTERS_PER_STEP = 128
+_CHARACTERS_PER_POINT = 128
 _ITEM_SIZE = 8  # what a place in a list counts for, in characters
 # The methods and filters that pad or repeat their subject by as much as an argument says.
 _PADDING = {"center", "ljust", "rjust", "zfill", "batch", "slice", "round", "to_bytes", "tojson"}
@@ -49,7 +49,7 @@ class Meter:
             return self.measured_items(value)
         size = self._size(value)
         self.require_room(size)
-        self.budget.spend(1 + (id(value) not in self._known_sizes) * size // _CHARACTERS_PER_STEP)
+        self.budget.spend(1 + (id(value) not in self._known_sizes) * size // _CHARACTERS_PER_POINT)
         return value
 
     def measured_items(self, items: Iterable[Any]) -> Iterator[Any]:

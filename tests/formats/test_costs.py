@@ -41,7 +41,7 @@ def parse(form, content):
 def nodes(form, content):
     with budget.parsing_together(10**9):
         parse(form, content)
-        return budget.parsing_budget(0).steps
+        return budget.parsing_budget(0).points
 
 
 @contextlib.contextmanager
@@ -64,11 +64,11 @@ def _stopped_clock(monkeypatch):
 def test_any_run_of_a_formats_constructs_takes_memory_in_proportion_to_its_size(monkeypatch, form):
     parse(form, ordinary(form, 1))  # these load the parser, and the rules for plurals
     parse("text", TWO_PLURALS.encode())
-    monkeypatch.setattr(budget, "PARSING", replace(budget.PARSING, steps=100))
+    monkeypatch.setattr(budget, "PARSING", replace(budget.PARSING, points=100))
     parsed = 0
     for seed in range(count := 24 * FUZZ_SCALE):
         content = awkward(form, seed, 2000)
-        limit = 200_000 + BYTES_PER_NODE * budget.PARSING.steps_per_unit * len(content)
+        limit = 200_000 + BYTES_PER_NODE * budget.PARSING.points_per_unit * len(content)
         with memory_under(limit), contextlib.suppress(InvalidValueError):
             parse(form, content)
             parsed += 1
@@ -79,7 +79,7 @@ def test_any_run_of_a_formats_constructs_takes_memory_in_proportion_to_its_size(
 def test_ten_times_an_ordinary_file_has_ten_times_the_nodes_and_is_well_within_the_budget(form):
     small, large = ordinary(form, 100), ordinary(form, 1000)
     assert 9 < nodes(form, large) / nodes(form, small) < 11
-    assert nodes(form, large) < budget.PARSING.steps_per_unit * len(large) * (
+    assert nodes(form, large) < budget.PARSING.points_per_unit * len(large) * (
         1.5 if form == "docx" else 0.3
     )
 
@@ -143,7 +143,7 @@ def test_long_front_matter_is_no_fault():
 
 @pytest.mark.parametrize("form", GRAMMARS)
 def test_no_size_buys_more_than_the_ceiling(monkeypatch, form):
-    monkeypatch.setattr(budget, "PARSING", replace(budget.PARSING, max_steps=500))
+    monkeypatch.setattr(budget, "PARSING", replace(budget.PARSING, max_points=500))
     with pytest.raises(TooLargeError, match="500 nodes, the limit for an input of any size"):
         parse(form, ordinary(form, 500))
 
