@@ -1,1 +1,1 @@
-"""File formats. Each has one module, whose `parse` gives a `Document`."""
+"""Reads and writes file formats. `document.py` has the model that they all share."""

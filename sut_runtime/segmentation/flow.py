@@ -1,4 +1,4 @@
-"""A flow: a stretch of running text, such as a paragraph, with the markup inside it."""
+"""A flow is a stretch of running text, such as a paragraph, with the markup inside it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

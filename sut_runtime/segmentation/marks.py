@@ -19,6 +19,7 @@ _EMPHASIS = [
         for sign in (r"\*\*\*", r"\*\*", r"\*", "~~")
     ),
 ]
+# A start or end tag in HTML, Mustache or BBCode.
 _TAG = re.compile(
     r"<(/?)([\w-]+)(?:\s[^<>]*)?(?<!/)>|\{\{[#^]?(/?)(\w+)\}\}|\[(/?)(\w+)(?:[= ][^\[\]]*)?\]"
 )

@@ -19,6 +19,7 @@ ONE = "\ufdd4"  # a count in the singular form of a message
 MARKERS = PLACEHOLDER + ORNAMENT + FOREIGN + COUNT + ONE
 MARKER = re.compile(f"[{MARKERS}]")
 
+# In these scripts, and in Hangul, a URL or a name may touch the next word with no space between.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _W = rf"[\w--[{UNSPACED}\p{{Hangul}}]]"
 _MAX_WORD_LENGTH = 48
@@ -30,6 +31,7 @@ COUNT_PLACEHOLDER = re.compile(
     rf"|\{{\{{ ?{_COUNT_NAME} ?\}}\}}|[$%]?\{{(?:{_COUNT_NAME}|\w{{0,40}}(?::,?d|, ?number))\}}"
 )
 _NOUN_FOLLOWS = re.compile(r" [^\W\d]")
+# Ordinary words and punctuation, in which there is nothing to protect.
 _PLAIN = re.compile(r"""(?:"?[A-Za-z][a-z']{0,40}+[,.?!"]*+(?:\s++|$))*+""")
 # `_DELIMITED` can match only a text that has one of these, which are far quicker to look for.
 _DELIMITER = regex.compile(r"[`~\[\]\d:$\\@{%*<>&\u2066-\u2068]|(?i:www\.)|WEBVTT")
@@ -66,7 +68,8 @@ _DELIMITED = regex.compile(
     """,
     regex.VERBOSE,
 )
-_UNIT = regex.compile(
+# One ornament, one span that is always protected, one word, or else a single character.
+_TOKEN = regex.compile(
     rf"""
       (?P<ornament> (?<!\S)(?:[:;]-?[()DP]|<3|:[a-z_][a-z\d_-]*+:)(?!\w)
         | [|•·→*_=~\#]{{1,64}}+(?!\w)(?<!\w.)
@@ -102,6 +105,7 @@ _READABLE = regex.compile(
     regex.VERBOSE,
 )
 _MEASURE = re.compile(r"([\d.,]++)((?:-[a-z]++)++)")  # 100-year-old
+# Markers that touch become one, as do several foreign words or ornaments in a row.
 _NEIGHBOURS = re.compile(
     f"(?:[{MARKERS}]|(?<={FOREIGN}),? (?={FOREIGN})|(?<={ORNAMENT}) (?={ORNAMENT})){{2,}}+"
 )
@@ -122,30 +126,32 @@ def protect_words(text: Mapped, unknown: Set[str], *, reads_numbers: bool) -> Ma
     if not unknown and _PLAIN.fullmatch(text.text):
         return text
 
-    def is_foreign(unit: str) -> bool:
-        return bool(unknown) and not unknown.isdisjoint([*unit, *LETTERS.findall(unit)])
+    def is_foreign(token: str) -> bool:
+        return bool(unknown) and not unknown.isdisjoint([*token, *LETTERS.findall(token)])
 
     edits = []
-    for match in _UNIT.finditer(text.text):
-        unit = match[0]
-        is_ordinary = unit.isascii() and unit.isalpha() and unit.islower() and not unknown
-        if is_ordinary and len(unit) <= _MAX_WORD_LENGTH:
+    for match in _TOKEN.finditer(text.text):
+        token = match[0]
+        is_ordinary = token.isascii() and token.isalpha() and token.islower() and not unknown
+        if is_ordinary and len(token) <= _MAX_WORD_LENGTH:
             continue
-        is_readable = reads_numbers and len(unit) <= _MAX_WORD_LENGTH and _READABLE.fullmatch(unit)
-        if is_readable and not is_foreign(unit):
+        is_readable = (
+            reads_numbers and len(token) <= _MAX_WORD_LENGTH and _READABLE.fullmatch(token)
+        )
+        if is_readable and not is_foreign(token):
             continue
         (start, end), marker = match.span(), None
         if match.lastgroup in ("ornament", "whole"):
             marker = ORNAMENT if match.lastgroup == "ornament" else PLACEHOLDER
         elif match.lastgroup != "word":
-            if is_foreign(unit):
-                marker = FOREIGN if unit[0].isalpha() else PLACEHOLDER
-        elif _TECHNICAL.search(unit) or len(unit) > _MAX_WORD_LENGTH:
-            measure = _MEASURE.fullmatch(unit)
+            if is_foreign(token):
+                marker = FOREIGN if token[0].isalpha() else PLACEHOLDER
+        elif _TECHNICAL.search(token) or len(token) > _MAX_WORD_LENGTH:
+            measure = _MEASURE.fullmatch(token)
             marker, end = PLACEHOLDER, start + measure.end(1) if measure else end
-        elif is_foreign(unit.replace("/", "")):
+        elif is_foreign(token.replace("/", "")):
             marker = FOREIGN
-        elif is_foreign(unit):  # Only the slash is unknown, as it may be in "and/or".
+        elif is_foreign(token):  # Only the slash is unknown, as it may be in "and/or".
             edits += [(at, at + 1, PLACEHOLDER) for at in range(start, end) if text.text[at] == "/"]
         if marker:
             edits.append((start, end, marker))

@@ -48,6 +48,8 @@ class Draft(NamedTuple):
 
 @dataclass(frozen=True)
 class Restored:
+    """The text that replaces a segment, with the means to find the model's tokens in it."""
+
     text: str
     emptied_markup: bool
     _draft: Mapped
@@ -96,6 +98,7 @@ class Restorer:
         return self._shown(segment, text)
 
     def draft(self, segment: Segment, output: Mapped) -> Draft:
+        """Mend an output's unknown letters, capitals, spaces and ends, so that it can be judged."""
         if segment.spans and not has_words(segment.text):  # It has only glossary terms.
             return Draft(Mapped.of(numbered_text(segment)))
         is_unsure = False

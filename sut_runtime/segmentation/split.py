@@ -21,9 +21,10 @@ _LIST_MARKERS = re.compile(
     r"(?:(?:[-*+•‣◦–—>]++|\#{1,6}|\[[ xX]\]|\(?(?:\d{1,3}(?:\.\d{1,3})*+|[a-z]|[ivx]{2,4})[.)]"
     r"|[A-Z]\))(?:\s++|$))*+"
 )
-_MAY_END = re.compile(r"[^\w ,'].")
+_MAY_END = re.compile(r"[^\w ,'].")  # A line without this is one sentence, and needs no splitter.
 # The sentence splitter reads this letter for a marker, and never takes it for an abbreviation.
 _FOR_SPLITTER = str.maketrans(dict.fromkeys(MARKERS, "あ"))
+# A sentence also ends at an ornament before a capital, and at a stop before a line's last marker.
 _DIVIDER = re.compile(rf" {ORNAMENT} (?=[^\W\da-z])|(?<=\w[.?!])(?=[{MARKERS}]$)")
 _QUOTATION = re.compile(
     r""""[^"]++"|«[^«»]++»|\([^()]++\)|(?<!\w)'(?:[^']|(?<=\w)'(?=\w)){1,2000}+'(?!\w)"""
@@ -120,6 +121,7 @@ class ClauseSplitter:
         ]
 
     def __call__(self, sentence: Mapped) -> Iterator[Mapped]:
+        """Yield a sentence whole if it fits, and otherwise in clauses of about equal length."""
         text = sentence.text
         markers = [match.start() for match in MARKER.finditer(text)]
         if len(markers) <= self._spans and (

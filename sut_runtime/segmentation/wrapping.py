@@ -13,9 +13,9 @@ import regex
 from sut_runtime.segmentation.english import NEVER_LAST
 from sut_runtime.segmentation.mapped import Mapped
 
-_MOST_LINES = 40  # in one run
+_MAX_LINES = 40  # in one run
 _WIDTHS = range(36, 133)  # at which people and programs wrap text
-_FEWEST_WORDS = 6
+_MIN_WORDS = 6
 _RAGGED = 0.75  # A line that was wrapped by hand may be only this share of the longest.
 _SLACK = 3  # characters by which a program's width may exceed the longest line
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n|\r|\n|\Z)")
@@ -31,7 +31,7 @@ def may_run_on(line: str) -> bool:
     if len(line.rstrip()) not in _WIDTHS or not _UNFINISHED.search(line, len(line) - 6):
         return False
     body = line[len(_margin(line)) :]
-    return len(body.split()) >= _FEWEST_WORDS and body[0] != "#" and not _COLUMNS.search(body)
+    return len(body.split()) >= _MIN_WORDS and body[0] != "#" and not _COLUMNS.search(body)
 
 
 def wrapped_runs(lines: Sequence[str]) -> Iterator[tuple[range, list[int]]]:
@@ -40,7 +40,7 @@ def wrapped_runs(lines: Sequence[str]) -> Iterator[tuple[range, list[int]]]:
     while first < len(lines):
         last = first
         while (
-            last + 1 < min(len(lines), first + _MOST_LINES)
+            last + 1 < min(len(lines), first + _MAX_LINES)
             and may_run_on(lines[last])
             and _may_continue(lines[last], lines[last + 1])
         ):

@@ -14,7 +14,7 @@ MAX_UNPACKED_BYTES = 256 << 20  # for all the members together
 
 # XML is packed tightly, so each byte of an archive counts as so many characters of a plain file.
 _CHARACTERS_PER_BYTE = 1.5
-_LEAST_SIZE = 80_000  # A paragraph that is repeated thousands of times packs into almost nothing.
+_MIN_SIZE = 80_000  # A paragraph that is repeated thousands of times packs into almost nothing.
 _STRING_BYTES_PER_NODE = 100  # The XML is in memory as a string, a few times over.
 _FOUR_BYTE_CHARACTER = re.compile(rb"[\xf0-\xf7]")
 
@@ -29,7 +29,7 @@ class Archive:
     def __init__(self, content: bytes) -> None:
         if content.startswith(_OLE_MAGIC):
             raise FormatError("not DOCX: it has a password, or is in Word's old .doc format")
-        self.budget = parsing_budget(max(int(len(content) * _CHARACTERS_PER_BYTE), _LEAST_SIZE))
+        self.budget = parsing_budget(max(int(len(content) * _CHARACTERS_PER_BYTE), _MIN_SIZE))
         self.budget.spend(2 * content.count(_MEMBER_MAGIC))  # zipfile lists all members at once.
         try:
             self._zip = zipfile.ZipFile(io.BytesIO(content))

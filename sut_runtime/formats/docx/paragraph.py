@@ -37,6 +37,8 @@ _NO_PART_OF_A_LOOK = re.compile(
 
 
 class _Piece(NamedTuple):
+    """A stretch of a paragraph's text, or one piece of its markup."""
+
     kind: Literal["text", "open", "close", "lone", "anchor", "break", "picture", "placeholder"]
     spans: tuple[Span, ...]  # stretches of the source that, joined, are its XML
     text: str = ""

@@ -52,7 +52,8 @@ class Token:
 
 def tokenize(source: str, budget: WorkBudget) -> Iterator[Token]:
     """Yield tokens with no gaps. Stop early at markup that never ends or has two readings."""
-    at, unsure, in_noscript = 0, dict.fromkeys(_UNSURE, 0), False
+    at, in_noscript = 0, False
+    unsure = dict.fromkeys(_UNSURE, 0)  # how many of each are open
     endless: set[str] = set()  # raw text elements with no end tag from here on
     while at < len(source):
         if (token := _next_token(source, at)) is None:

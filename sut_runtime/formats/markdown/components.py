@@ -82,6 +82,7 @@ def _components(state: StateBlock, line: int, end: int, silent: bool) -> bool:
         _push(state, "components", line, end, at)
         if not (is_mdx or state.isEmpty(state.line)) and (name := _OPENING.match(source, start)):
             closing = source.find(f"</{name[1]}>", at) if "/>" not in source[start:at] else 0
+            # Up to the end tag, `_indented` takes no indented line for code.
             state.env["tight_until"] = max(closing, state.env.get("tight_until", 0))
     return True
 

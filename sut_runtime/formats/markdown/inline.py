@@ -29,6 +29,8 @@ _ANY_TAG = re.compile(r"<[A-Za-z/!][^<>:@=]*+(?:=[^<>]*+)?>")
 
 @dataclass(frozen=True)
 class Context:
+    """What is needed to read and write the inline content of one block."""
+
     document: Document
     env: dict[str, Any]  # the parser's environment, with the link definitions and `is_mdx`
     anchors: Anchors
@@ -96,6 +98,7 @@ def write_inline(context: Context, writer: Writer, unit: int) -> str | None:
 
 
 def _image(item: Inline, context: Context) -> str | Write:
+    """Return what to write for an image. Its description becomes a unit of its own."""
     if context.depth >= _MAX_IMAGE_DEPTH or not any(map(str.isalpha, item.meant)):
         return f"![{item.meant}{item.written}"
     inner = replace(context, kind="description", verbatim=False, depth=context.depth + 1)
@@ -109,6 +112,7 @@ def _image(item: Inline, context: Context) -> str | Write:
 
 
 def _tag(item: Inline, context: Context) -> str | Write:
+    """Return what to write for an HTML tag, and add its attributes that are text for people."""
     if not (item.meant.startswith("<") and context.verbatim and "=" in item.written):
         return item.written
     start = context.start + item.start
@@ -157,6 +161,7 @@ def _emphasis(piece: str | Markup) -> str | None:
 
 
 def _item(writer: Writer, piece: str | Markup, as_tags: bool) -> Inline:
+    """Convert a piece of a translation. With `as_tags`, emphasis is written as HTML."""
     if isinstance(piece, str):
         return Inline("text", piece)
     if isinstance(piece.tag, Inline):
@@ -168,6 +173,7 @@ def _item(writer: Writer, piece: str | Markup, as_tags: bool) -> Inline:
 
 
 def _joined(items: list[Inline], escape: Callable[[str], str]) -> str:
+    """Join the items. A line end becomes a space where the next line would start a block."""
     texts = [escape(item.written) if item.kind == "text" else item.written for item in items]
     for index, item in enumerate(items):
         if item.kind == "space" and _MAY_START_BLOCK.match("".join(texts[index + 1 : index + 3])):

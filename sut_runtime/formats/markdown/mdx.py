@@ -1,4 +1,4 @@
-"""MDX: Markdown with JavaScript's components and expressions in it."""
+"""MDX is Markdown with JavaScript's components and expressions in it."""
 
 from sut_runtime.formats.document import Document
 from sut_runtime.formats.markdown import parser as markdown

@@ -23,6 +23,7 @@ _Translation = Callable[[Writer], str | None]  # It gives None where the source 
 
 # A paragraph may start with a task's box, a definition's colon, or an alert such as [!NOTE].
 _MARKER = re.compile(r"\[[ xX]\][ \t]+|:[ \t]+|\[![A-Za-z]+\][-+]?\s*")
+# The title of an admonition: !!! note "Title" in MkDocs, or :::tip Title in Docusaurus.
 _TITLE = re.compile(r'(?:[!?]{3}\+?[^"]*"|:::+ ?\w+[ \[](?![{\s]))([^"\]]+)["\]]?\s*$')
 _MAX_TITLE_LINE = 500
 _TAB = re.compile(r'^([ \t]*+)===(?=[+!]{0,2} ")')  # MkDocs's tab, read as an admonition
@@ -110,6 +111,7 @@ def _places(parts: list[str], lines: list[_Line]) -> Iterator[int]:
 
 
 def _add_cell(file: Context, content: str, line: _Line, cursor: int) -> int:
+    """Add a table's cell, which is sought from `cursor` on, and return where it ends."""
     written = content.replace("|", "\\|")
     start = line[1].find(written, max(cursor - line[0], 0))
     if start < 0:

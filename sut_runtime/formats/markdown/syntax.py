@@ -42,6 +42,8 @@ _EMPHASIS = ("em", "strong", "s")
 
 
 class Inline(NamedTuple):
+    """A piece of inline content. A "note" moves with the word before it, as a footnote does."""
+
     kind: Literal["text", "escape", "space", "break", "code", "note", "open", "close", "image"]
     written: str
     meant: str = ""  # an escape's character, the name of a pair, or an image's description

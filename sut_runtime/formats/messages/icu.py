@@ -44,6 +44,8 @@ class _Branch(NamedTuple):
 
 @dataclass(frozen=True)
 class _Selector:
+    """A plural, selectordinal or select, which chooses a branch by the argument `name`."""
+
     name: str
     kind: str
     head: str  # the text from its opening brace to its first key

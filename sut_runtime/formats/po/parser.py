@@ -31,6 +31,7 @@ class _Catalogue:
     target: str
 
     def keeps_language(self, target: str) -> bool:
+        """Whether the header's language stays: it is the target, or translations rely on it."""
         declared = self.header.get("language")
         return self.has_translations or bool(declared and same_language(declared, target))
 

@@ -23,7 +23,7 @@ _ANGLE_TAG = re.compile(r"<(/?)([A-Za-z]+)")
 _SWITCH = re.compile(r"\\(?:[bius]([01])(?!\d)|(r|1?c)(?=[\\}])|(1?c&))")
 _VOICE = re.compile(r"<v[ .][^<>]*>")
 _LONGEST_PAUSE_S = 2.0  # between two cues of one sentence
-_MOST_CUES = 6  # If more were translated together, words would drift from their times.
+_MAX_CUES = 6  # If more were translated together, words would drift from their times.
 _CUT = "\ud803"  # marks where one cue ends and the next begins in a translation
 
 
@@ -96,12 +96,13 @@ def _sentences(document: Document, cues: list[_Words], syntax: Syntax) -> Iterat
     for cue, following in itertools.zip_longest(cues, cues[1:]):
         group.append(cue)
         if following is None or not _runs_on(document, cue, following, syntax):
-            is_whole = len(group) <= _MOST_CUES and _ENDS_SENTENCE.search(cue.text[-2:])
+            is_whole = len(group) <= _MAX_CUES and _ENDS_SENTENCE.search(cue.text[-2:])
             yield from [group] if is_whole else ([single] for single in group)
             group = []
 
 
 def _runs_on(document: Document, first: _Words, second: _Words, syntax: Syntax) -> bool:
+    """Whether one speaker's sentence continues from the first cue into the second."""
     pause_s = second.cue.shown_s - first.cue.hidden_s
     if not (first.text and second.text and -0.1 <= pause_s <= _LONGEST_PAUSE_S):
         return False
@@ -138,6 +139,8 @@ def _add_joined(document: Document, group: list[_Words], syntax: Syntax) -> None
 
 
 def _write_joined(between: list[str], syntax: Syntax, writer: Writer, unit: int) -> str:
+    """Cut a translation into its cues again, with the times and tags that were `between` them."""
+
     def escape(text: str) -> str:
         return _CUT.join(map(syntax.escape, text.split(_CUT)))
 

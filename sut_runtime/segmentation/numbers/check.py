@@ -23,8 +23,8 @@ _GROUP = re.compile(r"\d+")
 _CLOCK = re.compile(
     r"\d(?::\d\d| ?(?:[ap]\.?m|o'clock|h|Uhr|heures?)\b|h\d)|\bor(?:a|ele) \d", re.I
 )
-_MOST_GROUPS = 7  # in one numeral
-_MOST_IN_WORDS = 10  # Looking for a number in words is slow, so only this many are sought.
+_MAX_GROUPS = 7  # in one numeral
+_MAX_IN_WORDS = 10  # Looking for a number in words is slow, so only this many are sought.
 _MASK = "\0"
 
 
@@ -68,6 +68,8 @@ class NumberCheck:
 
 
 class _Comparison:
+    """Compares one output with its source when it is made, and keeps the `findings`."""
+
     def __init__(self, check: NumberCheck, source: str, output: str) -> None:
         self._check, self._source, self._output = check, source, output
         # Digits are masked once they match a figure. So is the French "p. 100", which means %.
@@ -87,7 +89,7 @@ class _Comparison:
         self.findings.invented = not all(map(self._is_explained, _RUN.finditer(self._unclaimed)))
         absent = [number for number in wanted if not (number.is_found or number.is_optional)]
         for number in absent:
-            if len(absent) > _MOST_IN_WORDS or not self._is_in_words(number):
+            if len(absent) > _MAX_IN_WORDS or not self._is_in_words(number):
                 self._miss(number.figure)
         self.findings.edits = list(_without_overlaps(self.findings.edits))
 
@@ -120,7 +122,7 @@ class _Comparison:
             [group.span() for group in _GROUP.finditer(self._output, *run.span())]
             for run in _RUN.finditer(self._unclaimed)
         ]
-        for length in range(min(max(map(len, runs), default=0), _MOST_GROUPS), 0, -1):
+        for length in range(min(max(map(len, runs), default=0), _MAX_GROUPS), 0, -1):
             spans = [
                 (a[0], b[1]) for run in runs for a, b in zip(run, run[length - 1 :], strict=False)
             ]

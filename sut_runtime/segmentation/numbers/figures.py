@@ -38,7 +38,7 @@ _WORD_BEFORE = re.compile(r"(\S+)[ -]\Z")
 _IN_A_LIST = re.compile(r",? (?:(?:and|or|to) )?|[-–/]")
 _PLURAL_NOUN = re.compile(r" [a-z]{3,}s\b")
 _DOTTED = re.compile(r"\d+\.\d+")
-_MOST_DIGITS = 18
+_MAX_DIGITS = 18
 _REACH = 200  # characters before a figure in which its context is looked for
 
 
@@ -119,7 +119,7 @@ def find_figures(text: str, notation: Notation, coverage: VocabularyCoverage) ->
         kind, value = str(match.lastgroup), None
         around = Surroundings.of(text, *match.span(), notation)
         if kind == "numeral":
-            value = notation.value(match[0]) if len(match[0]) <= _MOST_DIGITS else None
+            value = notation.value(match[0]) if len(match[0]) <= _MAX_DIGITS else None
             is_padded = len(match[0]) > 2 and match[0][0] == "0" and match[0][1].isdigit()
             if value is None or is_padded:
                 kind = "code"

@@ -28,6 +28,7 @@ class Hidden(NamedTuple):
 
 
 def hide(figure: Figure, text: str, check: NumberCheck) -> Hidden:
+    """Choose the stretch of the text to hide for a figure, and what to put back for it."""
     around, start, end, written = figure.around, figure.start, figure.end, check.written(figure)
     if figure.value is not None and around.scale not in (None, 1):
         end, written = around.scale_end, check.target.write_scaled(figure.value * around.scale)

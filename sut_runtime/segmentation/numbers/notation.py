@@ -1,4 +1,4 @@
-"""How a language writes numbers in digits, and the words that go with them. Babel has the data."""
+"""Knows how a language writes numbers in digits, and the words that go with them, from CLDR."""
 
 import functools
 import re
