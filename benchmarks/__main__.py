@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import (
-    awkward,
     base_shape,
     bundled,
     cascade,
@@ -22,47 +21,21 @@ from benchmarks import (
     knob,
     latency_goal,
     looped,
-    model_changes,
     opus_shape,
     overload,
     pretrained,
     priority,
-    quota,
-    soak,
 )
 from benchmarks.pages import ROOT, rewrite
 from benchmarks.timing import machine
 from sut_kernels.placement import choose_placement
 
-PARTS = (
-    "pretrained",
-    "opus",
-    "base",
-    "bundled",
-    "knob",
-    "cascade",
-    "chat",
-    "looped",
-    "kernels",
-    "documents",
-    "checks",
-    "glossary",
-    "awkward",
-    "overload",
-    "priority",
-    "goal",
-    "reloads",
-    "on-demand",
-    "quota",
-    "soak",
-)
 X86_LAYERS = {
     "avx2": ["AVX2"],
     "avx512": ["AVX2", "AVX512"],
     "avx_vnni": ["AVX2", "VNNI"],
     "avx512_vnni": ["AVX2", "AVX512", "VNNI"],
 }
-NEED_DATA = {"bundled", "knob", "cascade", "documents", "priority", "goal"}
 
 
 def time_kernels(scratch: Path) -> dict[str, str]:
@@ -78,6 +51,27 @@ def time_kernels(scratch: Path) -> dict[str, str]:
     return {"kernels": f"{subprocess.check_output([program], text=True)}\n{machine()}"}
 
 
+# Each part's function, and the arguments that it takes. "scratch" is an empty folder, and the
+# others are options of this command. A function returns its tables by their blocks' names.
+PARTS: dict[str, tuple[Callable[..., dict[str, str]], list[str]]] = {
+    "pretrained": (pretrained.run, ["scratch", "flores"]),
+    "opus": (opus_shape.run, ["scratch"]),
+    "base": (base_shape.run, ["scratch"]),
+    "bundled": (bundled.run, ["scratch", "data"]),
+    "knob": (knob.run, ["data"]),
+    "cascade": (cascade.run, ["flores", "data"]),
+    "chat": (chat.run, ["scratch", "llama_cpp", "news"]),
+    "looped": (looped.run, ["scratch"]),
+    "kernels": (time_kernels, ["scratch"]),
+    "documents": (documents.run, ["data"]),
+    "checks": (checks.run, ["flores"]),
+    "glossary": (glossary.run, ["flores"]),
+    "overload": (overload.run, ["scratch"]),
+    "priority": (priority.run, ["data"]),
+    "goal": (latency_goal.run, ["scratch", "data"]),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -90,41 +84,20 @@ def main() -> None:
     parser.add_argument("--no-write", action="store_true", help="only print the tables")
     arguments = parser.parse_args()
     parts = arguments.parts or PARTS
-    if not set(parts) <= set(PARTS) or (NEED_DATA & set(parts) and not arguments.data):
-        needy = ", ".join(sorted(NEED_DATA))
-        parser.error(f"the parts are {', '.join(PARTS)}; {needy} need --data")
-    if {"pretrained", "cascade", "checks", "glossary"} & set(parts) and not arguments.flores:
-        parser.error("pretrained, cascade, checks and glossary need --flores")
-    if "chat" in parts and not (arguments.llama_cpp and arguments.news):
-        parser.error("chat needs --llama-cpp and --news")
-    runners: dict[str, Callable[[Path], dict[str, str]]] = {
-        "pretrained": lambda scratch: pretrained.run(scratch, arguments.flores),
-        "opus": opus_shape.run,
-        "base": base_shape.run,
-        "bundled": lambda scratch: bundled.run(scratch, arguments.data),
-        "knob": lambda _: knob.run(arguments.data),
-        "cascade": lambda _: cascade.run(arguments.flores, arguments.data),
-        "chat": lambda scratch: chat.run(scratch, arguments.llama_cpp, arguments.news),
-        "looped": looped.run,
-        "kernels": time_kernels,
-        "documents": lambda _: documents.run(arguments.data),
-        "checks": lambda _: checks.run(arguments.flores),
-        "glossary": lambda _: glossary.run(arguments.flores / "ntrex.en-de.tsv"),
-        "awkward": lambda _: awkward.run(),
-        "overload": overload.run,
-        "priority": lambda _: priority.run(arguments.data),
-        "goal": lambda scratch: latency_goal.run(scratch, arguments.data),
-        "reloads": model_changes.reloads,
-        "on-demand": model_changes.on_demand,
-        "quota": quota.run,
-        "soak": lambda _: soak.run(),
-    }
     for part in parts:
+        if part not in PARTS:
+            parser.error(f"the parts are {', '.join(PARTS)}")
+        for name in PARTS[part][1]:
+            if name != "scratch" and getattr(arguments, name) is None:
+                parser.error(f"{part} needs --{name.replace('_', '-')}")
+    for part in parts:
+        run, names = PARTS[part]
         with tempfile.TemporaryDirectory() as scratch:
-            for name, table in runners[part](Path(scratch)).items():
+            values = vars(arguments) | {"scratch": Path(scratch)}
+            for block, table in run(*(values[name] for name in names)).items():
                 print(f"{table}\n", flush=True)
                 if not arguments.no_write:
-                    rewrite(name, table)
+                    rewrite(block, table)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ class _Case(NamedTuple):
     translation: str
 
 
-def run(ntrex: Path) -> dict[str, str]:
+def run(folder: Path) -> dict[str, str]:
+    ntrex = folder / "ntrex.en-de.tsv"
     model = sut_runtime.load(_MODEL, threads=THREADS)
     cases = _cases([line.split("\t") for line in read_lines(ntrex)])
     plain = model.translate([case.source for case in cases], target="de")["results"]

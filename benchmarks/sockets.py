@@ -1,6 +1,5 @@
-"""Requests over bare sockets: light enough to share two cores with the server, and easy to drop."""
+"""Requests over bare sockets, which are light enough to share two cores with the server."""
 
-import asyncio
 import json
 import selectors
 import socket
@@ -33,26 +32,6 @@ def expect(answer: bytes, *statuses: int) -> int:
 
 def body_of(answer: bytes) -> Any:
     return json.loads(answer.partition(b"\r\n\r\n")[2])
-
-
-async def request(
-    port: int,
-    path: str,
-    fields: Any = None,
-    leave_after_s: float | None = None,
-    key: str | None = None,
-) -> tuple[int, bytes]:
-    """The status and all that follows it; or 0, after leaving without an answer."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    try:
-        writer.write(encode(path, fields, key))
-        if leave_after_s is not None:
-            await asyncio.sleep(leave_after_s)
-            return 0, b""
-        answer = await asyncio.wait_for(reader.read(), _TIMEOUT_S)
-        return status_of(answer), answer
-    finally:
-        writer.close()
 
 
 class Connections:

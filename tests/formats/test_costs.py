@@ -11,13 +11,13 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.constructs import GRAMMARS, as_file, awkward, ordinary
 from sut_runtime import budget
 from sut_runtime.errors import InvalidValueError, TooLargeError
 from sut_runtime.formats import catalogue, plain_text
 from sut_runtime.formats.document import Document, Languages
 from sut_runtime.formats.docx import parser as docx
 from sut_runtime.formats.html.flows import read_html
+from tests.formats.constructs import GRAMMARS, as_file, awkward, ordinary
 from tests.formats.models import translated_file, translated_into
 from tests.formats.word_files import repacked, run, saved
 from tests.tools import FUZZ_SCALE

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import posixpath
 import re
 import signal
 import socket
@@ -71,9 +72,10 @@ class Client:
         return connection
 
     def send(self, route, **fields):
-        """Sends a request, and leaves its socket unread."""
+        """Sends a request, and leaves its socket unread. A route with no slash first is in /v1/."""
+        path = posixpath.join("/v1", route)
         body, connection = json.dumps(fields).encode(), self.connect()
-        head = f"POST /v1/{route} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {KEY}\r\n"
+        head = f"POST {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {KEY}\r\n"
         connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
         return connection
 

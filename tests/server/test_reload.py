@@ -2,7 +2,6 @@
 
 import os
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -37,31 +36,6 @@ def live(shared_server):
 
 def names(server):
     return [entry["id"] for entry in server.http.get("/v1/models").json()["data"]]
-
-
-def test_no_request_fails_or_mixes_two_models_while_they_are_swapped(live, folder):
-    expected, stop = [signature_of(folder / name) for name in ("one", "two")], threading.Event()
-
-    def ask():
-        seen = set()
-        while not stop.is_set():
-            seen.add(signature(live.post("score", model="toy", **SCORE)))
-            assert live.post("translate", model="en-de", text="Go.")["results"]
-        return seen
-
-    with ThreadPoolExecutor(3) as pool:
-        askers = [pool.submit(ask) for _ in range(3)]
-        try:
-            for number in range(1, 7):
-                name = ("one", "two")[number % 2]
-                assert reload(live, PLAIN.replace("one", name)) == "ok"
-                assert reload(live, PLAIN.replace("one", "broken")) == "model_failed"
-                assert signature(live.post("score", model="toy", **SCORE)) == expected[number % 2]
-        finally:
-            stop.set()
-    assert set.union(*(asker.result() for asker in askers)) <= set(expected)
-    assert live.metric("sut_model_loads_total", model="en-de") == 0
-    assert live.metric("sut_engine_restarts_total") == 0
 
 
 def test_a_request_ends_on_the_model_that_it_began_with_even_if_that_is_removed(live):

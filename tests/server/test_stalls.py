@@ -1,4 +1,4 @@
-"""No request holds up the others. These count work; benchmarks/awkward.py times it."""
+"""No request holds up the others. These tests count work, and do not time it."""
 
 import asyncio
 import itertools

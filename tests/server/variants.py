@@ -11,9 +11,10 @@ from tests.cascades.made import TOY
 SCORE = {"text": ["red fox", "blue dog", "fox"], "output": ["rot", "blau Hund", "Fuchs"]}
 
 
-def write_variant(path, seed):
+def write_variant(path, seed, original=TOY):
     """It may take the place of an earlier one."""
-    shutil.copytree(TOY, path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("calibration.*"))
+    ignored = shutil.ignore_patterns("calibration.*")
+    shutil.copytree(original, path, dirs_exist_ok=True, ignore=ignored)
     generator = torch.Generator().manual_seed(seed)
     tensors = safetensors.torch.load((path / "model.safetensors").read_bytes())
     for tensor in tensors.values():
