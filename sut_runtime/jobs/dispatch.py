@@ -7,13 +7,13 @@ from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.errors import EngineError
 from sut_runtime.jobs.job import Job
 
-Add = Callable[[str, int, list[Sequence]], None]  # the engine's name, the request's number
+Add = Callable[[str, int, list[Sequence]], None]  # takes an engine's name and a ticket's number
 
 _request_numbers = itertools.count()
 
 
 class Ticket:
-    """A job's place with a dispatcher. `notify` is called whenever it has news."""
+    """A job that has been submitted. `notify` is called whenever the job has news."""
 
     def __init__(self, job: Job, notify: Callable[[], object] = lambda: None) -> None:
         self.job, self.notify, self.number = job, notify, next(_request_numbers)

@@ -28,13 +28,13 @@ class Catalogue:
         default: float | Preset | None = None,
         earlier: "Catalogue | None" = None,
     ) -> None:
-        """`default` is for requests that name no budget, in place of each model's own.
+        """`default` replaces each model's threshold for requests that name no budget.
 
-        An engine has its model's name. After an `earlier` catalogue, whose engines may still be
-        running, a folder that was in it keeps its engine and any other gets a name never used.
+        An engine is named after its model. On a reload, the `earlier` catalogue's engines may still
+        be running: a folder that it had keeps its engine, and any other gets an unused name.
         """
         self.models = list(models)
-        self.engines: dict[str, ServedModel] = {}  # each with the model that it is called after
+        self.engines: dict[str, ServedModel] = {}  # each name with the model that it runs
         kept = {id(m.folder): name for name, m in earlier.engines.items()} if earlier else {}
 
         def add_engine(owner: ServedModel) -> str:
@@ -54,14 +54,14 @@ class Catalogue:
 
     @property
     def folders(self) -> dict[str, ModelFolder]:
-        """By engine."""
+        """The folder that each engine loads."""
         return {name: model.folder for name, model in self.engines.items()}
 
     def folders_of(self, model: Served) -> dict[str, ModelFolder]:
         return {member.engine: self.engines[member.engine].folder for member in model.members}
 
     def set_cache_pages(self, by_engine: Mapping[str, int]) -> None:
-        """Of the engines that are loaded."""
+        """Tell the models how large a cache their engines turned out to have."""
         for member in self._members():
             member.cache_pages = by_engine.get(member.engine, member.cache_pages)
 

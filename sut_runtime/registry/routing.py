@@ -10,7 +10,7 @@ from sut_runtime.registry.served import Served, ServedModel
 from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_runtime.text.language_tags import TagIndex
 
-_LISTED = 12  # languages or directions, in an error
+_LISTED = 12  # how many languages or directions an error lists
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Leg:
 
 
 def choose_route(models: Sequence[Served], request: Request) -> list[Leg]:
-    """One leg, or two that meet in a pivot language."""
+    """A route is one leg, or two that meet in a pivot language."""
     candidates = _able(models, request)
     if not isinstance(request, TranslateRequest | ScoreRequest) or _task(request) == "generate":
         route = [Leg(candidates[0])]
@@ -55,8 +55,8 @@ def reachable_targets(models: Sequence[Served]) -> dict[str, list[str]]:
             direct.setdefault(source, {})[target] = None
             direct.setdefault(target, {})
     index = TagIndex(direct)
-    alike = {code: [own for _, own in index.matches(code)] for code in direct}
-    onward = {code: {t for own in alike[code] for t in direct[own]} for code in direct}
+    alike = {code: [tag for _, tag in index.matches(code)] for code in direct}
+    onward = {code: {t for tag in alike[code] for t in direct[tag]} for code in direct}
     reachable = {}
     for source, targets in direct.items():
         others = sorted(direct.keys() - targets.keys() - set(alike[source]))
@@ -126,8 +126,8 @@ def _through_pivot(models: list[Served], source: str, target: str) -> list[Leg]:
 
 def _legs_from(models: list[Served], source: str) -> Iterator[Leg]:
     for model in models:
-        for own in model.directions.sources_like(source):
-            yield from (Leg(model, own, target) for target in model.directions.targets(own))
+        for tag in model.directions.sources_like(source):
+            yield from (Leg(model, tag, target) for target in model.directions.targets(tag))
 
 
 def _no_direction(

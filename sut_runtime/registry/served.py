@@ -25,8 +25,8 @@ from sut_runtime.text.directions import Directions
 logger = logging.getLogger(__name__)
 
 _NEARLY_ONE = 0.99
-_LEAST_COST = 0.5  # at threshold 0, where one step still runs; in units of -log(1 - threshold)
-_CHOICES = 101  # thresholds that are weighed between two bounds
+_LEAST_COST = 0.5  # one step runs even at threshold 0; in units of -log(1 - threshold)
+_CHOICES = 101  # how many thresholds `threshold_between` chooses among
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Served(ABC):
     family_name: str
     directions: Directions
     halts: bool  # whether a threshold changes anything
-    own_threshold: float  # for requests that name no budget, unless `set_default` replaces it
+    stated_threshold: float  # its default, unless `set_default` replaces that
     hub_id: str | None = None
     demonstration = False  # true for the bundled SUTs, which are too small for real work
     only_by_name = False  # a request that names no model never gets it
@@ -70,7 +70,7 @@ class Served(ABC):
     @property
     @abstractmethod
     def members(self) -> "list[ServedModel]":
-        """The models that run for it."""
+        """A cascade's stages, or just the model itself."""
 
     @property
     def is_task(self) -> bool:
@@ -79,26 +79,26 @@ class Served(ABC):
 
     @property
     def default_threshold(self) -> float:
-        return self.own_threshold if self._default is None else self._default
+        return self.stated_threshold if self._default is None else self._default
 
     def twin(self) -> Self:
-        """One that shares its folder and tokenizer, and can have another default and engine."""
+        """A copy that shares the folder and tokenizer, but can have another default and engine."""
         return copy.copy(self)
 
     @abstractmethod
     def stages(self, source: str | None, target: str | None) -> list[Stage]:
-        """For one of `directions`, from the first to be tried to the last."""
+        """The stages for one of `directions`, in the order in which they are tried."""
 
     def tolerance(self, threshold: float) -> float:
-        """The estimated loss of chrF with which a segment halts before the last stage."""
+        """How much chrF a gate may expect a passage to lose, and still keep an early stage's."""
         return -math.inf
 
     def cheaper_threshold(self, wanted: float, lowered: float, least: float) -> float:
-        """What an overloaded server uses, when it would lower `wanted` to `lowered`."""
+        """The threshold for an overloaded server that would like to lower `wanted` to `lowered`."""
         return lowered if self.halts else wanted
 
     def threshold_between(self, wanted: float, least: float, level: float) -> float:
-        """From `wanted` at level 0 to `least` at 1, in steps that each save the same share."""
+        """Gives `wanted` at level 0 and `least` at 1. Equal rises in level save equal shares."""
         if not self.halts or least >= wanted or level <= 0:
             return wanted
         if self.calibration is None:
@@ -118,7 +118,7 @@ class Served(ABC):
         return min(max(round(float(choices[np.argmax(costs <= target)]), 3), least), wanted)
 
     def set_default(self, default: float | Preset | None) -> None:
-        """For requests that name no budget, in place of the model's own."""
+        """Replace the threshold for requests that name no budget."""
         self._default = (
             self.threshold(Request(preset=default)) if isinstance(default, str) else default
         )
@@ -198,7 +198,7 @@ class ServedModel(Served):
         self.options, self.spec, self.hub_id = options, folder.spec, folder.hub_id
         self.task, self.family_name = folder.family.task, folder.family.name
         self.demonstration = folder.is_demonstration
-        self.halts, self.own_threshold = self.spec.halts, folder.family.halting_threshold
+        self.halts, self.stated_threshold = self.spec.halts, folder.family.halting_threshold
         self.tokenizer, self.directions = folder.family.read_text(folder.path)
         self.engine = self.name  # a cascade's stage may use the engine of a model with its weights
         # The engine has the last word, since it chooses the dtype. Until then, assume 16 bits.

@@ -23,7 +23,7 @@ class ServedCascade(Served):
         self._members = [ServedModel(stage, options) for stage in folder.stages]
         self._matches = [self._match(member) for member in self.members]
         # The gates lose quality on text unlike their own data, so a request must ask for them.
-        self.own_threshold = 1.0
+        self.stated_threshold = 1.0
 
     @property
     def members(self) -> list[ServedModel]:
@@ -58,7 +58,7 @@ class ServedCascade(Served):
         )
 
     def cheaper_threshold(self, wanted: float, lowered: float, least: float) -> float:
-        """Just under 1 costs more than 1, where no stage runs in vain."""
+        """Lower only to what is measured to cost less. Just under 1, stages may run in vain."""
         if self.calibration is None:
             return wanted if wanted == 1 else lowered
         thresholds = [point.halting_threshold for point in self.calibration.points]
@@ -71,7 +71,7 @@ class ServedCascade(Served):
     def threshold_between(self, wanted: float, least: float, level: float) -> float:
         if self.calibration is not None or least >= wanted or level <= 0:
             return super().threshold_between(wanted, least, level)
-        # Each step of the threshold moves about as many segments on.
+        # Equal changes in the threshold move about equally many passages to another stage.
         return min(max(round(wanted - level * (wanted - least), 3), least), wanted)
 
     def _match(self, member: ServedModel) -> Match:

@@ -46,9 +46,11 @@ class FileRequest(NamedTuple):
         for field in NOT_FOR_FILES:
             if fields.get(field) and (field, fields[field]) != ("n_best", 1):
                 raise InvalidValueError(f"{field} does not apply to a file", field)
-        own = {field: value for field, value in fields.items() if field in FileOptions.model_fields}
-        options = build(FileOptions, own)
-        rest = {field: value for field, value in fields.items() if field not in own}
+        given = {
+            field: value for field, value in fields.items() if field in FileOptions.model_fields
+        }
+        options = build(FileOptions, given)
+        rest = {field: value for field, value in fields.items() if field not in given}
         request = build(TranslateRequest, {**rest, "text": ""})
         file = SourceFile(content, name, options.format, options.encoding)
         target = request.target or file.own_target(request.stated_source or "en")

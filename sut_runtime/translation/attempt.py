@@ -72,7 +72,7 @@ class Attempt:
 
     @property
     def rank(self) -> tuple[Fault, float]:
-        """Lower is better: the mildest fault, and then the surest words."""
+        """Attempts are sorted by this: the mildest fault first, then the likeliest output."""
         return self.verdict.worst, -_mean_logprob(self.seq.output)
 
     @property
@@ -80,7 +80,7 @@ class Attempt:
         """What a stream may send while the model is still writing."""
         if self.wording.has_numbers_or_terms or self.wording.is_label:
             return ""
-        if _mean_logprob(self.seq.output) < self._wandering_logprob:  # it shows from the first word
+        if _mean_logprob(self.seq.output) < self._wandering_logprob:  # it may be wandering
             return ""
         return self.restorer.beginning(self.segment, self.seq.text)
 

@@ -39,7 +39,7 @@ def output_features(seq: SequenceOutput) -> dict[Feature, float]:
 
 
 def is_broken(seq: SequenceOutput, output: Output | None = None) -> bool:
-    """Whether the output, or another hypothesis, loops, is blank, or never came to its end."""
+    """Whether an output loops, is blank or never ended. By default it is the sequence's best."""
     ids = (output or seq.output).ids
     reason = seq.reason_for(ids)
     if reason == "length" and not seq.limit_was_asked_for:

@@ -11,7 +11,11 @@ from sut_runtime.text.language_tags import language_name
 
 
 class ForeignLines:
-    """For one text. A stated source is obeyed, and a text of one line was judged as a whole."""
+    """The foreign lines of one text.
+
+    None are looked for if the request states its source, or if the text is a single line, whose
+    language was already judged when the request was resolved.
+    """
 
     def __init__(self, plan: Plan, request: TranslateRequest, document: Translatable) -> None:
         is_one_line = isinstance(document, PlainText) and "\n" not in document.text.strip()

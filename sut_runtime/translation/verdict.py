@@ -20,7 +20,7 @@ _DIGIT = re.compile(r"\d")
 
 
 class Fault(IntEnum):
-    """From the mildest to the worst."""
+    """What can be wrong with an output, from the mildest to the worst."""
 
     NONE = 0
     GUESSED_LETTER = 1  # the model wrote an unknown token, and it is not sure which letter it meant

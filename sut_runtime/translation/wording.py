@@ -42,7 +42,7 @@ class Wording:
 
     @classmethod
     def first(cls, clause: Clause) -> "Wording":
-        """A label that is nothing but terms has only one translation."""
+        """The plain wording, unless the clause is nothing but terms and so needs no model."""
         if clause.terms and not has_words((hidden := cls(clause, _Terms.HIDDEN)).segment().text):
             return hidden
         return cls(clause)
@@ -65,19 +65,19 @@ class Wording:
         clause = self.clause
         edits, terms = self._term_edits()
         figures = self._figures_to_hide(edits) if self.hidden_figures else {}
-        edits += [(own.start, own.end, PLACEHOLDER) for own in figures.values()]
+        edits += [(figure.start, figure.end, PLACEHOLDER) for figure in figures.values()]
         segment = make_segment(clause.text.edited(sorted(edits)), clause.marks, terms)
         segment.style, segment.frame = clause.style, self.frame
         if self.terms > _Terms.PLAIN:  # the spaces in a term's translation are none of the source's
             replaced = {at for term in clause.terms for at in range(term.start, term.end)}
             starts = segment.text.starts
-            segment.spaces = [own for own in segment.spaces if starts[own.at] not in replaced]
+            segment.spaces = [space for space in segment.spaces if starts[space.at] not in replaced]
         if segment.spans:
             self._prepare_numbers(segment, figures)
         return segment
 
     def with_surer_terms(self) -> "Wording":
-        """For when the output lacks a term."""
+        """The next wording to try when the output lacks a glossary's term."""
         coverage = self.clause.coverage
         readable = coverage.is_broad and not any(
             coverage.unknown(term.translation) for term in self.clause.terms
@@ -86,8 +86,8 @@ class Wording:
         return replace(self, terms=_Terms.TRANSLATED if is_first else _Terms.HIDDEN)
 
     def hiding(self, segment: Segment, figures: Iterable[Figure]) -> "Wording":
-        """For when the output has changed or dropped these figures of the segment."""
-        starts = (segment.text.starts[own.start] for own in figures if own.kind != "marker")
+        """A wording that hides these figures, which the output has changed or dropped."""
+        starts = (segment.text.starts[one.start] for one in figures if one.kind != "marker")
         return replace(self, hidden_figures=self.hidden_figures.union(starts))
 
     def lacks_plain_term(self, output: str) -> bool:
@@ -102,7 +102,7 @@ class Wording:
         return any(self._place(term) is None for term in self.clause.terms)
 
     def _term_edits(self) -> tuple[list[Edit], dict[int, str]]:
-        """Also the translations of the terms that are hidden, by their offsets in the source."""
+        """The edits that put terms in, and each hidden term's translation by its source offset."""
         text, edits, hidden = self.clause.text.text, [], {}
         room = self.clause.max_spans - len(MARKER.findall(text))
         for term in self.clause.terms:
@@ -121,16 +121,16 @@ class Wording:
         return edits, hidden
 
     def _figures_to_hide(self, term_edits: list[Edit]) -> dict[int, Hidden]:
-        """By offset in the source, as many as the segment has room for beside its other spans."""
+        """Hide as many figures as the segment has room for. They are keyed by source offset."""
         text, numbers, found = self.clause.text, self.clause.numbers, dict[int, Hidden]()
         taken = {at for start, end, _ in term_edits for at in range(start, end)}
         room = self.clause.max_spans - len(MARKER.findall(text.edited(term_edits).text))
         for figure in numbers.figures(text.text):
             if text.starts[figure.start] in self.hidden_figures and len(found) < room:
-                own = hide(figure, text.text, numbers)
-                if taken.isdisjoint(range(own.start, own.end)):
-                    taken.update(range(own.start, own.end))
-                    found[text.starts[own.start]] = own
+                hidden = hide(figure, text.text, numbers)
+                if taken.isdisjoint(range(hidden.start, hidden.end)):
+                    taken.update(range(hidden.start, hidden.end))
+                    found[text.starts[hidden.start]] = hidden
         return found
 
     def _prepare_numbers(self, segment: Segment, figures: Mapping[int, Hidden]) -> None:
@@ -153,7 +153,7 @@ class Wording:
             segment.spans[index] = span._replace(written=written, stand_in=stand_in)
 
     def _place(self, term: Term) -> Span | None:
-        """In the clause. There is none if the term was split, or is part of a protected span."""
+        """Where the term is in the clause. None if it was split, or lies in a protected span."""
         text = self.clause.text
         start, end = (
             bisect.bisect_right(text.ends, term.start),
