@@ -1,4 +1,4 @@
-"""Features that are folded into the weights as they are read, so that no kernel need know them."""
+"""Folds some features into the weights as they are read, so that no kernel needs to know them."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from sut_kernels.spec import RELATIVE_CENTRE, RELATIVE_POSITIONS, ModelSpec, Rel
 
 
 def folded(spec: ModelSpec, read: ReadTensor) -> ReadTensor:
-    """A feed-forward's gain goes into its last matrix, and a clamp into its relative positions."""
+    """Wraps `read`: a gain scales its `down` matrix, and `max_distance` clamps `relative`."""
 
     def read_folded(name: str) -> Tensor:
         tensor = read(name)

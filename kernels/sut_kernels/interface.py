@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sut_kernels.spec import StackName
 
-# Gives the float32 CPU tensor of a name in `tensor_shapes(spec)`.
+# Returns the float32 CPU tensor for a name in `tensor_shapes(spec)`.
 ReadTensor = Callable[[str], Tensor]
 
 

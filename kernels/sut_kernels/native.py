@@ -18,7 +18,7 @@ from sut_kernels.tensors import tensor_shapes
 
 
 def instruction_sets() -> list[str]:
-    """Those that were built and that this CPU runs, the fastest first."""
+    """Lists the instruction sets that were built and that this CPU runs, the fastest first."""
     return list(extension.instruction_sets())
 
 
@@ -35,9 +35,8 @@ class NativeBackend:
     ) -> None:
         require_known(spec, "the native backend", BASELINE)
         read = folded(spec, read)
-        arrays = (_BalancedArrays if int8 and spec.decoder.final_norm else _Arrays)(
-            spec, read, state
-        )
+        kind = _BalancedArrays if int8 and spec.decoder.final_norm else _Arrays
+        arrays = kind(spec, read, state)
         self._model = extension.Model(spec, arrays, int8, threads, instruction_set)
 
     def tick(self, stack: StackName, rows: int) -> None:
@@ -72,7 +71,7 @@ class _Arrays:
         return tensor
 
     def _weight(self, name: str) -> Tensor | None:
-        """Matrices are [experts, in, out], and may be strided."""
+        """Returns a weight, or None if absent. A matrix is [experts, in, out], maybe strided."""
         for role, stack in self._spec.stacks.items():
             if name == f"{role}.embedding":
                 return self._embedding(self._spec.embedding_name(role))

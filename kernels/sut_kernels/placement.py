@@ -1,4 +1,4 @@
-"""Choosing a backend, device and dtype. A named one is used or refused, never swapped."""
+"""Chooses a backend, device and dtype. A named one is used or refused, never swapped."""
 
 import functools
 import importlib
@@ -101,7 +101,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def _cuda_obstacle() -> str | None:
-    """torch counts GPUs without starting CUDA, so it counts those whose driver is too old."""
+    """Says why CUDA cannot start, if so. torch counts even the GPUs whose driver is too old."""
     try:
         torch.cuda.init()
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Tables by position and by distance. They are worked out here, so kernels only look them up."""
+"""Computes the tables of positions and distances, so that kernels only have to look them up."""
 
 import math
 
@@ -9,7 +9,7 @@ from sut_kernels.spec import BucketBias, Rotary, Stack
 
 
 def position_table(stack: Stack) -> Tensor | None:
-    """[max_positions, width] float32, to add to the embeddings."""
+    """Returns the sinusoids to add to the embeddings: [max_positions, width] float32."""
     if (sinusoids := stack.positions) is None:
         return None
     table, half = torch.zeros(stack.max_positions, stack.width), stack.width // 2
@@ -20,7 +20,7 @@ def position_table(stack: Stack) -> Tensor | None:
 
 
 def rotary_table(stack: Stack) -> Tensor | None:
-    """[max_positions, head_width] float32: the cosines of each plane's angle, then the sines."""
+    """Returns RoPE's cosines, then its sines, by position: [max_positions, head_width] float32."""
     if not isinstance(rotary := stack.block.self_attention.positions, Rotary):
         return None
     angles = torch.arange(stack.max_positions)[:, None] * torch.tensor(rotary.frequencies)
@@ -28,13 +28,13 @@ def rotary_table(stack: Stack) -> Tensor | None:
 
 
 def rotate(x: Tensor, turns: Tensor) -> Tensor:
-    """Heads [..., head_width], by rows of `rotary_table` that broadcast against them."""
+    """Applies RoPE to heads [..., head_width], given rows of `rotary_table` that broadcast."""
     (first, second), (cos, sin) = x.chunk(2, dim=-1), turns.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
 
 
 def bias_by_distance(stack: Stack, by_bucket: Tensor, *, causal: bool) -> Tensor:
-    """From [buckets, heads] to [heads, 2 * max_positions - 1].
+    """Expands T5's bias from [buckets, heads] to [heads, 2 * max_positions - 1].
 
     The column for a key is its position, less the query's, plus `max_positions - 1`.
     """

@@ -46,12 +46,12 @@ class BucketBias:
 
 @dataclass(frozen=True, kw_only=True)
 class Rotary:
-    """Each head's query and key are turned by angles that grow with their position.
+    """RoPE: each head's query and key are rotated by angles that grow with their position.
 
-    Dimension i of a head's first half and dimension i of its second are one plane.
+    Dimension i of a head's first half and dimension i of its second form one plane of rotation.
     """
 
-    frequencies: tuple[float, ...]  # for each plane, in radians a position
+    frequencies: tuple[float, ...]  # for each plane, in radians per position
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +63,11 @@ class Attention:
     positions: Relative | BucketBias | Rotary | None = None
     routing: TopK | None = None  # of queries and outputs; all experts share the keys and values
     group: int = 1  # neighbouring heads that share one head of keys and values
-    head_norm: bool = False  # an RMS norm on each head's query and key, before they are turned
+    head_norm: bool = False  # an RMS norm on each head's query and key, before RoPE
     # These three, with `Block.parallel`, make the simplified block (see docs/model.md).
-    projects_values: bool = True  # if not, its input is its values, and its heads are its output
+    projects_values: bool = True  # if False, there are no value and output projections
     shaped: bool = False  # each head's weights mix the identity, the softmax and the uniform ones
-    skip: bool = True  # its input is added to its output
+    skip: bool = True  # whether there is a residual connection around it
 
     def __post_init__(self) -> None:
         if self.simplified and (self.routing or isinstance(self.positions, Rotary)):
@@ -94,12 +94,12 @@ class Attention:
 
     @property
     def kv_width(self) -> int:
-        """Of the keys, and of the values."""
+        """The width of one token's keys, which is also that of its values."""
         return self.kv_heads * self.head_width
 
     @property
     def projected_width(self) -> int:
-        """Of one projection's outputs: the keys, and then any values that are projected."""
+        """The output width of the `key_value` projection: the keys, then any projected values."""
         return (1 + self.projects_values) * self.kv_width
 
 
@@ -117,7 +117,7 @@ class FeedForward:
 class Norm:
     kind: Literal["layer", "rms"]  # an RMS norm neither centres nor has a bias
     epsilon: float
-    # On a sublayer's input; after its residual sum; or one on its input and one on its output.
+    # "pre" is on a sublayer's input, "post" after its residual sum, "sandwich" on input and output.
     placement: Literal["pre", "post", "sandwich"]
 
 
@@ -136,7 +136,7 @@ class Block:
 
     @property
     def sublayers(self) -> dict[str, Attention | FeedForward]:
-        """By name, in the order in which they run."""
+        """The sublayers by name, in the order in which they run."""
         names = ("self_attention", "cross_attention", "feed_forward")
         return {name: part for name in names if (part := getattr(self, name)) is not None}
 
@@ -150,7 +150,7 @@ class Sinusoids:
     """Sines and then cosines of the position, added to the embedding."""
 
     first_position: int
-    # Whether the last frequency is 1/10000, or one short of it in their geometric series.
+    # Whether the frequencies' geometric series ends at 1/10000, or one term before it.
     endpoint: bool
 
 
@@ -194,24 +194,20 @@ class Stack:
     halting: Mixture | Exit | LayerExit | None = None
 
     def __post_init__(self) -> None:
-        own, cross = self.block.self_attention, self.block.cross_attention
+        attention, cross = self.block.self_attention, self.block.cross_attention
         if isinstance(self.halting, Mixture) and self.layers > 1:
             raise ValueError("halting by a mixture needs a stack of one layer")
-        if self.exits_layers and (
-            self.loops > 1
-            or self.layers == 1
-            or self.block.routers
-            or isinstance(own.positions, Rotary)
-        ):
+        plain = not (self.block.routers or isinstance(attention.positions, Rotary))
+        if self.exits_layers and not (plain and self.layers > 1 and self.loops == 1):
             raise ValueError("exits after layers need several dense ones, not rotary, in one loop")
-        if not own.projects_values and own.width != self.width:
+        if not attention.projects_values and attention.width != self.width:
             raise ValueError(
-                f"with no value projection, heads * head_width ({own.heads} * {own.head_width}) "
-                f"must equal the width ({self.width})"
+                f"with no value projection, heads * head_width ({attention.heads} * "
+                f"{attention.head_width}) must equal the width ({self.width})"
             )
         if self.block.norm.placement == "sandwich" and self.block.routers:
             raise ValueError("a norm on a sublayer's output needs dense sublayers")
-        if cross is not None and (cross.width != own.width or cross.positions is not None):
+        if cross and (cross.width != attention.width or cross.positions is not None):
             raise ValueError("cross-attention has the width of self-attention, and no positions")
 
     @property
@@ -229,7 +225,7 @@ class Stack:
 
     @property
     def stops(self) -> int:
-        """The places at which a token may halt. A row's `loop` counts those that it has reached."""
+        """How many chances to halt a token has. A row's `loop` counts those that it has reached."""
         return self.layers if self.exits_layers else self.loops
 
     @property
@@ -242,7 +238,7 @@ class Stack:
 
 @dataclass(frozen=True, kw_only=True)
 class SpecialTokens:
-    start: int  # the decoder's first input, unless a sequence has its own
+    start: int  # the decoder's first input, unless the sequence gives another
     end: int  # ends a source, and an output
     pad: int | None  # never chosen as output
     other_ends: tuple[int, ...] = ()  # these also end an output
@@ -266,7 +262,7 @@ class ModelSpec:
     tie_source_embedding: bool = False  # the encoder reads the target embedding
     tie_output_embedding: bool = False  # the logits use the target embedding
     logit_bias: bool = False
-    overflows_float16: bool = False  # so a GPU's default is bfloat16
+    overflows_float16: bool = False  # if so, a GPU's default dtype is bfloat16
     fine_int8: bool = False  # the usual int8 would lose too much; see docs/architecture.md
 
     def __post_init__(self) -> None:

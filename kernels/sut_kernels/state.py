@@ -38,10 +38,10 @@ class Rows:
     last_position: Tensor  # int32: `emit` stops the row from here on; or NEVER_EMITS
 
     log_floor: Tensor  # float32: log(1 - threshold)
-    log_remaining: Tensor  # float32
+    log_remaining: Tensor  # float32: the log of the probability of not having halted yet
 
-    raw: Tensor  # [rows, width] float32
-    settled: Tensor  # [rows, width] float32
+    raw: Tensor  # [rows, width] float32: the block's latest output
+    settled: Tensor  # [rows, width] float32: earlier outputs, each times its chance of halting
     mixture: Tensor  # [rows, width] float32: once halted, the output before the final norm
 
 

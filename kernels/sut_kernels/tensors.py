@@ -72,7 +72,7 @@ def _sublayer(stack: Stack, part: Attention | FeedForward, key_input_width: int)
         if part.projects_values:
             add("output", part.width, stack.width)
         if part.shaped:
-            shapes["shaping"] = (part.heads, 3)  # identity and softmax are added, uniform taken
+            shapes["shaping"] = (part.heads, 3)  # the shares of identity, softmax and uniform
         if part.head_norm:
             shapes["query_norm.weight"] = shapes["key_norm.weight"] = (part.head_width,)
         if isinstance(part.positions, Relative):

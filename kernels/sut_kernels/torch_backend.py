@@ -36,7 +36,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 _EXACT = ("relative", "bias", "shaping")  # kept in float32, as norms and scores are
 _MAX_GATHERED_ENTRIES = 1 << 14  # bounds attention's memory
-_MAX_EMITTED_ROWS = 128  # at a time, since each takes a row of the whole vocabulary
+_MAX_EMITTED_ROWS = 128  # emitted at once, since each needs logits for the whole vocabulary
 
 
 class TorchBackend:
@@ -104,11 +104,11 @@ class _Stack:
             self._enter(entering)
         live = (status == LIVE).nonzero()[:, 0]
         if len(live) and self._spec.exits_layers:
-            self._sweep(live)
+            self._run_with_layer_exits(live)
         elif len(live):
             x = self._rows.raw[live]
             for layer in range(self._spec.layers):
-                if layer > 0 or self._spec.exits:  # or else they were written before the loop began
+                if layer > 0 or self._spec.exits:  # otherwise `_enter` or `_halt` wrote them
                     self._write_entries(live, x, layer)
                 x = self._block(live, x, layer)
             (self._exit if self._spec.exits else self._halt)(live, x)
@@ -130,15 +130,15 @@ class _Stack:
         rows.raw[index] = rows.mixture[index] = x
         rows.settled[index] = rows.log_remaining[index] = rows.loop[index] = 0
         rows.status[index] = LIVE
-        self._cache.loops[self._own_kv_slots(index)] = 0
+        self._cache.loops[self._kv_slots(index)] = 0
         if not self._spec.exits:
             self._write_entries(index, rows.mixture[index], layer=0)
 
-    def _sweep(self, swept: Tensor) -> None:
-        rows, live = self._rows, swept
+    def _run_with_layer_exits(self, index: Tensor) -> None:
+        rows, live = self._rows, index
         for layer in range(self._spec.layers):
             if layer > 0:
-                readable = swept[layer < rows.max_loops[swept]]
+                readable = index[layer < rows.max_loops[index]]
                 self._write_entries(readable, rows.raw[readable], layer)
             if len(live) == 0:
                 continue
@@ -146,7 +146,7 @@ class _Stack:
             rows.loop[live] += 1
             if layer + 1 < self._spec.layers:
                 normed = self._norm("gate_norm", rows.raw[live])
-                self._give_away(live, self.linear(f"gates.{layer}.scores", normed)[:, 0])
+                self._apply_gate(live, self.linear(f"gates.{layer}.scores", normed)[:, 0])
             halts = rows.log_remaining[live] < rows.log_floor[live]
             halts |= rows.loop[live] == rows.max_loops[live]
             self._stop(live[halts])
@@ -171,7 +171,7 @@ class _Stack:
             else:
                 queries = self._project(f"{name}.query", pairs, experts)
                 queries = self._turned(f"{name}.query_norm", index, queries)
-                outputs = self._attention(index, queries, part, layer, kind == "self_attention")
+                outputs = self._attention(index, queries, layer, kind == "self_attention")
                 if part.projects_values:
                     outputs = self._project(f"{name}.output", outputs, experts)
             output = (outputs * weights[:, :, None]).sum(dim=1)
@@ -185,7 +185,7 @@ class _Stack:
     def _route(
         self, name: str, part: Attention | FeedForward, x: Tensor, number: int
     ) -> tuple[Tensor | None, Tensor]:
-        """Each row's experts and their weights, [rows, top_k]. With no router, None and ones."""
+        """Returns each row's experts and weights, [rows, top_k]; with no router, None and ones."""
         if part.routing is None:
             return None, x.new_ones(len(x), 1)
         chosen, experts = self._scores(f"{name}.router", x).softmax(1).topk(part.routing.top_k)
@@ -199,7 +199,7 @@ class _Stack:
         rows.raw[index] = raw
         rows.mixture[index] = rows.settled[index] + remaining * raw
         rows.loop[index] += 1
-        self._cache.loops[self._own_kv_slots(index)] = rows.loop[index]
+        self._cache.loops[self._kv_slots(index)] = rows.loop[index]
         halts = rows.loop[index] == rows.max_loops[index]
         early, raw, remaining = index[~halts], raw[~halts], remaining[~halts]
         self._write_entries(early, rows.mixture[early], layer=0)
@@ -207,7 +207,7 @@ class _Stack:
             gate_input = self._norm("gate_norm", raw) if self._spec.halting.gate_norm else raw
             go, halt = self._scores("gate", gate_input).unbind(dim=1)
             rows.settled[early] += remaining * (halt - go).sigmoid()[:, None] * raw
-            self._give_away(early, halt - go)
+            self._apply_gate(early, halt - go)
             halts |= rows.log_remaining[index] < rows.log_floor[index]
         self._stop(index[halts])
 
@@ -215,15 +215,15 @@ class _Stack:
         rows = self._rows
         rows.mixture[index], rows.raw[index] = raw, self._norm("gate_norm", raw)
         rows.loop[index] += 1
-        self._give_away(index, self.linear("gate.scores", rows.raw[index])[:, 0])
+        self._apply_gate(index, self.linear("gate.scores", rows.raw[index])[:, 0])
         halts = rows.log_remaining[index] < rows.log_floor[index]
         halts |= rows.loop[index] == rows.max_loops[index]
         going = index[~halts]
-        self._cache.loops[self._own_kv_slots(going)] = rows.loop[going]
+        self._cache.loops[self._kv_slots(going)] = rows.loop[going]
         self._stop(index[halts])
 
-    def _give_away(self, index: Tensor, halt_logit: Tensor) -> None:
-        """The gate's share of what remains, after the loop that was just counted."""
+    def _apply_gate(self, index: Tensor, halt_logit: Tensor) -> None:
+        """Takes the gate's probability of halting out of what remains, and traces it."""
         self._rows.log_remaining[index] += functional.logsigmoid(-halt_logit)
         if self._trace.on:
             self._trace.halts[index, self._rows.loop[index] - 1] = halt_logit.sigmoid()
@@ -233,13 +233,13 @@ class _Stack:
         emits = rows.last_position[halted] != NEVER_EMITS
         rows.status[halted] = torch.where(emits, EMITTING, STOPPED).int()
 
-    def _own_kv_slots(self, index: Tensor) -> Tensor:
+    def _kv_slots(self, index: Tensor) -> Tensor:
         return self._cache.kv_slots[self._rows.seq_slot[index], self._rows.position[index]]
 
     def _write_entries(self, index: Tensor, x: Tensor, layer: int) -> None:
         name, cache = f"layers.{layer}.self_attention", self._cache.entries[layer]
         x = self._norm(f"{name}.norm", x) if self._pre_norm else x
-        kv_slots, attention = self._own_kv_slots(index).long(), self._spec.block.self_attention
+        kv_slots, attention = self._kv_slots(index).long(), self._spec.block.self_attention
         entries = kv_slots * self._spec.loops + self._cache.loops[kv_slots]
         projected = self.linear(f"{name}.key_value", x)
         keys, values = projected.chunk(2, dim=1) if attention.projects_values else (projected, x)
@@ -257,25 +257,25 @@ class _Stack:
             heads = functional.rms_norm(heads, weight.shape, weight, epsilon)
         return rotate(heads, self._turns[self._rows.position[index], None]).view_as(x)
 
-    def _attention(
-        self, index: Tensor, queries: Tensor, part: Attention, layer: int, own: bool
-    ) -> Tensor:
-        causal = own and self._causal
+    def _attention(self, index: Tensor, queries: Tensor, layer: int, is_self: bool) -> Tensor:
+        causal = is_self and self._causal
         counts = self._rows.position[index] + 1 if causal else self._rows.source_length[index]
         size = max(1, _MAX_GATHERED_ENTRIES // int(counts.max()))
         chunks = zip(*(torch.split(x, size) for x in (index, queries, counts)), strict=True)
-        return torch.cat([self._attend(i, q, c, part, layer, own) for i, q, c in chunks])
+        return torch.cat([self._attend(i, q, c, layer, is_self) for i, q, c in chunks])
 
     def _attend(
-        self, index: Tensor, queries: Tensor, counts: Tensor, part: Attention, layer: int, own: bool
+        self, index: Tensor, queries: Tensor, counts: Tensor, layer: int, is_self: bool
     ) -> Tensor:
         """Queries and result are [rows, top_k, attention width]."""
+        part = self._spec.block.self_attention if is_self else self._spec.block.cross_attention
+        assert part is not None
         rows, heads = self._rows, (part.kv_heads, part.head_width)
         key_index = torch.arange(int(counts.max()), device=index.device)
         visible = key_index < counts[:, None]
         # Hidden keys read position 0 instead: an unwritten entry may hold NaN.
         places = (rows.seq_slot[index, None], key_index * visible)
-        if own:
+        if is_self:
             kv_slots = self._cache.kv_slots[places].long()
             loop = torch.minimum(rows.loop[index, None], self._cache.loops[kv_slots])
             entries = kv_slots * self._spec.loops + loop
@@ -283,7 +283,7 @@ class _Stack:
             entries = self._source_entries[places]
         gathered = self._cache.entries[layer][entries].float()
         keys, values = gathered.view(*entries.shape, 2, *heads).unbind(dim=2)
-        # The heads of a group share their keys as a row's experts do, and take their place.
+        # A group's heads share their keys, as a row's experts do, so both go on one axis.
         queries = queries.view(len(index), -1, part.kv_heads, part.group, part.head_width)
         queries = queries.transpose(2, 3).flatten(1, 2) * part.scale
         distance = key_index - rows.position[index, None]
@@ -297,18 +297,16 @@ class _Stack:
         scores = scores.masked_fill(~visible[:, None, None], -math.inf)
         weights = scores.softmax(dim=-1)
         if part.shaped:
-            alpha, beta, gamma = self._weights[f"layers.{layer}.self_attention.shaping"].T[
-                ..., None
-            ]
-            identity, uniform = (
-                x[:, None, None] for x in (distance == 0, visible / counts[:, None])
-            )
+            shaping = self._weights[f"layers.{layer}.self_attention.shaping"]
+            alpha, beta, gamma = shaping.T[..., None]
+            identity = (distance == 0)[:, None, None]
+            uniform = (visible / counts[:, None])[:, None, None]
             weights = alpha * identity + beta * weights - gamma * uniform
         attended = torch.einsum("rkhs,rshe->rkhe", weights, values)
         return torch.unflatten(attended, 1, (-1, part.group)).transpose(2, 3).flatten(2)
 
     def _project(self, name: str, pairs: Tensor, experts: Tensor | None) -> Tensor:
-        """[rows, top_k, in] through the experts [rows, top_k] to [rows, top_k, out]."""
+        """Maps [rows, top_k, in] through the experts [rows, top_k] to [rows, top_k, out]."""
         if experts is None:
             return self.linear(name, pairs)
         weight, bias = self._weights[f"{name}.weight"], self._weights.get(f"{name}.bias")

@@ -1,4 +1,4 @@
-"""The plain statement of `emit`: from rows' log-probabilities to their next tokens."""
+"""`emit` in plain PyTorch, which chooses each row's next token from its log-probabilities."""
 
 import math
 

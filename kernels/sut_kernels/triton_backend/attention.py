@@ -37,7 +37,7 @@ class Keys:
 
 
 def make_partials(spec: Attention, device: torch.device) -> Tensor:
-    """Room for each split program's sums of values, and after them their peak and total."""
+    """Allocates each split program's result: sums of values, peak score and total weight."""
     queries = spec.group * (spec.routing.top_k if spec.routing else 1)
     return torch.empty(_WANTED_PROGRAMS * queries, spec.head_width + 2, device=device)
 
@@ -199,8 +199,8 @@ def _attention_kernel(
             keys = (keys + tl.load(by_distance, mask=key_mask, other=0.0)).to(values.dtype)
         scores = tl.dot(query, tl.trans(keys), input_precision="ieee") * SCALE
         if score_bias is not None:
-            own_bias = score_bias + tl.program_id(1) * (2 * POSITIONS - 1) + POSITIONS - 1
-            scores += tl.load(own_bias + (key_index - position), mask=visible, other=0.0)[None, :]
+            head_bias = score_bias + tl.program_id(1) * (2 * POSITIONS - 1) + POSITIONS - 1
+            scores += tl.load(head_bias + (key_index - position), mask=visible, other=0.0)[None, :]
         scores = tl.where(visible[None, :], scores, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         shrink = tl.exp(peak - new_peak)
@@ -222,10 +222,11 @@ def _attention_kernel(
         tl.store(out + pair_offsets, result.to(out.dtype.element_ty), mask=pair_mask)
     else:
         program = (tl.program_id(0) * HEADS + tl.program_id(1)) * tl.num_programs(2)
-        own = partials + ((program + tl.program_id(2)) * TOP_K * GROUP + choices) * (HEAD_WIDTH + 2)
-        tl.store(own + in_head, mixed, mask=pair_mask)
-        tl.store(own + HEAD_WIDTH, peak[:, None], mask=choices < TOP_K * GROUP)
-        tl.store(own + HEAD_WIDTH + 1, total[:, None], mask=choices < TOP_K * GROUP)
+        place = (program + tl.program_id(2)) * TOP_K * GROUP + choices
+        sums = partials + place * (HEAD_WIDTH + 2)
+        tl.store(sums + in_head, mixed, mask=pair_mask)
+        tl.store(sums + HEAD_WIDTH, peak[:, None], mask=choices < TOP_K * GROUP)
+        tl.store(sums + HEAD_WIDTH + 1, total[:, None], mask=choices < TOP_K * GROUP)
 
 
 @triton.jit(do_not_specialize=["splits"])
@@ -247,12 +248,12 @@ def _join_kernel(
     row, number = tl.load(selected + tl.program_id(0)).to(tl.int64), tl.program_id(2)
     split, in_head = tl.arange(0, BLOCK_SPLITS), tl.arange(0, BLOCK_WIDTH)
     programs = (tl.program_id(0) * HEADS + tl.program_id(1)) * splits + split
-    own = partials + (programs * TOP_K * GROUP + number) * (HEAD_WIDTH + 2)
+    sums = partials + (programs * TOP_K * GROUP + number) * (HEAD_WIDTH + 2)
     # A split with no keys has a peak of -inf, and so no weight.
-    peaks = tl.load(own + HEAD_WIDTH, mask=split < splits, other=float("-inf"))
+    peaks = tl.load(sums + HEAD_WIDTH, mask=split < splits, other=float("-inf"))
     weights = tl.exp(peaks - tl.max(peaks, 0))
-    total = tl.sum(weights * tl.load(own + HEAD_WIDTH + 1, mask=split < splits, other=0.0), 0)
+    total = tl.sum(weights * tl.load(sums + HEAD_WIDTH + 1, mask=split < splits, other=0.0), 0)
     mask = (split < splits)[:, None] & (in_head < HEAD_WIDTH)[None, :]
-    mixed = tl.sum(weights[:, None] * tl.load(own[:, None] + in_head, mask=mask, other=0.0), 0)
+    mixed = tl.sum(weights[:, None] * tl.load(sums[:, None] + in_head, mask=mask, other=0.0), 0)
     offsets = _query_offsets(row, number, HEADS, GROUP, HEAD_WIDTH, TOP_K) + in_head
     tl.store(out + offsets, (mixed / total).to(out.dtype.element_ty), mask=in_head < HEAD_WIDTH)

@@ -1,4 +1,4 @@
-"""Choosing and recording rows' next tokens. A program takes one row."""
+"""Chooses and records rows' next tokens. A program takes one row."""
 
 import torch
 import triton
@@ -27,7 +27,7 @@ _MAX_BLOCK, _LOGITS_PER_WARP = 2048, 256
 
 
 class Emitter:
-    """It has logits for the sequence slots' rows. Scored rows take turns in the same room."""
+    """Holds logits for one row per sequence slot. More rows, as in scoring, go in chunks."""
 
     def __init__(self, spec: ModelSpec, state: State) -> None:
         self._state, self._special = state, spec.special_tokens
@@ -43,11 +43,8 @@ class Emitter:
         self._originals = torch.empty(self.capacity, tokens.shape[1], device=tokens.device)
 
     def emit(self, emitting: Selection) -> None:
-        rows, s, sampled = (
-            self._state.stacks["decoder"].rows,
-            self._state.searches,
-            self._state.sampled,
-        )
+        rows = self._state.stacks["decoder"].rows
+        s, sampled = self._state.searches, self._state.sampled
         block = min(_MAX_BLOCK, padded(self._vocab_size))
         _emit_kernel[(emitting.bound,)](
             *(self.logits, self._originals, self._ends),

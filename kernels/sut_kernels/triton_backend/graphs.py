@@ -23,7 +23,7 @@ Recorder = Callable[[Launch], Launch]
 
 def record_cuda_graph(launch: Launch, device: torch.device) -> Launch:
     with torch.cuda.device(device):
-        launch()  # compiles, which a recording may not
+        launch()  # compile first, since that is not allowed while recording
         graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
         gc.disable()  # freeing some other graph would end the recording
         try:
@@ -39,7 +39,7 @@ def record_cuda_graph(launch: Launch, device: torch.device) -> Launch:
 
 
 def warm_up(launch: Launch) -> Launch:
-    """In place of a recording: the kernels are compiled now, and not in the middle of a request."""
+    """Runs `launch` once without recording, so kernels compile now and not during a request."""
     launch()
     return launch
 
@@ -51,18 +51,16 @@ class GraphedBackend:
     """
 
     def __init__(self, inner: Backend, state: State, record: Recorder) -> None:
-        def climb(stack: StackName, call: Callable[[int], None]) -> Callable[[int], None]:
+        def record_rungs(stack: StackName, call: Callable[[int], None]) -> Callable[[int], None]:
             rungs = ladder(len(state.stacks[stack].rows.status))
             replays = [record(functools.partial(call, rung)) for rung in rungs]
             return lambda rows: replays[bisect.bisect_left(rungs, rows)]()
 
         self.inner = inner
-        self._ticks = {
-            name: climb(name, functools.partial(inner.tick, name)) for name in state.stacks
-        }
-        self._emit = climb("decoder", inner.emit)
+        self._ticks = {s: record_rungs(s, functools.partial(inner.tick, s)) for s in state.stacks}
+        self._emit = record_rungs("decoder", inner.emit)
         if "encoder" in state.stacks:
-            self._project_source = climb("encoder", inner.project_source)
+            self._project_source = record_rungs("encoder", inner.project_source)
 
     def tick(self, stack: StackName, rows: int) -> None:
         self._ticks[stack](rows)

@@ -20,10 +20,11 @@ _NEVER_EMITS = tl.constexpr(status.NEVER_EMITS)
 
 
 class Halting:
-    """Both calls leave in `next_entry` the entry that each row writes in its coming loop.
+    """Starts rows (`enter`), and halts them or prepares their next loop (`update`, `exit`).
 
-    They also write to `normed`, through the first sublayer's `norm`, what that entry is made from.
-    `enter` does so for every live row, from `raw`, which is then the first sublayer's input.
+    `enter` and `update` set `next_entry`, the cache entry that each row writes in its coming loop,
+    and `normed`, that entry's input after the first sublayer's norm. `enter` makes `normed` from
+    `raw` for every live row, so that it is the first sublayer's input too.
     """
 
     def __init__(self, spec: Stack, state: StackState, norm: Norm, normed: Tensor) -> None:
@@ -70,7 +71,7 @@ class Halting:
     def exit(
         self, live: Selection, norm: Norm, gate: Tensor | None, gate_bias: Tensor | None
     ) -> None:
-        """In place of `update`, after a loop of `Exit` halting or a layer of `LayerExit`.
+        """Replaces `update` after a loop of `Exit` halting or a layer of `LayerExit`.
 
         It writes nothing to `normed`. A last layer has no gate.
         """

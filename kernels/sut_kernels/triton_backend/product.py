@@ -1,4 +1,4 @@
-"""One product for every matrix: gather on load, bias, activation and router weight on store."""
+"""The one matrix product. It gathers its rows, and applies bias, activation and router weight."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from sut_kernels.triton_backend.selection import Selection, padded
 
 @dataclass(frozen=True)
 class Matrices:
-    """Inputs have the weights' dtype. Where there is no router, a row is its own only pair."""
+    """A dense matrix, or one per expert. Inputs have its dtype. If dense, a pair is just a row."""
 
     weight: Tensor  # [experts, outputs, inputs]; dense layers have 1 expert
     bias: Tensor | None = None  # [experts, outputs] float32
@@ -83,7 +83,7 @@ def _find_tile(
     BLOCK_EXPERTS: tl.constexpr,
     BLOCK_ITEMS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """A tile's expert, its start in that expert's bucket, and the pairs from there on.
+    """Returns a tile's expert, its start in that expert's bucket, and the pairs from there on.
 
     Buckets of sizes [1, 0, 3], in tiles of 2, give (0, 0, 1), (2, 0, 3), (2, 2, 1), then no pairs.
     """
@@ -129,11 +129,8 @@ def _product_kernel(
     BLOCK_OUTPUTS: tl.constexpr,
 ) -> None:
     if CAPACITY == 0:
-        expert, first, span = (
-            tl.zeros([], tl.int32),
-            tl.program_id(0) * BLOCK_ITEMS,
-            tl.program_id(1),
-        )
+        expert, span = tl.zeros([], tl.int32), tl.program_id(1)
+        first = tl.program_id(0) * BLOCK_ITEMS
         size = tl.load(counts) - first
     else:
         expert, first, size = _find_tile(
@@ -142,9 +139,9 @@ def _product_kernel(
         span = tl.program_id(0)
     if size <= 0:
         return
-    slots = tl.arange(0, BLOCK_ITEMS)
-    real = slots < size
-    item = tl.load(items + expert * CAPACITY + first + slots, mask=real, other=0)
+    in_tile = tl.arange(0, BLOCK_ITEMS)
+    real = in_tile < size
+    item = tl.load(items + expert * CAPACITY + first + in_tile, mask=real, other=0)
     columns = span * BLOCK_OUTPUTS + tl.arange(0, BLOCK_OUTPUTS)[None, :]
     left_rows = x + (item // DIVISOR).to(tl.int64)[:, None] * INPUTS
     right_columns = weight + (expert * OUTPUTS + columns).to(tl.int64) * INPUTS
@@ -180,7 +177,7 @@ def _product_kernel(
         total *= tl.load(item_weights + item, mask=real, other=0.0)[:, None]
     if targets is not None:
         item = tl.load(targets + item, mask=real, other=0)
-    # Up to the stride, so that a row that is padded for alignment is stored in whole vectors.
+    # Store up to the stride, so that a row padded for alignment is stored in whole vectors.
     stored = real[:, None] & (columns < OUT_STRIDE)
     places = out + item.to(tl.int64)[:, None] * OUT_STRIDE + columns
     tl.store(places, total.to(out.dtype.element_ty), mask=stored)

@@ -63,7 +63,7 @@ class Plan:
 
 
 def pack_scores(weight: Tensor) -> Tensor:
-    """From [experts, inputs] to [inputs, experts padded], so that neighbours load neighbours."""
+    """Transposes [experts, inputs] to [inputs, experts padded], so that loads coalesce."""
     experts = len(weight)
     return torch.nn.functional.pad(weight.T, (0, padded(experts) - experts)).contiguous()
 

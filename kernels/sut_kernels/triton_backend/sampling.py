@@ -1,4 +1,4 @@
-"""Ranking, penalising and sampling one row of logits, inside the one program that owns it.
+"""Ranks, penalises and samples one row of logits, inside the one program that owns it.
 
 Nothing is sorted: each function passes over the row a block at a time. Those that change the row
 begin and end with a barrier, since a thread reads logits that another writes.
@@ -21,7 +21,7 @@ def _load(logits: tl.tensor, ids: tl.tensor, VOCAB: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _key(logit: tl.tensor, ids: tl.tensor, VOCAB: tl.constexpr) -> tl.tensor:
-    """An int64 that is larger for a higher logit, and of equal logits for the lower id."""
+    """Packs a logit and an id into an int64 key that sorts by logit, and then by lower id."""
     bits = logit.to(tl.int32, bitcast=True)
     ordered = bits ^ ((bits >> 31) & _ID_BITS)
     return tl.where(ids < VOCAB, (ordered.to(tl.int64) << 32) | (ids ^ _ID_BITS), _LOWEST_KEY)
@@ -29,7 +29,7 @@ def _key(logit: tl.tensor, ids: tl.tensor, VOCAB: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def unpack(key: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """The logit and the id."""
+    """Returns a key's logit and id."""
     ordered = (key >> 32).to(tl.int32)
     logit = (ordered ^ ((ordered >> 31) & _ID_BITS)).to(tl.float32, bitcast=True)
     return logit, (key & _ID_BITS).to(tl.int32) ^ _ID_BITS
@@ -37,7 +37,7 @@ def unpack(key: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 @triton.jit
 def lane_keys(logits: tl.tensor, VOCAB: tl.constexpr, BLOCK: tl.constexpr) -> tl.tensor:
-    """[BLOCK]: the highest key of each *lane*, which is the ids that are equal modulo BLOCK."""
+    """Returns each lane's highest key, [BLOCK]. A *lane* is the ids that are equal modulo BLOCK."""
     best, best_start = tl.full([BLOCK], float("-inf"), tl.float32), tl.zeros([BLOCK], tl.int32)
     for start in tl.range(0, VOCAB, BLOCK, loop_unroll_factor=4):
         block = _load(logits, start + tl.arange(0, BLOCK), VOCAB)
@@ -54,7 +54,7 @@ def take_best(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The highest of the lanes' keys, and the keys with that lane's next best in its place."""
+    """Returns the highest key, and the keys with that one replaced by its lane's next best."""
     best = tl.max(keys, 0)
     ids = unpack(best)[1] % BLOCK + tl.arange(0, ROUNDS) * BLOCK
     lane = _key(_load(logits, ids, VOCAB), ids, VOCAB)
@@ -89,7 +89,7 @@ def penalise(
     frequency: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A token may be listed many times. Its stores all agree, and its additions are all equal."""
+    """Applies the penalties in place. A token listed twice is no race: its writes all agree."""
     for phase in tl.static_range(4):
         tl.debug_barrier()
         start = tl.zeros([], tl.int32) if phase < 2 else prompt_length
@@ -117,7 +117,7 @@ def unpenalised(
     count: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    """What the token's logit was before `penalise`."""
+    """Returns what the token's logit was before `penalise`."""
     found = tl.full([BLOCK], float("-inf"), tl.float32)
     start = tl.zeros([], tl.int32)
     while start < count:
@@ -190,7 +190,7 @@ def draw(
     VOCAB: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    """If rounding keeps the running sum short of the goal, the last id that has any weight."""
+    """Samples an id. If rounding leaves the sum short of the goal, it is the last with weight."""
     goal = uniform * total_weight(logits, peak, coldness, VOCAB, BLOCK)
     start, running = tl.zeros([], tl.int32), tl.zeros([], tl.float32)
     found, before = start, running

@@ -64,7 +64,7 @@ class TickRows:
         ]
 
     def select(self, bound: int, counters: Tensor) -> None:
-        """Also sets `counters` to 0, which would otherwise take a launch of its own."""
+        """Makes the tick's lists. It zeroes `counters` too, which saves a launch."""
         for selection in self._lists:
             selection.bound = bound
         _tick_rows_kernel[(3,)](
@@ -89,7 +89,7 @@ def row_block(width: int) -> int:
 def selected_rows(
     selected: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """This program's block of a selection: int64 rows, and which of them are real."""
+    """Returns this program's block of a selection: int64 rows, and which of them are real."""
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     real = index < count
     return tl.load(selected + index, mask=real, other=0).to(tl.int64), real

@@ -109,7 +109,7 @@ class Stack:
         self._halting.enter(rows.live, self._embedding, self._positions, self._spec.embedding_scale)
         self._write_entries(first, rows.live if self._spec.exits else rows.entering)
         if self._spec.exits_layers:
-            self._sweep(bound)
+            self._run_with_layer_exits(bound)
             return
         following = [*(layer[0].before for layer in self.layers[1:]), self._gate_norm]
         for layer, norm in enumerate(following):
@@ -130,26 +130,26 @@ class Stack:
             self._write_entries(first, rows.continuing)
 
     def outputs(self, halted: Selection) -> Tensor:
-        """[rows, width], valid at the selected rows."""
+        """Returns the stack's output, [rows, width], which is valid at the selected rows only."""
         self._final_norm.apply(self._state.rows.mixture, halted, self._normed)
         return self._normed
 
-    def _sweep(self, bound: int) -> None:
-        """With `LayerExit` halting. A row that has left is only in the products of entries."""
-        swept = live = self._rows.live
+    def _run_with_layer_exits(self, bound: int) -> None:
+        """Runs the layers once. A row that has exited only writes its keys and values."""
+        all_rows = live = self._rows.live
         for layer, gate in enumerate(self._layer_gates):
             if layer > 0:
                 attention, live = self.layers[layer][0], self._rows.continuing
-                attention.before.apply(self._state.rows.raw, swept, self._normed)
-                self._write_entries(attention, swept)
+                attention.before.apply(self._state.rows.raw, all_rows, self._normed)
+                self._write_entries(attention, all_rows)
                 live.select_live(self._state.rows, bound)
             self._run_layer(layer, live, None)
             self._halting.exit(live, self._gate_norm, *gate)
 
     def _run_layer(self, layer: int, live: Selection, following: Norm | None) -> None:
-        """It leaves the rows in `_normed` through the `following` norm, if there is one."""
+        """Runs one layer. Given the `following` norm, it leaves the normed rows in `_normed`."""
         sublayers = self.layers[layer]
-        norms = [None if self._spec.block.parallel else own.before for own in sublayers[1:]]
+        norms = [None if self._spec.block.parallel else later.before for later in sublayers[1:]]
         for number, (sublayer, norm) in enumerate(zip(sublayers, [*norms, following], strict=True)):
             self._run(sublayer, live, norm, layer * len(sublayers) + number)
 
@@ -192,10 +192,8 @@ class Stack:
             if sublayer.second is None:  # after the product, which may store past its last column
                 copy_values(self._normed, rows, entries, targets)
             if self._turns is not None:
-                heads, position = (
-                    self._spec.block.self_attention.kv_heads,
-                    self._state.rows.position,
-                )
+                heads = self._spec.block.self_attention.kv_heads
+                position = self._state.rows.position
                 turn(entries, heads, sublayer.key_norm, self._turns, position, rows, targets)
 
 

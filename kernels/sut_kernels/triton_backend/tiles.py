@@ -11,8 +11,8 @@ class Tile(NamedTuple):
     stages: int
 
 
-# By the most rows per matrix that each serves. With few rows the product only streams weights, so
-# narrow tiles put more programs to work; with many it is bound by arithmetic.
+# From few rows per matrix to many. With few, the product only streams weights, so narrow tiles put
+# more programs to work. With many, it is bound by arithmetic.
 TILES = (
     Tile(items=16, input_bytes=256, outputs=32, warps=4, stages=4),
     Tile(items=32, input_bytes=128, outputs=64, warps=4, stages=4),

@@ -19,7 +19,7 @@ class Weights:
         self._embeddings: dict[str, Tensor] = {}
 
     def exact(self, name: str) -> Tensor | None:
-        """In float32; None if the model has no such tensor."""
+        """Returns the tensor in float32, or None if the model has no such tensor."""
         return self._read(name).to(self.device).contiguous() if name in self._stored else None
 
     def embedding(self, name: str) -> Tensor:
