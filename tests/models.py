@@ -161,7 +161,7 @@ def rotary_spec(*, exits=False, max_positions=96, head_width=12, layers=2):
         halting=Exit() if exits else None,
     )
     special = SpecialTokens(start=1, end=2, pad=None, other_ends=(7,))
-    return ModelSpec(encoder=None, decoder=stack, special_tokens=special, fine_int8=True)
+    return ModelSpec(encoder=None, decoder=stack, special_tokens=special, w8a16=True)
 
 
 def dense_language_model(vocab_size=53):

@@ -93,7 +93,7 @@ def language_model_specs(draw):
             **dict(zip(("start", "end", "pad", "other_ends"), special, strict=True))
         ),
         tie_output_embedding=draw(st.booleans()),
-        fine_int8=draw(st.booleans()),
+        w8a16=draw(st.booleans()),
     )
 
 

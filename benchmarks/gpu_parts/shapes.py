@@ -79,7 +79,7 @@ def llama(
         special_tokens=spec.SpecialTokens(start=1, end=2, pad=None),
         tie_output_embedding=loops == 1,
         overflows_float16=True,
-        fine_int8=True,
+        w8a16=True,
     )
 
 

@@ -25,9 +25,9 @@ class Model {
   Model(nb::handle spec, nb::callable find, bool int8, int threads,
         const std::string& instruction_set)
       : compute_(ops_named(instruction_set), threads) {
-    const bool fine = nb::cast<bool>(spec.attr("fine_int8"));
+    const bool w8a16 = nb::cast<bool>(spec.attr("w8a16"));
     const Loader loader(find, kept_,
-                        Packing{arena_, compute_.pool, int8, compute_.ops.weight_offset, fine});
+                        Packing{arena_, compute_.pool, int8, compute_.ops.weight_offset, w8a16});
     Matrices output_embedding = loader.matrices("vocabulary");  // first: it is the largest to read
     decoder_.emplace(loader.stack("decoder", spec), loader.state("decoder"), compute_);
     vocabulary_.emplace(std::move(output_embedding), *decoder_, loader.searches(), loader.sampled(),

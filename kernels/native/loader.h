@@ -53,7 +53,7 @@ class Loader {
     w.embedding_scale = get<float>(spec, "embedding_scale");
     w.embedding = stored_rows(name + ".embedding");
     w.positions = pointer<const float>(name + ".positions");
-    w.turns = pointer<const float>(name + ".turns");
+    w.rope = pointer<const float>(name + ".rope");
     w.score_bias = pointer<const float>(name + ".position_bias");
     w.gate = scorer(name + ".gate", Activation::kGelu);
     w.gate_norm = norm(name + ".gate_norm", block);
@@ -153,8 +153,8 @@ class Loader {
     if (s.routed()) s.top_k = get<int>(spec.attr("routing"), "top_k");
     if (kind == "feed_forward") {
       s.kind = Sublayer::kFeedForward;
-      s.in = matrices(name + ".up");
-      s.multiplier = matrices(name + ".multiplier");
+      s.in = matrices(name + "." + get<std::string>(spec, "activated_projection"));
+      s.up_proj = matrices(name + ".up_proj");
       s.out = matrices(name + ".down");
       s.activation = kActivations.at(get<std::string>(spec, "activation"));
       s.shares_input = get<bool>(block, "parallel");

@@ -63,7 +63,7 @@ void quantise_panel(const float* panel, int padded, int offset, uint8_t* out, fl
   for (int c = 0; c < kPanel; ++c) scales[c] = squares[c] > 0 ? products[c] / squares[c] : 0;
 }
 
-void quantise_panel_finely(const float* panel, int padded, uint8_t* out, float* scales) {
+void quantise_panel_w8a16(const float* panel, int padded, uint8_t* out, float* scales) {
   float largest[kPanel] = {}, factors[kPanel];
   for (int i = 0; i < padded; ++i)
     for (int c = 0; c < kPanel; ++c)
@@ -79,7 +79,7 @@ void quantise_panel_finely(const float* panel, int padded, uint8_t* out, float* 
 }  // namespace
 
 Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& packing) {
-  const bool int8 = packing.int8, fine = int8 && packing.fine;
+  const bool int8 = packing.int8, w8a16 = int8 && packing.w8a16;
   const size_t columns = round_up(w.outputs, kPanel), padded = round_up(w.inputs, kSpan);
   const size_t column_bytes = int8 ? padded : w.inputs * sizeof(float);
   uint8_t* packed = packing.arena.take(w.experts * columns * column_bytes);
@@ -91,7 +91,7 @@ Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& pa
     if (bias) std::copy_n(bias + size_t(expert) * w.outputs, w.outputs, &bias_[first]);
     views_.push_back({packed + first * column_bytes, &bias_[first],
                       int8 ? &scales_[first] : nullptr, int8 ? &sums_[first] : nullptr, w.inputs,
-                      w.outputs, fine});
+                      w.outputs, w8a16});
   }
   std::vector<float> scratch(packing.pool.threads() * padded * kPanel);
   const int64_t cost = int64_t(bias_.size()) * w.inputs * kPackingCost;
@@ -100,8 +100,8 @@ Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& pa
     uint8_t* out = packed + column * column_bytes;
     float* gathered = int8 ? &scratch[thread * padded * kPanel] : reinterpret_cast<float*>(out);
     gather_panel(w, task / panels(), task % panels(), gathered);
-    if (fine) {
-      quantise_panel_finely(gathered, int(padded), out, &scales_[column]);
+    if (w8a16) {
+      quantise_panel_w8a16(gathered, int(padded), out, &scales_[column]);
     } else if (int8) {
       quantise_panel(gathered, int(padded), packing.weight_offset, out, &scales_[column],
                      &sums_[column]);

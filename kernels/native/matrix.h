@@ -21,7 +21,7 @@ struct Packing {
   Pool& pool;
   bool int8;
   int weight_offset;
-  bool fine = false;  // of int8
+  bool w8a16 = false;  // with int8, keep the activations in 16 bits
 };
 
 // One matrix per expert; a dense layer is a single expert.
@@ -42,12 +42,12 @@ class Matrices {
 
   // A row as these matrices read it. `bytes` is scratch for int8.
   Operand operand(const Ops& ops, const float* x, uint8_t* bytes) const {
-    if (fine()) return ops.quantise_finely(x, inputs(), bytes);
+    if (w8a16()) return ops.quantise_w8a16(x, inputs(), bytes);
     return int8() ? ops.quantise(x, inputs(), bytes) : Operand{x};
   }
 
   bool int8() const { return views_[0].scales; }
-  bool fine() const { return views_[0].fine; }
+  bool w8a16() const { return views_[0].w8a16; }
 
  private:
   std::vector<float> bias_, scales_, sums_;

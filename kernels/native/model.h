@@ -57,7 +57,7 @@ struct Sublayer {
   int top_k = 1;
   Matrices in, out;  // query and output, or up and down. With no value projection, no `out`
 
-  Matrices multiplier;  // of a gated feed-forward
+  Matrices up_proj;  // if gated: `in` is then gate_proj, and this multiplies its activations
   Activation activation = Activation::kNone;
 
   Matrices key_value;
@@ -83,7 +83,7 @@ struct StackWeights {
   float embedding_scale;
   StoredRows embedding;
   const float* positions;   // [max_positions][width], or null
-  const float* turns;       // [max_positions][head_width] with rotary positions, or null
+  const float* rope;        // [max_positions][head_width] with rotary positions, or null
   const float* score_bias;  // [heads][2 * max_positions - 1], or null
   std::vector<Layer> layers;
   Scorer gate;                // empty without halting

@@ -12,7 +12,7 @@
 namespace sut::instruction_sets {
 
 extern const Ops SUT_OPS;
-const Ops SUT_OPS{SUT_NAME(SUT_OPS), kWeightOffset, product,    quantise,        quantise_finely,
+const Ops SUT_OPS{SUT_NAME(SUT_OPS), kWeightOffset, product,    quantise,        quantise_w8a16,
                   list_lines,        normalise,     add_scaled, multiply,        to_half,
                   from_half,         rotate,        attend,     attend_causally, arg_max,
                   sum_exp,           find_within,   keep_from,  sum_from};

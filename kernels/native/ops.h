@@ -25,7 +25,7 @@ enum class Activation { kNone, kGelu, kGeluTanh, kRelu, kSwish, kTanh };
 using Half = uint16_t;  // the bits of a float16
 
 // float32: [panel][input][kPanel]. int8: [panel][input / kGroup][kPanel][kGroup]. Zero-padded.
-// *Fine* int8 is [panel][input / 2][kPanel][2]. Its weights have all 8 bits and its inputs 16, so
+// W8A16 is [panel][input / 2][kPanel][2]. Its weights have all 8 bits and its inputs 16, so
 // it rounds far less, and takes about twice the arithmetic.
 struct MatrixView {
   const void* data;
@@ -34,7 +34,7 @@ struct MatrixView {
   const float* sums;    // per column: the sum of its int8 weights
   int inputs;
   int outputs;
-  bool fine;
+  bool w8a16;
 };
 
 // One input row: floats, or for an int8 matrix integers that stand for scale * integer + offset.
@@ -94,8 +94,8 @@ struct Ops {
                   float* const* outputs, int count, Activation);
   // `bytes` needs room for n rounded up to kSpan.
   Operand (*quantise)(const float* x, int n, uint8_t* bytes);
-  // For a fine matrix, which needs twice that room.
-  Operand (*quantise_finely)(const float* x, int n, uint8_t* bytes);
+  // For a W8A16 matrix, which needs twice that room.
+  Operand (*quantise_w8a16)(const float* x, int n, uint8_t* bytes);
   // Lists the lines of a row of n inputs, in `lines`, which needs room for all of them.
   void (*list_lines)(Operand&, int n, bool int8, int32_t* lines);
   // A layer norm; with a null bias, an RMS norm.
@@ -106,8 +106,8 @@ struct Ops {
   void (*multiply)(float* x, const float* factors, int n);
   void (*to_half)(const float* x, int n, Half* out);
   void (*from_half)(const Half* x, int n, float* out);
-  // Turns one head of n values in place, by a row of cosines and then sines.
-  void (*rotate)(float* x, const float* turns, int n);
+  // Applies RoPE to one head of n values in place, from a row of cosines and then sines.
+  void (*rotate)(float* x, const float* rope, int n);
   void (*attend)(const AttentionJob&);
   void (*attend_causally)(const CausalJob&);
   // The first of the largest. Always a valid index, whatever the values.

@@ -158,7 +158,7 @@ void int8_tile(const Panels& to, const Operand* rows, float* const* outputs, Pre
 }
 
 template <int R>
-void fine_tile(const Panels& to, const Operand* rows, float* const* outputs, Prefetch ahead) {
+void w8a16_tile(const Panels& to, const Operand* rows, float* const* outputs, Prefetch ahead) {
   Bytes sums[R][kTileVectors] = {};
   const size_t stride = kTilePanels == 1 ? sizeof(Bytes) / 2 : to.vector_stride();
   const char* w = to.weights();
@@ -232,7 +232,8 @@ SUT_INLINE void tile(int size, const Panels& to, const Operand* rows, float* con
   for (int r = 0; r < R; ++r)
     for (int panel = 0; panel < kTilePanels; ++panel)
       __builtin_prefetch(outputs[r] + (to.first + to.count + panel) * kPanel, /*write=*/1);
-  (to.m.fine ? fine_tile<R> : to.m.scales ? int8_tile<R> : float_tile<R>)(to, rows, outputs, ahead);
+  const auto& m = to.m;
+  (m.w8a16 ? w8a16_tile<R> : m.scales ? int8_tile<R> : float_tile<R>)(to, rows, outputs, ahead);
 }
 
 // Even tiles: six rows go as 3 + 3, since a lone row leaves the multipliers idle.
@@ -269,9 +270,9 @@ void product(const MatrixView& m, int first, int last, const Operand* rows, floa
   for (int r = 0; r < count; ++r) listed += rows[r].line_count;
   // One dense row takes as long as two, since it waits for memory.
   const bool sparse = rows[0].lines && listed * kSparseCost < (count + (count == 1)) * lines;
-  const int step = m.scales ? kTilePanels : 1;
-  for (int panel = first; panel < last; panel += step) {  // a panel stays in L1 for all the rows
-    const Panels to{m, lines, panel, last - panel < step ? 1 : step,
+  const int stride = m.scales ? kTilePanels : 1;
+  for (int panel = first; panel < last; panel += stride) {  // a panel stays in L1 for all the rows
+    const Panels to{m, lines, panel, last - panel < stride ? 1 : stride,
                     activation == Activation::kRelu};
     const bool more = (panel + to.count) * kPanel < m.outputs;  // never fetch another expert's
     const char* next = to.weights(more ? to.count : 0);

@@ -41,7 +41,7 @@ Operand quantise(const float* x, int n, uint8_t* bytes) {
   return row;
 }
 
-Operand quantise_finely(const float* x, int n, uint8_t* bytes) {
+Operand quantise_w8a16(const float* x, int n, uint8_t* bytes) {
   using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
   Vec highs{}, totals{};
   for_vectors(n, [&](int i, int lanes) {
@@ -113,11 +113,11 @@ void multiply(float* x, const float* factors, int n) {
   });
 }
 
-void rotate(float* x, const float* turns, int n) {
+void rotate(float* x, const float* rope, int n) {
   const int half = n / 2;
   for_vectors(half, [&](int i, int lanes) {
     const Vec first = load(x + i, lanes), second = load(x + half + i, lanes);
-    const Vec cos = load(turns + i, lanes), sin = load(turns + half + i, lanes);
+    const Vec cos = load(rope + i, lanes), sin = load(rope + half + i, lanes);
     store(x + i, first * cos - second * sin, lanes);
     store(x + half + i, second * cos + first * sin, lanes);
   });

@@ -75,8 +75,9 @@ double Sampler::gather_near_cut(const float* scores, float top_p) {
   for (int n = 0; n < kMostPasses && from_low - from_high > kFewTokens * low; ++n) {
     // Halve twice. Then interpolate from the nearer end and overshoot, so both ends close in.
     const double share = (from_low - goal) / (from_low - from_high);
-    const double step = n < 2 ? 0.5 : std::max(0.02, std::min(share, 1 - share) * 1.5);
-    const float middle = low * std::pow(high / low, float(share < 0.5 || n < 2 ? step : 1 - step));
+    const double fraction = n < 2 ? 0.5 : std::max(0.02, std::min(share, 1 - share) * 1.5);
+    const float middle =
+        low * std::pow(high / low, float(share < 0.5 || n < 2 ? fraction : 1 - fraction));
     const double mass = ops_.sum_from(weights, size_, middle);
     if (mass >= goal && mass > 0) {
       low = middle, from_low = mass;

@@ -33,29 +33,30 @@ Stack::Stack(StackWeights weights, const StackState& state, Compute& compute)
       max_inner_(most(w_, [](const Sublayer& s) { return s.in.outputs(); })),
       max_keys_(
           int(round_up(std::max(state.kv_slots.columns, state.source_entries.columns), kKeyBlock))),
-      max_causal_queries_(w_.turns ? std::max(kCausalQueries, w_.layers[0][0].group) : 0),
+      max_causal_queries_(w_.rope ? std::max(kCausalQueries, w_.layers[0][0].group) : 0),
       normed_(state.capacity(), w_.width),
       row_bytes_(state.capacity(), operand_bytes(w_.width)),
       hidden_(state.capacity(), most_hidden(w_)),
       scores_(state.capacity(), std::max(2, state.assignments.columns)),
       inputs_(state.capacity()),
       operands_(state.capacity()),
-      own_entries_(state.capacity()),
+      row_entries_(state.capacity()),
       targets_(state.capacity()),
       experts_(size_t(state.capacity()) * max_top_k_),
       order_(experts_.size()),
       weights_(experts_.size()),
       inner_(experts_.size(), max_inner_),
-      multipliers_(experts_.size(), w_.layers[0].back().multiplier.outputs()),
-      outputs_(experts_.size(), std::max(w_.width, w_.turns ? w_.layers[0][0].entries.width : 0)),
+      up_outputs_(experts_.size(), w_.layers[0].back().up_proj.outputs()),
+      outputs_(experts_.size(), std::max(w_.width, w_.rope ? w_.layers[0][0].entries.width : 0)),
       pair_bytes_(experts_.size(), operand_bytes(max_inner_)),
       pair_lines_(experts_.size(),
                   w_.layers[0].back().activation == Activation::kRelu ? max_inner_ : 0),
       pair_operands_(experts_.size()),
       entry_pointers_(compute.pool.threads(), max_keys_),
-      query_pointers_(compute.pool.threads(), std::max(kMaxGroup * max_top_k_, max_causal_queries_)),
+      query_pointers_(compute.pool.threads(),
+                      std::max(kMaxGroup * max_top_k_, max_causal_queries_)),
       attention_scores_(compute.pool.threads(),
-                        size_t(w_.turns ? 0 : kMaxGroup) * (max_keys_ + kKeyBlock) *
+                        size_t(w_.rope ? 0 : kMaxGroup) * (max_keys_ + kKeyBlock) *
                             most(w_, [](const Sublayer& s) { return s.top_k * s.heads; })),
       entry_scratch_(compute.pool.threads() * kProductRows, w_.layers[0][0].entries.width),
       causal_scratch_(compute.pool.threads(),
@@ -67,7 +68,7 @@ void Stack::tick(int bound) {
   find_rows(bound, kLive);
   if (live_.empty()) return;
   if (!w_.gates.empty()) return sweep();
-  w_.turns ? group_by_sequence() : group_by_source();
+  w_.rope ? group_by_sequence() : group_by_source();
   // Without exits, the first layer's entries were written before this loop began.
   for (int layer = 0; layer < int(w_.layers.size()); ++layer)
     run_layer(layer, w_.exits || layer > 0);
@@ -87,13 +88,13 @@ void Stack::write_source(Stack& encoder, int bound) {
   const int count = int(encoder.live_.size());
   for (int i = 0; i < count; ++i) {
     const int row = encoder.live_[i];
-    encoder.own_entries_[i] = source.source_entries[source.seq_slot[row]][source.position[row]];
+    encoder.row_entries_[i] = source.source_entries[source.seq_slot[row]][source.position[row]];
     source.status[row] = kFree;
   }
   encoder.read_rows(source.mixture, encoder.live_.data(), count, encoder.w_.final_norm,
                     w_.layers[0][kCross].key_value);
   for (const Layer& layer : w_.layers)
-    write_entries(layer[kCross], encoder.operands_.data(), encoder.own_entries_.data(), count);
+    write_entries(layer[kCross], encoder.operands_.data(), encoder.row_entries_.data(), count);
 }
 
 void Stack::find_rows(int bound, Status status) {
@@ -144,7 +145,8 @@ void Stack::run_layer(int layer, bool writes_entries) {
 void Stack::run_sublayer(int layer, int number, bool writes_entries) {
   const Sublayer& sublayer = w_.layers[layer][number];
   const int count = int(live_.size()), top_k = sublayer.top_k;
-  if (!sublayer.shares_input) read_rows(state_.raw, live_.data(), count, sublayer.before, sublayer.in);
+  if (!sublayer.shares_input)
+    read_rows(state_.raw, live_.data(), count, sublayer.before, sublayer.in);
   if (sublayer.routed()) {
     score(sublayer.router, count);
     compute_.rows(count, kElementCost * top_k * sublayer.in.count(),
@@ -157,7 +159,7 @@ void Stack::run_sublayer(int layer, int number, bool writes_entries) {
   } else {
     if (writes_entries && sublayer.kind == Sublayer::kSelfAttention) write_own_entries(sublayer);
     project(sublayer, sublayer.in, operands_.data(), top_k, inner_);
-    w_.turns ? attend_causally(sublayer) : attend_all(sublayer);
+    w_.rope ? attend_causally(sublayer) : attend_all(sublayer);
     if (!sublayer.out.empty()) project(sublayer, sublayer.out, pair_operands_.data(), 1, outputs_);
   }
   compute_.rows(count, kElementCost * w_.width * top_k, [&](int i, int) { combine(sublayer, i); });
@@ -166,10 +168,10 @@ void Stack::run_sublayer(int layer, int number, bool writes_entries) {
 // From `operands_` to `outputs_`.
 void Stack::feed_forward(const Sublayer& sublayer) {
   const int count = int(live_.size()), top_k = sublayer.top_k, inner = sublayer.in.outputs();
-  const bool gated = !sublayer.multiplier.empty();
+  const bool gated = !sublayer.up_proj.empty();
   if (!sublayer.routed()) {
     dense(sublayer.in, operands_.data(), count, inner_, sublayer.activation);
-    if (gated) dense(sublayer.multiplier, operands_.data(), count, multipliers_);
+    if (gated) dense(sublayer.up_proj, operands_.data(), count, up_outputs_);
     compute_.rows(count, kElementCost * inner, [&](int i, int) { finish_inner(sublayer, i); });
     dense(sublayer.out, pair_operands_.data(), count, outputs_);
     return;
@@ -179,7 +181,7 @@ void Stack::feed_forward(const Sublayer& sublayer) {
   compute_.pool.run(int(tiles_.size()), macs, [&](int task, int) {
     const Tile& tile = tiles_[task];
     multiply(sublayer.in, tile, operands_.data(), top_k, inner_, sublayer.activation);
-    if (gated) multiply(sublayer.multiplier, tile, operands_.data(), top_k, multipliers_);
+    if (gated) multiply(sublayer.up_proj, tile, operands_.data(), top_k, up_outputs_);
     for (int at = tile.first; at < tile.first + tile.count; ++at)
       finish_inner(sublayer, order_[at]);
     multiply(sublayer.out, tile, pair_operands_.data(), 1, outputs_);
@@ -188,10 +190,10 @@ void Stack::feed_forward(const Sublayer& sublayer) {
 
 // Makes a pair's row of `inner_` ready for the sublayer's second matrix.
 void Stack::finish_inner(const Sublayer& sublayer, int pair) {
-  if (!sublayer.multiplier.empty())
-    ops_.multiply(inner_[pair], multipliers_[pair], sublayer.in.outputs());
+  if (!sublayer.up_proj.empty())
+    ops_.multiply(inner_[pair], up_outputs_[pair], sublayer.in.outputs());
   pair_operands_[pair] = sublayer.out.operand(ops_, inner_[pair], pair_bytes_[pair]);
-  if (sublayer.activation == Activation::kRelu && !sublayer.out.fine())  // may be mostly zeros
+  if (sublayer.activation == Activation::kRelu && !sublayer.out.w8a16())  // may be mostly zeros
     ops_.list_lines(pair_operands_[pair], sublayer.in.outputs(), sublayer.out.int8(),
                     pair_lines_[pair]);
 }
@@ -310,14 +312,14 @@ void Stack::group_by_source() {
 void Stack::attend_all(const Sublayer& sublayer) {
   const int keys = std::max(state_.position[live_[0]], state_.source_length[live_[0]]) + 8;
   const int64_t macs = int64_t(kAttentionCost) * keys * sublayer.top_k * sublayer.entries.width;
-  const bool own_keys = sublayer.kind == Sublayer::kSelfAttention && w_.causal;
+  const bool causal_keys = sublayer.kind == Sublayer::kSelfAttention && w_.causal;
   compute_.pool.run(int(groups_.size()) - 1, macs * live_.size(), [&](int group, int thread) {
     const int first = groups_[group], end = groups_[group + 1];
     for (int i = first, last = first; i < end; i = last) {
       // A token's entries depend on the reader's loop, but those of a source do not.
       const auto same_keys = [&](int other) {
         return sublayer.kind == Sublayer::kCrossAttention ||
-               (!own_keys && state_.loop[live_[other]] == state_.loop[live_[i]]);
+               (!causal_keys && state_.loop[live_[other]] == state_.loop[live_[i]]);
       };
       while (++last < end && same_keys(last)) {
       }
@@ -329,12 +331,12 @@ void Stack::attend_all(const Sublayer& sublayer) {
 // Replaces the rows' queries in `inner_` by what they attend to.
 void Stack::attend(const Sublayer& sublayer, int first, int rows, int thread) {
   const int row = live_[first], seq_slot = state_.seq_slot[row], top_k = sublayer.top_k;
-  const bool own = sublayer.kind == Sublayer::kSelfAttention;
-  const int keys = own && w_.causal ? state_.position[row] + 1 : state_.source_length[row];
+  const bool is_self = sublayer.kind == Sublayer::kSelfAttention;
+  const int keys = is_self && w_.causal ? state_.position[row] + 1 : state_.source_length[row];
   const void** entries = entry_pointers_[thread];
   for (int j = 0; j < keys; ++j) {
-    int64_t entry = (own ? state_.kv_slots : state_.source_entries)[seq_slot][j];
-    if (own && w_.loops > 1)
+    int64_t entry = (is_self ? state_.kv_slots : state_.source_entries)[seq_slot][j];
+    if (is_self && w_.loops > 1)
       entry = entry * w_.loops + std::min(state_.loop[row], state_.slot_loops[entry]);
     entries[j] = sublayer.entries[entry];
   }
@@ -348,7 +350,7 @@ void Stack::attend(const Sublayer& sublayer, int first, int rows, int thread) {
   job.half = sublayer.entries.half;
   job.positions = positions;
   job.relative = sublayer.relative;
-  job.score_bias = own && w_.score_bias ? w_.score_bias + w_.max_positions - 1 : nullptr;
+  job.score_bias = is_self && w_.score_bias ? w_.score_bias + w_.max_positions - 1 : nullptr;
   job.score_bias_stride = 2 * w_.max_positions - 1;
   job.shaping = sublayer.shaping;
   job.scale = sublayer.scale;
@@ -388,9 +390,9 @@ void Stack::write_first_entries() {
 void Stack::write_own_entries(const Sublayer& attention) {
   const int count = int(live_.size());
   for (int i = 0; i < count; ++i)
-    own_entries_[i] = state_.kv_slot(live_[i]) * w_.loops + (w_.loops > 1) * state_.loop[live_[i]];
-  if (w_.turns) return write_turned_entries(attention);
-  write_entries(attention, operands_.data(), own_entries_.data(), count);
+    row_entries_[i] = state_.kv_slot(live_[i]) * w_.loops + (w_.loops > 1) * state_.loop[live_[i]];
+  if (w_.rope) return write_rope_entries(attention);
+  write_entries(attention, operands_.data(), row_entries_.data(), count);
   if (attention.out.empty()) copy_values(attention);
 }
 
@@ -398,7 +400,7 @@ void Stack::write_own_entries(const Sublayer& attention) {
 void Stack::copy_values(const Sublayer& attention) {
   const int d = w_.width;
   compute_.rows(int(live_.size()), kElementCost * d, [&](int i, int) {
-    void* entry = attention.entries[own_entries_[i]];
+    void* entry = attention.entries[row_entries_[i]];
     if (attention.entries.half) {
       ops_.to_half(inputs_[i], d, static_cast<Half*>(entry) + d);
     } else {
@@ -411,20 +413,21 @@ void Stack::write_entries(const Sublayer& attention, const Operand* in, const in
                           int count) {
   const StoredRows& cache = attention.entries;
   compute_.tiles(attention.key_value, count, [&](const DenseTile& tile, int thread) {
-    const int32_t* own = entries + tile.first_row;
+    const int32_t* tile_entries = entries + tile.first_row;
     const int first = tile.first_panel * kPanel,
               last = std::min(tile.last_panel * kPanel, attention.key_value.outputs());
     float* out[kProductRows];
     for (int i = 0; i < tile.rows; ++i) {
       out[i] = cache.half ? entry_scratch_[thread * kProductRows + i]
-                          : static_cast<float*>(cache[own[i]]);
+                          : static_cast<float*>(cache[tile_entries[i]]);
       for (int column = first; cache.half && column < last; column += 2 * kPanel)
-        __builtin_prefetch(static_cast<Half*>(cache[own[i]]) + column, /*write=*/1);
+        __builtin_prefetch(static_cast<Half*>(cache[tile_entries[i]]) + column, /*write=*/1);
     }
     ops_.product(attention.key_value[0], tile.first_panel, tile.last_panel, in + tile.first_row,
                  out, tile.rows, Activation::kNone);
     for (int i = 0; cache.half && i < tile.rows; ++i)
-      ops_.to_half(out[i] + first, last - first, static_cast<Half*>(cache[own[i]]) + first);
+      ops_.to_half(out[i] + first, last - first,
+                   static_cast<Half*>(cache[tile_entries[i]]) + first);
   });
 }
 

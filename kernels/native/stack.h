@@ -55,8 +55,8 @@ class Stack {
   void group_by_source();
   void attend_all(const Sublayer& sublayer);
   void attend(const Sublayer& sublayer, int first, int rows, int thread);
-  void turn(const Norm& norm, int i, float* heads, int width) const;
-  void write_turned_entries(const Sublayer& attention);
+  void apply_rope(const Norm& norm, int i, float* heads, int width) const;
+  void write_rope_entries(const Sublayer& attention);
   void group_by_sequence();
   void attend_causally(const Sublayer& attention);
   void combine(const Sublayer& sublayer, int i);
@@ -80,19 +80,19 @@ class Stack {
   int max_top_k_, max_inner_, max_keys_, max_causal_queries_;
 
   std::vector<int> live_, left_;  // the second has those that left this sweep at an earlier layer
-  std::vector<int> groups_;  // where in `live_` each group with the same keys starts, and the last ends
+  std::vector<int> groups_;  // the bounds in `live_` of each group of rows with the same keys
   Table<float> normed_;      // per row
   Table<uint8_t> row_bytes_;
   Table<float> hidden_, scores_;
   std::vector<const float*> inputs_;
   std::vector<Operand> operands_;
-  std::vector<int32_t> own_entries_;
+  std::vector<int32_t> row_entries_;
   std::vector<float*> targets_;
 
   std::vector<int> experts_, order_, starts_;  // per pair; pairs sorted by expert; per expert
   std::vector<float> weights_;
   std::vector<Tile> tiles_;
-  Table<float> inner_, multipliers_, outputs_;  // per pair
+  Table<float> inner_, up_outputs_, outputs_;  // per pair
   Table<uint8_t> pair_bytes_;
   Table<int32_t> pair_lines_;
   std::vector<Operand> pair_operands_;

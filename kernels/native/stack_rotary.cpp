@@ -6,27 +6,27 @@
 
 namespace sut {
 
-// Live row i's queries or keys, through the norm on their heads and their rotary positions.
-void Stack::turn(const Norm& norm, int i, float* heads, int width) const {
+// Applies the norm on each head, if any, and then RoPE to live row i's queries or keys.
+void Stack::apply_rope(const Norm& norm, int i, float* heads, int width) const {
   const int head_width = w_.layers[0][0].head_width;
-  const float* turns = w_.turns + size_t(state_.position[live_[i]]) * head_width;
+  const float* rope = w_.rope + size_t(state_.position[live_[i]]) * head_width;
   for (float* head = heads; head < heads + width; head += head_width) {
     norm.apply(ops_, head, head_width, head);
-    ops_.rotate(head, turns, head_width);
+    ops_.rotate(head, rope, head_width);
   }
 }
 
-// From the live rows' `operands_` to their `own_entries_`.
-void Stack::write_turned_entries(const Sublayer& attention) {
+// From the live rows' `operands_` to their `row_entries_`.
+void Stack::write_rope_entries(const Sublayer& attention) {
   const StoredRows& cache = attention.entries;
   const int count = int(live_.size());
   dense(attention.key_value, operands_.data(), count, outputs_);
   compute_.rows(count, kElementCost * cache.width, [&](int i, int) {
-    turn(attention.key_norm, i, outputs_[i], cache.width / 2);
+    apply_rope(attention.key_norm, i, outputs_[i], cache.width / 2);
     if (cache.half) {
-      ops_.to_half(outputs_[i], cache.width, static_cast<Half*>(cache[own_entries_[i]]));
+      ops_.to_half(outputs_[i], cache.width, static_cast<Half*>(cache[row_entries_[i]]));
     } else {
-      std::copy_n(outputs_[i], cache.width, static_cast<float*>(cache[own_entries_[i]]));
+      std::copy_n(outputs_[i], cache.width, static_cast<float*>(cache[row_entries_[i]]));
     }
   });
 }
@@ -62,10 +62,10 @@ void Stack::attend_causally(const Sublayer& attention) {
     key_counts.clear();
     float** queries = query_pointers_[thread];
     for (int i = first; i < end; ++i) {
-      float* own = inner_[i] + head * width;
-      turn(attention.query_norm, i, own, width);
+      float* query_heads = inner_[i] + head * width;
+      apply_rope(attention.query_norm, i, query_heads, width);
       for (int column = 0; column < width; column += head_width) {
-        queries[key_counts.size()] = own + column;
+        queries[key_counts.size()] = query_heads + column;
         key_counts.push_back(state_.position[live_[i]] + 1);
       }
     }

@@ -12,7 +12,7 @@ from sut_kernels.spec import ModelSpec
 
 _BASELINE_BY_CLASS = {
     "ModelSpec": """encoder encoder=Stack decoder=Stack special_tokens=SpecialTokens logit_bias
-        tie_source_embedding tie_output_embedding overflows_float16 fine_int8""",
+        tie_source_embedding tie_output_embedding overflows_float16 w8a16""",
     "SpecialTokens": "start end pad other_ends",
     "Stack": """vocab_size max_positions width block=Block layers loops embedding_scale final_norm
         positions=Sinusoids halting=Mixture halting=Exit halting=LayerExit""",

@@ -77,7 +77,7 @@ class _Arrays:
                 return self._embedding(self._spec.embedding_name(role))
             if name == f"{role}.positions":
                 return position_table(stack)
-            if name == f"{role}.turns":
+            if name == f"{role}.rope":
                 return rotary_table(stack)
             if name == f"{role}.position_bias" and name in self._stored:
                 return bias_by_distance(stack, self._read(name), causal=role == "decoder")

@@ -27,9 +27,9 @@ def rotary_table(stack: Stack) -> Tensor | None:
     return torch.cat([angles.cos(), angles.sin()], dim=1)
 
 
-def rotate(x: Tensor, turns: Tensor) -> Tensor:
+def rotate(x: Tensor, rope: Tensor) -> Tensor:
     """Applies RoPE to heads [..., head_width], given rows of `rotary_table` that broadcast."""
-    (first, second), (cos, sin) = x.chunk(2, dim=-1), turns.chunk(2, dim=-1)
+    (first, second), (cos, sin) = x.chunk(2, dim=-1), rope.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
 
 

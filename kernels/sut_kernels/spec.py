@@ -107,10 +107,14 @@ class Attention:
 class FeedForward:
     width: int
     activation: Activation
-    gated: bool = False  # the activations are multiplied by a second projection of the input
+    gated: bool = False  # down(activation(gate_proj(x)) * up_proj(x)), not down(activation(up(x)))
     bias: bool = False
     routing: TopK | None = None
     gain: bool = False  # one learned number multiplies its output
+
+    @property
+    def activated_projection(self) -> str:
+        return "gate_proj" if self.gated else "up"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -263,7 +267,7 @@ class ModelSpec:
     tie_output_embedding: bool = False  # the logits use the target embedding
     logit_bias: bool = False
     overflows_float16: bool = False  # if so, a GPU's default dtype is bfloat16
-    fine_int8: bool = False  # the usual int8 would lose too much; see docs/architecture.md
+    w8a16: bool = False  # under int8, activations keep 16 bits, since 8 would lose too much
 
     def __post_init__(self) -> None:
         source, target = self.encoder or self.decoder, self.decoder

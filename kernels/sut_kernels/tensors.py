@@ -78,9 +78,9 @@ def _sublayer(stack: Stack, part: Attention | FeedForward, key_input_width: int)
         if isinstance(part.positions, Relative):
             shapes["relative"] = (part.heads, part.head_width, RELATIVE_POSITIONS)
     else:
-        add("up", stack.width, part.width)
+        add(part.activated_projection, stack.width, part.width)
         if part.gated:
-            add("multiplier", stack.width, part.width)
+            add("up_proj", stack.width, part.width)
         add("down", part.width, stack.width)
         if part.gain:
             shapes["gain"] = (1,)

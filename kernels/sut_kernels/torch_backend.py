@@ -90,7 +90,7 @@ class _Stack:
         self._rows, self._cache = state.stacks[name].rows, state.stacks[name].cache
         self._assignments, self._trace = state.stacks[name].assignments, state.stacks[name].trace
         self._source_entries = state.source_entries
-        self._positions, self._turns = (
+        self._positions, self._rope = (
             None if table is None else table.to(self._rows.raw.device)
             for table in (position_table(self._spec), rotary_table(self._spec))
         )
@@ -164,13 +164,14 @@ class _Stack:
                 self._trace.experts[(*place, slice(experts.shape[1]))] = experts.int()
             pairs = inner[:, None].expand(-1, weights.shape[1], -1)
             if isinstance(part, FeedForward):
-                hidden = ACTIVATIONS[part.activation](self._project(f"{name}.up", pairs, experts))
+                hidden = self._project(f"{name}.{part.activated_projection}", pairs, experts)
+                hidden = ACTIVATIONS[part.activation](hidden)
                 if part.gated:
-                    hidden = hidden * self._project(f"{name}.multiplier", pairs, experts)
+                    hidden = hidden * self._project(f"{name}.up_proj", pairs, experts)
                 outputs = self._project(f"{name}.down", hidden, experts)
             else:
                 queries = self._project(f"{name}.query", pairs, experts)
-                queries = self._turned(f"{name}.query_norm", index, queries)
+                queries = self._with_rope(f"{name}.query_norm", index, queries)
                 outputs = self._attention(index, queries, layer, kind == "self_attention")
                 if part.projects_values:
                     outputs = self._project(f"{name}.output", outputs, experts)
@@ -243,19 +244,19 @@ class _Stack:
         entries = kv_slots * self._spec.loops + self._cache.loops[kv_slots]
         projected = self.linear(f"{name}.key_value", x)
         keys, values = projected.chunk(2, dim=1) if attention.projects_values else (projected, x)
-        keys = self._turned(f"{name}.key_norm", index, keys)
+        keys = self._with_rope(f"{name}.key_norm", index, keys)
         cache[entries] = torch.cat([keys, values], dim=1).to(cache.dtype)
 
-    def _turned(self, norm: str, index: Tensor, x: Tensor) -> Tensor:
-        """Queries or keys, through the norm on their heads and their rotary positions."""
-        if self._turns is None:
+    def _with_rope(self, norm: str, index: Tensor, x: Tensor) -> Tensor:
+        """Applies the norm on each head, if any, and then RoPE to queries or keys."""
+        if self._rope is None:
             return x
         attention, epsilon = self._spec.block.self_attention, self._spec.block.norm.epsilon
         heads = x.flatten(1).unflatten(1, (-1, attention.head_width))
         if attention.head_norm:
             weight = self._weights[f"{norm}.weight"]
             heads = functional.rms_norm(heads, weight.shape, weight, epsilon)
-        return rotate(heads, self._turns[self._rows.position[index], None]).view_as(x)
+        return rotate(heads, self._rope[self._rows.position[index], None]).view_as(x)
 
     def _attention(self, index: Tensor, queries: Tensor, layer: int, is_self: bool) -> Tensor:
         causal = is_self and self._causal

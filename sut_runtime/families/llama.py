@@ -26,8 +26,8 @@ _LAYER_TENSORS = {
     "self_attention.key_norm": "self_attn.k_norm",
     "feed_forward.norm": "post_attention_layernorm",
     "feed_forward.output_norm": "post_attention_layernorm_2",
-    "feed_forward.up": "mlp.gate_proj",
-    "feed_forward.multiplier": "mlp.up_proj",
+    "feed_forward.gate_proj": "mlp.gate_proj",
+    "feed_forward.up_proj": "mlp.up_proj",
     "feed_forward.down": "mlp.down_proj",
 }
 
@@ -97,7 +97,7 @@ class Llama(Family):
             special_tokens=spec.SpecialTokens(start=0, end=0, pad=None),  # until `read_settings`
             tie_output_embedding=c.tie_word_embeddings,
             overflows_float16=True,  # they are trained in bfloat16
-            fine_int8=True,
+            w8a16=True,
         )
 
     def attention(self) -> spec.Attention:

@@ -24,7 +24,8 @@ _MODULES = {
     "cross_attention": "EncDecAttention",
     "feed_forward": "DenseReluDense",
 }
-_MATRICES = {"query": "q", "key_value": "k v", "output": "o", "multiplier": "wi_1", "down": "wo"}
+_MATRICES = {"query": "q", "key_value": "k v", "output": "o"}
+_MATRICES |= {"up": "wi", "gate_proj": "wi_0", "up_proj": "wi_1", "down": "wo"}
 
 
 class _Task(hf.HubRecord):
@@ -127,8 +128,8 @@ class T5(Family):
         prefix = f"{stack}.block.{layer}.layer.{list(block.sublayers).index(sublayer)}"
         if part == "norm":
             return Stored([f"{prefix}.layer_norm.weight"])
-        matrices = _MATRICES.get(part, "wi_0" if block.feed_forward.gated else "wi")
-        return Stored([f"{prefix}.{_MODULES[sublayer]}.{m}.weight" for m in matrices.split()])
+        matrices = _MATRICES[part].split()
+        return Stored([f"{prefix}.{_MODULES[sublayer]}.{m}.weight" for m in matrices])
 
     def read_text(self, folder: Path) -> tuple[PieceTokenizer, Directions]:
         sizes = (self._config.vocab_size, self.spec.special_tokens)

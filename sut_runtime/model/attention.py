@@ -24,7 +24,7 @@ class Context:
     keys_values: Tensor  # [batch, keys, 2 * kv_width]
     bias: Tensor  # [batch, queries, keys]: 0 where a key is visible, else -inf
     score_bias: Tensor | None = None  # [heads, queries, keys]
-    turns: Tensor | None = None  # [keys, head_width], of rotary positions
+    rope: Tensor | None = None  # [keys, head_width]: rows of `rotary_table`
 
 
 class Attention(nn.Module):
@@ -66,9 +66,9 @@ class Attention(nn.Module):
         batch, length, key_count = context.bias.shape
         per_head = context.keys_values.view(batch, key_count, 2, -1, self.head_width)
         keys, values = per_head.permute(2, 3, 0, 1, 4).contiguous()
-        if context.turns is not None:
-            queries = rotate(self.query_norm(queries), context.turns)
-            keys = rotate(self.key_norm(keys), context.turns).repeat_interleave(self.group, dim=0)
+        if context.rope is not None:
+            queries = rotate(self.query_norm(queries), context.rope)
+            keys = rotate(self.key_norm(keys), context.rope).repeat_interleave(self.group, dim=0)
             values = values.repeat_interleave(self.group, dim=0)
         scores = (queries @ keys.mT).view(self.heads, batch, length, -1, key_count)
         if self.relative is not None:

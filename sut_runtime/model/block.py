@@ -25,17 +25,18 @@ class FeedForward(nn.Module):
         spec = stack.block.feed_forward
         self.norm = nn.Identity() if stack.block.parallel else make_norm(stack)
         self.output_norm, self.router = make_output_norm(stack), make_router(stack, spec)
-        self.up = make_projection(spec, stack.width, spec.width)
-        self.multiplier = make_projection(spec, stack.width, spec.width) if spec.gated else None
+        self._activated = spec.activated_projection
+        self.add_module(self._activated, make_projection(spec, stack.width, spec.width))
+        self.up_proj = make_projection(spec, stack.width, spec.width) if spec.gated else None
         self.down = make_projection(spec, spec.width, stack.width)
         self.gain = nn.Parameter(torch.tensor([_FIRST_GAIN])) if spec.gain else None
         self.activation = ACTIVATIONS[spec.activation]
 
     def forward(self, x: Tensor, routing: Routing) -> Tensor:
         pairs = routing.gather(x)
-        hidden = by_rows(self.activation, self.up(pairs, routing))
-        if self.multiplier is not None:
-            hidden = hidden * self.multiplier(pairs, routing)
+        hidden = by_rows(self.activation, self.get_submodule(self._activated)(pairs, routing))
+        if self.up_proj is not None:
+            hidden = hidden * self.up_proj(pairs, routing)
         output = routing.combine(self.down(hidden, routing))
         return output if self.gain is None else output * self.gain
 

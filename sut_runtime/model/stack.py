@@ -41,14 +41,14 @@ class StackOutput:
 
 class Stack(nn.Module):
     positions: Tensor | None
-    turns: Tensor | None
+    rope: Tensor | None
 
     def __init__(self, model: ModelSpec, name: StackName, dropout: float) -> None:
         super().__init__()
         self.spec = spec = model.stacks[name]
         self.causal = name == "decoder"
         self.register_buffer("positions", position_table(spec), persistent=False)
-        self.register_buffer("turns", rotary_table(spec), persistent=False)
+        self.register_buffer("rope", rotary_table(spec), persistent=False)
         self.dropout = nn.Dropout(dropout)
         source_width = (model.encoder or spec).width
         self.layers = nn.ModuleList(Block(spec, source_width, dropout) for _ in range(spec.layers))
@@ -85,7 +85,7 @@ class Stack(nn.Module):
         log_floor = torch.log1p(-thresholds).float()[sentence]
         if self.spec.exits:
             log_floor = log_floor.masked_fill(position < prompt_length, -math.inf)
-        turns = None if self.turns is None else self.turns[: mask.shape[1]]
+        rope = None if self.rope is None else self.rope[: mask.shape[1]]
         self_bias = _attention_bias(mask, mask.shape[1], causal=self.causal)
         score_bias = self._score_bias(mask.shape[1])
         blocks = cast(list[Block], list(self.layers))
@@ -115,7 +115,7 @@ class Stack(nn.Module):
                 written = places[changed if from_mixture else live]
                 cache = caches[layer]
                 cache = caches[layer] = cache.index_copy(0, written, projected.to(cache.dtype))
-                context = Context(cache.view(*mask.shape, -1), self_bias, score_bias, turns)
+                context = Context(cache.view(*mask.shape, -1), self_bias, score_bias, rope)
                 raw, log_probs = block(raw, places[live], context, cross)
                 routers += log_probs
             remaining, mixes = log_remaining.exp()[:, None], isinstance(self.spec.halting, Mixture)

@@ -98,7 +98,7 @@ void check_product(bool int8, int inputs, int outputs, int count, float mean,
 }
 
 // Against the weights that the levels stand for. With `same_signs`, a sum is as large as can be.
-void check_fine_product(int inputs, int outputs, int count, bool same_signs) {
+void check_w8a16_product(int inputs, int outputs, int count, bool same_signs) {
   Floats weights = noise(inputs * outputs), x = noise(count * inputs), out(count * outputs);
   if (same_signs) std::fill(weights.begin(), weights.end(), -1.0f), std::fill(x.begin(), x.end(), 3.0f);
   Arena arena;
@@ -117,7 +117,7 @@ void check_fine_product(int inputs, int outputs, int count, bool same_signs) {
     for (int i = 0; i < inputs; ++i) largest = std::max<double>(largest, std::abs(weights[i * outputs + c]));
     for (int i = 0; i < inputs; ++i)
       sum += x[r * inputs + i] * std::round(weights[i * outputs + c] * 127 / largest) * largest / 127;
-    expect("a fine product", out[at], sum, same_signs ? 2 : 0.1);
+    expect("a W8A16 product", out[at], sum, same_signs ? 2 : 0.1);
   }
 }
 
@@ -234,7 +234,7 @@ int main() {
   for (int n = 0; n < 24; ++n)
     check_attention(n % 2, n % 3 + 1, n / 6 + 1, n * 3 + 1, n % 4 < 2 ? 64 : 45, n / 2 % 3 == 0);
   for (int n = 1; n <= 17; ++n) {
-    check_fine_product(n == 2 ? 3000 : 203, 7 * n + 9, n, n == 2);
+    check_w8a16_product(n == 2 ? 3000 : 203, 7 * n + 9, n, n == 2);
     check_causal_attention(n % 2, n, 13 * n - 12, n % 3 ? 64 : 38);
   }
   for (const int n : {1, 3, 4, 8, 9, 31, 32, 100, 1100}) check_rows(n);

@@ -53,11 +53,11 @@ def test_a_ladder_compiles_with_no_spill_and_no_hazard(tmp_path, architecture, s
     *kernels, _ = map(json.loads, (tmp_path / "out").read_text().splitlines())
     sources = (Path(sut_kernels.__file__).parent / "triton_backend").glob("*.py")
     defined = {n for path in sources for n in re.findall(r"def (\w+_kernel)\(", path.read_text())}
-    for_chat = {"_turn_kernel", "_join_kernel", "_exit_kernel"}
+    for_chat = {"_rope_kernel", "_join_kernel", "_exit_kernel"}
     unused = {
         "sut-base": for_chat,
         "ouro-1.4b": {"_route_kernel", "_halt_kernel", "_sources_kernel"},
-        "depth-adaptive": {"_turn_kernel", "_join_kernel", "_route_kernel", "_halt_kernel"},
+        "depth-adaptive": {"_rope_kernel", "_join_kernel", "_route_kernel", "_halt_kernel"},
         "simplified": for_chat | {"_route_kernel", "_sources_kernel"},
     }.get(shape, for_chat | {"_route_kernel"})
     unused |= set() if shape == "simplified" else {"_values_kernel"}

@@ -24,11 +24,11 @@ class Matrices:
         self._launch(x, rows, out, targets=targets)
 
     def expand(
-        self, x: Tensor, work: Plan | Selection, out: Tensor, multipliers: Tensor | None = None
+        self, x: Tensor, work: Plan | Selection, out: Tensor, up_outputs: Tensor | None = None
     ) -> None:
-        """out[pair] = f(x[row]) * multipliers[pair], with the pair's expert."""
+        """out[pair] = f(x[row]) * up_outputs[pair], with the pair's expert."""
         divisor = work.top_k if isinstance(work, Plan) else 1
-        self._launch(x, work, out, multipliers=multipliers, divisor=divisor)
+        self._launch(x, work, out, up_outputs=up_outputs, divisor=divisor)
 
     def contract(self, x: Tensor, work: Plan | Selection, out: Tensor) -> None:
         """out[pair] = router weight * f(x[pair]), with the pair's expert."""
@@ -42,7 +42,7 @@ class Matrices:
         *,
         targets: Tensor | None = None,
         item_weights: Tensor | None = None,
-        multipliers: Tensor | None = None,
+        up_outputs: Tensor | None = None,
         divisor: int = 1,
     ) -> None:
         experts, outputs, inputs = self.weight.shape
@@ -58,7 +58,7 @@ class Matrices:
             grid = triton.cdiv(work.bound, tile.items), spans
         _product_kernel[grid](
             *(x, self.weight, self.bias, out, items, counts),
-            *(targets, item_weights, multipliers),
+            *(targets, item_weights, up_outputs),
             INPUTS=inputs,
             OUTPUTS=outputs,
             OUT_STRIDE=out.stride(-2),
@@ -115,7 +115,7 @@ def _product_kernel(
     counts: tl.tensor,  # [EXPERTS]: of each one's items
     targets: tl.tensor,  # [rows] or None: where an item is stored, if not at its own index
     item_weights: tl.tensor,  # [pairs] or None
-    multipliers: tl.tensor,  # [pairs, OUTPUTS] or None
+    up_outputs: tl.tensor,  # [pairs, OUTPUTS] or None
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     OUT_STRIDE: tl.constexpr,
@@ -170,8 +170,8 @@ def _product_kernel(
     elif ACTIVATION == "tanh":
         decay = tl.exp(-2.0 * tl.abs(total))
         total = tl.where(total < 0.0, decay - 1.0, 1.0 - decay) / (1.0 + decay)
-    if multipliers is not None:
-        factors = multipliers + item.to(tl.int64)[:, None] * OUTPUTS + columns
+    if up_outputs is not None:
+        factors = up_outputs + item.to(tl.int64)[:, None] * OUTPUTS + columns
         total *= tl.load(factors, mask=real[:, None] & (columns < OUTPUTS), other=0.0)
     if item_weights is not None:
         total *= tl.load(item_weights + item, mask=real, other=0.0)[:, None]

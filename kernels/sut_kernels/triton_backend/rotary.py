@@ -8,18 +8,18 @@ from sut_kernels.triton_backend.norm import Norm
 from sut_kernels.triton_backend.selection import Selection
 
 
-def turn(
+def apply_rope(
     x: Tensor,  # [rows or entries, at least heads * head_width]; changed in place
     heads: int,
     norm: Norm,
-    turns: Tensor,  # [positions, head_width] float32
+    rope: Tensor,  # [positions, head_width] float32
     position: Tensor,  # [rows]
     rows: Selection,
     targets: Tensor | None = None,  # [rows]: where in `x` each row is
 ) -> None:
-    half = turns.shape[1] // 2
-    _turn_kernel[(rows.bound,)](
-        *(x, norm.weight, turns, position, rows.rows, rows.count, targets),
+    half = rope.shape[1] // 2
+    _rope_kernel[(rows.bound,)](
+        *(x, norm.weight, rope, position, rows.rows, rows.count, targets),
         HEADS=heads,
         HALF=half,
         STRIDE=x.stride(0),
@@ -30,10 +30,10 @@ def turn(
 
 
 @triton.jit
-def _turn_kernel(
+def _rope_kernel(
     x: tl.tensor,
     weight: tl.tensor,  # [2 * HALF] or None
-    turns: tl.tensor,
+    rope: tl.tensor,
     position: tl.tensor,
     selected: tl.tensor,
     selected_count: tl.tensor,
@@ -48,7 +48,7 @@ def _turn_kernel(
     if tl.program_id(0) >= tl.load(selected_count):
         return
     row = tl.load(selected + tl.program_id(0))
-    own_turns = turns + tl.load(position + row).to(tl.int64) * (2 * HALF)
+    row_rope = rope + tl.load(position + row).to(tl.int64) * (2 * HALF)
     if targets is not None:
         row = tl.load(targets + row)
     heads, planes = tl.arange(0, BLOCK_HEADS)[:, None], tl.arange(0, BLOCK_HALF)[None, :]
@@ -61,8 +61,8 @@ def _turn_kernel(
         factor = tl.rsqrt(squares / (2 * HALF) + EPSILON)[:, None]
         first *= factor * tl.load(weight + planes, mask=planes < HALF, other=0.0)
         second *= factor * tl.load(weight + HALF + planes, mask=planes < HALF, other=0.0)
-    cos = tl.load(own_turns + planes, mask=planes < HALF, other=0.0)
-    sin = tl.load(own_turns + HALF + planes, mask=planes < HALF, other=0.0)
+    cos = tl.load(row_rope + planes, mask=planes < HALF, other=0.0)
+    sin = tl.load(row_rope + HALF + planes, mask=planes < HALF, other=0.0)
     tl.debug_barrier()  # in place: every thread must have read before any writes
     tl.store(places, (first * cos - second * sin).to(x.dtype.element_ty), mask=mask)
     tl.store(places + HALF, (second * cos + first * sin).to(x.dtype.element_ty), mask=mask)

@@ -11,7 +11,7 @@ from sut_kernels.triton_backend.attention import Keys, attend, copy_values, make
 from sut_kernels.triton_backend.halting import Halting
 from sut_kernels.triton_backend.norm import Norm, add_and_normalise
 from sut_kernels.triton_backend.product import Matrices
-from sut_kernels.triton_backend.rotary import turn
+from sut_kernels.triton_backend.rotary import apply_rope
 from sut_kernels.triton_backend.routing import Plan, pack_scores
 from sut_kernels.triton_backend.selection import Selection, TickRows, padded
 from sut_kernels.triton_backend.weights import Weights
@@ -56,8 +56,9 @@ class Sublayer:
             self.router.scores = pack_scores(self.router.scores)
             self.plan = Plan(rows, routing.top_k, sizes[: routing.experts])
         if isinstance(self.spec, FeedForward):
-            self.first = weights.matrices(f"{name}.up", self.spec.activation)
-            self.multiplier = weights.matrices(f"{name}.multiplier") if self.spec.gated else None
+            first = f"{name}.{self.spec.activated_projection}"
+            self.first = weights.matrices(first, self.spec.activation)
+            self.up_proj = weights.matrices(f"{name}.up_proj") if self.spec.gated else None
             self.second = weights.matrices(f"{name}.down")
         else:
             self.first = weights.matrices(f"{name}.query")
@@ -72,7 +73,7 @@ class Stack:
         self._state = state.stacks[name]
         rows, device = len(self._state.rows.status), weights.device
         self._embedding = weights.embedding(model.embedding_name(name))
-        self._positions, self._turns = (
+        self._positions, self._rope = (
             None if table is None else table.to(device)
             for table in (position_table(spec), rotary_table(spec))
         )
@@ -166,13 +167,13 @@ class Stack:
         (inner, spare), outputs = self._inner[sublayer.kind], self._pair_outputs[sublayer.kind]
         if isinstance(part, Attention):
             sublayer.first.expand(x, work, spare)
-            if self._turns is not None:
-                turn(spare, part.heads, sublayer.query_norm, self._turns, rows.position, live)
+            if self._rope is not None:
+                apply_rope(spare, part.heads, sublayer.query_norm, self._rope, rows.position, live)
             attended = inner if part.projects_values else outputs
             attend(part, sublayer.keys, rows, live, spare, attended, self._partials[sublayer.kind])
-        elif sublayer.multiplier is not None:
-            sublayer.multiplier.expand(x, work, spare)
-            sublayer.first.expand(x, work, inner, multipliers=spare)
+        elif sublayer.up_proj is not None:
+            sublayer.up_proj.expand(x, work, spare)
+            sublayer.first.expand(x, work, inner, up_outputs=spare)
         else:
             sublayer.first.expand(x, work, inner)
         if sublayer.second is not None:
@@ -191,10 +192,10 @@ class Stack:
             sublayer.key_value.dense(self._normed, rows, entries, targets)
             if sublayer.second is None:  # after the product, which may store past its last column
                 copy_values(self._normed, rows, entries, targets)
-            if self._turns is not None:
+            if self._rope is not None:
                 heads = self._spec.block.self_attention.kv_heads
                 position = self._state.rows.position
-                turn(entries, heads, sublayer.key_norm, self._turns, position, rows, targets)
+                apply_rope(entries, heads, sublayer.key_norm, self._rope, position, rows, targets)
 
 
 def _load_layers(
