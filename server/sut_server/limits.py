@@ -27,7 +27,7 @@ class Limits(Record):
 
     @property
     def waiting_bytes(self) -> int:
-        """The memory that all clients share for their requests, and again for files to fetch."""
+        """The memory that clients share for requests. Files to be fetched get as much again."""
         return max(4 * self.max_body_bytes, 4 * self.max_upload_bytes, _LEAST_WAITING_BYTES)
 
     def require(self, limit: str, amount: int, what: str, param: str | None = None) -> None:
@@ -35,25 +35,23 @@ class Limits(Record):
             raise TooLargeError(self._complaint(limit, what), param)
 
     def check_lists(self, fields: object) -> None:
-        """Before a body's items are looked at, which for a million of them takes seconds."""
+        """Refuse an overlong list before validation, which takes seconds for a million items."""
         for name, value in fields.items() if isinstance(fields, dict) else ():
             if isinstance(value, list) and len(value) > self.max_texts:
-                param, is_ids = (
-                    ascii(name[:80])[1:-1],
-                    name in ("prompt", "tokens") and type(value[0]) is int,
-                )
+                param = ascii(name[:80])[1:-1]
+                is_ids = name in ("prompt", "tokens") and type(value[0]) is int
                 limit, unit = ("max_characters", "tokens") if is_ids else ("max_texts", "texts")
                 self.require(limit, len(value), f"{param} comes to {len(value)} {unit}", param)
 
     def check_texts(self, texts: list[str], param: str, copies: int = 1) -> int:
-        """Gives the number of characters."""
+        """Check `copies` of each text against the limits, and return the number of characters."""
         count, characters = copies * len(texts), copies * sum(map(len, texts))
         self.require("max_texts", count, f"{param} comes to {count} texts", param)
         self.require("max_characters", characters, f"{param} has {characters} characters", param)
         return characters
 
     def check(self, request: Request, *, is_formatted: bool) -> int:
-        """Gives the number of characters. A format's text is checked once it is parsed."""
+        """Check a request, and return its size in characters. A format's text is checked later."""
         for param, limit in (
             ("beam_size", "max_beam_size"),
             ("max_tokens", "max_output_tokens"),
@@ -68,15 +66,14 @@ class Limits(Record):
             texts = as_list(request.text)
             self.require("max_texts", len(texts), f"text comes to {len(texts)} texts", "text")
             return sum(map(len, texts))
+        copies = getattr(request, "n", 1)
         return sum(
-            self.check_texts(
-                as_list(getattr(request, param, None)), param, getattr(request, "n", 1)
-            )
+            self.check_texts(as_list(getattr(request, param, None)), param, copies)
             for param in ("text", "prompt", "output")
         )
 
     def threshold(self, model: Served, request: Request) -> float:
-        """One over the ceiling is refused if the request named it, and otherwise lowered."""
+        """A threshold over the ceiling is refused if the request named it, and else lowered."""
         threshold = model.threshold(request)
         if threshold > self.max_halting_threshold and model.halts:
             for param in ("halting_threshold", "preset"):

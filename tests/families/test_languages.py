@@ -164,7 +164,9 @@ def test_one_model_with_no_direction_pivots_through_itself(tiny_model, tmp_path)
 @pytest.mark.parametrize("code", ["zt", "zh-TW", "zh-Hant"])
 def test_libretranslate_takes_traditional_chinese_as_a_source_of_plain_chinese(code):
     def direction(source, target, targets):
-        return libretranslate.direction(SimpleNamespace(source=source, target=target), targets)
+        return libretranslate.resolve_direction(
+            SimpleNamespace(source=source, target=target), targets
+        )
 
     served = {"zh": ["en"], "en": ["zh", "pt", "pt-BR"], "pt": [], "pt-BR": []}
     assert direction(code, "en", served) == ("zh", "en")

@@ -1,4 +1,4 @@
-"""One HTTP request to a model: run, answered, counted and logged, exactly once."""
+"""Running a route's handler, sending its answer or error, and counting and logging it once."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ _ERROR_EVENT_TIMEOUT_S = 1.0  # for an error event to reach a reader that may ha
 
 
 class Closing(list[Mapping[str, object]]):
-    """A stream's last events. They hold the whole reply, which may be large."""
+    """A stream's last events. They hold the whole reply, so they may be encoded in a thread."""
 
 
 class Responder(Response):
@@ -71,7 +71,7 @@ class Responder(Response):
             raise
         except Exception as error:
             self._record(context, failure := Failure.of(error, context.id))
-            if self._streaming:  # left unfinished, so that no client takes it for a success
+            if self._streaming:  # leave the stream unfinished, so that it does not seem a success
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(send(_chunk([failure.body()])), _ERROR_EVENT_TIMEOUT_S)
                 return
@@ -82,15 +82,15 @@ class Responder(Response):
             await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
         else:
             response.headers["x-request-id"] = context.id
-            if context.priority == "batch":  # a client's highest priority may have lowered it
+            if context.priority == "batch":  # the client's settings may have lowered it
                 response.headers["x-priority"] = "batch"
             if lowered := [r["halting_threshold"] for r in context.replies if "degraded_from" in r]:
-                response.headers["x-degraded-to"] = str(lowered[-1])  # some dialects have no field
+                response.headers["x-degraded-to"] = str(lowered[-1])  # not all bodies say it
             context.holding.replace(context.owner, len(response.body))
             await _send_whole(response, send)
 
     async def _answer(self, context: RequestContext, send: Send) -> Response | None:
-        """The response; or none, once all of a stream's events are sent."""
+        """Return the response to send. For a stream, send its events here and return None."""
         answer = await self._handler(context)
         if isinstance(answer, Response):
             return answer
@@ -147,7 +147,7 @@ async def _send_whole(response: Response, send: Send) -> None:
 
 
 def _json(value: object) -> bytes:
-    """Several results are encoded one by one: no other thread runs during a call of `to_json`."""
+    """Encode a list of results one by one, because `to_json` holds the GIL until it returns."""
     if isinstance(value, Mapping):
         for key in ("results", "choices"):
             if isinstance(items := value.get(key), list) and len(items) > 1:

@@ -1,1 +1,1 @@
-"""Each API that the server speaks, as a thin adapter over `RequestContext`."""
+"""Each API that the server speaks, as a thin adapter over `service.execution`."""

@@ -32,7 +32,7 @@ from sut_server.service.execution import Execution, Progress, prepare
 from sut_server.service.service import Service
 from sut_server.service.workers import work
 
-# Each with the values that ask for nothing.
+# OpenAI's fields that are refused, each with the values that are accepted as they ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "tools": ([],),
     "functions": ([],),
@@ -47,9 +47,9 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "moderation": (),
     "web_search_options": (),
 }
-# A template may be slow on the shortest conversation, so it counts for enough to get a thread.
+# A template may be slow on the shortest conversation, so its work is sized to run in a thread.
 _TEMPLATE_SIZE = 8192
-_BYTES_PER_LOGPROB = 3  # in this dialect, over a native reply's
+_LOGPROBS_GROWTH = 3  # a reply with logprobs is this many times as large as a native one
 
 
 class ChatRequest(SamplingFields, Conversation):
@@ -154,7 +154,7 @@ async def _prepare(context: RequestContext, request: ChatRequest, model: ServedM
         error.param = "messages" if error.param == "prompt" else error.param
         raise
     if request.logprobs:
-        context.expect_reply(execution.job.reply_bytes * _BYTES_PER_LOGPROB, None)
+        context.expect_reply(execution.job.reply_bytes * _LOGPROBS_GROWTH, None)
     return execution
 
 
@@ -172,7 +172,7 @@ class _Chat:
         self._created = int(time.time())
 
     async def events(self, execution: Execution, progress: Progress) -> Events:
-        """Text as it comes. A choice's last chunk has its finish reason and its logprobs."""
+        """Stream the text. A choice's last chunk has its finish reason and its logprobs."""
 
         def chunk(index: int, delta: dict[str, str], **last: object) -> Mapping[str, object]:
             choice = {"index": index, "delta": delta, "finish_reason": None, "logprobs": None}
@@ -207,7 +207,7 @@ class _Chat:
         ]
 
     def _logprobs(self, result: Result) -> ChatLogprobs:
-        """For the tokens of the text, and so not for an end token or a stop string."""
+        """List the tokens of the reply's text, which leaves out an end token or a stop string."""
         self._context.bounds.check()
         controls = self._tokenizer.vocabularies["target"].control_ids
         content: list[TokenLogprob] = []
@@ -219,8 +219,5 @@ class _Chat:
 
     def _entry(self, token_id: int, logprob: float) -> TopLogprob:
         text = self._tokenizer.token_text(token_id, "target")
-        return {
-            "token": text,
-            "logprob": logprob,
-            "bytes": [*self._tokenizer.token_bytes(token_id)],
-        }
+        encoded = list(self._tokenizer.token_bytes(token_id))
+        return {"token": text, "logprob": logprob, "bytes": encoded}

@@ -33,10 +33,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
     fields = TranslateRequest.model_json_schema()["properties"]
     fields = {name: schema for name, schema in fields.items() if name not in NOT_FOR_FILES}
     fields |= FileOptions.model_json_schema()["properties"]
-    fields["glossary"] = {
-        "type": "string",
-        "description": "JSON, a name, or a CSV or TSV file.",
-    }
+    fields["glossary"] = {"type": "string", "description": "JSON, a name, or a CSV or TSV file."}
     reply = {"description": "The translated file", "content": {"application/octet-stream": {}}}
 
     @router.post(ROUTE, response_class=Response, **documented_upload(fields, reply))
@@ -46,13 +43,13 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 
 async def read_form(context: RequestContext) -> tuple[list[tuple[str, str]], dict[str, Upload]]:
-    """An upload's fields, and its files by their fields' names. The body itself is not kept."""
+    """Return an upload's fields, and its files by field name. The body itself is not kept."""
     body, limits = await context.read("max_upload_bytes"), context.service.limits
     content_type = context.http.headers.get("content-type", "")
     return await work(len(body), lambda: parse_uploads(body, content_type, limits))
 
 
-async def parsed(context: RequestContext, parse: Callable[[], FileRequest]) -> FileRequest:
+async def parse_file(context: RequestContext, parse: Callable[[], FileRequest]) -> FileRequest:
     """Read a file in a thread, however small it is, since a small archive may unpack to much."""
     upload = await context.parse(max(context.size, PARSING_SIZE), parse)
     context.hold(max(upload.file.size - context.size, 0))
@@ -60,24 +57,22 @@ async def parsed(context: RequestContext, parse: Callable[[], FileRequest]) -> F
     return upload
 
 
-async def translated(context: RequestContext, upload: FileRequest) -> FileReply:
+async def run_file(context: RequestContext, upload: FileRequest) -> FileReply:
     reply = await execute(context, Submission.of_file(upload))
     return await work(context.size, lambda: upload.reply(reply))
 
 
-def the_file(uploads: dict[str, Upload]) -> Upload:
+def required_file(uploads: dict[str, Upload]) -> Upload:
     if "file" not in uploads:
         raise InvalidValueError("file is required, as a file in a multipart form", "file")
     return uploads["file"]
 
 
 def attachment(content: bytes, name: str, media_type: str) -> Response:
-    """A browser saves it, and never shows it as a page of this server's."""
+    """Make a response that a browser saves as a file, and never shows as a page of this server."""
     # curl reads only the first of the two names, which must be plain ASCII.
-    plain, encoded = (
-        re.sub(r"[^\w.-]", "_", name[-200:], flags=re.ASCII),
-        quote(name[-200:], safe=""),
-    )
+    plain = re.sub(r"[^\w.-]", "_", name[-200:], flags=re.ASCII)
+    encoded = quote(name[-200:], safe="")
     headers = {
         "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{encoded}",
         "Content-Security-Policy": "sandbox",
@@ -92,8 +87,8 @@ async def _answer(context: RequestContext) -> Answer:
     context.enter_queue()
     context.check_quota()
     context.note_priority(dict(pairs).get("priority"))
-    upload = await parsed(context, lambda: _read(pairs, uploads, context.service.limits))
-    reply = await translated(context, upload)
+    upload = await parse_file(context, lambda: _read(pairs, uploads, context.service.limits))
+    reply = await run_file(context, upload)
     response = attachment(reply["content"], reply["name"], FORMATS[upload.file.format].media_type)
     summary = {key: value for key, value in reply.items() if key not in ("name", "content")}
     response.headers["X-Sut-Reply"] = json.dumps(summary)
@@ -106,7 +101,7 @@ def _read(pairs: list[tuple[str, str]], uploads: dict[str, Upload], limits: Limi
         if name in fields or name in uploads:
             raise InvalidValueError(f"the form has {name[:80]!a} twice", name[:80])
         fields[name] = _value(name, value, limits)
-    file = the_file(uploads)
+    file = required_file(uploads)
     if extra := uploads.keys() - {"file", "glossary"}:
         raise InvalidValueError(f"{min(extra)[:80]!a} cannot be a file", min(extra)[:80])
     if glossary := uploads.get("glossary"):
@@ -115,7 +110,7 @@ def _read(pairs: list[tuple[str, str]], uploads: dict[str, Upload], limits: Limi
 
 
 def _value(name: str, text: str, limits: Limits) -> Any:
-    """A form has only strings. One that is not of its field's type is refused later, by name."""
+    """Convert a form's string to its field's type. If that fails, validation refuses it later."""
     if not text or name in _TEXT_FIELDS:
         return text or None
     if name == "glossary":

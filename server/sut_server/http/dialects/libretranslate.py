@@ -148,7 +148,7 @@ async def _translate(context: RequestContext) -> Answer:
     texts, beam = as_list(request.q), request.alternatives + 1
     context.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
     require_translator(context.models)
-    source, target = direction(request, context.languages)
+    source, target = resolve_direction(request, context.languages)
     results = [Result(text=text, finish_reason="stop", logprob=0, warnings=[]) for text in texts]
     if source != target:
         fields: dict[str, Any] = {"text": texts, "format": request.format}
@@ -185,7 +185,7 @@ async def _run_across_restart(context: RequestContext, request: TranslateRequest
 
 
 async def _detect(context: RequestContext) -> Answer:
-    """The likeliest language, and any others that come close. No letters are in no language."""
+    """List the likeliest language and any close to it. Text without letters has confidence 0."""
     text, served = " ".join(as_list((await _read(context, Text)).q)), context.languages
     odds = {code: SOURCE_ODDS if targets else TARGET_ODDS for code, targets in served.items()}
 
@@ -203,31 +203,27 @@ def _detection(language: str, probability: float) -> Detection:
 
 
 async def _read(context: RequestContext, kind: type[Fields]) -> Fields:
-    """Fields from the query and the body alike."""
+    """Read a request's fields from its query string and its body, which wins."""
     body, limits = await context.read(), context.service.limits
-    query, content_type = (
-        context.http.scope["query_string"],
-        context.http.headers.get("content-type", ""),
-    )
+    content_type = context.http.headers.get("content-type", "")
 
     def parse() -> dict[str, Any]:
-        fields = _grouped(parse_form(query, "", limits))
-        if not body or (
-            "json" not in content_type.partition(";")[0] and not body.lstrip().startswith(b"{")
-        ):
+        fields = _grouped(parse_form(context.http.scope["query_string"], "", limits))
+        is_json = "json" in content_type.partition(";")[0] or body.lstrip().startswith(b"{")
+        if not (body and is_json):
             return fields | _grouped(parse_form(body, content_type, limits))
         if not isinstance(parsed := parse_json(body, limits), dict):
             raise InvalidValueError("the body must be a JSON object")
         return fields | parsed
 
-    request = build(kind, admitted(context, await work(len(body), parse)))
+    request = build(kind, admit(context, await work(len(body), parse)))
     if getattr(request, "format", "text") == "text":  # a page's text is counted once it is parsed
         limits.check_texts(as_list(request.q), "q")
     return request
 
 
-def admitted(context: RequestContext, fields: dict[str, Any]) -> dict[str, Any]:
-    """Check the key and enter the queue. Gives the fields, with a form's numbers as numbers."""
+def admit(context: RequestContext, fields: dict[str, Any]) -> dict[str, Any]:
+    """Check the key and enter the queue. Return the fields, with a form's numbers converted."""
     key = fields.pop("api_key", None)
     context.authorise(key if isinstance(key, str) else None)
     context.enter_queue()
@@ -246,16 +242,17 @@ def admitted(context: RequestContext, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _grouped(pairs: list[tuple[str, str]]) -> dict[str, Any]:
+    """Turn a form into fields. A repeated `q` becomes a list."""
     texts = [value for name, value in pairs if name == "q"]
     return dict(pairs) | ({"q": texts} if len(texts) > 1 else {})
 
 
-def direction(request: Options, targets: dict[str, list[str]]) -> tuple[str, str]:
-    """Our tags for the source and the target. The source may be `auto`."""
+def resolve_direction(request: Options, targets: dict[str, list[str]]) -> tuple[str, str]:
+    """Match the source and the target to served languages' tags. The source may stay `auto`."""
     index = TagIndex(targets)
 
     def refusal(cause: str) -> InvalidValueError:
-        """It names a model that would serve the direction, if one is known."""
+        """The error also names a model that would serve the direction, if one is known."""
         asked = "en" if request.source.lower() == "auto" else request.source
         advice = advice_for(asked, request.target)
         return InvalidValueError(f"{cause}. {advice}" if advice else cause)

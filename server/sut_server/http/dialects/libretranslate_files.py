@@ -17,7 +17,13 @@ from sut_runtime.schema.replies import Notice
 from sut_server.http.body import parse_form
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects import libretranslate
-from sut_server.http.dialects.files import attachment, parsed, read_form, the_file, translated
+from sut_server.http.dialects.files import (
+    attachment,
+    parse_file,
+    read_form,
+    required_file,
+    run_file,
+)
 from sut_server.http.downloads import KEPT_S, Downloads
 from sut_server.http.error_replies import Failure
 from sut_server.http.openapi import documented_upload
@@ -65,20 +71,22 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
     pairs, uploads = await read_form(context)
     http, limits = context.http, context.service.limits
     given = dict(parse_form(http.scope["query_string"], "", limits) + pairs)
-    fields, upload = build(FileFields, libretranslate.admitted(context, given)), the_file(uploads)
+    fields, upload = build(FileFields, libretranslate.admit(context, given)), required_file(uploads)
     if "glossary" in uploads:
         raise InvalidValueError("glossary must be a name or a JSON object, not a file", "glossary")
     context.check_quota()
     # The translation will be about as large, and a refusal after making it would waste the work.
     downloads.make_room(context.owner, len(upload.content), limits.waiting_bytes)
     options = fields.budget() | {"glossary": fields.glossary}
-    given_file = await parsed(context, lambda: FileRequest.of(upload.content, upload.name, options))
+    given_file = await parse_file(
+        context, lambda: FileRequest.of(upload.content, upload.name, options)
+    )
     require_translator(context.models)
-    source, target = libretranslate.direction(fields, context.languages)
+    source, target = libretranslate.resolve_direction(fields, context.languages)
     content, warnings = upload.content, list[Notice]()
     if source != target:
         request = given_file.request.model_copy(update={"source": source, "target": target})
-        reply = await translated(context, given_file._replace(request=request))
+        reply = await run_file(context, given_file._replace(request=request))
         content, warnings = reply["content"], reply["warnings"]
     name = given_file.file.translated_name(target)[-200:]
     media_type = catalogue.FORMATS[given_file.file.format].media_type

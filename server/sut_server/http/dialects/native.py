@@ -17,7 +17,7 @@ from sut_server.service.service import Service
 
 
 def add_routes(router: APIRouter, service: Service) -> None:
-    def exchange(route: str, kind: type[Request]) -> Response:
+    def respond(route: str, kind: type[Request]) -> Response:
         return Responder(service, route, functools.partial(_answer, kind))
 
     example = {"text": "Where is the station?", "halting_threshold": 0.7}
@@ -25,17 +25,17 @@ def add_routes(router: APIRouter, service: Service) -> None:
     @router.post("/v1/translate", **documented(TranslateRequest, Reply, example))
     async def translate() -> Response:
         """Translate one text or a list of them."""
-        return exchange("/v1/translate", TranslateRequest)
+        return respond("/v1/translate", TranslateRequest)
 
     @router.post("/v1/generate", **documented(GenerateRequest, Reply, {"prompt": "Once upon a"}))
     async def generate() -> Response:
         """Continue one prompt or a list of them."""
-        return exchange("/v1/generate", GenerateRequest)
+        return respond("/v1/generate", GenerateRequest)
 
     @router.post("/v1/score", **documented(ScoreRequest, Reply, {"text": "No.", "output": "Nein."}))
     async def score() -> Response:
         """The log-probabilities and steps of a given output."""
-        return exchange("/v1/score", ScoreRequest)
+        return respond("/v1/score", ScoreRequest)
 
 
 async def _answer(kind: type[Request], context: RequestContext) -> Answer:

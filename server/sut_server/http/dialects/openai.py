@@ -122,6 +122,8 @@ def _prompts(
 
 
 class _Completer:
+    """Writes a request's completions in OpenAI's shape, whole or as a stream."""
+
     def __init__(
         self,
         context: RequestContext,
@@ -133,15 +135,17 @@ class _Completer:
         texts = [text_of(prompt) for prompt in prompts]
         context.service.limits.check_texts(texts, "prompt", request.n)
         self._model = model
-        self._distinct, self._prompts = prompts, [t for t in texts for _ in range(request.n)]
+        self._given_prompts = prompts
+        self._prompts = [text for text in texts for _ in range(request.n)]  # one for each choice
         self._scored: list[list[Token]] = [[] for _ in self._prompts]
 
     async def score_prompts(self, job: Job | None) -> None:
+        """Score the prompts' tokens for `echo`. `job` is the one that continues them, if any."""
         context, request = self._context, self._request
-        split = await work(context.size, lambda: list(map(self._split, self._distinct)))
+        split = await work(context.size, lambda: list(map(self._split, self._given_prompts)))
         prompts = {at: prompt for at, (_, prompt, _) in enumerate(split) if _has_tokens(prompt)}
         fields = request.budget() | {"top_logprobs": request.logprobs}
-        if job is not None:  # at the threshold that the completions run at
+        if job is not None:  # score at the same threshold as the completions
             fields |= dict.fromkeys(("preset", "target_macs_per_token"))
             fields |= dict.fromkeys(("halting_threshold", "min_halting_threshold"), job.threshold)
         checked = build(
@@ -169,7 +173,7 @@ class _Completer:
         return {**self._completion(choices), "usage": self._usage(reply)}
 
     async def events(self, execution: Execution | None, progress: Progress | None) -> Events:
-        """Text as it comes. A choice's last chunk has its finish reason and its logprobs."""
+        """Stream the text. A choice's last chunk has its finish reason and its logprobs."""
 
         def chunk(index: int, text: str) -> Completion:
             return self._completion(
@@ -225,7 +229,7 @@ class _Completer:
         return {
             "tokens": [token["text"] for _, token in placed],
             "token_logprobs": [token["logprob"] for _, token in placed],
-            "top_logprobs": [_top(token) for _, token in placed],
+            "top_logprobs": [_top_logprobs(token) for _, token in placed],
             "text_offset": [offset + (token["start"] or 0) for offset, token in placed],
         }
 
@@ -235,7 +239,7 @@ class _Completer:
     def _split(
         self, prompt: str | EncodedText
     ) -> tuple[str | EncodedText, str | EncodedText, list[Any]]:
-        """A prompt as what is given, what is scored, and the records of the tokens that are given.
+        """Split a prompt for scoring: its unscored start, the rest, and the start's token records.
 
         A pretrained model's first token follows nothing, and so has no log-probability.
         """
@@ -258,8 +262,8 @@ def _has_tokens(prompt: str | EncodedText) -> bool:
     return bool(prompt.encoding.ids if isinstance(prompt, EncodedText) else prompt.strip())
 
 
-def _top(token: Token) -> dict[str, float] | None:
-    """The likeliest tokens, and the chosen one."""
+def _top_logprobs(token: Token) -> dict[str, float] | None:
+    """Return the log-probabilities of the likeliest tokens and the chosen one, by their text."""
     if token.get("logprob") is None:
         return None
     others = (c for c in token.get("top_logprobs", []) if c["id"] != token["id"])

@@ -51,7 +51,7 @@ class SamplingFields(SamplingOptions, Budget):
         top_logprobs: int | None,
         limits: Limits,
     ) -> Submission:
-        """With `top_logprobs` of None, the reply has no record of each token.
+        """Make the native request. If `top_logprobs` is None, it asks for no token details.
 
         Clients send a large `max_tokens` to mean "as many as it takes", so it is lowered to fit.
         """
@@ -119,15 +119,13 @@ class Usage(TypedDict):
 
 
 def usage(replies: list[Reply], generated: Reply | None, n: int, scored_tokens: int = 0) -> Usage:
-    """Of all of a request's `replies`. A prompt counts once, however many samples it has."""
+    """Sum the usage of a request's `replies`. A prompt counts once for all its `n` samples."""
     usages: list[Any] = [each["usage"] for each in replies]
     macs = sum(each["macs"] for each in usages)
     tokens = sum(each["input_tokens"] + each["output_tokens"] for each in usages)
     prompt_tokens = (generated["usage"]["input_tokens"] if generated else scored_tokens) // n
     completion_tokens = generated["usage"]["output_tokens"] if generated else 0
-    cached = (
-        [result.get("cached_tokens", 0) for result in generated["results"]] if generated else []
-    )
+    cached = [r.get("cached_tokens", 0) for r in generated["results"]] if generated else []
     return {
         "prompt_tokens": prompt_tokens,
         "completion_tokens": completion_tokens,

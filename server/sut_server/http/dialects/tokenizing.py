@@ -89,7 +89,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
 
 
 def _model(served: list[Served], name: str | None) -> ServedModel:
-    """A cascade stands for its last stage."""
+    """Choose the named model, or else the first language model. A cascade gives its last stage."""
     models = served if name is None else named(served, name)
     return min(models, key=lambda model: model.task != "generate").members[-1]
 
@@ -106,12 +106,9 @@ async def _tokenize(context: RequestContext) -> Answer:
         service.limits.check_texts([prompt], "prompt")
         encoding = await work(context.size, lambda: model.tokenizer.encode(prompt, "source"))
     context.model = model.name
-    adds = (
-        request.messages is None
-        if request.add_special_tokens is None
-        else request.add_special_tokens
-    )
-    if adds and isinstance(model.tokenizer, ChatTokenizer):
+    if (adds_start := request.add_special_tokens) is None:
+        adds_start = request.messages is None
+    if adds_start and isinstance(model.tokenizer, ChatTokenizer):
         encoding = model.tokenizer.with_start(encoding)
     symbols = model.tokenizer.vocabularies["source"].symbols
     return Tokens(
