@@ -176,10 +176,10 @@ def test_interactive_requests_do_not_wait_for_a_batch_file_to_give_up_its_model(
 ):
     async def main():
         shelf = Shelf(1)
-        release_file = await shelf.ask("a", batch=True)
-        other = shelf.ask("b", batch=waiting_is_batch)
+        release_file = await shelf.ask("a", low_priority=True)
+        other = shelf.ask("b", low_priority=waiting_is_batch)
         await settled()
-        interactive, next_file = shelf.ask("a"), shelf.ask("a", batch=True)
+        interactive, next_file = shelf.ask("a"), shelf.ask("a", low_priority=True)
         assert await settled(other, interactive, next_file) == [False, True, False]
         release_file()
         later = shelf.ask("a")  # now it is interactive work alone that keeps the other model out

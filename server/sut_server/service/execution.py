@@ -83,7 +83,7 @@ class Execution:
         again = any(claim.held and claim.model is model for claim in visit.claims)
         with self._excused():
             release = await service.residency.acquire(
-                model, visit.snapshot, again=again, batch=visit.priority == "batch"
+                model, visit.snapshot, again=again, low_priority=visit.priority == "batch"
             )
         self._claim = Claim(model, release)
         visit.cleanup.callback(self._claim.release)

@@ -59,7 +59,7 @@ class Residency:
         self._pins: Counter[Models] = Counter()  # how many requests use each set of models
         self._residents: dict[_Key, None] = {}  # loaded models, the least recently used first
         self._users: Counter[_Key] = Counter()  # the jobs that hold each model
-        self._batch_users: Counter[_Key] = Counter()  # those of them with batch priority
+        self._low_priority_users: Counter[_Key] = Counter()  # those of low priority
         self._closed: _Key | None = None  # its new requests wait, so that it becomes idle
         self._wanted: dict[_Key, _Wanted] = {}  # in the order in which they will be loaded
         self._failed_at: dict[_Key, float] = {}
@@ -83,24 +83,24 @@ class Residency:
                     self._retire()
 
     async def acquire(
-        self, model: Served, models: Models, *, again: bool = False, batch: bool = False
+        self, model: Served, models: Models, *, again: bool = False, low_priority: bool = False
     ) -> Callable[[], None]:
         """Load the model if need be, and keep it loaded until the returned function is called.
 
         `again` is for a request that already holds it, and so must not wait for it to be idle.
         """
         key = _key(model)
-        # While batch work holds a closed model, it cannot become idle, so an interactive request
-        # would gain nothing for the others by waiting.
-        is_open = again or key != self._closed or (not batch and key in self._batch_users)
-        if key in self._residents and is_open:
+        # A closed model that a low-priority job holds will not be idle soon, so it would help
+        # nobody to make an interactive request wait.
+        may_pass = again or (not low_priority and key in self._low_priority_users)
+        if key in self._residents and (key != self._closed or may_pass):
             self._use(key)
         else:
             await self._wait_for(key, models.folders_of(model))
-        self._batch_users += Counter({key: int(batch)})
+        self._low_priority_users += Counter({key: int(low_priority)})
 
         def release() -> None:
-            self._batch_users -= Counter({key: int(batch)})
+            self._low_priority_users -= Counter({key: int(low_priority)})
             self._release(key)
 
         return release
@@ -188,7 +188,7 @@ class Residency:
                 continue
             patience_s = close_at - time.monotonic()
             if patience_s <= 0 and self._closed is None:
-                self._closed = min(self._residents, key=self._batch_users.__contains__)
+                self._closed = min(self._residents, key=self._low_priority_users.__contains__)
             self._became_idle.clear()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience_s if patience_s > 0 else None):
