@@ -4,15 +4,7 @@ from typing import NamedTuple
 
 from sut_kernels.spec import SpecialTokens
 from sut_runtime.engine.loops import ends_in_loop
-from sut_runtime.engine.messages import (
-    Beam,
-    Candidates,
-    Output,
-    Sequence,
-    TokenTrace,
-    Traces,
-    normalised_score,
-)
+from sut_runtime.engine.messages import Beam, Candidates, Output, Sequence, Traces, normalised_score
 
 
 class Hypothesis(NamedTuple):
@@ -26,12 +18,16 @@ class Hypothesis(NamedTuple):
     top: list[Candidates]
     total: float
 
-    def output(self) -> Output:
-        output, node = Output(), self
+    def output(self, prompt_length: int = 0, traces: Traces | None = None) -> Output:
+        path, node = [], self
         while node.parent is not None:
-            output.extend(Output([node.token], [node.logprob], [node.steps], node.top))
+            path.append(node)
             node = node.parent
-        return output[::-1]
+        output = Output()
+        for position, node in enumerate(reversed(path), start=prompt_length):
+            trace = [traces["decoder", node.parent_index, position]] if traces else []
+            output.extend(Output([node.token], [node.logprob], [node.steps], node.top, trace))
+        return output
 
 
 class BeamSearch:
@@ -57,17 +53,6 @@ class BeamSearch:
         """What the backend made of one live hypothesis."""
         self._offers[index] = candidates, steps
 
-    def traces(self, best: Output, traces: Traces) -> list[TokenTrace]:
-        """Of the tokens of the first of `best`, each from the slot that its hypothesis ran in."""
-        node, found = self._ranked()[0], []
-        for position in reversed(range(len(best.ids))):
-            found.append(
-                traces["decoder", node.parent_index, len(self._sequence.prompt_ids) + position]
-            )
-            assert node.parent is not None
-            node = node.parent
-        return found[::-1]
-
     def advance(self) -> list[Hypothesis]:
         """Once `ready`, to the next hypotheses: none at the end."""
         sequence, size, parents = self._sequence, self._beam.size, self._live
@@ -91,15 +76,11 @@ class BeamSearch:
         self._live = live
         return [] if len(self._finished) >= size else live
 
-    def best(self) -> list[Output]:
-        return [node.output() for node in self._ranked()[: self._beam.n_best]]
-
-    def _ranked(self) -> list[Hypothesis]:
-        """By score, but a hypothesis that ended comes before any that was cut."""
-        ranked = sorted(
-            self._finished, key=lambda pair: (pair[1].token != self._special.end, -pair[0])
-        )
-        return [node for _, node in ranked]
+    def best(self, traces: Traces) -> list[Output]:
+        """Rank the hypotheses by score, but put those that ended before any that was cut."""
+        self._finished.sort(key=lambda pair: (pair[1].token != self._special.end, -pair[0]))
+        start = len(self._sequence.prompt_ids)
+        return [node.output(start, traces) for _, node in self._finished[: self._beam.n_best]]
 
     def _candidates(self, offered: tuple[Candidates, ...]) -> list[tuple[float, int, int, float]]:
         """(negated total, parent's index, token, log-probability), best first."""

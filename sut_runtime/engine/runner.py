@@ -258,8 +258,7 @@ class Runner:
             return failure(active)
         sequence, live = active.sequence, beam.advance()
         if not live:
-            best, *others = beam.best()
-            best.traces = beam.traces(best, active.traces) if sequence.trace else []
+            best, *others = beam.best(active.traces)
             last = update(active, best, finished=True)
             last.runners_up, last.explored = others, beam.explored
             return last

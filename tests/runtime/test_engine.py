@@ -220,6 +220,15 @@ def test_a_beam_as_wide_as_the_search_space_ranks_it_exactly():
     assert [position for position, _ in update.explored] == [0, 1, 1, 1, 1]
 
 
+def test_each_of_a_beams_best_hypotheses_has_its_traces():
+    fields = {"source_ids": [4, 5, 2], "prompt_ids": [7], "threshold": 0.6, "trace": True}
+    sequence = Sequence(id=0, max_tokens=5, search=Beam(3, n_best=3), **fields)
+    (update,) = make_engine(TRANSLATOR, "native").run([sequence])
+    assert len(update.runners_up) == 2
+    for output in (update.output, *update.runners_up):
+        assert_matches_reference(TRANSLATOR, sequence, dataclasses.replace(update, output=output))
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of numpy, in Triton's interpreter
 @pytest.mark.parametrize(
     ("backend", "dtype"),
