@@ -1,4 +1,4 @@
-"""From a model folder to an engine that is ready for requests."""
+"""Opens a model folder as an engine that is ready for requests."""
 
 import contextlib
 import dataclasses
@@ -30,22 +30,18 @@ _OUT_OF_MEMORY = re.compile("allocate memory|out of memory|unable to mmap", re.I
 
 
 def open_engines(folders: Mapping[str, ModelFolder], options: EngineOptions) -> EngineGroup:
-    """`folders` are by the name of their engine."""
-    in_order = list(folders.values())
-    return EngineGroup(
-        {
-            name: open_engine(folder, options, later=in_order[number + 1 :])
-            for number, (name, folder) in enumerate(folders.items())
-        }
-    )
+    """Open an engine for each folder, under the folder's key."""
+    order = list(folders.values())
+    engines = [open_engine(folder, options, order[n + 1 :]) for n, folder in enumerate(order)]
+    return EngineGroup(dict(zip(folders, engines, strict=True)))
 
 
 def open_engine(
     folder: ModelFolder, options: EngineOptions, later: Iterable[ModelFolder]
 ) -> Engine:
-    """It is warmed up, and on a GPU it has been compared with the reference model.
+    """Load a model and warm it up. On a GPU, also compare it with the reference model.
 
-    `later` are the models that will be loaded beside it, for which it leaves room.
+    The engine leaves room for the `later` models, which will be loaded beside it.
     """
     spec, placement = folder.spec, place(options, folder.spec)
     if _weight_bytes(spec, placement.dtype) > (free := _free_bytes(placement.device)):
@@ -76,9 +72,9 @@ def open_engine(
 def _with_gpu_cache(
     options: EngineOptions, specs: list[ModelSpec], placement: Placement, free_bytes: int
 ) -> EngineOptions:
-    """Unless it is given, the cache of `specs[0]` is its share of what all the weights leave.
+    """Give the first model's cache an equal share of the memory that all the weights leave.
 
-    It is no larger than a full batch of the longest sequences could use.
+    It gets no more than a full batch of the longest sequences could use. A given size is kept.
     """
     if options.cache_tokens is not None or options.cache_bytes is not None:
         return options
@@ -95,7 +91,7 @@ def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
     sizes = {name: math.prod(shape) for name, shape in tensor_shapes(spec).items()}
     if dtype != "int8":
         return sum(sizes.values()) * (4 if dtype == "float32" else 2)
-    inputs = {spec.embedding_name(stack) for stack in spec.stacks}  # these stay in 16 bits
+    inputs = {spec.embedding_name(stack) for stack in spec.stacks}  # These stay in 16 bits.
     return sum(sizes.values()) + sum(sizes[name] for name in inputs)
 
 

@@ -11,7 +11,7 @@ class Hypothesis(NamedTuple):
     """A last token and a link to what came before, so that branching copies nothing."""
 
     parent: "Hypothesis | None"
-    parent_index: int  # among the hypotheses that ran with the parent
+    parent_index: int  # the parent's place in the beam, which gives the slot that it ran in
     token: int
     logprob: float
     steps: int
@@ -31,7 +31,7 @@ class Hypothesis(NamedTuple):
 
 
 class BeamSearch:
-    """As fairseq searches, except that the length limit cuts a hypothesis instead of ending it."""
+    """It searches as fairseq does, but the length limit cuts a hypothesis instead of ending it."""
 
     def __init__(self, sequence: Sequence, beam: Beam, special: SpecialTokens) -> None:
         self._sequence, self._beam, self._special = sequence, beam, special
@@ -39,22 +39,22 @@ class BeamSearch:
         self._finished: list[tuple[float, Hypothesis]] = []
         self._offers: dict[int, tuple[Candidates, int]] = {}
         self._length = 0
-        self.failed = False  # a hypothesis's output was not finite
+        self.failed = False  # A hypothesis's output was not finite.
         self.explored: list[tuple[int, int]] = []
-        # One parent can supply a whole beam, one end token, and padding.
+        # One parent may have to supply the whole beam, after an end token and padding are skipped.
         self.candidates_needed = max(beam.size + 2, sequence.top_logprobs)
 
     @property
     def ready(self) -> bool:
-        """The hypotheses halt at different ticks, and wait for each other."""
+        """Hypotheses halt at different ticks, so the beam advances only once all have offered."""
         return len(self._offers) == len(self._live)
 
     def offer(self, index: int, candidates: Candidates, steps: int) -> None:
-        """What the backend made of one live hypothesis."""
+        """Take in the likeliest next tokens of one live hypothesis, and the steps that it ran."""
         self._offers[index] = candidates, steps
 
     def advance(self) -> list[Hypothesis]:
-        """Once `ready`, to the next hypotheses: none at the end."""
+        """Extend the beam by a token and return its live hypotheses, or none if it has ended."""
         sequence, size, parents = self._sequence, self._beam.size, self._live
         offered, steps = zip(*map(self._offers.pop, range(len(parents))), strict=True)
         self.explored += [(len(sequence.prompt_ids) + self._length, n) for n in steps]
@@ -83,7 +83,7 @@ class BeamSearch:
         return [node.output(start, traces) for _, node in self._finished[: self._beam.n_best]]
 
     def _candidates(self, offered: tuple[Candidates, ...]) -> list[tuple[float, int, int, float]]:
-        """(negated total, parent's index, token, log-probability), best first."""
+        """List each (negated total, parent's index, token, log-probability), the best first."""
         pad, end = self._special.pad, self._special.end
         banned = (pad, end) if self._length < self._sequence.min_tokens else (pad,)
         candidates = [

@@ -12,17 +12,17 @@ from sut_runtime.engine.priority import TimeShare, Turn
 class EngineGroup:
     """Each request has an equal share of the time, spent where its sequences are.
 
-    So a small model's quick steps do not each wait for a slow step of a large one. And while a
-    document is mostly in a cascade's first stages, the few segments that have moved on take little
-    time, and gather into a batch that is worth a read of the large model's weights.
+    So a small model's quick iterations do not each wait for a slow one of a large model. And while
+    a document is mostly in a cascade's first stages, the few passages that have moved on take
+    little time, and gather into a batch that is worth a read of the large model's weights.
 
-    While there is work of both priorities, a `TimeShare` first says which of them has the step.
+    While there is work of both priorities, a `TimeShare` first decides which of them runs.
     """
 
     def __init__(self, engines: Mapping[str, Engine]) -> None:
-        self.engines = dict(engines)  # an idle one may be added or removed between steps
+        self.engines = dict(engines)  # An idle one may be added or removed between iterations.
         self._priorities = TimeShare()
-        self._owed_s: dict[str, float] = {}  # to each busy engine
+        self._owed_s: dict[str, float] = {}  # the time that each busy engine is owed
 
     @property
     def busy(self) -> bool:
@@ -36,7 +36,7 @@ class EngineGroup:
             engine.abort(sequence_ids)
 
     def step(self) -> list[Update]:
-        """One step of one engine."""
+        """Run one iteration of one engine."""
         busy = [name for name, engine in self.engines.items() if engine.scheduler.busy]
         if len(busy) == 1 and not (only := self.engines[busy[0]]).scheduler.has_low_priority:
             self._owed_s.clear()
@@ -53,7 +53,7 @@ class EngineGroup:
         return updates
 
     def _step_one_of(self, names: list[str], turn: Turn) -> list[Update]:
-        """The one that is owed the most time."""
+        """Run the engine that is owed the most time."""
         if len(names) < 2:
             return self.engines[names[0]].step(turn) if names else []
         shares, chosen = self._shares(names), max(names, key=self._owed_s.__getitem__)

@@ -1,4 +1,4 @@
-"""What goes into the engine, and what comes out. Ids only: the engine never sees text."""
+"""What goes into the engine, and what comes out. The engine sees token ids, and never text."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -53,25 +53,25 @@ class Sequence:
     start_id: int | None = None  # in place of the model's start token
     threshold: float = 1.0
     max_steps: int | None = None
-    max_tokens: int  # for Forced, the number of its ids
-    min_tokens: int = 0  # the end token counted
+    max_tokens: int  # With `Forced`, this is the number of its ids.
+    min_tokens: int = 0  # The end token counts as one.
     search: Sampling | Beam | Forced = GREEDY
     top_logprobs: int = 0
-    trace: bool = False  # report each token's `TokenTrace`
-    stream: bool = False  # report tokens as they come, not only at the end
-    loop_check: int | None = None  # from this many output tokens on, a loop ends the sequence
+    trace: bool = False  # Report each token's `TokenTrace`.
+    stream: bool = False  # Report tokens as they come, and not only at the end.
+    loop_check: int | None = None  # From this many output tokens on, repetition ends it.
     # It may use the cached keys of a prompt that starts the same way, and leaves its own. It also
     # reserves its output's pages only as it goes, and is paused when there are none.
     shares_cache: bool = False
     made_ids: list[int] = field(default_factory=list)  # its output before it was paused
-    cache_scope: int = 0  # it shares cached keys only with sequences of the same scope; 0 or more
+    cache_scope: int = 0  # It shares keys only with sequences of the same scope. Never negative.
     low_priority: bool = False  # It gives way to the other sequences, which are "interactive".
 
     # These follow from the rest. They are fields because the engine's thread reads them often.
     seq_slots: int = field(init=False)
     positions: int = field(init=False)
-    known_tokens: int = field(init=False)  # which need no search, and so run side by side
-    likely_tokens: int = field(init=False)  # the most that its output is expected to have
+    known_tokens: int = field(init=False)  # its inputs, which can all run side by side
+    likely_tokens: int = field(init=False)  # the longest that its output is expected to be
 
     def __post_init__(self) -> None:
         search, prompt, likely = self.search, len(self.prompt_ids), self.max_tokens
@@ -86,11 +86,11 @@ class Sequence:
         object.__setattr__(self, "likely_tokens", likely)
 
     def known_ids(self, start: int) -> list[int]:
-        """The decoder's inputs, up to the one from which the search goes on."""
+        """List the decoder's inputs so far. The search goes on from the last of them."""
         return [start if self.start_id is None else self.start_id, *self.prompt_ids, *self.made_ids]
 
     def next_check(self, length: int) -> int:
-        """The next output length, from `length` on, that is checked for a loop or the limit."""
+        """Give the first length from `length` on at which a loop or the limit may end it."""
         if self.loop_check is None:
             return self.max_tokens
         check = self.loop_check
@@ -104,13 +104,13 @@ class TokenTrace(NamedTuple):
     experts: list[list[list[int]]]  # by step and then router, likeliest first
 
 
-# By stack, the sequence's own number for the slot, and position.
+# The key is the stack, the slot's place among the sequence's slots, and the position.
 Traces = dict[tuple[str, int, int], TokenTrace]
 
 
 @dataclass(slots=True)
 class Output:
-    """Parallel lists, one item per output token. The last two are empty unless asked for."""
+    """Each list has an item for each output token, but the last two are empty unless asked for."""
 
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -132,15 +132,15 @@ class Output:
 
 @dataclass(slots=True)
 class Update:
-    """News of one sequence. Exactly one is `finished`, unless the sequence is aborted first."""
+    """One sequence's progress. Its last update is `finished`, unless it is aborted first."""
 
     sequence_id: int
     output: Output  # the tokens since the last update
     finished: bool
-    input_steps: list[int]  # in the first update: of the source tokens, then the prompt positions
-    started_at: float  # time.monotonic(), which the processes of one machine share
+    input_steps: list[int]  # in the first update: the steps of the source, then of the prompt
+    started_at: float  # by time.monotonic(), which the processes of one machine share
     first_token_at: float
-    runners_up: list[Output] = field(default_factory=list)  # of a beam search, best first
+    runners_up: list[Output] = field(default_factory=list)  # a beam's other outputs, best first
     explored: list[tuple[int, int]] | None = None  # (position, steps) of every beam hypothesis
     error: str | None = None
     reused_tokens: int = 0  # in the first update: prompt positions whose keys were in the cache

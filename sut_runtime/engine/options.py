@@ -25,16 +25,16 @@ class EngineOptions:
     backend: BackendName = "auto"
     dtype: DtypeName = "auto"
     threads: int | None = field(default=None, metadata={"ge": 1, "le": 1024})
-    # Sequences at once; a beam counts its size.
+    # The most sequences that run at once. A beam counts as many as its size.
     max_batch: int = field(default=128, metadata={"ge": 1, "le": 4096})
     cache_tokens: int | None = field(default=None, metadata={"ge": PAGE_TOKENS, "le": _MAX_TOKENS})
     cache_bytes: int | None = field(default=None, metadata={"ge": 1})
-    # Source and prompt tokens that enter at once.
+    # The most source and prompt tokens that are read at once.
     input_budget: int = field(default=512, metadata={"ge": 1, "le": 65536})
     cuda_graphs: bool = True
 
     def pages(self, spec: ModelSpec, value_bytes: int) -> int:
-        """The cache's size: within each limit that is given, or else within both defaults."""
+        """Size the cache to fit each limit that is given, or both defaults if neither is."""
         tokens, size = self.cache_tokens, self.cache_bytes
         if tokens is None and size is None:
             tokens, size = DEFAULT_CACHE_TOKENS, DEFAULT_CACHE_BYTES
@@ -46,7 +46,7 @@ class EngineOptions:
         return pages if size is None else max(1, min(pages, size // page))
 
     def most_cache_tokens(self, spec: ModelSpec) -> int:
-        """That a full batch of the longest sequences could reserve."""
+        """Count the tokens that a full batch of the longest sequences could reserve."""
         source = [0] * (spec.encoder.max_positions if spec.encoder else 0)
         longest = Sequence(id=0, source_ids=source, max_tokens=spec.decoder.max_positions)
         return min(self.max_batch * pages_needed(longest, spec) * PAGE_TOKENS, _MAX_TOKENS)
@@ -59,17 +59,14 @@ def page_bytes(spec: ModelSpec, value_bytes: int) -> int:
 
 
 def pages_needed(sequence: Sequence, spec: ModelSpec) -> int:
-    """The most that a sequence can use.
-
-    A source token takes one entry in each layer, so a KV slot holds `loops` of them.
-    """
+    """Count the most pages that a sequence can use. A KV slot holds `loops` source tokens."""
     loops = spec.decoder.loops
     entries = sequence.seq_slots * sequence.positions * loops + len(sequence.source_ids)
     return math.ceil(entries / (PAGE_TOKENS * loops))
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The affinity mask's CPUs, or the container's quota if that is less."""
+    """Count the CPUs that this process may run on, within its container's quota."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, then v1
         try:

@@ -1,9 +1,10 @@
-"""From the backend's records of sampled tokens to updates.
+"""Turns the backend's records of sampled tokens into updates.
 
-Every record goes into a table. The host looks at a sequence only when a token is *due*: its last,
-one at which it is checked for a loop, and all of a stream's or a beam's.
+Every record goes into a table. The host looks at a sequence only when a token is *due*: its last
+token, one at which it is checked for a loop, or any token of a stream or a beam.
 """
 
+import dataclasses
 import math
 import time
 
@@ -17,7 +18,7 @@ from sut_runtime.engine.device.mirror import Views
 from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import Forced, Output, TokenTrace, Update
 
-_RECORD = np.dtype((np.void, 4 * RECORD_FIELDS))  # numpy moves these faster than rows of int32
+_RECORD = np.dtype((np.void, 4 * RECORD_FIELDS))  # Numpy moves these faster than rows of int32.
 _NOT_FINITE = "the model's output is not finite; its weights overflow in this dtype"
 
 
@@ -25,18 +26,18 @@ class Outputs:
     def __init__(self, spec: ModelSpec, seq_slots: int) -> None:
         self._ends, self._steps_per_loop = spec.special_tokens.ends, spec.decoder.steps_per_loop
         self._start, self._all_loops = spec.special_tokens.start, spec.decoder.loops
-        self._end_arrays = [np.array(end, np.int32) for end in self._ends]  # quicker to compare
+        self._end_arrays = [np.array(end, np.int32) for end in self._ends]  # These compare faster.
         self._positions = positions = spec.decoder.max_positions
         table = np.zeros((seq_slots, positions, RECORD_FIELDS), np.int32)
         self._tokens, self._loops = table[..., 2], table[..., 3]
         self._log_probs = table[..., 4].view(np.float32)
-        # These two are flat: a token's *place* is `seq_slot * positions + position`.
+        # The next two are flat, and a token's *place* in them is `seq_slot * positions + position`.
         self._records = table.view(_RECORD).ravel()
         self._read_at = np.zeros(seq_slots * positions)  # by time.monotonic()
         self._first_places = np.arange(seq_slots) * positions
-        self._due = np.zeros(seq_slots, np.intp)  # each slot's next position that is due
+        self._due = np.zeros(seq_slots, np.intp)  # the next position that is due, for each slot
         self._by_seq_slot: list[Active | None] = [None] * seq_slots
-        self.seq_slot_bound = 0  # no slot from here on is in use
+        self.seq_slot_bound = 0  # No slot from this one on is in use.
 
     def add(self, active: Active) -> None:
         due = _next_due(active)
@@ -53,7 +54,7 @@ class Outputs:
             self.seq_slot_bound -= 1
 
     def read(self, results: Views, iteration: int, candidates: int) -> dict[Active, None]:
-        """Take in a step's records. Gives, in order, the sequences with a token that is due."""
+        """Store an iteration's records, and return the sequences with a token due, in order."""
         if not (count := results["count"].item()):
             return {}
         records = results["records"][:count]
@@ -68,7 +69,7 @@ class Outputs:
         if not len(due):
             return {}
         if candidates:
-            ids, bits = results["top"][:candidates, :, due].transpose(1, 2, 0)
+            ids, bits = results["top_tokens"][:candidates, :, due].transpose(1, 2, 0)
             all_ids, all_values = ids.tolist(), bits.view(np.float32).tolist()
 
         news: dict[Active, None] = {}
@@ -76,7 +77,7 @@ class Outputs:
         for index, (seq_slot, position, token, loops, _) in enumerate(due_records):
             active = self._by_seq_slot[seq_slot]
             if active is None or active.first_iteration > iteration:
-                continue  # made for a sequence that the host had ended while the device ran
+                continue  # The host ended its sequence while the device was running ahead.
             active.made, news[active] = position + 1 - len(active.sequence.prompt_ids), None
             active.ended = token in self._ends and active.beam is None
             if not (wanted := active.candidates):
@@ -92,7 +93,7 @@ class Outputs:
         return news
 
     def report(self, active: Active, *, at_once: bool = False) -> Update | None:
-        """Of a sequence that is sampled or scored, if it has anything to say yet."""
+        """Make the update of a sampled or scored sequence, or None if its tokens can wait."""
         sequence, seq_slot = active.sequence, active.seq_slots[0]
         start = len(sequence.prompt_ids)
         if isinstance(sequence.search, Forced):
@@ -121,13 +122,13 @@ class Outputs:
         return update(active, output, finished=finished)
 
     def made_ids(self, active: Active) -> list[int]:
-        """All of a sampled output so far, also from before it was paused."""
+        """List the whole output so far, including what was made before a pause."""
         start, earlier = len(active.sequence.prompt_ids), active.sequence.made_ids
         tokens = self._tokens[active.seq_slots[0], start:]
         return [*earlier, *tokens[len(earlier) : active.made].tolist()]
 
     def full_depth_ids(self, active: Active) -> list[int]:
-        """The inputs that have run, up to the first that did not run every loop."""
+        """List the inputs whose keys can be reused: those before the first that halted early."""
         sequence = active.sequence
         known = sequence.known_ids(self._start)[: len(sequence.prompt_ids) + 1]
         known += [] if isinstance(sequence.search, Forced) else self.made_ids(active)
@@ -136,7 +137,7 @@ class Outputs:
         return known[: leading(loops == self._all_loops)]
 
     def _length(self, active: Active) -> tuple[int, bool]:
-        """The output's length, and whether it is final. What was made after a loop is dropped."""
+        """Give the output's length, and whether it is final. Tokens after a loop are dropped."""
         sequence = active.sequence
         while (length := sequence.next_check(active.checked + 1)) <= active.made:
             tokens = self._tokens[active.seq_slots[0], len(sequence.prompt_ids) :]
@@ -147,7 +148,7 @@ class Outputs:
 
 
 def _next_due(active: Active) -> int:
-    """The position of the next token that the host must look at, other than an end token."""
+    """Give the position of the next token that is due, unless an end token comes first."""
     sequence = active.sequence
     if sequence.stream or active.candidates:
         return 0
@@ -156,11 +157,12 @@ def _next_due(active: Active) -> int:
 
 
 def leading(flags: NDArray[np.bool_]) -> int:
-    """How many are true before the first that is not."""
+    """Count the flags that are true before the first false one."""
     return len(flags) if flags.all() else int(flags.argmin())
 
 
 def update(active: Active, output: Output, *, finished: bool) -> Update:
+    """Make an update. A sequence's first one also describes its inputs."""
     sequence = active.sequence
     news = Update(sequence.id, output, finished, [], active.started_at, active.first_token_at)
     if not active.reported:
@@ -177,6 +179,4 @@ def _input_traces(active: Active) -> list[TokenTrace]:
 
 
 def failure(active: Active) -> Update:
-    failed = update(active, Output(), finished=True)
-    failed.error = _NOT_FINITE
-    return failed
+    return dataclasses.replace(update(active, Output(), finished=True), error=_NOT_FINITE)

@@ -1,4 +1,4 @@
-"""The cache's pages: free, held by sequences, or kept for a prompt that starts the same way."""
+"""The cache manager's pool, in which a page is blank, held, or kept as a prefix for reuse."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from sut_runtime.engine.options import PAGE_TOKENS
 
-# The serial number of the page before it, and then its own tokens. A first page has its scope,
-# negated, in place of that number, so no prefix of one scope is ever found from another.
+# A page's key is the serial number of the page before it, followed by its tokens. A first page has
+# its scope, negated, in place of that number, so no scope ever finds the prefixes of another.
 _Key = tuple[int, ...]
 
 
@@ -18,23 +18,23 @@ class _Prefix:
     serial: int
     key: _Key
     page: int
-    ready: bool  # its entries have been written
+    ready: bool  # Its keys and values have been written.
 
 
 class PagePool:
     """A page that nobody holds counts as free. If it is a known prefix, it is given out last.
 
-    Memory is only taken once it is written, and a sequence's last pages seldom are. These are
-    its *tail*. Free pages of tails are kept apart, or in time every page would have been written.
-    A model that shares prefixes has no tails.
+    The system backs a page with memory only once it is written. A translation's *tail*, the pages
+    for output beyond twice the source's length, seldom is. So free tail pages are kept apart from
+    the others, or in time every page would be written. A model that shares prefixes has no tails.
     """
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._blank = list(reversed(range(count)))  # a stack: reused pages are warm
+        self._blank = list(reversed(range(count)))  # a stack, so that warm pages are reused
         self._tails: list[int] = []  # the same, for tails
         self._idle: dict[int, None] = {}  # known prefixes that nobody holds, the oldest first
-        self._holders: dict[int, int] = {}  # of each known prefix that has any
+        self._holders: dict[int, int] = {}  # how many sequences hold each prefix that is not idle
         self._by_key: dict[_Key, _Prefix] = {}
         self._by_page: dict[int, _Prefix] = {}
         self._serials = itertools.count(1)
@@ -44,10 +44,10 @@ class PagePool:
         return len(self._blank) + len(self._tails) + len(self._idle)
 
     def find(self, scope: int, tokens: list[int]) -> list[int] | None:
-        """The pages of the longest known start of `tokens`; None if some are not yet written."""
+        """Return the pages of the longest known prefix, or None if some are not yet written."""
         pages, serial = [], -scope
-        for own in _by_page(tokens):
-            if (prefix := self._by_key.get((serial, *own))) is None:
+        for page_tokens in _by_page(tokens):
+            if (prefix := self._by_key.get((serial, *page_tokens))) is None:
                 break
             if not prefix.ready:
                 return None
@@ -56,11 +56,11 @@ class PagePool:
         return pages
 
     def cost(self, found: list[int], count: int) -> int:
-        """The free pages that `take` would use."""
+        """Count the free pages that `take` would use."""
         return count - sum(page in self._holders for page in found)
 
     def take(self, found: list[int], count: int, tail: int = 0) -> list[int]:
-        """`count` pages, which start with those that `find` gave. The last few are its `tail`."""
+        """Hold `count` pages, starting with those from `find` and ending with the tail."""
         for page in found:
             self._idle.pop(page, None)
             self._holders[page] = self._holders.get(page, 0) + 1
@@ -72,11 +72,11 @@ class PagePool:
         return pages
 
     def name(self, scope: int, pages: list[int], tokens: list[int], *, ready: bool) -> None:
-        """Make known that the first of a sequence's pages hold these tokens, or soon will."""
+        """Record that a sequence's first pages hold these tokens, or soon will if not `ready`."""
         serial = -scope
-        for page, own in zip(pages, _by_page(tokens), strict=False):
-            if (prefix := self._by_key.get(key := (serial, *own))) is None:
-                if page in self._by_page:  # under a page that has since been given out
+        for page, page_tokens in zip(pages, _by_page(tokens), strict=False):
+            if (prefix := self._by_key.get(key := (serial, *page_tokens))) is None:
+                if page in self._by_page:  # It is named after a page that is no longer known.
                     return
                 prefix = _Prefix(next(self._serials), key, page, ready)
                 self._by_key[key] = self._by_page[page] = prefix
@@ -89,7 +89,7 @@ class PagePool:
             self._tails += pages[: -tail - 1 : -1]
             self._blank += pages[-tail - 1 :: -1]
             return
-        for page in reversed(pages):  # so that a prefix loses its last pages first
+        for page in reversed(pages):  # A prefix then loses its last pages first.
             if page not in self._holders:
                 self._blank.append(page)
             elif self._holders[page] > 1:
@@ -105,12 +105,11 @@ class PagePool:
     def _restock(self, new: int, tail: int) -> None:
         """Make the two stacks hold `new` and `tail` pages, giving up idle prefixes if need be.
 
-        The short one takes from the bottom of the other, and half of what is over, so this is rare.
+        The short stack also takes half of the other's surplus, so that this is seldom needed.
         """
         blank, tails = self._blank, self._tails
-        for page in list(
-            itertools.islice(self._idle, max(new + tail - len(blank) - len(tails), 0))
-        ):
+        missing = max(new + tail - len(blank) - len(tails), 0)
+        for page in list(itertools.islice(self._idle, missing)):
             del self._idle[page]
             self._forget(page)
             blank.append(page)
@@ -124,5 +123,5 @@ class PagePool:
 
 
 def _by_page(tokens: list[int]) -> Iterator[tuple[int, ...]]:
-    """Only full pages."""
+    """Split the tokens into full pages, and drop what is left over."""
     return zip(*[iter(tokens)] * PAGE_TOKENS, strict=False)

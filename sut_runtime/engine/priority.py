@@ -1,18 +1,18 @@
-"""How time is divided between interactive and batch work."""
+"""How time is divided between interactive and low-priority work."""
 
 import enum
 import math
 
-LOW_PRIORITY_SHARE = 0.2  # of the time, while interactive work would take all of it
-# After batch work has run alone, interactive work has all of the time for this long.
+LOW_PRIORITY_SHARE = 0.2  # its share of the time while interactive work could fill it all
+# After low-priority work has run alone, interactive work has all of the time for this long.
 _HEAD_START_S = 0.25
-# After the two have met, batch work goes in small pieces for this long. The next interactive
-# request has to wait for the piece that is running when it arrives.
+# After both kinds have run together, low-priority work goes in small pieces for this long, since
+# the next interactive request has to wait for the piece that is running when it arrives.
 _CONTENDED_S = 3.0
 
 
 class Turn(enum.Enum):
-    """What batch work may do next."""
+    """What low-priority work may do next."""
 
     FULL = enum.auto()  # as much as any work
     SMALL = enum.auto()  # a small piece
@@ -20,20 +20,20 @@ class Turn(enum.Enum):
 
 
 class TimeShare:
-    """Ask for a `turn`, do that work, and say what it `took`. Only while there is batch work."""
+    """While there is low-priority work, ask for a `turn`, do it, and say how long it `took`."""
 
     def __init__(self) -> None:
-        self._owed_s = -LOW_PRIORITY_SHARE * _HEAD_START_S  # to batch work
+        self._owed_s = -LOW_PRIORITY_SHARE * _HEAD_START_S  # to low-priority work
         self._contended_until = -math.inf
         self._interactive = False
 
     @property
     def wait_s(self) -> float:
-        """How much more interactive work comes before the next turn of batch work."""
+        """The seconds of interactive work that come before the next low-priority turn."""
         return max(-self._owed_s / LOW_PRIORITY_SHARE, 0.0)
 
     def turn(self, now: float, *, interactive: bool) -> Turn:
-        """`interactive` is whether there is any such work."""
+        """Decide the next turn, given whether any interactive work is running or waiting."""
         self._interactive = interactive
         if interactive:
             self._contended_until = now + _CONTENDED_S
@@ -51,5 +51,5 @@ class TimeShare:
 
 
 def small_piece(input_budget: int) -> int:
-    """The source and prompt tokens of batch work that enter in a `SMALL` turn."""
+    """Give how many low-priority source and prompt tokens may enter in a `SMALL` turn."""
     return max(input_budget // 8, 1)

@@ -6,7 +6,6 @@ the host. The host then reads back the rows' statuses and the new tokens.
 """
 
 import itertools
-import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -167,9 +166,9 @@ class Runner:
 
     def _prefill_rows(self, turn: Turn, position: int) -> int:
         """Limit the rows for prompts. A full chunk could hold up a stream for dozens of tokens."""
-        most = sys.maxsize
-        if turn is Turn.SMALL and self._prefill.only_low_priority:
-            most = small_piece(self._policy.input_budget)
+        most, queue = self._policy.input_budget, self._prefill.queue
+        if turn is Turn.SMALL and all(prompt.active.sequence.low_priority for prompt in queue):
+            most = small_piece(most)
         if self._policy.rows_are_costly and self._spec.decoder.layers > 1:
             running = [active.sequence for active in self._active.values() if not active.in_prefill]
             running = [s for s in running if not (turn is Turn.NONE and s.low_priority)]

@@ -223,7 +223,9 @@ class Scheduler:
         return False
 
     def _start(self, group: int, sequence: Sequence, reused: list[int], count: int) -> Admitted:
-        slots = [heapq.heappop(self._free_slots) for _ in range(sequence.seq_slots)]
+        slots = [heapq.heappop(self._free_slots)]
+        while len(slots) < sequence.seq_slots:
+            slots.append(heapq.heappop(self._free_slots))
         if sequence.low_priority:
             self._low_priority_slots.update(slots)
         self._running[sequence.id] = group, sequence, slots

@@ -1,7 +1,7 @@
 """The start-up comparison of a GPU engine with the reference model.
 
-Which kernels run depends on the number of rows, so the same few sequences are run at every rung of
-the graph ladder. The reference model runs once for each different output.
+Which kernels run depends on the number of rows, so the same few sequences are run for every size
+that a graph is recorded at. The reference model runs once for each different output.
 """
 
 import dataclasses
@@ -29,38 +29,31 @@ _MIN_AGREEMENT = 0.7
 _THRESHOLDS = (0.1, 0.5, 0.9, 1.0)
 _SEQUENCES = 12
 _SHORT, _SHORT_OUTPUT = 7, 3  # tokens, at most
-_LONG = 96  # three of attention's blocks of keys
+_LONG = 96  # This spans three of attention's blocks of keys.
 _LONG_PROMPT = 300
 _SAMPLING = Sampling(temperature=1.0, top_k=40, top_p=0.8)
 
 
 def check_against_reference(engine: Engine, reference: ReferenceModel) -> None:
     spec, judge = engine.spec, _Judge(reference, _TOLERANCES[engine.placement.dtype])
-    numbers, seq_slots = range(_SEQUENCES), engine.buffers.seq_slots
-    greedy = [_short(spec, number) for number in numbers]
-    sampled = [
-        dataclasses.replace(sequence, search=_SAMPLING._replace(seed=sequence.id))
-        for sequence in greedy
-    ]
+    seq_slots, greedy = engine.buffers.seq_slots, [_short(spec, n) for n in range(_SEQUENCES)]
+    sampled = [dataclasses.replace(s, search=_SAMPLING._replace(seed=s.id)) for s in greedy]
     capacities = {name: stack.capacity for name, stack in engine.buffers.stacks.items()}
-    backend = engine.runner.backend
+    judge.require(engine, sampled, seq_slots, "when sampling")
+    judge.require(engine, [_long(spec, engine.pages)], 1, "in a long sequence")
+    if spec.encoder is None:
+        judge.require(engine, [_after_long_prompt(spec, engine.pages)], 1, "after a long prompt")
     try:
-        judge.require(engine, sampled, seq_slots, "when sampling")
-        judge.require(engine, [_long(spec, engine.pages)], 1, "in a long sequence")
-        if spec.encoder is None:
-            judge.require(
-                engine, [_after_long_prompt(spec, engine.pages)], 1, "after a long prompt"
-            )
         for rung in ladder(max(capacities.values())):
-            engine.runner.backend = _Padded(backend, rung, capacities)
+            engine.runner.backend = _Padded(engine.backend, rung, capacities)
             batch = min(max(rung // _SHORT, 1), seq_slots)
             judge.require(engine, greedy, batch, f"at {rung} rows")
     finally:
-        engine.runner.backend = backend
+        engine.runner.backend = engine.backend
 
 
 class _Padded:
-    """Makes every call for at least `rows`, whatever the batch's limits let the check fill."""
+    """A backend that pads each call to at least `rows`, which the batch may be unable to fill."""
 
     def __init__(self, inner: Backend, rows: int, capacities: dict[StackName, int]) -> None:
         self._inner = inner
@@ -104,7 +97,7 @@ def _short(spec: ModelSpec, number: int) -> Sequence:
 
 
 def _long(spec: ModelSpec, pages: int) -> Sequence:
-    """Scored at full depth, and as long as the cache allows."""
+    """Make a sequence that is scored at full depth, and is as long as the cache allows."""
     for length in range(_LONG, 0, -1):
         rng = random.Random(length)
         ids, source = _tokens(spec, spec.decoder, rng, length), _source(spec, rng, length)
@@ -115,7 +108,7 @@ def _long(spec: ModelSpec, pages: int) -> Sequence:
 
 
 def _after_long_prompt(spec: ModelSpec, pages: int) -> Sequence:
-    """With so few rows, a long range of keys is split."""
+    """Make a sequence whose one row reads so many keys that attention splits them up."""
     room = min(pages * PAGE_TOKENS, spec.decoder.max_positions)
     outputs = min(_SEQUENCES, room // 2)
     prompt = _tokens(spec, spec.decoder, random.Random(0), min(_LONG_PROMPT, room - outputs))
@@ -143,7 +136,7 @@ class _Judge:
             )
 
     def _compare(self, sequence: Sequence, update: Update) -> list[bool]:
-        """For each token: did it run the same steps, and is it a right choice, at that value?"""
+        """Say for each token whether its choice, steps and log-probability match the reference."""
         output, size = update.output, self._reference.spec.decoder.vocab_size
         if update.error or not all(0 <= token < size for token in output.ids):
             raise EngineError(f"start-up check failed: {update.error or 'an id is out of range'}")
@@ -151,8 +144,8 @@ class _Judge:
         if key not in self._known:
             self._known[key] = list(self._expect(sequence, output.ids))
         return [
-            allowed and steps == own_steps and abs(log_prob - own) <= self._tolerance
-            for (steps, log_prob, allowed), own_steps, own in zip(
+            allowed and steps == ran and abs(log_prob - found) <= self._tolerance
+            for (steps, log_prob, allowed), ran, found in zip(
                 self._known[key], output.steps, output.logprobs, strict=True
             )
         ]

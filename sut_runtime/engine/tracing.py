@@ -27,7 +27,7 @@ class Tracer:
         self._switch()
 
     def read(self, name: StackName, bound: int) -> None:
-        """Into each sequence's `traces`."""
+        """Add the traces of the rows that have halted to their sequences' `traces`."""
         stack, state = self._spec.stacks[name], self._state.stacks[name]
         rows, wanted = state.rows, state.rows.seq_slot.new_tensor(list(self.by_seq_slot))
         halted = (rows.status[:bound] >= EMITTING) & torch.isin(rows.seq_slot[:bound], wanted)
@@ -47,7 +47,7 @@ class Tracer:
 
 
 def _by_step(stack: Stack, experts: list[list[list[int]]], loops: int) -> list[list[list[int]]]:
-    """From one row of `Trace.experts` to [step][router][choice]."""
+    """Rearrange one row of `Trace.experts` as [step][router][choice]."""
     steps = loops * stack.steps_per_loop
     if not stack.block.routers:
         return [[] for _ in range(steps)]

@@ -1,4 +1,4 @@
-"""Loads engines in a thread of the engine's process, so that the others go on with their steps."""
+"""Loads engines in a thread of the engine's process, so that the others can run meanwhile."""
 
 import contextlib
 import logging
@@ -29,18 +29,16 @@ class Loader:
         self.doorbell, self._ring = os.pipe()  # readable while there is a result
         threading.Thread(target=self._work, name="sut-loader", daemon=True).start()
 
-    def load(self, message: protocol.Load) -> None:
-        self._tasks.put(message)
-
-    def free(self, engine: Engine) -> None:
-        self._tasks.put(engine)
+    def submit(self, task: protocol.Load | Engine) -> None:
+        """Queue a model to be loaded, or an engine to be freed."""
+        self._tasks.put(task)
 
     @property
     def has_results(self) -> bool:
         return not self._results.empty()
 
     def results(self) -> Iterator[tuple[str, Engine | str]]:
-        """Each engine's name, with the engine or the reason why it did not load."""
+        """Yield each name that has been loaded, with its engine or the reason why it failed."""
         while self.has_results:
             os.read(self.doorbell, 1)
             yield self._results.get()
@@ -54,7 +52,7 @@ class Loader:
                 os.write(self._ring, b"!")
             del task
             return_free_memory()
-            with contextlib.suppress(RuntimeError):  # a fault of the GPU is the next step's to meet
+            with contextlib.suppress(RuntimeError):  # The next iteration will meet a GPU's fault.
                 torch.cuda.empty_cache()
 
     def _open(self, message: protocol.Load) -> Engine | str:
@@ -62,6 +60,6 @@ class Loader:
             return open_engine(message.folder, self._options, message.later)
         except SutError as error:
             return str(error)
-        except Exception as error:  # whatever it is, the other models go on
+        except Exception as error:  # Whatever it is, the other models must run on.
             logger.error("%s failed unexpectedly", message.folder.name, exc_info=error)
             return f"loading '{message.folder.name}' failed with {type(error).__name__}"

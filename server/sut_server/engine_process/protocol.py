@@ -2,8 +2,7 @@
 
 import pickle
 import struct
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.messages import Sequence, Update
@@ -13,44 +12,38 @@ from sut_runtime.engine.scheduler import Load as EngineLoad
 _LENGTH = struct.Struct("<Q")
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(NamedTuple):
     folders: dict[str, ModelFolder]  # by engine
     options: EngineOptions
     log_level: str
     log_format: Literal["plain", "json"]
 
 
-@dataclass(frozen=True)
-class Add:
+class Add(NamedTuple):
     engine: str
     request: int
     sequences: list[Sequence]
 
 
-@dataclass(frozen=True)
-class Abort:
+class Abort(NamedTuple):
     sequence_ids: list[int]
 
 
-@dataclass(frozen=True)
-class Load:
-    """Answered by `Loaded`. The other engines go on meanwhile."""
+class Load(NamedTuple):
+    """Load an engine while the others run on. The answer is `Loaded`."""
 
     engine: str
     folder: ModelFolder
-    later: list[ModelFolder]  # that will be loaded beside it, for which it leaves room
+    later: list[ModelFolder]  # It leaves room for these, which will be loaded beside it.
 
 
-@dataclass(frozen=True)
-class Unload:
-    """Of an engine that has no sequences."""
+class Unload(NamedTuple):
+    """Free an engine, which must have no sequences."""
 
     engine: str
 
 
-@dataclass(frozen=True)
-class Placed:
+class Placed(NamedTuple):
     backend: str
     device: str
     dtype: str
@@ -58,34 +51,29 @@ class Placed:
     cache_pages: int
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(NamedTuple):
     placements: dict[str, Placed]
 
 
-@dataclass(frozen=True)
-class Failed:
+class Failed(NamedTuple):
     message: str
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(NamedTuple):
     engine: str
     outcome: Placed | Failed
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(NamedTuple):
     load: EngineLoad
-    assignments: dict[str, list[int]]  # since the last status
+    assignments: dict[str, list[int]]  # the rows sent to each expert since the last status
 
 
-@dataclass(frozen=True)
-class Report:
-    """At most one per step, for all models. An empty one is a heartbeat."""
+class Report(NamedTuple):
+    """At most one is sent after each iteration. An empty one is a heartbeat."""
 
     updates: list[Update]
-    statuses: dict[str, Status]  # of every engine, or of none
+    statuses: dict[str, Status]  # for every engine, or empty if none is due
 
 
 def encode(message: object) -> bytes:
@@ -98,7 +86,7 @@ class Decoder:
         self._buffer = bytearray()
 
     def feed(self, received: bytes) -> list[Any]:
-        """The messages that `received` completes."""
+        """Take in some bytes, and return the messages that they complete."""
         self._buffer += received
         messages = []
         while len(self._buffer) >= _LENGTH.size:

@@ -19,11 +19,11 @@ from sut_server.engine_process import protocol
 logger = logging.getLogger(__name__)
 
 _FIRST_BACKOFF_S, _MAX_BACKOFF_S = 0.25, 30.0
-_STABLE_S = 60.0  # an engine that lived this long resets the back-off
+_STABLE_S = 60.0  # A process that has lived this long resets the back-off.
 _SHORT_RESTART_S = 30.0
 _UPDATES_AT_ONCE, _LONGEST_TURN_S = 8, 0.005
 _WATCH_INTERVAL_S = 0.25
-_LOADING_TIMEOUTS = 10  # an engine is silent while it loads, and may take this many times as long
+_LOADING_TIMEOUTS = 10  # A loading engine is silent, and gets this many times --hang-timeout.
 
 # The cause names files, so it goes to the log and not to clients.
 CANNOT_RELOAD = (
@@ -83,16 +83,16 @@ class Supervisor:
         self._options, self._logs, self._metrics = options, logs, metrics
         self._hang_timeout_s, self._on_ready = hang_timeout_s, on_ready
         self.at_start: dict[str, ModelFolder] = {}  # the engines that a new process loads
-        self._names: dict[str, str] = {}  # each engine's in the metrics
+        self._names: dict[str, str] = {}  # each engine's name in the metrics
         self._loads: dict[str, asyncio.Future[protocol.Placed | protocol.Failed | None]] = {}
         self._dispatcher = Dispatcher(
             lambda *fields: self._send(protocol.Add(*fields)),
             lambda ids: self._send(protocol.Abort(ids)),
         )
-        self._delivering_s = 0.0  # since other requests last had a turn
+        self._delivering_s = 0.0  # the time spent on updates since other requests had a turn
         self._writer: asyncio.StreamWriter | None = None
         self._heard_at = 0.0
-        self.placements: dict[str, protocol.Placed] = {}  # of the engines that are loaded
+        self.placements: dict[str, protocol.Placed] = {}  # for each engine that is loaded
         self.ready = False
         self.obstacle: protocol.Failed | None = None  # why the last engine could not load
         self.first_ready = asyncio.Event()
@@ -112,13 +112,13 @@ class Supervisor:
     def submit(self, ticket: Ticket) -> None:
         self.require_ready()
         if any(member.engine not in self.placements for member in ticket.job.model.members):
-            raise EngineDownError(_STOPPED)  # its process was replaced while the job was planned
+            raise EngineDownError(_STOPPED)  # The process was replaced while the job was planned.
         self._dispatcher.submit(ticket)
 
     async def load(self, engine: str, folder: ModelFolder, later: list[ModelFolder]) -> None:
-        """Beside the engines that are running. Raises ModelError or EngineDownError."""
+        """Load an engine beside the running ones, or raise ModelError or EngineDownError."""
         self.require_ready()
-        if engine not in self._loads:  # or else an earlier call gave up waiting for it
+        if engine not in self._loads:  # If it is, an earlier call gave up waiting for it.
             self._send(protocol.Load(engine, folder, later))
         self._loads[engine] = answer = asyncio.get_running_loop().create_future()
         limit_s = _LOADING_TIMEOUTS * self._hang_timeout_s
@@ -141,7 +141,7 @@ class Supervisor:
             self._send(protocol.Unload(engine))
 
     async def wait_for_restart(self) -> None:
-        """Until an engine that is being replaced is ready, or it seems that it will not be soon."""
+        """Wait until the process has been replaced, unless that fails or takes too long."""
         deadline = time.monotonic() + _SHORT_RESTART_S
         while not self.healthy and self.obstacle is None and time.monotonic() < deadline:
             await asyncio.sleep(_WATCH_INTERVAL_S / 5)
@@ -150,7 +150,7 @@ class Supervisor:
         self._dispatcher.cancel(ticket)
 
     async def run(self, process: EngineProcess) -> None:
-        """Runs until cancelled. Raises SutError if the first engine never gets ready."""
+        """Keep a process running until cancelled. Raise SutError if the first never gets ready."""
         backoff_s = _FIRST_BACKOFF_S
         while True:
             began = time.monotonic()
@@ -182,7 +182,7 @@ class Supervisor:
             self._metrics.record_restart()
 
     async def _converse(self, process: EngineProcess) -> protocol.Failed | str | None:
-        """Until the engine fails. Gives the cause, unless it simply ended."""
+        """Handle the process's messages until it fails. Return the cause, if one is known."""
         reader, self._writer = await asyncio.open_connection(sock=process.socket)
         watchdog = asyncio.create_task(self._kill_if_silent(process))
         decoder = protocol.Decoder()
@@ -228,7 +228,7 @@ class Supervisor:
             self.first_ready.set()
         elif not (answer := self._loads.pop(message.engine)).done():
             answer.set_result(message.outcome)
-        elif isinstance(message.outcome, protocol.Placed):  # too late
+        elif isinstance(message.outcome, protocol.Placed):  # Nobody is waiting for it any more.
             self._send(protocol.Unload(message.engine))
 
     async def _kill_if_silent(self, process: EngineProcess) -> None:

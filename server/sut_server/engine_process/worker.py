@@ -1,4 +1,4 @@
-"""The engine's process: it steps the models' engines, and talks to the server between steps."""
+"""The engine's process: it runs the models' engines, and talks to the server between iterations."""
 
 import contextlib
 import ctypes
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _HEARTBEAT_S = 0.5
 _STATUS_INTERVAL_S = 0.05
 _PR_SET_PDEATHSIG = 1
-_SWITCH_INTERVAL_S = 0.0002  # the longest that a step waits for the GIL while a model loads
+_SWITCH_INTERVAL_S = 0.0002  # the longest that an iteration waits for the GIL while a model loads
 
 
 class Connection:
@@ -36,9 +36,9 @@ class Connection:
         self._socket.sendall(protocol.encode(message))
 
     def receive(self, wait_s: float, *doorbells: int) -> list[Any]:
-        """The wait also ends when one of the `doorbells` can be read."""
-        own = self._socket.fileno()
-        if own not in select.select([own, *doorbells], [], [], wait_s)[0]:
+        """Wait for messages, but only until one of the `doorbells` descriptors can be read."""
+        descriptor = self._socket.fileno()
+        if descriptor not in select.select([descriptor, *doorbells], [], [], wait_s)[0]:
             return []
         if not (received := self._socket.recv(1 << 16)):
             raise ConnectionResetError("the server has gone")
@@ -54,9 +54,9 @@ def serve(connection: Connection, group: "EngineGroup", loader: "Loader") -> Non
             elif isinstance(message, protocol.Abort):
                 group.abort(message.sequence_ids)
             elif isinstance(message, protocol.Load):
-                loader.load(message)
+                loader.submit(message)
             else:
-                loader.free(group.engines.pop(message.engine))
+                loader.submit(group.engines.pop(message.engine))
         if loader.has_results:
             _adopt_loaded(connection, group, loader)
         updates = group.step()
@@ -88,7 +88,7 @@ def _placed(engine: "Engine") -> protocol.Placed:
 
 
 def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
-    import torch  # late, so that this process is tied to the server's before the slow part
+    import torch  # It is slow to import, so `main` first ties this process to the server's.
 
     from sut_runtime.engine.engine import place
     from sut_runtime.startup import open_engines
@@ -98,15 +98,15 @@ def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
         pass
     start: protocol.Start = messages[0]
     configure_logging(start.log_level, start.log_format)
-    torch.set_num_threads(1)  # an engine on the torch backend raises it while it steps
+    torch.set_num_threads(1)  # An engine on the torch backend raises this while it runs.
     if not start.folders:
         place(start.options)  # Refuse options that no model could run with, before any is loaded.
     group = open_engines(start.folders, start.options)
     return_free_memory()
-    gc.set_threshold(50_000)  # or every few dozen sequences set off a collection
-    gc.freeze()  # or each full collection walks all that torch imported, and stalls a tick
+    gc.set_threshold(50_000)  # By default, a few dozen sequences set off a collection.
+    gc.freeze()  # A full collection would walk all that torch imported, and stall a tick.
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
-    connection.send(protocol.Ready({name: _placed(own) for name, own in group.engines.items()}))
+    connection.send(protocol.Ready({name: _placed(e) for name, e in group.engines.items()}))
     return group, Loader(start.options)
 
 

@@ -1,7 +1,7 @@
 """The backend's `State`, and the host's way to write to it.
 
-A call to numpy costs as much as fifty of its elements, so a step's writes of one kind are gathered
-in lists and made together.
+A call to numpy costs as much as handling fifty elements, so an iteration's writes of one kind are
+gathered in lists and made together.
 """
 
 import functools
@@ -14,28 +14,16 @@ from typing import Any, get_type_hints
 import numpy as np
 import torch
 
+from sut_kernels import state
 from sut_kernels.spec import ModelSpec, Stack, StackName
-from sut_kernels.state import (
-    ENTERING,
-    FREE,
-    MAX_CANDIDATES,
-    RECORD_FIELDS,
-    Cache,
-    Rows,
-    SampledTokens,
-    Searches,
-    StackState,
-    State,
-    Trace,
-)
-from sut_runtime.engine.device.mirror import Ints, Layout, Mirror, Views, as_array, as_words
+from sut_runtime.engine.device.mirror import Ints, Layout, Mirror, Views, as_array
 from sut_runtime.engine.messages import Sampling, Sequence
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
 from sut_runtime.engine.policy import Policy
 
 Fields = tuple[int, ...]
 
-# The fields that the host writes. A row's token and position come first, for `enter`.
+# The fields of a row that the host writes. `enter` expects the token and the position first.
 _ROW_INTS = (
     "token",
     "position",
@@ -49,13 +37,13 @@ _ROW_INTS = (
 _SAMPLING = {name: "f" if kind is float else "i" for name, kind in get_type_hints(Sampling).items()}
 del _SAMPLING["seed"]  # The host draws the random numbers.
 _SEARCH = dict.fromkeys(("prompt_length", "min_position", "forced", "candidates"), "i") | _SAMPLING
-_CACHE_LINE = 64  # bytes
+_CACHE_LINE_BYTES = 64
+MIN_TEMPERATURE = 1e-6  # Anything lower is greedy in effect, and would underflow float32.
 
 
 def spread(runs: list[int], counts: list[int]) -> tuple[Ints, Ints]:
-    """`runs` has the same number of values for each count.
+    """Split `runs` into a row for each count, repeat each row that often, and number its copies.
 
-    Gives each run's values `count` times, as [total, values], and each copy's number in its run.
     So `spread([7, 8, 3, 4], [2, 1])` gives `[[7, 8], [7, 8], [3, 4]]` and `[0, 1, 0]`.
     """
     *starts, total = itertools.accumulate(counts, initial=0)
@@ -64,14 +52,18 @@ def spread(runs: list[int], counts: list[int]) -> tuple[Ints, Ints]:
     return copies, np.arange(total, dtype=np.int32) - as_array(starts).repeat(repeats)
 
 
-def sampling_words(sampling: Sampling) -> Fields:
-    """The sampling options as the int32 words that `Buffers.searches` ends with."""
+def sampling_words(sampling: Sampling, vocab_size: int) -> Fields:
+    """Give the sampling options as the int32 words that `Buffers.searches` ends with."""
+    if sampling.top_k and sampling.top_k >= vocab_size:
+        sampling = sampling._replace(top_k=None)
+    if 0 < sampling.temperature < MIN_TEMPERATURE:
+        sampling = sampling._replace(temperature=0)
     values = [getattr(sampling, name) or 0 for name in _SAMPLING]
     return struct.unpack(f"{len(values)}i", struct.pack("".join(_SAMPLING.values()), *values))
 
 
 class Table:
-    """[sequence slots, positions]"""
+    """An array of the mirror with the shape [sequence slots, positions]."""
 
     def __init__(self, mirror: Mirror, name: str) -> None:
         self._mirror, self.sent = mirror, mirror.sent[name]
@@ -88,7 +80,7 @@ class Table:
 
 
 class Columns:
-    """Arrays of one length, which are written together."""
+    """Several arrays of the mirror that have one length and are written together."""
 
     def __init__(self, mirror: Mirror, names: list[str]) -> None:
         self._mirror, index = mirror, np.arange(len(mirror.sent[names[0]]))
@@ -108,43 +100,44 @@ class StackBuffers:
         self.rows = Columns(mirror, [f"{name}.{field}" for field in (*_ROW_INTS, "log_floor")])
         self._status = Columns(mirror, [f"{name}.status"])
         self._statuses = (mirror.sent if mirror.shared else mirror.tensors)[f"{name}.status"]
-        own = {key.removeprefix(f"{name}."): tensor for key, tensor in mirror.tensors.items()}
-        self.capacity, device = len(own["status"]), own["status"].device
+        arrays = {key.removeprefix(f"{name}."): tensor for key, tensor in mirror.tensors.items()}
+        self.capacity, device = len(arrays["status"]), arrays["status"].device
         raw, settled, mixture = torch.empty(3, self.capacity, spec.width, device=device)
         size = (spec.layers, kv_slots * spec.loops, 2 * spec.block.self_attention.kv_width)
-        self.state = StackState(
-            rows=Rows(
-                **{field: own[field] for field in (*_ROW_INTS, "log_floor", "loop")},
+        self.state = state.StackState(
+            rows=state.Rows(
+                **{field: arrays[field] for field in (*_ROW_INTS, "log_floor", "loop")},
                 log_remaining=torch.zeros(self.capacity, device=device),
                 raw=raw,
                 settled=settled,
                 mixture=mixture,
             ),
-            cache=Cache(
+            cache=state.Cache(
                 entries=_cache_memory(size, dtype, device),
-                kv_slots=own["kv_slots"],
+                kv_slots=arrays["kv_slots"],
                 loops=torch.zeros(kv_slots, dtype=torch.int32, device=device),
             ),
             trace=_trace(spec, self.capacity, device),
-            assignments=own["assignments"],
+            assignments=arrays["assignments"],
         )
 
     def row(
         self, sequence: Sequence, seq_slot: int, token: int, position: int, last: int
     ) -> Fields:
-        """The values of `rows` for a token that enters."""
+        """Give the values to write to `rows` for a token that enters the stack."""
         loops, length = self._loop_limit(sequence.max_steps), len(sequence.source_ids)
         threshold = sequence.threshold
         if position < len(sequence.prompt_ids) and self._spec.exits:
             threshold = 1.0
-        return token, position, ENTERING, seq_slot, loops, length, last, _floor(threshold)
+        floor = _log_floor_bits(threshold)
+        return token, position, state.ENTERING, seq_slot, loops, length, last, floor
 
     def enter(
         self, rows: Ints, firsts: list[int], counts: list[int], tokens: list[int]
     ) -> tuple[Ints, Ints]:
-        """Runs of consecutive tokens, each given by its first `row`, take `rows` in order.
+        """Write runs of consecutive tokens to `rows`, and return each row's slot and position.
 
-        Gives each row's sequence slot and position.
+        `firsts` holds the `row` values of each run's first token, and `counts` the runs' lengths.
         """
         values, offsets = spread(firsts, counts)
         values[:, 0] = as_array(tokens)
@@ -153,7 +146,7 @@ class StackBuffers:
         return values[:, _ROW_INTS.index("seq_slot")], positions
 
     def free(self, rows: Ints | list[int]) -> None:
-        self._status.write(rows, as_array([FREE] * len(rows)))
+        self._status.write(rows, as_array([state.FREE] * len(rows)))
 
     def swap_statuses(self, rows: list[int], statuses: Any) -> Any:
         """Set these rows' statuses on the device at once, and return those that they had."""
@@ -162,7 +155,7 @@ class StackBuffers:
         return before
 
     def inherit(self, seq_slots: list[int], parents: list[int], positions: list[int]) -> None:
-        """Each slot takes its parent's KV slots before its position. No keys are copied."""
+        """Branch a beam by pointing each slot at its parent's earlier keys, without a copy."""
         width, table = max(positions), self.kv_slots.sent
         theirs, before = table[parents, :width], np.arange(width) < np.array(positions)[:, None]
         child, position = np.nonzero(before & (theirs != table[seq_slots, :width]))
@@ -191,7 +184,7 @@ class Buffers:
 
         layout = _layout(spec, rows, self.seq_slots, self._records)
         shared = device.type == "cpu" and not policy.runs_ahead
-        self.mirror = mirror = Mirror(layout, device, shared=shared, last_read="top")
+        self.mirror = mirror = Mirror(layout, device, shared=shared, last_read="top_tokens")
         self.stacks = {
             name: StackBuffers(name, spec.stacks[name], mirror, kv_slots[name], dtype)
             for name in rows
@@ -201,10 +194,10 @@ class Buffers:
         self.sent_searches: dict[int, tuple[Fields, Sampling]] = {}  # by sequence slot
         self.uniforms, self.tokens = Table(mirror, "uniforms"), Table(mirror, "tokens")
         named = mirror.tensors.__getitem__
-        self.state = State(
+        self.state = state.State(
             {name: stack.state for name, stack in self.stacks.items()},
-            Searches(**{field: named(field) for field in (*_SEARCH, "uniforms", "tokens")}),
-            SampledTokens(named("count"), named("records"), named("top")),
+            state.Searches(**{field: named(field) for field in (*_SEARCH, "uniforms", "tokens")}),
+            state.SampledTokens(named("count"), named("records"), named("top_tokens")),
             named("source_entries"),
         )
 
@@ -212,18 +205,18 @@ class Buffers:
         """Send what the host has written, and empty the list of sampled tokens."""
         self.mirror.send()
         if self.mirror.shared:
-            self.mirror.sent["count"][0] = 0  # quicker than through torch
+            self.mirror.sent["count"][0] = 0  # This is quicker than torch.
         else:
             self.state.sampled.count.zero_()
 
     def read_back(self, records: int, candidates: int) -> Callable[[], Views]:
-        """Of the rows' statuses and loops, the assignments, and the first `records` records."""
+        """Start to read the statuses, loops, assignments and first `records` sampled tokens."""
         if self.mirror.shared:
-            return self.mirror.read_back(0)
+            return lambda: self.mirror.sent
         if candidates or records > self._records // 2:
-            end = self.mirror.starts["top"] + candidates * 2 * self._records
-        else:  # a power of two, since the mirror keeps views of each length
-            end = self.mirror.starts["records"] + (RECORD_FIELDS << records.bit_length())
+            end = self.mirror.starts["top_tokens"] + candidates * 2 * self._records
+        else:  # Round up to a power of two, since the mirror keeps a view for each length.
+            end = self.mirror.starts["records"] + (state.RECORD_FIELDS << records.bit_length())
         return self.mirror.read_back(end)
 
 
@@ -232,15 +225,15 @@ def _cache_memory(size: tuple[int, ...], dtype: torch.dtype, device: torch.devic
         return torch.empty(size, dtype=dtype, device=device)
     # Unlike torch, numpy asks for huge pages, which spare attention a TLB miss for every few keys.
     count = math.prod(size) * dtype.itemsize
-    memory = np.empty(count + _CACHE_LINE, np.uint8)
-    aligned = memory[-memory.ctypes.data % _CACHE_LINE :][:count]
+    memory = np.empty(count + _CACHE_LINE_BYTES, np.uint8)
+    aligned = memory[-memory.ctypes.data % _CACHE_LINE_BYTES :][:count]
     return torch.from_numpy(aligned).view(dtype).view(size)
 
 
-def _trace(spec: Stack, rows: int, device: torch.device) -> Trace:
+def _trace(spec: Stack, rows: int, device: torch.device) -> state.Trace:
     top_k = max((routing.top_k for routing in spec.block.routers.values()), default=1)
     routers = spec.layers * len(spec.block.sublayers) if spec.block.routers else 1
-    return Trace(
+    return state.Trace(
         on=torch.zeros(1, dtype=torch.int32, device=device),
         halts=torch.empty(rows, spec.stops, device=device),
         experts=torch.empty(rows, spec.loops, routers, top_k, dtype=torch.int32, device=device),
@@ -248,8 +241,8 @@ def _trace(spec: Stack, rows: int, device: torch.device) -> Trace:
 
 
 @functools.lru_cache(maxsize=256)
-def _floor(threshold: float) -> int:
-    return as_words(math.log1p(-threshold) if threshold < 1 else -math.inf)[0]
+def _log_floor_bits(threshold: float) -> int:
+    return int(np.float32(math.log1p(-threshold) if threshold < 1 else -math.inf).view(np.int32))
 
 
 def _layout(spec: ModelSpec, rows: dict[StackName, int], seq_slots: int, records: int) -> Layout:
@@ -264,11 +257,10 @@ def _layout(spec: ModelSpec, rows: dict[StackName, int], seq_slots: int, records
         sent[f"{name}.log_floor"] = floats, (rows[name],)
         sent[f"{name}.kv_slots"] = ints, (seq_slots, stack.max_positions)
     read["count"] = ints, (1,)
-    read["records"] = ints, (records, RECORD_FIELDS)
-    read["top"] = ints, (MAX_CANDIDATES, 2, records)
-    sent |= {
-        name: (floats if code == "f" else ints, (seq_slots,)) for name, code in _SEARCH.items()
-    }
+    read["records"] = ints, (records, state.RECORD_FIELDS)
+    read["top_tokens"] = ints, (state.MAX_CANDIDATES, 2, records)
+    for field, code in _SEARCH.items():
+        sent[field] = floats if code == "f" else ints, (seq_slots,)
     sent["uniforms"] = floats, (seq_slots, spec.decoder.max_positions)
     sent["tokens"] = ints, (seq_slots, spec.decoder.max_positions)
     sent["source_entries"] = ints, (seq_slots, spec.encoder.max_positions if spec.encoder else 1)

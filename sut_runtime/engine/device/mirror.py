@@ -2,7 +2,7 @@
 
 The host *sends* the words that it has written, and *reads back* the start of the block. Each is one
 copy, queued behind the device's work, so the host waits only when it asks for a read-back's values.
-On a CPU both sides use the same memory, and nothing is copied.
+If the mirror is `shared`, both sides use the same memory, and nothing is copied.
 """
 
 import math
@@ -24,13 +24,8 @@ _WORD_BYTES = 4
 _ALIGNMENT_WORDS = 4  # Triton compiles wider loads for pointers that are multiples of 16 bytes
 
 
-def as_words(*values: float) -> tuple[int, ...]:
-    """The bits of each as a float32."""
-    return struct.unpack(f"{len(values)}i", struct.pack(f"{len(values)}f", *values))
-
-
 def as_array(values: list[int]) -> Ints:
-    """Three times as fast as `np.array`, but read-only."""
+    """Make a read-only int32 array, three times as fast as `np.array` would."""
     return np.frombuffer(struct.pack(f"{len(values)}i", *values), np.int32)
 
 
@@ -38,7 +33,7 @@ class Mirror:
     def __init__(
         self, layout: Layout, device: torch.device, *, shared: bool, last_read: str
     ) -> None:
-        """The arrays up to `last_read` can be read back."""
+        """Only the arrays up to and including `last_read` can be read back."""
         self._layout, self.shared, self._cuda = layout, shared, device.type == "cuda"
         self.starts: dict[str, int] = {}  # each array's first word
         self._ends, end = {}, 0
@@ -48,8 +43,8 @@ class Mirror:
         self._host = np.zeros(end, np.int32)
         host = torch.from_numpy(self._host)
         self._device = host if shared else torch.zeros_like(host, device=device)
-        self.tensors = self._split(self._device)  # the device's
-        self.sent = self._views(host)  # on a GPU, the device may since have changed them
+        self.tensors = self._split(self._device)  # the arrays as the backend sees them
+        self.sent = self._views(host)  # as the host last wrote them, unless they are shared
         self._words: list[Ints] = []
         self._values: list[Ints] = []
 
@@ -58,11 +53,11 @@ class Mirror:
             for _ in range(0 if shared else _READ_BACKS_IN_FLIGHT)
         ]
         self._copy_views = [self._views(copy) for copy in self._copies]
-        self._prefixes: dict[int, list[Tensor]] = {}  # of the copies and the block, by length
+        self._prefixes: dict[int, list[Tensor]] = {}  # the start of each block, by its length
         self._turn = 0
 
     def write(self, words: Ints, values: Ints) -> None:
-        """Both are flat. Writes take effect with the next `send`, in their order."""
+        """Queue flat `values` for these words. Writes take effect in order, at the next `send`."""
         self._words.append(words)
         self._values.append(values)
 
@@ -74,9 +69,9 @@ class Mirror:
         self._words, self._values = [], []
         if self.shared:
             return
-        # The device writes in no order, so a word that was written twice goes with one value.
+        # The device writes in no order, so a word written twice is sent with its last value.
         message = torch.from_numpy(np.concatenate([words.view(np.int32), self._host.take(words)]))
-        if self._cuda:  # torch does not reuse pinned memory until the copy from it is done
+        if self._cuda:  # Torch does not reuse pinned memory until the copy from it is done.
             message = message.pin_memory().to(self._device.device, non_blocking=True)
         places, values = message.split_with_sizes([2 * len(words), len(words)])
         self._device.scatter_(0, places.view(torch.int64), values)
@@ -86,8 +81,6 @@ class Mirror:
 
         The values last until `_READ_BACKS_IN_FLIGHT` more copies have started.
         """
-        if self.shared:
-            return lambda: self.sent
         if end not in self._prefixes:
             self._prefixes[end] = [block[:end] for block in (*self._copies, self._device)]
         self._turn = (self._turn + 1) % _READ_BACKS_IN_FLIGHT
