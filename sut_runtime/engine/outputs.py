@@ -102,13 +102,15 @@ class Outputs:
             made, finished = self._length(active)
         else:
             return None
-        if not (finished or sequence.stream or at_once):
+        first, end = start + active.reported, start + made
+        new = seq_slot, slice(first, end)
+        # A sequence that has filled its pages may be paused next, so it fails now if it has to.
+        wanted = finished or sequence.stream or at_once
+        if not wanted and (end < active.positions or np.isfinite(self._log_probs[new]).all()):
             self._due[seq_slot] = _next_due(active)
             return None
-        first, end = start + active.reported, start + made
         if not active.first_token_at:
             active.first_token_at = self._read_at.item(seq_slot * self._positions + first)
-        new = seq_slot, slice(first, end)
         steps = self._loops[new].tolist()
         if self._steps_per_loop > 1:
             steps = [loops * self._steps_per_loop for loops in steps]

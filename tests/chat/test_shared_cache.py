@@ -1,6 +1,7 @@
 """Reusing a prefix, and growing or pausing in a full cache, change no output."""
 
 import dataclasses
+import math
 import random
 
 import pytest
@@ -164,3 +165,15 @@ def test_a_short_prompt_does_not_wait_for_a_long_one(common):
     engine.step()
     engine.scheduler.add([sequence(1, [6] * common + [5] * 10, max_tokens=1)])
     assert [update.sequence_id for _ in range(3) for update in engine.step()] == [1]
+
+
+def test_an_overflow_fails_a_sequence_once_even_if_it_would_be_paused(monkeypatch):
+    monkeypatch.setattr("sut_runtime.engine.cache.GROWTH_PAGES", 1)
+    reference = random_reference(rotary_spec())
+    reference.embeddings["target"][20] = math.inf
+    engine = make_engine(reference, "torch", cache_tokens=48)  # On `native`, NaN ends a sequence.
+    engine.add([sequence(n, [20], max_tokens=40) for n in range(3)], 0)
+    updates = drain(engine)
+    assert sorted(update.sequence_id for update in updates) == [0, 1, 2]
+    assert all("not finite" in update.error for update in updates)
+    assert engine.scheduler.load() == Load(0, 0, 0.0)
