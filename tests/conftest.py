@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 import logging
 import os
@@ -12,15 +11,12 @@ from hypothesis.internal.conjecture import providers
 from sut_runtime.checkpoints.fairseq import import_fairseq
 from sut_server.cli.main import main
 from tests.conformance import CONFORMANCE
+from tests.interpreter import use_tritons_interpreter
 from tests.server.command import with_small_model
 from tests.server.running import FILE_KEY, KEY, STRICT_OPTIONS, serving
 
 if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when a kernel is defined
-    from triton.runtime.interpreter import interpreter_builder as builder
-
-    # This check takes a sixth of the interpreter's time, and only `debug` reads its result.
-    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
+    use_tritons_interpreter()
 torch.set_num_threads(1)
 os.environ["SUT_THREADS"] = "1"  # for the commands that tests start, several at a time
 
