@@ -1,5 +1,6 @@
 """The native kernels' builds for processors that this machine may not have."""
 
+import functools
 import os
 import platform
 import subprocess
@@ -29,16 +30,34 @@ EMULATION = """
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="builds from x86-64")
 
 
-def build(compiler, folder, name, options):
-    """With ops.cpp for `name`, beside the portable build."""
-    objects = []
-    for own, flags in {name: ["-O2", *options], "portable": ["-O0"]}.items():
-        objects.append(folder / f"{own}.o")
-        command = [*compiler, *FLAGS, f"-DSUT_OPS={own}", *flags, "-c", NATIVE / "ops.cpp"]
-        subprocess.run([*command, "-o", objects[-1]], check=True)
-    command = [*compiler, *FLAGS, "-O1", "-static", "-pthread", f"-DSUT_BUILT_{name}", *SOURCES]
-    subprocess.run([*command, *objects, "-o", folder / "check"], check=True)
-    return folder / "check"
+@pytest.fixture(scope="module")
+def common_objects(tmp_path_factory):
+    """Compiles, once for each compiler, all that does not depend on the build under test."""
+
+    @functools.cache
+    def compile_all(compiler, name):
+        folder = tmp_path_factory.mktemp(name)
+        for flags in (
+            ["-O0", "-DSUT_OPS=portable", NATIVE / "ops.cpp"],
+            ["-O1", "-pthread", f"-DSUT_BUILT_{name}", *SOURCES],
+        ):
+            subprocess.run([*compiler, *FLAGS, "-c", *flags], cwd=folder, check=True)
+        return sorted(folder.iterdir())
+
+    return compile_all
+
+
+@pytest.fixture
+def build(common_objects, tmp_path):
+    """Builds the checking program with ops.cpp for `name`, beside the portable build."""
+
+    def link(compiler, name, options):
+        command = [*compiler, *FLAGS, "-O2", f"-DSUT_OPS={name}", *options, NATIVE / "ops.cpp"]
+        command += [*common_objects(tuple(compiler), name), "-static", "-pthread"]
+        subprocess.run([*command, "-o", tmp_path / "check"], check=True)
+        return tmp_path / "check"
+
+    return link
 
 
 def output_of(*command):
@@ -47,19 +66,19 @@ def output_of(*command):
 
 
 @pytest.mark.slow
-def test_neon_is_right_and_is_chosen_only_where_there_are_dot_products(tmp_path):
+def test_neon_is_right_and_is_chosen_only_where_there_are_dot_products(build):
     compiler, qemu = tool("aarch64-linux-gnu-g++"), tool("qemu-aarch64")
-    program = build(compiler, tmp_path, "neon", ["-DSUT_NEON", "-march=armv8.2-a+dotprod"])
+    program = build(compiler, "neon", ["-DSUT_NEON", "-march=armv8.2-a+dotprod"])
     assert output_of(*qemu, "-cpu", "neoverse-n1", program) == (0, "neon")
     assert output_of(*qemu, "-cpu", "cortex-a72", program) == (0, "portable")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("layers", ["AVX512", "VNNI", "AVX512 VNNI"])
-def test_the_wider_x86_products_are_right_on_emulated_intrinsics(tmp_path, layers):
+def test_the_wider_x86_products_are_right_on_emulated_intrinsics(build, tmp_path, layers):
     if not (Path("/usr/include/simde").exists() or os.environ.get("CI")):
         pytest.skip("needs SIMDe's headers")
     (tmp_path / "emulation.h").write_text(EMULATION)
     options = ["-mavx2", "-mfma", "-mf16c", "-include", tmp_path / "emulation.h"]
     options += [f"-DSUT_{layer}" for layer in ["AVX2", *layers.split()]]
-    assert output_of(build(tool("c++"), tmp_path, "avx2", options)) == (0, "avx2")
+    assert output_of(build(tool("c++"), "avx2", options)) == (0, "avx2")
