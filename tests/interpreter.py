@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from pathlib import Path
 
 
 def use_tritons_interpreter():
@@ -12,6 +13,13 @@ def use_tritons_interpreter():
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
     _patch_once_per_launch(interpreter)
+
+
+def interpreting(folder):
+    """The variables with which a child process, and its children, do the same as they start."""
+    source = Path(__file__).read_text()
+    (folder / "sitecustomize.py").write_text(f"{source}\nuse_tritons_interpreter()\n")
+    return {"PYTHONPATH": str(folder), "CUDA_VISIBLE_DEVICES": ""}
 
 
 def _patch_once_per_launch(interpreter):

@@ -20,6 +20,7 @@ from sut_runtime.families.t5 import T5
 from sut_runtime.model.random_weights import named_spec, random_tensor
 from sut_runtime.model.reference import ReferenceModel
 from tests.conformance import SENTENCES
+from tests.interpreter import interpreting
 from tests.server.command import fails, succeeds
 
 ROOT = Path(__file__).parent.parent
@@ -95,11 +96,7 @@ def test_the_random_base_model_spreads_its_routing_and_its_steps_follow_the_thre
 def test_the_gpu_benchmark_runs_on_a_cpu_without_the_other_dependencies(tmp_path):
     for name in ("sentencepiece", "safetensors", "fastapi", "pydantic", "sentencex"):
         (tmp_path / f"{name}.py").write_text("raise ImportError('not on the GPU machine')")
-    environment = os.environ | {
-        "TRITON_INTERPRET": "1",
-        "CUDA_VISIBLE_DEVICES": "",
-        "PYTHONPATH": str(tmp_path),
-    }
+    environment = os.environ | interpreting(tmp_path)
     command = [
         sys.executable,
         ROOT / "benchmarks" / "gpu.py",

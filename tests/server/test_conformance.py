@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.conformance import BEAM_RUNS, RUNS
+from tests.interpreter import interpreting
 from tests.server.running import serving
 
 
@@ -47,6 +48,6 @@ def test_all_runs_match_and_the_counter_grows_by_exactly_their_macs(conformance_
         assert server.metric("sut_macs_total") == sum(macs)
 
 
-def test_triton_serves_under_the_interpreter(conformance_model):
-    with serving(conformance_model, "--backend", "triton", TRITON_INTERPRET="1") as server:
+def test_triton_serves_under_the_interpreter(conformance_model, tmp_path):
+    with serving(conformance_model, "--backend", "triton", **interpreting(tmp_path)) as server:
         check_greedy(server, *RUNS[0])
