@@ -12,6 +12,7 @@ from sut_runtime.checkpoints.fairseq import import_fairseq
 from sut_server.cli.main import main
 from tests.conformance import CONFORMANCE
 from tests.interpreter import use_tritons_interpreter
+from tests.quick import is_quick
 from tests.server.command import with_small_model
 from tests.server.running import FILE_KEY, KEY, STRICT_OPTIONS, serving
 
@@ -30,6 +31,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hypothesis also draws constants from our modules, so examples would depend on what is imported.
 mock.patch.object(providers, "is_local_module_file", return_value=False).start()
+
+
+def pytest_itemcollected(item):
+    if is_quick(item):
+        item.add_marker("quick")
 
 
 @pytest.fixture(scope="session")
