@@ -1,5 +1,7 @@
 """Which pages of the KV cache each sequence holds: reserving, reusing prefixes, and growing."""
 
+import functools
+
 from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.messages import Sampling, Sequence
 from sut_runtime.engine.options import PAGE_TOKENS, pages_needed
@@ -13,6 +15,7 @@ class CacheManager:
 
     def __init__(self, spec: ModelSpec, pages: int) -> None:
         self._spec, self._pool, self.pages = spec, PagePool(pages), pages
+        self.pages_needed = functools.partial(pages_needed, spec=spec)
         self._held: dict[int, tuple[list[int], int]] = {}  # by id: pages, and the tail's length
         self.low_priority_pages = 0  # how many are held by low-priority sequences
 
@@ -20,22 +23,19 @@ class CacheManager:
     def free(self) -> int:
         return self._pool.free
 
-    def pages_needed(self, sequence: Sequence) -> int:
-        return pages_needed(sequence, self._spec)
-
     def look_up(self, sequence: Sequence) -> tuple[list[int], int, int] | None:
-        """Return the pages that it can reuse, how many it starts with, and how many must be free.
+        """Return the pages that it can reuse, how many it starts with, and how many that leaves.
 
         Return None while another sequence is still computing keys that this one could reuse.
         """
         count = self.pages_needed(sequence)
         if not sequence.shares_cache:
-            return [], count, count
+            return [], count, self._pool.free - count
         if (reused := self._pool.find(sequence.cache_scope, self._reusable_ids(sequence))) is None:
             return None
         if isinstance(sequence.search, Sampling):
             count = min(count, sequence.known_tokens // PAGE_TOKENS + 1 + GROWTH_PAGES)
-        return reused, count, self._pool.cost(reused, count)
+        return reused, count, self._pool.free - self._pool.cost(reused, count)
 
     def reserve(self, sequence: Sequence, reused: list[int], count: int) -> list[int]:
         tail = (sequence.max_tokens - sequence.likely_tokens) * sequence.seq_slots // PAGE_TOKENS

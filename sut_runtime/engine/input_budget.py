@@ -16,22 +16,22 @@ class InputBudget:
         """A prompt is read in chunks, so however long it is, it takes only half the budget."""
         return min(prompt_tokens, (self._policy.input_budget + 1) // 2)
 
-    def has_room(self, sequence: Sequence, reused_tokens: int) -> bool:
-        """Anything fits an empty budget. Low-priority prompts do not hold up interactive ones."""
+    def try_add(self, sequence: Sequence, reused_tokens: int) -> bool:
+        """Count the sequence's inputs if they fit, as anything does in an empty budget."""
         used = self._source_tokens
-        for other, unread in self._prompts.values():
+        for other, unread in self._prompts.values():  # Low priority never holds up the others.
             if sequence.low_priority or not other.low_priority:
                 used += unread if other.source_ids else self.capped(unread)
         new = sequence.known_tokens - reused_tokens
         new = new if sequence.source_ids else self.capped(new)
-        return not used or used + new <= self._policy.input_budget
-
-    def add(self, sequence: Sequence, reused_tokens: int) -> None:
+        if used and used + new > self._policy.input_budget:
+            return False
         self._running += 1
         self._streams += sequence.stream
         self._source_tokens += len(sequence.source_ids)
         if unread := sequence.known_tokens - len(sequence.source_ids) - reused_tokens:
             self._prompts[sequence.id] = sequence, unread
+        return True
 
     def remove(self, sequence: Sequence) -> None:
         self._running -= 1

@@ -220,8 +220,9 @@ class Runner:
         """Wait for a launch to end, and add what it made to `result`."""
         self.results = results = launch.wait()
         if launch.admitted and self._spec.encoder is not None:
-            loops, start = results["encoder.loop"][: launch.source_rows], 0
-            steps = (loops * self._spec.encoder.steps_per_loop).tolist()
+            steps, start = results["encoder.loop"][: launch.source_rows].tolist(), 0
+            if (per_loop := self._spec.encoder.steps_per_loop) > 1:
+                steps = [loops * per_loop for loops in steps]
             for active in launch.admitted:
                 end = start + len(active.sequence.source_ids)
                 active.input_steps, start = steps[start:end], end
@@ -237,10 +238,10 @@ class Runner:
             new = self._advance(active, beam, branches) if beam else self._outputs.report(active)
             if new is not None:
                 result.updates.append(new)
-            length = len(sequence.prompt_ids) + active.made
-            if new is not None and new.finished:
-                self._stop(active, result.written)
-            elif sequence.shares_cache and length == active.positions:
+                if new.finished:
+                    self._stop(active, result.written)
+                    continue
+            if sequence.shares_cache and len(sequence.prompt_ids) + active.made == active.positions:
                 result.stalled[sequence.id] = self._outputs.made_ids(active)
                 result.written[sequence.id] = self._outputs.full_depth_ids(active)
         if branches:

@@ -88,6 +88,7 @@ class Scheduler:
         self._share(written)
         for sequence_id in sequence_ids:
             if sequence_id in self._running:
+                self._stalled.pop(sequence_id, None)
                 self._release(sequence_id)
 
     def schedule(self, turn: Turn = Turn.FULL) -> Plan:
@@ -202,9 +203,8 @@ class Scheduler:
             sequence = queue[0]
             if (found := self._cache.look_up(sequence)) is None:
                 continue
-            reused, count, cost = found
+            reused, count, pages_left = found
             slots_left = len(self._free_slots) - sequence.seq_slots
-            pages_left = self._cache.free - cost
             if sequence.low_priority:
                 too_few = slots_left < keep_free or pages_left < self._spare_pages
                 if too_few and self._low_priority_slots:
@@ -215,7 +215,7 @@ class Scheduler:
             ):
                 continue
             fits = slots_left >= 0 and pages_left >= 0
-            if not (fits and self._budget.has_room(sequence, PAGE_TOKENS * len(reused))):
+            if not (fits and self._budget.try_add(sequence, PAGE_TOKENS * len(reused))):
                 return False
             waiting.take(group)
             plan.admitted.append(self._start(group, sequence, reused, count))
@@ -231,18 +231,16 @@ class Scheduler:
         self._running[sequence.id] = group, sequence, slots
         self._groups[group] = self._groups.get(group, 0) + 1
         pages = self._cache.reserve(sequence, reused, count)
-        reused_tokens = PAGE_TOKENS * len(reused)
-        self._budget.add(sequence, reused_tokens)
-        return Admitted(sequence, slots, pages, reused_tokens)
+        return Admitted(sequence, slots, pages, PAGE_TOKENS * len(reused))
 
     def _release(self, sequence_id: int) -> None:
         group, sequence, slots = self._running.pop(sequence_id)
-        self._stalled.pop(sequence_id, None)
         self._groups[group] -= 1
         if not self._groups[group]:
             del self._groups[group]
         for slot in slots:
             heapq.heappush(self._free_slots, slot)
-            self._low_priority_slots.discard(slot)
+        if sequence.low_priority:
+            self._low_priority_slots.difference_update(slots)
         self._budget.remove(sequence)
         self._cache.release(sequence)

@@ -16,8 +16,9 @@ class Waiting(OrderedDict[int, deque[Sequence]]):
     def take(self, group: int) -> None:
         """Remove the group's first sequence, which ends the group's turn."""
         self[group].popleft()
-        if queue := self.pop(group):
-            self[group] = queue
+        self.move_to_end(group)
+        if not self[group]:
+            del self[group]
 
     def discard(self, sequence_ids: Container[int]) -> None:
         for group, queue in list(self.items()):

@@ -10,11 +10,6 @@ from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.scheduler import Scheduler
 
 
-class PagePerToken(CacheManager):
-    def pages_needed(self, sequence):
-        return sequence.max_tokens
-
-
 class CountingRunner:
     """Each iteration is one tick, which makes a token of every sequence that is not resting."""
 
@@ -58,8 +53,9 @@ class CountingEngine:
 def make(seq_slots=4, pages=20, input_budget=10, admit_interval=0, **policy):
     policy = {"budget_ticks": 1, "rows_are_costly": True} | policy
     policy = Policy(input_budget=input_budget, admit_interval=admit_interval, **policy)
-    runner = CountingRunner()
-    return runner, CountingEngine(runner, Scheduler(policy, PagePerToken(None, pages), seq_slots))
+    runner, cache = CountingRunner(), CacheManager(spec=None, pages=pages)
+    cache.pages_needed = lambda sequence: sequence.max_tokens  # a page for each token
+    return runner, CountingEngine(runner, Scheduler(policy, cache, seq_slots))
 
 
 def sequence(number, tokens=2, source=1, beam=1, low_priority=False):
