@@ -18,7 +18,13 @@ QUICK_PATHS = (
     "tests/test_layout.py",
     "tests/test_stored_formats.py",
 )
-COSTLY_PATHS = ("tests/formats/test_costs.py", "tests/runtime/test_calibration.py")
+COSTLY_PATHS = (
+    "tests/documents/test_injection.py",
+    "tests/formats/test_costs.py",
+    "tests/kernels/test_conformance.py",
+    "tests/runtime/test_calibration.py",
+    "tests/runtime/test_self_check.py",
+)
 
 
 def is_quick(item):
