@@ -9,14 +9,13 @@ from typing import Any
 from fastapi import APIRouter, FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse, Response
-from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sut_server.engine_process.supervisor import CANNOT_RELOAD
-from sut_server.http import openapi, playground
+from sut_server.http import playground
 from sut_server.http.dialects import (
     chat,
     files,
@@ -28,6 +27,7 @@ from sut_server.http.dialects import (
 )
 from sut_server.http.error_replies import OUTCOMES, ErrorReply, Failure
 from sut_server.http.model_list import ModelEntry, ModelList, describe
+from sut_server.http.routes import Routes
 from sut_server.service.service import Service
 
 _UNAVAILABLE: dict[int | str, dict[str, Any]] = {503: {"model": ErrorReply}}
@@ -46,19 +46,15 @@ def create_app(service: Service, scrape: Scrape | None = None) -> FastAPI:
         redoc_url=None,
         exception_handlers={HTTPException: _http_error},
     )
+    routes = Routes(app.router, service)
     for dialect in (native, files, openai, chat, tokenizing, libretranslate, libretranslate_files):
-        dialect.add_routes(app.router, service)
-    posts = [r.path for r in app.routes if isinstance(r, APIRoute) and "POST" in (r.methods or ())]
-    service.metrics.expect_outcomes(posts, OUTCOMES)
+        dialect.add_routes(routes)
+    service.metrics.expect_outcomes(routes.posts, OUTCOMES)
     _add_status_routes(app.router, service, scrape)
     playground.add_routes(app.router)
     document = app.openapi()
-
-    def completed() -> dict[str, Any]:  # not cached, since a reload may turn API keys on
-        openapi.complete(document, keys_required=service.keys.required)
-        return document
-
-    app.openapi = completed  # type: ignore[method-assign]
+    # It is completed at each call, since a reload may turn API keys on.
+    app.openapi = lambda: routes.completed(document)  # type: ignore[method-assign]
     if service.settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,

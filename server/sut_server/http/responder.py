@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 Events = AsyncGenerator[Sequence[Mapping[str, object]], None]
 Answer = Mapping[str, object] | list[object] | Events | Response  # JSON, events or a file
 Handler = Callable[[RequestContext], Awaitable[Answer]]
+Refuse = Callable[[Failure], Response]
 
 _NOT_ASCII = re.compile(rb"[\x80-\xff]+")
 _STREAM_HEADERS = [
@@ -44,13 +45,7 @@ class Closing(list[Mapping[str, object]]):
 class Responder(Response):
     """A response that does the work as it is sent, so that it notices if the client leaves."""
 
-    def __init__(
-        self,
-        service: Service,
-        route: str,
-        handler: Handler,
-        refuse: Callable[[Failure], Response] = Failure.response,
-    ) -> None:
+    def __init__(self, service: Service, route: str, handler: Handler, refuse: Refuse) -> None:
         super().__init__()
         self._service, self._route, self._handler, self._refuse = service, route, handler, refuse
         self._streaming = False

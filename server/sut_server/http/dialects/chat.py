@@ -5,8 +5,6 @@ import time
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from fastapi import APIRouter
-from fastapi.responses import Response
 from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
@@ -26,10 +24,9 @@ from sut_server.http.dialects.sampling import (
     drop_unused,
     usage,
 )
-from sut_server.http.openapi import documented
-from sut_server.http.responder import Answer, Closing, Events, Responder
+from sut_server.http.responder import Answer, Closing, Events
+from sut_server.http.routes import Routes
 from sut_server.service.execution import Execution, Progress, prepare
-from sut_server.service.service import Service
 from sut_server.service.workers import work
 
 # OpenAI's fields that are refused, each with the values that are accepted as they ask for nothing.
@@ -107,13 +104,9 @@ class ChatCompletion(TypedDict):
     usage: Usage
 
 
-def add_routes(router: APIRouter, service: Service) -> None:
+def add_routes(routes: Routes) -> None:
     example = {"messages": [{"role": "user", "content": "Name three rivers."}], "max_tokens": 64}
-
-    @router.post("/v1/chat/completions", **documented(ChatRequest, ChatCompletion, example))
-    async def chat_completions() -> Response:
-        """Answer a conversation, as OpenAI's API does."""
-        return Responder(service, "/v1/chat/completions", _answer)
+    routes.post("/v1/chat/completions", chat_completions, ChatRequest, ChatCompletion, example)
 
 
 async def checked_prompt(
@@ -127,7 +120,8 @@ async def checked_prompt(
     return await work(max(context.size, _TEMPLATE_SIZE), make)
 
 
-async def _answer(context: RequestContext) -> Answer:
+async def chat_completions(context: RequestContext) -> Answer:
+    """Answer a conversation, as OpenAI's API does."""
     _drop_forbidden_tools(fields := await context.read_json())
     drop_unused(fields, _UNSUPPORTED)
     request = await work(context.size, lambda: build(ChatRequest, fields))

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
-from fastapi import APIRouter
 from fastapi.responses import Response
 
 from sut_runtime.errors import InvalidValueError
@@ -18,28 +17,22 @@ from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.glossary_file import parse_glossary
 from sut_server.http.body import Upload, glossary_field, parse_uploads
 from sut_server.http.context import RequestContext
-from sut_server.http.openapi import documented_upload
-from sut_server.http.responder import Answer, Responder
+from sut_server.http.responder import Answer
+from sut_server.http.routes import Routes
 from sut_server.limits import Limits
 from sut_server.service.execution import execute
-from sut_server.service.service import Service
 from sut_server.service.workers import PARSING_SIZE, work
 
-ROUTE = "/v1/translate/file"
 _TEXT_FIELDS = ("model", "source", "target", "preset", "priority", "format", "encoding")
 
 
-def add_routes(router: APIRouter, service: Service) -> None:
+def add_routes(routes: Routes) -> None:
     fields = TranslateRequest.model_json_schema()["properties"]
     fields = {name: schema for name, schema in fields.items() if name not in NOT_FOR_FILES}
     fields |= FileOptions.model_json_schema()["properties"]
     fields["glossary"] = {"type": "string", "description": "JSON, a name, or a CSV or TSV file."}
     reply = {"description": "The translated file", "content": {"application/octet-stream": {}}}
-
-    @router.post(ROUTE, response_class=Response, **documented_upload(fields, reply))
-    async def translate_file() -> Response:
-        """Translate a file. The header X-Sut-Reply has the usage and any warnings, as JSON."""
-        return Responder(service, ROUTE, _answer)
+    routes.upload("/v1/translate/file", translate_file, fields, reply)
 
 
 async def read_form(context: RequestContext) -> tuple[list[tuple[str, str]], dict[str, Upload]]:
@@ -81,7 +74,8 @@ def attachment(content: bytes, name: str, media_type: str) -> Response:
     return Response(content, headers=headers, media_type=media_type)
 
 
-async def _answer(context: RequestContext) -> Answer:
+async def translate_file(context: RequestContext) -> Answer:
+    """Translate a file. The header X-Sut-Reply has the usage and any warnings, as JSON."""
     context.authorise()
     pairs, uploads = await read_form(context)
     context.enter_queue()

@@ -4,7 +4,6 @@ import contextlib
 import json
 from typing import Any, Literal, NotRequired, TypeVar
 
-from fastapi import APIRouter
 from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
@@ -25,15 +24,14 @@ from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.http.body import glossary_field, parse_form, parse_json
 from sut_server.http.context import RequestContext
 from sut_server.http.error_replies import Failure
-from sut_server.http.openapi import documented
-from sut_server.http.responder import Answer, Responder
+from sut_server.http.responder import Answer
+from sut_server.http.routes import Errors, Routes
 from sut_server.service.execution import execute
-from sut_server.service.service import Service
 from sut_server.service.workers import work
 
 Fields = TypeVar("Fields", "Translation", "Text")
 
-ERRORS = {
+_MEANINGS = {
     400: "A bad field, an unsupported language, a size limit or a missing key",
     403: "The API key is wrong",
     408: "The body did not arrive in time",
@@ -102,23 +100,23 @@ class Error(BaseModel):
     error: str
 
 
-def add_routes(router: APIRouter, service: Service) -> None:
-    def describe(request: type[Text], reply: Any, **example: str) -> dict[str, Any]:
-        return documented(request, reply, example, error=Error, errors=ERRORS)
+def refuse(failure: Failure) -> Response:
+    status = _STATUSES.get(failure.code, failure.status)
+    missing = failure.code == "missing_api_key"
+    message = "this server needs an API key, in api_key" if missing else failure.message
+    return JSONResponse({"error": message}, status, failure.headers if status > 403 else None)
 
-    @router.post(
-        "/translate", **describe(Translation, Translated, q="Hi!", source="en", target="de")
-    )
-    async def translate_as_libretranslate() -> Response:
-        """Translate, as LibreTranslate does. Fields may also come as a form or in the query."""
-        return Responder(service, "/translate", _translate, refuse)
 
-    @router.post("/detect", **describe(Text, list[Detection], q="Wo ist der Bahnhof?"))
-    async def detect_language() -> Response:
-        """The languages that a text may be in, best first."""
-        return Responder(service, "/detect", _detect, refuse)
+ERRORS = Errors(refuse, Error, _MEANINGS)
 
-    @router.get("/languages")
+
+def add_routes(routes: Routes) -> None:
+    service, example = routes.service, {"q": "Hi!", "source": "en", "target": "de"}
+    routes.post("/translate", translate_as_libretranslate, Translation, Translated, example, ERRORS)
+    example = {"q": "Wo ist der Bahnhof?"}
+    routes.post("/detect", detect_language, Text, list[Detection], example, ERRORS)
+
+    @routes.get("/languages")
     async def languages() -> list[Language]:
         """The languages, each with those that it can be translated into."""
         return [
@@ -126,7 +124,7 @@ def add_routes(router: APIRouter, service: Service) -> None:
             for code, targets in service.languages.items()
         ]
 
-    @router.get("/frontend/settings")
+    @routes.get("/frontend/settings")
     async def frontend_settings() -> dict[str, Any]:
         """What LibreTranslate's apps ask before they start."""
         pairs = ((s, t) for s, targets in service.languages.items() for t in targets)
@@ -143,7 +141,8 @@ def add_routes(router: APIRouter, service: Service) -> None:
         }
 
 
-async def _translate(context: RequestContext) -> Answer:
+async def translate_as_libretranslate(context: RequestContext) -> Answer:
+    """Translate, as LibreTranslate does. Fields may also come as a form or in the query."""
     request = await _read(context, Translation)
     texts, beam = as_list(request.q), request.alternatives + 1
     context.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
@@ -184,12 +183,12 @@ async def _run_across_restart(context: RequestContext, request: TranslateRequest
     return await execute(context, Submission(request))
 
 
-async def _detect(context: RequestContext) -> Answer:
-    """List the likeliest language and any close to it. Text without letters has confidence 0."""
+async def detect_language(context: RequestContext) -> Answer:
+    """The languages that a text may be in, best first."""
     text, served = " ".join(as_list((await _read(context, Text)).q)), context.languages
     odds = {code: SOURCE_ODDS if targets else TARGET_ODDS for code, targets in served.items()}
 
-    def rank() -> list[Guess]:
+    def rank() -> list[Guess]:  # text without letters has none, and gets a confidence of 0
         words = sample_words(text)
         return rank_languages(words, odds) if any(map(str.isalpha, words)) else []
 
@@ -280,10 +279,3 @@ def resolve_direction(request: Options, targets: dict[str, list[str]]) -> tuple[
 def _alternatives(result: Result) -> list[str]:
     texts = dict.fromkeys(alternative["text"] for alternative in result.get("alternatives", []))
     return [text for text in texts if text != result["text"]]
-
-
-def refuse(failure: Failure) -> Response:
-    status = _STATUSES.get(failure.code, failure.status)
-    missing = failure.code == "missing_api_key"
-    message = "this server needs an API key, in api_key" if missing else failure.message
-    return JSONResponse({"error": message}, status, failure.headers if status > 403 else None)

@@ -1,41 +1,35 @@
 """Our own routes: the body is a request, and the answer is its reply."""
 
-import functools
-
-from fastapi import APIRouter
-from fastapi.responses import Response
-
 from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import build
 from sut_runtime.schema.replies import Reply
 from sut_runtime.schema.requests import GenerateRequest, Request, ScoreRequest, TranslateRequest
 from sut_server.http.context import RequestContext
-from sut_server.http.openapi import documented
-from sut_server.http.responder import Answer, Closing, Events, Responder
+from sut_server.http.responder import Answer, Closing, Events
+from sut_server.http.routes import Routes
 from sut_server.service.execution import Execution, Progress, execute, prepare
-from sut_server.service.service import Service
 
 
-def add_routes(router: APIRouter, service: Service) -> None:
-    def respond(route: str, kind: type[Request]) -> Response:
-        return Responder(service, route, functools.partial(_answer, kind))
-
+def add_routes(routes: Routes) -> None:
     example = {"text": "Where is the station?", "halting_threshold": 0.7}
+    routes.post("/v1/translate", translate, TranslateRequest, Reply, example)
+    routes.post("/v1/generate", generate, GenerateRequest, Reply, {"prompt": "Once upon a"})
+    routes.post("/v1/score", score, ScoreRequest, Reply, {"text": "No.", "output": "Nein."})
 
-    @router.post("/v1/translate", **documented(TranslateRequest, Reply, example))
-    async def translate() -> Response:
-        """Translate one text or a list of them."""
-        return respond("/v1/translate", TranslateRequest)
 
-    @router.post("/v1/generate", **documented(GenerateRequest, Reply, {"prompt": "Once upon a"}))
-    async def generate() -> Response:
-        """Continue one prompt or a list of them."""
-        return respond("/v1/generate", GenerateRequest)
+async def translate(context: RequestContext) -> Answer:
+    """Translate one text or a list of them."""
+    return await _answer(TranslateRequest, context)
 
-    @router.post("/v1/score", **documented(ScoreRequest, Reply, {"text": "No.", "output": "Nein."}))
-    async def score() -> Response:
-        """The log-probabilities and steps of a given output."""
-        return respond("/v1/score", ScoreRequest)
+
+async def generate(context: RequestContext) -> Answer:
+    """Continue one prompt or a list of them."""
+    return await _answer(GenerateRequest, context)
+
+
+async def score(context: RequestContext) -> Answer:
+    """The log-probabilities and steps of a given output."""
+    return await _answer(ScoreRequest, context)
 
 
 async def _answer(kind: type[Request], context: RequestContext) -> Answer:

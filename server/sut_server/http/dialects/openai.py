@@ -4,8 +4,6 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NotRequired
 
-from fastapi import APIRouter
-from fastapi.responses import Response
 from pydantic import Field
 from typing_extensions import TypedDict
 
@@ -28,10 +26,9 @@ from sut_server.http.dialects.sampling import (
     drop_unused,
     usage,
 )
-from sut_server.http.openapi import documented
-from sut_server.http.responder import Answer, Closing, Events, Responder
+from sut_server.http.responder import Answer, Closing, Events
+from sut_server.http.routes import Routes
 from sut_server.service.execution import Execution, Progress, prepare
-from sut_server.service.service import Service
 from sut_server.service.workers import work
 
 Ids = Annotated[list[int], Field(fail_fast=True)]
@@ -78,16 +75,13 @@ class Completion(TypedDict):
     usage: NotRequired[Usage]
 
 
-def add_routes(router: APIRouter, service: Service) -> None:
+def add_routes(routes: Routes) -> None:
     example = {"model": "stories", "prompt": "Once upon a time", "halting_threshold": 0.7}
-
-    @router.post("/v1/completions", **documented(CompletionRequest, Completion, example))
-    async def completions() -> Response:
-        """Continue a prompt, as OpenAI's API does."""
-        return Responder(service, "/v1/completions", _answer)
+    routes.post("/v1/completions", completions, CompletionRequest, Completion, example)
 
 
-async def _answer(context: RequestContext) -> Answer:
+async def completions(context: RequestContext) -> Answer:
+    """Continue a prompt, as OpenAI's API does."""
     drop_unused(fields := await context.read_json(), {"logit_bias": ({},)})
     request = await work(context.size, lambda: build(CompletionRequest, fields))
     model, limits = choose_language_model(context.models, request.model), context.service.limits

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter
 from fastapi.responses import JSONResponse, Response
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -17,9 +16,8 @@ from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.chat import checked_prompt
 from sut_server.http.error_replies import ErrorReply, Failure
-from sut_server.http.openapi import documented
-from sut_server.http.responder import Answer, Responder
-from sut_server.service.service import Service
+from sut_server.http.responder import Answer
+from sut_server.http.routes import Routes
 from sut_server.service.workers import work
 
 _CONVERSATION = ("messages", "add_generation_prompt", "chat_template_kwargs")
@@ -57,22 +55,15 @@ class Detokenized(TypedDict):
     prompt: str
 
 
-def add_routes(router: APIRouter, service: Service) -> None:
-    @router.post("/tokenize", **documented(TokenizeRequest, Tokens, {"prompt": "Once upon a time"}))
-    async def tokenize() -> Response:
-        """The ids that a model reads for a prompt or a conversation."""
-        return Responder(service, "/tokenize", _tokenize)
+def add_routes(routes: Routes) -> None:
+    routes.post("/tokenize", tokenize, TokenizeRequest, Tokens, {"prompt": "Once upon a time"})
+    routes.post("/detokenize", detokenize, DetokenizeRequest, Detokenized, {"tokens": [9, 10]})
 
-    @router.post("/detokenize", **documented(DetokenizeRequest, Detokenized, {"tokens": [9, 10]}))
-    async def detokenize() -> Response:
-        """The text of some ids."""
-        return Responder(service, "/detokenize", _detokenize)
-
-    @router.get("/tokenizer_info", responses={404: {"model": ErrorReply}})
+    @routes.get("/tokenizer_info", responses={404: {"model": ErrorReply}})
     async def tokenizer_info(model: str | None = None) -> Response:
         """A model's named tokens and chat template."""
         try:
-            chosen = _model(service.models, model)
+            chosen = _model(routes.service.models, model)
         except UnknownModelError as error:
             return Failure(404, "model_not_found", "invalid", str(error), "model").response()
         tokenizer, spec = chosen.tokenizer, chosen.spec
@@ -94,7 +85,8 @@ def _model(served: list[Served], name: str | None) -> ServedModel:
     return min(models, key=lambda model: model.task != "generate").members[-1]
 
 
-async def _tokenize(context: RequestContext) -> Answer:
+async def tokenize(context: RequestContext) -> Answer:
+    """The ids that a model reads for a prompt or a conversation."""
     fields, service = await context.read_json(), context.service
     request = await work(context.size, lambda: build(TokenizeRequest, fields))
     if request.prompt is None:
@@ -119,7 +111,8 @@ async def _tokenize(context: RequestContext) -> Answer:
     )
 
 
-async def _detokenize(context: RequestContext) -> Answer:
+async def detokenize(context: RequestContext) -> Answer:
+    """The text of some ids."""
     fields = await context.read_json()
     request = await work(context.size, lambda: build(DetokenizeRequest, fields))
     model = _model(context.models, request.model)
