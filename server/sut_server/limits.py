@@ -1,6 +1,6 @@
 """What one request may ask of a server. Each refusal names the option that raises the limit."""
 
-from sut_runtime.errors import InvalidValueError, TooLargeError
+from sut_runtime.errors import InvalidValueError, PromptTooLongError, TooLargeError
 from sut_runtime.records import Record, option
 from sut_runtime.registry.served import Served
 from sut_runtime.schema.requests import Request, TranslateRequest, as_list
@@ -33,6 +33,12 @@ class Limits(Record):
     def require(self, limit: str, amount: int, what: str, param: str | None = None) -> None:
         if amount > getattr(self, limit):
             raise TooLargeError(self._complaint(limit, what), param)
+
+    def check_prompt(self, size: int, param: str) -> None:
+        """Refuse one prompt of `size` characters that is too long even to be split into tokens."""
+        if size > self.max_characters:
+            what = f"{param} has {size} characters"
+            raise PromptTooLongError(self._complaint("max_characters", what), param)
 
     def check_lists(self, fields: object) -> None:
         """Refuse an overlong list before validation, which takes seconds for a million items."""

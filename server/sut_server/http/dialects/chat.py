@@ -1,8 +1,6 @@
 """OpenAI's chat completions API."""
 
 import dataclasses
-import time
-from collections.abc import Mapping
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
@@ -12,21 +10,15 @@ from sut_runtime.generation.chat import chat_prompt, choose_chat_model
 from sut_runtime.records import build, option
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.conversation import Conversation
-from sut_runtime.schema.replies import Reply, Result
+from sut_runtime.schema.replies import Result
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_runtime.text.tokenizer import EncodedText
 from sut_server.http.context import RequestContext
-from sut_server.http.dialects.sampling import (
-    SamplingFields,
-    Usage,
-    check_prompt_size,
-    context_length_errors,
-    drop_unused,
-    usage,
-)
-from sut_server.http.responder import Answer, Closing, Events
+from sut_server.http.dialects import sampling
+from sut_server.http.dialects.sampling import Completer, Fields, SamplingFields, Usage
+from sut_server.http.responder import Answer
 from sut_server.http.routes import Routes
-from sut_server.service.execution import Execution, Progress, prepare
+from sut_server.service.execution import Execution, prepare
 from sut_server.service.workers import work
 
 # OpenAI's fields that are refused, each with the values that are accepted as they ask for nothing.
@@ -114,7 +106,7 @@ async def checked_prompt(
 ) -> EncodedText:
     def make() -> EncodedText:
         texts = [text for fields in conversation.plain_messages() for text in fields.values()]
-        check_prompt_size(sum(map(len, texts)), "messages", context.service.limits)
+        context.service.limits.check_prompt(sum(map(len, texts)), "messages")
         return chat_prompt(model, conversation, context.bounds.check)
 
     return await work(max(context.size, _TEMPLATE_SIZE), make)
@@ -123,18 +115,13 @@ async def checked_prompt(
 async def chat_completions(context: RequestContext) -> Answer:
     """Answer a conversation, as OpenAI's API does."""
     _drop_forbidden_tools(fields := await context.read_json())
-    drop_unused(fields, _UNSUPPORTED)
+    sampling.drop_unused(fields, _UNSUPPORTED)
     request = await work(context.size, lambda: build(ChatRequest, fields))
     model = choose_chat_model(context.models, request.model)
     context.model = model.name
-    with context_length_errors():
+    with sampling.context_length_errors():
         execution = await _prepare(context, request, model)
-    chat = _Chat(context, request, model)
-    if request.stream:
-        return chat.events(execution, execution.start())
-    reply = await execution.complete()
-    choices = await work(context.size, lambda: chat.choices(reply))
-    return chat.body("chat.completion", choices, reply)
+    return await _Chat(context, request, model).answer(execution)
 
 
 async def _prepare(context: RequestContext, request: ChatRequest, model: ServedModel) -> Execution:
@@ -159,50 +146,28 @@ def _drop_forbidden_tools(fields: object) -> None:
             fields.pop(tools, None)
 
 
-class _Chat:
+class _Chat(Completer):
+    id_prefix, whole_kind, chunk_kind = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
     def __init__(self, context: RequestContext, request: ChatRequest, model: ServedModel) -> None:
+        super().__init__(context, request, request.n)
         assert isinstance(model.tokenizer, ChatTokenizer)
-        self._context, self._request, self._tokenizer = context, request, model.tokenizer
-        self._created = int(time.time())
+        self._request, self._tokenizer = request, model.tokenizer
 
-    async def events(self, execution: Execution, progress: Progress) -> Events:
-        """Stream the text. A choice's last chunk has its finish reason and its logprobs."""
+    def opening(self) -> list[Fields]:
+        return [{"delta": {"role": "assistant", "content": ""}}] * self._request.n
 
-        def chunk(index: int, delta: dict[str, str], **last: object) -> Mapping[str, object]:
-            choice = {"index": index, "delta": delta, "finish_reason": None, "logprobs": None}
-            return self.body("chat.completion.chunk", [choice | last])
+    def delta(self, text: str) -> Fields:
+        return {"delta": {"content": text} if text else {}}
 
-        yield [chunk(n, {"role": "assistant", "content": ""}) for n in range(self._request.n)]
-        async for deltas in progress:
-            yield [chunk(delta["index"], {"content": delta["delta"]}) for delta in deltas]
-        reply = await execution.reply()
-        choices = await work(self._context.size, lambda: self.choices(reply))
-        yield Closing(
-            chunk(c["index"], {}, finish_reason=c["finish_reason"], logprobs=c["logprobs"])
-            for c in choices
-        )
-        if self._request.stream_options.include_usage:
-            yield [self.body("chat.completion.chunk", [], reply)]
+    def whole(self, index: int, text: str) -> Fields:
+        return {"message": ReplyMessage(role="assistant", content=text)}
 
-    def body(self, kind: str, choices: list[Any], reply: Reply | None = None) -> dict[str, object]:
-        fields = {"id": f"chatcmpl-{self._context.id}", "object": kind, "created": self._created}
-        fields |= {"model": self._context.model, "choices": choices}
-        return fields | ({"usage": usage([reply], reply, self._request.n)} if reply else {})
-
-    def choices(self, reply: Reply) -> list[ChatChoice]:
-        return [
-            {
-                "index": index,
-                "message": {"role": "assistant", "content": result["text"]},
-                "finish_reason": "stop" if result["finish_reason"] == "stop" else "length",
-                "logprobs": self._logprobs(result) if self._request.logprobs else None,
-            }
-            for index, result in enumerate(reply["results"])
-        ]
-
-    def _logprobs(self, result: Result) -> ChatLogprobs:
+    def logprobs(self, index: int, result: Result) -> ChatLogprobs | None:
         """List the tokens of the reply's text, which leaves out an end token or a stop string."""
-        self._context.bounds.check()
+        if not self._request.logprobs:
+            return None
+        self.context.bounds.check()
         controls = self._tokenizer.vocabularies["target"].control_ids
         content: list[TokenLogprob] = []
         for token in result["output_tokens"]:

@@ -1,6 +1,5 @@
 """OpenAI's completions API."""
 
-import time
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -13,25 +12,20 @@ from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import Texts, build, option
 from sut_runtime.registry.routing import Leg, choose_language_model
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.schema.replies import Reply, Result, Token
+from sut_runtime.schema.replies import Result, Token
 from sut_runtime.schema.requests import ScoreRequest, as_list
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_runtime.text.tokenizer import EncodedText, Encoding, text_of
 from sut_server.http.context import RequestContext
-from sut_server.http.dialects.sampling import (
-    SamplingFields,
-    Usage,
-    check_prompt_size,
-    context_length_errors,
-    drop_unused,
-    usage,
-)
-from sut_server.http.responder import Answer, Closing, Events
+from sut_server.http.dialects import sampling
+from sut_server.http.dialects.sampling import Completer, Fields, SamplingFields, Usage
+from sut_server.http.responder import Answer
 from sut_server.http.routes import Routes
-from sut_server.service.execution import Execution, Progress, prepare
+from sut_server.service.execution import prepare
 from sut_server.service.workers import work
 
 Ids = Annotated[list[int], Field(fail_fast=True)]
+Prompts = Sequence[str | EncodedText]
 IdLists = Annotated[list[Ids], Field(fail_fast=True)]
 
 
@@ -82,13 +76,13 @@ def add_routes(routes: Routes) -> None:
 
 async def completions(context: RequestContext) -> Answer:
     """Continue a prompt, as OpenAI's API does."""
-    drop_unused(fields := await context.read_json(), {"logit_bias": ({},)})
+    sampling.drop_unused(fields := await context.read_json(), {"logit_bias": ({},)})
     request = await work(context.size, lambda: build(CompletionRequest, fields))
     model, limits = choose_language_model(context.models, request.model), context.service.limits
     prompts = await work(context.size, lambda: _prompts(request, model, context))
     execution = None
-    with context_length_errors():
-        check_prompt_size(max((len(text_of(p)) for p in prompts), default=0), "prompt", limits)
+    with sampling.context_length_errors():
+        limits.check_prompt(max((len(text_of(p)) for p in prompts), default=0), "prompt")
         completer = _Completer(context, request, model, prompts)
         if request.max_tokens:
             submission = request.submission(
@@ -97,14 +91,10 @@ async def completions(context: RequestContext) -> Answer:
             execution = await prepare(context, submission)
         if request.echo and (request.logprobs is not None or execution is None):
             await completer.score_prompts(execution.job if execution else None)
-    if request.stream:
-        return completer.events(execution, execution.start() if execution else None)
-    return await completer.whole(await execution.complete() if execution else None)
+    return await completer.answer(execution)
 
 
-def _prompts(
-    request: CompletionRequest, model: ServedModel, context: RequestContext
-) -> Sequence[str | EncodedText]:
+def _prompts(request: CompletionRequest, model: ServedModel, context: RequestContext) -> Prompts:
     given: Any = request.prompt
     if isinstance(given, str) or not given or isinstance(given[0], str):
         return as_list(given)
@@ -115,27 +105,26 @@ def _prompts(
     return [model.tokenizer.decode_with_spans(ids) for ids in lists]
 
 
-class _Completer:
-    """Writes a request's completions in OpenAI's shape, whole or as a stream."""
+class _Completer(Completer):
+    id_prefix, whole_kind, chunk_kind = "cmpl", "text_completion", "text_completion"
 
     def __init__(
         self,
         context: RequestContext,
         request: CompletionRequest,
         model: ServedModel,
-        prompts: Sequence[str | EncodedText],
+        prompts: Prompts,
     ) -> None:
-        self._context, self._request, self._created = context, request, int(time.time())
+        super().__init__(context, request, len(prompts) * request.n)
+        self._request, self._model, self._given_prompts = request, model, prompts
         texts = [text_of(prompt) for prompt in prompts]
         context.service.limits.check_texts(texts, "prompt", request.n)
-        self._model = model
-        self._given_prompts = prompts
         self._prompts = [text for text in texts for _ in range(request.n)]  # one for each choice
         self._scored: list[list[Token]] = [[] for _ in self._prompts]
 
     async def score_prompts(self, job: Job | None) -> None:
         """Score the prompts' tokens for `echo`. `job` is the one that continues them, if any."""
-        context, request = self._context, self._request
+        context, request = self.context, self._request
         split = await work(context.size, lambda: list(map(self._split, self._given_prompts)))
         prompts = {at: prompt for at, (_, prompt, _) in enumerate(split) if _has_tokens(prompt)}
         fields = request.budget() | {"top_logprobs": request.logprobs}
@@ -161,60 +150,25 @@ class _Completer:
         scored = {at: result["output_tokens"] for at, result in zip(prompts, results, strict=True)}
         whole = [unscored + scored.get(at, []) for at, (*_, unscored) in enumerate(split)]
         self._scored = [tokens for tokens in whole for _ in range(request.n)]
+        self.scored_tokens = sum(map(len, self._scored))
 
-    async def whole(self, reply: Reply | None) -> Completion:
-        choices = await work(self._context.size, lambda: self._choices(reply))
-        return {**self._completion(choices), "usage": self._usage(reply)}
+    def opening(self) -> list[Fields]:
+        return [self.delta(prompt) for prompt in self._prompts] if self._request.echo else []
 
-    async def events(self, execution: Execution | None, progress: Progress | None) -> Events:
-        """Stream the text. A choice's last chunk has its finish reason and its logprobs."""
+    def delta(self, text: str) -> Fields:
+        return {"text": text}
 
-        def chunk(index: int, text: str) -> Completion:
-            return self._completion(
-                [Choice(index=index, text=text, finish_reason=None, logprobs=None)]
-            )
+    def whole(self, index: int, text: str) -> Fields:
+        return {"text": (self._prompts[index] if self._request.echo else "") + text}
 
-        if self._request.echo:
-            yield [chunk(*pair) for pair in enumerate(self._prompts)]
-        if progress is not None:
-            async for deltas in progress:
-                yield [chunk(delta["index"], delta["delta"]) for delta in deltas]
-        reply = await execution.reply() if execution else None
-        choices = await work(self._context.size, lambda: self._choices(reply))
-        yield Closing(self._completion([{**choice, "text": ""}]) for choice in choices)
-        if self._request.stream_options.include_usage:
-            yield [{**self._completion([]), "usage": self._usage(reply)}]
-
-    def _completion(self, choices: list[Choice]) -> Completion:
-        return {
-            "id": f"cmpl-{self._context.id}",
-            "object": "text_completion",
-            "created": self._created,
-            "model": self._context.model,
-            "choices": choices,
-        }
-
-    def _choices(self, reply: Reply | None) -> list[Choice]:
-        nothing = Result(text="", finish_reason="length", logprob=0, warnings=[], output_tokens=[])
-        results = reply["results"] if reply else [nothing] * len(self._prompts)
-        return [
-            {
-                "index": index,
-                "text": (prompt if self._request.echo else "") + result["text"],
-                "finish_reason": "stop" if result["finish_reason"] == "stop" else "length",
-                "logprobs": self._logprobs(index, result),
-            }
-            for index, (prompt, result) in enumerate(zip(self._prompts, results, strict=True))
-        ]
-
-    def _logprobs(self, index: int, result: Result) -> Logprobs | None:
+    def logprobs(self, index: int, result: Result) -> Logprobs | None:
         """Offsets count from the start of the prompt, as OpenAI's do.
 
         The end token has an entry with no text, since evaluation tools count one for every token.
         """
         if self._request.logprobs is None:
             return None
-        self._context.bounds.check()
+        self.context.bounds.check()
         start, end = len(self._prompts[index]), len(result["text"])
         placed = [(0, token) for token in self._scored[index]]
         for token in result["output_tokens"]:
@@ -226,9 +180,6 @@ class _Completer:
             "top_logprobs": [_top_logprobs(token) for _, token in placed],
             "text_offset": [offset + (token["start"] or 0) for offset, token in placed],
         }
-
-    def _usage(self, reply: Reply | None) -> Usage:
-        return usage(self._context.replies, reply, self._request.n, sum(map(len, self._scored)))
 
     def _split(
         self, prompt: str | EncodedText

@@ -1,21 +1,27 @@
-"""What OpenAI's two APIs share: the fields that steer sampling, errors, and the usage."""
+"""What OpenAI's two APIs share: the fields that steer sampling, errors, and the answer."""
 
 import contextlib
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from typing_extensions import TypedDict
 
-from sut_runtime.errors import InvalidValueError, PromptTooLongError, TooLargeError
+from sut_runtime.errors import InvalidValueError, PromptTooLongError
 from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import Record, Texts, build, option
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.schema.replies import Reply
+from sut_runtime.schema.replies import Reply, Result
 from sut_runtime.schema.requests import Budget, GenerateRequest, SamplingOptions
 from sut_runtime.text.tokenizer import EncodedText, text_of
+from sut_server.http.context import RequestContext
 from sut_server.http.error_replies import ContextLengthError
+from sut_server.http.responder import Answer, Closing, Events
 from sut_server.limits import Limits
+from sut_server.service.execution import Execution, Progress
+from sut_server.service.workers import work
 
 _PASSED_ON = ("n", "stream", "stop", "min_tokens", "ignore_eos")
 # These steer a provider's caches, records, billing or speed, and never what the model writes.
@@ -70,14 +76,6 @@ class SamplingFields(SamplingOptions, Budget):
         return Submission(request, Leg(model), prompts=prompts, lowers_max_tokens=True)
 
 
-def check_prompt_size(size: int, param: str, limits: Limits) -> None:
-    """Refuse one prompt of `size` characters that is too long even to be split into tokens."""
-    try:
-        limits.require("max_characters", size, f"{param} has {size} characters", param)
-    except TooLargeError as error:
-        raise PromptTooLongError(str(error), param) from None
-
-
 @contextlib.contextmanager
 def context_length_errors() -> Iterator[None]:
     """Refuse a prompt that is too long as OpenAI does, so that its caller knows to shorten it."""
@@ -118,23 +116,93 @@ class Usage(TypedDict):
     halting_threshold: float | None
 
 
-def usage(replies: list[Reply], generated: Reply | None, n: int, scored_tokens: int = 0) -> Usage:
-    """Sum the usage of a request's `replies`. A prompt counts once for all its `n` samples."""
-    usages: list[Any] = [each["usage"] for each in replies]
-    macs = sum(each["macs"] for each in usages)
-    tokens = sum(each["input_tokens"] + each["output_tokens"] for each in usages)
-    prompt_tokens = (generated["usage"]["input_tokens"] if generated else scored_tokens) // n
-    completion_tokens = generated["usage"]["output_tokens"] if generated else 0
-    cached = [r.get("cached_tokens", 0) for r in generated["results"]] if generated else []
-    return {
-        "prompt_tokens": prompt_tokens,
-        "completion_tokens": completion_tokens,
-        "total_tokens": prompt_tokens + completion_tokens,
-        "prompt_tokens_details": {
-            "cached_tokens": sum(min(cached[at : at + n]) for at in range(0, len(cached), n))
-        },
-        "macs": macs,
-        "macs_per_token": macs / max(tokens, 1),
-        "full_depth_macs": sum(each["full_depth_macs"] for each in usages),
-        "halting_threshold": replies[-1]["halting_threshold"],
-    }
+Fields = dict[str, Any]
+
+
+class Completer(ABC):
+    """Answers in OpenAI's shape, whole or as a stream. A subclass gives each choice's content."""
+
+    id_prefix: str
+    whole_kind: str  # the `object` of a whole answer
+    chunk_kind: str  # and that of a stream's events
+
+    def __init__(self, context: RequestContext, request: SamplingFields, choices: int) -> None:
+        self.context, self._options, self._count = context, request, choices
+        self.scored_tokens = 0  # of prompts that are scored, in all the choices
+        self._created = int(time.time())
+
+    @abstractmethod
+    def opening(self) -> list[Fields]:
+        """What a stream sends for each choice before the model has written, if anything."""
+
+    @abstractmethod
+    def delta(self, text: str) -> Fields:
+        """A chunk's content. The text is empty only in a choice's last chunk."""
+
+    @abstractmethod
+    def whole(self, index: int, text: str) -> Fields: ...
+
+    @abstractmethod
+    def logprobs(self, index: int, result: Result) -> object: ...
+
+    async def answer(self, execution: Execution | None) -> Answer:
+        """There is no execution if the request asks for no new tokens."""
+        if self._options.stream:
+            return self._events(execution, execution.start() if execution else None)
+        reply = await execution.complete() if execution else None
+        choices = await work(self.context.size, lambda: self._choices(reply))
+        return self._body(self.whole_kind, choices) | {"usage": self._usage(reply)}
+
+    async def _events(self, execution: Execution | None, progress: Progress | None) -> Events:
+        def chunk(index: int, content: Fields) -> Fields:
+            choice = {"index": index, **content, "finish_reason": None, "logprobs": None}
+            return self._body(self.chunk_kind, [choice])
+
+        if opening := self.opening():
+            yield [chunk(*pair) for pair in enumerate(opening)]
+        if progress is not None:
+            async for deltas in progress:
+                yield [chunk(delta["index"], self.delta(delta["delta"])) for delta in deltas]
+        reply = await execution.reply() if execution else None
+        choices = await work(self.context.size, lambda: self._choices(reply))
+        yield Closing(self._body(self.chunk_kind, [choice]) for choice in choices)
+        if self._options.stream_options.include_usage:
+            yield [self._body(self.chunk_kind, []) | {"usage": self._usage(reply)}]
+
+    def _body(self, kind: str, choices: list[Fields]) -> Fields:
+        head = {"id": f"{self.id_prefix}-{self.context.id}", "object": kind}
+        return head | {"created": self._created, "model": self.context.model, "choices": choices}
+
+    def _choices(self, reply: Reply | None) -> list[Fields]:
+        """In a stream these are the last chunks, whose text has already been sent."""
+        nothing = Result(text="", finish_reason="length", logprob=0, warnings=[], output_tokens=[])
+        return [
+            {
+                "index": index,
+                **(self.delta("") if self._options.stream else self.whole(index, result["text"])),
+                "finish_reason": "stop" if result["finish_reason"] == "stop" else "length",
+                "logprobs": self.logprobs(index, result),
+            }
+            for index, result in enumerate(reply["results"] if reply else [nothing] * self._count)
+        ]
+
+    def _usage(self, reply: Reply | None) -> Usage:
+        """Sum the usage of all the request's replies. A prompt counts once for its `n` samples."""
+        usages, n = [each["usage"] for each in self.context.replies], self._options.n
+        macs = sum(each["macs"] for each in usages)
+        tokens = sum(each["input_tokens"] + each["output_tokens"] for each in usages)
+        prompt_tokens = (reply["usage"]["input_tokens"] if reply else self.scored_tokens) // n
+        completion_tokens = reply["usage"]["output_tokens"] if reply else 0
+        cached = [result.get("cached_tokens", 0) for result in reply["results"]] if reply else []
+        return {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt_tokens + completion_tokens,
+            "prompt_tokens_details": {
+                "cached_tokens": sum(min(cached[at : at + n]) for at in range(0, len(cached), n))
+            },
+            "macs": macs,
+            "macs_per_token": macs / max(tokens, 1),
+            "full_depth_macs": sum(each["full_depth_macs"] for each in usages),
+            "halting_threshold": self.context.replies[-1]["halting_threshold"],
+        }
