@@ -52,11 +52,10 @@ class WorkBudget:
         what: str,  # the subject of a refusal, such as "parsing this file"
         size: int,  # of the input, in the allowance's units, such as characters or bytes
         allowance: Allowance,
-        check_caller: Callable[[], object] | None = None,  # default: that of `for_caller`
         param: str | None = None,  # the request's field that a refusal blames
     ) -> None:
         self._what, self._point_name, self._param = what, allowance.point_name, param
-        self._allowance, self._check_caller = allowance, check_caller or _check_caller.get()
+        self._allowance, self._check_caller = allowance, _check_caller.get()
         points = allowance.points + allowance.points_per_unit * size
         seconds = allowance.seconds + allowance.seconds_per_unit * size
         self.max_points = int(min(points, allowance.max_points))
@@ -114,8 +113,13 @@ def parsing_together(size: int) -> contextlib.AbstractContextManager[None]:
 
 
 def for_caller(check: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
-    """Give `check`, which raises if the caller has gone, to each budget made in the block."""
+    """In the block, `check_caller` and each budget call `check`, which raises to stop the work."""
     return setting(_check_caller, check)
+
+
+def check_caller() -> None:
+    """Call this between pieces of long work. It raises if the caller has gone."""
+    _check_caller.get()()
 
 
 @contextlib.contextmanager

@@ -47,8 +47,7 @@ class SourceFile:
         self.text_format, self.size = self.format, len(self.text)
 
     def readable(self) -> str:
-        """The words that are for people to read."""
-        return (self.document or parse(self.text_format, self.text)).readable(lambda: None)
+        return (self.document or parse(self.text_format, self.text)).readable()
 
     def own_target(self, source: str) -> str | None:
         """The language that a catalogue is for, unless that is the source's."""

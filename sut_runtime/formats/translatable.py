@@ -40,8 +40,8 @@ class Translatable(ABC):
     def source(self) -> Source:
         """The running text to cut into clauses. Each stage of a cascade asks for it afresh."""
 
-    def readable(self, check: Callable[[], object]) -> str:
-        """The words that are for people to read. `check` may raise to abandon the work."""
+    def readable(self) -> str:
+        """The words that are for people to read."""
         return self.text
 
     def copied(self, start: int, end: int | None) -> str:

@@ -26,7 +26,7 @@ class Units(Translatable):
     def source(self) -> Source:
         return Source(self.text, self._flows(), self.document.plain)
 
-    def readable(self, check: Callable[[], object]) -> str:
+    def readable(self) -> str:
         return REFERENCE.sub(" ", self.text).replace(SEPARATOR, "\n")
 
     def places(self, starts: list[int]) -> list[str]:

@@ -1,6 +1,6 @@
 """From a conversation to the prompt that continues it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.registry.routing import choose_language_model
@@ -20,12 +20,7 @@ def choose_chat_model(models: Sequence[Served], name: str | None) -> ServedModel
     return choose_language_model(sorted(models, key=lambda model: not has_template(model)), name)
 
 
-def chat_prompt(
-    model: ServedModel,
-    conversation: Conversation,
-    check_caller: Callable[[], object] = lambda: None,
-) -> EncodedText:
-    """Run the model's template. `check_caller` is called meanwhile, and may raise to end it."""
+def chat_prompt(model: ServedModel, conversation: Conversation) -> EncodedText:
     tokenizer = model.tokenizer
     if not isinstance(tokenizer, ChatTokenizer) or tokenizer.template is None:
         raise InvalidValueError(
@@ -33,5 +28,4 @@ def chat_prompt(
             "with /v1/completions, /v1/generate or sut generate",
             "model",
         )
-    messages, variables = conversation.plain_messages(), conversation.template_variables()
-    return tokenizer.chat_prompt(messages, variables, check_caller)
+    return tokenizer.chat_prompt(conversation.plain_messages(), conversation.template_variables())

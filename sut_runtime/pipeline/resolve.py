@@ -1,9 +1,9 @@
 """Resolving a request: which models it goes to, with which glossary, and in which languages."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from sut_runtime.budget import parsing_together
+from sut_runtime.budget import check_caller, parsing_together
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats import catalogue
 from sut_runtime.formats.translatable import Translatable
@@ -62,31 +62,30 @@ def resolve(
         if submission.is_formatted:
             # Each alternative repeats all of the markup.
             bounds.check_reply((request.n_best - 1) * sum(map(len, readable)), "n_best")
-            texts, readable = _parsed(request, submission.document, bounds.check)
+            texts, readable = _parsed(request, submission.document)
         bounds.check_characters(sum(map(len, readable)))
     if submission.leg is not None:
         submission.leg.model.check_budget(request)
         sorting = Sorting.whole(request, [submission.leg])
     else:
-        sorting = sort_by_language(models, request, readable, bounds.check)
+        sorting = sort_by_language(models, request, readable)
     return ResolvedRequest(submission, sorting, texts, glossary)
 
 
 def _parsed(
-    request: TranslateRequest, document: Translatable | None, check: Callable[[], None]
+    request: TranslateRequest, document: Translatable | None
 ) -> tuple[list[str | Translatable], list[str]]:
     """The texts to plan from, and the words in each that are for people to read."""
     if document is not None:
-        return [document], [document.readable(check)]
+        return [document], [document.readable()]
     texts, readable = list[str | Translatable](), []
     needs_languages = catalogue.FORMATS[request.format].needs_languages
     with parsing_together(sum(map(len, as_list(request.text)))):
         for index, text in enumerate(as_list(request.text)):
-            check()
-            parsed = catalogue.parse_field(
-                request.format, text, name_of(request.text, "text", index)
-            )
-            readable.append(parsed.readable(check))
+            check_caller()
+            name = name_of(request.text, "text", index)
+            parsed = catalogue.parse_field(request.format, text, name)
+            readable.append(parsed.readable())
             texts.append(text if needs_languages else parsed)
     return texts, readable
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from sut_kernels.spec import ModelSpec
+from sut_runtime.budget import check_caller
 from sut_runtime.segmentation import split
 from sut_runtime.segmentation.capitals import lower_capitals, lower_title_case
 from sut_runtime.segmentation.clean import tidy_characters, tidy_spaces
@@ -59,27 +60,22 @@ class Reader:
         )
 
     def read(
-        self,
-        source: Source,
-        languages: tuple[str, str],
-        glossary: Glossary | None,
-        check: Callable[[], None],
+        self, source: Source, languages: tuple[str, str], glossary: Glossary | None
     ) -> Iterator[Clause]:
-        """Yield the clauses in order. `check` is called now and then, and may raise to stop."""
         coverage, numbers = self.coverage, NumberCheck(*languages, self.coverage)
         language = numbers.source.language
-        for line, flow, marks in _lines(source, check):
+        for line, flow, marks in _lines(source):
             line, quotes = take_quote_escapes(line) if source.plain else (line, "")
             unknown = coverage.unknown(line.text).difference(MARKERS)
             extent = marks.widened(*line.origin(0, len(line.text)), enclosing=False)
             line, signs = take_marks(source.text, line, unknown, plain_text=source.plain)
             if signs:
                 marks = Marks(source.text, marks.within(*extent) + signs, flow.escapes)
-            check()
+            check_caller()
             line = split.run_on_sentences(tidy_spaces(line), coverage)
             waiting_terms = deque(glossary.find(line) if glossary else ())
             line = protect_words(line, unknown, reads_numbers=coverage.is_broad)
-            for text, style in self._pieces(line, language, quotes, check):
+            for text, style in self._pieces(line, language, quotes):
                 terms: tuple[Term, ...] = ()
                 while waiting_terms and text.text and waiting_terms[0].start < text.ends[-1]:
                     terms += (waiting_terms.popleft(),)
@@ -88,31 +84,29 @@ class Reader:
                         text, marks, coverage, numbers, self._max_spans, terms, style, flow.samples
                     )
 
-    def _pieces(
-        self, line: Mapped, language: str, quotes: str, check: Callable[[], None]
-    ) -> Iterator[tuple[Mapped, Style]]:
+    def _pieces(self, line: Mapped, language: str, quotes: str) -> Iterator[tuple[Mapped, Style]]:
         """Yield the text of each clause of a line in its usual case, with the style that it had."""
         for sentence in split.sentences(line, language):
-            check()
+            check_caller()
             sentence, capitals = lower_capitals(sentence, self.coverage, language)
             sentence, lowered = lower_title_case(sentence, self.coverage, language)
             for index, text in enumerate(self._clause_splitter(language)(sentence)):
-                check()
+                check_caller()
                 style = Style(capitals, lowered, index > 0, quotes)
                 yield text, PLAIN_STYLE if style == PLAIN_STYLE else style
 
 
-def _lines(source: Source, check: Callable[[], None]) -> Iterator[tuple[Mapped, Flow, Marks]]:
+def _lines(source: Source) -> Iterator[tuple[Mapped, Flow, Marks]]:
     """Yield each line that is to be translated, with its flow and that flow's marks."""
     no_marks = Marks(source.text, [])  # It is shared, since thousands of clauses may wait at once.
     for flow in source.flows:
-        check()
+        check_caller()
         text, codes = tidy_characters(flow.text), list[Mark]()
         if source.plain:
             text, codes = take_codes(unwrapped(text))
         found = flow.marks + codes
         marks = Marks(source.text, found, flow.escapes) if found or flow.escapes else no_marks
         for line in split.lines(protect_delimited(text)):
-            check()
+            check_caller()
             if source.skips is None or not source.skips(line):
                 yield line, flow, marks

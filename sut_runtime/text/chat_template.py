@@ -3,7 +3,7 @@
 import datetime
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from typing import Any, NoReturn
 
@@ -29,20 +29,13 @@ class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
 
-    def render(
-        self,
-        messages: list[dict[str, str]],
-        variables: Mapping[str, object],
-        check_caller: Callable[[], object] = lambda: None,  # raises if the caller has gone
-    ) -> str:
+    def render(self, messages: list[dict[str, str]], variables: Mapping[str, object]) -> str:
         """Return the prompt. A failure goes to the caller, since templates raise to refuse one."""
         texts = (text for fields in (*messages, variables) for text in fields.values())
         size = sum(len(str(text)) for text in texts) + _MESSAGE_SIZE * len(messages)
         try:
             template = self._compiled
-            budget = WorkBudget(
-                "the model's chat template", size, _ALLOWANCE, check_caller, "messages"
-            )
+            budget = WorkBudget("the model's chat template", size, _ALLOWANCE, "messages")
             meter = Meter(budget, _MAX_EXTRA_CHARACTERS + 4 * size, messages)
             parts = template.generate({**_ABSENT, **variables, "messages": messages, METER: meter})
             text = "".join(meter.measured_items(parts))

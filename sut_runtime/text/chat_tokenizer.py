@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import tokenizers
@@ -105,10 +105,7 @@ class ChatTokenizer(Tokenizer):
         return Encoding(self.start_ids + encoding.ids, [None] * count + encoding.spans)
 
     def chat_prompt(
-        self,
-        messages: list[dict[str, str]],
-        variables: Mapping[str, object],
-        check_caller: Callable[[], object] = lambda: None,  # raises if the caller has gone
+        self, messages: list[dict[str, str]], variables: Mapping[str, object]
     ) -> EncodedText:
         """Only the template's own special tokens are read as such.
 
@@ -135,7 +132,6 @@ class ChatTokenizer(Tokenizer):
             [{key: defused(value) for key, value in message.items()} for message in messages],
             {key: defused(v) if isinstance(v, str) else v for key, v in variables.items()}
             | {**self.named_tokens},
-            check_caller,
         )
         encoding = _encoding(self._reading, text := rendered.replace(mark, ""))
         intended = [self._special[token] for token in self._special_pattern.findall(rendered)]

@@ -81,7 +81,7 @@ class CutText:
         maker = AttemptMaker(planner, request, self._name, restorer)
         languages = _regional(stage.source, request.source), _regional(stage.target, request.target)
         source = replace(document.source(), skips=self.foreign_lines.test)
-        for clause in reader.read(source, languages, glossary, planner.bounds.check):
+        for clause in reader.read(source, languages, glossary):
             part = ClausePart(clause, maker, is_counted=True)
             is_due = planner.sequences <= self._plan.window
             yield part if is_due else _Unplanned(part.span, clause, maker)

@@ -7,21 +7,17 @@ language make a *group*, which runs as a job of its own. docs/languages.md has t
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sut_runtime.budget import check_caller
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.readable import sample_words
 from sut_runtime.registry.routing import Leg, choose_route
 from sut_runtime.registry.served import Served
 from sut_runtime.schema.replies import Notice, Result
-from sut_runtime.schema.requests import (
-    Request,
-    ScoreRequest,
-    TranslateRequest,
-    as_list,
-)
+from sut_runtime.schema.requests import Request, ScoreRequest, TranslateRequest, as_list
 from sut_runtime.text import language_id
 from sut_runtime.text.language_id import Guess, foreign_language, identifier_code
 from sut_runtime.text.language_tags import language_name
@@ -33,8 +29,6 @@ SOURCE_ODDS, TARGET_ODDS = 10, 5
 # With `auto`, a text is left as it is for being in the target language only if the languages that
 # could be translated are this unlikely, all together.
 _MAX_SOURCE_PROBABILITY = 0.02
-
-Check = Callable[[], object]  # called between pieces of work; it raises to abandon the rest
 
 
 class Group(NamedTuple):
@@ -67,13 +61,11 @@ class Sorting:
         return cls(request, [Group(route, range(len(as_list(getattr(request, "text", None)))))])
 
 
-def sort_by_language(
-    models: Sequence[Served], request: Request, readable: list[str], check: Check = lambda: None
-) -> Sorting:
+def sort_by_language(models: Sequence[Served], request: Request, readable: list[str]) -> Sorting:
     """`readable` has the words of each of the request's texts, without any markup."""
     if not isinstance(request, TranslateRequest | ScoreRequest) or request.text is None:
         return Sorting.whole(request, choose_route(models, request))
-    return _Sorter(models, request, check).sort(readable)
+    return _Sorter(models, request).sort(readable)
 
 
 def describe_language(code: str) -> str:
@@ -82,10 +74,8 @@ def describe_language(code: str) -> str:
 
 
 class _Sorter:
-    def __init__(
-        self, models: Sequence[Served], request: TranslateRequest | ScoreRequest, check: Check
-    ) -> None:
-        self._models, self._request, self._check = models, request, check
+    def __init__(self, models: Sequence[Served], request: TranslateRequest | ScoreRequest) -> None:
+        self._models, self._request = models, request
         self._routes: dict[tuple[str, str | None], list[Leg]] = {}
 
     def sort(self, readable: list[str]) -> Sorting:
@@ -93,7 +83,7 @@ class _Sorter:
         expected, is_raw = default[0].source, getattr(request, "raw", False)
         if expected is None or (is_raw and not request.detects_source):  # None is a task's source
             return Sorting.whole(request, default)
-        samples = [sample_words(text) for text in self._paced(readable)]
+        samples = [sample_words(text) for text in _paced(readable)]
         whole = language_id.sample(" ".join(samples))
         foreign = foreign_language(whole, expected)
         if foreign is not None and _is_mostly_in(expected, readable):
@@ -119,7 +109,7 @@ class _Sorter:
         usual = foreign or expected
         if len(samples) == 1:
             return self._grouped(request, default, [usual], samples)
-        languages = [foreign_language(words, usual) or usual for words in self._paced(samples)]
+        languages = [foreign_language(words, usual) or usual for words in _paced(samples)]
         return self._grouped(request, default, languages, samples)
 
     def _default_route(self) -> list[Leg]:
@@ -169,7 +159,7 @@ class _Sorter:
         """Every text takes the route. `foreign` is the language of them all, if that is another."""
         sorting, source = Sorting.whole(self._request, route), route[0].source
         assert source is not None
-        for index, words in enumerate(self._paced(samples)):
+        for index, words in enumerate(_paced(samples)):
             found = foreign_language(words, foreign or source) or foreign
             if found is not None and not _same(found, source):
                 message = (
@@ -189,7 +179,7 @@ class _Sorter:
         odds |= dict.fromkeys(sources, SOURCE_ODDS)
         rankings = [
             dict(language_id.rank_languages(words, odds)) if any(map(str.isalpha, words)) else {}
-            for words in self._paced(samples)
+            for words in _paced(samples)
         ]
         likely = [self._likely(*pair, sources) for pair in zip(samples, rankings, strict=True)]
         amounts: Counter[str] = Counter()
@@ -198,7 +188,7 @@ class _Sorter:
                 amounts[language] += len(words)
         usual = max(amounts, key=amounts.__getitem__, default=None)
         guesses = []
-        for words, ranking, shown in zip(self._paced(samples), rankings, likely, strict=True):
+        for words, ranking, shown in zip(_paced(samples), rankings, likely, strict=True):
             language = (
                 (shown if _is_telling(words) else None)
                 or foreign_language(words, usual or expected)
@@ -251,13 +241,14 @@ class _Sorter:
         largest, *others = groups or [Group(default, [])]
         return Sorting(request.model_copy(update={"target": target}), [*others, largest], copies)
 
-    def _paced(self, texts: list[str]) -> Iterator[str]:
-        for index, text in enumerate(texts):
-            if index:
-                self._check()
-                # numpy drops and retakes the GIL so often that a waiting thread would starve.
-                time.sleep(0)
-            yield text
+
+def _paced(texts: list[str]) -> Iterator[str]:
+    for index, text in enumerate(texts):
+        if index:
+            check_caller()
+            # numpy drops and retakes the GIL so often that a waiting thread would starve.
+            time.sleep(0)
+        yield text
 
 
 def _is_mostly_in(language: str, readable: list[str]) -> bool:

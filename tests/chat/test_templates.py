@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sut_runtime import SutError
+from sut_runtime.budget import for_caller
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import TooLargeError
@@ -148,7 +149,8 @@ def test_namespaces_cannot_hide_a_huge_value_from_the_limit():
 def test_a_template_stops_when_its_caller_has_gone(source):
     asked = itertools.count()
     with pytest.raises(CancelledError):
-        ChatTemplate(source).render(HI, {}, Bounds(abandoned=lambda: next(asked) > 9).check)
+        with for_caller(Bounds(abandoned=lambda: next(asked) > 9).check):
+            ChatTemplate(source).render(HI, {})
 
 
 def test_a_server_runs_even_a_short_conversations_template_off_its_event_loop(chat_model):

@@ -5,7 +5,7 @@ from concurrent.futures import CancelledError
 
 import pytest
 
-from sut_runtime.budget import Allowance, WorkBudget
+from sut_runtime.budget import Allowance, WorkBudget, for_caller
 from sut_runtime.errors import TooLargeError
 from sut_runtime.jobs.bounds import Bounds
 
@@ -29,6 +29,7 @@ def test_slow_work_is_stopped_by_the_time_that_it_takes(monkeypatch):
 
 
 def test_work_stops_soon_after_its_caller_has_gone():
-    budget = WorkBudget("parsing", 450, ALLOWANCE, Bounds(abandoned=lambda: True).check)
+    with for_caller(Bounds(abandoned=lambda: True).check):
+        budget = WorkBudget("parsing", 450, ALLOWANCE)
     with pytest.raises(CancelledError):
         list(budget.counted(range(100)))

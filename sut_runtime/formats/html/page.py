@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from sut_runtime.budget import check_caller
 from sut_runtime.formats.document import REFERENCE, Document, Languages, Markup
 from sut_runtime.formats.html.flows import ESCAPES, escape_end, read_html
 from sut_runtime.formats.html.units import add_attributes, add_right_to_left, copied
@@ -43,10 +44,10 @@ class HtmlPage(Translatable):
     def source(self) -> Source:
         return Source(self.text, map(self._with_references, self._flows()), plain=False)
 
-    def readable(self, check: Callable[[], object]) -> str:
+    def readable(self) -> str:
         texts = []
         for flow in self._flows():
-            check()
+            check_caller()
             texts.append(flow.text.text)
         texts += (self.text[a.start : a.end] for a in self._attributes if "lang" not in a.name)
         return "\n".join(filter(str.strip, texts))

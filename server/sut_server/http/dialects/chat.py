@@ -107,9 +107,9 @@ async def checked_prompt(
     def make() -> EncodedText:
         texts = [text for fields in conversation.plain_messages() for text in fields.values()]
         context.service.limits.check_prompt(sum(map(len, texts)), "messages")
-        return chat_prompt(model, conversation, context.bounds.check)
+        return chat_prompt(model, conversation)
 
-    return await work(max(context.size, _TEMPLATE_SIZE), make)
+    return await context.parse(max(context.size, _TEMPLATE_SIZE), make)
 
 
 async def chat_completions(context: RequestContext) -> Answer:
