@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from sut_runtime.checkpoints.cascade_folder import open_model
+from sut_runtime.checkpoints.cascade_folder import AnyFolder, open_model
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.generation.chat import chat_prompt, choose_chat_model
 from sut_runtime.jobs.bounds import Bounds
@@ -33,9 +33,12 @@ def load(model: str | Path, **options: Any) -> "Model":
     The options are `device`, `backend`, `dtype`, `threads`, `max_batch`, `cache_tokens`,
     `cache_bytes`, `input_budget` and `cuda_graphs`, as for `sut serve`.
     """
-    folder, engine_options = open_model(model), build_dataclass(EngineOptions, options)
-    served = serve(folder, engine_options)
-    return Model([served], start_engines([served], engine_options))
+    return start_model([open_model(model)], build_dataclass(EngineOptions, options))
+
+
+def start_model(folders: list[AnyFolder], options: EngineOptions) -> "Model":
+    served = [serve(folder, options) for folder in folders]
+    return Model(served, start_engines(served, options))
 
 
 class Model:

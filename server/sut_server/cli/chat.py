@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-import sut_runtime
+from sut_runtime.api import Model, start_model
 from sut_runtime.checkpoints.cascade_folder import CascadeFolder, open_model
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.schema.requests import GenerateRequest
@@ -43,7 +43,7 @@ def chat(
 ) -> None:
     """Talk to a model, a line for each turn. /clear starts again, and Ctrl-D ends."""
     fields, folder = o.request_fields(context, GenerateRequest), open_model(model)
-    loaded = o.start_model([folder], o.engine_options(context))
+    loaded = start_model([folder], o.engine_options(context))
     if isinstance(folder, CascadeFolder) or not folder.family.sampling_defaults:
         fields = _CAUTIOUS_SAMPLING | fields
     opening = [] if system is None else [{"role": "system", "content": system}]
@@ -68,9 +68,7 @@ def chat(
                     logger.warning("%s; /clear starts again", error)
 
 
-def _answer(
-    model: sut_runtime.Model, messages: list[dict[str, str]], fields: dict[str, Any]
-) -> str:
+def _answer(model: Model, messages: list[dict[str, str]], fields: dict[str, Any]) -> str:
     """Print the reply as it streams, and return it. Ctrl-C ends it, and keeps the text so far."""
     text, cut = "", False
     events: Any = model.chat(messages, stream=True, **fields)

@@ -7,14 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-import sut_runtime
-from sut_runtime.checkpoints.cascade_folder import AnyFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.files import require_writable_file
 from sut_runtime.records import Record, build_dataclass
-from sut_runtime.registry.catalogue import serve
-from sut_runtime.running import start_engines
 
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _TABLE_WIDTH = 100
@@ -78,12 +74,6 @@ def engine_flags(context: typer.Context) -> dict[str, Any]:
 
 def engine_options(context: typer.Context) -> EngineOptions:
     return build_dataclass(EngineOptions, engine_flags(context))
-
-
-def start_model(folders: list[AnyFolder], options: EngineOptions) -> "sut_runtime.Model":
-    """Do what `sut_runtime.load` does, for one or more folders that are already open."""
-    served = [serve(folder, options) for folder in folders]
-    return sut_runtime.Model(served, start_engines(served, options))
 
 
 def check_plot_path(plot: Path | None) -> None:

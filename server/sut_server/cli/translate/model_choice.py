@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-import sut_runtime
+from sut_runtime.api import Model, start_model
 from sut_runtime.checkpoints import recommended
 from sut_runtime.checkpoints.cascade_folder import AnyFolder, open_model
 from sut_runtime.checkpoints.hub import FetchError
@@ -13,7 +13,6 @@ from sut_runtime.formats.readable import sample_words
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.language_id import detect_language, foreign_language
 from sut_runtime.text.language_tags import language_name, parse_tag
-from sut_server.cli.options import start_model
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ def load_translator(
     request: TranslateRequest,
     options: EngineOptions,
     read_sample: Callable[[], str],  # returns the input's start, for detecting its language
-) -> tuple[sut_runtime.Model, str | None]:
+) -> tuple[Model, str | None]:
     """Load the named model, or else the default for the request's direction.
 
     Also returns the target language, which choosing a default may have settled.
