@@ -57,15 +57,13 @@ class Metrics:
             return Counter(f"sut_{name}_total", text, labels, registry=registry)
 
         def gauge(name: str, text: str, *labels: str) -> Gauge:
-            return Gauge(f"sut_{name}", text, ("model", *labels), registry=registry)
+            return Gauge(f"sut_{name}", text, labels, registry=registry)
 
         def histogram(name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
-            return Histogram(
-                f"sut_{name}", text, ("model", *labels), registry=registry, buckets=buckets
-            )
+            return Histogram(f"sut_{name}", text, labels, registry=registry, buckets=buckets)
 
         def seconds(name: str, text: str) -> Histogram:
-            return histogram(f"{name}_seconds", text, _SECONDS, "budget")
+            return histogram(f"{name}_seconds", text, _SECONDS, "model", "budget")
 
         self._macs = counter("macs", "Multiply-accumulates of answered requests", "model", "phase")
         self._full_macs = counter(
@@ -95,51 +93,41 @@ class Metrics:
         self._client_requests = counter(
             "client_requests", "A client's requests, by how they ended", "client", "outcome"
         )
-        self._quota_used = Gauge(
-            "sut_client_quota_used_ratio", "In the last minute", ["client"], registry=registry
-        )
-        self._latency = Histogram(
-            "sut_latency_seconds",
+        self._quota_used = gauge("client_quota_used_ratio", "In the last minute", "client")
+        self._latency = histogram(
+            "latency_seconds",
             "From arrival to the end of an answered request",
-            ["priority"],
-            registry=registry,
-            buckets=_FINE_SECONDS,
+            _FINE_SECONDS,
+            "priority",
         )
         self._macs_per_token = histogram(
-            "macs_per_token", "A request's MACs per token", _MACS, "phase", "budget"
+            "macs_per_token", "A request's MACs per token", _MACS, "model", "phase", "budget"
         )
-        self._steps = histogram("token_steps", "Steps that a token ran", _STEPS, "phase")
-        self._threshold = histogram("halting_threshold", "The threshold applied", _THRESHOLDS)
+        self._steps = histogram("token_steps", "Steps that a token ran", _STEPS, "model", "phase")
+        self._threshold = histogram(
+            "halting_threshold", "The threshold applied", _THRESHOLDS, "model"
+        )
         self._duration = seconds("request_duration", "From arrival to reply")
         self._queue = seconds("queue", "From arrival to admission")
         self._first_token = seconds("time_to_first_token", "From arrival to the first token")
         self._per_token = seconds("time_per_output_token", "Per output token after the first")
-        self._running = gauge("requests_running", "Requests with a sequence in the batch")
-        self._waiting = gauge("requests_waiting", "Requests with none in it yet")
-        self._cache = gauge("kv_cache_usage_ratio", "Share of the cache that is reserved")
-        self._loaded = gauge("model_loaded", "1 while its weights are in memory")
+        self._running = gauge("requests_running", "Requests with a sequence in the batch", "model")
+        self._waiting = gauge("requests_waiting", "Requests with none in it yet", "model")
+        self._cache = gauge("kv_cache_usage_ratio", "Share of the cache that is reserved", "model")
+        self._loaded = gauge("model_loaded", "1 while its weights are in memory", "model")
         self._info = gauge(
-            "model_info", "What is being served", "digest", "backend", "device", "dtype"
+            "model_info", "What is being served", "model", "digest", "backend", "device", "dtype"
         )
-        for name, text, read in (
-            ("requests_held", "Requests that count towards --max-queue", lambda: admission.held),
-            ("overload_ratio", "How far thresholds are being lowered", lambda: admission.pressure),
-            (
-                "latency_goal_seconds",
-                "The goal for interactive p95 latency; 0 with none",
-                lambda: admission.goal.goal_s if admission.goal else 0,
-            ),
-            (
-                "latency_goal_p95_seconds",
-                "The recent p95 that is being held to the goal",
-                lambda: admission.goal.p95_s if admission.goal else 0,
-            ),
-        ):
-            Gauge(f"sut_{name}", text, registry=registry).set_function(read)
-        self._ready = Gauge("sut_engine_ready", "1 while it is up and loaded", registry=registry)
-        self._reload_ok = Gauge(
-            "sut_config_last_reload_successful", "0 from a refused reload on", registry=registry
-        )
+        held = gauge("requests_held", "Requests that count towards --max-queue")
+        held.set_function(lambda: admission.held)
+        overload = gauge("overload_ratio", "How far thresholds are being lowered")
+        overload.set_function(lambda: admission.pressure)
+        goal = gauge("latency_goal_seconds", "The goal for interactive p95 latency; 0 with none")
+        goal.set_function(lambda: admission.goal.goal_s if admission.goal else 0)
+        p95 = gauge("latency_goal_p95_seconds", "The recent p95 that is being held to the goal")
+        p95.set_function(lambda: admission.goal.p95_s if admission.goal else 0)
+        self._ready = gauge("engine_ready", "1 while it is up and loaded")
+        self._reload_ok = gauge("config_last_reload_successful", "0 from a refused reload on")
         self._reload_ok.set(1)
         for outcome in get_args(ReloadOutcome):
             self._reloads.labels(outcome)
@@ -159,11 +147,10 @@ class Metrics:
         self._engines = engines
         self.expect_outcomes(self._routes, self._outcomes)
         for model in catalogue.models:
-            self._load_seconds.labels(model.name)
+            for total in (self._load_seconds, self._degraded, self._cached):
+                total.labels(model.name)
             for outcome in ("ok", "failed"):
                 self._loads.labels(model.name, outcome)
-            self._degraded.labels(model.name)
-            self._cached.labels(model.name)
             for total in (self._macs, self._full_macs, self._tokens):
                 for phase in ("input", "output"):
                     total.labels(model.name, phase)
