@@ -17,7 +17,7 @@ from benchmarks.peers import TransformerBase, at_its_best
 from benchmarks.timing import THREADS, bare_torch_mb, in_turns, machine, markdown, seconds
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.random_model import write_random_model
-from sut_server.bench.memory import PeakMemory, memory_mb
+from sut_server.bench.memory import memory_mb, sampling_memory
 from sut_server.bench.targets import Answer, OverHttp, started_server
 from sut_server.bench.workload import Workload
 
@@ -50,7 +50,7 @@ def run(scratch: Path) -> dict[str, str]:
     peer, baseline_mb = TransformerBase(scratch / "transformer"), bare_torch_mb()
     options = {"backend": "native", "dtype": "int8", "threads": THREADS}
     # This process has no other children, so their memory is the server's, from its start.
-    with PeakMemory(os.getpid(), 0.05, children_only=True) as starting:
+    with sampling_memory(os.getpid(), 0.05, children_only=True) as starting:
         stack = contextlib.ExitStack()
         server = stack.enter_context(started_server(str(model), options))
     with stack:
@@ -58,7 +58,7 @@ def run(scratch: Path) -> dict[str, str]:
         speed, others = _speed(client, peer)
         others.append(_mixed_clients(client))
         client.send(200)
-        peaks_mb = {"25 tokens out": max(starting.peak_mb, memory_mb(server.pid))}
+        peaks_mb = {"25 tokens out": max(*starting, memory_mb(server.pid))}
         others += [_stream_gap(client), *_scaling(client)]
         peaks_mb["up to 330 out"] = memory_mb(server.pid)  # cache pages are never given back
     label = "Peak memory of both processes above a bare `import torch`, {}"

@@ -9,6 +9,7 @@ from torch import Tensor
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
 from sut_runtime.model.reference import ReferenceModel
+from sut_runtime.schema.requests import as_list
 from sut_runtime.text.tokenizer import Tokenizer
 
 
@@ -20,12 +21,12 @@ class ModuleTokenizer:
 
     def source(self, texts: str | list[str]) -> Tensor:
         """Returns the encoder's ids, [texts, tokens]: each text, its end token, then padding."""
-        rows = [self._tokenizer.encode(text, "source").ids for text in _listed(texts)]
+        rows = [self._tokenizer.encode(text, "source").ids for text in as_list(texts)]
         return self._padded([[*ids, self._special.end] for ids in rows])
 
     def inputs(self, texts: str | list[str]) -> Tensor:
         """Returns the decoder's ids, [texts, tokens]: the start token, each text, then padding."""
-        rows = [self._tokenizer.encode(text, "target").ids for text in _listed(texts)]
+        rows = [self._tokenizer.encode(text, "target").ids for text in as_list(texts)]
         return self._padded([[self._special.start, *ids] for ids in rows])
 
     def decode(self, ids: Tensor | list[int]) -> str:
@@ -52,7 +53,3 @@ def load_module(model: str | Path) -> LoadedModule:
     folder = open_folder(model)
     module = load_reference(folder)
     return LoadedModule(module, ModuleTokenizer(module, folder.load_tokenizer()))
-
-
-def _listed(texts: str | list[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else texts

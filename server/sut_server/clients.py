@@ -40,7 +40,6 @@ def key_digest(key: str) -> bytes:
 
 
 def read_clients(tables: object) -> tuple[Client, ...]:
-    """Read the `[clients.NAME]` tables of the config file."""
     if not isinstance(tables, Mapping):
         raise InvalidValueError("clients must be tables, as in [clients.support]", "clients")
     by_digest: dict[bytes, Client] = {}

@@ -105,11 +105,5 @@ class Settings(Record):
         return values | asdict(self.engine) | dict(self.limits)
 
 
-FIXED_OPTIONS = (
-    *(
-        name
-        for name, field in (Settings.model_fields | Limits.model_fields).items()
-        if field.frozen
-    ),
-    *(field.name for field in fields(EngineOptions)),
-)
+_FIELDS = Settings.model_fields | Limits.model_fields
+FIXED_OPTIONS = (*(name for name in _FIELDS if _FIELDS[name].frozen), *asdict(EngineOptions()))

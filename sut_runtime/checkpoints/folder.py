@@ -142,7 +142,6 @@ def write_folder(
     weights: bytes,
     extra: dict[str, bytes] | None = None,
 ) -> None:
-    """Creates a model folder in sut-serve's format."""
     symbols = {"target": tokenizer.vocabularies["target"].symbols}
     if tokenizer.vocabularies["source"].symbols != symbols["target"]:
         symbols["source"] = tokenizer.vocabularies["source"].symbols

@@ -148,7 +148,6 @@ class Document:
 
     @functools.cached_property
     def newline(self) -> str:
-        """The line end that the source uses."""
         return found[0] if (found := LINE_END.search(self.source)) else "\n"
 
     def lines(self) -> Iterator[tuple[int, str]]:

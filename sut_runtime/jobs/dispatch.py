@@ -36,7 +36,6 @@ class Dispatcher:
             self._add(engine, ticket.number, sequences)
 
     def cancel(self, ticket: Ticket) -> None:
-        """Abort whatever the job still has in the engine."""
         ids = [s.id for s in ticket.job.sequences if self._tickets.pop(s.id, None)]
         if ids:
             self._abort(ids)

@@ -58,7 +58,6 @@ class Restored:
 
     @classmethod
     def copy_of(cls, source: str) -> "Restored":
-        """The source, in place of a translation."""
         return cls(source, False, Mapped.of(""), [])
 
     def locate(self, spans: list[Span | None]) -> list[Span | None]:

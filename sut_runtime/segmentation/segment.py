@@ -53,9 +53,8 @@ class Element:
     closing: str = ""
     children: list["Element"] = field(default_factory=list)
     unpaired: bool = False  # Its partner is not in this segment, so no word may pass it.
-    content: "Segment | None" = (
-        None  # its words, which are translated alone to find where they went
-    )
+    # Its words, which are translated alone to find where they went.
+    content: "Segment | None" = None
 
     def holds(self, at: int) -> bool:
         return self.start <= at < self.end

@@ -20,7 +20,6 @@ class SentencePieceTokenizer(PieceTokenizer):
         return cls(content, vocabulary, vocabulary)
 
     def set_target_model(self, content: bytes) -> None:
-        """Split the target language with a separate SentencePiece model."""
         self._processors["target"] = _open_processor(content)
 
     def split(self, text: str, language: Language) -> tuple[list[str], list[Span]]:

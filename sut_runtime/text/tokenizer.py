@@ -76,8 +76,7 @@ class Tokenizer(ABC):
         """One token as a reader would see it."""
 
     @abstractmethod
-    def pieces(self) -> set[str]:
-        """Pieces that this tokenizer can produce."""
+    def pieces(self) -> set[str]: ...
 
     def decode(self, ids: list[int]) -> str:
         return self.decode_with_spans(ids).text

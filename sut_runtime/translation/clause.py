@@ -75,7 +75,7 @@ class ClausePart(Part):
             tuple(Hypothesis.of(r.text, pair[0]) for r, pair in zip(restored, shown, strict=True)),
             self.seq.finish_reason,
             self.joint(document),
-            self._faults(restored[0]),
+            self._warning_codes(restored[0]),
             (unknown_input(),) if any(seq.read_unknown for seq in self.seqs) else (),
         )
         return piece, restored[0].locate(self.seq.detokenizer.spans) if request.wants_tokens else []
@@ -89,8 +89,7 @@ class ClausePart(Part):
             return Restored.copy_of(attempt.wording.clause.marks.written(start, end))
         return attempt.restore(verdict)
 
-    def _faults(self, restored: Restored) -> tuple[str, ...]:
-        """The codes of its warnings."""
+    def _warning_codes(self, restored: Restored) -> tuple[str, ...]:
         if self.has_failed:
             return ("untranslated",)
         seq, wording, verdict = self.seq, self._attempt.wording, self._attempt.verdict

@@ -148,9 +148,8 @@ def test_namespaces_cannot_hide_a_huge_value_from_the_limit():
 @pytest.mark.parametrize("source", [looped(looped("")), "{{ ([[0]] * 9999) | sum(start=[]) }}"])
 def test_a_template_stops_when_its_caller_has_gone(source):
     asked = itertools.count()
-    with pytest.raises(CancelledError):
-        with for_caller(Bounds(abandoned=lambda: next(asked) > 9).check):
-            ChatTemplate(source).render(HI, {})
+    with pytest.raises(CancelledError), for_caller(Bounds(abandoned=lambda: next(asked) > 9).check):
+        ChatTemplate(source).render(HI, {})
 
 
 def test_a_server_runs_even_a_short_conversations_template_off_its_event_loop(chat_model):

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from sut_server.bench.memory import PeakMemory
-from sut_server.bench.targets import Target
+from sut_server.bench.memory import sampling_memory
+from sut_server.bench.targets import InProcess, OverHttp
 
 _MAX_OPEN_REQUESTS = 512
+
+Target = InProcess | OverHttp
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def measure(
     rng = random.Random(0)
     gaps = (rng.expovariate(rate) if rate else 0.0 for _ in requests)
     with (
-        PeakMemory(target.pid) as memory,
+        sampling_memory(target.pid) as samples_mb,
         ThreadPoolExecutor(_MAX_OPEN_REQUESTS if rate else concurrency) as pool,
     ):
 
@@ -74,5 +76,5 @@ def measure(
         / max(sum(tokens), 1),
         macs_per_token=macs / max(sum(tokens), 1),
         gmacs_per_s=macs / elapsed_s / 1e9,
-        peak_memory_mb=memory.peak_mb,
+        peak_memory_mb=max(samples_mb),
     )

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from types import TracebackType
+from collections.abc import Iterator
 
 import psutil
 
@@ -18,27 +18,20 @@ def memory_mb(pid: int, *, children_only: bool = False) -> float:
     return total / 1e6
 
 
-class PeakMemory:
-    """Finds the peak memory during a `with` block. Samples cost milliseconds, so they are few."""
+@contextlib.contextmanager
+def sampling_memory(
+    pid: int, interval_s: float = 1.0, *, children_only: bool = False
+) -> Iterator[list[float]]:
+    """Fill a list with samples during a block and at its end. They cost milliseconds each."""
+    samples, done = list[float](), threading.Event()
 
-    def __init__(self, pid: int, interval_s: float = 1.0, *, children_only: bool = False) -> None:
-        self._pid, self._interval_s, self._children_only = pid, interval_s, children_only
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._watch)
-        self.peak_mb = 0.0
+    def watch() -> None:
+        while not done.wait(interval_s):
+            samples.append(memory_mb(pid, children_only=children_only))
 
-    def __enter__(self) -> "PeakMemory":
-        self._thread.start()
-        return self
-
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._done.set()
-        self._thread.join()
-
-    def _watch(self) -> None:
-        done = False
-        while not done:
-            done = self._done.wait(self._interval_s)
-            self.peak_mb = max(
-                self.peak_mb, memory_mb(self._pid, children_only=self._children_only)
-            )
+    threading.Thread(target=watch).start()
+    try:
+        yield samples
+    finally:
+        done.set()
+    samples.append(memory_mb(pid, children_only=children_only))

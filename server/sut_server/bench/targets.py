@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
@@ -32,12 +32,6 @@ class Answer:
     reply: Reply
     delta_times: list[float] = field(default_factory=list)  # time.perf_counter(), if streamed
     first_delta_times: dict[int, float] = field(default_factory=dict)  # by the result's index
-
-
-class Target(Protocol):
-    pid: int
-
-    def send(self, route: str, fields: dict[str, Any]) -> Answer: ...
 
 
 class InProcess:

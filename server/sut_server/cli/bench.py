@@ -76,7 +76,7 @@ def bench(
         if data and (input_tokens or (output_tokens and folder.family.task == "translate")):
             raise SutError("with --data, the text sets the lengths; leave out the token counts")
         workload = Workload(folder, input_tokens or _TOKENS, output_tokens or _TOKENS, data)
-        receiver: targets.Target = (
+        receiver = (
             stack.enter_context(targets.started_server(location, options))
             if online
             else targets.InProcess(location, options)

@@ -22,9 +22,9 @@ def models() -> None:
         )
         table.add_row(choice.model, choice.languages, size, choice.licence, downloaded)
 
-    add(recommended.CASCADE_CHOICE, _yes(all(map(is_downloaded, recommended.CASCADE_DOWNLOADS))))
-    for choice in (*recommended.HUB_CHOICES, *opus):
-        add(choice, _yes(is_downloaded(choice.model)))
+    needs = {recommended.CASCADE_CHOICE: recommended.CASCADE_DOWNLOADS}
+    for choice in (recommended.CASCADE_CHOICE, *recommended.HUB_CHOICES, *opus):
+        add(choice, "yes" if all(map(is_downloaded, needs.get(choice, [choice.model]))) else "no")
     add(recommended.opus_choice("S", "T"), "")
     for choice in recommended.BUNDLED_CHOICES:
         add(choice, "bundled")
@@ -33,7 +33,3 @@ def models() -> None:
         "\nOpus-MT has a model for most common directions, under Apache-2.0 or CC BY 4.0."
         "\nsut translate --source S --target T downloads it; sut pull MODEL downloads any model.\n"
     )
-
-
-def _yes(holds: bool) -> str:
-    return "yes" if holds else "no"

@@ -33,13 +33,9 @@ class Loader:
         """Queue a model to be loaded, or an engine to be freed."""
         self._tasks.put(task)
 
-    @property
-    def has_results(self) -> bool:
-        return not self._results.empty()
-
     def results(self) -> Iterator[tuple[str, Engine | str]]:
         """Yield each name that has been loaded, with its engine or the reason why it failed."""
-        while self.has_results:
+        while not self._results.empty():
             os.read(self.doorbell, 1)
             yield self._results.get()
 

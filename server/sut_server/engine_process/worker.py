@@ -57,8 +57,7 @@ def serve(connection: Connection, group: "EngineGroup", loader: "Loader") -> Non
                 loader.submit(message)
             else:
                 loader.submit(group.engines.pop(message.engine))
-        if loader.has_results:
-            _adopt_loaded(connection, group, loader)
+        _adopt_loaded(connection, group, loader)
         updates = group.step()
         busy, statuses = group.busy, {}
         if not busy or time.monotonic() >= status_due:

@@ -27,17 +27,6 @@ class Download:
         return max(len(self.content), _LEAST_BYTES)
 
 
-class DownloadsFullError(QueueFullError):
-    """A client's share of the room for translated files is taken by those not yet fetched."""
-
-    def __init__(self, wait_s: float) -> None:
-        self.retry_after_s = max(math.ceil(wait_s), 1)
-        super().__init__(
-            "too many translated files wait to be fetched; "
-            f"fetch yours, or try again in {self.retry_after_s} s"
-        )
-
-
 class Downloads:
     def __init__(self) -> None:
         self._files: dict[str, Download] = {}  # by token, oldest first
@@ -64,7 +53,11 @@ class Downloads:
         )
         for token, file in in_order:
             if not file.fetched:
-                raise DownloadsFullError(file.expires_at - time.monotonic())
+                wait_s = max(math.ceil(file.expires_at - time.monotonic()), 1)
+                advice = f"fetch yours, or try again in {wait_s} s"
+                raise QueueFullError(
+                    f"too many translated files wait to be fetched; {advice}", wait_s
+                )
             self._drop(token)
             if self._shares.has_room(owner, size, capacity):
                 return

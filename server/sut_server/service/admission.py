@@ -17,7 +17,15 @@ _LARGEST_REQUESTS_HELD = 4
 _LOW_PRIORITY_SHARE = 7 / 8  # the share of --max-queue that low-priority requests may fill
 
 
-class QueueFullError(SutError):
+class BusyError(SutError):
+    """A refusal that the client should wait out."""
+
+    def __init__(self, message: str, retry_after_s: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+class QueueFullError(BusyError):
     """The server holds all the work that it may."""
 
 

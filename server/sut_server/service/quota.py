@@ -7,18 +7,14 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from sut_runtime.errors import SutError
+from sut_server.service.admission import BusyError
 
 WINDOW_S = 60.0
 _GRAIN_S = 0.05  # charges this close together share an entry, which keeps the entries few
 
 
-class QuotaError(SutError):
+class QuotaError(BusyError):
     """A client has spent its quota."""
-
-    def __init__(self, message: str, retry_after_s: int) -> None:
-        super().__init__(message)
-        self.retry_after_s = retry_after_s
 
 
 class _Ledger:

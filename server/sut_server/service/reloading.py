@@ -82,7 +82,7 @@ class Reloader:
             raise _RefusedError("needs_restart", f"changing {', '.join(changed)} needs a restart")
         self._configuration.log_overrides()
         # A half-written file must not open the server to everyone.
-        return Access.read(settings, keys_required=self._service.keys.required)
+        return Access(settings, keys_required=self._service.keys.required)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from dataclasses import dataclass
 
 from sut_runtime.registry.served import Served
 from sut_runtime.segmentation.glossary import Glossary
@@ -20,28 +19,20 @@ from sut_server.settings import Settings
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Access:
     """The settings, with the small files that they name."""
 
-    settings: Settings
-    keys: Keys
-    glossaries: dict[str, Glossary]
-
-    @classmethod
-    def read(cls, settings: Settings, *, keys_required: bool = False) -> "Access":
-        keys = Keys(settings.api_keys_file, settings.clients, required=keys_required)
-        glossaries = {
-            name: Glossary(read_glossary(path)) for name, path in settings.glossaries.items()
-        }
-        return cls(settings, keys, glossaries)
+    def __init__(self, settings: Settings, *, keys_required: bool = False) -> None:
+        self.settings, paths = settings, settings.glossaries
+        self.keys = Keys(settings.api_keys_file, settings.clients, required=keys_required)
+        self.glossaries = {name: Glossary(read_glossary(path)) for name, path in paths.items()}
 
 
 class Service:
     """A reload changes its attributes, so read them afresh for each request."""
 
     def __init__(self, settings: Settings) -> None:
-        access, models = Access.read(settings), Models(settings)
+        access, models = Access(settings), Models(settings)
         self.admission = Admission(settings.limits, settings.engine.max_batch)
         self.quotas: dict[str, Quota] = {}  # by client
         self.metrics = Metrics(self.admission)
@@ -86,10 +77,6 @@ class Service:
     def models(self) -> list[Served]:
         """Those that a new request would see. One that has begun has `Visit.models`."""
         return self.residency.current.models
-
-    @property
-    def languages(self) -> dict[str, list[str]]:
-        return self.residency.current.languages
 
     @property
     def ready(self) -> bool:

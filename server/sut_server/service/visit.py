@@ -72,10 +72,6 @@ class Visit:
     def models(self) -> list[Served]:
         return self.snapshot.models
 
-    @property
-    def languages(self) -> dict[str, list[str]]:
-        return self.snapshot.languages
-
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Inside, a deadline or an interruption raises. Afterwards, the request holds nothing."""

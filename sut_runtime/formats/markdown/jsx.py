@@ -35,7 +35,6 @@ class Tag(NamedTuple):
 
 
 def tag_at(source: str, start: int, budget: WorkBudget | None) -> Tag | None:
-    """Read the tag that begins at `start`, if one does."""
     if (opening := _TAG_START.match(source, start)) is None:
         return None
     at: int | None = opening.end()

@@ -5,9 +5,6 @@ what it lacks added to it. What cannot be merged safely raises a FormatError.
 """
 
 from sut_runtime.formats.merging import json, po, xliff
-from sut_runtime.formats.merging.merge import Merge
-
-__all__ = ["MERGERS", "Merge"]
 
 # Each takes the texts of the source and of the existing catalogue, which must both be valid.
 MERGERS = {"po": po.merge, "xliff": xliff.merge, "json": json.merge}

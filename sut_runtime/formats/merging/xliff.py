@@ -17,7 +17,7 @@ def merge(source: str, existing: str) -> Merge:
     new, old = parse_xml(Document(source)), parse_xml(Document(existing))
     if new.attributes["version"][0] != old.attributes["version"][0] or new.prefix != old.prefix:
         raise FormatError("the two differ in their XLIFF version or namespace prefix")
-    merger = _Merger(source, existing)
+    merger = _Merger(source)
     merger.merge_children(new, old)
     text = edited(existing, merger.edits)
     parse_xml(Document(text))  # A new unit may use a namespace that only the source declares.
@@ -25,8 +25,8 @@ def merge(source: str, existing: str) -> Merge:
 
 
 class _Merger:
-    def __init__(self, source: str, existing: str) -> None:
-        self._source, self._existing = source, existing
+    def __init__(self, source: str) -> None:
+        self._source = source
         self.edits: list[Edit] = []
         self.outdated: list[str] = []
         self.copies_translations = False

@@ -121,13 +121,14 @@ def add_routes(routes: Routes) -> None:
         """The languages, each with those that it can be translated into."""
         return [
             Language(code=code, name=language_name(code), targets=targets)
-            for code, targets in service.languages.items()
+            for code, targets in service.residency.current.languages.items()
         ]
 
     @routes.get("/frontend/settings")
     async def frontend_settings() -> dict[str, Any]:
         """What LibreTranslate's apps ask before they start."""
-        pairs = ((s, t) for s, targets in service.languages.items() for t in targets)
+        served = service.residency.current.languages
+        pairs = ((source, target) for source in served for target in served[source])
         first = zip(("source", "target"), next(pairs, ()), strict=False)
         return {
             "charLimit": service.limits.max_characters,
@@ -147,7 +148,7 @@ async def translate_as_libretranslate(context: RequestContext) -> Answer:
     texts, beam = as_list(request.q), request.alternatives + 1
     context.service.limits.require("max_beam_size", beam, f"alternatives needs a beam of {beam}")
     require_translator(context.models)
-    source, target = resolve_direction(request, context.languages)
+    source, target = resolve_direction(request, context.snapshot.languages)
     results = [Result(text=text, finish_reason="stop", logprob=0, warnings=[]) for text in texts]
     if source != target:
         fields: dict[str, Any] = {"text": texts, "format": request.format}
@@ -185,7 +186,7 @@ async def _run_across_restart(context: RequestContext, request: TranslateRequest
 
 async def detect_language(context: RequestContext) -> Answer:
     """The languages that a text may be in, best first."""
-    text, served = " ".join(as_list((await _read(context, Text)).q)), context.languages
+    text, served = " ".join(as_list((await _read(context, Text)).q)), context.snapshot.languages
     odds = {code: SOURCE_ODDS if targets else TARGET_ODDS for code, targets in served.items()}
 
     def rank() -> list[Guess]:  # text without letters has none, and gets a confidence of 0

@@ -69,7 +69,7 @@ async def _answer(downloads: Downloads, context: RequestContext) -> Answer:
         context, lambda: FileRequest.of(upload.content, upload.name, options)
     )
     require_translator(context.models)
-    source, target = libretranslate.resolve_direction(fields, context.languages)
+    source, target = libretranslate.resolve_direction(fields, context.snapshot.languages)
     content, warnings = upload.content, list[Notice]()
     if source != target:
         request = given_file.request.model_copy(update={"source": source, "target": target})
