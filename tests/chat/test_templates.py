@@ -1,6 +1,7 @@
 """A message stays text, and a template stays in its sandbox."""
 
 import asyncio
+import functools
 import itertools
 import json
 import shutil
@@ -26,6 +27,7 @@ from sut_runtime.schema.conversation import Conversation
 from sut_runtime.text.chat_template import ChatTemplate
 from sut_server.http.dialects.chat import checked_prompt
 from sut_server.limits import Limits
+from sut_server.service.visit import Visit
 from tests.chat.tiny import SPECIAL
 from tests.families.tiny import edit_json
 from tests.tools import FUZZ_SCALE
@@ -157,6 +159,7 @@ def test_a_server_runs_even_a_short_conversations_template_off_its_event_loop(ch
     threads = set()
     bounds = Bounds(abandoned=lambda: threads.add(threading.current_thread()))
     context = SimpleNamespace(size=50, bounds=bounds, service=SimpleNamespace(limits=Limits()))
+    context.parse = functools.partial(Visit.parse, context)
     asyncio.run(checked_prompt(context, build(Conversation, {"messages": HI}), model))
     assert threads
     assert threading.current_thread() not in threads

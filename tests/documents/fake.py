@@ -5,6 +5,7 @@ import functools
 from dataclasses import replace
 from unittest import mock
 
+from sut_runtime.budget import for_caller
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.messages import Output, Update
 from sut_runtime.engine.options import EngineOptions
@@ -32,8 +33,9 @@ def served(name="en-de", placeholders=True):
 def plan_job(leg, request, bounds=None, **prepared):
     """The request's one job, on that leg. Its `reply` is the request's."""
     bounds = bounds or Bounds()
-    chain = JobChain(resolve([], Submission(request, leg, **prepared), bounds), bounds)
-    job = chain.plan_next()
+    with for_caller(bounds.check):
+        chain = JobChain(resolve([], Submission(request, leg, **prepared), bounds), bounds)
+        job = chain.plan_next()
     job.reply = chain.reply
     return job
 
