@@ -35,7 +35,7 @@ class Units(Translatable):
         return [self.document.place(unit.start) for unit in units]
 
     def original(self) -> Rendered:
-        if self._language:  # the first leg has the offsets into the file, and these must meet them
+        if self._language:  # a pivot's second leg, whose offsets are into the first leg's output
             return Rendered(self.text)
         file, extents = self.document.source, [(u.start, u.end) for u in self.document.units]
         return Rendered(file, Offsets(self.document, self.text, file, extents))

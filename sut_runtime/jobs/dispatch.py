@@ -54,6 +54,7 @@ class Dispatcher:
             except Exception as error:  # whatever it is, it is this job's alone
                 ticket.error = error
                 self.cancel(ticket)
+                self._tickets.pop(update.sequence_id, None)  # the job may no longer list it
             ticket.notify()
         for ticket in advanced:  # it may have retries to send, or more of a long text
             if ticket.error is None:

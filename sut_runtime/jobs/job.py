@@ -30,14 +30,14 @@ class Job:
         self.items, self.arrived_at, self._plan = items, arrived_at, plan
         self.model, self.request, self.threshold = plan.leg.model, plan.request, plan.threshold
         self.tally = plan.tally
-        self.degraded_from: float | None = None  # the threshold that it would have but for overload
+        self.degraded_from: float | None = None  # its threshold before overload lowered it
         self.sequence_count = plan.planners[0].sequences  # not counting retries and later stages
         # About the most that the reply can come to, leaving out text that is copied.
         self.reply_bytes = max(planner.reply_bytes for planner in plan.planners)
         self._waiting = (_Running(at, work) for at, item in items.items() for work in item.works())
         self._open: dict[int, tuple[_Running, SequenceOutput]] = {}  # by sequence id
         self._unsent: dict[str, list[Sequence]] = {}
-        self._grown = set(items)  # those that may have new text for a stream
+        self._grown = set(items)  # the items that may have new text for a stream
         self._started_at, self._ended_macs = float("inf"), 0
         self._finished_works, self._works = 0, sum(item.work_count for item in items.values())
         self._fill_window()

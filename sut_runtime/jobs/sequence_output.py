@@ -48,7 +48,7 @@ class SequenceOutput:
 
     @property
     def wrote_unknown(self) -> bool:
-        """In any hypothesis that the reply shows."""
+        """Whether any hypothesis that the reply shows has an unknown token."""
         vocabulary = self.model.tokenizer.vocabularies["target"]
         return any(vocabulary.has_unknown(one.ids) for one in (self.output, *self.runners_up))
 

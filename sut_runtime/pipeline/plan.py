@@ -44,7 +44,7 @@ class JobChain:
         self, resolved: ResolvedRequest, bounds: Bounds, arrived_at: float | None = None
     ) -> None:
         self.id, self.jobs = uuid.uuid4().hex, list[Job]()
-        self._resolved, self._bounds, self._sorting = resolved, bounds, resolved.sorting
+        self.resolved, self._bounds, self._sorting = resolved, bounds, resolved.sorting
         self._arrived_at = arrived_at or time.monotonic()
         self._waiting = deque((g, leg) for g in self._sorting.groups for leg in g.route)
         self._results = dict(self._copies())  # by index, for the texts that are finished
@@ -61,7 +61,7 @@ class JobChain:
         return self._waiting[0][1]
 
     def plan_next(self, threshold: float | None = None) -> Job:
-        """`threshold` is in place of the request's. After an error, it may be called again."""
+        """A `threshold` replaces the request's. If this raises, it may safely be called again."""
         (group, leg), request = self._waiting[0], self._sorting.request
         threshold = leg.model.threshold(request) if threshold is None else threshold
         first_results = {}
@@ -97,7 +97,7 @@ class JobChain:
         return results | {at: pivot.joined_result(firsts[at], results[at]) for at in firsts}
 
     def _copies(self) -> Iterator[tuple[int, Result]]:
-        request, document = self._sorting.request, self._resolved.submission.document
+        request, document = self._sorting.request, self.resolved.submission.document
         for index, language in self._sorting.copies.items():
             assert isinstance(request, TranslateRequest)
             text = document.original().text if document else as_list(request.text)[index]
@@ -111,10 +111,10 @@ class JobChain:
         threshold: float,
         first_results: dict[int, Result],
     ) -> tuple[Plan, dict[int, Item]]:
-        (first_leg, *_), glossary = group.route, self._resolved.glossary
+        (first_leg, *_), glossary = group.route, self.resolved.glossary
         if leg.model.is_task:
             request = self._as_raw(request, leg.model.name)
-        texts = {index: self._resolved.texts[index] for index in group.indices}
+        texts = {index: self.resolved.texts[index] for index in group.indices}
         if leg is not group.route[-1]:
             request = pivot.first_request(request)
         elif leg is not first_leg:
@@ -137,7 +137,7 @@ class JobChain:
 
     def _as_raw(self, request: TranslateRequest, model: str) -> TranslateRequest:
         """A task's model maps a whole text to a whole text."""
-        formatted = self._resolved.submission.is_formatted
+        formatted = self.resolved.submission.is_formatted
         for param, is_given in (("format", formatted), ("glossary", request.glossary)):
             if is_given:
                 message = f"'{model}' reads its text as it is, with no {param}"
@@ -145,7 +145,7 @@ class JobChain:
         return request.model_copy(update={"raw": True})
 
     def _single_sequences(self, plan: Plan) -> Iterator[Item]:
-        request, given = plan.request, self._resolved.submission
+        request, given = plan.request, self.resolved.submission
         if isinstance(request, GenerateRequest):
             for index, prompt in enumerate(given.prompts or as_list(request.prompt)):
                 yield from plan_samples(

@@ -33,7 +33,7 @@ class TranslatedText:
         return [piece for outcome in self.written for piece in outcome.pieces]
 
     def between(self, end: int, start: int, joint: str) -> str:
-        """What stands between a piece whose source has that `end` and the next, with its joint."""
+        """The source from one piece's `end` to the next one's `start`; `joint` if they touch."""
         return joint if 0 < end == start else self.document.copied(end, start)
 
     def joined(self, rank: int = 0) -> str:

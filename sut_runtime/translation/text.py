@@ -132,7 +132,7 @@ class Translation(Item):
         return news
 
     def _beginning(self) -> str:
-        """The text after the last whole piece that is all but sure."""
+        """What a stream may send of the next passage, while the model is still writing it."""
         document, passage = self._output.document, self._running.get(self._next)
         if self._next == len(self._cut):
             return document.copied(self._sent_to, None)

@@ -7,23 +7,27 @@ import gc
 import io
 import threading
 import time
+import weakref
 from collections import Counter
 from concurrent.futures import CancelledError, Future
 
 import docx as python_docx
 import httpx
 
+from sut_runtime.engine.messages import Output, Update
 from sut_runtime.formats import catalogue
 from sut_runtime.formats.document import Document
 from sut_runtime.formats.docx import parser as docx
 from sut_runtime.formats.html import flows as documents_html
 from sut_runtime.formats.markdown import parser as markdown
 from sut_runtime.jobs.bounds import Bounds
-from sut_runtime.jobs.dispatch import Dispatcher
+from sut_runtime.jobs.dispatch import Dispatcher, Ticket
 from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text import language_id
+from sut_runtime.translation import pivot
+from sut_runtime.translation.clause import ClausePart
 from sut_server.engine_process.supervisor import EngineProcess
 from sut_server.http.app import create_app
 from sut_server.http.context import RequestContext
@@ -31,6 +35,7 @@ from sut_server.service import workers
 from sut_server.service.service import Service
 from sut_server.settings import Settings
 from tests.documents.fake import plan_job, served
+from tests.families import tiny
 
 
 async def as_batch(size, function):
@@ -77,8 +82,8 @@ def test_a_job_that_is_paused_in_its_reply_holds_up_no_other():
 
 
 @contextlib.asynccontextmanager
-async def served_in_this_process():
-    service = Service(Settings(models=["en-de"]))
+async def served_in_this_process(*more_models):
+    service = Service(Settings(models=["en-de", *more_models]))
     supervision = asyncio.create_task(service.supervisor.run(EngineProcess()))
     await service.supervisor.first_ready.wait()
     transport = httpx.ASGITransport(create_app(service))
@@ -210,3 +215,36 @@ def test_an_answered_request_is_freed_without_a_collection():
         assert asyncio.run(main()) == []
     finally:
         gc.enable()
+
+
+def test_a_pivots_second_glossary_is_not_indexed_on_the_event_loop(tmp_path, monkeypatch):
+    threads, second_glossary = [], pivot.second_glossary
+
+    def watched(glossary):
+        threads.append(threading.current_thread())
+        return second_glossary(glossary)
+
+    async def main():
+        async with served_in_this_process(str(tiny.marian(tmp_path / "it-en", "it", "en"))) as http:
+            fields = {"text": "dog", "source": "it", "target": "de", "max_tokens": 2}
+            fields["glossary"] = {f"term{n}": f"Wort{n}" for n in range(1000)}
+            assert (await http.post("/v1/translate", json=fields)).is_success
+
+    monkeypatch.setattr(pivot, "second_glossary", watched)
+    asyncio.run(main())
+    assert threads
+    assert threading.current_thread() not in threads
+
+
+def test_a_job_that_fails_while_checking_an_output_is_not_kept(monkeypatch):
+    job = plan_job(Leg(served(), "en", "de"), TranslateRequest(text="Go home."))
+    dispatcher, (sequence,) = Dispatcher(lambda *_: None, lambda _: None), job.sequences
+    dispatcher.submit(ticket := Ticket(job))
+    monkeypatch.setattr(ClausePart, "retry", lambda _: 1 / 0)
+    output = Output([9, 2], [0.0, 0.0], [1, 1])
+    dispatcher.deliver([Update(sequence.id, output, True, [1] * 4, 0, 0)])
+    assert isinstance(ticket.error, ZeroDivisionError)
+    kept = weakref.ref(ticket)
+    del ticket
+    gc.collect()
+    assert kept() is None

@@ -18,7 +18,7 @@ from sut_server.service.claims import Claim
 from sut_server.service.visit import Visit
 from sut_server.service.workers import PARSING_SIZE, work
 
-# Work is sized in characters read. These take about as long as so many characters.
+# Work is measured in characters of text. These tasks each cost about so many characters.
 _CHARACTERS_PER_TERM = 20  # indexing a glossary's term
 _CHARACTERS_PER_TEXT = 100  # detecting a text's language
 
@@ -47,7 +47,7 @@ class Execution:
     _claim: Claim  # that job's
 
     def __init__(self, visit: Visit, submission: Submission) -> None:
-        """It refuses a request that is over the server's limits, or whose quota is spent."""
+        """Refuse a request that is over the server's limits, or whose quota is spent."""
         request = submission.request
         visit.set_priority(request.priority or "interactive")
         if visit.priority == "batch":  # the client's priority may have lowered it
@@ -68,11 +68,15 @@ class Execution:
         terms, texts = getattr(request, "glossary", None), as_list(getattr(request, "text", None))
         size = self._size + _CHARACTERS_PER_TEXT * len(texts)
         size += _CHARACTERS_PER_TERM * len(terms) if isinstance(terms, dict) else 0
-        arguments = visit.models, self._submission, visit.bounds, self._service.glossaries
-        resolved = await visit.parse(size, lambda: resolve(*arguments))
-        visit.model = resolved.sorting.groups[-1].route[-1].model.name
-        self.chain = JobChain(resolved, visit.bounds, visit.arrived_at)
+        models, glossaries = visit.models, self._service.glossaries
+
+        def make() -> JobChain:
+            resolved = resolve(models, self._submission, visit.bounds, glossaries)
+            return JobChain(resolved, visit.bounds, visit.arrived_at)
+
+        self.chain = await visit.parse(size, make)
         self.chain.id = visit.id
+        visit.model = self.chain.resolved.sorting.groups[-1].route[-1].model.name
 
     async def admit(self) -> tuple[float, float]:
         """Hold the next job's model in memory. Gives the threshold wanted, and the one granted."""
@@ -91,8 +95,10 @@ class Execution:
 
     async def plan(self, wanted: float, granted: float) -> None:
         """Plan the next job, and reserve what it may cost from the client's quota."""
-        visit = self._visit
-        self.job = job = await visit.parse(self._size, lambda: self.chain.plan_next(granted))
+        visit, size, glossary = self._visit, self._size, self.chain.resolved.glossary
+        if self.chain.jobs:  # it makes the last job's results, and a pivot indexes its terms again
+            size = visit.size + _CHARACTERS_PER_TERM * len(glossary.terms if glossary else ())
+        self.job = job = await visit.parse(size, lambda: self.chain.plan_next(granted))
         job.degraded_from = wanted if job.threshold < wanted else None
         visit.size = max(visit.size, self._size)
         visit.expect_reply(job.reply_bytes, None)
@@ -141,7 +147,7 @@ class Execution:
         return await self.reply()
 
     def record(self) -> None:
-        """For a job that has no reply of its own."""
+        """Count in the metrics a job whose results go into a later job's reply."""
         self._service.metrics.record_job(self.job, self.job.timing(), self._visit.client.name)
 
     async def _progress(self, ticket: Ticket, news: asyncio.Event, deltas: bool) -> Progress:
@@ -164,6 +170,7 @@ class Execution:
 
     @contextlib.contextmanager
     def _excused(self) -> Iterator[None]:
+        """Leave a wait out of the latency that the goal sees, as no threshold would shorten it."""
         began = time.monotonic()
         yield
         self._visit.excused_s += time.monotonic() - began

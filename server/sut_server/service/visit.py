@@ -22,7 +22,7 @@ from sut_server.service.metrics import NO_MODEL
 from sut_server.service.models import Models
 from sut_server.service.service import Service
 
-_REPLY_BYTES_PER_CHARACTER = 20  # that take about as long to make as a character takes to read
+_REPLY_BYTES_PER_CHARACTER = 20  # making these takes about as long as reading one character
 
 
 class Visit:
@@ -33,7 +33,7 @@ class Visit:
         self.model, self.client = NO_MODEL, ANYONE  # for the metrics and the log
         self.arrived_at = time.monotonic()  # deadlines count from here
         self.received_at = self.arrived_at - unseen_wait_s  # and latencies from here
-        self.excused_s = 0.0  # spent waiting for a model or a quota, which no threshold shortens
+        self.excused_s = 0.0  # spent waiting for a model or a quota
         self.size = 0  # how much work on text it takes, in characters
         self.replies: list[Reply] = []
         self.claims: list[Claim] = []  # one for each job that has been planned
@@ -126,7 +126,7 @@ class Visit:
             self.set_priority("batch")
 
     def set_priority(self, priority: Priority) -> None:
-        """The first that is given holds for the whole request."""
+        """Only the first call counts, so a request cannot rise above its client's priority."""
         if not self._has_priority:
             self._has_priority = True
             self._standing.low_priority = is_low = priority == "batch"
