@@ -32,6 +32,7 @@ _MEANINGS = {
     503: "Starting, shutting down, or the engine is being replaced",
     504: "Not done by the deadline",
 }
+_EVENTS: dict[str, Any] = {"content": {"text/event-stream": {}}}
 _ERRORS = Errors(Failure.response, ErrorReply, _MEANINGS)
 
 
@@ -54,7 +55,7 @@ class Routes:
     ) -> None:
         schema = request.model_json_schema(ref_template="#/components/schemas/{model}")
         self._nested_schemas |= schema.pop("$defs", {})
-        events = {"content": {"text/event-stream": {}}} if "stream" in schema["properties"] else {}
+        events = _EVENTS if "stream" in schema["properties"] else {}
         content = {"application/json": {"schema": schema, "example": example}}
         self._add(path, handler, errors, content, events, response_model=reply)
 
@@ -82,7 +83,7 @@ class Routes:
         refusals = {c: {"model": errors.body, "description": d} for c, d in errors.meanings.items()}
         more |= {"name": handler.__name__, "description": handler.__doc__}
         more["openapi_extra"] = {"requestBody": {"required": True, "content": content}}
-        self._router.post(path, responses={200: reply} | refusals, **more)(respond)
+        self._router.post(path, responses={200: reply, **refusals}, **more)(respond)
         self.posts.append(path)
 
     def completed(self, document: dict[str, Any]) -> dict[str, Any]:
