@@ -1,5 +1,3 @@
-"""sut bench"""
-
 import contextlib
 import dataclasses
 import json

@@ -1,5 +1,3 @@
-"""sut calibrate"""
-
 import logging
 import os
 from collections.abc import Mapping

@@ -1,5 +1,3 @@
-"""sut cascade"""
-
 import logging
 from pathlib import Path
 from typing import Annotated

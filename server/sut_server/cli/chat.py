@@ -1,5 +1,3 @@
-"""sut chat"""
-
 import contextlib
 import logging
 import sys

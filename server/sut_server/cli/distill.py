@@ -1,5 +1,3 @@
-"""sut distill"""
-
 import dataclasses
 import functools
 import logging

@@ -1,5 +1,3 @@
-"""sut generate"""
-
 from typing import Annotated
 
 import typer

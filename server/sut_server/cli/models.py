@@ -1,5 +1,3 @@
-"""sut models"""
-
 from sut_server.cli import options as o
 
 

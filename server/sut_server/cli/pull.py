@@ -1,5 +1,3 @@
-"""sut pull"""
-
 from typing import Annotated
 
 import typer

@@ -1,5 +1,3 @@
-"""sut serve"""
-
 import dataclasses
 import difflib
 import inspect

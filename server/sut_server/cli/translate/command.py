@@ -1,5 +1,3 @@
-"""sut translate"""
-
 import contextlib
 import io
 import itertools
