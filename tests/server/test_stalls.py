@@ -47,7 +47,7 @@ def test_a_long_run_of_accents_is_not_sorted(monkeypatch):
 @pytest.mark.parametrize("sign", [*"=*#~|·", "🇩🇪"])
 def test_a_long_run_of_signs_is_not_scanned_from_each_of_them(sign):
     text = f"Go {sign * 6400}a"
-    assert len(protect._UNIT.findall(text)) < 200
+    assert len(protect._TOKEN.findall(text)) < 200
     assert translate(text)["text"] == text
 
 
