@@ -83,7 +83,6 @@ class WorkBudget:
         self.spend(characters / _CHARACTERS_PER_NODE)
 
     def counted(self, items: Iterable[T]) -> Iterator[T]:
-        """Yield the items, and spend one point on each."""
         for item in items:
             self.spend()
             yield item

@@ -79,7 +79,6 @@ class Settings(Record):
 
     @property
     def has_default_models(self) -> bool:
-        """Whether no flag, variable or config file named the models."""
         return "models" not in self.model_fields_set
 
     @classmethod

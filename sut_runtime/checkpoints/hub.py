@@ -50,7 +50,6 @@ def is_downloaded(repository: str) -> bool:
 
 
 def downloaded_models(prefix: str) -> list[str]:
-    """The ids of the models in the cache that start with `prefix`."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     folders = Path(HF_HUB_CACHE).glob(f"models--{prefix.replace('/', '--')}*")

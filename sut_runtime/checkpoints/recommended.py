@@ -45,7 +45,6 @@ def opus_choice(source: str, target: str) -> Choice:
 
 
 def is_language(code: str) -> bool:
-    """Whether a tag starts with the code of a known language."""
     language = parse_tag(code).language
     return language.isalpha() and language_name(language) != language
 

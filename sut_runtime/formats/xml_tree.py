@@ -47,7 +47,6 @@ class Node:
 
 
 def parse_xml(document: Document, start: int = 0, end: int | None = None) -> Node:
-    """Parse that stretch of the document's source, and return its root element."""
     start += document.source.startswith("\ufeff", start)
     # Elements are paid for first, so that too many are refused before any is made.
     tags, end_tags = (document.source.count(sign, start, end) for sign in ("<", "</"))

@@ -24,7 +24,6 @@ def plan_samples(
     is_chat: bool,  # with no `max_tokens`, a chat's reply may fill the context
     lowers_max_tokens: bool,  # a `max_tokens` that does not fit is lowered, and not refused
 ) -> Iterator[SingleSequence]:
-    """One item for each of the request's `n` samples."""
     planner = plan.planners[0]
     model, defaults = planner.model, planner.model.folder.family.sampling_defaults
     if left_out := defaults.keys() - request.model_fields_set:

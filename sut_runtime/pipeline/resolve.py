@@ -35,7 +35,6 @@ class Submission:
 
     @property
     def is_formatted(self) -> bool:
-        """Whether its text has a format's markup, which must be parsed."""
         return self.document is not None or getattr(self.request, "format", "text") != "text"
 
 

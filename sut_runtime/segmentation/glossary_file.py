@@ -148,7 +148,6 @@ def _headed_columns(cells: list[str]) -> list[int]:
 
 @functools.cache
 def _language_names() -> set[str]:
-    """Return the English names of the languages that have two-letter codes."""
     return {name.lower() for code, name in Locale("en").languages.items() if len(code) == 2}
 
 

@@ -40,7 +40,6 @@ class ModelRecipe(Record):
     @model_validator(mode="before")
     @classmethod
     def _fill_defaults(cls, data: Any) -> Any:
-        """Fills in the defaults that depend on the architecture and the block."""
         if not isinstance(data, Mapping):
             return data
         defaults: dict[str, Any] = {}

@@ -86,7 +86,6 @@ class Decoder:
         self._buffer = bytearray()
 
     def feed(self, received: bytes) -> list[Any]:
-        """Take in some bytes, and return the messages that they complete."""
         self._buffer += received
         messages = []
         while len(self._buffer) >= _LENGTH.size:

@@ -76,7 +76,6 @@ class Models(Catalogue):
         self.hashed.set()
 
     def changes_since(self, earlier: "Models") -> dict[str, list[str]]:
-        """The names of the models that were added, replaced and removed."""
         old, new = earlier._files, self._files
         return {
             "added": [name for name in new if name not in old],

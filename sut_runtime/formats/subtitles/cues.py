@@ -118,7 +118,6 @@ def _runs_on(document: Document, first: _Words, second: _Words, syntax: Syntax) 
 
 
 def _without_dots(first: _Words, second: _Words) -> tuple[_Words, _Words]:
-    """Remove the dots on either side of the cut between two cues."""
     for dots in _DOTS:
         rest = second.text.removeprefix(dots).lstrip()
         first = first._replace(text=first.text.removesuffix(dots).rstrip())

@@ -152,7 +152,6 @@ def _add_empty_marks(
 
 
 def _sentences(node: Node) -> dict[str | None, Node]:
-    """Return the <mrk mtype="seg"> elements inside a node, by their ids."""
     marks = (child for child in node.walk() if child.attributes.get("mtype") == "seg")
     return {mark.attributes.get("mid"): mark for mark in marks}
 
