@@ -80,10 +80,12 @@ class Routes:
         async def respond() -> Response:
             return Responder(self.service, path, handler, errors.refuse)
 
-        refusals = {c: {"model": errors.body, "description": d} for c, d in errors.meanings.items()}
+        responses: dict[int | str, dict[str, Any]] = {200: reply}
+        for status, meaning in errors.meanings.items():
+            responses[status] = {"model": errors.body, "description": meaning}
         more |= {"name": handler.__name__, "description": handler.__doc__}
         more["openapi_extra"] = {"requestBody": {"required": True, "content": content}}
-        self._router.post(path, responses={200: reply, **refusals}, **more)(respond)
+        self._router.post(path, responses=responses, **more)(respond)
         self.posts.append(path)
 
     def completed(self, document: dict[str, Any]) -> dict[str, Any]:
