@@ -104,6 +104,7 @@ class Loader {
     s.min_position = pointer<int32_t>(name + "min_position");
     s.forced = pointer<int32_t>(name + "forced");
     s.candidates = pointer<int32_t>(name + "candidates");
+    s.leniency = pointer<float>(name + "leniency");
     s.top_k = pointer<int32_t>(name + "top_k");
     s.temperature = pointer<float>(name + "temperature");
     s.top_p = pointer<float>(name + "top_p");

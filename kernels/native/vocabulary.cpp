@@ -99,7 +99,10 @@ Candidate Vocabulary::choose(int row, float* logits, int likeliest, Normaliser n
     still_first &= logits[changed.id] < normaliser.peak;
   int token = still_first ? likeliest : compute_.ops.arg_max(logits, size());
 
-  if (const float temperature = s.temperature[slot]; temperature > 0) {
+  const int proposal = s.tokens[slot][position];
+  if (s.leniency[slot] > 0 && logits[proposal] >= logits[token] - s.leniency[slot]) {
+    token = proposal;
+  } else if (const float temperature = s.temperature[slot]; temperature > 0) {
     const float peak = logits[token], uniform = s.uniforms[slot][position];
     // The two round their totals differently, so a seed's sample depends on which is called.
     const bool plain = !penalised && !s.top_k[slot] && s.top_p[slot] == 1 && !s.candidates[slot];

@@ -42,6 +42,9 @@ class Backend(Protocol):
         first, and of those the fewest that make up `top_p` of their tempered probability. It takes
         the lowest id at which the running sum of what is kept exceeds the position's uniform.
 
+        With a `leniency` over 0, the token that `tokens` already has at the position is taken
+        instead, unless its score is more than that below the first.
+
         Recorded log-probabilities and candidates are the model's own, from before all of that.
         After the end token or from `last_position` on the row is STOPPED; otherwise it is ENTERING,
         one position on.

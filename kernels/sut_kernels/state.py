@@ -87,6 +87,7 @@ class Searches:
     min_position: Tensor  # int32: the end token is banned before this position
     forced: Tensor  # int32: if 1, `tokens` already holds the outputs, which are only scored
     candidates: Tensor  # int32: how many of the likeliest tokens to record
+    leniency: Tensor  # float32: if over 0, `tokens` holds a draft's proposals, for `emit` to judge
 
     top_k: Tensor  # int32, less than the vocabulary; 0 is all
     temperature: Tensor  # float32; 0 is greedy

@@ -21,7 +21,11 @@ def emit(state: State, index: Tensor, log_probs: Tensor, special: SpecialTokens)
     tokens = scores.argmax(dim=1)
     if (hot := searches.temperature[slots] > 0).any():
         tokens[hot] = _sample(searches, slots[hot], position[hot], scores[hot])
-    tokens = torch.where(searches.forced[slots] == 1, searches.tokens[slots, position], tokens)
+    given, is_taken = searches.tokens[slots, position], searches.forced[slots] == 1
+    if (leniency := searches.leniency[slots]).any():
+        given_scores = scores.gather(1, given.long()[:, None])[:, 0]
+        is_taken |= (leniency > 0) & (given_scores >= scores.amax(dim=1) - leniency)
+    tokens = torch.where(is_taken, given, tokens)
 
     records = slice(first := int(sampled.count), first + len(index))
     sampled.count.add_(len(index))

@@ -52,7 +52,7 @@ class Emitter:
             (rows.status, rows.token, rows.position, rows.seq_slot, rows.loop, rows.last_position),
             (s.prompt_length, s.min_position, s.forced, s.candidates, s.top_k),
             (s.temperature, s.top_p, s.repetition_penalty, s.presence_penalty, s.frequency_penalty),
-            *(s.uniforms, s.tokens),
+            *(s.leniency, s.uniforms, s.tokens),
             *(sampled.count, sampled.records, sampled.candidates),
             VOCAB=self._vocab_size,
             STRIDE=self.logits.shape[1],
@@ -86,6 +86,7 @@ def _emit_kernel(
     row_fields: tl.tuple,  # each [rows]
     search_ints: tl.tuple,  # each [seq_slots], as in the next
     search_floats: tl.tuple,
+    leniencies: tl.tensor,  # [seq_slots]
     uniforms: tl.tensor,  # [seq_slots, POSITIONS], as is the next
     all_tokens: tl.tensor,
     record_count: tl.tensor,  # this and the next two are the fields of `SampledTokens`
@@ -111,7 +112,7 @@ def _emit_kernel(
     loops, is_last = tl.load(loop + row), place >= tl.load(last_position + row)
     prompt_length, min_position, forced, wanted, top_k = [tl.load(x + slot) for x in search_ints]
     temperature, top_p, repetition, presence, frequency = [tl.load(x + slot) for x in search_floats]
-    tokens = all_tokens + slot * POSITIONS
+    tokens, leniency = all_tokens + slot * POSITIONS, tl.load(leniencies + slot)
     record = tl.atomic_add(record_count, 1, sem="relaxed")
 
     keys = lane_keys(logits, VOCAB, BLOCK)
@@ -136,7 +137,7 @@ def _emit_kernel(
         if forced == 1:
             chosen = tl.load(tokens + place)
             logit = tl.load(logits + chosen)
-        elif penalised | (temperature > 0.0) | banned:
+        elif penalised | (temperature > 0.0) | banned | (leniency > 0.0):
             if penalised:
                 penalise(
                     logits, tokens, originals, place, prompt_length, peak + log_total,
@@ -150,7 +151,12 @@ def _emit_kernel(
             tl.debug_barrier()
             if penalised | banned:
                 logit, chosen = unpack(tl.max(lane_keys(logits, VOCAB, BLOCK), 0))
-            if temperature > 0.0:
+            proposal = tl.load(tokens + place, mask=leniency > 0.0, other=0)
+            proposal_logit = tl.load(logits + proposal)
+            tl.debug_barrier()  # every thread must have read it before `truncate` bans it
+            if (leniency > 0.0) & (proposal_logit >= logit - leniency):
+                logit, chosen = proposal_logit, proposal
+            elif temperature > 0.0:
                 coldness = 1.0 / temperature
                 if top_k > 0:
                     truncate(logits, logit, 0.0, top_k.to(tl.float32), VOCAB, BLOCK)
