@@ -201,7 +201,9 @@ def random_reference(spec, seed=0):
     return model
 
 
-def make_engine(reference, backend, dtype="float32", *, separate=False, policy=None, **options):
+def make_engine(
+    reference, backend, dtype="float32", *, separate=False, policy=None, draft=None, **options
+):
     """Its scratch starts as NaN, so reading anything unwritten spoils the result.
 
     If `separate`, it has a GPU's policy: the host and the backend see only what is copied to them,
@@ -212,7 +214,13 @@ def make_engine(reference, backend, dtype="float32", *, separate=False, policy=N
     defaults |= {"cuda_graphs": False, "threads": 2 if backend == "native" else 1}
     options = EngineOptions(backend=backend, dtype=dtype, **defaults | options)
     policy = gpu_policy(reference.spec, options) if separate else policy
-    engine = Engine(reference.spec, reference.state_dict().__getitem__, options, policy=policy)
+    engine = Engine(
+        reference.spec,
+        reference.state_dict().__getitem__,
+        options,
+        policy=policy,
+        draft=draft and (draft.spec, draft.state_dict().__getitem__),
+    )
     for stack in engine.buffers.state.stacks.values():
         for buffer in (stack.cache.entries, stack.rows.raw, stack.rows.settled, stack.rows.mixture):
             buffer.fill_(math.nan)

@@ -10,6 +10,10 @@ namespace {
 constexpr auto kSpinTime = std::chrono::microseconds(1000);
 constexpr int kSpinsBeforeYield = 4000;
 
+// The pool that was last given work. The workers of any other stop spinning at once, or a draft
+// model and its large model would compete for the cores each time that they changed over.
+std::atomic<const Pool*> latest{nullptr};
+
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -42,6 +46,7 @@ void Pool::stop() {
 }
 
 void Pool::share(int tasks, const void* context, Call call) {
+  if (latest.load(std::memory_order_relaxed) != this) latest.store(this);
   context_ = context, call_ = call;
   unfinished_.store(tasks, std::memory_order_relaxed);
   const int64_t count = runs_.size();
@@ -85,7 +90,7 @@ void Pool::serve(int thread) {
       relax();
       if (spins % 256 != 0) continue;
       std::this_thread::yield();
-      if (Clock::now() < deadline) continue;
+      if (latest.load(std::memory_order_relaxed) == this && Clock::now() < deadline) continue;
       std::unique_lock<std::mutex> lock(mutex_);
       ++sleepers_;
       if (!stopping_ && unclaimed.load() == 0) wake_.wait(lock);

@@ -10,7 +10,15 @@ from sut_kernels.state import NEVER_EMITS
 from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.device.buffers import MIN_TEMPERATURE, Buffers, sampling_words, spread
 from sut_runtime.engine.device.mirror import as_array
-from sut_runtime.engine.messages import GREEDY, Candidates, Forced, Sampling, Sequence, Traces
+from sut_runtime.engine.messages import (
+    GREEDY,
+    Candidates,
+    DraftWork,
+    Forced,
+    Sampling,
+    Sequence,
+    Traces,
+)
 from sut_runtime.engine.options import PAGE_TOKENS
 
 
@@ -20,7 +28,7 @@ class Active:
 
     sequence: Sequence
     seq_slots: list[int]
-    pages: list[int]  # those that it was admitted with
+    pages: list[int]  # those that it holds
     reused_tokens: int
     positions: int  # how many positions its pages have room for
     first_iteration: int  # An earlier iteration's records for its slots belong to another sequence.
@@ -28,6 +36,10 @@ class Active:
     beam: BeamSearch | None = None
     candidates: int = 0  # how many of the likeliest tokens to record at each position
     in_prefill: bool = False
+    is_searching: bool = False  # All of its known inputs have entered, so its next token can.
+    is_drafted: bool = False
+    leniency: float = 0.0  # how far below the likeliest a proposal's log-probability may be
+    draft_work: DraftWork = field(default_factory=DraftWork)  # since its last update
     first_token_at: float = 0.0
     input_steps: list[int] = field(default_factory=list)
     known_loops: list[int] = field(default_factory=list)  # the loops that each prefilled input ran
@@ -98,10 +110,14 @@ def _write_searches(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -
             buffers.uniforms.write(seq_slot, start, uniforms.view(np.int32))
         settings = start, start - 1 + sequence.min_tokens, int(forced), active.candidates
         for seq_slot in active.seq_slots:
-            if buffers.sent_searches.get(seq_slot) != (settings, search):
-                buffers.sent_searches[seq_slot] = settings, search
+            if buffers.sent_searches.get(seq_slot) != (
+                wanted := (settings, active.leniency, search)
+            ):
+                buffers.sent_searches[seq_slot] = wanted
                 seq_slots.append(seq_slot)
-                values += settings + sampling_words(search, spec.decoder.vocab_size)
+                values += settings + sampling_words(
+                    active.leniency, search, spec.decoder.vocab_size
+                )
     if seq_slots:
         buffers.searches.write(seq_slots, as_array(values))
 

@@ -1,5 +1,6 @@
 """The engine of one model. Each *iteration* schedules, executes and updates."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -7,13 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sut_kernels.interface import ReadTensor
+from sut_kernels.interface import Backend, ReadTensor
 from sut_kernels.placement import Placement, UnavailableError, choose_placement
 from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.cache import CacheManager
 from sut_runtime.engine.device.buffers import Buffers
+from sut_runtime.engine.drafts.draft_model import DraftModel
 from sut_runtime.engine.messages import Sequence, Update
-from sut_runtime.engine.options import EngineOptions, available_cpus
+from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions, available_cpus
 from sut_runtime.engine.policy import Policy, cpu_policy, gpu_policy
 from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.runner import Runner
@@ -44,26 +46,22 @@ class Engine:
         options: EngineOptions,
         placement: Placement | None = None,
         policy: Policy | None = None,
+        draft: tuple[ModelSpec, ReadTensor] | None = None,  # a smaller model that proposes tokens
     ) -> None:
         self.spec, self.threads = spec, options.threads or available_cpus()
         self.placement = placement = placement or place(options, spec)
         for_device = cpu_policy if placement.device.type == "cpu" else gpu_policy
         self.policy = policy = policy or for_device(spec, options)
-        try:
-            self.buffers = Buffers(spec, options, policy, placement.device, placement.cache_dtype)
-        except (RuntimeError, MemoryError) as error:
-            raise SutError(
-                f"no memory for the cache and the batch ({first_line(error).partition('. ')[0]}); "
-                "lower --cache-tokens, --cache-bytes, --max-batch or --input-budget"
-            ) from None
-        self.pages, state = self.buffers.pages, self.buffers.state
-        self._torch_threads = self.threads if placement.backend == "torch" else 1
-        self.backend = self._with_torch_threads(
-            lambda: placement.create(
-                spec, read, state, self.threads, cuda_graphs=options.cuda_graphs
-            )
+        self.pages = options.pages(spec, placement.cache_dtype.itemsize, draft and draft[0])
+        options = dataclasses.replace(
+            options, cache_tokens=self.pages * PAGE_TOKENS, cache_bytes=None
         )
-        self.runner = Runner(spec, policy, self.buffers, self.backend)
+        self._torch_threads = self.threads if placement.backend == "torch" else 1
+        self.buffers, self.backend = self._load(spec, read, options, placement)
+        small = draft and DraftModel(
+            draft[0], *self._load(*draft, options, place(options, draft[0]))
+        )
+        self.runner = Runner(spec, policy, self.buffers, self.backend, small)
         self.scheduler = Scheduler(policy, CacheManager(spec, self.pages), options.max_batch)
         self._assignments_taken: dict[str, NDArray[np.int64]] = {}
 
@@ -102,6 +100,22 @@ class Engine:
                     counts[router] = (total - self._assignments_taken.get(router, 0)).tolist()
                     self._assignments_taken[router] = total
         return counts
+
+    def _load(
+        self, spec: ModelSpec, read: ReadTensor, options: EngineOptions, placement: Placement
+    ) -> tuple[Buffers, Backend]:
+        try:
+            buffers = Buffers(spec, options, self.policy, placement.device, placement.cache_dtype)
+        except (RuntimeError, MemoryError) as error:
+            raise SutError(
+                f"no memory for the cache and the batch ({first_line(error).partition('. ')[0]}); "
+                "lower --cache-tokens, --cache-bytes, --max-batch or --input-budget"
+            ) from None
+        return buffers, self._with_torch_threads(
+            lambda: placement.create(
+                spec, read, buffers.state, self.threads, cuda_graphs=options.cuda_graphs
+            )
+        )
 
     def _with_torch_threads(self, work: Callable[..., Value], *arguments: object) -> Value:
         """Give torch its threads only on the torch backend, since they spin and slow the others."""

@@ -66,6 +66,8 @@ class Sequence:
     made_ids: list[int] = field(default_factory=list)  # its output before it was paused
     cache_scope: int = 0  # It shares keys only with sequences of the same scope. Never negative.
     low_priority: bool = False  # It gives way to the other sequences, which are "interactive".
+    # Proposals may speed it up. If the engine has a draft model, `threshold` is for judging those.
+    drafts: bool = False
 
     # These follow from the rest. They are fields because the engine's thread reads them often.
     seq_slots: int = field(init=False)
@@ -131,6 +133,13 @@ class Output:
 
 
 @dataclass(slots=True)
+class DraftWork:
+    macs: int = 0  # of the draft model, and of the large model's rows that were rejected
+    proposed: int = 0
+    kept: list[int] = field(default_factory=list)  # the indices in the output of kept proposals
+
+
+@dataclass(slots=True)
 class Update:
     """One sequence's progress. Its last update is `finished`, unless it is aborted first."""
 
@@ -145,3 +154,4 @@ class Update:
     error: str | None = None
     reused_tokens: int = 0  # in the first update: prompt positions whose keys were in the cache
     input_traces: list[TokenTrace] = field(default_factory=list)  # like `input_steps`, if asked for
+    draft_work: DraftWork | None = None  # since the last update

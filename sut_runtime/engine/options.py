@@ -33,13 +33,13 @@ class EngineOptions:
     input_budget: int = field(default=512, metadata={"ge": 1, "le": 65536})
     cuda_graphs: bool = True
 
-    def pages(self, spec: ModelSpec, value_bytes: int) -> int:
+    def pages(self, spec: ModelSpec, value_bytes: int, draft: ModelSpec | None = None) -> int:
         """Size the cache to fit each limit that is given, or both defaults if neither is."""
         tokens, size = self.cache_tokens, self.cache_bytes
         if tokens is None and size is None:
             tokens, size = DEFAULT_CACHE_TOKENS, DEFAULT_CACHE_BYTES
         pages = math.ceil((tokens or _MAX_TOKENS) / PAGE_TOKENS)
-        page = page_bytes(spec, value_bytes)
+        page = page_bytes(spec, value_bytes) + (page_bytes(draft, value_bytes) if draft else 0)
         if self.cache_bytes is not None and self.cache_bytes < page:
             message = f"cache_bytes must be at least {page} for this model, which is one page"
             raise InvalidValueError(message, "cache_bytes")
@@ -50,6 +50,11 @@ class EngineOptions:
         source = [0] * (spec.encoder.max_positions if spec.encoder else 0)
         longest = Sequence(id=0, source_ids=source, max_tokens=spec.decoder.max_positions)
         return min(self.max_batch * pages_needed(longest, spec) * PAGE_TOKENS, _MAX_TOKENS)
+
+
+def can_verify(spec: ModelSpec) -> bool:
+    """Drafts need a model whose every token takes one tick. One that halts has its own knob."""
+    return not spec.halts and all(stack.loops == 1 for stack in spec.stacks.values())
 
 
 def page_bytes(spec: ModelSpec, value_bytes: int) -> int:

@@ -1,7 +1,8 @@
 """Turns the backend's records of sampled tokens into updates.
 
 Every record goes into a table. The host looks at a sequence only when a token is *due*: its last
-token, one at which it is checked for a loop, or any token of a stream or a beam.
+token, one at which it is checked for a loop, or any token of a stream, a beam or a sequence
+that may be drafted.
 """
 
 import dataclasses
@@ -16,7 +17,7 @@ from sut_kernels.state import RECORD_FIELDS
 from sut_runtime.engine.admission import Active
 from sut_runtime.engine.device.mirror import Views
 from sut_runtime.engine.loops import ends_in_loop
-from sut_runtime.engine.messages import Forced, Output, TokenTrace, Update
+from sut_runtime.engine.messages import DraftWork, Forced, Output, TokenTrace, Update
 
 _RECORD = np.dtype((np.void, 4 * RECORD_FIELDS))  # Numpy moves these faster than rows of int32.
 _NOT_FINITE = "the model's output is not finite; its weights overflow in this dtype"
@@ -123,11 +124,16 @@ class Outputs:
             return failure(active)
         return update(active, output, finished=finished)
 
+    def tokens(self, active: Active, start: int, end: int | None = None) -> list[int]:
+        """List the tokens emitted from position `start`, by default to the end of the output."""
+        end = len(active.sequence.prompt_ids) + active.made if end is None else end
+        tokens: list[int] = self._tokens[active.seq_slots[0], start:end].tolist()
+        return tokens
+
     def made_ids(self, active: Active) -> list[int]:
         """List the whole output so far, including what was made before a pause."""
         start, earlier = len(active.sequence.prompt_ids), active.sequence.made_ids
-        tokens = self._tokens[active.seq_slots[0], start:]
-        return [*earlier, *tokens[len(earlier) : active.made].tolist()]
+        return earlier + self.tokens(active, start + len(earlier))
 
     def full_depth_ids(self, active: Active) -> list[int]:
         """List the inputs whose keys can be reused: those before the first that halted early."""
@@ -152,7 +158,7 @@ class Outputs:
 def _next_due(active: Active) -> int:
     """Give the position of the next token that is due, unless an end token comes first."""
     sequence = active.sequence
-    if sequence.stream or active.candidates:
+    if sequence.stream or active.candidates or active.is_drafted:
         return 0
     check = len(sequence.prompt_ids) + sequence.next_check(active.made + 1)
     return (check if check < active.positions else active.positions) - 1
@@ -171,6 +177,8 @@ def update(active: Active, output: Output, *, finished: bool) -> Update:
         news.input_steps, news.reused_tokens = active.input_steps, active.reused_tokens
         if sequence.trace and active.input_steps:
             news.input_traces = _input_traces(active)
+    if active.draft_work.macs or active.draft_work.proposed:
+        news.draft_work, active.draft_work = active.draft_work, DraftWork()
     active.reported += len(output.ids)
     return news
 

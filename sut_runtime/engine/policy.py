@@ -18,6 +18,7 @@ class Policy:
     # Each row adds to a tick's time. So low-priority rows rest outside their turn, and prompts are
     # read in small chunks while a stream runs.
     rows_are_costly: bool = False
+    free_rows: int = 4  # A tick of up to this many rows takes little longer than a tick of one.
 
 
 def cpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
@@ -43,4 +44,5 @@ def gpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
         budget_ticks=spec.decoder.loops,
         max_ticks=12 if spec.decoder.layers == 1 else 4,
         runs_ahead=True,
+        free_rows=16,
     )

@@ -48,7 +48,7 @@ class Prefill:
     """
 
     def __init__(self, spec: ModelSpec, buffers: Buffers) -> None:
-        self._spec, self._decoder, self._first_row = spec, buffers.decoder, buffers.seq_slots
+        self._spec, self._decoder, self._first_row = spec, buffers.decoder, buffers.first_prompt_row
         spare = self._decoder.capacity - self._first_row
         self._entered_in = np.full(spare, _UNUSED)
         self._seq_slot, self._position = np.zeros((2, spare), int)

@@ -1,11 +1,12 @@
 """Carries out the scheduler's plans: it takes sequences from their inputs to their last token.
 
 An iteration runs the newly admitted sources through the whole encoder, and then a few ticks of the
-decoder, in which rows choose their tokens and re-enter by themselves. Only a beam's rows wait for
-the host. The host then reads back the rows' statuses and the new tokens.
+decoder, in which rows choose their tokens and re-enter by themselves. Only the rows of a beam or a
+draft wait for the host. The host then reads back the rows' statuses and the new tokens.
 """
 
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -20,8 +21,10 @@ from sut_runtime.engine.admission import Active, admit
 from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.device.buffers import Buffers, Fields
 from sut_runtime.engine.device.mirror import Views, as_array
+from sut_runtime.engine.drafts.draft_model import DraftModel
+from sut_runtime.engine.drafts.drafter import Drafter, Proposal
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Update
-from sut_runtime.engine.options import PAGE_TOKENS
+from sut_runtime.engine.options import PAGE_TOKENS, can_verify
 from sut_runtime.engine.outputs import Outputs, failure, update
 from sut_runtime.engine.plan import Admitted, Plan, Result
 from sut_runtime.engine.policy import Policy
@@ -32,6 +35,7 @@ from sut_runtime.engine.tracing import Tracer
 # With fewer sequences than this, an iteration has half as many ticks. The host then has time to
 # spare, and a sequence that ends is reported sooner.
 _BUSY_BATCH = 16
+_LEAST_THRESHOLD = 1e-30  # so that a leniency is finite
 
 
 @dataclass(slots=True)
@@ -42,14 +46,24 @@ class _Launch:
     admitted: list[Active]
     source_rows: int
     candidates: int  # the most that were recorded for any token
+    proposals: list[Proposal]
     wait: Callable[[], Views]
 
 
 class Runner:
-    def __init__(self, spec: ModelSpec, policy: Policy, buffers: Buffers, backend: Backend) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        policy: Policy,
+        buffers: Buffers,
+        backend: Backend,
+        draft: DraftModel | None = None,
+    ) -> None:
         self._spec, self._policy, self._buffers, self.backend = spec, policy, buffers, backend
         self._prefill, self._outputs = Prefill(spec, buffers), Outputs(spec, buffers.seq_slots)
         self._row, self._tracer = buffers.decoder.row, Tracer(spec, buffers.state)
+        self._drafter = Drafter(spec, policy, self._outputs, draft)
+        self._can_draft = can_verify(spec) and (draft is not None or spec.encoder is None)
         self._active: dict[int, Active] = {}
         self._kinds = {Sampling: 0, Beam: 0, Forced: 0}  # how many of each are active
         self._candidates: dict[Active, int] = {}  # how many to record, for those that want any
@@ -69,15 +83,25 @@ class Runner:
             self._stop(self._active[sequence_id], {})  # Its keys were shared when it stalled.
         for sequence_id, pages in plan.grown.items():
             self._grow(self._active[sequence_id], pages)
+        if self._in_flight and self._wants_drafts(plan):  # They start from the latest tokens.
+            self._collect(self._in_flight.popleft(), result)
         admitted = list(map(self._start, plan.admitted)) if plan.admitted else []
         if not self._active:
             return result
-        if self._freed or self._entering or self._prefill.queue:
-            self._enter_rows(plan.turn)
+        if self._prefill.queue or self._freed:
+            self._enter_prompts(plan.turn)
+        proposals = []
+        if not self._in_flight and self._drafter.may_propose(len(self._active)):
+            proposals = self._drafter.propose(len(self._active), plan.resting_slots)
+        borrowed = self._enter_proposals(proposals, plan.resting_slots) if proposals else range(0)
+        if self._entering:
+            self._write_entering()
         if admitted or self._kinds[Sampling] or self._ticks_owed > 0:
-            result.ticks = self._launch(admitted, plan.resting_slots)
+            result.ticks = self._launch(admitted, plan.resting_slots, proposals, borrowed.stop)
+        self._freed += borrowed
         # When the host runs ahead, it leaves the launch that it has just made for the next call.
-        if len(self._in_flight) > (1 if result.ticks and self._policy.runs_ahead else 0):
+        is_ahead = result.ticks and self._policy.runs_ahead and not proposals
+        if len(self._in_flight) > (1 if is_ahead else 0):
             self._collect(self._in_flight.popleft(), result)
         if self._prefill.by_seq_slot:
             result.unread = self._prefill.unread()
@@ -105,6 +129,13 @@ class Runner:
             self._candidates[active] = active.candidates
         active.made = active.reported = active.checked = len(sequence.made_ids)
         self._kinds[type(search)] += 1
+        if self._drafter.model is not None:
+            self._drafter.model.forget(active.pages[active.reused_tokens // PAGE_TOKENS :])
+        if sequence.drafts and self._can_draft and isinstance(search, Sampling):
+            active.is_drafted = True
+            if self._drafter.model is not None and sequence.threshold < 1:
+                active.leniency = -math.log(max(sequence.threshold, _LEAST_THRESHOLD))
+            self._drafter.add(active)
         self._outputs.add(active)
         if sequence.trace:
             self._tracer.add(active)
@@ -122,6 +153,8 @@ class Runner:
         self._kinds[type(active.sequence.search)] -= 1
         self._outputs.remove(active)
         self._candidates.pop(active, None)
+        if active.is_drafted:
+            self._drafter.remove(active)
         if active.sequence.trace:
             self._tracer.remove(active)
         if active.in_prefill:
@@ -138,31 +171,59 @@ class Runner:
         kv_slots = kv_slots[: sequence.positions - position]
         self._buffers.decoder.kv_slots.write(seq_slot, position, kv_slots)
         active.positions += len(kv_slots)
-        token, last = self._outputs.made_ids(active)[-1], active.positions - 1
-        self._entering[seq_slot] = self._row(sequence, seq_slot, token, position, last)
+        active.pages = active.pages + pages
+        if self._drafter.model is not None:
+            self._drafter.model.forget(pages)
+        self._resume(active)
 
     def _begin_search(self, active: Active) -> None:
-        sequence, seq_slot = active.sequence, active.seq_slots[0]
-        known = sequence.known_ids(self._spec.special_tokens.start)
-        last = 0 if active.beam else active.positions - 1
-        self._entering[seq_slot] = self._row(sequence, seq_slot, known[-1], len(known) - 1, last)
+        active.is_searching = True
+        self._resume(active, active.sequence.known_ids(self._spec.special_tokens.start)[-1])
 
-    def _enter_rows(self, turn: Turn) -> None:
-        decoder, entered = self._buffers.decoder, 0
+    def _resume(self, active: Active, token: int | None = None) -> None:
+        """Let the last token enter, and run on. A lenient one must wait for a proposal."""
+        if active.leniency:
+            return
+        seq_slot, position = active.seq_slots[0], len(active.sequence.prompt_ids) + active.made
+        if token is None:
+            (token,) = self._outputs.tokens(active, position - 1)
+        last = 0 if active.beam else active.positions - 1
+        self._entering[seq_slot] = self._row(active.sequence, seq_slot, token, position, last)
+
+    def _wants_drafts(self, plan: Plan) -> bool:
+        running = len(self._active)
+        return self._drafter.may_propose(running) and bool(
+            self._drafter.choose(running, plan.resting_slots)
+        )
+
+    def _enter_prompts(self, turn: Turn) -> None:
         if self._freed:
-            decoder.free(self._freed)
+            self._buffers.decoder.free(self._freed)
             self._freed.clear()
         if self._prefill.queue:
             entered, complete = self._prefill.fill_rows(self._iteration, turn, self._prefill_rows)
             for active in complete:
                 if not isinstance(active.sequence.search, Forced):
                     self._begin_search(active)
-        if self._entering:
-            values = as_array([*itertools.chain(*self._entering.values())])
-            decoder.rows.write(list(self._entering), values)
-        if entered or self._entering:
-            self._ticks_owed = self._spec.decoder.loops
-            self._entering.clear()
+            if entered:
+                self._ticks_owed = self._spec.decoder.loops
+
+    def _enter_proposals(self, proposals: list[Proposal], resting_slots: list[int]) -> range:
+        """Give each input a row that emits just once. Return the rows that were borrowed."""
+        first = free = max(self._outputs.seq_slot_bound, max(resting_slots, default=-1) + 1)
+        for active, _, position, tokens, inputs in proposals:
+            seq_slot = active.seq_slots[0]
+            self._buffers.tokens.write(seq_slot, position, as_array(tokens))
+            rows, free = [seq_slot, *range(free, free + len(inputs) - 1)], free + len(inputs) - 1
+            for at, (row, token) in enumerate(zip(rows, inputs, strict=True), position):
+                self._entering[row] = self._row(active.sequence, seq_slot, token, at, 0)
+        return range(first, free)
+
+    def _write_entering(self) -> None:
+        values = as_array([*itertools.chain(*self._entering.values())])
+        self._buffers.decoder.rows.write(list(self._entering), values)
+        self._ticks_owed = self._spec.decoder.loops
+        self._entering.clear()
 
     def _prefill_rows(self, turn: Turn, position: int) -> int:
         """Limit the rows for prompts. A full chunk could hold up a stream for dozens of tokens."""
@@ -176,7 +237,13 @@ class Runner:
                 return min(most, rows_beside_streams(self._spec, len(running), position))
         return most
 
-    def _launch(self, admitted: list[Active], resting_slots: list[int]) -> int:
+    def _launch(
+        self,
+        admitted: list[Active],
+        resting_slots: list[int],
+        proposals: list[Proposal],
+        draft_bound: int,
+    ) -> int:
         """Give the device an iteration's work, and return the number of the decoder's ticks."""
         spec, buffers, backend = self._spec, self._buffers, self.backend
         source_rows = admit(buffers, spec, admitted) if admitted else 0
@@ -194,9 +261,9 @@ class Runner:
         ticks = self._policy.max_ticks
         if len(self._active) < _BUSY_BATCH:
             ticks = (ticks + 1) // 2
-        if self._kinds[Beam] or self._prefill.queue:  # Rows will soon be waiting for the host.
+        if self._kinds[Beam] or self._prefill.queue or proposals:  # Rows will wait for the host.
             ticks = min(ticks, spec.decoder.loops)
-        seq_slot_bound = self._outputs.seq_slot_bound
+        seq_slot_bound = max(self._outputs.seq_slot_bound, draft_bound)
         bound = self._prefill.bound or seq_slot_bound  # Prompts' rows come after the slots' rows.
         emitting = bound if self._kinds[Forced] else seq_slot_bound
         if resting_slots:
@@ -212,7 +279,9 @@ class Runner:
             self._ticks_owed = spec.decoder.loops
         candidates = max(self._candidates.values()) if self._candidates else 0
         wait = buffers.read_back(ticks * emitting, candidates)
-        self._in_flight.append(_Launch(self._iteration, admitted, source_rows, candidates, wait))
+        self._in_flight.append(
+            _Launch(self._iteration, admitted, source_rows, candidates, proposals, wait)
+        )
         self._iteration += 1
         return ticks
 
@@ -227,6 +296,9 @@ class Runner:
                 end = start + len(active.sequence.source_ids)
                 active.input_steps, start = steps[start:end], end
         news = self._outputs.read(results, launch.iteration, launch.candidates)
+        for proposal in launch.proposals:
+            self._drafter.settle(proposal)
+        verified = {proposal.active for proposal in launch.proposals}
         if self._prefill.bound:
             news |= dict.fromkeys(self._prefill.collect(results, launch.iteration, result.written))
 
@@ -244,6 +316,8 @@ class Runner:
             if sequence.shares_cache and len(sequence.prompt_ids) + active.made == active.positions:
                 result.stalled[sequence.id] = self._outputs.made_ids(active)
                 result.written[sequence.id] = self._outputs.full_depth_ids(active)
+            elif active in verified:
+                self._resume(active)
         if branches:
             self._buffers.decoder.inherit(*map(list, zip(*branches, strict=True)))
 

@@ -18,7 +18,7 @@ from sut_kernels import state
 from sut_kernels.spec import ModelSpec, Stack, StackName
 from sut_runtime.engine.device.mirror import Ints, Layout, Mirror, Views, as_array
 from sut_runtime.engine.messages import Sampling, Sequence
-from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions
+from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions, can_verify
 from sut_runtime.engine.policy import Policy
 
 Fields = tuple[int, ...]
@@ -36,7 +36,8 @@ _ROW_INTS = (
 # The fields of `Searches` that have one value for each sequence slot, with their `struct` codes.
 _SAMPLING = {name: "f" if kind is float else "i" for name, kind in get_type_hints(Sampling).items()}
 del _SAMPLING["seed"]  # The host draws the random numbers.
-_SEARCH = dict.fromkeys(("prompt_length", "min_position", "forced", "candidates"), "i") | _SAMPLING
+_SEARCH = dict.fromkeys(("prompt_length", "min_position", "forced", "candidates"), "i")
+_SEARCH |= {"leniency": "f"} | _SAMPLING
 _CACHE_LINE_BYTES = 64
 MIN_TEMPERATURE = 1e-6  # Anything lower is greedy in effect, and would underflow float32.
 
@@ -52,14 +53,14 @@ def spread(runs: list[int], counts: list[int]) -> tuple[Ints, Ints]:
     return copies, np.arange(total, dtype=np.int32) - as_array(starts).repeat(repeats)
 
 
-def sampling_words(sampling: Sampling, vocab_size: int) -> Fields:
-    """Give the sampling options as the int32 words that `Buffers.searches` ends with."""
+def sampling_words(leniency: float, sampling: Sampling, vocab_size: int) -> Fields:
+    """Give the leniency and the sampling options as the last words of `Buffers.searches`."""
     if sampling.top_k and sampling.top_k >= vocab_size:
         sampling = sampling._replace(top_k=None)
     if 0 < sampling.temperature < MIN_TEMPERATURE:
         sampling = sampling._replace(temperature=0)
-    values = [getattr(sampling, name) or 0 for name in _SAMPLING]
-    return struct.unpack(f"{len(values)}i", struct.pack("".join(_SAMPLING.values()), *values))
+    values = [leniency, *(getattr(sampling, name) or 0 for name in _SAMPLING)]
+    return struct.unpack(f"{len(values)}i", struct.pack("f" + "".join(_SAMPLING.values()), *values))
 
 
 class Table:
@@ -163,7 +164,10 @@ class StackBuffers:
 
 
 class Buffers:
-    """Decoder row i belongs to sequence slot i; the `input_budget` later rows are for prefill."""
+    """Decoder row i belongs to sequence slot i. Rows from `first_prompt_row` on are for prefill.
+
+    Proposals borrow the rows between the highest slot in use and that one.
+    """
 
     def __init__(
         self,
@@ -174,13 +178,15 @@ class Buffers:
         dtype: torch.dtype,
     ) -> None:
         self.pages, self.seq_slots = options.pages(spec, dtype.itemsize), options.max_batch
-        rows: dict[StackName, int] = {"decoder": self.seq_slots + policy.input_budget}
+        draft_rows = policy.free_rows if can_verify(spec) else 0
+        self.first_prompt_row = self.seq_slots + draft_rows
+        rows: dict[StackName, int] = {"decoder": self.first_prompt_row + policy.input_budget}
         kv_slots = {"decoder": self.pages * PAGE_TOKENS}
         if spec.encoder is not None:
             # A source cannot run in pieces. Its entries end with its rows, so row i owns KV slot i.
             rows["encoder"] = max(policy.input_budget, spec.encoder.max_positions)
             kv_slots["encoder"] = rows["encoder"]
-        self._records = policy.max_ticks * self.seq_slots + policy.input_budget
+        self._records = policy.max_ticks * self.seq_slots + draft_rows + policy.input_budget
 
         layout = _layout(spec, rows, self.seq_slots, self._records)
         shared = device.type == "cpu" and not policy.runs_ahead
@@ -191,7 +197,7 @@ class Buffers:
         }
         self.decoder, self.source_entries = self.stacks["decoder"], Table(mirror, "source_entries")
         self.searches = Columns(mirror, list(_SEARCH))
-        self.sent_searches: dict[int, tuple[Fields, Sampling]] = {}  # by sequence slot
+        self.sent_searches: dict[int, tuple[Fields, float, Sampling]] = {}  # by sequence slot
         self.uniforms, self.tokens = Table(mirror, "uniforms"), Table(mirror, "tokens")
         named = mirror.tensors.__getitem__
         self.state = state.State(

@@ -1,0 +1,56 @@
+"""How many tokens are worth proposing. Times are in units of one tick of the large model."""
+
+from dataclasses import dataclass
+
+from sut_kernels.spec import ModelSpec
+from sut_runtime.engine.policy import Policy
+from sut_runtime.model.macs import MacCounter
+
+_ROW_TIME = 0.04  # what one of the policy's `free_rows` still adds to a tick
+_PRIOR_WEIGHT = 4  # in proposals
+_MEMORY = 0.97  # the share of the counts that is left after each iteration
+
+
+@dataclass(slots=True)
+class KeepRate:
+    """The chance that a proposal is kept, if those before it were.
+
+    The counts fade, so a kind of draft that stopped paying is tried again after a while.
+    """
+
+    prior: float
+    kept: float = 0.0
+    judged: float = 0.0
+
+    def estimate(self) -> float:
+        self.kept *= _MEMORY
+        self.judged *= _MEMORY
+        return (self.kept + _PRIOR_WEIGHT * self.prior) / (self.judged + _PRIOR_WEIGHT)
+
+    def add(self, kept: int, proposed: int) -> None:
+        self.kept += kept
+        self.judged += min(kept + 1, proposed)
+
+
+def draft_tick_time(draft: ModelSpec, large: ModelSpec, policy: Policy) -> float:
+    """A CPU's time goes by the weights that it reads, and a GPU's also by its launches."""
+    small_macs, large_macs = (
+        MacCounter(spec, 0, None).decoder([(0, spec.decoder.steps)], logits=True)
+        for spec in (draft, large)
+    )
+    launches = 0 if policy.rows_are_costly else draft.decoder.layers / large.decoder.layers
+    return max(small_macs / large_macs, launches)
+
+
+def best_count(
+    rate: float, most: int, proposal_time: float, *, is_lenient: bool
+) -> tuple[float, int]:
+    """Give the most tokens per tick's time that up to `most` proposals can make, and their number.
+
+    At threshold 1 the row of the last proposal gives one more token, and no proposals give one.
+    """
+    best, tokens = (0.0 if is_lenient else 1.0, 0), 0.0 if is_lenient else 1.0
+    for count in range(1, most + 1):
+        tokens += rate ** (count - is_lenient)
+        best = max(best, (tokens / (1 + count * (proposal_time + _ROW_TIME)), count))
+    return best
