@@ -99,6 +99,7 @@ class ClausePart(Part):
             "length": reason == "length",
             "repetition": reason == "repetition",
             "short_output": reason == "stop" and short,
+            "partly_untranslated": Fault.PARTLY_COPIED in verdict.faults,
             "doubtful": Fault.WANDERED in verdict.faults,
             "span_placed": bool(verdict.dropped),
             "markup_emptied": restored.emptied_markup,

@@ -14,6 +14,7 @@ from sut_runtime.translation.part import Piece
 
 WARNINGS = {
     "untranslated": "every try was nonsense or had a wrong number, so the source was kept",
+    "partly_untranslated": "in every try, the model left some words in the source's language",
     "length": "the translation reached its token limit, and was cut",
     "repetition": "the translation repeats itself",
     "short_output": "the translation is far shorter than its source",

@@ -1,5 +1,6 @@
 """Judging what a model wrote for a segment."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from enum import IntEnum
@@ -16,6 +17,9 @@ from sut_runtime.translation.wording import Wording
 
 _THRICE = re.compile(r"\b([^\W\d]++)\W++\1\W++\1\b", re.IGNORECASE)
 _PROSE = re.compile(r"\b[a-z]++ [a-z]++ [a-z]")  # a name or a title is rightly copied
+_WORD = re.compile(r"[^\W\d_]+")
+# Copying shows as pairs of neighbouring lower-case words that the source and the output share.
+_LEAST_COPIED_PAIRS, _PARTLY_COPIED_SHARE, _MOSTLY_COPIED_SHARE = 3, 0.25, 0.6
 _DIGIT = re.compile(r"\d")
 
 
@@ -27,10 +31,11 @@ class Fault(IntEnum):
     ENGLISH_ENDING = 2  # it copied "100th" or "1990s"
     DROPPED_SPAN = 3  # which can be put back, though its place is a guess
     LACKS_TERM = 4
-    WANDERED = 5  # the model was so unsure of its words that they may be about something else
+    PARTLY_COPIED = 5  # a stretch of it is still in the language of the source
+    WANDERED = 6  # the model was so unsure of its words that they may be about something else
     # The source's own text is better than an output with one of these.
-    WRONG_NUMBER = 6
-    NONSENSE = 7
+    WRONG_NUMBER = 7
+    NONSENSE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,21 +66,42 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
     # Where a stand-in is gone, the model may have written some other number in words.
     lost_stand_in = any(span.stand_in for span in dropped)
     stutters = _THRICE.search(output) and not _THRICE.search(source)
-    # A pretrained model sometimes copies a whole sentence instead of translating it.
-    is_broad = wording.clause.coverage.is_broad
-    is_copy = is_broad and output == numbered_text(segment) and _PROSE.search(source)
+    copied = _copied_share(wording, numbered_text(segment), output)
     found = {
         Fault.GUESSED_LETTER: draft.has_unsure_letter,
         Fault.ENGLISH_ENDING: numbers.copied_ending,
         Fault.DROPPED_SPAN: dropped,
         Fault.LACKS_TERM: wording.clause.terms and wording.lacks_plain_term(output),
+        Fault.PARTLY_COPIED: copied >= _PARTLY_COPIED_SHARE,
         Fault.WRONG_NUMBER: numbers.missing or numbers.invented or lost_stand_in,
-        Fault.NONSENSE: stutters or is_copy or UNKNOWN_TEXT in output,
+        Fault.NONSENSE: stutters or copied >= _MOSTLY_COPIED_SHARE or UNKNOWN_TEXT in output,
     }
     faults = tuple(fault for fault in Fault if fault and (fault == known or found.get(fault)))
     return Verdict(
         text.edited(numbers.edits), faults, bool(numbers.edits), numbers.missing, dropped
     )
+
+
+def _copied_share(wording: Wording, source: str, output: str) -> float:
+    """A pretrained model sometimes copies a sentence, or part of one, instead of translating it."""
+    clause = wording.clause
+    if not clause.coverage.is_broad:
+        return 0
+    if output == source and _PROSE.search(source):
+        return 1
+    # Close relatives, such as Danish and Norwegian, rightly share whole phrases.
+    if "en" not in (clause.numbers.source.language, clause.numbers.target.language):
+        return 0
+    pairs = {
+        pair for pair in itertools.pairwise(_WORD.findall(source)) if all(map(str.islower, pair))
+    }
+    pairs -= {pair for term in clause.terms for pair in _lower_pairs(term.translation)}
+    shared = len(pairs & _lower_pairs(output))
+    return shared / len(pairs) if shared >= _LEAST_COPIED_PAIRS else 0
+
+
+def _lower_pairs(text: str) -> set[tuple[str, str]]:
+    return set(itertools.pairwise(_WORD.findall(text.lower())))
 
 
 def _with_spelt_stand_ins(wording: Wording, segment: Segment, output: Mapped) -> Mapped:

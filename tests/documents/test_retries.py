@@ -112,3 +112,15 @@ def test_a_stream_holds_back_what_is_doubtful_and_starts_again_if_it_must(t5):
 def test_a_stream_sends_nothing_of_a_sentence_that_has_wandered(t5):
     result, _, deltas = run(t5, TEXT, "?Die Regierung hat es.", RIGHT, stream=True)
     assert ("".join(deltas), result["warnings"]) == (RIGHT, [])
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "We will Ship it to you tomorrow.",
+        "will ship it to you",
+        "Wir werden ship it to you morgen.",
+    ],
+)
+def test_an_output_that_is_still_partly_english_is_tried_again(t5, copy):
+    assert run(t5, TEXT, copy, RIGHT)[0]["text"] == RIGHT
