@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from sut_runtime.checkpoints.cascade_folder import AnyFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import AnyFolder, open_model, with_draft
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.generation.chat import chat_prompt, choose_chat_model
 from sut_runtime.jobs.bounds import Bounds
@@ -27,13 +27,15 @@ Texts = str | list[str]
 Messages = list[dict[str, Any]]
 
 
-def load(model: str | Path, **options: Any) -> "Model":
+def load(model: str | Path, *, draft: str | Path | None = None, **options: Any) -> "Model":
     """Load a bundled model by name, a model folder, or a Hugging Face repository.
 
+    `draft` is a smaller model with the same vocabulary, which proposes tokens.
     The options are `device`, `backend`, `dtype`, `threads`, `max_batch`, `cache_tokens`,
     `cache_bytes`, `input_budget` and `cuda_graphs`, as for `sut serve`.
     """
-    return start_model([open_model(model)], build_dataclass(EngineOptions, options))
+    folder = with_draft(open_model(model), draft)
+    return start_model([folder], build_dataclass(EngineOptions, options))
 
 
 def start_model(folders: list[AnyFolder], options: EngineOptions) -> "Model":

@@ -44,14 +44,18 @@ def open_engine(
     The engine leaves room for the `later` models, which will be loaded beside it.
     """
     spec, placement = folder.spec, place(options, folder.spec)
-    if _weight_bytes(spec, placement.dtype) > (free := _free_bytes(placement.device)):
+    specs = _specs(folder)
+    if sum(_weight_bytes(one, placement.dtype) for one in specs) > (
+        free := _free_bytes(placement.device)
+    ):
         raise _too_large(folder, placement, f"only {free / 1e9:.1f} GB are free")
     on_gpu = placement.device.type == "cuda"
     if on_gpu:
-        options = _with_gpu_cache(options, [spec, *(f.spec for f in later)], placement, free)
+        options = _with_gpu_cache(options, [folder, *later], placement, free)
     try:
-        with folder.same_weights():
-            engine = Engine(spec, Weights(folder), options, placement)
+        with folder.same_weights(), (folder.draft or folder).same_weights():
+            draft = folder.draft and (folder.draft.spec, Weights(folder.draft))
+            engine = Engine(spec, Weights(folder), options, placement, draft=draft)
             if on_gpu:
                 check_against_reference(engine, load_reference(folder))
             else:
@@ -70,7 +74,7 @@ def open_engine(
 
 
 def _with_gpu_cache(
-    options: EngineOptions, specs: list[ModelSpec], placement: Placement, free_bytes: int
+    options: EngineOptions, folders: list[ModelFolder], placement: Placement, free_bytes: int
 ) -> EngineOptions:
     """Give the first model's cache an equal share of the memory that all the weights leave.
 
@@ -78,13 +82,18 @@ def _with_gpu_cache(
     """
     if options.cache_tokens is not None or options.cache_bytes is not None:
         return options
-    spare = free_bytes - sum(_weight_bytes(spec, placement.dtype) for spec in specs)
-    share = int(_GPU_CACHE_SHARE * spare / len(specs))
+    weights = sum(_weight_bytes(spec, placement.dtype) for f in folders for spec in _specs(f))
+    share = int(_GPU_CACHE_SHARE * (free_bytes - weights) / len(folders))
+    page = sum(page_bytes(spec, placement.cache_dtype.itemsize) for spec in _specs(folders[0]))
     return dataclasses.replace(
         options,
-        cache_tokens=options.most_cache_tokens(specs[0]),
-        cache_bytes=max(share, page_bytes(specs[0], placement.cache_dtype.itemsize)),
+        cache_tokens=options.most_cache_tokens(folders[0].spec),
+        cache_bytes=max(share, page),
     )
+
+
+def _specs(folder: ModelFolder) -> list[ModelSpec]:
+    return [folder.spec, *([folder.draft.spec] if folder.draft else [])]
 
 
 def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
@@ -109,7 +118,7 @@ def _too_large(
     folder: ModelFolder, placement: Placement, cause: str, lower: str = ""
 ) -> ModelError:
     def gigabytes(dtype: str) -> str:
-        return f"{_weight_bytes(folder.spec, dtype) / 1e9:.1f} GB"
+        return f"{sum(_weight_bytes(spec, dtype) for spec in _specs(folder)) / 1e9:.1f} GB"
 
     advice = "a smaller model or more memory"
     if placement.dtype != "int8":

@@ -42,7 +42,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
 
 
 def named_paths(section: str, table: object) -> dict[str, str]:
-    """Check the table `[models]` or `[glossaries]`, and return its paths by name."""
+    """Check a table such as `[models]`, and return its paths by name."""
     if not isinstance(table, Mapping):
         raise InvalidValueError(f'{section} must be a table of NAME = "PATH"', section)
     for name, value in table.items():

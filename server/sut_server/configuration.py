@@ -62,8 +62,8 @@ def _file_options(path: Path) -> dict[str, Any]:
     options, base = read_config_file(path), path.absolute().parent
     if "api_keys" in options:
         raise InvalidValueError("api_keys is no option; use [clients.NAME] or api_keys_file")
-    if "models" in options:
-        options["models"] = [_located(argument, base) for argument in _models(options["models"])]
+    for name in {"models", "drafts"} & options.keys():
+        options[name] = [_located(argument, base) for argument in _models(name, options[name])]
     if "clients" in options:
         options["clients"] = read_clients(options["clients"])
     if "glossaries" in options:
@@ -74,13 +74,13 @@ def _file_options(path: Path) -> dict[str, Any]:
     return options
 
 
-def _models(value: object) -> list[str]:
-    """Turn the file's `models`, in any of its three forms, into arguments of `sut serve`."""
+def _models(section: str, value: object) -> list[str]:
+    """Turn the file's `models` or `drafts`, in any form, into arguments of `sut serve`."""
     if isinstance(value, str):
         return value.split()
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return value
-    return [f"{name}={model}" for name, model in named_paths("models", value).items()]
+    return [f"{name}={model}" for name, model in named_paths(section, value).items()]
 
 
 def _located(argument: str, base: Path) -> str:

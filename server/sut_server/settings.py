@@ -28,6 +28,7 @@ LogFormat = Literal["plain", "json"]
 
 class Settings(Record):
     models: Items[str] = (*DEFAULT_TRANSLATORS, *BUNDLED_MODELS)  # each is MODEL or NAME=MODEL
+    drafts: Items[str] = ()  # each is NAME=MODEL, or just MODEL if one model is served
     max_loaded_models: int | None = option(
         None, "Load models on demand, and keep this many.", ge=1, frozen=True
     )
@@ -86,8 +87,9 @@ class Settings(Record):
         """Build the settings from one flat table, as the flags and the config file give them."""
         values = dict(options)
         require_known(values, cls().options())
-        if isinstance(values.get("models"), str):
-            values["models"] = values["models"].split()
+        for name in ("models", "drafts"):
+            if isinstance(values.get(name), str):
+                values[name] = values[name].split()
         if isinstance(values.get("cors_origins"), str):
             values["cors_origins"] = values["cors_origins"].replace(",", " ").split()
 

@@ -101,6 +101,19 @@ def open_model(model: str | Path, name: str | None = None) -> AnyFolder:
     return CascadeFolder(name, path, config, stages)
 
 
+def with_draft(folder: AnyFolder, draft: str | Path | None) -> AnyFolder:
+    """Opens `draft`, if one is given, as the model that proposes the folder's tokens."""
+    if draft is None:
+        return folder
+    small = open_model(draft)
+    if isinstance(folder, CascadeFolder) or isinstance(small, CascadeFolder):
+        raise ModelError(
+            f"'{small.name}' cannot be the draft of '{folder.name}': each must be a single model, "
+            "and a cascade drafts with its own stages"
+        )
+    return folder.drafted_by(small)
+
+
 def stage_address(model: str, cascade: Path) -> dict[str, Any]:
     """Returns the `StageConfig` fields by which `cascade` finds `model` from any directory."""
     path = Path(model).expanduser()

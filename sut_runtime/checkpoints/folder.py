@@ -1,6 +1,7 @@
 """Finds and opens a model folder without importing torch. `weights` reads the tensors."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -52,6 +53,7 @@ class ModelFolder:
     weights_paths: tuple[Path, ...]  # one file, or shards
     stamp: Stamp  # of those files, when the folder was opened
     hub_id: str | None = None
+    draft: "ModelFolder | None" = None  # a smaller model that is loaded with it, to propose tokens
 
     @property
     def spec(self) -> ModelSpec:
@@ -79,6 +81,12 @@ class ModelFolder:
         if len(digests) > 1:
             digests = [hashlib.sha256(b"".join(digest.digest() for digest in digests))]
         return f"sha256:{digests[0].hexdigest()}"
+
+    def drafted_by(self, draft: "ModelFolder") -> "ModelFolder":
+        """Unlike `dataclasses.replace`, this keeps a digest that has already been computed."""
+        folder = copy.copy(self)
+        object.__setattr__(folder, "draft", draft)
+        return folder
 
     @contextlib.contextmanager
     def same_weights(self) -> Iterator[None]:

@@ -25,7 +25,8 @@ def plan_samples(
     lowers_max_tokens: bool,  # a `max_tokens` that does not fit is lowered, and not refused
 ) -> Iterator[SingleSequence]:
     planner = plan.planners[0]
-    model, defaults = planner.model, planner.model.folder.family.sampling_defaults
+    model, largest = planner.model, plan.planners[-1].model  # they differ if a draft runs alone
+    defaults = largest.folder.family.sampling_defaults
     if left_out := defaults.keys() - request.model_fields_set:
         request = request.model_copy(update={field: defaults[field] for field in left_out})
     encoded, stops = encode_prompt(model, prompt, name), as_list(request.stop)
@@ -45,7 +46,9 @@ def plan_samples(
             stream=request.stream or bool(stops),
         )
         detokenizer = model.tokenizer.detokenizer(continues=keeps_leading_space(model, prompt))
-        seq = SequenceOutput(model, sequence, encoded, detokenizer, stops, request.min_tokens)
+        seq = SequenceOutput(
+            model, sequence, encoded, detokenizer, stops, request.min_tokens, largest=largest.spec
+        )
         yield SingleSequence(plan, text_of(prompt), seq)
 
 

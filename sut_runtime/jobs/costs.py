@@ -32,5 +32,9 @@ class Tally:
 
     costs: Costs = field(default_factory=no_costs)
     first_token_at: float = float("inf")  # of the sequences whose tokens the reply counts
+    # The drafts' own work with the rejected rows, the tokens proposed, and those that were kept.
+    draft_macs: int = 0
+    draft_tokens: int = 0
+    accepted_draft_tokens: int = 0
     stage_macs: Counter[str] = field(default_factory=Counter)
     stage_passages: Counter[str] = field(default_factory=Counter)  # that each stage has written

@@ -70,12 +70,19 @@ class Job:
         self._started_at = min(self._started_at, update.started_at)
         if seq.done:
             del self._open[update.sequence_id]
-            self._ended_macs += seq.macs
+            self._count(seq)
             running.awaited -= 1
             if not running.awaited:
                 self._resume(running)
                 self._fill_window()
         return seq.done
+
+    def _count(self, seq: SequenceOutput) -> None:
+        # At threshold 1 a draft is the engine's own choice, which the caller does not pay for.
+        self._ended_macs += seq.macs + seq.draft_macs * (seq.sequence.threshold < 1)
+        self.tally.draft_macs += seq.draft_macs
+        self.tally.draft_tokens += seq.draft_tokens
+        self.tally.accepted_draft_tokens += len(seq.drafted)
 
     def _fill_window(self) -> None:
         while len(self._open) < self._plan.window and (running := next(self._waiting, None)):
@@ -140,7 +147,7 @@ class Job:
         return rough_macs(spec, planned.input_tokens, planned.output_tokens, planned.sequences)
 
     def spent_macs(self) -> int:
-        """Once the job is done, this is its `usage.macs`. Running sequences are estimated."""
+        """What to charge a quota for. The sequences that are still running are estimated."""
         spent = self._ended_macs
         for _, seq in self._open.values():
             if seq.output.ids:

@@ -53,7 +53,9 @@ class Planner:
 
     def __init__(self, stage: Stage, request: Request, threshold: float, bounds: Bounds) -> None:
         self.stage, self.model, self.bounds = stage, stage.model, bounds
-        self._request, self._threshold, self._spec = request, threshold, stage.model.spec
+        self._request, self._spec = request, stage.model.spec
+        # A cascade's threshold is for its gates, and must not make its last stage lenient.
+        self._threshold = threshold if stage.model.halts else 1.0
         # The totals of the sequences that have been counted. The last two are likely maximums.
         self.sequences = self.input_tokens = self.output_tokens = self.reply_bytes = 0
         self.language_prompt = Prompt()
@@ -95,6 +97,7 @@ class Planner:
             trace=self._request.trace,
             cache_scope=self.bounds.cache_scope,
             low_priority=self._request.priority == "batch",
+            drafts=self._request.draft,
             **fields,
         )
         pages, available = pages_needed(sequence, self._spec), self.model.cache_pages

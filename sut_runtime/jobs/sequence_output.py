@@ -2,6 +2,7 @@
 
 import functools
 
+from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.loops import ends_in_loop
 from sut_runtime.engine.messages import Output, Sequence, TokenTrace, Update
 from sut_runtime.jobs.costs import Costs, no_costs
@@ -23,10 +24,12 @@ class SequenceOutput:
         *,
         prefix_length: int = 0,  # tokens of the source that are the family's, and not the text's
         limit_was_asked_for: bool = False,  # the request set max_tokens
+        largest: ModelSpec | None = None,  # for the cost at full depth, if that is another model's
     ) -> None:
         self.model, self.sequence, self.input_encoding = model, sequence, input_encoding
         self._spec, self.detokenizer = model.spec, detokenizer
         self._prefix_length, self.limit_was_asked_for = prefix_length, limit_was_asked_for
+        self._largest = largest or model.spec
         self._stops, self._stops_from = stops or [], stops_from
         self._stop_at: int | None = None  # where a stop string starts
         self.output = Output()
@@ -36,6 +39,8 @@ class SequenceOutput:
         self._explored: list[tuple[int, int]] | None = None
         self.first_token_at, self.reused_tokens = float("inf"), 0
         self.done = False
+        self.draft_macs = self.draft_tokens = 0
+        self.drafted: list[int] = []  # the indices of the output's tokens that a draft proposed
 
     @property
     def text_ids(self) -> list[int]:
@@ -97,6 +102,10 @@ class SequenceOutput:
                 if self._stop_at is not None:
                     break
         self.output.extend(update.output[:taken])
+        if (work := update.draft_work) is not None:
+            self.draft_macs += work.macs
+            self.draft_tokens += work.proposed
+            self.drafted += (index for index in work.kept if index < len(self.output.ids))
         self.done = update.finished or self._stop_at is not None
         if self.done:
             self.detokenizer.finish()
@@ -138,7 +147,7 @@ class SequenceOutput:
 
         One that never ran has a cost at full depth, for an output as long as its source.
         """
-        spec, depth, costs = self._spec, self._spec.decoder.steps, no_costs()
+        spec, depth, costs = self._spec, self._largest.decoder.steps, no_costs()
         inputs, outputs = costs.values()
         source_length, start = len(self.sequence.source_ids), len(self.sequence.prompt_ids)
         emitting = self._explored or list(enumerate(self.output.steps, start))
@@ -147,7 +156,7 @@ class SequenceOutput:
             length = min(len(self.text_ids) + 1, self.sequence.max_tokens)
             positions = [*range(start, start + length)] * self.sequence.seq_slots
         real = MacCounter(spec, source_length, self.sequence.max_steps)
-        full = MacCounter(spec, source_length, None)
+        full = MacCounter(self._largest, source_length, None)
         if spec.encoder is not None:
             inputs.macs += real.source(self._known_steps[:source_length])
             inputs.full_depth_macs += full.source([spec.encoder.steps] * source_length)

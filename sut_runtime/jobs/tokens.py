@@ -21,6 +21,8 @@ def output_tokens(seq: SequenceOutput, text: str, spans: Spans | None) -> list[T
     tokens = _records(seq, "target", output.ids, output.steps, text, spans)
     for token, logprob in zip(tokens, output.logprobs, strict=True):
         token["logprob"] = logprob
+    for index in seq.drafted:
+        tokens[index]["draft"] = True
     for token, top in zip(tokens, output.top, strict=False):
         token["top_logprobs"] = [
             {"id": i, "text": token_text(i, "target"), "logprob": p} for i, p in top

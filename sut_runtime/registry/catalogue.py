@@ -9,6 +9,7 @@ from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.served import Served, ServedModel
 from sut_runtime.registry.served_cascade import ServedCascade
+from sut_runtime.registry.served_drafted import ServedDrafted
 
 _engine_numbers = itertools.count(1)
 
@@ -16,7 +17,7 @@ _engine_numbers = itertools.count(1)
 def serve(folder: AnyFolder, options: EngineOptions) -> Served:
     if isinstance(folder, CascadeFolder):
         return ServedCascade(folder, options)
-    return ServedModel(folder, options)
+    return (ServedDrafted if folder.draft else ServedModel)(folder, options)
 
 
 class Catalogue:
@@ -35,12 +36,14 @@ class Catalogue:
         """
         self.models = list(models)
         self.engines: dict[str, ServedModel] = {}  # each name with the model that it runs
+        self.folders: dict[str, ModelFolder] = {}  # and with the folder that it loads
         kept = {id(m.folder): name for name, m in earlier.engines.items()} if earlier else {}
 
         def add_engine(owner: ServedModel) -> str:
             # No model's name can hold a NUL.
             new = owner.name if earlier is None else f"{owner.name}\0{next(_engine_numbers)}"
             self.engines[name := kept.get(id(owner.folder), new)] = owner
+            self.folders[name] = owner.folder
             return name
 
         for model in models:
@@ -49,16 +52,15 @@ class Catalogue:
         for stage in (m for model in models for m in model.members if m is not model):
             alike = (name for name, m in self.engines.items() if _same(m.folder, stage.folder))
             stage.engine = next(alike, None) or add_engine(stage)
+            if stage.folder.draft and not self.folders[stage.engine].draft:
+                self.folders[stage.engine] = self.folders[stage.engine].drafted_by(
+                    stage.folder.draft
+                )
         for model in models:
             model.set_default(default)
 
-    @property
-    def folders(self) -> dict[str, ModelFolder]:
-        """The folder that each engine loads."""
-        return {name: model.folder for name, model in self.engines.items()}
-
     def folders_of(self, model: Served) -> dict[str, ModelFolder]:
-        return {member.engine: self.engines[member.engine].folder for member in model.members}
+        return {member.engine: self.folders[member.engine] for member in model.members}
 
     def set_cache_pages(self, by_engine: Mapping[str, int]) -> None:
         """Tell the models how large a cache their engines turned out to have."""

@@ -44,7 +44,7 @@ def choose_route(models: Sequence[Served], request: Request) -> list[Leg]:
 
 def choose_language_model(models: Sequence[Served], name: str | None) -> ServedModel:
     """The model of that name, or else the first that can generate."""
-    return _able(models, GenerateRequest(prompt="", model=name))[0].members[0]
+    return _able(models, GenerateRequest(prompt="", model=name))[0].members[-1]
 
 
 def reachable_targets(models: Sequence[Served]) -> dict[str, list[str]]:

@@ -9,6 +9,7 @@ from sut_runtime.checkpoints.cascade_folder import CascadeFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import ModelError
 from sut_runtime.registry.served import Served, ServedModel, Stage
+from sut_runtime.registry.served_drafted import why_no_draft
 from sut_runtime.text.directions import Directions, Match
 
 
@@ -21,6 +22,9 @@ class ServedCascade(Served):
         self.task, self.family_name, self.halts = "translate", "cascade", True
         self.directions = Directions({config.source: [config.target]})
         self._members = [ServedModel(stage, options) for stage in folder.stages]
+        *_, before, last = self._members
+        if why_no_draft(last, before) is None:  # It makes the last stage faster, and no different.
+            last.folder = last.folder.drafted_by(before.folder)
         self._matches = [self._match(member) for member in self.members]
         # The gates lose quality on text unlike their own data, so a request must ask for them.
         self.stated_threshold = 1.0

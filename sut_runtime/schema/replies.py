@@ -21,6 +21,7 @@ class Token(TypedDict):
     segment: int
     steps: int
     logprob: NotRequired[float]
+    draft: NotRequired[bool]
     top_logprobs: NotRequired[list[Candidate]]
     halts: NotRequired[list[float]]
     experts: NotRequired[list[list[list[int]]]]
@@ -72,6 +73,9 @@ class Usage(TypedDict):
     macs_per_token: float
     full_depth_macs: int
     mean_steps: float
+    draft_macs: int
+    draft_tokens: int
+    accepted_draft_tokens: int
 
 
 class Timing(TypedDict):

@@ -7,6 +7,7 @@ from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import TextFormat
 from sut_runtime.records import Record, Texts, option
 
+_BUDGETS = ("halting_threshold", "preset", "target_macs_per_token")
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
 
 
@@ -26,6 +27,12 @@ class Budget(Record):
     priority: Literal["interactive", "batch"] | None = option(
         None, "Batch work gives way to interactive. Default: the client's, or interactive."
     )
+    draft: bool = option(True, "If false, nothing proposes tokens, and a draft's threshold is 1.")
+
+    @property
+    def named_budget(self) -> str | None:
+        """The field that gives the threshold, if one does."""
+        return next((name for name in _BUDGETS if getattr(self, name) is not None), None)
 
     def budget(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Budget.model_fields}
@@ -41,8 +48,7 @@ class Request(Budget, _HasModel):
     top_logprobs: int = option(0, "Add this many likeliest tokens to each record.", ge=0, le=20)
 
     def model_post_init(self, _: Any) -> None:
-        budgets = ("halting_threshold", "preset", "target_macs_per_token")
-        given = [name for name in budgets if getattr(self, name) is not None]
+        given = [name for name in _BUDGETS if getattr(self, name) is not None]
         if len(given) > 1:
             raise InvalidValueError(f"give only one of {' and '.join(given)}", given[-1])
         least, asked = self.min_halting_threshold, self.halting_threshold

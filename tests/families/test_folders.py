@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -193,7 +194,7 @@ def test_on_a_gpu_the_default_cache_follows_the_free_memory():
     weights, token = startup._weight_bytes(spec, "bfloat16"), 12 * 2 * 768 * 2
 
     def tokens(spare, models=1, **given):
-        free, specs = models * weights + spare, [spec] * models
+        free, specs = models * weights + spare, [SimpleNamespace(spec=spec, draft=None)] * models
         return 8 * startup._with_gpu_cache(EngineOptions(**given), specs, placement, free).pages(
             spec, 2
         )

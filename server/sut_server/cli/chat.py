@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from sut_runtime.api import Model, start_model
-from sut_runtime.checkpoints.cascade_folder import CascadeFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import CascadeFolder, open_model, with_draft
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.schema.requests import GenerateRequest
 from sut_server.cli import options as o
@@ -21,6 +21,7 @@ def chat(
     context: typer.Context,
     model: Annotated[str, typer.Argument(help="A folder or a Hugging Face id.")],
     system: Annotated[str | None, typer.Option(help="In place of the template's own.")] = None,
+    draft: o.Draft = None,
     halting_threshold: o.Threshold = None,
     preset: o.PresetName = None,
     target_macs_per_token: o.TargetMacs = None,
@@ -40,7 +41,8 @@ def chat(
     threads: o.Threads = None,
 ) -> None:
     """Talk to a model, a line for each turn. /clear starts again, and Ctrl-D ends."""
-    fields, folder = o.request_fields(context, GenerateRequest), open_model(model)
+    fields = o.request_fields(context, GenerateRequest)
+    folder = with_draft(open_model(model), draft)
     loaded = start_model([folder], o.engine_options(context))
     if isinstance(folder, CascadeFolder) or not folder.family.sampling_defaults:
         fields = _CAUTIOUS_SAMPLING | fields

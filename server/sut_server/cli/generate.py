@@ -11,6 +11,7 @@ def generate(
     context: typer.Context,
     prompt: Annotated[str, typer.Argument(help="The text to continue.")],
     model: o.ModelName = "stories",
+    draft: o.Draft = None,
     halting_threshold: o.Threshold = None,
     preset: o.PresetName = None,
     target_macs_per_token: o.TargetMacs = None,
@@ -30,7 +31,7 @@ def generate(
     threads: o.Threads = None,
 ) -> None:
     """Print a prompt and its continuation. A sampling option that is left out is the model's."""
-    loaded = sut_runtime.load(model, **o.engine_flags(context))
+    loaded = sut_runtime.load(model, draft=draft, **o.engine_flags(context))
     events = loaded.generate(prompt, stream=True, **o.request_fields(context, GenerateRequest))
     o.write(prompt)
     for event in events:

@@ -49,6 +49,9 @@ Source = Annotated[
 ]
 Target = Annotated[str | None, typer.Option(help="The language to translate into.")]
 ModelName = Annotated[str, typer.Option(help="A bundled model, a folder or a Hugging Face id.")]
+Draft = Annotated[
+    str | None, typer.Option(help="A smaller model that proposes tokens, and gives a threshold.")
+]
 Columns = Annotated[
     str | None,
     typer.Option(help="The source's and the target's in a TSV file. 2+3,1 joins two with ' ; '."),
@@ -61,7 +64,7 @@ def given(**fields: Any) -> dict[str, Any]:
 
 def request_fields(context: typer.Context, request: type[Record]) -> dict[str, Any]:
     """Return the values of the command's flags that are named after a field of `request`."""
-    names = request.model_fields.keys() - {"model", "prompt", "glossary"}  # the command reads these
+    names = request.model_fields.keys() - {"model", "draft", "prompt", "glossary"}  # not passed on
     return {
         n: value for n, value in context.params.items() if n in names and value not in (None, ())
     }

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # Typer passes these on as text, so that `Settings` reads and checks them as it does in a file.
 _READ_AS_TEXT = ("preset", "backend", "dtype", "cors_origins")
+_SPELLINGS = {"models": "MODEL", "drafts": "--draft"}  # of the settings that are lists
 
 
 def serve(
@@ -33,6 +34,16 @@ def serve(
             envvar="SUT_MODELS",
             help="Bundled models, folders or Hugging Face ids. Default: en-de-cascade and "
             "google-t5/t5-base (a download of 1.1 GB), and the demonstrations en-de and stories.",
+        ),
+    ] = None,
+    drafts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--draft",
+            metavar="[NAME=]MODEL",
+            envvar="SUT_DRAFTS",
+            help="A smaller model with the same vocabulary, which proposes the tokens of the model "
+            "NAME. That makes it faster, and gives it a threshold. May be repeated.",
         ),
     ] = None,
     config: Annotated[
@@ -79,7 +90,7 @@ serve.__signature__ = inspect.Signature([*_declared, *_setting_flags()])  # type
 
 def _configuration(context: typer.Context) -> Configuration:
     """Collect the settings that a flag or a variable gave, and note which gave each."""
-    options = context.params | {"models": context.params["models"] or None}
+    options = context.params | {name: context.params[name] or None for name in _SPELLINGS}
     path = options.pop("config")
     sources = {name: getattr(context.get_parameter_source(name), "name", "") for name in options}
     for flag, variable in itertools.permutations(BUDGETS):
@@ -90,7 +101,7 @@ def _configuration(context: typer.Context) -> Configuration:
         if sources[name] == "ENVIRONMENT":
             origins[name] = f"SUT_{name.upper()}"
         elif sources[name] == "COMMANDLINE":
-            origins[name] = "MODEL" if name == "models" else f"--{name.replace('_', '-')}"
+            origins[name] = _SPELLINGS.get(name, f"--{name.replace('_', '-')}")
     given = {name: options[name] for name in origins}
     return Configuration(given, Path(path).absolute() if path else None, origins)
 

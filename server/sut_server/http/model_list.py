@@ -11,6 +11,7 @@ from sut_runtime.families.sut_config import Direction
 from sut_runtime.generation.chat import has_template
 from sut_runtime.registry.served import Served
 from sut_runtime.registry.served_cascade import ServedCascade
+from sut_runtime.registry.served_drafted import ServedDrafted
 from sut_runtime.schema.requests import Request
 from sut_server.engine_process.protocol import Placed
 from sut_server.limits import Limits
@@ -45,6 +46,8 @@ class ModelEntry(BaseModel):
     directions: list[Direction]  # empty if `languages` is given
     languages: list[str] | None  # set if the model translates each of these into all the others
     stages: list[StageEntry] | None  # null unless it is a cascade
+    draft: str | None  # the name of the model that was given as its draft
+    sampling_defaults: dict[str, float]  # those that the model itself states
     digest: str
     max_steps: int
     halting_threshold: float | None
@@ -82,6 +85,10 @@ def describe(
         directions=[Direction(source=source, target=target) for source, target in pairs],
         languages=languages,
         stages=_stages(model) if isinstance(model, ServedCascade) else None,
+        draft=model.folder.draft.name
+        if isinstance(model, ServedDrafted) and model.folder.draft
+        else None,
+        sampling_defaults=dict(last.folder.family.sampling_defaults),
         digest=model.folder.digest,
         max_steps=max(stack.steps for spec in specs for stack in spec.stacks.values()),
         halting_threshold=limits.threshold(model, Request()) if model.halts else None,

@@ -71,6 +71,9 @@ class Metrics:
         )
         self._tokens = counter("tokens", "Tokens of answered requests", "model", "phase")
         self._cached = counter("cached_tokens", "Input tokens whose keys were reused", "model")
+        self._draft_macs = counter("draft_macs", "MACs of drafts and of rejected rows", "model")
+        self._draft_tokens = counter("draft_tokens", "Tokens that drafts proposed", "model")
+        self._accepted = counter("accepted_draft_tokens", "Those that were kept", "model")
         self._requests = counter(
             "requests", "Requests, by how they ended", "model", "route", "outcome"
         )
@@ -146,8 +149,9 @@ class Metrics:
                 gauge.remove(name)
         self._engines = engines
         self.expect_outcomes(self._routes, self._outcomes)
+        drafts = self._draft_macs, self._draft_tokens, self._accepted
         for model in catalogue.models:
-            for total in (self._load_seconds, self._degraded, self._cached):
+            for total in (self._load_seconds, self._degraded, self._cached, *drafts):
                 total.labels(model.name)
             for outcome in ("ok", "failed"):
                 self._loads.labels(model.name, outcome)
@@ -202,6 +206,9 @@ class Metrics:
         self._client_macs.labels(client).inc(sum(cost.macs for cost in costs.values()))
         self._client_tokens.labels(client).inc(sum(len(cost.steps) for cost in costs.values()))
         self._cached.labels(model).inc(costs["input"].cached_tokens)
+        self._draft_macs.labels(model).inc(job.tally.draft_macs)
+        self._draft_tokens.labels(model).inc(job.tally.draft_tokens)
+        self._accepted.labels(model).inc(job.tally.accepted_draft_tokens)
         if isinstance(job.model, ServedCascade):
             for stage, macs in job.tally.stage_macs.items():
                 self._stage_macs.labels(model, stage).inc(macs)

@@ -5,10 +5,10 @@ import functools
 import logging
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sut_runtime.checkpoints.cascade_folder import AnyFolder, CascadeFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import AnyFolder, CascadeFolder, open_model, with_draft
 from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.checkpoints.recommended import DEFAULT_TRANSLATOR, DEFAULT_TRANSLATORS
 from sut_runtime.errors import ModelError, SutError
@@ -33,7 +33,7 @@ class Models(Catalogue):
         known = {model.name: model for model in earlier.models} if earlier else {}
         models: list[Served] = []
         self._failures: dict[str, ModelError] = {}  # default translators that did not open
-        for folder in self._open_folders(settings, earlier):
+        for folder in _with_drafts(list(self._open_folders(settings, earlier)), settings.drafts):
             if (name := folder.name) in self._files:
                 raise SutError(f"two models are called '{name}'; name one with NAME=MODEL")
             self._files[name] = _files_of(folder)
@@ -53,9 +53,9 @@ class Models(Catalogue):
         """A server starts without a default translator that fails, but a reload never drops one."""
         optional = DEFAULT_TRANSLATORS if earlier is None else earlier._failures
         for argument in settings.models:
-            named = None if Path(argument).is_dir() else NAMED_MODEL.fullmatch(argument)
+            name, model = _name_and_model(argument)
             try:
-                yield open_model(named[2], named[1]) if named else open_model(argument)
+                yield open_model(model, name)
             except ModelError as error:
                 if not (settings.has_default_models and argument in optional):
                     raise
@@ -84,6 +84,26 @@ class Models(Catalogue):
         }
 
 
+def _name_and_model(argument: str) -> tuple[str | None, str]:
+    named = None if Path(argument).is_dir() else NAMED_MODEL.fullmatch(argument)
+    return (named[1], named[2]) if named else (None, argument)
+
+
+def _with_drafts(folders: list[AnyFolder], arguments: Iterable[str]) -> list[AnyFolder]:
+    names, drafts = [folder.name for folder in folders], dict[str, str]()
+    for name, draft in map(_name_and_model, arguments):
+        name = name or (names[0] if len(names) == 1 else None)
+        if name not in names:
+            raise SutError(
+                f"say which model the draft '{draft}' is for, with --draft NAME={draft}, "
+                f"where NAME is one of {', '.join(names)}"
+            )
+        if name in drafts:
+            raise SutError(f"'{name}' is given two drafts, and can have only one")
+        drafts[name] = draft
+    return [with_draft(folder, drafts.get(folder.name)) for folder in folders]
+
+
 def _advice(failure: ModelError | None) -> str | None:
     """Clients read this, so it names none of the server's paths, nor its mirror of the hub."""
     if failure is None:
@@ -109,4 +129,5 @@ def _files_of(folder: AnyFolder) -> _Files:
                     files.append((file, status.st_ino, status.st_size, status.st_ctime_ns))
     for model in folder.stages if isinstance(folder, CascadeFolder) else (folder,):
         files += [(p, *stamp) for p, stamp in zip(model.weights_paths, model.stamp, strict=True)]
-    return files
+    draft = None if isinstance(folder, CascadeFolder) else folder.draft
+    return files + (_files_of(draft) if draft else [])

@@ -40,6 +40,7 @@ def translate(
         typer.Option(help="The text's language, or auto. Default: English, or --model's first."),
     ] = None,
     target: o.Target = None,
+    draft: o.Draft = None,
     halting_threshold: o.Threshold = None,
     preset: o.PresetName = None,
     target_macs_per_token: o.TargetMacs = None,
@@ -98,7 +99,7 @@ def translate(
 
     def load(read_sample: Callable[[], str]) -> sut_runtime.Model:
         wanted = request.model_copy(update={"target": target})  # a catalogue may have named it
-        loaded, fields["target"] = load_translator(model, wanted, options, read_sample)
+        loaded, fields["target"] = load_translator(model, draft, wanted, options, read_sample)
         loaded.translate([], **fields)  # a wrong option is an error even if there is no input
         return loaded
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from sut_runtime.api import Model, start_model
 from sut_runtime.checkpoints import recommended
-from sut_runtime.checkpoints.cascade_folder import AnyFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import AnyFolder, open_model, with_draft
 from sut_runtime.checkpoints.hub import FetchError
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 def load_translator(
     model: str | None,
+    draft: str | None,
     request: TranslateRequest,
     options: EngineOptions,
     read_sample: Callable[[], str],  # returns the input's start, for detecting its language
@@ -28,7 +29,9 @@ def load_translator(
     Also returns the target language, which choosing a default may have settled.
     """
     if model is not None:
-        return start_model([open_model(model)], options), request.target
+        return start_model([with_draft(open_model(model), draft)], options), request.target
+    if draft is not None:
+        raise SutError("--draft needs --model, the larger model that it proposes tokens for")
     source = _language_of(read_sample(), request) if request.detects_source else request.source
     source, target = _direction(source or "en", request.target)
     if recommended.is_default_direction(source, target):

@@ -113,6 +113,9 @@ class Usage(TypedDict):
     macs: int
     macs_per_token: float
     full_depth_macs: int
+    draft_macs: int
+    draft_tokens: int
+    accepted_draft_tokens: int
     halting_threshold: float | None
 
 
@@ -204,5 +207,8 @@ class Completer(ABC):
             "macs": macs,
             "macs_per_token": macs / max(tokens, 1),
             "full_depth_macs": sum(each["full_depth_macs"] for each in usages),
+            "draft_macs": sum(each["draft_macs"] for each in usages),
+            "draft_tokens": sum(each["draft_tokens"] for each in usages),
+            "accepted_draft_tokens": sum(each["accepted_draft_tokens"] for each in usages),
             "halting_threshold": self.context.replies[-1]["halting_threshold"],
         }
