@@ -9,7 +9,7 @@ import re
 
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.protect import MARKER, PLACEHOLDER
-from sut_runtime.segmentation.segment import Segment
+from sut_runtime.segmentation.segment import ABBREVIATION, Segment
 from sut_runtime.text.tokenizer import Detokenizer, Encoding, Span, Tokenizer
 
 MAX_SPANS = 16
@@ -40,6 +40,14 @@ class Placeholders:
             text = text.edited([(0, 0, "("), (end, end, ")")])
         elif segment.frame == "other ending":
             text = text[: end - 1] if text.text[-1] in ".!" else text.edited([(end, end, ".")])
+        if segment.drops_dots:
+            dots = (
+                match.start() + at
+                for match in ABBREVIATION.finditer(text.text)
+                for at, sign in enumerate(match[0])
+                if sign == "."
+            )
+            text = text.edited((at, at + 1, "") for at in dots)
         if self._ids:
             ids = [i for i, s in zip(self._ids, segment.spans, strict=False) if not s.stand_in]
             encoding = self._with_placeholders(text.text, ids)

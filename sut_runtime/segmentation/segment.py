@@ -20,6 +20,8 @@ _MAX_PAIRS = 16  # Later tags in a segment keep their order, and are not matched
 # A segment that a model got wrong may be tried again in round brackets, or with its full stop
 # added or removed. That change is undone in the translation.
 Frame = Literal["none", "brackets", "other ending"]
+# The dots of "U.S." or "Mr.", within a sentence. They can make T5 copy it and not translate it.
+ABBREVIATION = re.compile(r"\b(?:(?:[A-Za-z]\.){2,9}|(?:[A-Z][a-z]{1,3}|vs)\.)(?=[^)])")
 
 
 class Style(NamedTuple):
@@ -70,6 +72,7 @@ class Segment:
     elements: list[Element] = field(default_factory=list)
     style: Style = PLAIN_STYLE
     frame: Frame = "none"
+    drops_dots: bool = False  # The model reads each ABBREVIATION without its dots.
     has_localised_span: bool = False  # A protected number is put back in the target's notation.
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from sut_runtime.segmentation.segment import Segment
+from sut_runtime.segmentation.segment import ABBREVIATION, Segment
 from sut_runtime.translation.verdict import Fault, Verdict
 from sut_runtime.translation.wording import Wording
 
@@ -20,6 +20,8 @@ def remedies(wording: Wording, segment: Segment, verdict: Verdict) -> Iterator[R
     is_astray = not faults.isdisjoint((Fault.WANDERED, Fault.NONSENSE))
     if Fault.LACKS_TERM in faults:
         yield Remedy(wording.with_surer_terms())
+    if Fault.PARTLY_COPIED in faults and ABBREVIATION.search(segment.text.text):
+        yield Remedy(replace(wording, drops_dots=True))
     if verdict.missing and not is_astray:
         yield Remedy(hiding)
     if wording.can_be_bracketed and not wording.is_label and faults != {Fault.LACKS_TERM}:
@@ -27,7 +29,7 @@ def remedies(wording: Wording, segment: Segment, verdict: Verdict) -> Iterator[R
     if verdict.missing:
         yield Remedy(hiding)
     if is_astray or Fault.WRONG_NUMBER in faults or wording.is_label:
-        natural = Wording(wording.clause, wording.terms)
+        natural = Wording(wording.clause, wording.terms, drops_dots=wording.drops_dots)
         yield Remedy(natural, is_wide=True)
         if wording.is_label:
             yield Remedy(replace(natural, frame="other ending"), is_wide=True)

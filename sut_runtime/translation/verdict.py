@@ -19,7 +19,8 @@ _THRICE = re.compile(r"\b([^\W\d]++)\W++\1\W++\1\b", re.IGNORECASE)
 _PROSE = re.compile(r"\b[a-z]++ [a-z]++ [a-z]")  # a name or a title is rightly copied
 _WORD = re.compile(r"[^\W\d_]+")
 # Copying shows as pairs of neighbouring lower-case words that the source and the output share.
-_LEAST_COPIED_PAIRS, _PARTLY_COPIED_SHARE, _MOSTLY_COPIED_SHARE = 3, 0.25, 0.6
+_LEAST_COPIED_PAIRS, _LEAST_COPIED_SHARE = 3, 0.25
+_CUT_SHARE = 0.85  # A copy that is shorter than this share of its source has lost text.
 _DIGIT = re.compile(r"\d")
 
 
@@ -66,15 +67,18 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
     # Where a stand-in is gone, the model may have written some other number in words.
     lost_stand_in = any(span.stand_in for span in dropped)
     stutters = _THRICE.search(output) and not _THRICE.search(source)
-    copied = _copied_share(wording, numbered_text(segment), output)
+    copies = _copies(wording, numbered_text(segment), output)
+    is_worthless = copies and (
+        len(output) < _CUT_SHARE * len(source) or not _adds_words(source, output)
+    )
     found = {
         Fault.GUESSED_LETTER: draft.has_unsure_letter,
         Fault.ENGLISH_ENDING: numbers.copied_ending,
         Fault.DROPPED_SPAN: dropped,
         Fault.LACKS_TERM: wording.clause.terms and wording.lacks_plain_term(output),
-        Fault.PARTLY_COPIED: copied >= _PARTLY_COPIED_SHARE,
+        Fault.PARTLY_COPIED: copies,
         Fault.WRONG_NUMBER: numbers.missing or numbers.invented or lost_stand_in,
-        Fault.NONSENSE: stutters or copied >= _MOSTLY_COPIED_SHARE or UNKNOWN_TEXT in output,
+        Fault.NONSENSE: stutters or is_worthless or UNKNOWN_TEXT in output,
     }
     faults = tuple(fault for fault in Fault if fault and (fault == known or found.get(fault)))
     return Verdict(
@@ -82,22 +86,26 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
     )
 
 
-def _copied_share(wording: Wording, source: str, output: str) -> float:
+def _copies(wording: Wording, source: str, output: str) -> bool:
     """A pretrained model sometimes copies a sentence, or part of one, instead of translating it."""
     clause = wording.clause
     if not clause.coverage.is_broad:
-        return 0
+        return False
     if output == source and _PROSE.search(source):
-        return 1
+        return True
     # Close relatives, such as Danish and Norwegian, rightly share whole phrases.
     if "en" not in (clause.numbers.source.language, clause.numbers.target.language):
-        return 0
+        return False
     pairs = {
         pair for pair in itertools.pairwise(_WORD.findall(source)) if all(map(str.islower, pair))
     }
     pairs -= {pair for term in clause.terms for pair in _lower_pairs(term.translation)}
     shared = len(pairs & _lower_pairs(output))
-    return shared / len(pairs) if shared >= _LEAST_COPIED_PAIRS else 0
+    return shared >= max(_LEAST_COPIED_PAIRS, _LEAST_COPIED_SHARE * len(pairs))
+
+
+def _adds_words(source: str, output: str) -> bool:
+    return not {*_WORD.findall(output.lower())} <= {*_WORD.findall(source.lower())}
 
 
 def _lower_pairs(text: str) -> set[tuple[str, str]]:

@@ -39,6 +39,7 @@ class Wording:
     hidden_figures: frozenset[int] = frozenset()  # by their offsets in the source
     stand_ins: bool = True  # a hidden number is read as another number, and not as a placeholder
     frame: Frame = "none"
+    drops_dots: bool = False
 
     @classmethod
     def first(cls, clause: Clause) -> "Wording":
@@ -67,7 +68,7 @@ class Wording:
         figures = self._figures_to_hide(edits) if self.hidden_figures else {}
         edits += [(figure.start, figure.end, PLACEHOLDER) for figure in figures.values()]
         segment = make_segment(clause.text.edited(sorted(edits)), clause.marks, terms)
-        segment.style, segment.frame = clause.style, self.frame
+        segment.style, segment.frame, segment.drops_dots = clause.style, self.frame, self.drops_dots
         if self.terms > _Terms.PLAIN:  # the spaces in a term's translation are none of the source's
             replaced = {at for term in clause.terms for at in range(term.start, term.end)}
             starts = segment.text.starts

@@ -124,3 +124,23 @@ def test_a_stream_sends_nothing_of_a_sentence_that_has_wandered(t5):
 )
 def test_an_output_that_is_still_partly_english_is_tried_again(t5, copy):
     assert run(t5, TEXT, copy, RIGHT)[0]["text"] == RIGHT
+
+
+def test_a_copy_is_tried_again_with_no_dots_in_its_abbreviations(t5):
+    text, right = (
+        "Mr. Vale will soon go to the U.S. again.",
+        "Herr Vale geht bald wieder in die USA.",
+    )
+    result, read, _ = run(t5, text, "Vale will soon go to the U.S.", right)
+    assert (result["text"], read[1:]) == (right, ["Mr Vale will soon go to the US again."])
+
+
+def test_a_quotation_that_stays_in_english_gets_a_warning_and_a_cut_copy_is_never_used(t5):
+    text = 'She said: "we will ship it to you tomorrow".'
+    half = 'Sie sagte: "we will ship it to you tomorrow".'
+    assert [run(t5, text, half)[0][key] for key in ("text", "warnings")] == [
+        half,
+        ["partly_untranslated"],
+    ]
+    cut = run(t5, text, 'Sie sagte: "we will ship it')[0]
+    assert (cut["text"], cut["warnings"]) == (text, ["untranslated"])
