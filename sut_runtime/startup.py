@@ -54,7 +54,7 @@ def open_engine(
         options = _with_gpu_cache(options, [folder, *later], placement, free)
     try:
         with folder.same_weights(), (folder.draft or folder).same_weights():
-            draft = folder.draft and (folder.draft.spec, Weights(folder.draft))
+            draft = (folder.draft.spec, Weights(folder.draft)) if folder.draft else None
             engine = Engine(spec, Weights(folder), options, placement, draft=draft)
             if on_gpu:
                 check_against_reference(engine, load_reference(folder))
