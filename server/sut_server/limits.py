@@ -86,6 +86,9 @@ class Limits(Record):
                 if getattr(request, param) is not None:
                     what = f"{param} gives a threshold of {threshold:g}"
                     raise InvalidValueError(self._complaint("max_halting_threshold", what), param)
+            if field := model.field_against(request, self.max_halting_threshold):
+                what = f"{field} needs a threshold of {threshold:g}"
+                raise InvalidValueError(self._complaint("max_halting_threshold", what), field)
         return min(threshold, self.max_halting_threshold)
 
     def _complaint(self, limit: str, what: str) -> str:

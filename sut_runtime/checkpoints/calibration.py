@@ -1,16 +1,18 @@
-"""A model folder's calibration.json."""
+"""A model folder's calibration.json, and its draft-calibration.json, which has the same form."""
 
 import json
 from typing import Any, Literal
 
 from sut_runtime.checkpoints.cascade_folder import AnyFolder
 from sut_runtime.checkpoints.estimates import Confidence
-from sut_runtime.checkpoints.layout import CALIBRATION_FILE
+from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.checkpoints.layout import CALIBRATION_FILE, DRAFT_CALIBRATION_FILE
 from sut_runtime.errors import ModelError
 from sut_runtime.files import blaming, replace_file
 from sut_runtime.records import Items, Record, build, option
 
-CALIBRATION_VERSION = 2  # version 1 has no confidence, cascades or exact match
+# Version 1 has no confidence, cascades or exact match. Version 2 has no drafts or batch times.
+CALIBRATION_VERSION = 3
 DEFAULT_MIN_CONFIDENCE = 0.4  # for a request that names none
 
 Preset = Literal["fastest", "fast", "balanced", "best"]
@@ -23,22 +25,30 @@ class Point(Record):
     chrf: float | None = None
     perplexity: float | None = option(None, gt=0)
     exact: float | None = option(None, ge=0, le=100)  # percent of outputs equal to their reference
-    cost: float  # MACs, as a share of those at threshold 1
+    # The percentage of the output's tokens that a drafted model would itself have chosen.
+    agreement: float | None = option(None, ge=0, le=100)
+    cost: float  # MACs, as a share of those at threshold 1. Under 1, a draft's are included.
     macs_per_token: float
     input_macs_per_token: float
     output_macs_per_token: float
     input_steps: float
     output_steps: float
     latency_ms: float  # median, one request at a time
+    batch_ms: float | None = option(None, gt=0)  # for each request, when a batch of them runs
+    draft_kept: float | None = option(None, ge=0, le=1)  # of the proposals, one request at a time
     stage_shares: dict[str, float] | None = None  # the share of passages that each stage wrote
 
     def model_post_init(self, _: Any) -> None:
-        if [self.bleu, self.perplexity, self.exact].count(None) != 2:
-            raise ValueError("one of bleu, perplexity and exact must be given, and only one")
+        if [self.bleu, self.perplexity, self.exact, self.agreement].count(None) != 3:
+            raise ValueError(
+                "one of bleu, perplexity, exact and agreement must be given, and only one"
+            )
 
     @property
     def quality(self) -> float:
-        return 1 / self.perplexity if self.perplexity else self.bleu or self.exact or 0.0
+        if self.perplexity:
+            return 1 / self.perplexity
+        return self.bleu or self.exact or self.agreement or 0.0
 
 
 class Presets(Record):
@@ -57,11 +67,13 @@ class Data(Record):
 class Calibration(Record):
     format_version: int = CALIBRATION_VERSION
     digest: str  # of the weights, or of a cascade
+    draft_digest: str | None = None  # of the draft's weights, if it was measured with one
     backend: str
     device: str
     dtype: str
     threads: int
     beam_size: int
+    batch_size: int | None = None  # how many requests ran together for `batch_ms`
     data: Data
     presets: Presets
     points: Items[Point]  # by rising threshold
@@ -72,6 +84,12 @@ class Calibration(Record):
     def model_post_init(self, _: Any) -> None:
         if not self.points:
             raise ValueError("points is empty")
+        if self.draft_digest and not all(point.batch_ms for point in self.points):
+            raise ValueError("with a draft, every point needs a batch_ms")
+
+    @property
+    def file_name(self) -> str:
+        return DRAFT_CALIBRATION_FILE if self.draft_digest else CALIBRATION_FILE
 
     def best_within(self, output_macs_per_token: float) -> Point | None:
         affordable = [p for p in self.points if p.output_macs_per_token <= output_macs_per_token]
@@ -81,14 +99,18 @@ class Calibration(Record):
         return (json.dumps(self.model_dump(), indent=1) + "\n").encode()
 
     def save(self, folder: AnyFolder) -> None:
-        replace_file(folder.path / CALIBRATION_FILE, self.to_json())
+        replace_file(folder.path / self.file_name, self.to_json())
 
 
-def load_calibration(folder: AnyFolder) -> Calibration | None:
-    """Reads the calibration, if any. Raises ModelError if it is damaged or for other weights."""
-    if not (folder.path / CALIBRATION_FILE).exists():
+def load_calibration(folder: AnyFolder, draft: ModelFolder | None = None) -> Calibration | None:
+    """Reads the model's own calibration, or with `draft` that of the pair, if there is one.
+
+    Raises ModelError if it is damaged or for other weights.
+    """
+    file = folder.path / (DRAFT_CALIBRATION_FILE if draft else CALIBRATION_FILE)
+    if not file.exists():
         return None
-    with blaming(folder.path / CALIBRATION_FILE) as path:
+    with blaming(file) as path:
         data = json.loads(path.read_bytes())
         version = data.get("format_version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > CALIBRATION_VERSION:
@@ -96,4 +118,7 @@ def load_calibration(folder: AnyFolder) -> Calibration | None:
         calibration = build(Calibration, data)
         if calibration.digest != folder.digest:
             raise ModelError("it was measured with other weights or gates")
+        if calibration.draft_digest != (draft.digest if draft else None):
+            which = "no" if calibration.draft_digest is None else "another" if draft else "a"
+            raise ModelError(f"it was measured with {which} draft")
         return calibration

@@ -18,6 +18,7 @@ from sut_runtime.checkpoints.hub import fetch_model
 from sut_runtime.checkpoints.layout import (
     CALIBRATION_FILE,
     CONFIG_FILE,
+    DRAFT_CALIBRATION_FILE,
     PICKLE_FILE,
     WEIGHTS_FILE,
     Find,
@@ -118,7 +119,7 @@ def open_folder(
         if (config := find(CONFIG_FILE)) is None:
             raise ModelError(f"'{model}' has no {CONFIG_FILE}, so it is not a model")
         family = _read_family(config, to_train)
-        for choices in (*family.text_files, [CALIBRATION_FILE]):
+        for choices in (*family.text_files, [CALIBRATION_FILE], [DRAFT_CALIBRATION_FILE]):
             next(filter(None, map(find, choices)), None)
         find_weights(config.parent, find)
         return config.parent

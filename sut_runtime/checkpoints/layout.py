@@ -12,6 +12,9 @@ WEIGHTS_FILE = "model.safetensors"
 PICKLE_FILE = "pytorch_model.bin"
 CALIBRATION_FILE = "calibration.json"
 PLOT_FILE = "calibration.svg"
+# Those of the model together with a draft.
+DRAFT_CALIBRATION_FILE = "draft-calibration.json"
+DRAFT_PLOT_FILE = "draft-calibration.svg"
 
 # Finds a model's file by name, downloading it if need be. Returns None if there is no such file.
 Find = Callable[[str], Path | None]

@@ -35,12 +35,12 @@ class Plan:
         self.leg, self.request, self.threshold, self.bounds = leg, request, threshold, bounds
         stages = leg.model.stages(leg.source, leg.target)
         self.tolerance, self.min_confidence = leg.model.tolerance(threshold), 0.0
-        if isinstance(request, TranslateRequest):
-            self.min_confidence = leg.model.min_confidence(request, stages)
         if self.tolerance == -math.inf:
             stages = stages[-1:]
         elif self.tolerance == math.inf:
             stages = [stages[0], stages[-1]]  # the last gives `full_depth_macs`
+        if isinstance(request, TranslateRequest):
+            self.min_confidence = leg.model.min_confidence(request, stages)
         self.planners = [Planner(stage, request, threshold, bounds) for stage in stages]
         self.tally = Tally()
         # The job keeps about this many sequences with the engines: enough to fill a batch, and few

@@ -9,8 +9,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
 from sut_runtime.checkpoints.calibration import Calibration, Preset, load_calibration
 from sut_runtime.checkpoints.cascade_folder import AnyFolder
 from sut_runtime.checkpoints.estimates import Confidence, Gate
@@ -18,15 +16,12 @@ from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import InvalidValueError, ModelError
 from sut_runtime.families.base import Task
+from sut_runtime.registry.cost_curve import CostCurve
 from sut_runtime.schema.requests import Request, TranslateRequest
 from sut_runtime.segmentation.reader import Reader
 from sut_runtime.text.directions import Directions
 
 logger = logging.getLogger(__name__)
-
-_NEARLY_ONE = 0.99
-_LEAST_COST = 0.5  # one step runs even at threshold 0; in units of -log(1 - threshold)
-_CHOICES = 101  # how many thresholds `threshold_between` chooses among
 
 
 @dataclass(frozen=True)
@@ -53,19 +48,27 @@ class Served(ABC):
     demonstration = False  # true for the bundled SUTs, which are too small for real work
     only_by_name = False  # a request that names no model never gets it
     default_failure: str | None = None  # why the server lacks its default translator, if it does
+    _calibrate_command = "sut calibrate MODEL --data FILE"
 
     def __init__(self, folder: AnyFolder) -> None:
         self.folder, self.name = folder, folder.name
         self._default: float | None = None
-        self.calibration: Calibration | None = None
-        self._no_calibration = f"model '{self.name}' has none"
+        self.calibration = self._read_calibration()
+
+    def _read_calibration(self, draft: ModelFolder | None = None) -> Calibration | None:
+        self._no_calibration = f"model '{self.name}' has none{' with this draft' if draft else ''}"
         try:
-            self.calibration = load_calibration(folder)
+            return load_calibration(self.folder, draft)
         except ModelError as error:
             self._no_calibration = str(error)
-            logger.warning(
-                "%s; presets and confidence are off until sut calibrate is run again", error
-            )
+            lost = "presets" if draft else "presets and confidence"
+            logger.warning("%s; %s are off until sut calibrate is run again", error, lost)
+            return None
+
+    @property
+    def confidence_calibration(self) -> Calibration | None:
+        """The calibration that has its confidence."""
+        return self.calibration
 
     @property
     @abstractmethod
@@ -93,29 +96,16 @@ class Served(ABC):
         """How much chrF a gate may expect a passage to lose, and still keep an early stage's."""
         return -math.inf
 
-    def cheaper_threshold(self, wanted: float, lowered: float, least: float) -> float:
-        """The threshold for an overloaded server that would like to lower `wanted` to `lowered`."""
-        return lowered if self.halts else wanted
+    def field_against(self, request: Request, threshold: float) -> str | None:
+        """The request's field, if any, that forbids the server to lower it to this threshold."""
+        return None
 
-    def threshold_between(self, wanted: float, least: float, level: float) -> float:
-        """Gives `wanted` at level 0 and `least` at 1. Equal rises in level save equal shares."""
+    def lowered(self, request: Request, wanted: float, least: float, level: float) -> float:
+        """The threshold on a busy server, whose `level` of load is from 0 to 1."""
         if not self.halts or least >= wanted or level <= 0:
             return wanted
-        if self.calibration is None:
-            # With a gate that halts a fixed share at each step, cost grows as -log(1 - threshold).
-            high, low = (_LEAST_COST - math.log1p(-min(t, _NEARLY_ONE)) for t in (wanted, least))
-            lowered = round(-math.expm1(_LEAST_COST - high * (low / high) ** level), 3)
-            return least if level >= 1 else min(max(lowered, least), wanted)
-        # A cascade costs more just under 1 than at 1, so cost need not rise with the threshold.
-        points = self.calibration.points
-        choices = np.linspace(wanted, least, _CHOICES)
-        costs = np.interp(choices, [p.halting_threshold for p in points], [p.cost for p in points])
-        if costs.min() >= costs[0]:
-            return wanted
-        if level >= 1 and costs[-1] < costs[0]:
-            return least
-        target = max(costs[0] * (costs.min() / costs[0]) ** level, costs.min())
-        return min(max(round(float(choices[np.argmax(costs <= target)]), 3), least), wanted)
+        curve = CostCurve.of(self.calibration, has_gate=len(self.members) == 1)
+        return curve.lowered(wanted, least, level, lambda t: not self.field_against(request, t))
 
     def set_default(self, default: float | Preset | None) -> None:
         """Replace the threshold for requests that name no budget."""
@@ -159,7 +149,8 @@ class Served(ABC):
 
     def min_confidence(self, request: TranslateRequest, stages: list[Stage]) -> float:
         if request.min_confidence is None:
-            return self.calibration.min_confidence if self.calibration else 0.0
+            calibration = self.confidence_calibration
+            return calibration.min_confidence if calibration else 0.0
         if request.min_confidence > 0 and any(stage.confidence is None for stage in stages):
             if self.is_task:
                 message = f"min_confidence is for translations, and '{self.name}' has no languages"
@@ -176,7 +167,7 @@ class Served(ABC):
     def _confidence(
         self, source: str | None, target: str | None, stage: str | None = None
     ) -> Confidence | None:
-        fitted = self.calibration.confidence if self.calibration else ()
+        fitted = self.confidence_calibration.confidence if self.confidence_calibration else ()
         wanted = (source, target, stage)
         return next((c for c in fitted if (c.source, c.target, c.stage) == wanted), None)
 
@@ -184,7 +175,7 @@ class Served(ABC):
         if self.calibration is None:
             raise InvalidValueError(
                 f"{param} needs a calibration ({self._no_calibration}); "
-                "make one with `sut calibrate MODEL --data FILE`, then restart or load it again",
+                f"make one with `{self._calibrate_command}`, then restart or load it again",
                 param,
             )
         return self.calibration

@@ -61,23 +61,6 @@ class ServedCascade(Served):
             np.interp(threshold * (len(tolerances) - 1), range(len(tolerances)), tolerances)
         )
 
-    def cheaper_threshold(self, wanted: float, lowered: float, least: float) -> float:
-        """Lower only to what is measured to cost less. Just under 1, stages may run in vain."""
-        if self.calibration is None:
-            return wanted if wanted == 1 else lowered
-        thresholds = [point.halting_threshold for point in self.calibration.points]
-        costs = [point.cost for point in self.calibration.points]
-        choices = [lowered, *(t for t in reversed(thresholds) if least <= t < lowered)]
-        limit = np.interp(wanted, thresholds, costs)
-        cheaper = (t for t in choices if np.interp(t, thresholds, costs) < limit)
-        return next(cheaper, wanted)
-
-    def threshold_between(self, wanted: float, least: float, level: float) -> float:
-        if self.calibration is not None or least >= wanted or level <= 0:
-            return super().threshold_between(wanted, least, level)
-        # Equal changes in the threshold move about equally many passages to another stage.
-        return min(max(round(wanted - level * (wanted - least), 3), least), wanted)
-
     def _match(self, member: ServedModel) -> Match:
         config = self.folder.config
         if (match := member.directions.match(config.source, config.target)) is None:

@@ -4,15 +4,18 @@ import dataclasses
 import math
 from typing import Self
 
+from sut_runtime.checkpoints.calibration import Calibration
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions, can_verify
 from sut_runtime.errors import InvalidValueError, ModelError
 from sut_runtime.registry.served import ServedModel, Stage
-from sut_runtime.schema.requests import Request
+from sut_runtime.schema.requests import Request, TranslateRequest
 
 
 class ServedDrafted(ServedModel):
     """Above threshold 0 its engine drafts and verifies. At 0 the draft answers by itself."""
+
+    _calibrate_command = "sut calibrate MODEL --draft DRAFT --data FILE"
 
     def __init__(self, folder: ModelFolder, options: EngineOptions) -> None:
         super().__init__(folder, options)
@@ -23,6 +26,17 @@ class ServedDrafted(ServedModel):
         if cause := why_no_draft(self, self.draft):
             raise ModelError(f"'{folder.draft.name}' cannot be the draft of '{self.name}': {cause}")
         self.halts, self.stated_threshold = True, 1.0
+        # The curve and the presets are the pair's, but the confidence is still the model's own.
+        self._alone = self.calibration
+        self.calibration = self._read_calibration(folder.draft)
+        if self.calibration and self._alone:
+            shared = {"confidence", "min_confidence"}
+            update = {name: getattr(self._alone, name) for name in shared}
+            self.calibration = self.calibration.model_copy(update=update)
+
+    @property
+    def confidence_calibration(self) -> Calibration | None:
+        return self._alone
 
     @property
     def members(self) -> list[ServedModel]:
@@ -34,7 +48,7 @@ class ServedDrafted(ServedModel):
         return twin
 
     def stages(self, source: str | None, target: str | None) -> list[Stage]:
-        return [Stage(self.draft.name, self.draft, source, target), *super().stages(source, target)]
+        return [*self.draft.stages(source, target), *super().stages(source, target)]
 
     def tolerance(self, threshold: float) -> float:
         return -math.inf if threshold else math.inf
@@ -49,12 +63,27 @@ class ServedDrafted(ServedModel):
             raise InvalidValueError(message, "draft")
         return 1.0
 
-    def cheaper_threshold(self, wanted: float, lowered: float, least: float) -> float:
-        """Between 0 and 1 both models see every token, which a busy server can least afford."""
-        return 0.0 if lowered == 0 else wanted
+    def field_against(self, request: Request, threshold: float) -> str | None:
+        if not request.draft:
+            return "draft"
+        if threshold:
+            return "beam_size" if getattr(request, "beam_size", 1) > 1 else None
+        # The draft alone may lack a confidence that the model has.
+        return "min_confidence" if getattr(request, "min_confidence", None) else None
 
-    def threshold_between(self, wanted: float, least: float, level: float) -> float:
-        return self.cheaper_threshold(wanted, least if level >= 1 else wanted, least)
+    def check_budget(self, request: Request) -> None:
+        if request.target_macs_per_token is not None:
+            raise InvalidValueError(
+                f"target_macs_per_token cannot be used with '{self.name}', whose draft saves time "
+                "and, above threshold 0, no MACs; give a preset or a halting_threshold",
+                "target_macs_per_token",
+            )
+        super().check_budget(request)
+
+    def min_confidence(self, request: TranslateRequest, stages: list[Stage]) -> float:
+        if stages[0].model is self.draft:  # It answers by itself.
+            return self.draft.min_confidence(request, stages[:1])
+        return super().min_confidence(request, stages)
 
 
 def why_no_draft(large: ServedModel, small: ServedModel) -> str | None:

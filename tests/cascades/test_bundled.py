@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sut_runtime
+from sut_runtime.schema.requests import Request
 from tests.cascades.made import EASY, HARD
 from tests.tools import hub_model
 
@@ -37,10 +38,7 @@ def test_the_whole_range_of_the_threshold_raises_the_cost(cascade):
 def test_overload_chooses_only_a_cheaper_threshold(cascade, wanted):
     served = cascade._served[0]
     curve = np.array([(p.halting_threshold, p.cost) for p in served.calibration.points]).T
-    for least, lowered in ((0.1, wanted - 0.05), (0.1, 0.2), (wanted - 0.1, wanted - 0.1)):
-        chosen = served.cheaper_threshold(wanted, lowered, least)
-        if (wanted, least) == (1, 0.9):  # all that it may choose is dearer than 1
-            assert chosen == 1
-        else:
-            assert least <= chosen <= lowered
-            assert np.interp(chosen, *curve) < np.interp(wanted, *curve)
+    for least, level in ((0, 0.2), (0.1, 0.6), (wanted - 0.1, 1)):
+        chosen = served.lowered(Request(), wanted, least, level)
+        assert least <= chosen < wanted or (chosen == wanted and least > 0.1)
+        assert chosen == wanted or np.interp(chosen, *curve) < np.interp(wanted, *curve)

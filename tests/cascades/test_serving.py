@@ -68,12 +68,12 @@ def test_a_client_that_leaves_and_a_deadline_free_every_stage(server):
     server.wait_until_idle()
 
 
-def test_overload_lowers_the_threshold_but_without_a_calibration_never_from_1(server):
+def test_overload_lowers_a_cascade_with_no_calibration_only_to_0(server):
     with ThreadPoolExecutor(4) as pool, server.engine_paused():
         sent = []
-        for count, threshold in enumerate((0.8, 0.8, 1, 0.8), start=1):
-            fields = {"text": SHORT, "halting_threshold": threshold, "min_halting_threshold": 0.2}
+        for count, least in enumerate((0, 0, 0.2, 0), start=1):
+            fields = {"text": SHORT, "halting_threshold": 0.8, "min_halting_threshold": least}
             sent.append(pool.submit(server.post, "translate", **fields))
             wait_until(lambda count=count: server.metric("sut_requests_held") == count)
     applied = [(r["halting_threshold"], r.get("degraded_from")) for r in (f.result() for f in sent)]
-    assert applied == [(0.8, None), (0.8, None), (1, None), (0.2, 0.8)]
+    assert applied == [(0.8, None), (0.8, None), (0.8, None), (0, 0.8)]

@@ -105,7 +105,7 @@ def test_presets_and_mac_targets_choose_calibrated_thresholds(calibrated):
     [
         (None, "has none"),
         ({"digest": "sha256:0"}, "other weights"),
-        ({"format_version": 3}, "newer"),
+        ({"format_version": 4}, "newer"),
         ({"points": []}, "points is empty"),
     ],
 )

@@ -10,7 +10,6 @@ import pytest
 
 from sut_server.limits import Limits
 from sut_server.service.admission import Admission, QueueFullError, Seat
-from tests.documents.fake import served
 from tests.server.running import KEY, serving, wait_until
 from tests.stored import OURO
 
@@ -109,8 +108,7 @@ def test_large_batch_requests_leave_room_for_a_large_interactive_one():
     admission.lower_priority(refused)
     with pytest.raises(QueueFullError):
         admission.load(refused, 100)
-    model = served()
-    assert [admission.threshold(seat, model, 1, 0) for seat in (refused, interactive)] == [0.5, 1]
+    assert [admission.level(seat) for seat in (refused, interactive)] == [0.5, 0]
     admission.load(interactive, 100)
 
 

@@ -10,6 +10,7 @@ from sut_runtime.checkpoints.calibration import load_calibration
 from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.catalogue import serve
+from sut_runtime.schema.requests import Request
 from sut_server.service.latency_goal import LatencyGoal
 from tests.cascades.made import TOY, by_length, write_cascade
 from tests.server.clock import Clock
@@ -85,15 +86,17 @@ def test_a_goal_that_could_not_be_met_leaves_no_lasting_mark(afterwards):
     assert goal.level == 0
 
 
-@pytest.mark.parametrize("calibrated", [True, False])
-@pytest.mark.parametrize("kind", ["sut", "cascade", "ouro"])
+@pytest.mark.parametrize(
+    ("kind", "calibrated"),
+    [("sut", True), ("sut", False), ("ouro", True), ("ouro", False), ("cascade", True)],
+)
 def test_levels_lead_from_the_threshold_asked_for_down_to_the_floor(tmp_path, kind, calibrated):
     paths = {"sut": "en-de", "ouro": OURO}
     path = paths.get(kind) or write_cascade(tmp_path / "both", [TOY, "en-de"], [by_length(3)])
     model = serve(open_model(path), EngineOptions())
     model.calibration = load_calibration(open_model("en-de")) if calibrated else None
     for wanted, least in ((1, 0), (0.9, 0.3333), (0.5, 0.5)):
-        thresholds = [model.threshold_between(wanted, least, level) for level in LEVELS]
+        thresholds = [model.lowered(Request(), wanted, least, level) for level in LEVELS]
         assert (thresholds[0], thresholds[-1]) == (wanted, least)
         assert thresholds == sorted(thresholds, reverse=True)
         assert len(set(thresholds)) > 10 or wanted == least
@@ -102,12 +105,15 @@ def test_levels_lead_from_the_threshold_asked_for_down_to_the_floor(tmp_path, ki
 def test_a_cascade_is_never_moved_to_a_threshold_that_costs_more(tmp_path):
     path = write_cascade(tmp_path / "both", [TOY, "en-de"], [by_length(3)])
     model, real = serve(open_model(path), EngineOptions()), load_calibration(open_model("en-de"))
-    costs = {0: 0.1, 0.7: 1.0, 0.9: 1.15, 1: 1.0}
+    costs = {0: 0.1, 0.1: 0.3, 0.7: 1.0, 0.9: 1.15, 1: 1.0}
     updates = ({"halting_threshold": threshold, "cost": cost} for threshold, cost in costs.items())
     points = [real.points[0].model_copy(update=update) for update in updates]
     model.calibration = real.model_copy(update={"points": points})
-    assert max(model.threshold_between(1, 0.2, level) for level in LEVELS[1:]) < 0.7
-    assert {model.threshold_between(1, 0.8, level) for level in LEVELS} == {1}
+    assert max(model.lowered(Request(), 1, 0.2, level) for level in LEVELS[1:]) < 0.7
+    assert {model.lowered(Request(), 1, 0.8, level) for level in LEVELS} == {1}
+    model.calibration = None  # then only the first stage alone is known to cost less
+    assert {model.lowered(Request(), 1, 0.2, level) for level in LEVELS} == {1}
+    assert {model.lowered(Request(), 1, 0, level) for level in LEVELS} == {0, 1}
 
 
 def test_a_server_lowers_only_what_allows_it_and_shows_what_it_does():

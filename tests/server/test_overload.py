@@ -59,7 +59,8 @@ def test_thresholds_fall_as_the_queue_fills_but_only_where_allowed(strict_server
             held(server, count)
     replies = [*(future.result() for future in sent), server.post("translate", **fields)]
     applied = [(reply["halting_threshold"], reply.get("degraded_from")) for reply in replies]
-    lowered = [(0.5, 0.8), (0.2, 0.8)] if least else [(0.8, None)] * 2
+    halfway = pytest.approx(0.5, abs=0.05)  # in cost, by the calibration
+    lowered = [(halfway, 0.8), (0.2, 0.8)] if least else [(0.8, None)] * 2
     assert applied == [(0.8, None), (0.8, None), *lowered, (0.8, None)]
     assert (replies[3]["usage"]["mean_steps"] < replies[0]["usage"]["mean_steps"]) == bool(least)
     assert server.metric("sut_degraded_requests_total") - degraded == (2 if least else 0)

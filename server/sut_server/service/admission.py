@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from sut_runtime.errors import SutError
-from sut_runtime.registry.served import Served
 from sut_server.engine_process.supervisor import EngineDownError
 from sut_server.limits import Limits
 from sut_server.service.latency_goal import LatencyGoal
@@ -97,21 +96,15 @@ class Admission:
         """How far thresholds are being lowered, from 0 to 1."""
         return self.goal.level if self.goal else self._queue_pressure(self.held, self._backlog)
 
-    def threshold(self, seat: Seat, model: Served, wanted: float, least: float | None) -> float:
-        """Choose a new request's threshold, between `wanted` and `least`, by the present load.
+    def level(self, seat: Seat) -> float:
+        """How far to lower a new request's threshold: 0 is not at all, and 1 is to its floor.
 
         Low-priority work gives way to the rest, so its load lowers only its own thresholds.
         """
-        if least is None or least >= wanted:
-            return wanted
-        if self.goal is not None:
-            return model.threshold_between(wanted, least, self.goal.level)
-        pressure = self.pressure
-        if not seat.low_priority:
-            held = self.held - self._low_priority_seats
-            pressure = self._queue_pressure(held, self._backlog - self._low_priority_backlog)
-        lowered = max(round(wanted - pressure * (wanted - least), 2), least) if pressure else wanted
-        return model.cheaper_threshold(wanted, lowered, least) if lowered < wanted else wanted
+        if self.goal is not None or seat.low_priority:
+            return self.pressure
+        held = self.held - self._low_priority_seats
+        return self._queue_pressure(held, self._backlog - self._low_priority_backlog)
 
     def holding(self) -> Holding:
         return Holding(self._memory, self._limits.waiting_bytes)

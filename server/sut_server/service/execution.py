@@ -91,7 +91,10 @@ class Execution:
             )
         self._claim = Claim(model, release)
         visit.cleanup.callback(self._claim.release)
-        return wanted, service.admission.threshold(visit.seat, model, wanted, least)
+        if least is None:
+            return wanted, wanted
+        level = service.admission.level(visit.seat)
+        return wanted, model.lowered(self._request, wanted, least, level)
 
     async def plan(self, wanted: float, granted: float) -> None:
         """Plan the next job, and reserve what it may cost from the client's quota."""
