@@ -13,6 +13,7 @@ from sut_runtime.checkpoints.calibration import Point, Presets
 
 # The share of the top quality that each preset must keep.
 _KEPT_BLEU = {"fastest": 0.88, "fast": 0.96, "balanced": 0.99}
+_KEPT_AGREEMENT = {"fastest": 0.8, "fast": 0.9, "balanced": 0.95}
 _KEPT_INVERSE_PERPLEXITY = {"fastest": 0.85, "fast": 0.94, "balanced": 0.98}
 # For a cascade, the share of its last stage's chrF, which falls far more slowly than BLEU.
 _KEPT_CHRF = {"fastest": 0.96, "fast": 0.99, "balanced": 0.999}
@@ -81,6 +82,25 @@ def derive_cascade_presets(curve: Sequence[Measurement], corpus_sizes: Sequence[
         for name, share in _KEPT_CHRF.items()
     }
     return Presets(best=best, **thresholds)
+
+
+def derive_draft_presets(points: Sequence[Point], scores: Sequence[LineScores]) -> Presets:
+    """`best` is 1. Each other is the lowest threshold that keeps its share of the quality at 1.
+
+    It must also answer a lone request sooner than 1 does, or it would lose quality for nothing.
+    """
+    last = points[-1]
+    draws = [_pool_dips(d) for d in zip(*(one.resampled() for one in scores), strict=True)]
+
+    def lowest(share: float) -> float:
+        for at, point in enumerate(points):
+            holds = statistics.fmean(draw[at] >= share * draw[-1] for draw in draws) >= _CONFIDENCE
+            if holds and point.latency_ms < last.latency_ms:
+                return point.halting_threshold
+        return 1.0
+
+    shares = _KEPT_BLEU if last.agreement is None else _KEPT_AGREEMENT
+    return Presets(best=1.0, **{name: lowest(share) for name, share in shares.items()})
 
 
 def _pool_dips(values: Sequence[float]) -> list[float]:

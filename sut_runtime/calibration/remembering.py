@@ -8,7 +8,11 @@ from sut_runtime.engine.messages import Sequence, Update
 
 
 class RememberingEngines:
-    """Caches unstreamed outputs, except a halting model's, which depend on the threshold."""
+    """Caches unstreamed outputs, except those that depend on the threshold.
+
+    Those are a halting model's, and a drafted model's under 1. Any other sequence has the
+    threshold 1, whatever its request has.
+    """
 
     def __init__(self, group: EngineGroup) -> None:
         self._group = group
@@ -17,12 +21,12 @@ class RememberingEngines:
         self._recalled: list[Update] = []
 
     def add(self, engine: str, request: int, sequences: list[Sequence]) -> None:
-        if self._group.engines[engine].spec.halts:
+        if self._group.engines[engine].spec.halts or any(s.threshold < 1 for s in sequences):
             self._group.add(engine, request, sequences)
             return
         new = []
         for sequence in sequences:
-            key = (engine, repr(dataclasses.replace(sequence, id=0, threshold=1.0)))
+            key = (engine, repr(dataclasses.replace(sequence, id=0)))
             if key in self._known:
                 update = dataclasses.replace(self._known[key], sequence_id=sequence.id)
                 self._recalled.append(update)

@@ -17,6 +17,7 @@ from sut_runtime.checkpoints.estimates import Confidence
 
 def tables(calibration: Calibration) -> list[Table]:
     curve = _cascade_table if calibration.points[0].stage_shares else _curve_table
+    curve = _draft_table if calibration.draft_digest else curve
     return [curve(calibration), *map(_confidence_table, calibration.confidence)]
 
 
@@ -29,6 +30,21 @@ def _cascade_table(calibration: Calibration) -> Table:
             *(f"{number:.2f}" for number in (point.bleu, point.chrf, point.cost)),
             *(f"{share:.0%}" for share in (point.stage_shares or {}).values()),
             f"{point.latency_ms:.0f}",
+            _preset_names(calibration, point),
+        )
+    return result
+
+
+def _draft_table(calibration: Calibration) -> Table:
+    times = ["ms alone", f"ms each in a batch of {calibration.batch_size}"]
+    metric = _metric(calibration.points[0])
+    result = _new_table("threshold", metric, "cost", "kept", *times, "preset")
+    for point in calibration.points:
+        result.add_row(
+            f"{point.halting_threshold:g}",
+            *(f"{number:.2f}" for number in (_score(point), point.cost)),
+            "" if point.draft_kept is None else f"{point.draft_kept:.0%}",
+            *(f"{ms:.1f}" for ms in (point.latency_ms, point.batch_ms)),
             _preset_names(calibration, point),
         )
     return result
@@ -70,59 +86,70 @@ def _curve_table(calibration: Calibration) -> Table:
 
 
 def draw_curve(calibration: Calibration, title: str, suffix: str = ".svg") -> bytes:
-    """Plots quality against cost, in the image format that the suffix names."""
-    *before, last = calibration.points
+    """Plots quality against time and against MACs, in the image format that the suffix names."""
+    last = calibration.points[-1]
     last_stage = next(reversed(last.stage_shares or {}), None)
-    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
-    axes = figure.subplots()
-    shown = before if last_stage else calibration.points
-    _plot(axes, shown, "halting threshold", marker="o", markersize=4)
-    if last_stage:
-        _plot(axes, [last], "the last stage alone", marker="s", linestyle="", color="grey")
-        axes.axhline(_score(last), color="grey", linestyle="--", linewidth=0.8, zorder=1)
-    elif calibration.fixed_depth:
-        cut_off, style = [*calibration.fixed_depth, last], {"linestyle": "--", "color": "grey"}
-        _plot(axes, cut_off, "cut off by max_steps", marker="s", markersize=4, zorder=1, **style)
-    named = [(p, names) for p in calibration.points if (names := _preset_names(calibration, p))]
-    inwards = 1 if calibration.points[0].perplexity else -1  # the side that the curve leaves empty
-    for further, (point, names) in enumerate(reversed(named)):
-        axes.annotate(
-            f"{names} {point.halting_threshold:g}",
-            (point.cost, _score(point)),
-            (14, inwards * (16 + 7 * further)),
-            textcoords="offset points",
-            fontsize=8,
-            arrowprops={"arrowstyle": "-", "linewidth": 0.5, "relpos": (0, 0.5)},
-        )
-    axes.set_xlabel(
-        f"MACs, over those {f'of {last_stage}' if last_stage else 'at threshold 1'}",
-        parse_math=False,
+    labels = {
+        "latency_ms": "ms for one request alone",
+        "batch_ms": f"ms for each request in a batch of {calibration.batch_size}",
+        "cost": f"MACs, over those {f'of {last_stage}' if last_stage else 'at threshold 1'}",
+    }
+    labels = {field: label for field, label in labels.items() if getattr(last, field) is not None}
+    figure = Figure(figsize=(3.4 * len(labels), 3.8), layout="constrained")
+    panels = figure.subplots(ncols=len(labels), sharey=True)
+    for axes, (field, label) in zip(panels, labels.items(), strict=True):
+        _draw_panel(axes, calibration, field)
+        axes.set_xlabel(label, parse_math=False)
+    panels[0].set_ylabel(_metric(last))
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )
-    axes.set_ylabel(_metric(last))
-    axes.set_title(f"{title} on {calibration.data.name}", parse_math=False)
-    axes.margins(x=0.06, y=0.2)
-    axes.grid(alpha=0.3)
-    axes.legend(frameon=False)
+    figure.suptitle(f"{title} on {calibration.data.name}", parse_math=False)
     picture = io.BytesIO()
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "sut"}):
         figure.savefig(picture, format=suffix[1:].lower(), dpi=150)
     return picture.getvalue()
 
 
-def _plot(axes: Axes, points: Sequence[Point], label: str, **style: Any) -> None:
-    axes.plot([p.cost for p in points], [_score(p) for p in points], label=label, **style)
+def _draw_panel(axes: Axes, calibration: Calibration, field: str) -> None:
+    """Plots quality against one field of the points."""
+
+    def plot(points: Sequence[Point], label: str, **style: Any) -> None:
+        axes.plot([getattr(p, field) for p in points], [*map(_score, points)], label=label, **style)
+
+    first, last = calibration.points[0], calibration.points[-1]
+    # Where one model runs alone, the curve jumps, so no line leads there.
+    alone = {"the last stage alone": last} if last.stage_shares else {}
+    if calibration.draft_digest:
+        alone = {"the model's own text, at 1": last, "the draft alone, at 0": first}
+    joined = [point for point in calibration.points if point not in alone.values()]
+    plot(joined, "halting threshold", marker=".")
+    for (label, point), marker in zip(alone.items(), "s^", strict=False):
+        plot([point], label, marker=marker, linestyle="", color="grey")
+    if alone:
+        axes.axhline(_score(last), color="grey", linestyle="--", linewidth=0.8, zorder=1)
+    if calibration.fixed_depth:
+        style = {"marker": "s", "markersize": 3, "linestyle": "--", "color": "grey", "zorder": 1}
+        plot([*calibration.fixed_depth, last], "cut off by max_steps", **style)
+    named = [(p, names) for p in calibration.points if (names := _preset_names(calibration, p))]
+    for number, (point, names) in enumerate(named, start=1):
+        ring = {"markersize": 9, "markerfacecolor": "none", "color": f"C{number}", "linestyle": ""}
+        plot([point], f"{names} {point.halting_threshold:g}", marker="o", **ring)
+    axes.margins(0.08)
+    axes.set_xlim(left=0)
+    axes.grid(alpha=0.3)
 
 
 def _metric(point: Point) -> str:
     if point.bleu is not None:
         return "chrF" if point.stage_shares else "BLEU"
+    if point.agreement is not None:
+        return "% agreement"
     return "perplexity" if point.perplexity else "% exact"
 
 
 def _score(point: Point) -> float:
-    return (
-        point.perplexity or point.exact or (point.chrf if point.stage_shares else point.bleu) or 0.0
-    )
+    return point.perplexity or (point.chrf if point.stage_shares else point.quality) or 0.0
 
 
 def _preset_names(calibration: Calibration, point: Point) -> str:

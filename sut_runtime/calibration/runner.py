@@ -31,12 +31,22 @@ class CalibrationRunner:
     def __init__(self, models: list[Served], options: EngineOptions, beam_size: int) -> None:
         build(TranslateRequest, {"text": [], "beam_size": beam_size})  # fail before loading
         self.group, self.beam_size = start_engines(models, options), beam_size
+        self._max_batch = options.max_batch
         self._direct = JobRunner(self.group)
         self._remembering = JobRunner(RememberingEngines(self.group))
 
     def run(self, leg: Leg, request: Request) -> Run:
         """Runs the request without reusing any earlier output, so that it can be timed."""
-        return _run(self._direct, leg, request)
+        return self.submit(Submission(request, leg))
+
+    def submit(self, submission: Submission, cache_scope: int = 0) -> Run:
+        """Does the same for a submission, whose prompts reuse only the keys in `cache_scope`."""
+        return _run(self._direct, submission, cache_scope)
+
+    def full_batch(self, on_a_cpu: int) -> int:
+        """Returns how many requests keep the engines fully busy. A CPU needs only a few."""
+        on_gpu = any(e.placement.device.type == "cuda" for e in self.group.engines.values())
+        return self._max_batch if on_gpu else min(on_a_cpu, self._max_batch)
 
     def translation(self, texts: Sequence[str], **budget: Any) -> TranslateRequest:
         return TranslateRequest(
@@ -47,12 +57,12 @@ class CalibrationRunner:
         """Translates the texts in chunks, and yields the run of each chunk."""
         for start in range(0, len(texts), LINES_PER_REQUEST):
             request = self.translation(texts[start : start + LINES_PER_REQUEST], **budget)
-            yield _run(self._remembering, leg, request)
+            yield _run(self._remembering, Submission(request, leg))
 
 
-def _run(runner: JobRunner, leg: Leg, request: Request) -> Run:
-    bounds = Bounds(keeps_passages=True)
-    chain = JobChain(resolve([], Submission(request, leg), bounds), bounds)
+def _run(runner: JobRunner, submission: Submission, cache_scope: int = 0) -> Run:
+    bounds = Bounds(keeps_passages=True, cache_scope=cache_scope)
+    chain = JobChain(resolve([], submission, bounds), bounds)
     runner.finish(job := chain.plan_next())
     passages = [item.passages for item in job.items.values() if isinstance(item, Translation)]
     return Run(chain.reply(), job.tally.costs, passages)

@@ -50,7 +50,13 @@ def exact(texts: list[str], references: list[str]) -> LineScores:
     """Scores the percentage of texts that equal their reference, ignoring extra white space."""
     pairs = zip(texts, references, strict=True)
     tallies = [(text.split() == reference.split(), 1) for text, reference in pairs]
-    return LineScores(np.array(tallies, dtype=np.float64), lambda sums: 100 * sums[0] / sums[1])
+    return LineScores(np.array(tallies, dtype=np.float64), _percentage)
+
+
+def agreement(agreed: list[list[bool]]) -> LineScores:
+    """Scores the percentage of true values, of which each line has one for each of its tokens."""
+    tallies = [(sum(line), len(line)) for line in agreed]
+    return LineScores(np.array(tallies, dtype=np.float64), _percentage)
 
 
 def line_chrf(text: str, reference: str) -> float:
@@ -76,6 +82,10 @@ def _chrf_tallies(text: str, reference: str) -> list[float]:
         written, wanted = (Counter(s[at : at + n] for at in range(len(s) - n + 1)) for s in both)
         tallies += written.total() if wanted else 0, wanted.total(), (written & wanted).total()
     return tallies
+
+
+def _percentage(sums: list[float]) -> float:
+    return 100 * sums[0] / sums[1]
 
 
 def _chrf(sums: list[float]) -> float:

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sut_runtime.calibration.alignment import check_alignment
 from sut_runtime.calibration.confidence import fit_confidences
@@ -17,6 +17,7 @@ from sut_runtime.errors import SutError
 from sut_runtime.registry.routing import Leg, choose_route
 from sut_runtime.registry.served import Served
 from sut_runtime.registry.served_cascade import ServedCascade
+from sut_runtime.registry.served_drafted import ServedDrafted
 from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.text.corpus import Line
 
@@ -40,7 +41,10 @@ class Corpus(NamedTuple):
 def choose_leg(served: Served, source: str | None, target: str | None, beam_size: int) -> Leg:
     if served.task == "generate":
         if not served.halts:
-            raise SutError(f"model '{served.name}' has no halting gate, so nothing to calibrate")
+            raise SutError(
+                f"model '{served.name}' has no halting gate, so nothing to calibrate; "
+                "--draft SMALL gives it a threshold"
+            )
         if beam_size != 1 or source or target:
             raise SutError("--beam-size, --source and --target are for translators")
         return Leg(served)
@@ -52,8 +56,10 @@ def choose_leg(served: Served, source: str | None, target: str | None, beam_size
 
 def choose_metric(served: Served, metric: str | None) -> str:
     known = ["exact", "bleu"] if served.is_task else ["bleu", "exact"]  # the default first
-    if served.task == "generate" or isinstance(served, ServedCascade):
-        known = ["perplexity" if served.task == "generate" else "chrf"]
+    if isinstance(served, ServedCascade):
+        known = ["chrf"]
+    elif served.task == "generate":
+        known = ["agreement" if isinstance(served, ServedDrafted) else "perplexity"]
     if metric not in (None, *known):
         raise SutError(f"--metric for '{served.name}' is {' or '.join(known)}, not {metric!r}")
     return metric or known[0]
@@ -75,11 +81,11 @@ def calibrate(
     runner = CalibrationRunner([served], served.members[0].options, beam_size)
     everything = [*corpora, *confidence_corpora]
     for corpus in everything if leg.source else ():
-        _check_references(runner, leg, corpus)
+        check_references(runner, leg, corpus)
     return measure(runner, leg, corpora, confidence_corpora=everything, exact=exact)
 
 
-def _check_references(runner: CalibrationRunner, leg: Leg, corpus: Corpus) -> None:
+def check_references(runner: CalibrationRunner, leg: Leg, corpus: Corpus) -> None:
     """Refuses misaligned references. A lone model may just translate badly, so it only warns."""
     stages = leg.model.stages(leg.source, leg.target)
     alone = [Leg(stage.model, stage.source, stage.target) for stage in stages]
@@ -108,7 +114,7 @@ def measure(
         thresholds = THRESHOLDS if served.halts else (1,)
         curve = [meter.measure(threshold, None) for threshold in reversed(thresholds)][::-1]
     points = tuple(one.point for one in curve)
-    _check_evidence(points, lines)
+    check_evidence(points, lines)
     if isinstance(served, ServedCascade):
         presets = derive_cascade_presets(curve, [len(corpus.lines) for corpus in corpora])
     else:
@@ -122,22 +128,32 @@ def measure(
         # What was fitted for the model's other directions still holds.
         earlier = kept.confidence if kept else ()
         confidence += [c for c in earlier if (c.source, c.target) != (leg.source, leg.target)]
-    engine = runner.group.engines[served.members[-1].engine]
-    digest = hashlib.sha256(repr([tuple(line) for line in lines]).encode()).hexdigest()
     return Calibration(
-        digest=served.folder.digest,
-        backend=engine.placement.backend,
-        device=str(engine.placement.device),
-        dtype=engine.placement.dtype,
-        threads=engine.threads,
-        beam_size=runner.beam_size,
-        data=Data(name=name, lines=len(lines), digest=f"sha256:{digest}"),
+        **conditions(runner, meter, served, Corpus(name, lines)),
         presets=presets,
         points=points,
         fixed_depth=tuple(fixed_depth),
         confidence=tuple(confidence),
         min_confidence=kept.min_confidence if kept else DEFAULT_MIN_CONFIDENCE,
     )
+
+
+def conditions(
+    runner: CalibrationRunner, meter: Meter, served: Served, corpus: Corpus
+) -> dict[str, Any]:
+    """Returns the fields of a `Calibration` that say what was measured, and on what."""
+    engine = runner.group.engines[served.members[-1].engine]
+    digest = hashlib.sha256(repr([tuple(line) for line in corpus.lines]).encode()).hexdigest()
+    return {
+        "digest": served.folder.digest,
+        "backend": engine.placement.backend,
+        "device": str(engine.placement.device),
+        "dtype": engine.placement.dtype,
+        "threads": engine.threads,
+        "beam_size": runner.beam_size,
+        "batch_size": meter.batch_size,
+        "data": Data(name=corpus.name, lines=len(corpus.lines), digest=f"sha256:{digest}"),
+    }
 
 
 def _joined(corpora: Sequence[Corpus]) -> Corpus:
@@ -155,7 +171,7 @@ def _cascade_curve(meter: Meter) -> list[Measurement]:
     return [measured[threshold] for threshold in sorted(measured)]
 
 
-def _check_evidence(points: tuple[Point, ...], lines: list[Line]) -> None:
+def check_evidence(points: tuple[Point, ...], lines: list[Line]) -> None:
     """Catches what the bootstrap cannot: too few lines, or references that are no translations."""
     best = max(points, key=lambda point: point.quality)
     top = best.bleu

@@ -4,13 +4,15 @@ import itertools
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from sut_runtime.errors import SutError
 from sut_runtime.text.decoding import read_lines
 from sut_runtime.text.tsv import read_rows
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _SIDE = r"[1-9][0-9]{0,3}(?:\+[1-9][0-9]{0,3})*"
 
@@ -43,6 +45,12 @@ def read_corpus(
     if not lines:
         raise SutError(f"{', '.join(sources)}: no text")
     return lines
+
+
+def spread(lines: Sequence[T], most: int) -> list[T]:
+    """Returns up to `most` of the lines, evenly spaced."""
+    count = min(most, len(lines))
+    return [lines[number * len(lines) // count] for number in range(count)]
 
 
 def _read_plain(path: str) -> list[Line]:
