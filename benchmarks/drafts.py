@@ -37,7 +37,7 @@ _EDITS = [
     f"Rewrite this notice so that it says Friday in place of Monday.\n\n{_PAGE}",
 ]
 _TOKENS, _BATCH_TOKENS, _AT_ONCE = 128, 32, 16
-_SENTENCES, _BATCH_SENTENCES = 60, 128
+_SENTENCES, _BATCH_SENTENCES = 100, 100
 
 Fields = dict[str, Any]
 Turn = list[Fields]  # requests that are sent at once
@@ -86,7 +86,7 @@ def _translations(flores: Path) -> list[list[str]]:
                 server,
                 "translate",
                 [name, f"{len(texts)} sentences"],
-                [[{"text": texts}]] * 3,
+                [[{"text": texts}]] * 4,
                 plain=plain,
             ),
         ]
@@ -137,7 +137,7 @@ def _compare(
         ThreadPoolExecutor(_AT_ONCE) as pool,
     ):
         for rival in rivals:  # to warm up
-            send(rival, [_chat("Hi", 8) if "messages" in turns[0][0] else {"text": "Good day."}])
+            send(rival, [_chat("Hi", 8)] if "messages" in turns[0][0] else turns[0])
             replies[rival].clear()
         for number, turn in enumerate(turns):
             for rival in list(rivals)[:: -1 if number % 2 else 1]:

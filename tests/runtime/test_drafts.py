@@ -202,6 +202,12 @@ def test_a_full_batch_is_not_drafted_at_threshold_1():
     assert run(engine_for(LAYERED, free_rows=4), batch, 1)[1] > 0
 
 
+def test_a_draft_that_is_unsure_stops_proposing_where_that_needs_no_read_back():
+    sequence = Sequence(id=0, max_tokens=64, min_tokens=64, drafts=True, threshold=0.5)
+    proposed = [run(engine_for(PLAIN, runs_ahead=ahead), [sequence])[1] for ahead in (False, True)]
+    assert proposed[0] < proposed[1]
+
+
 def test_a_round_of_proposals_takes_one_read_back_from_each_model(monkeypatch):
     engine, reads = engine_for(PLAIN, runs_ahead=True, draft=PLAIN), []
     read_back = type(engine.buffers).read_back

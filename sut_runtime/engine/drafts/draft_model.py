@@ -13,6 +13,8 @@ from sut_runtime.engine.options import PAGE_TOKENS
 from sut_runtime.engine.outputs import leading
 from sut_runtime.model.macs import MacCounter
 
+_LEAST_LOG_PROB = -1.0  # of a round's proposals together, for it to go on
+
 
 @dataclass(eq=False, slots=True)
 class Context:
@@ -80,6 +82,8 @@ class DraftModel:
         for tick in range(ticks):
             self._backend.tick("decoder", len(ready) if tick else len(tokens))
             self._backend.emit(len(ready))
+            if self._is_lost(len(ready)):
+                break
         results = self._buffers.read_back(ticks * len(ready), 0)()
         by_seq_slot: dict[int, list[int]] = {c.active.seq_slots[0]: [] for c in ready}
         for seq_slot, _, token, _, _ in results["records"][: results["count"].item()].tolist():
@@ -89,6 +93,17 @@ class DraftModel:
             self._charge(context, range(context.known, context.known + len(proposed)), logits=True)
             context.known += len(proposed)
         return proposals
+
+    def _is_lost(self, sequences: int) -> bool:
+        """Whether a lone sequence's proposals are so unlikely that another is not worth its tick.
+
+        This is asked only where the host can see the records without waiting for a read-back.
+        """
+        if sequences != 1 or not self._buffers.mirror.shared:
+            return False
+        views = self._buffers.mirror.sent
+        log_probs = views["records"][: views["count"].item(), -1].view(np.float32)
+        return bool(log_probs.sum() < _LEAST_LOG_PROB)
 
     def _admit(self, context: Context) -> None:
         """Write its table and its search, and read its source. Do so again when it has grown."""

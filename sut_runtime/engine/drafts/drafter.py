@@ -8,13 +8,13 @@ from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.admission import Active
 from sut_runtime.engine.drafts.draft_model import Context, DraftModel
 from sut_runtime.engine.drafts.lookup import Lookup
-from sut_runtime.engine.drafts.payoff import KeepRate, best_count, draft_tick_time
+from sut_runtime.engine.drafts.payoff import ROW_TIME, KeepRate, best_count, draft_tick_time
 from sut_runtime.engine.outputs import Outputs
 from sut_runtime.engine.policy import Policy
 from sut_runtime.model.macs import MacCounter
 
 _FROM_MODEL = 0  # Any other source of proposals is a lookup, known by the length of its match.
-_PRIOR_RATES = {_FROM_MODEL: 0.75, 2: 0.35, 4: 0.7}
+_PRIOR_RATES = {_FROM_MODEL: 0.8, 2: 0.35, 4: 0.7}
 _LEAST_SPEED = 1.05  # A smaller gain would be lost to the host's own work.
 _HORIZON = 128  # how many more tokens a sequence is assumed to make, at most
 
@@ -140,7 +140,7 @@ class Drafter:
             length, found = drafted.lookup.find(context.inputs, most)
             if found:
                 rate = drafted.rate(length).estimate()
-                speed, count = best_count(rate, len(found), 0, is_lenient=False)
+                speed, count = best_count(rate, len(found), ROW_TIME, is_lenient=False)
                 options.append((speed, length, count, found))
         best = max(options, default=None)
         return best[1:] if best and best[0] >= _LEAST_SPEED else None

@@ -6,8 +6,9 @@ from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.policy import Policy
 from sut_runtime.model.macs import MacCounter
 
-_ROW_TIME = 0.04  # what one of the policy's `free_rows` still adds to a tick
-_PRIOR_WEIGHT = 4  # in proposals
+ROW_TIME = 0.04  # what one of the policy's `free_rows` still adds to a tick
+_SMALL_MODEL_SPEED = 0.8  # measured: the time of t5-small's tick, over its share of the MACs
+_PRIOR_WEIGHT = 8  # in proposals
 _MEMORY = 0.97  # the share of the counts that is left after each iteration
 
 
@@ -39,7 +40,7 @@ def draft_tick_time(draft: ModelSpec, large: ModelSpec, policy: Policy) -> float
         for spec in (draft, large)
     )
     launches = 0 if policy.rows_are_costly else draft.decoder.layers / large.decoder.layers
-    return max(small_macs / large_macs, launches)
+    return max(_SMALL_MODEL_SPEED * small_macs / large_macs, launches, ROW_TIME)
 
 
 def best_count(
@@ -52,5 +53,5 @@ def best_count(
     best, tokens = (0.0 if is_lenient else 1.0, 0), 0.0 if is_lenient else 1.0
     for count in range(1, most + 1):
         tokens += rate ** (count - is_lenient)
-        best = max(best, (tokens / (1 + count * (proposal_time + _ROW_TIME)), count))
+        best = max(best, (tokens / (1 + count * proposal_time), count))
     return best
