@@ -1,7 +1,7 @@
 """The models that one process serves, and the engines that they need."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from sut_runtime.checkpoints.calibration import Preset
 from sut_runtime.checkpoints.cascade_folder import AnyFolder, CascadeFolder
@@ -21,7 +21,7 @@ def serve(folder: AnyFolder, options: EngineOptions) -> Served:
 
 
 class Catalogue:
-    """A cascade's stage shares the engine of any model or stage with the same weights."""
+    """A cascade's stage, or a draft that answers alone, shares any engine with the same weights."""
 
     def __init__(
         self,
@@ -32,30 +32,30 @@ class Catalogue:
         """`default` replaces each model's threshold for requests that name no budget.
 
         An engine is named after its model. On a reload, the `earlier` catalogue's engines may still
-        be running: a folder that it had keeps its engine, and any other gets an unused name.
+        be running: a folder keeps its engine unless its draft changes, and others get unused names.
         """
         self.models = list(models)
         self.engines: dict[str, ServedModel] = {}  # each name with the model that it runs
         self.folders: dict[str, ModelFolder] = {}  # and with the folder that it loads
-        kept = {id(m.folder): name for name, m in earlier.engines.items()} if earlier else {}
-
-        def add_engine(owner: ServedModel) -> str:
+        kept = (
+            {}
+            if earlier is None
+            else {
+                _identity(owner, earlier.folders[name]): name
+                for name, owner in earlier.engines.items()
+            }
+        )
+        for users in _sharing_engines(models):
+            owner, folder = users[0], users[0].folder
+            # The engine loads the first draft that any of its users has.
+            draft = next((user.folder.draft for user in users if user.folder.draft), None)
+            loaded = folder.drafted_by(draft) if draft and not folder.draft else folder
             # No model's name can hold a NUL.
             new = owner.name if earlier is None else f"{owner.name}\0{next(_engine_numbers)}"
-            self.engines[name := kept.get(id(owner.folder), new)] = owner
-            self.folders[name] = owner.folder
-            return name
-
-        for model in models:
-            if isinstance(model, ServedModel):
-                model.engine = add_engine(model)
-        for stage in (m for model in models for m in model.members if m is not model):
-            alike = (name for name, m in self.engines.items() if _same(m.folder, stage.folder))
-            stage.engine = next(alike, None) or add_engine(stage)
-            if stage.folder.draft and not self.folders[stage.engine].draft:
-                self.folders[stage.engine] = self.folders[stage.engine].drafted_by(
-                    stage.folder.draft
-                )
+            name = kept.get(_identity(owner, loaded), new)
+            self.engines[name], self.folders[name] = owner, loaded
+            for user in users:
+                user.engine = name
         for model in models:
             model.set_default(default)
 
@@ -69,6 +69,21 @@ class Catalogue:
 
     def _members(self) -> Iterable[ServedModel]:
         return (member for model in self.models for member in model.members)
+
+
+def _sharing_engines(models: Sequence[Served]) -> list[list[ServedModel]]:
+    """Group the models and stages by the engine that they will use. Its owner comes first."""
+    groups = [[model] for model in models if isinstance(model, ServedModel)]
+    for stage in (m for model in models for m in model.members if m is not model):
+        if alike := next((g for g in groups if _same(g[0].folder, stage.folder)), None):
+            alike.append(stage)
+        else:
+            groups.append([stage])
+    return groups
+
+
+def _identity(owner: ServedModel, loaded: ModelFolder) -> Hashable:
+    return id(owner.folder), loaded.draft and tuple(loaded.draft.stamp)
 
 
 def _same(one: ModelFolder, other: ModelFolder) -> bool:
