@@ -2,9 +2,8 @@
 
 from sut_runtime.jobs.costs import no_costs
 from sut_runtime.jobs.job import Job
-from sut_runtime.registry.served_drafted import ServedDrafted
-from sut_runtime.schema.replies import Notice, Reply, Result, Usage
-from sut_runtime.schema.requests import ScoreRequest
+from sut_runtime.pipeline.ignored_budget import budget_warnings
+from sut_runtime.schema.replies import Reply, Result, Usage
 
 
 def make_reply(reply_id: str, results: list[Result], jobs: list[Job], *, is_pivot: bool) -> Reply:
@@ -23,29 +22,10 @@ def make_reply(reply_id: str, results: list[Result], jobs: list[Job], *, is_pivo
         reply["degraded_from"] = budgeted.degraded_from
     if is_pivot:
         reply["pivot_model"] = first.model.name
-    if cause := _why_budget_ignored(jobs):
+    if warnings := budget_warnings(jobs):
         for result in results:
-            result["warnings"] = [*result["warnings"], Notice(code="budget_ignored", message=cause)]
+            result["warnings"] = [*result["warnings"], *warnings]
     return reply
-
-
-def _why_budget_ignored(jobs: list[Job]) -> str | None:
-    """Explain it, if the request asked for a threshold under 1 and none of its jobs could obey."""
-    request, model = jobs[-1].request, jobs[-1].model
-    is_asked = request.halting_threshold not in (None, 1) or request.preset not in (None, "best")
-    if not is_asked or any(job.threshold < 1 for job in jobs):
-        return None
-    if not model.halts:
-        return (
-            f"'{model.name}' has only one cost, so {request.named_budget} changed nothing. To give "
-            "it a threshold, serve it with a smaller model of the same vocabulary as its --draft, "
-            "or make it the last stage of a cascade (sut cascade)"
-        )
-    if isinstance(request, ScoreRequest) and len(model.members) > 1:
-        return f"the largest model scores an output, so {request.named_budget} changed nothing"
-    if isinstance(model, ServedDrafted) and getattr(request, "beam_size", 1) > 1:
-        return f"a beam uses no draft, so {request.named_budget} changed nothing"
-    return None  # its preset is the threshold 1
 
 
 def _usage(jobs: list[Job]) -> Usage:

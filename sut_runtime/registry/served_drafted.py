@@ -7,7 +7,7 @@ from typing import Self
 from sut_runtime.checkpoints.calibration import Calibration
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions, can_verify
-from sut_runtime.errors import InvalidValueError, ModelError
+from sut_runtime.errors import ModelError
 from sut_runtime.registry.served import ServedModel, Stage
 from sut_runtime.schema.requests import Request, TranslateRequest
 
@@ -58,9 +58,6 @@ class ServedDrafted(ServedModel):
         if request.draft:
             # A beam uses no draft, so only at 0 is it anything but the large model's own.
             return 1.0 if threshold and getattr(request, "beam_size", 1) > 1 else threshold
-        if threshold < 1 and request.named_budget:
-            message = f"with draft false, the threshold is 1; leave out {request.named_budget}"
-            raise InvalidValueError(message, "draft")
         return 1.0
 
     def field_against(self, request: Request, threshold: float) -> str | None:
