@@ -78,8 +78,7 @@ class Job:
         return seq.done
 
     def _count(self, seq: SequenceOutput) -> None:
-        # At threshold 1 a draft is the engine's own choice, which the caller does not pay for.
-        self._ended_macs += seq.macs + seq.draft_macs * (seq.sequence.threshold < 1)
+        self._ended_macs += seq.macs + seq.charged_draft_macs
         self.tally.draft_macs += seq.draft_macs
         self.tally.draft_tokens += seq.draft_tokens
         self.tally.accepted_draft_tokens += len(seq.drafted)
@@ -150,6 +149,7 @@ class Job:
         """What to charge a quota for. The sequences that are still running are estimated."""
         spent = self._ended_macs
         for _, seq in self._open.values():
+            spent += seq.charged_draft_macs
             if seq.output.ids:
                 inputs = len(seq.input_encoding.ids) - seq.reused_tokens
                 spent += rough_macs(seq.model.spec, inputs, len(seq.output.ids), 1)

@@ -141,6 +141,11 @@ class SequenceOutput:
     def macs(self) -> int:
         return self.costs["input"].macs + self.costs["output"].macs
 
+    @property
+    def charged_draft_macs(self) -> int:
+        """At threshold 1 a draft is the engine's own choice, which the caller does not pay for."""
+        return self.draft_macs if self.sequence.threshold < 1 else 0
+
     @functools.cached_property
     def costs(self) -> Costs:
         """Read it once the sequence is done, or if it will never run.
