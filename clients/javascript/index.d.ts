@@ -13,6 +13,8 @@ export interface Options {
   min_halting_threshold?: number;
   deadline_ms?: number;
   priority?: "interactive" | "batch";
+  /** If false, nothing proposes tokens, and a model with a draft runs at threshold 1. */
+  draft?: boolean;
   details?: boolean;
   trace?: boolean;
   top_logprobs?: number;
@@ -76,6 +78,8 @@ export interface ChatCompletion<Choice = { message: { role: "assistant"; content
   model: string;
   choices: (Choice & { index: number; finish_reason: "stop" | "length" | null; logprobs: unknown })[];
   usage?: Record<string, unknown>;
+  /** Only if there are any. In a stream, they are on the last chunk. */
+  warnings?: Result["warnings"];
 }
 
 export type ChatChunk = ChatCompletion<{ delta: { role?: "assistant"; content?: string } }>;
@@ -97,6 +101,8 @@ export interface Token {
   segment: number;
   steps: number;
   logprob?: number;
+  /** True if a draft proposed the token, and the model kept it. */
+  draft?: boolean;
   top_logprobs?: { id: number; text: string; logprob: number }[];
   halts?: number[];
   experts?: number[][][];
@@ -139,6 +145,9 @@ export interface Usage {
   macs_per_token: number;
   full_depth_macs: number;
   mean_steps: number;
+  draft_macs: number;
+  draft_tokens: number;
+  accepted_draft_tokens: number;
 }
 
 export interface Reply {
@@ -166,6 +175,8 @@ export interface Model {
   directions: { source: string; target: string }[];
   languages: string[] | null;
   stages: { name: string; family: string; digest: string }[] | null;
+  draft: string | null;
+  sampling_defaults: Record<string, number>;
   digest: string;
   max_steps: number;
   halting_threshold: number | null;

@@ -35,6 +35,8 @@ def test_both_clients_types_name_every_field_of_the_servers():
             getattr(_types, kind).__annotations__.keys()
             == getattr(replies, kind).__annotations__.keys()
         )
+        for name in getattr(replies, kind).__annotations__:
+            assert f" {name}:" in typescript or f" {name}?:" in typescript
     assert _types.Segment.__annotations__ == replies.SegmentRecord.__annotations__
 
 
@@ -49,6 +51,7 @@ def test_every_call(strict_server):
         assert file.keys() == _types.FileReply.__annotations__.keys()
         assert client.score("Danke.", text="Thanks.")["results"][0]["logprob"] < 0
         assert [model["id"] for model in client.models()] == ["en-de", "stories"]
+        assert client.models()[0].keys() >= _types.Model.__annotations__.keys()
         *deltas, reply = client.generate_stream("Once", seed=1, max_tokens=9)
         assert reply["results"] == client.generate("Once", seed=1, max_tokens=9)["results"]
         assert "".join(delta["delta"] for delta in deltas) == reply["results"][0]["text"]

@@ -13,6 +13,7 @@ class Budget(TypedDict, total=False):
     min_halting_threshold: float
     deadline_ms: float
     priority: Literal["interactive", "batch"]
+    draft: bool
 
 
 class Options(Budget, total=False):
@@ -102,6 +103,7 @@ class ChatCompletion(TypedDict):
     model: str
     choices: list[ChatChoice]
     usage: NotRequired[dict[str, Any]]
+    warnings: NotRequired[list["Notice"]]  # in a stream, on the last chunk
 
 
 class ScoreOptions(Options, total=False):
@@ -126,6 +128,7 @@ class Token(TypedDict):
     segment: int
     steps: int
     logprob: NotRequired[float]
+    draft: NotRequired[bool]
     top_logprobs: NotRequired[list[Candidate]]
     halts: NotRequired[list[float]]
     experts: NotRequired[list[list[list[int]]]]
@@ -177,6 +180,9 @@ class Usage(TypedDict):
     macs_per_token: float
     full_depth_macs: int
     mean_steps: float
+    draft_macs: int
+    draft_tokens: int
+    accepted_draft_tokens: int
 
 
 class Timing(TypedDict):
@@ -223,6 +229,8 @@ class Model(TypedDict):
     directions: list[dict[Literal["source", "target"], str]]
     languages: list[str] | None
     stages: list[dict[Literal["name", "family", "digest"], str]] | None
+    draft: str | None
+    sampling_defaults: dict[str, float]
     digest: str
     max_steps: int
     halting_threshold: float | None
