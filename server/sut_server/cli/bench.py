@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sut_runtime.checkpoints.cascade_folder import CascadeFolder, open_model
+from sut_runtime.checkpoints.cascade_folder import CascadeFolder, open_model, with_draft
 from sut_runtime.errors import SutError
 from sut_runtime.files import require_writable_file, writing
 from sut_server.cli import options as o
@@ -21,6 +21,7 @@ def bench(
     model: Annotated[
         str, typer.Argument(help="Any model, or base or big with random weights.")
     ] = "en-de",
+    draft: o.Draft = None,
     thresholds: Annotated[
         list[float] | None,
         typer.Option("--halting-threshold", help="May be repeated. Default: 0.3, 0.6, 0.8, 1."),
@@ -60,17 +61,22 @@ def bench(
     if json_path is not None:
         require_writable_file(json_path)
     o.check_plot_path(plot)
-    online, options = bool(concurrency or rate), o.engine_flags(context)
+    online, options = bool(concurrency or rate), o.engine_flags(context) | o.given(draft=draft)
     with contextlib.ExitStack() as stack:
         location = model
         if model in SHAPE_NAMES:
             location = f"{stack.enter_context(tempfile.TemporaryDirectory())}/{model}"
             write_random_model(model, Path(location))
-        opened = open_model(location)
+        opened = with_draft(open_model(location), draft)
         if isinstance(opened, CascadeFolder) and data is None:
             raise SutError("a cascade's cost depends on its text; give real sentences with --data")
         folder = opened.stages[-1] if isinstance(opened, CascadeFolder) else opened
-        halts = isinstance(opened, CascadeFolder) or opened.spec.halts
+        halts = isinstance(opened, CascadeFolder) or opened.spec.halts or draft is not None
+        if not halts and min(thresholds or [1.0]) < 1:
+            raise SutError(
+                f"'{opened.name}' has only one cost; leave out --halting-threshold, or give it a "
+                "smaller model of the same vocabulary as its --draft"
+            )
         if data and (input_tokens or (output_tokens and folder.family.task == "translate")):
             raise SutError("with --data, the text sets the lengths; leave out the token counts")
         workload = Workload(folder, input_tokens or _TOKENS, output_tokens or _TOKENS, data)

@@ -14,6 +14,7 @@ from sut_server.cli import options as o
 logger = logging.getLogger(__name__)
 
 # For a model that has no sampling defaults of its own. Small models ramble at a temperature of 1.
+# The playground's sampling.js has the same values.
 _CAUTIOUS_SAMPLING = {"temperature": 0.7, "top_p": 0.9}
 
 
@@ -50,6 +51,7 @@ def chat(
     # A wrong option, or a model that cannot chat, is an error before anything is typed.
     loaded.chat([*opening, {"role": "user", "content": "?"}], stream=True, **fields).close()
     messages, interactive = opening, sys.stdin.isatty()
+    warned: set[str] = set()
     if interactive:
         with contextlib.suppress(ImportError):
             import readline  # noqa: F401  (it gives `input` line editing)
@@ -60,7 +62,7 @@ def chat(
             elif line.strip():
                 asked = [*messages, {"role": "user", "content": line}]
                 try:
-                    answer = _answer(loaded, asked, fields)
+                    answer = _answer(loaded, asked, fields, warned)
                     messages = [*asked, {"role": "assistant", "content": answer}]
                 except InvalidValueError as error:
                     if not interactive:
@@ -68,16 +70,23 @@ def chat(
                     logger.warning("%s; /clear starts again", error)
 
 
-def _answer(model: Model, messages: list[dict[str, str]], fields: dict[str, Any]) -> str:
+def _answer(
+    model: Model,
+    messages: list[dict[str, str]],
+    fields: dict[str, Any],
+    warned: set[str],
+) -> str:
     """Print the reply as it streams, and return it. Ctrl-C ends it, and keeps the text so far."""
-    text, cut = "", False
+    text, result = "", None
     events: Any = model.chat(messages, stream=True, **fields)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(events):
         for event in events:
             o.write(delta := event.get("delta", ""))
             text += delta
-            cut = "results" in event and event["results"][0]["finish_reason"] == "length"
+            result = event["results"][0] if "results" in event else None
     o.write("\n")
-    if cut:
-        logger.warning("the reply was cut at its token limit")
+    if result is not None:
+        o.log_new_warnings(result["warnings"], warned)
+        if result["finish_reason"] == "length":
+            logger.warning("the reply was cut at its token limit")
     return text

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,7 +32,9 @@ def generate(
 ) -> None:
     """Print a prompt and its continuation. A sampling option that is left out is the model's."""
     loaded = sut_runtime.load(model, draft=draft, **o.engine_flags(context))
-    events = loaded.generate(prompt, stream=True, **o.request_fields(context, GenerateRequest))
+    events: Any = loaded.generate(prompt, stream=True, **o.request_fields(context, GenerateRequest))
     o.write(prompt)
     for event in events:
         o.write(str(event.get("delta", "\n")))
+        if "results" in event:
+            o.log_new_warnings(event["results"][0]["warnings"], set())

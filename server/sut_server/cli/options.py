@@ -1,5 +1,6 @@
 """Options and helpers that several commands share."""
 
+import logging
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +12,9 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.files import require_writable_file
 from sut_runtime.records import Record, build_dataclass
+from sut_runtime.schema.replies import Notice
+
+logger = logging.getLogger(__name__)
 
 _PLOT_SUFFIXES = (".svg", ".png", ".pdf")
 _TABLE_WIDTH = 100
@@ -77,6 +81,14 @@ def engine_flags(context: typer.Context) -> dict[str, Any]:
 
 def engine_options(context: typer.Context) -> EngineOptions:
     return build_dataclass(EngineOptions, engine_flags(context))
+
+
+def log_new_warnings(warnings: list[Notice], seen: set[str]) -> None:
+    """Log each warning whose code is not among those `seen`, and add it to them."""
+    for warning in warnings:
+        if warning["code"] not in seen:
+            seen.add(warning["code"])
+            logger.warning("%s", warning["message"])
 
 
 def check_plot_path(plot: Path | None) -> None:

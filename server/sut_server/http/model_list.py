@@ -75,6 +75,7 @@ def describe(
     positions = min(spec.decoder.max_positions for spec in specs)
     languages = model.directions.languages
     pairs = [] if languages else model.directions.pairs()
+    draft = model.folder.draft if isinstance(model, ServedDrafted) else None
     return ModelEntry(
         id=model.name,
         created=created,
@@ -85,9 +86,7 @@ def describe(
         directions=[Direction(source=source, target=target) for source, target in pairs],
         languages=languages,
         stages=_stages(model) if isinstance(model, ServedCascade) else None,
-        draft=model.folder.draft.name
-        if isinstance(model, ServedDrafted) and model.folder.draft
-        else None,
+        draft=draft.name if draft else None,
         sampling_defaults=dict(last.folder.family.sampling_defaults),
         digest=model.folder.digest,
         max_steps=max(stack.steps for spec in specs for stack in spec.stacks.values()),

@@ -14,6 +14,7 @@ from sut_runtime.errors import InvalidValueError, SutError, TooLargeError
 from sut_runtime.schema.replies import FinishReason, Notice
 from sut_runtime.segmentation.protect import CODE_ELEMENT
 from sut_runtime.segmentation.wrapping import wrapped_runs
+from sut_server.cli.options import log_new_warnings
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +77,7 @@ class _BatchTranslator:
     def __init__(self, model: sut_runtime.Model, fields: dict[str, Any], write: Write) -> None:
         self._model, self._fields, self._write = model, fields, write
         self._characters_done = 0
+        self._warned: set[str] = set()
 
     def translate(self, texts: list[str], first: int) -> None:
         """`first` is the number of the first text's line."""
@@ -102,7 +104,11 @@ class _BatchTranslator:
             return
         self._characters_done += size
         for number, result in zip(numbers, reply["results"], strict=False):
-            log_warnings(result["warnings"], result["finish_reason"], f"line {number}: ")
+            # An ignored budget is the same for every line, so it is logged only once.
+            of_run = [one for one in result["warnings"] if one["code"] == "budget_ignored"]
+            log_new_warnings(of_run, self._warned)
+            of_line = [one for one in result["warnings"] if one not in of_run]
+            log_warnings(of_line, result["finish_reason"], f"line {number}: ")
         outputs = (result["text"] for result in reply["results"])
         if self._fields["raw"]:  # only a raw translation can contain a line end
             outputs = (re.sub("[\r\n]", " ", text) for text in outputs)
