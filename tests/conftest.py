@@ -62,6 +62,15 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def chat_model(tmp_path_factory):
+    """The folder of a variant in tests/chat/tiny.py, by name. Copy it before changing it."""
+    from tests.chat import tiny  # late: it imports transformers
+
+    root = tmp_path_factory.mktemp("chat")
+    return functools.cache(lambda variant: getattr(tiny, variant)(root / variant))
+
+
+@pytest.fixture(scope="session")
 def server(conformance_model):
     """The bundled models, and the authors' checkpoint as `fox`."""
     models = ("en-de", "stories", f"fox={conformance_model}")

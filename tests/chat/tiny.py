@@ -7,7 +7,7 @@ import tokenizers
 import transformers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from tests.families.tiny import LINES, edit_json, save_random
+from tests.families.tiny import LINES, cut_into_draft, edit_json, save_random
 
 OURO = Path(__file__).parents[1] / "data" / "ouro"
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|begin|>"]
@@ -101,6 +101,12 @@ def qwen2(folder):
 
 def qwen3(folder):
     return _save(folder, "Qwen3", _byte_level(), head_dim=20)
+
+
+def with_draft(root):
+    """The folders of a model, `large`, and of its draft, `small`."""
+    large = _save(root / "large", "Llama", _byte_level(), num_hidden_layers=8)
+    return cut_into_draft(large, root / "small", "model.layers.", num_hidden_layers=1)
 
 
 def with_sampling(folder):

@@ -96,11 +96,10 @@ def _t5(folder, vocab_size, *, tied, **settings):
         d_ff=40,
         num_heads=3,
         num_layers=2,
-        num_decoder_layers=3,
         relative_attention_num_buckets=8,
         relative_attention_max_distance=12,
         tie_word_embeddings=tied,
-        **{"decoder_start_token_id": 0} | settings,
+        **{"decoder_start_token_id": 0, "num_decoder_layers": 3} | settings,
     )
     kind = transformers.T5ForConditionalGeneration
     return save_random(kind, config, folder, untie=[] if tied else ["lm_head"])
@@ -207,6 +206,29 @@ def nllb(folder):
     for name in ("sentencepiece.bpe.model", "special_tokens_map.json"):
         (folder / name).unlink()
     return folder
+
+
+def cut_into_draft(large, small, blocks, **config):
+    """Saves a model's first decoder layer as its draft. `blocks` starts those layers' names.
+
+    The later layers are weakened, so that the two agree on many tokens, but not on all.
+    """
+    tensors = safetensors.torch.load((large / "model.safetensors").read_bytes())
+    later = {n for n in tensors if n.startswith(blocks) and not n.startswith(f"{blocks}0.")}
+    for name in later:
+        if name.endswith((".o_proj.weight", ".down_proj.weight", ".o.weight", ".wo.weight")):
+            tensors[name] *= 0.15
+    safetensors.torch.save_file(tensors, large / "model.safetensors")
+    shutil.copytree(large, small)
+    kept = {name: tensor for name, tensor in tensors.items() if name not in later}
+    safetensors.torch.save_file(kept, small / "model.safetensors")
+    edit_json(small / "config.json", **config)
+    return large, small
+
+
+def t5_with_draft(root):
+    large = t5(root / "t5-large", num_decoder_layers=8)
+    return cut_into_draft(large, root / "t5-draft", "decoder.block.", num_decoder_layers=1)
 
 
 def copy(folder, tmp_path):
