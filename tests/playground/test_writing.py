@@ -4,6 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
+from sut_server.cli.chat import _CAUTIOUS_SAMPLING
 from tests.playground.using import (
     PHONE,
     button,
@@ -23,7 +24,7 @@ PROMPT = "Once upon a time"
 def answer(server, *contents, seed=1):
     roles = ("user", "assistant")
     messages = [{"role": roles[n % 2], "content": text} for n, text in enumerate(contents)]
-    fields = {"messages": messages, "seed": seed, "max_tokens": 12}
+    fields = {"messages": messages, "seed": seed, "max_tokens": 12} | _CAUTIOUS_SAMPLING
     return server.post("chat/completions", **fields)["choices"][0]["message"]["content"]
 
 
@@ -188,7 +189,7 @@ def test_a_long_continuation_is_followed_unless_the_reader_scrolls_up(page, rela
     assert result.evaluate("e => e.scrollTop") == 0
 
 
-def test_a_temperature_is_sent_only_if_the_user_sets_one(page, varied):
+def test_a_model_that_states_no_defaults_samples_as_in_sut_chat(page, varied):
     visit(page, varied)
     sent = posts(page)
     page.get_by_role("tab", name="Generate").click()
@@ -198,7 +199,9 @@ def test_a_temperature_is_sent_only_if_the_user_sets_one(page, varied):
     say(page, "dog")
     settle(page)
     assert [request.url.rpartition("/")[2] for request in sent] == ["generate", "completions"]
-    assert not any("temperature" in request.post_data_json for request in sent)
+    for request in sent:
+        assert request.post_data_json.items() >= _CAUTIOUS_SAMPLING.items()
+        assert "halting_threshold" not in request.post_data_json  # it has no knob
     page.get_by_role("tabpanel").get_by_label("Temperature").fill("0")
     say(page, "cat")
     settle(page)

@@ -11,6 +11,7 @@ import { onDropped } from "./files.js";
 import { Generate } from "./generate.js";
 import { closeKeyForm, isAskingForKey, onKey } from "./key.js";
 import { keep } from "./memory.js";
+import { showDefaultTemperature } from "./sampling.js";
 import { onTrace, showTraces } from "./trace.js";
 import { Translate } from "./translate.js";
 
@@ -37,6 +38,7 @@ function open(chosen) {
 function showShared() {
   offer($("model"), task.choices, task.choice);
   showBudget(task.model);
+  if (task !== translate) showDefaultTemperature(task);
   showCost(task.cost);
   showTraces(task.cost && task.result);
   $("cost").classList.toggle("outdated", task.busy);

@@ -5,6 +5,7 @@ import { $, element, setText } from "./dom.js";
 import { keep } from "./memory.js";
 
 const KEY_STEP = 0.05; // the slider's own step is too fine for arrow keys
+const DRAFTS_KEPT = "Proposals kept";
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 const chosen = new Map(keep("thresholds", () => [...chosen])); // thresholds that the user has set, by model id
@@ -12,6 +13,11 @@ let shown = null, listener;
 
 export function hasGate(model) {
   return model?.halting_threshold != null;
+}
+
+/** Whether its tokens run different numbers of steps. A cascade and a model with a draft have a threshold, but theirs do not. */
+export function halts(model) {
+  return hasGate(model) && !model.stages && !model.draft;
 }
 
 /** Undefined for a model without a gate, which leaves the field out of a request. */
@@ -43,7 +49,9 @@ export function showBudget(model) {
   if (describe(buttons) !== describe($("presets").children)) $("presets").replaceChildren(...buttons); // replacing equal buttons would lose the focus
   Object.assign($("threshold"), { max: ceiling, disabled: !hasGate(model) });
   $("budget").classList.toggle("no-gate", Boolean(model) && !hasGate(model));
-  $("share-name").textContent = `Of ${model?.stages?.at(-1).name ?? "full depth"}`;
+  $("share-name").textContent = `Of ${model?.stages?.at(-1).name ?? (model?.draft ? "the large one" : "full depth")}`;
+  $("low-end").textContent = model?.draft ? `${model.draft} alone` : "cheaper";
+  $("high-end").textContent = model?.draft ? `${model.id}'s own text` : "deeper";
   showThreshold();
 }
 
@@ -57,8 +65,14 @@ export function showCost(cost) {
   setText($("latency"), cost ? duration(latencyMs) : "–");
 }
 
+/** The `detail` for a model with a draft: the share of the proposed tokens that it kept. */
+export function draftsKept({ draft_tokens, accepted_draft_tokens }) {
+  return [DRAFTS_KEPT, draft_tokens ? `${Math.round((100 * accepted_draft_tokens) / draft_tokens)}%` : "–"];
+}
+
 function detailName(model) {
   if (model?.stages) return "Segments";
+  if (model?.draft) return DRAFTS_KEPT;
   return hasGate(model) ? "Mean steps" : "Output tokens";
 }
 

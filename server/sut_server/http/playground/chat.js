@@ -1,14 +1,16 @@
 // The Chat tab: a conversation with a model that has a chat template.
 
-import { thresholdOf } from "./budget.js";
+import { draftsKept, thresholdOf } from "./budget.js";
 import { connection } from "./connection.js";
 import { $, element, setUsable } from "./dom.js";
 import { follow } from "./following.js";
 import { keep } from "./memory.js";
+import { warningNotice } from "./messages.js";
 import { overloadNotice } from "./replies.js";
 import { endingOf, nextSeed, samplingFields } from "./sampling.js";
 import { events } from "./server.js";
 import { Task } from "./task.js";
+import { coloured, legend, placedByBytes } from "./tokens.js";
 
 const SPEAKERS = { user: "You", assistant: "Model" };
 
@@ -73,12 +75,14 @@ export class Chat extends Task {
   }
 
   async perform(request, signal) {
-    const started = performance.now();
-    let answer, usage, finishReason;
+    const started = performance.now(), { model } = this;
+    let answer, usage, finishReason, logprobs, warnings = [];
     for await (const event of events(request, signal)) {
       const [choice] = event.choices;
       usage = event.usage ?? usage;
       finishReason = choice?.finish_reason ?? finishReason;
+      logprobs = choice?.logprobs ?? logprobs;
+      warnings = event.warnings ?? warnings;
       if (!choice?.delta.content && !choice?.finish_reason) continue;
       if (!answer) {
         if (!this.#unanswered) this.#remove(); // an earlier answer, which this one replaces
@@ -86,14 +90,18 @@ export class Chat extends Task {
       }
       this.#extend(answer, choice.delta.content ?? "");
     }
-    const cost = { usage, detail: ["Output tokens", usage.completion_tokens], latencyMs: performance.now() - started };
+    const detail = model?.draft ? draftsKept(usage) : ["Output tokens", usage.completion_tokens];
+    const cost = { usage, detail, latencyMs: performance.now() - started };
+    if (logprobs) this.#colour(answer, model, logprobs.content, usage.halting_threshold);
     const lowered = usage.halting_threshold !== null && usage.halting_threshold < request.json.halting_threshold;
-    const notices = lowered ? [overloadNotice(usage.halting_threshold)] : [];
+    const notices = warnings.map((warning) => warningNotice(warning));
+    if (lowered) notices.push(overloadNotice(usage.halting_threshold));
     return { cost, notices, status: endingOf(finishReason) };
   }
 
   clear() {
     while (this.#turns.length) this.#remove();
+    this.part("legend").replaceChildren();
   }
 
   /** A message that got no answer goes back into the box, to be changed or sent again. */
@@ -115,7 +123,9 @@ export class Chat extends Task {
     const messages = turns.map(({ role, content }) => ({ role, content }));
     if (system) messages.unshift({ role: "system", content: system });
     const json = { messages, model: model?.id, halting_threshold: thresholdOf(model), ...samplingFields(this) };
-    return { path: "v1/chat/completions", json, display: { stream: true, stream_options: { include_usage: true } } };
+    // The entries of `logprobs` say which tokens were the draft's.
+    const display = { stream: true, stream_options: { include_usage: true }, logprobs: Boolean(model?.draft) };
+    return { path: "v1/chat/completions", json, display };
   }
 
   /** Cuts short an answer that is being written. If none has begun, the two messages go as one. */
@@ -138,6 +148,11 @@ export class Chat extends Task {
   #extend(turn, text) {
     turn.content += text;
     turn.node.append(text);
+  }
+
+  #colour(turn, model, entries, threshold) {
+    turn.node.replaceChildren(coloured(turn.content, model, { tokens: placedByBytes(turn.content, entries), threshold }));
+    this.part("legend").replaceChildren(...legend(model));
   }
 
   #remove() {

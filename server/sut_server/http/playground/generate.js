@@ -48,10 +48,10 @@ export class Generate extends Task {
     this.#follow();
     const reply = await this.#output.stream(request, signal, prompt);
     const result = (this.result = reply.results[0]);
-    const content = coloured(result.text, model, { tokens: result.output_tokens });
+    const content = coloured(result.text, model, { tokens: result.output_tokens, threshold: reply.halting_threshold });
     content.prepend(prompt);
     this.#output.show(prompt + result.text, content);
-    $("continuation-tokens").replaceChildren(unplaced(model, result.output_tokens));
+    $("continuation-tokens").replaceChildren(unplaced(model, result.output_tokens, reply.halting_threshold));
     this.part("legend").replaceChildren(...legend(model));
     const status = `${endingOf(result.finish_reason)} ${demonstrationNote([model])}`.trim();
     return { cost: costOf(reply, model), notices: noticesOf(reply, prompt), status };

@@ -29,14 +29,12 @@ const ADVICE = [
 export function errorNotice({ message, code, param }) {
   if (!code) return `Error: ${message}`; // an error without a code comes from the page, not the server
   const advice = ADVICE.find(([pattern]) => pattern.test(`${code} ${param} ${message}`))?.[1] ?? "";
-  const reworded = REWORDINGS.reduce((text, [pattern, words]) => text.replace(pattern, words), message);
-  const [cause, ...rest] = reworded.replace(/\.$/, "").split(/(?=[;.] )/);
-  const withoutFlags = rest.filter((clause) => !/[ (`]--[a-z]/.test(clause));
-  return `Error: ${cause}${withoutFlags.join("")}. ${advice}`.trim();
+  return `Error: ${reworded(message)}. ${advice}`.trim();
 }
 
 /** The server names places in `source` by character or by line. This quotes the words that stand there. */
-export function warningNotice({ message }, source) {
+export function warningNotice({ code, message }, source) {
+  if (code === "budget_ignored") return `Warning: ${reworded(message)}.`;
   const [, places, more = ""] = message.match(PLACES) ?? [];
   const cause = message.replace(PLACES, "");
   if (!source) return `Warning: ${message}.`;
@@ -49,6 +47,12 @@ export function warningNotice({ message }, source) {
   // After a pivot, these are offsets into the text between the two models, which the page never sees.
   if (message.startsWith("from the text in ")) return `Warning: ${cause}.`;
   return `Warning: ${cause}. See ${places.match(/\d+/g).map((at) => quoteAt(source, at)).join(", ")}${more}.`;
+}
+
+function reworded(message) {
+  const plain = REWORDINGS.reduce((text, [pattern, words]) => text.replace(pattern, words), message);
+  const [cause, ...rest] = plain.replace(/\.$/, "").split(/(?=[;.] )/);
+  return cause + rest.filter((clause) => !/[ (`]--[a-z]/.test(clause)).join("");
 }
 
 /** The server counts code points, and a string counts UTF-16 units. */

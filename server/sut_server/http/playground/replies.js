@@ -1,6 +1,6 @@
 // What the page says about a reply, beside its text.
 
-import { hasGate } from "./budget.js";
+import { draftsKept, halts } from "./budget.js";
 import { warningNotice } from "./messages.js";
 
 /** What budget.js's showCost takes. The reply for a file has no results. */
@@ -8,7 +8,8 @@ export function costOf({ usage, timing, results }, model) {
   const segments = results?.[0].segments;
   let detail = ["Output tokens", usage.output_tokens];
   if (model?.stages && segments) detail = ["Segments", segments.length];
-  else if (!model?.stages && hasGate(model)) detail = ["Mean steps", usage.mean_steps.toFixed(2)];
+  else if (model?.draft) detail = draftsKept(usage);
+  else if (halts(model)) detail = ["Mean steps", usage.mean_steps.toFixed(2)];
   return { usage, detail, latencyMs: timing.total_ms };
 }
 

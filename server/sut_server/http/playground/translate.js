@@ -1,6 +1,6 @@
 // The Translate tab: a text as it is typed, or a file.
 
-import { hasGate, thresholdOf } from "./budget.js";
+import { halts, hasGate, thresholdOf } from "./budget.js";
 import { connection } from "./connection.js";
 import { $, setText } from "./dom.js";
 import { translateFile } from "./file-translation.js";
@@ -178,17 +178,18 @@ export class Translate extends Task {
     const reply = await this.#output.stream(request, signal);
     const result = (this.result = reply.results[0]);
     const model = this.#entry(reply.model), reader = this.#entry(reply.pivot_model ?? reply.model);
+    const threshold = reply.halting_threshold;
     // At threshold 1 a cascade's last stage writes everything, so there is nothing for colours to tell apart.
-    const writer = model?.stages && reply.halting_threshold === 1 ? { calibration: model.calibration } : model;
+    const writer = model?.stages && threshold === 1 ? { calibration: model.calibration } : model;
     // After a pivot, a segment names only the model that wrote it, which is not one that read the source.
     const read = result.pivot ? [] : result.segments?.map((s) => ({ ...s, start: s.source_start, end: s.source_end }));
     const source = coloured(request.json.text, reader, { tokens: result.input_tokens, segments: read });
     this.#clearDetails();
-    // The source is shown again only if its colours say something, which one stage's colour does not.
+    // The source is shown again only if its colours say something, which one model's colour does not.
     const colours = new Set(Array.from(source.querySelectorAll(".token"), (token) => token.style.getPropertyValue("--depth")));
-    if (colours.size > (reader?.stages ? 1 : 0)) $("input-tokens").append(source);
-    this.#output.show(result.text, coloured(result.text, writer, { tokens: result.output_tokens, segments: result.segments }));
-    $("output-tokens").append(unplaced(writer, result.output_tokens));
+    if (colours.size > (halts(reader) ? 0 : 1)) $("input-tokens").append(source);
+    this.#output.show(result.text, coloured(result.text, writer, { tokens: result.output_tokens, segments: result.segments, threshold }));
+    $("output-tokens").append(unplaced(writer, result.output_tokens, threshold));
     if (this.panel.querySelector(".token")) this.part("legend").append(...legend(legend(writer).length ? writer : reader));
     this.part("legend").append(...confidenceLegend($("output")));
     this.#detected = result.source;
