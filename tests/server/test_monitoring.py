@@ -62,10 +62,12 @@ def prometheus(target, scratch):
 
 
 @pytest.fixture
-def cascade_server(tmp_path):
+def cascade_server(tmp_path, tiny_model):
+    large, small = tiny_model("t5_with_draft")
     cascade = write_cascade(tmp_path / "both", [TOY, "en-de"], [by_length(3)])
     (config := tmp_path / "sut.toml").write_text("clients.a = {key = 'k', macs_per_minute = 1e15}")
-    with serving(cascade, "--config", config, "--latency-goal-ms", 60_000) as running:
+    flags = ("--draft", f"t5-large={small}", "--config", config, "--latency-goal-ms", 60_000)
+    with serving(cascade, large, *flags) as running:
         running.http.headers["authorization"] = "Bearer k"
         yield running
 
@@ -82,6 +84,14 @@ def test_every_dashboard_query_returns_data(cascade_server, tmp_path):
 
         def has_data(query):
             server.post("translate", text="Where is the station?")
+            server.post(
+                "translate",
+                text="dog",
+                model="t5-large",
+                halting_threshold=0.5,
+                raw=True,
+                max_tokens=4,
+            )
             query = query.replace("$__rate_interval", "1m").replace("$model", ".*")
             try:
                 response = http.get("/api/v1/query", params={"query": query})
