@@ -6,7 +6,7 @@ import pytest
 
 import sut_runtime
 from sut_runtime.checkpoints.cascade_folder import open_model, with_draft
-from sut_runtime.engine.messages import DraftWork, Update
+from sut_runtime.engine.messages import DraftWork, Output, Update
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import ModelError, SutError
 from sut_runtime.registry.catalogue import serve
@@ -126,7 +126,9 @@ def test_a_job_that_is_abandoned_pays_for_drafts_only_under_threshold_one(pair, 
     model = serve(with_draft(open_model(pair[0]), pair[1]), EngineOptions())
     request = GenerateRequest(prompt="dog", halting_threshold=threshold)
     job = plan_job(Leg(model), request)
-    job.feed(Update(job.sequences[0].id, draft_work=DraftWork(macs=1000)))
+    job.feed(
+        Update(job.sequences[0].id, Output(), False, [], 0, 0, draft_work=DraftWork(macs=1000))
+    )
     assert job.spent_macs() == charged
 
 
