@@ -23,7 +23,7 @@ x-server: &server
   # Each is passed on from your shell or .env. An unset one is removed from the image's own
   # environment, so the host, port and device are not listed.
   environment: [
-    SUT_CONFIG, SUT_LATENCY_GOAL_MS, SUT_MAX_LOADED_MODELS,
+    SUT_CONFIG, SUT_LATENCY_GOAL_MS, SUT_MAX_LOADED_MODELS, SUT_DRAFTS,
     SUT_MODELS, SUT_API_KEYS, SUT_HALTING_THRESHOLD, SUT_PRESET, SUT_MIN_HALTING_THRESHOLD,
     SUT_BACKEND, SUT_DTYPE, SUT_THREADS, SUT_MAX_BATCH, SUT_CACHE_TOKENS, SUT_CACHE_BYTES,
     SUT_INPUT_BUDGET, SUT_CUDA_GRAPHS, SUT_MAX_BODY_BYTES, SUT_MAX_UPLOAD_BYTES,
