@@ -1,7 +1,7 @@
 """OpenAI's chat completions API."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -10,7 +10,7 @@ from sut_runtime.generation.chat import chat_prompt, choose_chat_model
 from sut_runtime.records import build, option
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.conversation import Conversation
-from sut_runtime.schema.replies import Result
+from sut_runtime.schema.replies import Notice, Result
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_runtime.text.tokenizer import EncodedText
 from sut_server.http.context import RequestContext
@@ -69,6 +69,7 @@ class TopLogprob(TypedDict):
 
 class TokenLogprob(TopLogprob):
     top_logprobs: list[TopLogprob]
+    draft: NotRequired[bool]
 
 
 class ChatLogprobs(TypedDict):
@@ -94,6 +95,7 @@ class ChatCompletion(TypedDict):
     model: str
     choices: list[ChatChoice]
     usage: Usage
+    warnings: NotRequired[list[Notice]]
 
 
 def add_routes(routes: Routes) -> None:
@@ -174,6 +176,8 @@ class _Chat(Completer):
             if token["id"] not in controls and (token["start"] or 0) < len(result["text"]):
                 top = [self._entry(c["id"], c["logprob"]) for c in token.get("top_logprobs", [])]
                 content.append({**self._entry(token["id"], token["logprob"]), "top_logprobs": top})
+                if token.get("draft"):
+                    content[-1]["draft"] = True
         return {"content": content}
 
     def _entry(self, token_id: int, logprob: float) -> TopLogprob:

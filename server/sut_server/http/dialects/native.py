@@ -11,7 +11,7 @@ from sut_server.service.execution import Execution, Progress, execute, prepare
 
 
 def add_routes(routes: Routes) -> None:
-    example = {"text": "Where is the station?", "halting_threshold": 0.7}
+    example = {"text": "Where is the station?"}
     routes.post("/v1/translate", translate, TranslateRequest, Reply, example)
     routes.post("/v1/generate", generate, GenerateRequest, Reply, {"prompt": "Once upon a"})
     routes.post("/v1/score", score, ScoreRequest, Reply, {"text": "No.", "output": "Nein."})

@@ -12,7 +12,7 @@ from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import Texts, build, option
 from sut_runtime.registry.routing import Leg, choose_language_model
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.schema.replies import Result, Token
+from sut_runtime.schema.replies import Notice, Result, Token
 from sut_runtime.schema.requests import ScoreRequest, as_list
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_runtime.text.tokenizer import EncodedText, Encoding, text_of
@@ -67,6 +67,7 @@ class Completion(TypedDict):
     model: str
     choices: list[Choice]
     usage: NotRequired[Usage]
+    warnings: NotRequired[list[Notice]]
 
 
 def add_routes(routes: Routes) -> None:

@@ -154,7 +154,9 @@ class Completer(ABC):
             return self._events(execution, execution.start() if execution else None)
         reply = await execution.complete() if execution else None
         choices = await work(self.context.size, lambda: self._choices(reply))
-        return self._body(self.whole_kind, choices) | {"usage": self._usage(reply)}
+        return (
+            self._body(self.whole_kind, choices) | {"usage": self._usage(reply)} | self._warnings()
+        )
 
     async def _events(self, execution: Execution | None, progress: Progress | None) -> Events:
         def chunk(index: int, content: Fields) -> Fields:
@@ -168,9 +170,10 @@ class Completer(ABC):
                 yield [chunk(delta["index"], self.delta(delta["delta"])) for delta in deltas]
         reply = await execution.reply() if execution else None
         choices = await work(self.context.size, lambda: self._choices(reply))
-        yield Closing(self._body(self.chunk_kind, [choice]) for choice in choices)
+        closing = [self._body(self.chunk_kind, [choice]) for choice in choices]
         if self._options.stream_options.include_usage:
-            yield [self._body(self.chunk_kind, []) | {"usage": self._usage(reply)}]
+            closing.append(self._body(self.chunk_kind, []) | {"usage": self._usage(reply)})
+        yield Closing([*closing[:-1], *(last | self._warnings() for last in closing[-1:])])
 
     def _body(self, kind: str, choices: list[Fields]) -> Fields:
         head = {"id": f"{self.id_prefix}-{self.context.id}", "object": kind}
@@ -188,6 +191,12 @@ class Completer(ABC):
             }
             for index, result in enumerate(reply["results"] if reply else [nothing] * self._count)
         ]
+
+    def _warnings(self) -> Fields:
+        """OpenAI's choices have no place for warnings, so each is listed once for them all."""
+        results = self.context.replies[-1]["results"]
+        by_code = {one["code"]: one for result in results for one in result["warnings"]}
+        return {"warnings": list(by_code.values())} if by_code else {}
 
     def _usage(self, reply: Reply | None) -> Usage:
         """Sum the usage of all the request's replies. A prompt counts once for its `n` samples."""
