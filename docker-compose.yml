@@ -1,7 +1,7 @@
 # docker compose up                                    the CPU server, Prometheus and Grafana
 # docker compose --profile gpu up sut-gpu grafana      the same, with the GPU server
 #
-# The default models need about 3 GB of memory. The first start downloads 1.1 GB into the volume
+# The default models need up to 3.5 GB of memory. The first start downloads 1.1 GB into the volume
 # `cache`, and the log shows its progress.
 #
 # SUT_MODELS takes Hugging Face ids, and folders in ./models by name:

@@ -33,7 +33,7 @@ spec:
             # A file, because the server refuses an empty one. An empty variable would mean no keys.
             - {name: SUT_API_KEYS_FILE, value: /etc/sut-serve/api-keys}
           resources:  # for the default models; the thread count follows the CPU limit
-            requests: {cpu: "2", memory: 3Gi}
+            requests: {cpu: "2", memory: 3500M}
             limits: {cpu: "2", memory: 4Gi}
           startupProbe:  # half an hour, since the first start downloads 1.1 GB
             httpGet: {path: /ready, port: http}
