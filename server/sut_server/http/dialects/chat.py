@@ -175,9 +175,8 @@ class _Chat(Completer):
         for token in result["output_tokens"]:
             if token["id"] not in controls and (token["start"] or 0) < len(result["text"]):
                 top = [self._entry(c["id"], c["logprob"]) for c in token.get("top_logprobs", [])]
-                content.append({**self._entry(token["id"], token["logprob"]), "top_logprobs": top})
-                if token.get("draft"):
-                    content[-1]["draft"] = True
+                entry: Any = {**self._entry(token["id"], token["logprob"]), "top_logprobs": top}
+                content.append(entry | ({"draft": True} if token.get("draft") else {}))
         return {"content": content}
 
     def _entry(self, token_id: int, logprob: float) -> TopLogprob:
