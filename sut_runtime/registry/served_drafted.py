@@ -7,7 +7,7 @@ from typing import Self
 from sut_runtime.checkpoints.calibration import Calibration
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions, can_verify
-from sut_runtime.errors import ModelError
+from sut_runtime.errors import InvalidValueError, ModelError
 from sut_runtime.registry.served import ServedModel, Stage
 from sut_runtime.schema.requests import Request, TranslateRequest
 
