@@ -132,7 +132,8 @@ def test_neither_the_text_nor_its_macs_depend_on_the_load(server, threshold):
         replies = [future.result() for future in crowd]
     assert all(outputs(reply) == outputs(quiet) for reply in replies)
     assert {reply["usage"]["macs"] for reply in replies} == {quiet["usage"]["macs"]}
-    assert any(reply["usage"]["draft_macs"] != quiet["usage"]["draft_macs"] for reply in replies)
+    if threshold == 1:  # In a crowd, drafts no longer pay.
+        assert min(r["usage"]["draft_tokens"] for r in replies) < quiet["usage"]["draft_tokens"]
 
 
 def test_a_lower_threshold_keeps_more_of_the_draft(server):
