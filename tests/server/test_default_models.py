@@ -140,7 +140,7 @@ def test_libretranslates_refusal_names_a_model_too(server, source, target):
 def test_only_a_default_translator_may_fail_and_only_until_it_has_worked(monkeypatch, tiny_model):
     hub_is_up = False
 
-    def open_model(model):
+    def open_model(model, name):
         if model in ("en-de", "stories"):
             return open_folder(model)
         if not hub_is_up:
