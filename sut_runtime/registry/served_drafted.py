@@ -54,7 +54,7 @@ class ServedDrafted(ServedModel):
         return -math.inf if threshold else math.inf
 
     def threshold(self, request: Request) -> float:
-        threshold = super().threshold(request)
+        threshold = 1.0 if request.preset == "best" else super().threshold(request)
         if request.draft:
             # A beam uses no draft, so only at 0 is it anything but the large model's own.
             return 1.0 if threshold and getattr(request, "beam_size", 1) > 1 else threshold

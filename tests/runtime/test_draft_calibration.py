@@ -121,6 +121,7 @@ def test_the_calibration_is_used_only_with_its_draft(talkers, caplog):
     assert served(large).calibration is None
     with pytest.raises(sut_runtime.SutError, match=r"another draft.*--draft DRAFT"):
         served(large, large).threshold(GenerateRequest(prompt="a", preset="fast"))
+    assert served(large, large).threshold(GenerateRequest(prompt="a", preset="best")) == 1
 
 
 def test_neither_calibration_is_taken_for_the_other(translators, tmp_path):
