@@ -1,14 +1,19 @@
-"""Makes a cascade: runs each stage over a dev set, and fits the gates on half of it."""
+"""Makes a cascade: runs each stage over a dev set, and fits the gates on half of it.
+
+Gates do well on the kinds of text that they were fitted on, and users send other kinds. So each
+kind is also run through gates that were fitted without it, and the presets must hold there too.
+"""
 
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sut_runtime.calibration import sweep
+from sut_runtime.calibration import scores, sweep
 from sut_runtime.calibration.alignment import check_alignment
-from sut_runtime.calibration.gates import fit_gates
+from sut_runtime.calibration.cascade_presets import compare
+from sut_runtime.calibration.gates import Kind, fit_gates
 from sut_runtime.calibration.runner import CalibrationRunner
 from sut_runtime.calibration.samples import Sample, fitted_thresholds, take_samples
 from sut_runtime.calibration.sweep import Corpus
@@ -21,12 +26,13 @@ from sut_runtime.checkpoints.cascade_folder import (
     open_model,
     stage_address,
 )
+from sut_runtime.checkpoints.estimates import Loss
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import SutError
 from sut_runtime.registry.routing import Leg, abridged
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.registry.served_cascade import ServedCascade
+from sut_runtime.registry.served_cascade import ServedCascade, draft_last_stage
 from sut_runtime.text.corpus import Line
 
 logger = logging.getLogger(__name__)
@@ -50,44 +56,72 @@ def make_cascade(
     addresses, folders = zip(*_open_stages(models), strict=True)
     members = [ServedModel(folder, options) for folder in folders]
     legs = _common_direction(members, source, target)
+    source, target = str(legs[-1].source), str(legs[-1].target)
+    draft_last_stage(members)  # as when it is served, so that the times are true
     runner = CalibrationRunner([*members], options, beam_size)
-    runs = _run_stages(runner, legs, corpora)
-    _warn_of_order(members, runs)
-    fitted = [[[s for s in run if _is_for_fitting(s.line)] for run in stage] for stage in runs]
-    earlier = {member.name: stage for member, stage in zip(members[:-1], fitted, strict=False)}
-    gates, tolerances = fit_gates(earlier, fitted[-1][-1])
-    logger.info("fitted the gates on %d pairs; the others measure the curve", len(fitted[-1][-1]))
-    stages = (
-        StageConfig(name=folder.name, digest=folder.digest, gate=gate, **stage_address(model, out))
-        for model, folder, gate in zip(addresses, folders, [*gates, None], strict=True)
-    )
-    config = CascadeConfig(
-        source=str(legs[-1].source),
-        target=str(legs[-1].target),
-        stages=tuple(stages),
-        tolerances=tuple(tolerances),
-    )
-    folder = CascadeFolder(out.resolve().name, out, config, folders)
-    cascade = ServedCascade(folder, options)
-    for member, loaded in zip(cascade.members, members, strict=True):
-        member.engine, member.cache_pages = loaded.engine, loaded.cache_pages
+    kinds = [_run_stages(runner, legs, corpus) for corpus in corpora]
+    _warn_of_order(members, kinds)
+    halves = [[[_fitting_half(run) for run in stage] for stage in kind] for kind in kinds]
+
+    def fit(kinds: list[Kind]) -> ServedCascade:
+        gates, tolerances = fit_gates([member.name for member in members], kinds)
+        stages = (
+            StageConfig(name=one.name, digest=one.digest, gate=gate, **stage_address(model, out))
+            for model, one, gate in zip(addresses, folders, [*gates, None], strict=True)
+        )
+        config = CascadeConfig(
+            source=source, target=target, stages=tuple(stages), tolerances=tuple(tolerances)
+        )
+        cascade = ServedCascade(CascadeFolder(out.resolve().name, out, config, folders), options)
+        for member, loaded in zip(cascade.members, members, strict=True):
+            member.engine, member.cache_pages = loaded.engine, loaded.cache_pages
+        return cascade
+
+    cascade, losses = fit([*halves]), list[Loss]()
+    if len(corpora) == 1:
+        logger.warning(
+            "with one --data file, the presets are checked only on more of the same text, and may "
+            "lose more on any other; give each kind of text that you serve its own file"
+        )
+    for number, corpus in enumerate(corpora if len(corpora) > 1 else ()):
+        without = fit([*halves[:number], *halves[number + 1 :]])
+        losses += _left_out_losses(runner, Leg(without, source, target), corpus)
     held_out = [
         Corpus(name, [line for line in lines if not _is_for_fitting(line)])
         for name, lines in corpora
     ]
-    leg = Leg(cascade, config.source, config.target)
-    return folder, sweep.measure(runner, leg, held_out, confidence_corpora=corpora)
+    leg = Leg(cascade, source, target)
+    calibration = sweep.measure(runner, leg, held_out, confidence_corpora=corpora, losses=losses)
+    return cascade.folder, calibration
+
+
+def _left_out_losses(runner: CalibrationRunner, leg: Leg, corpus: Corpus) -> Iterator[Loss]:
+    logger.info("trying %s with gates that were fitted without it", corpus.name)
+    results, references = {}, [line.target for line in corpus.lines]
+    for threshold in sweep.CASCADE_THRESHOLDS:
+        samples = take_samples(runner, leg, corpus.lines, threshold)
+        chrf = scores.chrf([sample.text for sample in samples], references)
+        results[threshold] = chrf, sum(sample.macs for sample in samples)
+    return compare(corpus.name, results, left_out=True)
 
 
 def _check_size(corpora: Sequence[Corpus]) -> None:
-    sources = {line.source: line for _, lines in corpora for line in lines}
-    fitting = sum(map(_is_for_fitting, sources.values()))
-    if len(sources) < _FEWEST_PAIRS or not 0 < fitting < len(sources):
+    advice = "run sut cascade again with more"
+    if (pairs := len({line.source for _, lines in corpora for line in lines})) < _FEWEST_PAIRS:
         raise SutError(
-            f"too little data: {len(sources)} distinct pairs, and the gates and the curve need "
-            f"{_FEWEST_PAIRS}, or better 1,000; run sut cascade again with more, "
-            "for which --data may be repeated"
+            f"too little data: {pairs} distinct pairs, and the gates and the curve need "
+            f"{_FEWEST_PAIRS}, or better 1,000; {advice}, for which --data may be repeated"
         )
+    for name, lines in corpora:
+        if len(set(map(_is_for_fitting, lines))) < 2:
+            raise SutError(
+                f"{name} has too few pairs to both fit and measure the gates on; {advice} of "
+                "that kind of text, or join it with another file"
+            )
+
+
+def _fitting_half(samples: Sequence[Sample]) -> list[Sample]:
+    return [sample for sample in samples if _is_for_fitting(sample.line)]
 
 
 def _is_for_fitting(line: Line) -> bool:
@@ -157,28 +191,26 @@ def _listed(directions: list[tuple[str, str]]) -> str:
     return abridged([f"{source} to {target}" for source, target in directions])
 
 
-def _run_stages(
-    runner: CalibrationRunner, legs: list[Leg], corpora: Sequence[Corpus]
-) -> list[list[list[Sample]]]:
-    """Returns samples indexed by stage, threshold and line. The last stage runs at full depth."""
+def _run_stages(runner: CalibrationRunner, legs: list[Leg], corpus: Corpus) -> Kind:
+    """Translates the corpus with each stage alone. The last stage runs at full depth."""
     thresholds = [*map(fitted_thresholds, legs[:-1]), (1.0,)]
     runs: list[list[list[Sample]]] = [[[] for _ in stage] for stage in thresholds]
-    total = sum(len(lines) for _, lines in corpora)
-    for name, lines in corpora:
-        for start in range(0, len(lines), _CHUNK_PAIRS):
-            chunk = lines[start : start + _CHUNK_PAIRS]
-            for leg, stage_runs, stage_thresholds in zip(legs, runs, thresholds, strict=True):
-                for run, threshold in zip(stage_runs, stage_thresholds, strict=True):
-                    run += take_samples(runner, leg, chunk, threshold)
-            checked = min(len(lines), _CHUNK_PAIRS)  # a short last chunk overlaps the one before
-            first = start + len(chunk) - checked
-            check_alignment([stage[-1][-checked:] for stage in runs], name, first, "sut cascade")
-            logger.info("every stage has translated %d of %d pairs", len(runs[0][0]), total)
+    name, lines = corpus
+    for start in range(0, len(lines), _CHUNK_PAIRS):
+        chunk = lines[start : start + _CHUNK_PAIRS]
+        for leg, stage_runs, stage_thresholds in zip(legs, runs, thresholds, strict=True):
+            for run, threshold in zip(stage_runs, stage_thresholds, strict=True):
+                run += take_samples(runner, leg, chunk, threshold)
+        done = start + len(chunk)
+        checked = min(len(lines), _CHUNK_PAIRS)  # a short last chunk overlaps the one before
+        latest = [stage[-1][-checked:] for stage in runs]
+        check_alignment(latest, name, done - checked, "sut cascade")
+        logger.info("every stage has translated %d of %d pairs of %s", done, len(lines), name)
     return runs
 
 
-def _warn_of_order(members: list[ServedModel], runs: list[list[list[Sample]]]) -> None:
-    macs = [sum(sample.macs for sample in stage[-1]) for stage in runs]
+def _warn_of_order(members: list[ServedModel], kinds: list[Kind]) -> None:
+    macs = [sum(s.macs for runs in stage for s in runs[-1]) for stage in zip(*kinds, strict=True)]
     for number in range(1, len(members)):
         if macs[number] <= macs[number - 1]:
             logger.warning(

@@ -1,13 +1,8 @@
 """Places the four presets on a measured curve."""
 
-import functools
-import itertools
 import statistics
 from collections.abc import Sequence
 
-import numpy as np
-
-from sut_runtime.calibration.meter import Measurement
 from sut_runtime.calibration.scores import LineScores
 from sut_runtime.checkpoints.calibration import Point, Presets
 
@@ -15,9 +10,6 @@ from sut_runtime.checkpoints.calibration import Point, Presets
 _KEPT_BLEU = {"fastest": 0.88, "fast": 0.96, "balanced": 0.99}
 _KEPT_AGREEMENT = {"fastest": 0.8, "fast": 0.9, "balanced": 0.95}
 _KEPT_INVERSE_PERPLEXITY = {"fastest": 0.85, "fast": 0.94, "balanced": 0.98}
-# For a cascade, the share of its last stage's chrF, which falls far more slowly than BLEU.
-_KEPT_CHRF = {"fastest": 0.96, "fast": 0.99, "balanced": 0.999}
-_NEAR_THE_TOP = 0.99
 _CONFIDENCE = 0.9
 
 
@@ -39,49 +31,6 @@ def derive_presets(points: Sequence[Point], scores: Sequence[LineScores]) -> Pre
         )
         thresholds[name] = min(point.halting_threshold, best.halting_threshold)
     return Presets(best=best.halting_threshold, **thresholds)
-
-
-def derive_cascade_presets(curve: Sequence[Measurement], corpus_sizes: Sequence[int]) -> Presets:
-    """Places a cascade's presets against the last stage alone, which is the curve's last point.
-
-    A preset must cost less than the last stage and keep its share of that stage's score on every
-    corpus, so that a gain on one kind of text hides no loss on another. `best` is the highest
-    threshold that equals the last stage and is near the curve's top, or else 1. Higher is safer,
-    because it relies less on the gates, which know only the text that they were fitted on.
-    """
-    bounds = itertools.pairwise([0, *itertools.accumulate(corpus_sizes)])
-    corpora, last = [slice(start, end) for start, end in bounds if start < end], curve[-1]
-    cheaper = {
-        one.point.halting_threshold: one.scores
-        for one in curve
-        if all(sum(one.line_macs[lines]) < sum(last.line_macs[lines]) for lines in corpora)
-    }
-    standards = [np.maximum(last.scores[lines].resampled(), 1e-9) for lines in corpora]
-    top = max(one.scores.quality() for one in curve)
-
-    @functools.cache
-    def sure_share(threshold: float) -> float:
-        """The share of the last stage's score that is kept with confidence on every corpus."""
-        return min(
-            float(np.quantile(cheaper[threshold][lines].resampled() / standard, 1 - _CONFIDENCE))
-            for lines, standard in zip(corpora, standards, strict=True)
-        )
-
-    def is_as_good(scores: LineScores) -> bool:
-        return scores.quality() >= _NEAR_THE_TOP * top and all(
-            scores[lines].quality() >= last.scores[lines].quality() for lines in corpora
-        )
-
-    best = max((t for t, scores in cheaper.items() if is_as_good(scores)), default=1.0)
-    macs = {one.point.halting_threshold: sum(one.line_macs) for one in curve}
-    by_cost = sorted(
-        (t for t in cheaper if t < best and macs[t] < macs[best]), key=macs.__getitem__
-    )
-    thresholds = {
-        name: next((t for t in by_cost if sure_share(t) >= share), best)
-        for name, share in _KEPT_CHRF.items()
-    }
-    return Presets(best=best, **thresholds)
 
 
 def derive_draft_presets(points: Sequence[Point], scores: Sequence[LineScores]) -> Presets:

@@ -11,6 +11,7 @@ from rich import box
 from rich.markup import escape
 from rich.table import Table
 
+from sut_runtime.calibration.cascade_presets import MUCH_WORSE_CHRF
 from sut_runtime.checkpoints.calibration import Calibration, Point
 from sut_runtime.checkpoints.estimates import Confidence
 
@@ -18,7 +19,8 @@ from sut_runtime.checkpoints.estimates import Confidence
 def tables(calibration: Calibration) -> list[Table]:
     curve = _cascade_table if calibration.points[0].stage_shares else _curve_table
     curve = _draft_table if calibration.draft_digest else curve
-    return [curve(calibration), *map(_confidence_table, calibration.confidence)]
+    losses = [_loss_table(calibration)] if calibration.losses else []
+    return [curve(calibration), *losses, *map(_confidence_table, calibration.confidence)]
 
 
 def _cascade_table(calibration: Calibration) -> Table:
@@ -47,6 +49,22 @@ def _draft_table(calibration: Calibration) -> Table:
             *(f"{ms:.1f}" for ms in (point.latency_ms, point.batch_ms)),
             _preset_names(calibration, point),
         )
+    return result
+
+
+def _loss_table(calibration: Calibration) -> Table:
+    headings = ("chrF lost", "at most", f"{MUCH_WORSE_CHRF} worse", "cost")
+    result = _new_table("preset", "text", "gates", *headings)
+    for preset, threshold in vars(calibration.presets).items():
+        for loss in calibration.losses:
+            if loss.halting_threshold == threshold < 1:
+                result.add_row(
+                    *(preset, escape(loss.data), "without it" if loss.left_out else "final"),
+                    *(f"{loss.chrf:.2f}", f"{loss.chrf_bound:.2f}"),
+                    *(f"{loss.much_worse:.1%}", f"{loss.cost:.2f}"),
+                )
+    result.caption = "against the last stage alone; a preset that is not listed is that stage"
+    result.caption_justify = "left"
     return result
 
 

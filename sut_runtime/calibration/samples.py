@@ -34,7 +34,7 @@ def take_samples(
             line, text = lines[len(samples)], result["text"]
             parts = [part for passage in passages for part in passage.version.parts]
             features = features_of(parts) if parts else None
-            macs = sum(passage.version.macs for passage in passages)
+            macs = sum(version.macs for passage in passages for version in passage.tried)
             samples.append(Sample(line, text, features, scores.line_chrf(text, line.target), macs))
     return samples
 

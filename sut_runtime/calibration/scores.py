@@ -25,6 +25,9 @@ class LineScores:
     def quality(self) -> float:
         return self.quality_of(self.tallies.sum(axis=0).tolist())
 
+    def of_each_line(self) -> list[float]:
+        return [self.quality_of(tallies) for tallies in self.tallies.tolist()]
+
     def __getitem__(self, lines: slice) -> "LineScores":
         return LineScores(self.tallies[lines], self.quality_of)
 

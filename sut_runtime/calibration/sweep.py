@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sut_runtime.calibration.alignment import check_alignment
+from sut_runtime.calibration.cascade_presets import derive_cascade_presets, losses_on
 from sut_runtime.calibration.confidence import fit_confidences
 from sut_runtime.calibration.meter import Measurement, Meter
-from sut_runtime.calibration.presets import derive_cascade_presets, derive_presets
+from sut_runtime.calibration.presets import derive_presets
 from sut_runtime.calibration.runner import CalibrationRunner
 from sut_runtime.calibration.samples import take_samples
 from sut_runtime.checkpoints.calibration import DEFAULT_MIN_CONFIDENCE, Calibration, Data, Point
+from sut_runtime.checkpoints.estimates import Loss
 from sut_runtime.errors import SutError
 from sut_runtime.registry.routing import Leg, choose_route
 from sut_runtime.registry.served import Served
@@ -27,7 +29,7 @@ THRESHOLDS = (
     0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999, 1
 )  # fmt: skip
 
-_CASCADE_INTERVALS = 20
+CASCADE_THRESHOLDS = tuple(n / 20 for n in range(20, -1, -1))
 _WIDEST_COST_GAP = 0.05  # between neighbours on a cascade's curve; a wider one is halved
 _FEW_PAIRS, _FEW_TEXTS = 500, 50
 _SUSPECT_BLEU = 3
@@ -105,6 +107,7 @@ def measure(
     *,
     confidence_corpora: Sequence[Corpus],
     exact: bool = False,
+    losses: Sequence[Loss] = (),  # measured elsewhere; a cascade's presets must allow for them too
 ) -> Calibration:
     served, (name, lines) = leg.model, _joined(corpora)
     meter, fixed_depth = Meter(runner, leg, lines, exact), []
@@ -116,7 +119,8 @@ def measure(
     points = tuple(one.point for one in curve)
     check_evidence(points, lines)
     if isinstance(served, ServedCascade):
-        presets = derive_cascade_presets(curve, [len(corpus.lines) for corpus in corpora])
+        losses = [*losses, *losses_on(curve, [(one.name, len(one.lines)) for one in corpora])]
+        presets = derive_cascade_presets(losses)
     else:
         presets = derive_presets(points, [one.scores for one in curve])
         depth = max(stack.stops for stack in served.members[0].spec.stacks.values())
@@ -135,6 +139,7 @@ def measure(
         fixed_depth=tuple(fixed_depth),
         confidence=tuple(confidence),
         min_confidence=kept.min_confidence if kept else DEFAULT_MIN_CONFIDENCE,
+        losses=tuple(one for one in losses if one.halting_threshold in vars(presets).values()),
     )
 
 
@@ -162,9 +167,8 @@ def _joined(corpora: Sequence[Corpus]) -> Corpus:
 
 
 def _cascade_curve(meter: Meter) -> list[Measurement]:
-    even = [n / _CASCADE_INTERVALS for n in range(_CASCADE_INTERVALS, -1, -1)]
-    measured = {threshold: meter.measure(threshold, None) for threshold in even}
-    for higher, lower in itertools.pairwise(even):
+    measured = {threshold: meter.measure(threshold, None) for threshold in CASCADE_THRESHOLDS}
+    for higher, lower in itertools.pairwise(CASCADE_THRESHOLDS):
         if measured[higher].point.cost - measured[lower].point.cost > _WIDEST_COST_GAP:
             middle = round((higher + lower) / 2, 3)
             measured[middle] = meter.measure(middle, None)

@@ -4,14 +4,15 @@ import json
 from typing import Any, Literal
 
 from sut_runtime.checkpoints.cascade_folder import AnyFolder
-from sut_runtime.checkpoints.estimates import Confidence
+from sut_runtime.checkpoints.estimates import Confidence, Loss
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.checkpoints.layout import CALIBRATION_FILE, DRAFT_CALIBRATION_FILE
 from sut_runtime.errors import ModelError
 from sut_runtime.files import blaming, replace_file
 from sut_runtime.records import Items, Record, build, option
 
-# Version 1 has no confidence, cascades or exact match. Version 2 has no drafts or batch times.
+# Version 1 has no confidence, cascades or exact match. Version 2 has no drafts, batch times,
+# losses or `unseen_` features.
 CALIBRATION_VERSION = 3
 DEFAULT_MIN_CONFIDENCE = 0.4  # for a request that names none
 
@@ -80,6 +81,7 @@ class Calibration(Record):
     fixed_depth: Items[Point]  # threshold 1, cut off by max_steps
     confidence: Items[Confidence] = ()  # one for each direction, or for each stage of a cascade
     min_confidence: float = option(DEFAULT_MIN_CONFIDENCE, ge=0, le=1)
+    losses: Items[Loss] = ()  # a cascade's, on each kind of text at each preset
 
     def model_post_init(self, _: Any) -> None:
         if not self.points:

@@ -15,8 +15,9 @@ from sut_runtime.checkpoints.layout import CONFIG_FILE
 from sut_runtime.errors import ModelError
 from sut_runtime.files import blaming
 from sut_runtime.records import Items, Record, build
+from sut_runtime.text.seen import SEEN_FILE
 
-CASCADE_VERSION = 1
+CASCADE_VERSION = 2  # Version 1 has no `unseen_` features.
 MAX_STAGES = 8
 
 
@@ -150,5 +151,10 @@ def _open_stage(stage: StageConfig, config: CascadeConfig, path: Path, name: str
         raise ModelError(
             f"stage '{stage.name}' of the cascade '{name}' has other weights than its gates were "
             f"fitted on (its digest has changed); put the old ones back, or {refit}"
+        )
+    if stage.gate and stage.gate.reads_seen_text and not (folder.path / SEEN_FILE).exists():
+        raise ModelError(
+            f"stage '{stage.name}' of the cascade '{name}' has lost its {SEEN_FILE}, which its "
+            f"gate reads; put it back in {folder.path}, or {refit}"
         )
     return folder

@@ -7,7 +7,9 @@ from typing import Any, Literal, get_args
 from sut_runtime.records import Items, Record, option
 
 # `features_of` computes these for a translated passage.
-SourceFeature = Literal["length", "pieces_per_word", "rarity", "rarest", "protected"]
+SourceFeature = Literal[
+    "length", "pieces_per_word", "rarity", "rarest", "protected", "unseen_words", "unseen_pairs"
+]
 OutputFeature = Literal[
     "mean_surprise",
     "worst_surprise",
@@ -17,6 +19,8 @@ OutputFeature = Literal[
     "output_depth",
     "unknown",
     "broken",
+    "unseen_output_words",
+    "unseen_output_pairs",
 ]
 Feature = Literal[SourceFeature, OutputFeature]
 Features = Mapping[Feature, float]
@@ -58,6 +62,22 @@ class Gate(Record):
     def model_post_init(self, _: Any) -> None:
         if not self.from_source.terms.keys() <= set(SOURCE_FEATURES):
             raise ValueError(f"from_source may use only {', '.join(SOURCE_FEATURES)}")
+
+    @property
+    def reads_seen_text(self) -> bool:
+        return any(name.startswith("unseen_") for name in self.from_output.terms)
+
+
+class Loss(Record):
+    """How a cascade compares with its last stage, on one kind of text at one threshold."""
+
+    data: str
+    left_out: bool  # True if other gates stood in, which were fitted without this kind of text.
+    halting_threshold: float
+    chrf: float  # how much lower it is; negative for a gain
+    chrf_bound: float  # The loss is at most this in four of five resamples of the lines.
+    much_worse: float  # the share of lines that lose 20 chrF or more
+    cost: float  # MACs, as a share of the last stage's
 
 
 class Band(Record):

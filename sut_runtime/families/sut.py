@@ -11,6 +11,7 @@ from sut_runtime.files import blaming
 from sut_runtime.records import build
 from sut_runtime.text.directions import Directions
 from sut_runtime.text.moses import MosesTokenizer
+from sut_runtime.text.seen import SEEN_FILE
 from sut_runtime.text.sentencepiece import SentencePieceTokenizer
 from sut_runtime.text.symbols import SymbolTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
@@ -33,7 +34,8 @@ class Sut(Family):
         self.config = build(ModelConfig, config)
         self.spec = self.config.shape.to_spec()
         self._tokenizer_file = TOKENIZER_FILES.get(self.config.tokenizer)
-        self.text_files = [[name] for name in (VOCABULARY_FILE, self._tokenizer_file) if name]
+        names = (VOCABULARY_FILE, self._tokenizer_file, SEEN_FILE)
+        self.text_files = [[name] for name in names if name]
         self.halting_threshold = self.config.halting_threshold
         self.segment_tokens = self.config.segment_tokens
 

@@ -20,6 +20,7 @@ from sut_runtime.registry.cost_curve import CostCurve
 from sut_runtime.schema.requests import Request, TranslateRequest
 from sut_runtime.segmentation.reader import Reader
 from sut_runtime.text.directions import Directions
+from sut_runtime.text.seen import SeenText
 
 logger = logging.getLogger(__name__)
 
@@ -191,6 +192,7 @@ class ServedModel(Served):
         self.demonstration = folder.is_demonstration
         self.halts, self.stated_threshold = self.spec.halts, folder.family.halting_threshold
         self.tokenizer, self.directions = folder.family.read_text(folder.path)
+        self.seen = SeenText.read(folder.path)
         self.engine = self.name  # a cascade's stage may use the engine of a model with its weights
         # The engine has the last word, since it chooses the dtype. Until then, assume 16 bits.
         self.cache_pages = options.pages(self.spec, 4 if options.dtype == "float32" else 2)

@@ -22,9 +22,7 @@ class ServedCascade(Served):
         self.task, self.family_name, self.halts = "translate", "cascade", True
         self.directions = Directions({config.source: [config.target]})
         self._members = [ServedModel(stage, options) for stage in folder.stages]
-        *_, before, last = self._members
-        if why_no_draft(last, before) is None:  # It makes the last stage faster, and no different.
-            last.folder = last.folder.drafted_by(before.folder)
+        draft_last_stage(self._members)
         self._matches = [self._match(member) for member in self.members]
         # The gates lose quality on text unlike their own data, so a request must ask for them.
         self.stated_threshold = 1.0
@@ -69,3 +67,10 @@ class ServedCascade(Served):
                 "make the cascade again with sut cascade, from models that all do"
             )
         return match
+
+
+def draft_last_stage(stages: list[ServedModel]) -> None:
+    """Lets the stage before the last draft for it, which makes it faster and no different."""
+    *_, before, last = stages
+    if why_no_draft(last, before) is None:
+        last.folder = last.folder.drafted_by(before.folder)

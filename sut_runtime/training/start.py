@@ -14,6 +14,7 @@ from sut_runtime.families.sut import stored_name
 from sut_runtime.families.sut_config import Direction, ModelConfig, ModelShape
 from sut_runtime.model.reference import ReferenceModel
 from sut_runtime.text.corpus import Line
+from sut_runtime.text.seen import SEEN_FILE, SeenText
 from sut_runtime.text.symbols import SymbolTokenizer
 from sut_runtime.text.tokenizer import Tokenizer
 from sut_runtime.training.examples import train_tokenizer
@@ -54,7 +55,12 @@ def create_run(
             logger.info("newly initialised: %s", ", ".join(new))
         tensors |= kept
     weights = serialise(tensors, getattr(torch, recipe.stored_dtype))
-    write_folder(out, config, tokenizer, weights, extra={STATE_FILE: state.to_bytes()})
+    extra = {STATE_FILE: state.to_bytes()}
+    if config.directions:
+        seen = SeenText() if init is None else SeenText.read(init.path)
+        # Training the gate alone teaches the model no words.
+        extra[SEEN_FILE] = seen.extended([] if recipe.train_only == "gate" else lines).to_bytes()
+    write_folder(out, config, tokenizer, weights, extra=extra)
 
 
 def _new_model(recipe: Recipe, lines: list[Line]) -> tuple[ModelConfig, Tokenizer]:

@@ -25,7 +25,8 @@ class ClausePart(Part):
         self._attempt = first  # the one that is running, and in the end the best
         self._is_settled = False
         self.seq, self.span = first.seq, (first.segment.start, first.segment.end)
-        self.words = first.segment.text.text.count(" ") + 1
+        self.source_text = first.segment.text.text
+        self.words = self.source_text.count(" ") + 1
         self.protected_spans = len(first.segment.spans)
 
     @property

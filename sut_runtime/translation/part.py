@@ -60,6 +60,7 @@ class Piece:
 class Part(ABC):
     span: Span
     seq: SequenceOutput  # the one that is running, and in the end the one whose output is used
+    source_text: str  # as the model first reads it
     words: int
     protected_spans = 0
 
@@ -92,7 +93,7 @@ class Part(ABC):
 
     @functools.cached_property
     def source_features(self) -> Features:
-        return source_features(self.seq, self.words, self.protected_spans)
+        return source_features(self.seq, self.source_text, self.words, self.protected_spans)
 
     @functools.cached_property
     def features(self) -> Features:

@@ -15,7 +15,7 @@ class RawPart(Part):
         tokenizer = planner.model.tokenizer
         source, detokenizer = tokenizer.encode(text, "source"), tokenizer.detokenizer()
         self.seq = plan_sequence(planner, request, source, detokenizer, name, is_counted=True)
-        self.span, self.words = (0, len(text)), len(text.split())
+        self.span, self.source_text, self.words = (0, len(text)), text, len(text.split())
 
     @property
     def beginning(self) -> str:

@@ -29,8 +29,25 @@ def test_everyday_text_stays_with_the_sut_and_news_moves_on_at_a_preset(cascade)
     assert usage["macs"] < 0.03 * usage["full_depth_macs"]
 
 
+def test_the_sut_gets_no_short_text_from_outside_its_topics_at_balanced(cascade):
+    texts = ["Please enter your password.", "The court overturned the ruling.", "Save changes"]
+    results = cascade.translate(texts, segments=True, preset="balanced")["results"]
+    assert [result["segments"][0]["model"][:2] for result in results] == ["t5"] * 3
+    assert results[0]["text"] == "Bitte geben Sie Ihr Passwort ein."
+
+
+@pytest.mark.parametrize(("preset", "limit"), [("fast", 2.5), ("balanced", 1)])
+def test_a_preset_held_on_three_kinds_of_text_that_were_left_out(cascade, preset, limit):
+    calibration = cascade._served[0].calibration
+    threshold = getattr(calibration.presets, preset)
+    losses = [one for one in calibration.losses if one.halting_threshold == threshold]
+    assert len({one.data for one in losses if one.left_out}) == 3
+    assert all(one.chrf <= limit and one.cost < 1 for one in losses)
+
+
 def test_the_whole_range_of_the_threshold_raises_the_cost(cascade):
-    *points, _ = cascade._served[0].calibration.points
+    # Under 0.05 the SUT is so shallow that more of its outputs fail their checks and move on.
+    points = [p for p in cascade._served[0].calibration.points if p.halting_threshold >= 0.05]
     assert all(0 < b.cost - a.cost < 0.1 for a, b in itertools.pairwise(points))
 
 

@@ -54,7 +54,7 @@ def test_a_missing_stage_is_named(tree):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda c: {"format_version": 2, "new": 1}, "newer than this release"),
+        (lambda c: {"format_version": 3, "new": 1}, "newer than this release"),
         (lambda c: {"stages": c["stages"][1:]}, "from 2 to 8"),
         (lambda c: {"stages": c["stages"][::-1]}, "each have a gate"),
         (lambda c: {"stages": [c["stages"][0], *c["stages"]]}, "different names"),

@@ -15,7 +15,7 @@ def cascade(
     context: typer.Context,
     models: Annotated[list[str], typer.Argument(help="Translators, from small to large.")],
     data: Annotated[
-        list[Path], typer.Option(help="TSV pairs like your text. Repeat it for each kind of text.")
+        list[Path], typer.Option(help="TSV pairs of one kind of text. Give two kinds or more.")
     ],
     out: Annotated[Path, typer.Option(help="The new folder, which is then a model.")],
     source: Annotated[
