@@ -9,13 +9,14 @@ from typing import Any
 
 from benchmarks.timing import THREADS, machine, markdown, settle
 from sut_runtime.calibration import scores
+from sut_runtime.calibration.cascade_presets import MUCH_WORSE_CHRF
 from sut_runtime.schema.replies import Result
 from sut_runtime.text.corpus import Line, read_corpus
 from sut_server.bench.targets import OverHttp, started_server
 
 _CASCADE = "en-de-cascade"
 _STAGES = {"en-de": "en-de", "t5-small": "google-t5/t5-small", "t5-base": "google-t5/t5-base"}
-_PRESETS = ("fastest", "fast", "balanced", "best")
+_PRESETS = ("fastest", "fast", "balanced")  # `best` is the last stage alone.
 _BATCH = 120
 _SHUFFLES = 20
 
@@ -67,6 +68,13 @@ def run(flores: Path, tatoeba: Path) -> dict[str, str]:
         text_of = dict(zip(mix, one.texts, strict=True))
         return f"{_chrf([text_of[line] for line in lines], lines):.2f}"
 
+    def much_worse(one: _Run) -> str:
+        losses = (
+            scores.line_chrf(rival, line.target) - scores.line_chrf(text, line.target)
+            for line, text, rival in zip(mix, one.texts, last.texts, strict=True)
+        )
+        return f"{statistics.fmean(loss >= MUCH_WORSE_CHRF for loss in losses):.1%}"
+
     mixed, apart = [], []
     for (name, one), own_macs, chance in zip(
         runs.items(), everyday_macs, [*at_random, None], strict=True
@@ -77,6 +85,7 @@ def run(flores: Path, tatoeba: Path) -> dict[str, str]:
                 name,
                 f"{scores.bleu(one.texts, [line.target for line in mix]).quality():.1f}",
                 chrf(one, mix),
+                much_worse(one),
                 f"{one.macs / last.macs:.2f}",
                 f"{one.seconds / last.seconds:.2f}",
                 ", ".join(f"{stages.count(stage) / len(stages):.0%}" for stage in _STAGES),
@@ -86,7 +95,8 @@ def run(flores: Path, tatoeba: Path) -> dict[str, str]:
         news_cost = (one.macs - own_macs) / (last.macs - everyday_macs[-1])
         costs = (f"{cost:.2f}" for cost in (news_cost, own_macs / everyday_macs[-1]))
         apart.append([name, chrf(one, news), next(costs), chrf(one, everyday), next(costs)])
-    headings = ["", "BLEU", "chrF", "MACs", "Time", "Segments by stage", "chrF at random"]
+    quality = ["BLEU", "chrF", "Much worse"]
+    headings = ["", *quality, "MACs", "Time", "Segments by stage", "chrF at random"]
     return {
         "cascade-mix": f"{markdown(headings, mixed)}\n\n{same} {machine()}",
         "cascade-apart": markdown(["", "FLORES chrF", "MACs", "Tatoeba chrF", "MACs"], apart),
