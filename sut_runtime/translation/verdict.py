@@ -21,6 +21,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 # Copying shows as pairs of neighbouring lower-case words that the source and the output share.
 _LEAST_COPIED_PAIRS, _LEAST_COPIED_SHARE = 3, 0.25
 _CUT_SHARE = 0.85  # A copy that is shorter than this share of its source has lost text.
+_STRAY_DASH = re.compile(r"[-–—•] *[^\d ]")  # T5 writes the row of a table for some short labels
 _DIGIT = re.compile(r"\d")
 
 
@@ -77,6 +78,7 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
         Fault.DROPPED_SPAN: dropped,
         Fault.LACKS_TERM: wording.clause.terms and wording.lacks_plain_term(output),
         Fault.PARTLY_COPIED: copies,
+        Fault.WANDERED: source[:1].isalnum() and _STRAY_DASH.match(output),
         Fault.WRONG_NUMBER: numbers.missing or numbers.invented or lost_stand_in,
         Fault.NONSENSE: stutters or is_worthless or UNKNOWN_TEXT in output,
     }

@@ -144,3 +144,7 @@ def test_a_quotation_that_stays_in_english_gets_a_warning_and_a_cut_copy_is_neve
     ]
     cut = run(t5, text, 'Sie sagte: "we will ship it')[0]
     assert (cut["text"], cut["warnings"]) == (text, ["untranslated"])
+
+
+def test_a_label_that_comes_back_as_the_row_of_a_table_is_tried_again(t5):
+    assert run(t5, "Free", "- -Andere:", ["Kostenlos", "Frei"])[0]["text"] == "Kostenlos"
