@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Self
 
+from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.calibration import Calibration
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions, can_verify
@@ -83,6 +84,10 @@ class ServedDrafted(ServedModel):
         return super().min_confidence(request, stages)
 
 
+def _size(model: ServedModel) -> int:
+    return sum(map(math.prod, tensor_shapes(model.spec).values()))
+
+
 def why_no_draft(large: ServedModel, small: ServedModel) -> str | None:
     """Say why `small` cannot propose tokens for `large`, or give None if it can."""
     for model, name in ((large, "the model"), (small, "the draft")):
@@ -105,4 +110,4 @@ def why_no_draft(large: ServedModel, small: ServedModel) -> str | None:
             return f"its context of {positions} tokens is less than {stack.max_positions}"
     if not set(large.directions.pairs()) <= set(small.directions.pairs()):
         return "it does not have all of the model's languages"
-    return None
+    return "it is larger than the model" if _size(small) > _size(large) else None

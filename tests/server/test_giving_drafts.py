@@ -102,6 +102,7 @@ def test_a_draft_that_cannot_work_is_refused_by_name(pair, chat_model, tiny_mode
     large, t5 = pair[0], tiny_model("t5")
     for model, draft, complaint in (
         (large, chat_model("llama_2"), "'llama_2' .* of 'large': it has another vocabulary"),
+        (pair[1], large, "it is larger than the model"),
         (large, t5, "'t5' .* of 'large': they are not for the same task"),
         (large, "stories", "'stories' .* of 'large': the draft halts by itself"),
         ("en-de", t5, "'t5' .* of 'en-de': the model halts by itself"),
