@@ -154,6 +154,8 @@ def _no_direction(
     message = f"cannot translate with {named}; there is {abridged(list(offered), '; ')}"
     if other := _direct(_open_to_all(served), source, target):
         advice = f"The model '{other.model.name}' has this direction"
+    elif source is None and target == "en":
+        advice = "Give the text's language as source, to learn which model would translate it"
     else:
         advice = advice_for(source or "en", target or "en")
     return InvalidValueError(f"{message}. {advice}" if advice else message, param)
