@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from sut_kernels import spec
-from sut_runtime.model.random_weights import named_spec
+from sut_runtime.model.random_weights import named_spec, routed_spec
 
 
 def t5(*, gated: bool = False, layers: int = 12, **sizes: int) -> spec.ModelSpec:
@@ -83,6 +83,31 @@ def llama(
     )
 
 
+def llama_3(**sizes: Any) -> spec.ModelSpec:
+    """By default Llama 3.2 1B."""
+    layer = {"width": 2048, "heads": 32, "group": 4, "head_width": 64, "ff_width": 8192}
+    return llama(**layer | {"layers": 16, "vocab_size": 128256, "max_positions": 131072} | sizes)
+
+
+def granite(*, experts: int = 32, top_k: int = 8, **sizes: Any) -> spec.ModelSpec:
+    """By default Granite 3.1 1B-A400M."""
+    layer = {"width": 1024, "heads": 16, "group": 2, "ff_width": 512}
+    model = llama_3(**layer | {"layers": 24, "vocab_size": 49155} | sizes)
+    block, routing = model.decoder.block, spec.TopK(experts=experts, top_k=top_k, router_width=0)
+    block = replace(
+        block,
+        self_attention=replace(block.self_attention, scale=1 / 64),
+        feed_forward=replace(block.feed_forward, routing=routing),
+    )
+    return replace(model, decoder=replace(model.decoder, block=block, embedding_scale=12.0))
+
+
+def _en_de() -> spec.ModelSpec:
+    sizes = {"width": 256, "head_width": 32, "vocab_size": 4000, "max_positions": 256}
+    model = routed_spec(experts=6, top_k=2, router_width=0, gate_width=32, **sizes)
+    return replace(model, tie_output_embedding=True)
+
+
 def _depth_adaptive() -> spec.ModelSpec:
     model = t5()
     return replace(model, decoder=replace(model.decoder, halting=spec.LayerExit()))
@@ -111,6 +136,9 @@ SHAPES = {
     "ouro-1.4b": llama(
         width=2048, layers=24, heads=16, group=1, head_width=128, ff_width=5632, loops=4
     ),
+    "llama-3.2-1b": llama_3(),
+    "granite-3.1-1b-a400m": granite(),
+    "en-de": _en_de(),
     "sut-base": named_spec("base"),
     "t5-base": t5(),
     "flan-t5-base": t5(gated=True),

@@ -27,9 +27,12 @@ def routed_spec(
     loops: int = 6,
     vocab_size: int = 37000,
     max_positions: int = 1024,
+    router_width: int | None = None,
+    gate_width: int | None = None,
 ) -> spec.ModelSpec:
     """Describes the SUT paper's translator, whose routers, gates and experts are `width` wide."""
-    routing = spec.TopK(experts=experts, top_k=top_k, router_width=width)
+    router_width = width if router_width is None else router_width
+    routing = spec.TopK(experts=experts, top_k=top_k, router_width=router_width)
     attention = spec.Attention(
         heads=heads, head_width=head_width, scale=head_width**-0.5, routing=routing
     )
@@ -46,7 +49,7 @@ def routed_spec(
         loops=loops,
         embedding_scale=width**0.5,
         positions=spec.Sinusoids(first_position=2, endpoint=True),
-        halting=spec.Mixture(gate_width=width),
+        halting=spec.Mixture(gate_width=gate_width or width),
     )
     return spec.ModelSpec(
         encoder=encoder,
@@ -64,8 +67,14 @@ def random_tensor(model: spec.ModelSpec, name: str) -> Tensor:
     Random weights flatter a mixture of experts if all rows pick the same few. A large input
     embedding and an untied output one keep rows different, so routing is spread. The gate is zero:
     it halves what remains at each step, so thresholds 0.6, 0.8 and 1 give 2, 3 and all steps.
+
+    Queries are sized so that attention's scores have unit variance whatever its scale. With larger
+    scores the softmax picks one key, and rounding errors grow from layer to layer.
     """
     size = tensor_shapes(model)[name]
+    if name == "decoder.final_norm.weight" and model.tie_output_embedding:
+        # With mixed signs, a token does not just predict itself. The logits get unit variance.
+        return torch.tensor([0.25, -0.25]).repeat(size[0])[: size[0]]
     if name.endswith(("norm.weight", "gain", "shaping")):
         return torch.ones(size)
     if name.endswith(("bias", "gate.scores.weight")):
@@ -73,4 +82,8 @@ def random_tensor(model: spec.ModelSpec, name: str) -> Tensor:
     noise = torch.randn(size, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
     if name in map(model.embedding_name, model.stacks):
         return noise.mul_(4 * size[1] ** -0.5)
+    if name.endswith(".query.weight"):
+        stack, _, _, sublayer, _, _ = name.split(".")
+        attention = getattr(getattr(model, stack).block, sublayer)
+        noise.mul_(attention.head_width**-0.5 / attention.scale)
     return noise.mul_(size[1] ** -0.5)
