@@ -34,6 +34,10 @@ class Placement:
     instruction_set: str | None = None  # of the native backend
 
     @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
     def cache_dtype(self) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, "float16" if self.dtype == "int8" else self.dtype)
         return dtype
@@ -53,7 +57,7 @@ class Placement:
             from sut_kernels.triton_backend import TritonBackend, graphs
 
             backend = TritonBackend(spec, read, state)
-            if self.device.type != "cuda" or _interpreting():
+            if not self.on_gpu or _interpreting():
                 return backend
             record = functools.partial(graphs.record_cuda_graph, device=self.device)
             return graphs.GraphedBackend(backend, state, record if cuda_graphs else graphs.warm_up)

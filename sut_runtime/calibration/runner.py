@@ -31,7 +31,7 @@ class CalibrationRunner:
     def __init__(self, models: list[Served], options: EngineOptions, beam_size: int) -> None:
         build(TranslateRequest, {"text": [], "beam_size": beam_size})  # fail before loading
         self.group, self.beam_size = start_engines(models, options), beam_size
-        self._max_batch = options.max_batch
+        self._options = options
         self._direct = JobRunner(self.group)
         self._remembering = JobRunner(RememberingEngines(self.group))
 
@@ -45,8 +45,9 @@ class CalibrationRunner:
 
     def full_batch(self, on_a_cpu: int) -> int:
         """Returns how many requests keep the engines fully busy. A CPU needs only a few."""
-        on_gpu = any(e.placement.device.type == "cuda" for e in self.group.engines.values())
-        return self._max_batch if on_gpu else min(on_a_cpu, self._max_batch)
+        on_gpu = any(engine.placement.on_gpu for engine in self.group.engines.values())
+        batch = self._options.batch(on_gpu=on_gpu)
+        return batch if on_gpu else min(on_a_cpu, batch)
 
     def translation(self, texts: Sequence[str], **budget: Any) -> TranslateRequest:
         return TranslateRequest(

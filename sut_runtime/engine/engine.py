@@ -50,7 +50,7 @@ class Engine:
     ) -> None:
         self.spec, self.threads = spec, options.threads or available_cpus()
         self.placement = placement = placement or place(options, spec)
-        for_device = cpu_policy if placement.device.type == "cpu" else gpu_policy
+        for_device = gpu_policy if placement.on_gpu else cpu_policy
         self.policy = policy = policy or for_device(spec, options)
         self.pages = options.pages(spec, placement.cache_dtype.itemsize, draft and draft[0])
         options = dataclasses.replace(
@@ -62,7 +62,7 @@ class Engine:
             draft[0], *self._load(*draft, options, place(options, draft[0]))
         )
         self.runner = Runner(spec, policy, self.buffers, self.backend, small)
-        self.scheduler = Scheduler(policy, CacheManager(spec, self.pages), options.max_batch)
+        self.scheduler = Scheduler(policy, CacheManager(spec, self.pages), policy.max_batch)
         self._assignments_taken: dict[str, NDArray[np.int64]] = {}
 
     def add(self, sequences: list[Sequence], group: int | None = None) -> None:

@@ -13,6 +13,9 @@ from sut_runtime.errors import InvalidValueError
 PAGE_TOKENS = 8  # positions per cache page
 DEFAULT_CACHE_TOKENS = 32768
 DEFAULT_CACHE_BYTES = 2 << 30
+CPU_BATCH, CPU_INPUT_BUDGET = 128, 512
+# A GPU's tick takes little longer with more rows, so it reads a whole batch of sentences at once.
+GPU_BATCH, GPU_INPUT_BUDGET = 256, 4096
 _MAX_TOKENS = 1 << 23
 
 BackendName = Literal["auto", "triton", "native", "torch"]
@@ -26,12 +29,16 @@ class EngineOptions:
     dtype: DtypeName = "auto"
     threads: int | None = field(default=None, metadata={"ge": 1, "le": 1024})
     # The most sequences that run at once. A beam counts as many as its size.
-    max_batch: int = field(default=128, metadata={"ge": 1, "le": 4096})
+    max_batch: int | None = field(default=None, metadata={"ge": 1, "le": 4096})
     cache_tokens: int | None = field(default=None, metadata={"ge": PAGE_TOKENS, "le": _MAX_TOKENS})
     cache_bytes: int | None = field(default=None, metadata={"ge": 1})
     # The most source and prompt tokens that are read at once.
-    input_budget: int = field(default=512, metadata={"ge": 1, "le": 65536})
+    input_budget: int | None = field(default=None, metadata={"ge": 1, "le": 65536})
     cuda_graphs: bool = True
+
+    def batch(self, *, on_gpu: bool) -> int:
+        """Give `max_batch`, or else the device's default."""
+        return self.max_batch or (GPU_BATCH if on_gpu else CPU_BATCH)
 
     def pages(self, spec: ModelSpec, value_bytes: int, draft: ModelSpec | None = None) -> int:
         """Size the cache to fit each limit that is given, or both defaults if neither is."""
@@ -46,10 +53,10 @@ class EngineOptions:
         return pages if size is None else max(1, min(pages, size // page))
 
     def most_cache_tokens(self, spec: ModelSpec) -> int:
-        """Count the tokens that a full batch of the longest sequences could reserve."""
+        """Count the tokens that a GPU's full batch of the longest sequences could reserve."""
         source = [0] * (spec.encoder.max_positions if spec.encoder else 0)
         longest = Sequence(id=0, source_ids=source, max_tokens=spec.decoder.max_positions)
-        return min(self.max_batch * pages_needed(longest, spec) * PAGE_TOKENS, _MAX_TOKENS)
+        return min(self.batch(on_gpu=True) * pages_needed(longest, spec) * PAGE_TOKENS, _MAX_TOKENS)
 
 
 def can_verify(spec: ModelSpec) -> bool:

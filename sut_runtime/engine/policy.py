@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 
 from sut_kernels.spec import ModelSpec
-from sut_runtime.engine.options import EngineOptions
+from sut_runtime.engine.options import CPU_BATCH, CPU_INPUT_BUDGET, GPU_INPUT_BUDGET, EngineOptions
 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    max_batch: int = CPU_BATCH  # the number of sequence slots
     input_budget: int  # the most source and prompt tokens that are read at once
     budget_ticks: int  # While a stream runs, one budget of sources must last this many ticks.
     max_ticks: int = 1  # the most ticks of the decoder in an iteration
-    runs_ahead: bool = False  # The host launches an iteration before it reads the previous one.
+    # The host launches an iteration before it reads the previous one. It cannot see which rows of a
+    # prompt have halted, so it runs all their loops in one iteration, which `max_ticks` must allow.
+    runs_ahead: bool = False
     # When the batch is full, sequences are admitted in groups, once in this many iterations.
     # With 0, a sequence enters as soon as there is room.
     admit_interval: int = 0
@@ -30,7 +33,8 @@ def cpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
     """
     loops = spec.decoder.loops
     return Policy(
-        input_budget=options.input_budget,
+        max_batch=options.batch(on_gpu=False),
+        input_budget=options.input_budget or CPU_INPUT_BUDGET,
         budget_ticks=loops,
         admit_interval=loops if loops > 1 else 0,
         rows_are_costly=True,
@@ -40,9 +44,10 @@ def cpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
 def gpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
     """A GPU must not wait for the host, so an iteration has a millisecond's ticks or more."""
     return Policy(
-        input_budget=options.input_budget,
+        max_batch=options.batch(on_gpu=True),
+        input_budget=options.input_budget or GPU_INPUT_BUDGET,
         budget_ticks=spec.decoder.loops,
-        max_ticks=12 if spec.decoder.layers == 1 else 4,
+        max_ticks=max(12 if spec.decoder.layers == 1 else 4, spec.decoder.loops),
         runs_ahead=True,
         free_rows=16,
     )

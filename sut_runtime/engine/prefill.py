@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from sut_runtime.engine.outputs import leading
 from sut_runtime.engine.priority import Turn
 from sut_runtime.model.macs import MacCounter
 
-_UNUSED = np.iinfo(np.int64).max  # the value of `_entered_in` for a row that is free
 # On a CPU, reading a model's weights takes about as long as multiplying this many rows by them.
 _ROWS_PER_READ = 5
 _PREFILL_SHARE = 2  # Beside a stream, prompts may add this many times a tick's usual time.
@@ -37,7 +37,16 @@ class _Prompt:
     inputs: list[int]
     loops: Ints  # the loops that each input ran; 0 until it has stopped
     entered: int  # how many inputs have been given a row
-    stopped: int
+    released: int  # how many have given their row back
+
+
+class Piece(NamedTuple):
+    """Inputs of one prompt that have given their rows back."""
+
+    prompt: _Prompt
+    rows: Ints
+    positions: Ints
+    is_last: bool
 
 
 class Prefill:
@@ -48,9 +57,10 @@ class Prefill:
     """
 
     def __init__(self, spec: ModelSpec, buffers: Buffers) -> None:
-        self._spec, self._decoder, self._first_row = spec, buffers.decoder, buffers.first_prompt_row
-        spare = self._decoder.capacity - self._first_row
-        self._entered_in = np.full(spare, _UNUSED)
+        self._spec, self._decoder, self.first_row = spec, buffers.decoder, buffers.first_prompt_row
+        spare = self._decoder.capacity - self.first_row
+        self._seq_slots, self._draft_rows = buffers.seq_slots, self.first_row - buffers.seq_slots
+        self._in_use = np.zeros(spare, bool)
         self._seq_slot, self._position = np.zeros((2, spare), int)
         self.by_seq_slot: dict[int, _Prompt] = {}
         self.queue: list[_Prompt] = []  # those with inputs that have not entered
@@ -58,8 +68,8 @@ class Prefill:
         self.bound = 0  # No row from this one on is in use.
 
     def unread(self) -> dict[int, int]:
-        """Count the inputs that have not yet run and stopped, by sequence id."""
-        return {p.active.sequence.id: len(p.inputs) - p.stopped for p in self.by_seq_slot.values()}
+        """Count the inputs that hold a row or wait for one, by sequence id."""
+        return {p.active.sequence.id: len(p.inputs) - p.released for p in self.by_seq_slot.values()}
 
     def add(self, active: Active) -> bool:
         """Queue the sequence's known inputs, and return whether any of them have to run."""
@@ -81,15 +91,20 @@ class Prefill:
         prompt = self.by_seq_slot.pop(active.seq_slots[0])
         if prompt.entered < len(prompt.inputs):
             self.queue.remove(prompt)
-        if prompt.stopped < prompt.entered:
-            rows = (self._seq_slot == active.seq_slots[0]) & (self._entered_in != _UNUSED)
-            self._decoder.free(np.flatnonzero(rows) + self._first_row)
-            self._entered_in[rows] = _UNUSED
+        if prompt.released < prompt.entered:
+            rows = (self._seq_slot == active.seq_slots[0]) & self._in_use
+            self._decoder.free(np.flatnonzero(rows) + self.first_row)
+            self._in_use[rows] = False
         self.bound = self.bound if self.by_seq_slot else 0
 
-    def fill_rows(
-        self, iteration: int, turn: Turn, most: Callable[[Turn, int], int]
-    ) -> tuple[int, list[Active]]:
+    def move_after(self, seq_slot_bound: int) -> None:
+        """Put the next chunk just after the slots in use and their drafts, so a launch is small.
+
+        Its rows must be released before another slot is taken.
+        """
+        self.first_row = seq_slot_bound + self._draft_rows
+
+    def fill_rows(self, turn: Turn, most: Callable[[Turn, int], int]) -> tuple[int, list[Active]]:
         """Return the number of rows that enter, and the sequences whose last input is among them.
 
         `most` limits the rows in use, given a prompt's position. The oldest and the shortest prompt
@@ -98,11 +113,11 @@ class Prefill:
         queue = [p for p in self.queue if turn != Turn.NONE or not p.active.sequence.low_priority]
         if not queue:
             return 0, []
-        free = np.flatnonzero(self._entered_in == _UNUSED)
+        free = np.flatnonzero(~self._in_use)
         self._shortest_first = not self._shortest_first
         if self._shortest_first:
             queue.sort(key=lambda prompt: len(prompt.inputs) - prompt.entered)
-        in_use = len(self._entered_in) - len(free)
+        in_use = len(self._in_use) - len(free)
         free = free[: max(most(turn, queue[0].entered) - in_use, 0)]
         counts, complete = [], []
         firsts: list[int] = []
@@ -123,39 +138,60 @@ class Prefill:
                 complete.append(prompt.active)
         if tokens:
             taken = free[: len(tokens)]
-            written = self._decoder.enter(taken + self._first_row, firsts, counts, tokens)
+            written = self._decoder.enter(taken + self.first_row, firsts, counts, tokens)
             self._seq_slot[taken], self._position[taken] = written
-            self._entered_in[taken] = iteration
-            self.bound = max(self.bound, self._first_row + int(taken[-1]) + 1)
+            self._in_use[taken] = True
+            self.bound = max(self.bound, self.first_row + int(taken[-1]) + 1)
         return len(tokens), complete
 
+    def release_stopped(self, results: Views) -> list[Piece]:
+        """Free the rows that the latest iteration's results show to have stopped."""
+        stopped = results["decoder.status"][self.first_row :] == STOPPED
+        return self._release(np.flatnonzero(stopped & self._in_use))
+
+    def release_all(self) -> list[Piece]:
+        """Free every row, once all their loops have been launched.
+
+        The next chunk can then enter before the host has seen this one stop.
+        """
+        pieces, self.bound = self._release(np.flatnonzero(self._in_use)), 0
+        self.move_after(self._seq_slots)
+        return pieces
+
     def collect(
-        self, results: Views, iteration: int, written: dict[int, list[int]]
+        self, pieces: list[Piece], results: Views, written: dict[int, list[int]]
     ) -> list[Active]:
-        """Return the sequences whose known inputs had all stopped by the end of this iteration.
+        """Note the loops that the pieces ran, and return the sequences whose last piece is there.
 
         Those with new keys that others may reuse are added to `written`, as in a `Result`.
         """
-        status = results["decoder.status"][self._first_row :]
-        stopped = np.flatnonzero((status == STOPPED) & (self._entered_in <= iteration))
-        self._entered_in[stopped] = _UNUSED
-        if len(stopped):  # Unless freed, they would get into the trace of the slot's next user.
-            self._decoder.free(stopped + self._first_row)
-        seq_slots, done = self._seq_slot[stopped], []
-        for seq_slot in dict.fromkeys(seq_slots.tolist()):
-            prompt, rows = self.by_seq_slot[seq_slot], stopped[seq_slots == seq_slot]
-            prompt.loops[self._position[rows]] = results["decoder.loop"][rows + self._first_row]
-            prompt.stopped += len(rows)
+        done = []
+        for prompt, rows, positions, is_last in pieces:
+            if self.by_seq_slot.get(prompt.active.seq_slots[0]) is not prompt:
+                continue  # The host ended its sequence while the device was running ahead.
+            prompt.loops[positions] = results["decoder.loop"][rows]
             if (sequence := prompt.active.sequence).shares_cache:
                 in_prompt = prompt.loops[: len(sequence.prompt_ids)]
                 count = leading(in_prompt == self._spec.decoder.loops)
                 written[sequence.id] = prompt.inputs[:count]
-            if prompt.stopped == len(prompt.inputs):
+            if is_last:
                 self._note_steps(prompt)
                 prompt.active.in_prefill = False
                 self.remove(prompt.active)
                 done.append(prompt.active)
         return done
+
+    def _release(self, spare_rows: Ints) -> list[Piece]:
+        self._in_use[spare_rows] = False
+        if len(spare_rows):  # Unless freed, they would get into the trace of the slot's next user.
+            self._decoder.free(spare_rows + self.first_row)
+        seq_slots, pieces = self._seq_slot[spare_rows], []
+        for seq_slot in dict.fromkeys(seq_slots.tolist()):
+            prompt, rows = self.by_seq_slot[seq_slot], spare_rows[seq_slots == seq_slot]
+            prompt.released += len(rows)
+            is_last = prompt.released == len(prompt.inputs)
+            pieces.append(Piece(prompt, rows + self.first_row, self._position[rows], is_last))
+        return pieces
 
     def _note_steps(self, prompt: _Prompt) -> None:
         prompt.active.known_loops = prompt.loops.tolist()

@@ -28,7 +28,7 @@ from sut_runtime.engine.options import PAGE_TOKENS, can_verify
 from sut_runtime.engine.outputs import Outputs, failure, update
 from sut_runtime.engine.plan import Admitted, Plan, Result
 from sut_runtime.engine.policy import Policy
-from sut_runtime.engine.prefill import Prefill, rows_beside_streams
+from sut_runtime.engine.prefill import Piece, Prefill, rows_beside_streams
 from sut_runtime.engine.priority import Turn, small_piece
 from sut_runtime.engine.tracing import Tracer
 
@@ -47,6 +47,7 @@ class _Launch:
     source_rows: int
     candidates: int  # the most that were recorded for any token
     proposals: list[Proposal]
+    pieces: list[Piece]  # of prompts, if the host runs ahead and has already freed their rows
     wait: Callable[[], Views]
 
 
@@ -70,7 +71,7 @@ class Runner:
         # The rows that the next launch frees and enters. A sequence slot's number is its row's too.
         self._freed: list[int] = []
         self._entering: dict[int, Fields] = {}
-        self._ticks_owed = 0  # After these, every row that does not re-enter by itself has stopped.
+        self._ticks_owed = 0  # After these every row has stopped, so more would be empty.
         self._iteration = 0
         self._in_flight: deque[_Launch] = deque()
         self.results: Views | None = None  # the last read-back
@@ -96,7 +97,7 @@ class Runner:
         borrowed = self._enter_proposals(proposals, plan.resting_slots) if proposals else range(0)
         if self._entering:
             self._write_entering()
-        if admitted or self._kinds[Sampling] or self._ticks_owed > 0:
+        if admitted or self._ticks_owed > 0:
             result.ticks = self._launch(admitted, plan.resting_slots, proposals, borrowed.stop)
         self._freed += borrowed
         # When the host runs ahead, it leaves the launch that it has just made for the next call.
@@ -151,6 +152,8 @@ class Runner:
             written[active.sequence.id] = self._outputs.full_depth_ids(active)
         del self._active[active.sequence.id]
         self._kinds[type(active.sequence.search)] -= 1
+        if not self._kinds[Sampling]:  # No row is left that re-enters by itself.
+            self._ticks_owed = min(self._ticks_owed, self._spec.decoder.loops)
         self._outputs.remove(active)
         self._candidates.pop(active, None)
         if active.is_drafted:
@@ -189,6 +192,10 @@ class Runner:
             (token,) = self._outputs.tokens(active, position - 1)
         last = 0 if active.beam else active.positions - 1
         self._entering[seq_slot] = self._row(active.sequence, seq_slot, token, position, last)
+        self._owe((last + 1 - position) * self._spec.decoder.loops)
+
+    def _owe(self, ticks: int) -> None:
+        self._ticks_owed = max(self._ticks_owed, ticks)
 
     def _wants_drafts(self, plan: Plan) -> bool:
         running = len(self._active)
@@ -201,12 +208,14 @@ class Runner:
             self._buffers.decoder.free(self._freed)
             self._freed.clear()
         if self._prefill.queue:
-            entered, complete = self._prefill.fill_rows(self._iteration, turn, self._prefill_rows)
+            if self._policy.runs_ahead:  # A chunk then holds its rows for just one iteration.
+                self._prefill.move_after(self._outputs.seq_slot_bound)
+            entered, complete = self._prefill.fill_rows(turn, self._prefill_rows)
             for active in complete:
                 if not isinstance(active.sequence.search, Forced):
                     self._begin_search(active)
             if entered:
-                self._ticks_owed = self._spec.decoder.loops
+                self._owe(self._spec.decoder.loops)
 
     def _enter_proposals(self, proposals: list[Proposal], resting_slots: list[int]) -> range:
         """Give each input a row that emits just once. Return the rows that were borrowed."""
@@ -222,7 +231,7 @@ class Runner:
     def _write_entering(self) -> None:
         values = as_array([*itertools.chain(*self._entering.values())])
         self._buffers.decoder.rows.write(list(self._entering), values)
-        self._ticks_owed = self._spec.decoder.loops
+        self._owe(self._spec.decoder.loops)
         self._entering.clear()
 
     def _prefill_rows(self, turn: Turn, position: int) -> int:
@@ -261,6 +270,9 @@ class Runner:
         ticks = self._policy.max_ticks
         if len(self._active) < _BUSY_BATCH:
             ticks = (ticks + 1) // 2
+        if whole_chunk := self._policy.runs_ahead and self._prefill.bound:
+            ticks = max(ticks, spec.decoder.loops)
+        ticks = max(min(ticks, self._ticks_owed), 1)
         if self._kinds[Beam] or self._prefill.queue or proposals:  # Rows will wait for the host.
             ticks = min(ticks, spec.decoder.loops)
         seq_slot_bound = max(self._outputs.seq_slot_bound, draft_bound)
@@ -268,19 +280,22 @@ class Runner:
         emitting = bound if self._kinds[Forced] else seq_slot_bound
         if resting_slots:
             statuses = buffers.decoder.swap_statuses(resting_slots, RESTING)
-        for _ in range(ticks):
+        for tick in range(ticks):
+            if tick == spec.decoder.loops:  # The prompts' rows have stopped.
+                bound = seq_slot_bound
             backend.tick("decoder", bound)
             if traced:
                 self._tracer.read("decoder", bound)
-            backend.emit(emitting)
-        self._ticks_owed -= ticks
+            backend.emit(min(emitting, bound))
         if resting_slots:
             buffers.decoder.swap_statuses(resting_slots, statuses)
-            self._ticks_owed = spec.decoder.loops
+        else:
+            self._ticks_owed -= ticks
+        pieces = self._prefill.release_all() if whole_chunk else []
         candidates = max(self._candidates.values()) if self._candidates else 0
         wait = buffers.read_back(ticks * emitting, candidates)
         self._in_flight.append(
-            _Launch(self._iteration, admitted, source_rows, candidates, proposals, wait)
+            _Launch(self._iteration, admitted, source_rows, candidates, proposals, pieces, wait)
         )
         self._iteration += 1
         return ticks
@@ -299,8 +314,9 @@ class Runner:
         for proposal in launch.proposals:
             self._drafter.settle(proposal)
         verified = {proposal.active for proposal in launch.proposals}
-        if self._prefill.bound:
-            news |= dict.fromkeys(self._prefill.collect(results, launch.iteration, result.written))
+        pieces = self._prefill.release_stopped(results) if self._prefill.bound else launch.pieces
+        if pieces:
+            news |= dict.fromkeys(self._prefill.collect(pieces, results, result.written))
 
         branches: list[tuple[int, int, int]] = []
         for active in news:

@@ -45,7 +45,8 @@ class Plan:
         self.tally = Tally()
         # The job keeps about this many sequences with the engines: enough to fill a batch, and few
         # enough that a long text takes little more memory than a short one.
-        self.window = max(_LEAST_WINDOW, _BATCHES_PER_WINDOW * stages[0].model.options.max_batch)
+        batch = stages[0].model.options.max_batch or 0  # The least window suits the defaults.
+        self.window = max(_LEAST_WINDOW, _BATCHES_PER_WINDOW * batch)
 
 
 class Planner:

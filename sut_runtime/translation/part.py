@@ -117,7 +117,7 @@ def plan_sequence(
     is_counted: bool,
 ) -> SequenceOutput:
     model, prompt = planner.model, planner.language_prompt
-    if request.beam_size > (limit := model.options.max_batch):
+    if (limit := model.options.max_batch) and request.beam_size > limit:
         raise TooLargeError(f"beam_size is over the batch of {limit} (--max-batch)", "beam_size")
     length = len(source.ids) + 1  # the end token counts, and the family's prefix does not
     source, forced = planner.source(source, name), list(prompt.target_prefix)

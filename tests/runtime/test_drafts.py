@@ -42,6 +42,7 @@ def _drafts_seem_cheap(monkeypatch):
 
 def engine_for(large, backend="native", *, free_rows=8, runs_ahead=False, **options):
     policy = Policy(
+        max_batch=options.get("max_batch", 20),
         input_budget=32,
         budget_ticks=1,
         free_rows=free_rows,

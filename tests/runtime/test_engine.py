@@ -111,7 +111,8 @@ def test_the_next_iteration_is_launched_before_the_last_is_read(monkeypatch):
     engine.run([Sequence(id=0, source_ids=[5, 2], max_tokens=6, min_tokens=7)])  # 24 ticks
     assert events == [
         ("launch", 0),
-        *(event for n in range(4) for event in (("launch", n + 1), ("wait", n))),
+        *(event for n in range(3) for event in (("launch", n + 1), ("wait", n))),
+        ("wait", 3),
     ]
 
 

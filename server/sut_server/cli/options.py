@@ -25,10 +25,10 @@ ENGINE_HELP = {
     "backend": "auto, triton, native or torch.",
     "dtype": "auto, float32, float16, bfloat16 or int8.",
     "threads": "CPU threads. Default: all that are allowed.",
-    "max_batch": "Sequences at once, per model.",
+    "max_batch": "Sequences at once, per model. Default: 128; on a GPU, 256.",
     "cache_tokens": "Cache size per model. Default: 32768 within 2 GiB; on a GPU, by free memory.",
     "cache_bytes": "The same in bytes. With both, the smaller.",
-    "input_budget": "Source and prompt tokens that enter at once.",
+    "input_budget": "Source and prompt tokens that enter at once. Default: 512; on a GPU, 4096.",
     "cuda_graphs": "Replay the tick as a CUDA graph.",
 }
 

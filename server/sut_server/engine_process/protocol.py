@@ -51,6 +51,13 @@ class Placed(NamedTuple):
     cache_pages: int
 
 
+class Chosen(NamedTuple):
+    """What the options come to on this machine. It is the process's first message."""
+
+    backend: str
+    on_gpu: bool
+
+
 class Ready(NamedTuple):
     placements: dict[str, Placed]
 
@@ -74,6 +81,9 @@ class Report(NamedTuple):
 
     updates: list[Update]
     statuses: dict[str, Status]  # for every engine, or empty if none is due
+
+
+News = Chosen | Ready | Loaded | Report  # what a process sends that has not failed
 
 
 def encode(message: object) -> bytes:

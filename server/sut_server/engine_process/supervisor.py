@@ -92,6 +92,7 @@ class Supervisor:
         self._delivering_s = 0.0  # the time spent on updates since other requests had a turn
         self._writer: asyncio.StreamWriter | None = None
         self._heard_at = 0.0
+        self._chosen = protocol.Chosen(options.backend, on_gpu=False)  # until the process says
         self.placements: dict[str, protocol.Placed] = {}  # for each engine that is loaded
         self.ready = False
         self.obstacle: protocol.Failed | None = None  # why the last engine could not load
@@ -101,6 +102,10 @@ class Supervisor:
     def healthy(self) -> bool:
         """Loading for the first time counts as healthy; being replaced does not."""
         return self.ready or not self.first_ready.is_set()
+
+    @property
+    def max_batch(self) -> int:
+        return self._options.batch(on_gpu=self._chosen.on_gpu)
 
     def require_ready(self) -> None:
         if not self.ready:
@@ -215,11 +220,13 @@ class Supervisor:
                 self._delivering_s, self._heard_at = 0.0, time.monotonic()
                 await asyncio.sleep(0)
 
-    def _handle(self, message: protocol.Ready | protocol.Loaded | protocol.Report) -> None:
+    def _handle(self, message: protocol.News) -> None:
         if isinstance(message, protocol.Report):
             if statuses := message.statuses.items():
                 names = self._names
                 self._metrics.record_statuses([(names[e], s) for e, s in statuses if e in names])
+        elif isinstance(message, protocol.Chosen):
+            self._chosen = message
         elif isinstance(message, protocol.Ready):
             self.placements, self.ready = message.placements, True
             self.obstacle = None

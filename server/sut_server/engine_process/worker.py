@@ -98,8 +98,8 @@ def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
     start: protocol.Start = messages[0]
     configure_logging(start.log_level, start.log_format)
     torch.set_num_threads(1)  # An engine on the torch backend raises this while it runs.
-    if not start.folders:
-        place(start.options)  # Refuse options that no model could run with, before any is loaded.
+    chosen = place(start.options)  # This refuses options that no model could run with.
+    connection.send(protocol.Chosen(chosen.backend, chosen.on_gpu))
     group = open_engines(start.folders, start.options)
     return_free_memory()
     gc.set_threshold(50_000)  # By default, a few dozen sequences set off a collection.

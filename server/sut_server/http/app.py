@@ -94,9 +94,9 @@ def _add_status_routes(router: APIRouter, service: Service, scrape: Scrape | Non
         """The models that are being served."""
         while not service.residency.current.hashed.is_set():  # each entry has its weights' digest
             await asyncio.sleep(0.02)
-        placed = supervisor.placements
+        placed, batch = supervisor.placements, supervisor.max_batch
         return ModelList(
-            data=[describe(m, placed, service.limits, created) for m in service.models]
+            data=[describe(m, placed, batch, service.limits, created) for m in service.models]
         )
 
     @router.get("/v1/models/{name:path}", response_model=ModelEntry, responses=_NOT_FOUND)

@@ -66,7 +66,7 @@ class ModelList(BaseModel):
 
 
 def describe(
-    model: Served, placements: dict[str, Placed], limits: Limits, created: int
+    model: Served, placements: dict[str, Placed], max_batch: int, limits: Limits, created: int
 ) -> ModelEntry:
     """A cascade has the tightest limits of any stage, and the placement of its last."""
     last, specs = model.members[-1], [member.spec for member in model.members]
@@ -100,7 +100,7 @@ def describe(
                 s.encoder.max_positions if s.encoder else positions - 1 for s in specs
             ),
             max_output_tokens=min(positions, limits.max_output_tokens),
-            max_batch=last.options.max_batch,
+            max_batch=max_batch,
             cache_tokens=min(member.cache_pages for member in model.members) * PAGE_TOKENS,
             max_texts=limits.max_texts,
             max_characters=limits.max_characters,

@@ -69,7 +69,7 @@ class Holding:
 
 class Admission:
     def __init__(self, limits: Limits, max_batch: int) -> None:
-        self._limits, self._max_batch = limits, max_batch
+        self._limits, self.max_batch = limits, max_batch
         self._seats: set[Seat] = set()
         self._uploads: set[Seat] = set()  # kept out of the queue, or slow clients could fill it
         self._sequences = 0
@@ -141,7 +141,7 @@ class Admission:
     def load(self, seat: Seat, sequences: int) -> None:
         """Set a request's number of sequences. One that fits a batch is never refused here."""
         capacity = (_LARGEST_REQUESTS_HELD - seat.low_priority) * self._limits.max_segments
-        if sequences > max(capacity - self._sequences, self._max_batch):
+        if sequences > max(capacity - self._sequences, self.max_batch):
             raise QueueFullError("the queue is full of large requests (--max-segments); try again")
         self._sequences += sequences - seat.sequences
         growth = self._weight(sequences) - self._weight(seat.sequences)
@@ -167,9 +167,9 @@ class Admission:
 
     def _queue_pressure(self, held: int, backlog: int) -> float:
         """From 0 while one batch holds all the work, to 1 at two batches or a queue 3/4 full."""
-        by_batch = backlog / self._max_batch - 1
+        by_batch = backlog / self.max_batch - 1
         by_queue = 2 * (held - 1) / self._limits.max_queue - 0.5
         return min(max(by_batch, by_queue, 0.0), 1.0)
 
     def _weight(self, sequences: int) -> int:
-        return min(sequences, (self._max_batch + 1) // 2)
+        return min(sequences, (self.max_batch + 1) // 2)

@@ -33,7 +33,7 @@ class Service:
 
     def __init__(self, settings: Settings) -> None:
         access, models = Access(settings), Models(settings)
-        self.admission = Admission(settings.limits, settings.engine.max_batch)
+        self.admission = Admission(settings.limits, settings.engine.batch(on_gpu=False))
         self.quotas: dict[str, Quota] = {}  # by client
         self.metrics = Metrics(self.admission)
         self.supervisor = Supervisor(
@@ -41,7 +41,7 @@ class Service:
             (settings.log_level, settings.log_format),
             self.metrics,
             settings.hang_timeout,
-            lambda: self.residency.on_engine_ready(),
+            self._on_engine_ready,
         )
         self.residency = Residency(
             models, self.supervisor, self.metrics, settings.max_loaded_models
@@ -68,6 +68,10 @@ class Service:
                 "the latency goal can move only requests that set min_halting_threshold; "
                 "--min-halting-threshold sets it for the others"
             )
+
+    def _on_engine_ready(self) -> None:
+        self.admission.max_batch = self.supervisor.max_batch  # Its default depends on the device.
+        self.residency.on_engine_ready()
 
     @property
     def limits(self) -> Limits:

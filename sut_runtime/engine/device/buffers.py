@@ -166,7 +166,8 @@ class StackBuffers:
 class Buffers:
     """Decoder row i belongs to sequence slot i. Rows from `first_prompt_row` on are for prefill.
 
-    Proposals borrow the rows between the highest slot in use and that one.
+    Proposals borrow the rows between the highest slot in use and that one. If the host runs
+    ahead, prompts too borrow the rows of the slots that are not in use.
     """
 
     def __init__(
@@ -177,7 +178,7 @@ class Buffers:
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        self.pages, self.seq_slots = options.pages(spec, dtype.itemsize), options.max_batch
+        self.pages, self.seq_slots = options.pages(spec, dtype.itemsize), policy.max_batch
         draft_rows = policy.free_rows if can_verify(spec) else 0
         self.first_prompt_row = self.seq_slots + draft_rows
         rows: dict[StackName, int] = {"decoder": self.first_prompt_row + policy.input_budget}
