@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 _FLOATS = ("float32", "float16", "bfloat16")
 _DTYPES = {"native": ("float32", "int8"), "triton": _FLOATS, "torch": _FLOATS}
-_MIN_TRITON_CAPABILITY = (8, 0)
+_MIN_TRITON_CAPABILITY = _MIN_BFLOAT16_CAPABILITY = (8, 0)
 _OLDEST_DRIVERS = {"12": 525, "13": 580}  # by major version of CUDA
 
 
@@ -162,7 +162,10 @@ def _fastest_dtype(
         return "int8"
     if device.type != "cuda":
         return "float32"
-    return "bfloat16" if overflows_float16 else "float16"
+    if not overflows_float16:
+        return "float16"
+    has_bfloat16 = torch.cuda.get_device_capability(device) >= _MIN_BFLOAT16_CAPABILITY
+    return "bfloat16" if has_bfloat16 else "float32"
 
 
 def _interpreting() -> bool:

@@ -90,3 +90,16 @@ def test_a_driver_that_is_too_old_is_named_in_one_line(monkeypatch, caplog):
         choose_placement("auto", "cuda", "auto")
     assert choose_placement("auto", "auto", "auto").device.type == "cpu"
     assert "driver 580" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("capability", "overflows", "dtype"),
+    [((7, 5), True, "float32"), ((7, 5), False, "float16"), ((8, 0), True, "bfloat16")],
+)
+def test_a_model_that_overflows_float16_gets_bfloat16_only_on_a_card_that_has_it(
+    monkeypatch, capability, overflows, dtype
+):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert choose_placement("auto", "auto", "auto", overflows_float16=overflows).dtype == dtype
