@@ -11,7 +11,8 @@ from sut_kernels import spec
 def routings(draw):
     experts = draw(st.sampled_from([1, 3, 5, 7, 19]))
     top_k = min(draw(st.integers(1, 5)), experts)
-    return spec.TopK(experts=experts, top_k=top_k, router_width=draw(st.sampled_from([48, 0, 9])))
+    width, normalised = draw(st.sampled_from([(48, True), (0, True), (9, False), (0, False)]))
+    return spec.TopK(experts=experts, top_k=top_k, router_width=width, normalised=normalised)
 
 
 ROUTING = routings() | st.none()
@@ -74,10 +75,12 @@ def rotary_stacks(draw):
         group=group,
         head_norm=draw(st.booleans()),
     )
+    placement = draw(st.sampled_from(["pre", "sandwich"]))
+    routing = block.feed_forward.routing if placement == "pre" else None
     block = spec.Block(
-        norm=dataclasses.replace(block.norm, placement=draw(st.sampled_from(["pre", "sandwich"]))),
+        norm=dataclasses.replace(block.norm, placement=placement),
         self_attention=attention,
-        feed_forward=dataclasses.replace(block.feed_forward, routing=None),
+        feed_forward=dataclasses.replace(block.feed_forward, routing=routing),
     )
     exits = stack.loops > 1 and draw(st.booleans())
     return dataclasses.replace(stack, block=block, halting=spec.Exit() if exits else stack.halting)

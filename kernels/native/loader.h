@@ -151,7 +151,10 @@ class Loader {
     (pre_norm ? s.before : s.after) = norm(name + ".norm", block);
     s.on_output = norm(name + ".output_norm", block);
     s.router = scorer(name + ".router", Activation::kTanh);
-    if (s.routed()) s.top_k = get<int>(spec.attr("routing"), "top_k");
+    if (s.routed()) {
+      s.top_k = get<int>(spec.attr("routing"), "top_k");
+      s.normalised = get<bool>(spec.attr("routing"), "normalised");
+    }
     if (kind == "feed_forward") {
       s.kind = Sublayer::kFeedForward;
       s.in = matrices(name + "." + get<std::string>(spec, "activated_projection"));

@@ -55,6 +55,7 @@ struct Sublayer {
   Norm on_output;      // before the residual sum
   Scorer router;       // empty in a dense sublayer
   int top_k = 1;
+  bool normalised = true;  // the chosen experts' weights are scaled to add up to 1
   Matrices in, out;  // query and output, or up and down. With no value projection, no `out`
 
   Matrices up_proj;  // if gated: `in` is then gate_proj, and this multiplies its activations

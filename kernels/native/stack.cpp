@@ -226,6 +226,7 @@ void Stack::choose_experts(const Sublayer& sublayer, int i) {
     chosen += weights_[pair] = scores[expert] / total;
     scores[expert] = -1;
   }
+  if (!sublayer.normalised) return;
   for (int pair = first; pair < first + sublayer.top_k; ++pair)
     weights_[pair] /= chosen + kRouterEpsilon;
 }

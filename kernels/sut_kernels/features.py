@@ -28,7 +28,7 @@ _BASELINE_BY_CLASS = {
     "Rotary": "frequencies",
     "FeedForward": """width gated bias routing=TopK gain
         activation=gelu activation=gelu_tanh activation=relu activation=swish""",
-    "TopK": "experts top_k router_width",
+    "TopK": "experts top_k router_width normalised",
 }
 # What all backends and the reference model implement. One that has more passes BASELINE | {...}.
 BASELINE = {f"{cls}.{name}" for cls, names in _BASELINE_BY_CLASS.items() for name in names.split()}

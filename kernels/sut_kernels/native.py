@@ -86,10 +86,10 @@ class _Arrays:
         name = "logit_bias" if name == "vocabulary.bias" else name
         if name not in self._stored:
             return None
-        tensor = self._read(name).contiguous()
-        if name.endswith(".relative"):
-            return tensor.permute(2, 0, 1).contiguous()
-        return tensor.T[None] if name.endswith(".weight") and tensor.ndim == 2 else tensor
+        tensor = self._read(name)
+        if name.endswith(".weight") and tensor.ndim > 1:
+            return tensor.T[None] if tensor.ndim == 2 else tensor
+        return (tensor.permute(2, 0, 1) if name.endswith(".relative") else tensor).contiguous()
 
 
 class _BalancedArrays(_Arrays):

@@ -24,6 +24,8 @@ class TopK:
     experts: int
     top_k: int
     router_width: int  # of its hidden layer; 0 for a linear router
+    # The chosen experts' probabilities are scaled to add up to 1. If False, they stay as they are.
+    normalised: bool = True
 
 
 @dataclass(frozen=True)

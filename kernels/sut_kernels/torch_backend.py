@@ -192,7 +192,9 @@ class _Stack:
         chosen, experts = self._scores(f"{name}.router", x).softmax(1).topk(part.routing.top_k)
         counts = experts.flatten().bincount(minlength=self._assignments.shape[1])
         self._assignments[number] += counts
-        return experts, chosen / (chosen.sum(dim=1, keepdim=True) + ROUTER_EPSILON)
+        if part.routing.normalised:
+            chosen = chosen / (chosen.sum(dim=1, keepdim=True) + ROUTER_EPSILON)
+        return experts, chosen
 
     def _halt(self, index: Tensor, raw: Tensor) -> None:
         rows = self._rows

@@ -53,12 +53,13 @@ class Routing:
 class Router(Scorer):
     def __init__(self, width: int, spec: TopK) -> None:
         super().__init__(width, spec.router_width, spec.experts, torch.tanh)
-        self.top_k = spec.top_k
+        self.top_k, self.normalised = spec.top_k, spec.normalised
 
     def route(self, x: Tensor) -> Routing:
         log_probs = self(x).log_softmax(dim=1)
-        chosen, experts = log_probs.exp().topk(self.top_k, dim=1)
-        weights = chosen / (chosen.sum(dim=1, keepdim=True) + ROUTER_EPSILON)
+        weights, experts = log_probs.exp().topk(self.top_k, dim=1)
+        if self.normalised:
+            weights = weights / (weights.sum(dim=1, keepdim=True) + ROUTER_EPSILON)
         pairs = experts.flatten().argsort(stable=True)
         counts = experts.flatten().bincount(minlength=log_probs.shape[1])
         sorted_weights = weights.view(-1, 1).index_select(0, pairs)

@@ -24,11 +24,12 @@ _MAX_BLOCK_SCORES = 4096  # weights that a program holds at once
 
 
 class Plan:
-    def __init__(self, capacity: int, top_k: int, sizes: Tensor) -> None:
+    def __init__(self, capacity: int, top_k: int, sizes: Tensor, normalised: bool = True) -> None:
         """`sizes` is [experts] int32. The caller sets it to 0 before each `route`."""
         self.experts, self.top_k, self.sizes = len(sizes), top_k, sizes
         self.buckets = sizes.new_zeros(self.experts, capacity)  # a row picks an expert only once
         self.weights = torch.empty(capacity * top_k, device=sizes.device)  # by pair
+        self._normalised = normalised
         self.bound = 0  # the host's upper bound on the pairs
 
     def route(
@@ -55,6 +56,7 @@ class Plan:
             EXPERTS=self.experts,
             TOP_K=self.top_k,
             CAPACITY=self.buckets.shape[1],
+            NORMALISED=self._normalised,
             EPSILON=ROUTER_EPSILON,
             BLOCK_ROWS=MIN_DOT,
             BLOCK_INPUTS=min(_BLOCK_INPUTS, block_inputs, padded(inputs)),
@@ -88,6 +90,7 @@ def _route_kernel(
     EXPERTS: tl.constexpr,
     TOP_K: tl.constexpr,
     CAPACITY: tl.constexpr,
+    NORMALISED: tl.constexpr,
     EPSILON: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
     BLOCK_INPUTS: tl.constexpr,
@@ -118,9 +121,10 @@ def _route_kernel(
         choices = tl.where(best, choice, choices)
         ranking = tl.where(best, -1.0, ranking)
     chosen = (choices >= 0) & real[:, None]
-    total = tl.sum(tl.where(chosen, probs, 0.0), 1)[:, None]
+    if NORMALISED:
+        probs = probs / (tl.sum(tl.where(chosen, probs, 0.0), 1)[:, None] + EPSILON)
     pairs = rows[:, None] * TOP_K + choices
-    tl.store(pair_weights + pairs, probs / (total + EPSILON), mask=chosen)
+    tl.store(pair_weights + pairs, probs, mask=chosen)
     if tl.load(tracing) != 0:
         places = rows * TRACED_ROW + tl.load(loop + rows, mask=real, other=0) * TRACED_LOOP
         tl.store(traced + traced_start + places[:, None] + choices, experts, mask=chosen)

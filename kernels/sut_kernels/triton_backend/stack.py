@@ -54,7 +54,7 @@ class Sublayer:
         if (routing := self.spec.routing) is not None:
             self.router = Scorer(weights, f"{name}.router", routing.router_width, rows, "tanh")
             self.router.scores = pack_scores(self.router.scores)
-            self.plan = Plan(rows, routing.top_k, sizes[: routing.experts])
+            self.plan = Plan(rows, routing.top_k, sizes[: routing.experts], routing.normalised)
         if isinstance(self.spec, FeedForward):
             first = f"{name}.{self.spec.activated_projection}"
             self.first = weights.matrices(first, self.spec.activation)
