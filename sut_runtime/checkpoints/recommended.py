@@ -35,6 +35,7 @@ HUB_CHOICES = (
     Choice("facebook/nllb-200-distilled-600M", "any two of 200", 2500, "CC BY-NC 4.0"),
     Choice("google/madlad400-3b-mt", "into 400", 11800, "Apache-2.0"),
     Choice("HuggingFaceTB/SmolLM2-135M-Instruct", "chat in en", 270, "Apache-2.0"),
+    Choice("ibm-granite/granite-3.1-1b-a400m-instruct", "chat in 12", 2700, "Apache-2.0"),
     Choice("Qwen/Qwen3-0.6B", "chat in many", 1500, "Apache-2.0"),
 )
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from sut_kernels.tensors import TensorShapes, tensor_shapes
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.errors import ModelError, first_line
+from sut_runtime.families.base import Stored
 from sut_runtime.families.sut import stored_name
 from sut_runtime.files import blaming
 from sut_runtime.model.reference import ReferenceModel
@@ -36,19 +37,17 @@ class Weights:
             found |= file.shapes
             self._files |= dict.fromkeys(file.shapes, file)
 
-        self._sources: dict[str, tuple[list[str], float]] = {}
-        self._zeros: TensorShapes = {}
+        self._shapes = tensor_shapes(folder.spec)
+        self._sources: dict[str, Stored] = {}
         expected: TensorShapes = {}
         spare = set(filter(folder.family.ignored_tensors.fullmatch, found))
-        for name, (first, *rest) in tensor_shapes(folder.spec).items():
+        for name, shape in self._shapes.items():
             stored = folder.family.stored(name)
-            if not (parts := list(stored.parts)):
-                self._zeros[name] = (first, *rest)
-                continue
-            if parts[0] not in found:
-                parts = [copy for copy in stored.copies if copy in found][:1] or parts
-            self._sources[name] = (parts, stored.scale)
-            expected |= dict.fromkeys(parts, (first // len(parts), *rest))
+            if stored.parts and stored.parts[0] not in found:
+                copies = [copy for copy in stored.copies if copy in found]
+                stored = stored._replace(parts=copies[:1] or stored.parts)
+            self._sources[name] = stored
+            expected |= {part: _part_shape(stored, shape) for part in stored.parts}
             spare.update(stored.copies)
         with blaming(folder.weights_paths[0] if len(folder.weights_paths) == 1 else folder.path):
             check_shapes(
@@ -56,15 +55,33 @@ class Weights:
             )
 
     def __call__(self, name: str) -> Tensor:
-        if name in self._zeros:
-            return torch.zeros(self._zeros[name])
-        names, scale = self._sources[name]
-        parts = []
-        for part in names:
-            with blaming(self._files[part].path):
-                parts.append(checked_values(part, self._files[part].read(part)))
-        tensor = parts[0] if len(parts) == 1 else torch.cat(parts)
-        return tensor if scale == 1 else tensor.mul_(scale)
+        stored = self._sources[name]
+        parts = [self._read(part, stored.half) for part in stored.parts]
+        if not parts:
+            return torch.zeros(self._shapes[name])
+        if stored.layout == "experts":
+            tensor = torch.stack(parts)
+        else:
+            tensor = parts[0] if len(parts) == 1 else torch.cat(parts)
+        if stored.scale != 1:
+            tensor.mul_(stored.scale)
+        # The transposed matrices of a mixture stay a view, since each backend repacks them anyway.
+        return tensor if stored.layout == "joined" else tensor.mT
+
+    def _read(self, part: str, half: int | None) -> Tensor:
+        with blaming(self._files[part].path):
+            tensor = self._files[part].read(part)
+            return checked_values(part, tensor if half is None else tensor.chunk(2, dim=1)[half])
+
+
+def _part_shape(stored: Stored, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Gives the shape of each stored part of a tensor that has this shape in the spec."""
+    if stored.layout == "joined":
+        return (shape[0] // len(stored.parts), *shape[1:])
+    experts, inputs, outputs = shape
+    if stored.layout == "experts":
+        return (outputs, inputs)
+    return (experts, outputs if stored.half is None else 2 * outputs, inputs)
 
 
 class _Safetensors:

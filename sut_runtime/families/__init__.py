@@ -7,11 +7,14 @@ import json
 
 from sut_runtime.errors import ModelError
 from sut_runtime.families.base import Family
+from sut_runtime.families.granite import GraniteMoe
 from sut_runtime.families.llama import Llama
 from sut_runtime.families.m2m100 import M2M100
 from sut_runtime.families.marian import Marian
+from sut_runtime.families.mixtral import Mixtral
 from sut_runtime.families.ouro import Ouro
 from sut_runtime.families.qwen import Qwen2, Qwen3
+from sut_runtime.families.qwen_moe import Qwen3Moe
 from sut_runtime.families.sut import Sut
 from sut_runtime.families.t5 import T5
 
@@ -22,6 +25,9 @@ _BY_MODEL_TYPE: dict[str, type[Family]] = {
     "llama": Llama,
     "qwen2": Qwen2,
     "qwen3": Qwen3,
+    "qwen3_moe": Qwen3Moe,
+    "mixtral": Mixtral,
+    "granitemoe": GraniteMoe,
     "ouro": Ouro,
 }
 

@@ -18,9 +18,13 @@ Task = Literal["translate", "generate"]
 class Stored(NamedTuple):
     """How one of the spec's tensors is made from a checkpoint's."""
 
-    parts: Sequence[str]  # joined along their first axis; with none, the tensor is zeros
+    parts: Sequence[str]  # with none, the tensor is zeros
     copies: Sequence[str] = ()  # other names of a tied tensor, tried in order if `parts` is absent
     scale: float = 1.0
+    # "joined": the parts lie end to end along the first axis. The other two are for a mixture's
+    # matrix. "experts": each part is one expert's [out, in]. "stacked": one is [experts, out, in].
+    layout: Literal["joined", "experts", "stacked"] = "joined"
+    half: int | None = None  # 0 or 1: the stacked part has two matrices along `out`, and which
 
 
 class Family(ABC):

@@ -116,17 +116,19 @@ class Llama(Family):
             group=heads // kv_heads,
         )
 
+    def feed_forward(self) -> spec.FeedForward:
+        c = self.config
+        activation = hf.ACTIVATIONS[c.hidden_act]
+        return spec.FeedForward(
+            width=c.intermediate_size, activation=activation, gated=True, bias=c.mlp_bias
+        )
+
     def stack(self) -> spec.Stack:
         c = self.config
         block = spec.Block(
             norm=spec.Norm(kind="rms", epsilon=c.rms_norm_eps, placement="pre"),
             self_attention=self.attention(),
-            feed_forward=spec.FeedForward(
-                width=c.intermediate_size,
-                activation=hf.ACTIVATIONS[c.hidden_act],
-                gated=True,
-                bias=c.mlp_bias,
-            ),
+            feed_forward=self.feed_forward(),
         )
         return spec.Stack(
             vocab_size=c.vocab_size,

@@ -18,6 +18,7 @@ from tests.families.tiny import add_stale_output_matrix, edit_json
 from tests.tools import SMOLLM, hub_model
 
 VARIANTS = ["llama_2", "llama_3", "qwen2", "qwen3"]
+MIXTURES = ["granite", "mixtral", "qwen3_moe"]
 TEXT = "The red dog  sees\n\tthe cät 🐈."
 MESSAGES = [
     {"role": "system", "content": "Be brief."},
@@ -47,7 +48,7 @@ def assert_matches_transformers(result, folder, prompt_ids):
 
 
 @pytest.mark.parametrize("backend", ["torch", "native", "triton"])
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", VARIANTS + MIXTURES)
 def test_random_weights(chat_model, variant, backend):
     folder, slow = chat_model(variant), backend == "triton"  # under its interpreter
     text, sizes = "dog" if slow else TEXT, {"input_budget": 4 if slow else 16}
@@ -142,8 +143,9 @@ def test_any_of_its_end_tokens_ends_an_output(chat_model, tmp_path):
     assert (ended["text"], ended["finish_reason"]) == ("", "stop")
 
 
-def test_macs_are_what_torch_counts(chat_model):
-    folder = open_folder(chat_model("qwen3"))
+@pytest.mark.parametrize("variant", ["qwen3", "qwen3_moe"])
+def test_macs_are_what_torch_counts(chat_model, variant):
+    folder = open_folder(chat_model(variant))
     reply = sut_runtime.load(folder.path, **SMALL).generate(TEXT, max_tokens=6, **GREEDY)
     (result,), decoder = reply["results"], folder.spec.decoder
     prompt, output = ([t["id"] for t in result[side]] for side in ("input_tokens", "output_tokens"))

@@ -34,6 +34,7 @@ _SIZES = {
     "bos_token_id": 3,
     "pad_token_id": 0,
 }
+_EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 2}
 
 
 def _byte_level():
@@ -101,6 +102,22 @@ def qwen2(folder):
 
 def qwen3(folder):
     return _save(folder, "Qwen3", _byte_level(), head_dim=20)
+
+
+def granite(folder):
+    settings = {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "logits_scaling": 0.6}
+    settings |= {"residual_multiplier": 0.4, "attention_bias": True, "tie_word_embeddings": True}
+    return _save(folder, "GraniteMoe", _byte_level(), **_EXPERTS, **settings)
+
+
+def mixtral(folder):
+    return _save(folder, "Mixtral", _with_pieces(), adds_start=True, **_EXPERTS)
+
+
+def qwen3_moe(folder):
+    """Its experts' probabilities are not normalised, unlike those of the other two mixtures."""
+    settings = {"num_experts": 11, "num_experts_per_tok": 3, "moe_intermediate_size": 20}
+    return _save(folder, "Qwen3Moe", _byte_level(), head_dim=20, **settings)
 
 
 def with_draft(root):
