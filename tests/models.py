@@ -134,7 +134,9 @@ def simplified_spec(layers=2):
     return dataclasses.replace(spec, decoder=decoder)
 
 
-def rotary_spec(*, exits=False, max_positions=96, head_width=12, layers=2):
+def rotary_spec(
+    *, exits=False, max_positions=96, head_width=12, layers=2, ff_width=40, routing=None
+):
     """A language model like Qwen3, or with `exits` like Ouro."""
     attention = Attention(
         heads=2 if exits else 6,
@@ -148,7 +150,7 @@ def rotary_spec(*, exits=False, max_positions=96, head_width=12, layers=2):
     block = Block(
         norm=Norm(kind="rms", epsilon=1e-6, placement="sandwich" if exits else "pre"),
         self_attention=attention,
-        feed_forward=FeedForward(width=40, activation="swish", gated=True),
+        feed_forward=FeedForward(width=ff_width, activation="swish", gated=True, routing=routing),
     )
     stack = Stack(
         vocab_size=53,

@@ -49,14 +49,12 @@ struct Compute {
     const int chunks = divide_up(count, kProductRows), size = divide_up(count, chunks);
     const int64_t macs = int64_t(count) * m.inputs() * m.outputs();
     const int wanted = std::max<int>(2 * pool.threads(), int(macs / kTaskMacs));
-    const int pairs = divide_up(m.panels(), 2);  // AVX-512 takes two panels at once
-    const int spans = std::clamp(wanted / chunks, 1, pairs);
+    const int spans = std::clamp(wanted / chunks, 1, m.most_spans());
     // Chunks vary fastest, so that a span of weights is read from memory once.
     pool.run(chunks * spans, macs, [&](int task, int thread) {
-      const int64_t span = task / chunks;
+      const Span span = m.span(task / chunks, spans);
       const int first = task % chunks * size;
-      body(DenseTile{first, std::clamp(count - first, 0, size), 2 * int(span * pairs / spans),
-                     std::min(m.panels(), 2 * int((span + 1) * pairs / spans))},
+      body(DenseTile{first, std::clamp(count - first, 0, size), span.first_panel, span.last_panel},
            thread);
     });
   }

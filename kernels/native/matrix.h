@@ -24,6 +24,11 @@ struct Packing {
   bool w8a16 = false;  // with int8, keep the activations in 16 bits
 };
 
+// Some neighbouring panels of a matrix's columns.
+struct Span {
+  int first_panel, last_panel;  // the last is not included
+};
+
 // One matrix per expert; a dense layer is a single expert.
 class Matrices {
  public:
@@ -39,6 +44,13 @@ class Matrices {
   int outputs() const { return empty() ? 0 : views_[0].outputs; }
   int panels() const { return divide_up(outputs(), kPanel); }
   const MatrixView& operator[](int expert) const { return views_[expert]; }
+
+  // Cuts the columns evenly, in pairs of panels, since AVX-512 takes two at once.
+  int most_spans() const { return divide_up(panels(), 2); }
+  Span span(int64_t number, int spans) const {
+    return {2 * int(number * most_spans() / spans),
+            std::min(panels(), 2 * int((number + 1) * most_spans() / spans))};
+  }
 
   // A row as these matrices read it. `bytes` is scratch for int8.
   Operand operand(const Ops& ops, const float* x, uint8_t* bytes) const {

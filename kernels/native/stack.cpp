@@ -167,25 +167,12 @@ void Stack::run_sublayer(int layer, int number, bool writes_entries) {
 
 // From `operands_` to `outputs_`.
 void Stack::feed_forward(const Sublayer& sublayer) {
-  const int count = int(live_.size()), top_k = sublayer.top_k, inner = sublayer.in.outputs();
-  const bool gated = !sublayer.up_proj.empty();
-  if (!sublayer.routed()) {
-    dense(sublayer.in, operands_.data(), count, inner_, sublayer.activation);
-    if (gated) dense(sublayer.up_proj, operands_.data(), count, up_outputs_);
-    compute_.rows(count, kElementCost * inner, [&](int i, int) { finish_inner(sublayer, i); });
-    dense(sublayer.out, pair_operands_.data(), count, outputs_);
-    return;
-  }
-  // An expert is small, so one task takes its pairs through all of its matrices.
-  const int64_t macs = int64_t(2) * count * top_k * w_.width * inner;
-  compute_.pool.run(int(tiles_.size()), macs, [&](int task, int) {
-    const Tile& tile = tiles_[task];
-    multiply(sublayer.in, tile, operands_.data(), top_k, inner_, sublayer.activation);
-    if (gated) multiply(sublayer.up_proj, tile, operands_.data(), top_k, up_outputs_);
-    for (int at = tile.first; at < tile.first + tile.count; ++at)
-      finish_inner(sublayer, order_[at]);
-    multiply(sublayer.out, tile, pair_operands_.data(), 1, outputs_);
-  });
+  if (sublayer.routed()) return routed_feed_forward(sublayer);
+  const int count = int(live_.size()), inner = sublayer.in.outputs();
+  dense(sublayer.in, operands_.data(), count, inner_, sublayer.activation);
+  if (!sublayer.up_proj.empty()) dense(sublayer.up_proj, operands_.data(), count, up_outputs_);
+  compute_.rows(count, kElementCost * inner, [&](int i, int) { finish_inner(sublayer, i); });
+  dense(sublayer.out, pair_operands_.data(), count, outputs_);
 }
 
 // Makes a pair's row of `inner_` ready for the sublayer's second matrix.
@@ -215,81 +202,17 @@ void Stack::score(const Scorer& scorer, int count) {
       });
 }
 
-void Stack::choose_experts(const Sublayer& sublayer, int i) {
-  float* scores = scores_[i];
-  const int experts = sublayer.in.count(), first = i * sublayer.top_k;
-  const float total =
-      ops_.sum_exp(scores, experts, scores[ops_.arg_max(scores, experts)], 1, scores);
-  float chosen = 0;
-  for (int pair = first; pair < first + sublayer.top_k; ++pair) {
-    const int expert = experts_[pair] = ops_.arg_max(scores, experts);
-    chosen += weights_[pair] = scores[expert] / total;
-    scores[expert] = -1;
-  }
-  if (!sublayer.normalised) return;
-  for (int pair = first; pair < first + sublayer.top_k; ++pair)
-    weights_[pair] /= chosen + kRouterEpsilon;
-}
-
-void Stack::trace_experts(int layer, int number) {
-  const int top_k = w_.layers[layer][number].top_k, sublayers = int(w_.layers[0].size());
-  const int per_loop = state_.traced_experts.columns / w_.loops;
-  for (int i = 0; i < int(live_.size()); ++i) {
-    int32_t* loop = state_.traced_experts[live_[i]] + state_.loop[live_[i]] * per_loop;
-    std::copy_n(&experts_[i * top_k], top_k, loop + (layer * sublayers + number) * max_top_k_);
-  }
-}
-
-// A counting sort of the pairs by expert, cut into tiles. The largest go first, to even the end.
-void Stack::plan_tiles(const Sublayer& sublayer, int number) {
-  const int pairs = int(live_.size()) * sublayer.top_k, experts = sublayer.in.count();
-  starts_.assign(experts, 0);
-  for (int pair = 0; pair < pairs; ++pair) ++starts_[experts_[pair]];
-  tiles_.clear();
-  for (int expert = 0, start = 0; expert < experts; ++expert) {
-    const int count = starts_[expert], pieces = divide_up(count, kProductRows);
-    state_.assignments[number][expert] += count;
-    starts_[expert] = start;
-    for (int piece = 0; piece < pieces; ++piece) {
-      const int size = count / pieces + (piece < count % pieces);
-      tiles_.push_back({expert, start, size});
-      start += size;
-    }
-  }
-  for (int pair = 0; pair < pairs; ++pair) order_[starts_[experts_[pair]]++] = pair;
-  std::sort(tiles_.begin(), tiles_.end(), [](const Tile& a, const Tile& b) {
-    return a.count != b.count ? a.count > b.count : a.first < b.first;
-  });
-}
-
 // Every pair through its expert's matrix, or through the one matrix of a dense sublayer.
 void Stack::project(const Sublayer& sublayer, const Matrices& matrices, const Operand* in,
                     int in_divisor, const Table<float>& out) {
-  const int pairs = int(live_.size()) * sublayer.top_k;
-  if (!sublayer.routed()) return dense(matrices, in, pairs, out);
-  const int64_t macs = int64_t(pairs) * matrices.inputs() * matrices.outputs();
-  compute_.pool.run(int(tiles_.size()), macs,
-                    [&](int task, int) { multiply(matrices, tiles_[task], in, in_divisor, out); });
+  if (sublayer.routed()) return project_pairs(matrices, in, in_divisor, out);
+  dense(matrices, in, int(live_.size()), out);
 }
 
 void Stack::dense(const Matrices& matrix, const Operand* in, int count, const Table<float>& out,
                   Activation activation) {
   for (int i = 0; i < count; ++i) targets_[i] = out[i];
   compute_.dense(matrix, in, targets_.data(), count, activation);
-}
-
-// A pair reads in[pair / in_divisor]: its row's operand, or with a divisor of 1 its own.
-void Stack::multiply(const Matrices& matrices, const Tile& tile, const Operand* in, int in_divisor,
-                     const Table<float>& out, Activation activation) {
-  Operand gathered[kProductRows];
-  float* scattered[kProductRows];
-  for (int j = 0; j < tile.count; ++j) {
-    const int pair = order_[tile.first + j];
-    gathered[j] = in[pair / in_divisor];
-    scattered[j] = out[pair];
-  }
-  ops_.product(matrices[tile.expert], 0, matrices.panels(), gathered, scattered, tile.count,
-               activation);
 }
 
 // Rows of one source have the same keys: all of its own rows in the encoder, and in the decoder's

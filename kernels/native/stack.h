@@ -46,12 +46,18 @@ class Stack {
   void choose_experts(const Sublayer& sublayer, int i);
   void trace_experts(int layer, int number);
   void plan_tiles(const Sublayer& sublayer, int number);
+  int spans_per_tile(const Matrices& matrices) const;
+  template <class Body>
+  void over_tiles(const Matrices& matrices, const Body& body);
+  void project_pairs(const Matrices& matrices, const Operand* in, int in_divisor,
+                     const Table<float>& out);
+  void routed_feed_forward(const Sublayer& sublayer);
   void project(const Sublayer& sublayer, const Matrices& matrices, const Operand* in,
                int in_divisor, const Table<float>& out);
   void dense(const Matrices& matrix, const Operand* in, int count, const Table<float>& out,
              Activation activation = Activation::kNone);
-  void multiply(const Matrices& matrices, const Tile& tile, const Operand* in, int in_divisor,
-                const Table<float>& out, Activation activation = Activation::kNone);
+  void multiply(const Matrices& matrices, const Tile& tile, Span span, const Operand* in,
+                int in_divisor, const Table<float>& out, Activation activation = Activation::kNone);
   void group_by_source();
   void attend_all(const Sublayer& sublayer);
   void attend(const Sublayer& sublayer, int first, int rows, int thread);

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from sut_kernels.native import instruction_sets
+from sut_kernels.spec import TopK
 from sut_kernels.state import EMITTING
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
@@ -53,8 +54,9 @@ def varied_sequences(spec, count):
         layered_spec(**WIDE),
         rotary_spec(),
         rotary_spec(exits=True),
+        rotary_spec(routing=TopK(experts=7, top_k=3, router_width=0)),
     ],
-    ids=["translator", "lm", "layered", "rotary", "exits"],
+    ids=["translator", "lm", "layered", "rotary", "exits", "mixture"],
 )
 def test_results_are_bit_identical_alone_and_in_any_batch(dtype, spec):
     reference, sequences = random_reference(spec), varied_sequences(spec, 60)
@@ -68,6 +70,26 @@ def test_results_are_bit_identical_alone_and_in_any_batch(dtype, spec):
         sizes = {"max_batch": max_batch, "input_budget": input_budget}
         engine = make_engine(reference, "native", dtype, threads=threads, **sizes)
         assert outcomes(engine.run(random.Random(threads).sample(sequences, 60))) == expected
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        rotary_spec(ff_width=4203, layers=1, routing=TopK(experts=3, top_k=2, router_width=0)),
+        small_spec(translator=False, steps=1, width=410, head_width=165, ff_width=500),
+    ],
+    ids=["gated", "with attention"],
+)
+def test_experts_that_are_cut_among_the_threads_give_the_same_bits(dtype, spec):
+    """These experts are large enough to be cut, and end in part of a panel."""
+    reference, sequences = random_reference(spec), varied_sequences(spec, 4)
+    engines = [make_engine(reference, "native", dtype, threads=n) for n in (1, 2, 3, 5)]
+    whole, *cut = ([engine.run([sequence])[0] for sequence in sequences] for engine in engines)
+    for updates in cut:
+        assert [update.output for update in updates] == [update.output for update in whole]
+    if dtype == "float32":
+        assert_matches_reference(reference, sequences[0], cut[-1][0])
 
 
 def relu_model(bias, **sizes):
