@@ -4,11 +4,11 @@ import dataclasses
 import math
 from typing import Self
 
-from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.calibration import Calibration
 from sut_runtime.checkpoints.folder import ModelFolder
 from sut_runtime.engine.options import EngineOptions, can_verify
 from sut_runtime.errors import InvalidValueError, ModelError
+from sut_runtime.model.macs import rough_macs
 from sut_runtime.registry.served import ServedModel, Stage
 from sut_runtime.schema.requests import Request, TranslateRequest
 
@@ -85,7 +85,8 @@ class ServedDrafted(ServedModel):
 
 
 def _size(model: ServedModel) -> int:
-    return sum(map(math.prod, tensor_shapes(model.spec).values()))
+    """Count only the weights that a token uses, which in a mixture of experts are few."""
+    return rough_macs(model.spec, inputs=1, outputs=1, sequences=1)
 
 
 def why_no_draft(large: ServedModel, small: ServedModel) -> str | None:

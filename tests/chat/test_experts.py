@@ -1,5 +1,6 @@
 """What is particular to pretrained mixtures of experts. `test_families` checks their tokens."""
 
+import dataclasses
 import re
 import shutil
 
@@ -9,9 +10,12 @@ import torch
 import transformers
 
 import sut_runtime
+from sut_kernels.spec import TopK
 from sut_runtime import SutError
 from sut_runtime.checkpoints.folder import open_folder
+from sut_runtime.engine.messages import Sequence
 from tests.families.tiny import edit_json
+from tests.models import make_engine, random_reference, rotary_spec
 
 SMALL = {"dtype": "float32", "max_batch": 4, "cache_tokens": 256}
 GREEDY = {"temperature": 0, "ignore_eos": True, "max_tokens": 3}
@@ -31,8 +35,37 @@ def test_a_trace_has_the_experts_that_transformers_chooses_in_each_layer(chat_mo
     theirs = transformers.AutoModelForCausalLM.from_pretrained(folder)
     logits = torch.stack(theirs(ids, output_router_logits=True).router_logits, dim=1)
     expected = logits.topk(3).indices[:, :, None].tolist()  # by position, layer and router
-    assert [token["experts"] for token in inputs[:-1] + outputs] == expected
+    assert [token["experts"] for token in inputs[1:] + outputs] == expected
     assert all(token["halts"] == [] for token in outputs)
+
+
+def mixture(experts, top_k):
+    routing = TopK(experts=experts, top_k=top_k, router_width=0)
+    return random_reference(rotary_spec(ff_width=400, routing=routing))
+
+
+def test_drafts_and_a_reused_prefix_change_no_bit_and_only_rows_that_ran_are_counted():
+    engine = make_engine(mixture(5, 3), "native", "int8")
+    fields = {"max_tokens": 60, "min_tokens": 61, "shares_cache": True}
+    first = Sequence(id=0, prompt_ids=[*range(10, 30)], **fields)
+    (plain,) = engine.run([first])
+    counts = engine.take_assignments()["decoder.feed_forward"]
+    assert (len(counts), sum(counts)) == (5, (20 + 60) * 2 * 3)  # positions, layers and choices
+    (again,) = engine.run([first])
+    assert (again.reused_tokens, again.output) == (16, plain.output)
+    assert sum(engine.take_assignments()["decoder.feed_forward"]) == (4 + 60) * 2 * 3
+    (drafted,) = engine.run([dataclasses.replace(first, drafts=True)])
+    assert drafted.draft_work.kept
+    assert drafted.output == plain.output
+
+
+def test_a_doubtful_proposal_is_not_made_where_its_row_would_need_more_experts():
+    """The last two tokens occur earlier in the prompt, which is a lookup's weakest match."""
+    prompt = [10, 11, 12, 13, 14, 10, 11]
+    sequence = Sequence(id=0, prompt_ids=prompt, max_tokens=2, min_tokens=3, drafts=True)
+    every, few = (make_engine(mixture(n, 2), "native").run([sequence])[0] for n in (2, 40))
+    assert every.draft_work.proposed > 0
+    assert few.draft_work is None
 
 
 @pytest.mark.parametrize(

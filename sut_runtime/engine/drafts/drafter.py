@@ -8,7 +8,13 @@ from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.admission import Active
 from sut_runtime.engine.drafts.draft_model import Context, DraftModel
 from sut_runtime.engine.drafts.lookup import Lookup
-from sut_runtime.engine.drafts.payoff import ROW_TIME, KeepRate, best_count, draft_tick_time
+from sut_runtime.engine.drafts.payoff import (
+    ROW_TIME,
+    KeepRate,
+    best_count,
+    draft_tick_time,
+    expert_time,
+)
 from sut_runtime.engine.outputs import Outputs
 from sut_runtime.engine.policy import Policy
 from sut_runtime.model.macs import MacCounter
@@ -50,6 +56,7 @@ class Drafter:
             model,
         )
         self._model_time = draft_tick_time(model.spec, spec, policy) if model else 0.0
+        self._expert_time = expert_time(spec)
         self._drafted: dict[Active, _Drafted] = {}
         self._lenient = 0
 
@@ -131,7 +138,8 @@ class Drafter:
         options = []
         if self.model is not None:
             rate = drafted.rate(_FROM_MODEL).estimate()
-            speed, count = best_count(rate, most, self._model_time, is_lenient=is_lenient)
+            time = self._model_time + self._expert_time
+            speed, count = best_count(rate, most, time, is_lenient=is_lenient)
             if is_lenient:
                 return _FROM_MODEL, count, []
             if self._is_worth_catching_up(context, speed):
@@ -140,7 +148,8 @@ class Drafter:
             length, found = drafted.lookup.find(context.inputs, most)
             if found:
                 rate = drafted.rate(length).estimate()
-                speed, count = best_count(rate, len(found), ROW_TIME, is_lenient=False)
+                time = ROW_TIME + self._expert_time
+                speed, count = best_count(rate, len(found), time, is_lenient=False)
                 options.append((speed, length, count, found))
         best = max(options, default=None)
         return best[1:] if best and best[0] >= _LEAST_SPEED else None

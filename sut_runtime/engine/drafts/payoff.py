@@ -8,6 +8,8 @@ from sut_runtime.model.macs import MacCounter
 
 ROW_TIME = 0.04  # what one of the policy's `free_rows` still adds to a tick
 _SMALL_MODEL_SPEED = 0.8  # measured: the time of t5-small's tick, over its share of the MACs
+# Measured on Granite: the new experts that a text's next token needs, over a random choice's.
+_NEW_EXPERTS = 0.6
 _PRIOR_WEIGHT = 8  # in proposals
 _MEMORY = 0.97  # the share of the counts that is left after each iteration
 
@@ -35,12 +37,22 @@ class KeepRate:
 
 def draft_tick_time(draft: ModelSpec, large: ModelSpec, policy: Policy) -> float:
     """A CPU's time goes by the weights that it reads, and a GPU's also by its launches."""
-    small_macs, large_macs = (
-        MacCounter(spec, 0, None).decoder([(0, spec.decoder.steps)], logits=True)
-        for spec in (draft, large)
-    )
     launches = 0 if policy.rows_are_costly else draft.decoder.layers / large.decoder.layers
-    return max(_SMALL_MODEL_SPEED * small_macs / large_macs, launches, ROW_TIME)
+    return max(_SMALL_MODEL_SPEED * _token_macs(draft) / _token_macs(large), launches, ROW_TIME)
+
+
+def expert_time(spec: ModelSpec) -> float:
+    """What a further row adds to a mixture's tick, by needing experts that are not yet read."""
+    decoder, part = spec.decoder, spec.decoder.block.feed_forward
+    if part.routing is None:
+        return 0.0
+    macs = decoder.steps * part.routing.top_k * (2 + part.gated) * decoder.width * part.width
+    unread = _NEW_EXPERTS * (1 - part.routing.top_k / part.routing.experts)
+    return unread * macs / _token_macs(spec)
+
+
+def _token_macs(spec: ModelSpec) -> int:
+    return MacCounter(spec, 0, None).decoder([(0, spec.decoder.steps)], logits=True)
 
 
 def best_count(
