@@ -21,6 +21,10 @@ class PromptTooLongError(TooLargeError):
     """A prompt leaves no room for a reply in the model's context, or in its cache."""
 
 
+class GrammarError(InvalidValueError):
+    """A grammar cannot be compiled, or an output cannot be held to it any further."""
+
+
 class UnknownModelError(InvalidValueError):
     """No model that is loaded fits a request."""
 

@@ -1,6 +1,7 @@
 """Random models, engines over them, and the reference's word on what an engine returned."""
 
 import dataclasses
+import functools
 import itertools
 import math
 
@@ -31,6 +32,7 @@ from sut_runtime.engine.messages import Output, Sampling, Sequence
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.engine.policy import gpu_policy
 from sut_runtime.model.reference import ReferenceModel
+from tests.runtime.grammars import RandomMatcher
 
 END_ID, PAD_ID = 2, 1  # in `small_spec`, as in every SUT
 
@@ -211,6 +213,7 @@ def make_engine(
     If `separate`, it has a GPU's policy: the host and the backend see only what is copied to them,
     an iteration has several ticks, and the host reads each one after it has launched the next.
     """
+    matchers = options.pop("compile_grammar", functools.partial(RandomMatcher, reference.spec))
     device = "auto" if backend == "triton" else "cpu"
     defaults = {"max_batch": 20, "cache_tokens": 2048, "input_budget": 32, "device": device}
     defaults |= {"cuda_graphs": False, "threads": 2 if backend == "native" else 1}
@@ -222,6 +225,7 @@ def make_engine(
         options,
         policy=policy,
         draft=draft and (draft.spec, draft.state_dict().__getitem__),
+        compile_grammar=matchers,
     )
     for stack in engine.buffers.state.stacks.values():
         for buffer in (stack.cache.entries, stack.rows.raw, stack.rows.settled, stack.rows.mixture):

@@ -104,6 +104,8 @@ class Loader {
     s.min_position = pointer<int32_t>(name + "min_position");
     s.forced = pointer<int32_t>(name + "forced");
     s.candidates = pointer<int32_t>(name + "candidates");
+    s.masked = pointer<int32_t>(name + "masked");
+    s.bias_count = pointer<int32_t>(name + "bias_count");
     s.leniency = pointer<float>(name + "leniency");
     s.top_k = pointer<int32_t>(name + "top_k");
     s.temperature = pointer<float>(name + "temperature");
@@ -113,6 +115,9 @@ class Loader {
     s.frequency_penalty = pointer<float>(name + "frequency_penalty");
     s.uniforms = grid<float>(name + "uniforms");
     s.tokens = grid<int32_t>(name + "tokens");
+    s.bias_tokens = grid<int32_t>(name + "bias_tokens");
+    s.biases = grid<float>(name + "biases");
+    s.masks = grid<int32_t>(name + "masks");
     return s;
   }
 

@@ -109,11 +109,11 @@ struct StackState {
 };
 
 struct Searches {
-  const int32_t *prompt_length, *min_position, *forced, *candidates, *top_k;
+  const int32_t *prompt_length, *min_position, *forced, *candidates, *masked, *bias_count, *top_k;
   const float* leniency;
   const float *temperature, *top_p, *repetition_penalty, *presence_penalty, *frequency_penalty;
-  Grid<float> uniforms;
-  Grid<int32_t> tokens;
+  Grid<float> uniforms, biases;
+  Grid<int32_t> tokens, bias_tokens, masks;
 };
 
 struct SampledTokens {

@@ -9,11 +9,26 @@ namespace sut {
 namespace {
 
 constexpr int kLogitCost = 30;  // the work on one logit, weighed in MACs
+constexpr int kMaskBits = 32;
 
 int32_t bits_of(float x) {
   int32_t bits;
   std::memcpy(&bits, &x, sizeof bits);
   return bits;
+}
+
+// Bans each token whose bit is not set. In most masks, most words are all ones or all zeros.
+void apply_mask(const int32_t* mask, int size, float* logits) {
+  for (int first = 0; first < size; first += kMaskBits) {
+    const uint32_t word = mask[first / kMaskBits];
+    const int count = std::min(kMaskBits, size - first);
+    if (word == 0) {
+      std::fill_n(logits + first, count, -INFINITY);
+      continue;
+    }
+    for (uint32_t banned = ~word; banned; banned &= banned - 1)
+      if (const int bit = __builtin_ctz(banned); bit < count) logits[first + bit] = -INFINITY;
+  }
 }
 
 }  // namespace
@@ -89,13 +104,19 @@ Candidate Vocabulary::choose(int row, float* logits, int likeliest, Normaliser n
 
   const bool penalised =
       s.repetition_penalty[slot] != 1 || s.presence_penalty[slot] || s.frequency_penalty[slot];
-  scratch.unpenalised.clear();
+  scratch.originals.clear();
   if (penalised) penalise(row, logits, normaliser, scratch);
+  for (int i = 0; i < s.bias_count[slot]; ++i) {
+    const int id = s.bias_tokens[slot][i];
+    scratch.originals.push_back({logits[id], id});
+    logits[id] += s.biases[slot][i];
+  }
+  if (s.masked[slot]) apply_mask(s.masks[row], size(), logits);
   if (special_.pad >= 0) logits[special_.pad] = -INFINITY;
   if (position < s.min_position[slot])
     for (const int end : special_.ends) logits[end] = -INFINITY;
   bool still_first = logits[likeliest] == normaliser.peak;
-  for (const Candidate& changed : scratch.unpenalised)
+  for (const Candidate& changed : scratch.originals)
     still_first &= logits[changed.id] < normaliser.peak;
   int token = still_first ? likeliest : compute_.ops.arg_max(logits, size());
 
@@ -110,7 +131,7 @@ Candidate Vocabulary::choose(int row, float* logits, int likeliest, Normaliser n
                   : scratch.sampler.sample_truncated(logits, peak, temperature, s.top_k[slot],
                                                      s.top_p[slot], uniform);
   }
-  for (const Candidate& original : scratch.unpenalised)
+  for (const Candidate& original : scratch.originals)
     if (original.id == token) return original;
   return {logits[token], token};
 }
@@ -122,10 +143,10 @@ void Vocabulary::penalise(int row, float* logits, Normaliser normaliser, Scratch
   uses.resize(size());
   for (int position = 0; position < decoder_.state().position[row]; ++position) {
     const int id = s.tokens[slot][position];
-    if (!uses[id]) scratch.unpenalised.push_back({logits[id], id}), uses[id] = 1;
+    if (!uses[id]) scratch.originals.push_back({logits[id], id}), uses[id] = 1;
     uses[id] += position >= s.prompt_length[slot];
   }
-  for (const auto [logit, id] : scratch.unpenalised) {
+  for (const auto [logit, id] : scratch.originals) {
     double change = normaliser.log_prob(logit) * (s.repetition_penalty[slot] - 1.0);
     if (uses[id] > 1)
       change -= s.presence_penalty[slot] + s.frequency_penalty[slot] * (uses[id] - 1.0);

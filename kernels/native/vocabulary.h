@@ -24,8 +24,9 @@ class Vocabulary {
 
   struct Scratch {
     Sampler sampler;
-    std::vector<Candidate> unpenalised;  // the logits that penalties changed, as they were
-    std::vector<int> uses;               // by id; all 0 between rows
+    // The logits that penalties and biases changed, as they were. A token's first is the model's.
+    std::vector<Candidate> originals;
+    std::vector<int> uses;  // by id; all 0 between rows
   };
 
   void emit_row(int row, int record, float* logits, Scratch& scratch);

@@ -37,10 +37,11 @@ class Backend(Protocol):
     def emit(self, rows: int) -> None:
         """Choose the next token of every EMITTING decoder row, as `Searches` says, and record it.
 
-        Penalties come first, then the bans on padding and on an early end. Tokens are ranked by
-        score, and equal scores by lower id. Greedy takes the first. Sampling keeps the `top_k`
-        first, and of those the fewest that make up `top_p` of their tempered probability. It takes
-        the lowest id at which the running sum of what is kept exceeds the position's uniform.
+        Penalties come first, then the biases, and then the bans: on padding, on an early end, and
+        on what the row's mask leaves out. Tokens are ranked by score, and equal scores by lower id.
+        Greedy takes the first. Sampling keeps the `top_k` first, and of those the fewest that make
+        up `top_p` of their tempered probability. It takes the lowest id at which the running sum of
+        what is kept exceeds the position's uniform.
 
         With a `leniency` over 0, the token that `tokens` already has at the position is taken
         instead, unless its score is more than that below the first.

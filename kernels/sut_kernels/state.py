@@ -22,6 +22,7 @@ STOPPED = 4  # halted; in the encoder it waits for `project_source`
 NEVER_EMITS = -1
 RECORD_FIELDS = 5
 MAX_CANDIDATES = 66  # for the widest beam: 64 hypotheses, the end token and padding
+MASK_BITS = 32  # how many tokens one word of a mask stands for
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class Searches:
     min_position: Tensor  # int32: the end token is banned before this position
     forced: Tensor  # int32: if 1, `tokens` already holds the outputs, which are only scored
     candidates: Tensor  # int32: how many of the likeliest tokens to record
+    masked: Tensor  # int32: if 1, each of its rows may choose only what `masks` allows
+    bias_count: Tensor  # int32: how many of `bias_tokens` and `biases` are in use
     leniency: Tensor  # float32: if over 0, `tokens` holds a draft's proposals, for `emit` to judge
 
     top_k: Tensor  # int32, less than the vocabulary; 0 is all
@@ -98,6 +101,11 @@ class Searches:
 
     uniforms: Tensor  # [sequence slots, max_positions] float32 in [0, 1)
     tokens: Tensor  # [sequence slots, max_positions] int32: the prompt, and then the outputs
+    bias_tokens: Tensor  # [sequence slots, most biases] int32, with no token twice
+    biases: Tensor  # [sequence slots, most biases] float32: is added to that token's score
+    # [decoder rows, words] int32: token t is allowed if bit t % 32 of word t // 32 is set. It is by
+    # row, since a sequence may emit at several positions at once. Prompts' rows have no masks.
+    masks: Tensor
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sut_kernels.spec import SpecialTokens
-from sut_kernels.state import ENTERING, STOPPED, Searches, State
+from sut_kernels.state import ENTERING, MASK_BITS, STOPPED, Searches, State
 
 
 def emit(state: State, index: Tensor, log_probs: Tensor, special: SpecialTokens) -> None:
@@ -14,6 +14,14 @@ def emit(state: State, index: Tensor, log_probs: Tensor, special: SpecialTokens)
     rows, searches, sampled = state.stacks["decoder"].rows, state.searches, state.sampled
     slots, position = rows.seq_slot[index], rows.position[index]
     scores = _penalised(searches, slots, position, log_probs)
+    if most := int((counts := searches.bias_count[slots]).max()):
+        in_use = torch.arange(most, device=slots.device) < counts[:, None]
+        biased = searches.bias_tokens[slots, :most].long() * in_use
+        scores.scatter_add_(1, biased, searches.biases[slots, :most] * in_use)
+    if (masked := searches.masked[slots] == 1).any():
+        ids = torch.arange(scores.shape[1], device=slots.device)
+        bits = searches.masks[index[masked]][:, ids // MASK_BITS] >> ids % MASK_BITS
+        scores[masked] = scores[masked].masked_fill(bits & 1 == 0, -math.inf)
     if special.pad is not None:
         scores[:, special.pad] = -math.inf
     for end in special.ends:

@@ -10,6 +10,7 @@ from sut_kernels.state import NEVER_EMITS
 from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.device.buffers import MIN_TEMPERATURE, Buffers, sampling_words, spread
 from sut_runtime.engine.device.mirror import as_array
+from sut_runtime.engine.grammars.guide import Guide
 from sut_runtime.engine.messages import (
     GREEDY,
     Candidates,
@@ -34,6 +35,7 @@ class Active:
     first_iteration: int  # An earlier iteration's records for its slots belong to another sequence.
     started_at: float
     beam: BeamSearch | None = None
+    guide: Guide | None = None  # if it has a grammar
     candidates: int = 0  # how many of the likeliest tokens to record at each position
     in_prefill: bool = False
     is_searching: bool = False  # All of its known inputs have entered, so its next token can.
@@ -108,7 +110,11 @@ def _write_searches(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -
         if search.temperature >= MIN_TEMPERATURE:
             uniforms = draw_uniforms(search, sequence.max_tokens)
             buffers.uniforms.write(seq_slot, start, uniforms.view(np.int32))
-        settings = start, start - 1 + sequence.min_tokens, int(forced), active.candidates
+        masked = sequence.grammar is not None
+        biases = _write_biases(buffers, spec, active) if sequence.logit_bias else 0
+        # A mask has `min_tokens` in it, since the output must end where its grammar cannot go on.
+        min_position = 0 if masked else start - 1 + sequence.min_tokens
+        settings = start, min_position, int(forced), active.candidates, int(masked), biases
         for seq_slot in active.seq_slots:
             if buffers.sent_searches.get(seq_slot) != (
                 wanted := (settings, active.leniency, search)
@@ -120,6 +126,15 @@ def _write_searches(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -
                 )
     if seq_slots:
         buffers.searches.write(seq_slots, as_array(values))
+
+
+def _write_biases(buffers: Buffers, spec: ModelSpec, active: Active) -> int:
+    """Return how many there are. A draft may lack the ids that pad its model's vocabulary."""
+    biases = {t: bias for t, bias in active.sequence.logit_bias if t < spec.decoder.vocab_size}
+    buffers.bias_tokens.write(active.seq_slots[0], 0, as_array([*biases]))
+    values = np.array([*biases.values()], np.float32)
+    buffers.biases.write(active.seq_slots[0], 0, values.view(np.int32))
+    return len(biases)
 
 
 def _enter_sources(buffers: Buffers, admitted: list[Active]) -> int:

@@ -14,6 +14,7 @@ from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.cache import CacheManager
 from sut_runtime.engine.device.buffers import Buffers
 from sut_runtime.engine.drafts.draft_model import DraftModel
+from sut_runtime.engine.grammars.guide import Compile
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions, available_cpus
 from sut_runtime.engine.policy import Policy, cpu_policy, gpu_policy
@@ -47,6 +48,7 @@ class Engine:
         placement: Placement | None = None,
         policy: Policy | None = None,
         draft: tuple[ModelSpec, ReadTensor] | None = None,  # a smaller model that proposes tokens
+        compile_grammar: Compile | None = None,  # It is called in other threads.
     ) -> None:
         self.spec, self.threads = spec, options.threads or available_cpus()
         self.placement = placement = placement or place(options, spec)
@@ -61,7 +63,7 @@ class Engine:
         small = draft and DraftModel(
             draft[0], *self._load(*draft, options, place(options, draft[0]))
         )
-        self.runner = Runner(spec, policy, self.buffers, self.backend, small)
+        self.runner = Runner(spec, policy, self.buffers, self.backend, small, compile_grammar)
         self.scheduler = Scheduler(policy, CacheManager(spec, self.pages), policy.max_batch)
         self._assignments_taken: dict[str, NDArray[np.int64]] = {}
 

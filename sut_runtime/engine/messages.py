@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 Candidates = list[tuple[int, float]]  # (id, log-probability), likeliest first
 
+MAX_BIASES = 1024  # tokens in one `logit_bias`
 _LOOP_CHECK_INTERVAL = 4
 
 
@@ -68,6 +69,9 @@ class Sequence:
     low_priority: bool = False  # It gives way to the other sequences, which are "interactive".
     # Proposals may speed it up. If the engine has a draft model, `threshold` is for judging those.
     drafts: bool = False
+    # The next two steer a `Sampling`. The engine does not read a grammar, but has it compiled.
+    grammar: str | None = None
+    logit_bias: tuple[tuple[int, float], ...] = ()  # (token, bias), with no token twice
 
     # These follow from the rest. They are fields because the engine's thread reads them often.
     seq_slots: int = field(init=False)
@@ -152,6 +156,7 @@ class Update:
     runners_up: list[Output] = field(default_factory=list)  # a beam's other outputs, best first
     explored: list[tuple[int, int]] | None = None  # (position, steps) of every beam hypothesis
     error: str | None = None
+    blames_grammar: bool = False  # The error is that its grammar could not be followed.
     reused_tokens: int = 0  # in the first update: prompt positions whose keys were in the cache
     input_traces: list[TokenTrace] = field(default_factory=list)  # like `input_steps`, if asked for
     draft_work: DraftWork | None = None  # since the last update

@@ -1,8 +1,8 @@
 """Turns the backend's records of sampled tokens into updates.
 
 Every record goes into a table. The host looks at a sequence only when a token is *due*: its last
-token, one at which it is checked for a loop, or any token of a stream, a beam or a sequence
-that may be drafted.
+token, one at which it is checked for a loop, or any token of a stream, a beam, or a sequence
+that has a grammar or may be drafted.
 """
 
 import dataclasses
@@ -96,6 +96,10 @@ class Outputs:
     def report(self, active: Active, *, at_once: bool = False) -> Update | None:
         """Make the update of a sampled or scored sequence, or None if its tokens can wait."""
         sequence, seq_slot = active.sequence, active.seq_slots[0]
+        if active.guide and active.guide.error:
+            return dataclasses.replace(
+                failure(active), error=active.guide.error, blames_grammar=True
+            )
         start = len(sequence.prompt_ids)
         if isinstance(sequence.search, Forced):
             made, finished = sequence.max_tokens, True
@@ -158,7 +162,7 @@ class Outputs:
 def _next_due(active: Active) -> int:
     """Give the position of the next token that is due, unless an end token comes first."""
     sequence = active.sequence
-    if sequence.stream or active.candidates or active.is_drafted:
+    if sequence.stream or active.candidates or active.is_drafted or active.guide:
         return 0
     check = len(sequence.prompt_ids) + sequence.next_check(active.made + 1)
     return (check if check < active.positions else active.positions) - 1

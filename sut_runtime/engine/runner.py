@@ -1,8 +1,8 @@
 """Carries out the scheduler's plans: it takes sequences from their inputs to their last token.
 
 An iteration runs the newly admitted sources through the whole encoder, and then a few ticks of the
-decoder, in which rows choose their tokens and re-enter by themselves. Only the rows of a beam or a
-draft wait for the host. The host then reads back the rows' statuses and the new tokens.
+decoder, in which rows choose their tokens and re-enter by themselves. Only the rows of a beam, a
+draft or a grammar wait for the host. The host then reads back the statuses and the new tokens.
 """
 
 import itertools
@@ -22,7 +22,10 @@ from sut_runtime.engine.beam import BeamSearch
 from sut_runtime.engine.device.buffers import Buffers, Fields
 from sut_runtime.engine.device.mirror import Views, as_array
 from sut_runtime.engine.drafts.draft_model import DraftModel
-from sut_runtime.engine.drafts.drafter import Drafter, Proposal
+from sut_runtime.engine.drafts.drafter import Drafter
+from sut_runtime.engine.drafts.proposal import Proposal
+from sut_runtime.engine.grammars.guide import Compile
+from sut_runtime.engine.grammars.guided import Guided
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Update
 from sut_runtime.engine.options import PAGE_TOKENS, can_verify
 from sut_runtime.engine.outputs import Outputs, failure, update
@@ -59,11 +62,13 @@ class Runner:
         buffers: Buffers,
         backend: Backend,
         draft: DraftModel | None = None,
+        compile_grammar: Compile | None = None,
     ) -> None:
         self._spec, self._policy, self._buffers, self.backend = spec, policy, buffers, backend
         self._prefill, self._outputs = Prefill(spec, buffers), Outputs(spec, buffers.seq_slots)
         self._row, self._tracer = buffers.decoder.row, Tracer(spec, buffers.state)
         self._drafter = Drafter(spec, policy, self._outputs, draft)
+        self._guided = Guided(spec, self._outputs, compile_grammar)
         self._can_draft = can_verify(spec) and (draft is not None or spec.encoder is None)
         self._active: dict[int, Active] = {}
         self._kinds = {Sampling: 0, Beam: 0, Forced: 0}  # how many of each are active
@@ -84,16 +89,14 @@ class Runner:
             self._stop(self._active[sequence_id], {})  # Its keys were shared when it stalled.
         for sequence_id, pages in plan.grown.items():
             self._grow(self._active[sequence_id], pages)
-        if self._in_flight and self._wants_drafts(plan):  # They start from the latest tokens.
-            self._collect(self._in_flight.popleft(), result)
+        if self._in_flight and (self._guided.running or self._wants_drafts(plan)):
+            self._collect(self._in_flight.popleft(), result)  # They start from the latest tokens.
         admitted = list(map(self._start, plan.admitted)) if plan.admitted else []
         if not self._active:
             return result
         if self._prefill.queue or self._freed:
             self._enter_prompts(plan.turn)
-        proposals = []
-        if not self._in_flight and self._drafter.may_propose(len(self._active)):
-            proposals = self._drafter.propose(len(self._active), plan.resting_slots)
+        proposals = [] if self._in_flight else self._propose(plan.resting_slots)
         borrowed = self._enter_proposals(proposals, plan.resting_slots) if proposals else range(0)
         if self._entering:
             self._write_entering()
@@ -137,6 +140,8 @@ class Runner:
             if self._drafter.model is not None and sequence.threshold < 1:
                 active.leniency = -math.log(max(sequence.threshold, _LEAST_THRESHOLD))
             self._drafter.add(active)
+        if sequence.grammar is not None:
+            self._guided.add(active)
         self._outputs.add(active)
         if sequence.trace:
             self._tracer.add(active)
@@ -156,6 +161,8 @@ class Runner:
             self._ticks_owed = min(self._ticks_owed, self._spec.decoder.loops)
         self._outputs.remove(active)
         self._candidates.pop(active, None)
+        if active.guide:
+            del self._guided.running[active]
         if active.is_drafted:
             self._drafter.remove(active)
         if active.sequence.trace:
@@ -184,8 +191,8 @@ class Runner:
         self._resume(active, active.sequence.known_ids(self._spec.special_tokens.start)[-1])
 
     def _resume(self, active: Active, token: int | None = None) -> None:
-        """Let the last token enter, and run on. A lenient one must wait for a proposal."""
-        if active.leniency:
+        """Let the last token enter, and run on. A lenient or guided one waits for a proposal."""
+        if active.leniency or active.guide:
             return
         seq_slot, position = active.seq_slots[0], len(active.sequence.prompt_ids) + active.made
         if token is None:
@@ -217,15 +224,30 @@ class Runner:
             if entered:
                 self._owe(self._spec.decoder.loops)
 
+    def _propose(self, resting_slots: list[int]) -> list[Proposal]:
+        running, proposals = len(self._active), []
+        waiting = self._guided.waiting(running, resting_slots) if self._guided.running else None
+        if self._drafter.may_propose(running):
+            proposals = self._drafter.propose(running, resting_slots)
+        if waiting:
+            end = self._prefill.first_row if self._prefill.bound else self._buffers.first_prompt_row
+            self._guided.complete(waiting, proposals, end - self._first_spare_row(resting_slots))
+        return proposals
+
+    def _first_spare_row(self, resting_slots: list[int]) -> int:
+        return max(self._outputs.seq_slot_bound, max(resting_slots, default=-1) + 1)
+
     def _enter_proposals(self, proposals: list[Proposal], resting_slots: list[int]) -> range:
         """Give each input a row that emits just once. Return the rows that were borrowed."""
-        first = free = max(self._outputs.seq_slot_bound, max(resting_slots, default=-1) + 1)
+        first = free = self._first_spare_row(resting_slots)
         for active, _, position, tokens, inputs in proposals:
             seq_slot = active.seq_slots[0]
             self._buffers.tokens.write(seq_slot, position, as_array(tokens))
             rows, free = [seq_slot, *range(free, free + len(inputs) - 1)], free + len(inputs) - 1
             for at, (row, token) in enumerate(zip(rows, inputs, strict=True), position):
                 self._entering[row] = self._row(active.sequence, seq_slot, token, at, 0)
+                if active.guide:
+                    self._buffers.write_mask(row, active.guide.mask(active.made + at - position))
         return range(first, free)
 
     def _write_entering(self) -> None:
@@ -312,7 +334,8 @@ class Runner:
                 active.input_steps, start = steps[start:end], end
         news = self._outputs.read(results, launch.iteration, launch.candidates)
         for proposal in launch.proposals:
-            self._drafter.settle(proposal)
+            if proposal.tokens:
+                self._drafter.settle(proposal)
         verified = {proposal.active for proposal in launch.proposals}
         pieces = self._prefill.release_stopped(results) if self._prefill.bound else launch.pieces
         if pieces:

@@ -11,6 +11,7 @@ import torch
 from sut_runtime.engine.admission import draw_uniforms
 from sut_runtime.engine.messages import Sampling, Sequence
 from tests.models import END_ID, PAD_ID, dense_language_model, make_engine, random_reference
+from tests.runtime.grammars import allowed_after
 
 LOGITS = {
     "flat": lambda rng, size: rng.normal(size=size),
@@ -34,6 +35,8 @@ SEARCHES = [
     Sampling(0.9, top_k=3, presence_penalty=-1.5, frequency_penalty=0.37),
     Sampling(1.0, top_p=0.9, repetition_penalty=1.2, presence_penalty=0.5),
 ]
+GRAMMARS = {0: "99 2", 3: "99 3", 7: "99 0", 9: "99 3", 12: "99 2"}  # by the search's number
+BIASED = (2, 6, 10, 12)
 ROUNDING = 2e-6  # of a float32 sum of probabilities
 
 
@@ -44,12 +47,16 @@ def model_with(logits):
     return reference
 
 
-def choices(log_probs, sequence, outputs):
+def choices(spec, log_probs, sequence, outputs):
     """The next token; or the few between which rounding decides."""
     search, scores = sequence.search, log_probs.copy()
     scores[list({*sequence.prompt_ids, *outputs})] *= search.repetition_penalty
     for token, count in Counter(outputs).items():
         scores[token] -= search.presence_penalty + count * search.frequency_penalty
+    for token, bias in sequence.logit_bias:
+        scores[token] += bias
+    if sequence.grammar:
+        scores[[*{*range(len(scores))} - allowed_after(spec, sequence.grammar, outputs)]] = -np.inf
     scores[[PAD_ID, END_ID]] = -np.inf
     if not search.temperature:
         return {scores.argmax()}
@@ -77,6 +84,8 @@ def test_tokens_and_candidates_are_those_of_a_sampler_that_sorts(backend, dtype,
     length, rng = 3 if interpreted else 40, random.Random(0)
     likeliest = np.argsort(-logits, kind="stable")
     prompt = functools.partial(rng.choices, likeliest[:6].tolist())
+    biased = {*likeliest[:6].tolist(), size - 1, *rng.sample(range(size), min(size // 2, 1017))}
+    biases = tuple((token, rng.uniform(-4, 4)) for token in sorted(biased))
     sequences = [
         Sequence(
             id=number,
@@ -85,6 +94,8 @@ def test_tokens_and_candidates_are_those_of_a_sampler_that_sorts(backend, dtype,
             max_tokens=length,
             min_tokens=length + 1,
             top_logprobs={2: 20, 11: 3}.get(number, 0),
+            grammar=GRAMMARS.get(number),
+            logit_bias=biases if number in BIASED else (),
         )
         for number, search in enumerate(SEARCHES)
     ]
@@ -92,7 +103,7 @@ def test_tokens_and_candidates_are_those_of_a_sampler_that_sorts(backend, dtype,
         ids, wanted = update.output.ids, likeliest[: sequence.top_logprobs]
         assert len(ids) == length
         for index, token in enumerate(ids):
-            assert token in choices(log_probs, sequence, ids[:index]), sequence.search
+            assert token in choices(engine.spec, log_probs, sequence, ids[:index]), sequence.search
         assert update.output.logprobs == pytest.approx(log_probs[ids], abs=1e-4)
         assert len(update.output.top) == (length if sequence.top_logprobs else 0)
         for top in update.output.top:

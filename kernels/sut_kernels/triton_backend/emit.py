@@ -8,6 +8,9 @@ from sut_kernels import state as status
 from sut_kernels.spec import ModelSpec
 from sut_kernels.state import State
 from sut_kernels.triton_backend.sampling import (
+    add_biases,
+    apply_mask,
+    bias_of,
     draw,
     lane_keys,
     penalise,
@@ -53,6 +56,7 @@ class Emitter:
             (s.prompt_length, s.min_position, s.forced, s.candidates, s.top_k),
             (s.temperature, s.top_p, s.repetition_penalty, s.presence_penalty, s.frequency_penalty),
             *(s.leniency, s.uniforms, s.tokens),
+            (s.masked, s.masks, s.bias_count, s.bias_tokens, s.biases),
             *(sampled.count, sampled.records, sampled.candidates),
             VOCAB=self._vocab_size,
             STRIDE=self.logits.shape[1],
@@ -60,6 +64,8 @@ class Emitter:
             PAD=-1 if self._special.pad is None else self._special.pad,
             ENDS=len(self._ends),
             POSITIONS=s.tokens.shape[1],
+            BIASES=s.biases.shape[1],
+            MASK_WORDS=s.masks.shape[1],
             RECORDS=len(sampled.records),
             BLOCK=block,
             ROUNDS=padded(triton.cdiv(self._vocab_size, block)),
@@ -89,6 +95,7 @@ def _emit_kernel(
     leniencies: tl.tensor,  # [seq_slots]
     uniforms: tl.tensor,  # [seq_slots, POSITIONS], as is the next
     all_tokens: tl.tensor,
+    steering: tl.tuple,  # the fields of `Searches` for masks and biases
     record_count: tl.tensor,  # this and the next two are the fields of `SampledTokens`
     records: tl.tensor,
     candidates: tl.tensor,
@@ -98,6 +105,8 @@ def _emit_kernel(
     PAD: tl.constexpr,  # -1 if there is none
     ENDS: tl.constexpr,
     POSITIONS: tl.constexpr,
+    BIASES: tl.constexpr,
+    MASK_WORDS: tl.constexpr,
     RECORDS: tl.constexpr,
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
@@ -113,6 +122,9 @@ def _emit_kernel(
     prompt_length, min_position, forced, wanted, top_k = [tl.load(x + slot) for x in search_ints]
     temperature, top_p, repetition, presence, frequency = [tl.load(x + slot) for x in search_floats]
     tokens, leniency = all_tokens + slot * POSITIONS, tl.load(leniencies + slot)
+    masked, masks, bias_counts, all_bias_tokens, all_biases = steering
+    is_masked, bias_count = tl.load(masked + slot) == 1, tl.load(bias_counts + slot)
+    bias_tokens, biases = all_bias_tokens + slot * BIASES, all_biases + slot * BIASES
     record = tl.atomic_add(record_count, 1, sem="relaxed")
 
     keys = lane_keys(logits, VOCAB, BLOCK)
@@ -134,22 +146,27 @@ def _emit_kernel(
         penalised = (repetition != 1.0) | (presence != 0.0) | (frequency != 0.0)
         too_early = place < min_position
         banned = (chosen == PAD) | (too_early & _is_end(chosen, end_tokens, ENDS))
+        reranked = penalised | banned | is_masked | (bias_count > 0)
         if forced == 1:
             chosen = tl.load(tokens + place)
             logit = tl.load(logits + chosen)
-        elif penalised | (temperature > 0.0) | banned | (leniency > 0.0):
+        elif reranked | (temperature > 0.0) | (leniency > 0.0):
             if penalised:
                 penalise(
                     logits, tokens, originals, place, prompt_length, peak + log_total,
                     repetition, presence, frequency, BLOCK,
                 )  # fmt: skip
+            if bias_count > 0:
+                add_biases(logits, bias_tokens, biases, bias_count, BLOCK)
+            if is_masked:
+                apply_mask(logits, masks + row * MASK_WORDS, VOCAB, BLOCK)
             tl.debug_barrier()
             if PAD >= 0:
                 tl.store(logits + PAD, float("-inf"))
             for end in tl.static_range(ENDS):
                 tl.store(logits + tl.load(end_tokens + end), float("-inf"), mask=too_early)
             tl.debug_barrier()
-            if penalised | banned:
+            if reranked:
                 logit, chosen = unpack(tl.max(lane_keys(logits, VOCAB, BLOCK), 0))
             proposal = tl.load(tokens + place, mask=leniency > 0.0, other=0)
             proposal_logit = tl.load(logits + proposal)
@@ -166,6 +183,8 @@ def _emit_kernel(
                 uniform = tl.load(uniforms + slot * POSITIONS + place)
                 chosen = draw(logits, logit, coldness, uniform, VOCAB, BLOCK)
                 logit = tl.load(logits + chosen)
+            if bias_count > 0:
+                logit -= bias_of(chosen, bias_tokens, biases, bias_count, BLOCK)
             if penalised:
                 logit = unpenalised(logit, chosen, tokens, originals, place, BLOCK)
 

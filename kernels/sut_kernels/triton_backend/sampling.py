@@ -7,6 +7,9 @@ begin and end with a barrier, since a thread reads logits that another writes.
 import triton
 import triton.language as tl
 
+from sut_kernels.state import MASK_BITS
+
+_MASK_BITS = tl.constexpr(MASK_BITS)
 _ID_BITS = tl.constexpr(0x7FFFFFFF)
 _LOWEST_KEY = tl.constexpr(-(2**63))
 
@@ -127,6 +130,53 @@ def unpenalised(
         start += BLOCK
     original = tl.max(found, 0)
     return tl.where(original > float("-inf"), original, logit)
+
+
+@triton.jit
+def add_biases(
+    logits: tl.tensor,
+    tokens: tl.tensor,  # [count], with no token twice
+    biases: tl.tensor,  # [count]
+    count: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    tl.debug_barrier()
+    start = tl.zeros([], tl.int32)
+    while start < count:
+        at = start + tl.arange(0, BLOCK)
+        places = logits + tl.load(tokens + at, mask=at < count, other=0)
+        added = tl.load(biases + at, mask=at < count, other=0.0)
+        tl.atomic_add(places, added, mask=at < count, sem="relaxed", scope="cta")
+        start += BLOCK
+    tl.debug_barrier()
+
+
+@triton.jit
+def bias_of(
+    token: tl.tensor, tokens: tl.tensor, biases: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr
+) -> tl.tensor:
+    """Returns what `add_biases` added to the token's logit."""
+    found = tl.zeros([BLOCK], tl.float32)
+    start = tl.zeros([], tl.int32)
+    while start < count:
+        at = start + tl.arange(0, BLOCK)
+        same = tl.load(tokens + at, mask=at < count, other=-1) == token
+        found += tl.load(biases + at, mask=same, other=0.0)
+        start += BLOCK
+    return tl.sum(found, 0)
+
+
+@triton.jit
+def apply_mask(
+    logits: tl.tensor, mask: tl.tensor, VOCAB: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    """Bans each token whose bit in `mask` is not set."""
+    tl.debug_barrier()
+    for start in range(0, VOCAB, BLOCK):
+        ids = start + tl.arange(0, BLOCK)
+        words = tl.load(mask + ids // _MASK_BITS, mask=ids < VOCAB, other=-1)
+        tl.store(logits + ids, float("-inf"), mask=(words >> (ids % _MASK_BITS)) & 1 == 0)
+    tl.debug_barrier()
 
 
 @triton.jit

@@ -17,7 +17,7 @@ import torch
 from sut_kernels import state
 from sut_kernels.spec import ModelSpec, Stack, StackName
 from sut_runtime.engine.device.mirror import Ints, Layout, Mirror, Views, as_array
-from sut_runtime.engine.messages import Sampling, Sequence
+from sut_runtime.engine.messages import MAX_BIASES, Sampling, Sequence
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions, can_verify
 from sut_runtime.engine.policy import Policy
 
@@ -37,7 +37,9 @@ _ROW_INTS = (
 _SAMPLING = {name: "f" if kind is float else "i" for name, kind in get_type_hints(Sampling).items()}
 del _SAMPLING["seed"]  # The host draws the random numbers.
 _SEARCH = dict.fromkeys(("prompt_length", "min_position", "forced", "candidates"), "i")
+_SEARCH |= {"masked": "i", "bias_count": "i"}
 _SEARCH |= {"leniency": "f"} | _SAMPLING
+_SEARCH_TABLES = ("uniforms", "tokens", "bias_tokens", "biases", "masks")
 _CACHE_LINE_BYTES = 64
 MIN_TEMPERATURE = 1e-6  # Anything lower is greedy in effect, and would underflow float32.
 
@@ -64,7 +66,7 @@ def sampling_words(leniency: float, sampling: Sampling, vocab_size: int) -> Fiel
 
 
 class Table:
-    """An array of the mirror with the shape [sequence slots, positions]."""
+    """An array of the mirror with the shape [sequence slots, positions], or one like it."""
 
     def __init__(self, mirror: Mirror, name: str) -> None:
         self._mirror, self.sent = mirror, mirror.sent[name]
@@ -189,7 +191,7 @@ class Buffers:
             kv_slots["encoder"] = rows["encoder"]
         self._records = policy.max_ticks * self.seq_slots + draft_rows + policy.input_budget
 
-        layout = _layout(spec, rows, self.seq_slots, self._records)
+        layout = _layout(spec, rows, self.seq_slots, self.first_prompt_row, self._records)
         shared = device.type == "cpu" and not policy.runs_ahead
         self.mirror = mirror = Mirror(layout, device, shared=shared, last_read="top_tokens")
         self.stacks = {
@@ -200,13 +202,19 @@ class Buffers:
         self.searches = Columns(mirror, list(_SEARCH))
         self.sent_searches: dict[int, tuple[Fields, float, Sampling]] = {}  # by sequence slot
         self.uniforms, self.tokens = Table(mirror, "uniforms"), Table(mirror, "tokens")
+        self.bias_tokens, self.biases = Table(mirror, "bias_tokens"), Table(mirror, "biases")
+        self._masks = Table(mirror, "masks")
         named = mirror.tensors.__getitem__
         self.state = state.State(
             {name: stack.state for name, stack in self.stacks.items()},
-            state.Searches(**{field: named(field) for field in (*_SEARCH, "uniforms", "tokens")}),
+            state.Searches(**{field: named(field) for field in (*_SEARCH, *_SEARCH_TABLES)}),
             state.SampledTokens(named("count"), named("records"), named("top_tokens")),
             named("source_entries"),
         )
+
+    def write_mask(self, row: int, mask: Ints) -> None:
+        """A draft's vocabulary may be padded to another size than the one that the mask is for."""
+        self._masks.write(row, 0, mask[: self._masks.sent.shape[1]])
 
     def begin_iteration(self) -> None:
         """Send what the host has written, and empty the list of sampled tokens."""
@@ -252,7 +260,9 @@ def _log_floor_bits(threshold: float) -> int:
     return int(np.float32(math.log1p(-threshold) if threshold < 1 else -math.inf).view(np.int32))
 
 
-def _layout(spec: ModelSpec, rows: dict[StackName, int], seq_slots: int, records: int) -> Layout:
+def _layout(
+    spec: ModelSpec, rows: dict[StackName, int], seq_slots: int, masks: int, records: int
+) -> Layout:
     ints, floats = torch.int32, torch.float32
     read: Layout = {}
     sent: Layout = {}
@@ -270,5 +280,8 @@ def _layout(spec: ModelSpec, rows: dict[StackName, int], seq_slots: int, records
         sent[field] = floats if code == "f" else ints, (seq_slots,)
     sent["uniforms"] = floats, (seq_slots, spec.decoder.max_positions)
     sent["tokens"] = ints, (seq_slots, spec.decoder.max_positions)
+    sent["bias_tokens"] = ints, (seq_slots, MAX_BIASES)
+    sent["biases"] = floats, (seq_slots, MAX_BIASES)
+    sent["masks"] = ints, (masks, math.ceil(spec.decoder.vocab_size / state.MASK_BITS))
     sent["source_entries"] = ints, (seq_slots, spec.encoder.max_positions if spec.encoder else 1)
     return read | sent

@@ -49,7 +49,8 @@ class DraftModel:
     def propose(self, counts: dict[Context, int]) -> dict[Context, list[int]]:
         """Propose up to that many tokens for each, with one read-back for them all.
 
-        A sequence that is too far behind to catch up in one tick gets none yet.
+        A sequence that is too far behind to catch up in one tick gets none yet. One that has a
+        grammar needs a new mask for each token, and so a read-back for each.
         """
         for context in counts:
             if context.positions != context.active.positions:
@@ -77,9 +78,17 @@ class DraftModel:
         firsts = [field for fields, _ in runs for field in fields]
         decoder.enter(np.arange(len(tokens)), firsts, [len(run) for _, run in runs], tokens)
 
+        guided = {
+            c.active.seq_slots[0]: (r, c.active) for r, c in enumerate(ready) if c.active.guide
+        }
+        for row, active in guided.values():
+            self._write_mask(row, active, active.made)
+
         self._buffers.begin_iteration()
-        ticks = max((counts[context] for context in ready), default=1)
+        ticks, seen = max((counts[context] for context in ready), default=1), 0
         for tick in range(ticks):
+            if guided and tick:
+                seen = self._renew_masks(guided, seen, tick * len(ready))
             self._backend.tick("decoder", len(ready) if tick else len(tokens))
             self._backend.emit(len(ready))
             if self._is_lost(len(ready)):
@@ -93,6 +102,26 @@ class DraftModel:
             self._charge(context, range(context.known, context.known + len(proposed)), logits=True)
             context.known += len(proposed)
         return proposals
+
+    def _renew_masks(self, guided: dict[int, tuple[int, Active]], seen: int, most: int) -> int:
+        """Follow the records after the first `seen`, and return how many there are by now.
+
+        `guided` has the row and the sequence of each slot that has a grammar.
+        """
+        results = self._buffers.read_back(most, 0)()
+        count: int = results["count"].item()
+        for seq_slot, position, token, _, _ in results["records"][seen:count].tolist():
+            if seq_slot in guided and token not in self.spec.special_tokens.ends:
+                row, active = guided[seq_slot]
+                index = position - len(active.sequence.prompt_ids)
+                if active.guide and active.guide.propose(index, token):
+                    self._write_mask(row, active, index + 1)
+        self._buffers.mirror.send()
+        return count
+
+    def _write_mask(self, row: int, active: Active, index: int) -> None:
+        assert active.guide is not None
+        self._buffers.write_mask(row, active.guide.mask(index))
 
     def _is_lost(self, sequences: int) -> bool:
         """Whether a lone sequence's proposals are so unlikely that another is not worth its tick.

@@ -2,7 +2,6 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.admission import Active
@@ -15,6 +14,7 @@ from sut_runtime.engine.drafts.payoff import (
     draft_tick_time,
     expert_time,
 )
+from sut_runtime.engine.drafts.proposal import Proposal
 from sut_runtime.engine.outputs import Outputs
 from sut_runtime.engine.policy import Policy
 from sut_runtime.model.macs import MacCounter
@@ -35,14 +35,6 @@ class _Drafted:
         return self.rates.get(source) or self.rates.setdefault(
             source, KeepRate(_PRIOR_RATES[source])
         )
-
-
-class Proposal(NamedTuple):
-    active: Active
-    source: int
-    position: int  # of the first input
-    tokens: list[int]
-    inputs: list[int]  # one for each row: the sequence's last token, and then proposed ones
 
 
 class Drafter:
@@ -84,6 +76,7 @@ class Drafter:
                 (rows > 1 or active.leniency)
                 and active.is_searching
                 and active.seq_slots[0] not in resting
+                and (active.guide is None or active.guide.has_choice)
             ):
                 inputs = drafted.context.inputs
                 inputs += self._outputs.tokens(active, len(inputs) - 1)
@@ -97,28 +90,24 @@ class Drafter:
         from_model = self.model.propose(counts) if self.model and counts else {}
         for active, (source, count, looked_up) in chosen.items():
             context, ends = self._drafted[active].context, self._spec.special_tokens.ends
-            tokens = []
+            tokens = list[int]()
             for token in looked_up[:count] if source else from_model.get(context, ()):
+                if active.guide and not active.guide.propose(active.made + len(tokens), token):
+                    break
                 tokens.append(min(token, self._spec.decoder.vocab_size - 1))
                 if token in ends:
                     break
             if tokens:
-                # Nothing follows an end token, and a lenient row could not emit with no proposal.
-                fed = tokens[:-1] if active.leniency or tokens[-1] in ends else tokens
-                position, inputs = len(context.inputs) - 1, [context.inputs[-1], *fed]
-                proposals.append(Proposal(active, source, position, tokens, inputs))
+                proposals.append(Proposal.of(active, source, context.inputs[-1], tokens, ends))
         return proposals
 
     def settle(self, proposal: Proposal) -> None:
-        """Once its rows have emitted, end the sequence's output where the model first differed."""
+        """Once its rows have emitted, keep its first tokens, and count what the rest cost."""
+        kept, length = proposal.settle(self._outputs, self._spec.special_tokens.ends)
         (active, source, position, tokens, inputs), sequence = proposal, proposal.active.sequence
-        chosen, kept = self._outputs.tokens(active, position, position + len(inputs)), 0
-        while kept < len(tokens) and chosen[kept] == tokens[kept]:
-            kept += 1
-        length, first = min(kept + 1, len(inputs)), position - len(sequence.prompt_ids)
-        active.made = first + length
-        active.ended = chosen[length - 1] in self._spec.special_tokens.ends
-        drafted, work = self._drafted[active], active.draft_work
+        if source is None:
+            return
+        drafted, work, first = self._drafted[active], active.draft_work, active.made - length
         drafted.rate(source).add(kept, len(tokens))
         drafted.context.known = min(drafted.context.known, position + length)
         work.proposed += len(tokens)
