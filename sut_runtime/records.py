@@ -132,7 +132,7 @@ def _explained(errors: list[ErrorDetails]) -> InvalidValueError:
         return cause.explained(prefix)
     if cause is not None:
         return InvalidValueError(f"{prefix}{cause}")
-    if error["type"] == "unexpected_keyword_argument":
+    if error["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
         return InvalidValueError(f"unknown field {name[:80]!a}", name[:80])
     if error["type"] == "missing":
         return InvalidValueError(f"{name} is required", name)

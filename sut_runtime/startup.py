@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from sut_runtime.engine.messages import Sequence
 from sut_runtime.engine.options import EngineOptions, page_bytes
 from sut_runtime.engine.self_check import check_against_reference
 from sut_runtime.errors import ModelError, first_line
+from sut_runtime.text.matchers import GrammarCompiler, Matcher
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +57,10 @@ def open_engine(
     try:
         with folder.same_weights(), (folder.draft or folder).same_weights():
             draft = (folder.draft.spec, Weights(folder.draft)) if folder.draft else None
-            engine = Engine(spec, Weights(folder), options, placement, draft=draft)
+            grammars = _LateCompiler(folder)
+            engine = Engine(
+                spec, Weights(folder), options, placement, draft=draft, compile_grammar=grammars
+            )
             if on_gpu:
                 check_against_reference(engine, load_reference(folder))
             else:
@@ -71,6 +76,22 @@ def open_engine(
     where = (placement.backend, placement.device, placement.dtype)
     logger.info("%s: %s backend on %s, %s", folder.name, *where)
     return engine
+
+
+class _LateCompiler:
+    """It reads the tokenizer at the first grammar, so an engine that gets none pays nothing."""
+
+    def __init__(self, folder: ModelFolder) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._compiler: GrammarCompiler | None = None
+
+    def __call__(self, grammar: str) -> Matcher:
+        with self._lock:
+            if self._compiler is None:
+                with self._folder.same_weights():  # or the tokenizer may be another model's
+                    tokenizer = self._folder.load_tokenizer()
+                self._compiler = GrammarCompiler(tokenizer, self._folder.spec.special_tokens)
+        return self._compiler.compile(grammar)
 
 
 def _with_gpu_cache(

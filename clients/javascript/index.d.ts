@@ -55,6 +55,12 @@ export interface GenerateOptions extends Options {
   seed?: number;
   ignore_eos?: boolean;
   stop?: Texts;
+  /** By token id, from -100 to 100. */
+  logit_bias?: Record<number, number>;
+  response_format?:
+    | { type: "text" | "json_object" }
+    | { type: "json_schema"; json_schema: { schema: object; name?: string; description?: string; strict?: boolean } };
+  structured_outputs?: { json: object | string } | { choice: string[] } | { regex: string };
 }
 
 export interface ChatMessage {

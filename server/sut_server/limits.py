@@ -11,7 +11,7 @@ _LEAST_WAITING_BYTES = 256 << 20
 class Limits(Record):
     max_body_bytes: int = option(4 << 20, "Largest request, apart from a file in it.", ge=1)
     max_upload_bytes: int = option(64 << 20, "Largest request with a file to translate.", ge=1)
-    max_json_depth: int = option(16, "Deepest nesting in a body.", ge=2, le=256)
+    max_json_depth: int = option(64, "Deepest nesting in a body.", ge=2, le=256)
     max_texts: int = option(4096, "Texts or prompts in a request.", ge=1)
     max_characters: int = option(500_000, "Characters in a request's texts.", ge=1)
     max_segments: int = option(20_000, "Sentences in a request.", ge=1)

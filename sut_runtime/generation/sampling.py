@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from sut_runtime.engine.messages import Sampling
 from sut_runtime.engine.options import PAGE_TOKENS
+from sut_runtime.generation.grammars import CompiledGrammar
 from sut_runtime.generation.prompts import encode_prompt, keeps_leading_space, prompt_fields
 from sut_runtime.generation.single_sequence import SingleSequence
 from sut_runtime.jobs.planner import Plan
@@ -23,6 +24,7 @@ def plan_samples(
     *,
     is_chat: bool,  # with no `max_tokens`, a chat's reply may fill the context
     lowers_max_tokens: bool,  # a `max_tokens` that does not fit is lowered, and not refused
+    grammar: CompiledGrammar | None = None,
 ) -> Iterator[SingleSequence]:
     planner = plan.planners[0]
     model, largest = planner.model, plan.planners[-1].model  # they differ if a draft runs alone
@@ -36,6 +38,10 @@ def plan_samples(
     if lowers_max_tokens and (request.max_tokens or 0) > room:
         request = request.model_copy(update={"max_tokens": max(room, request.min_tokens)})
     max_tokens = planner.max_tokens(request, room if is_chat else _USUAL_MAX_TOKENS, length)
+    logit_bias = tuple((int(token), bias) for token, bias in request.logit_bias.items())
+    largest.check_ids((token for token, _ in logit_bias), "logit_bias")
+    # A grammar has matched every byte of the output, so a first space is not dropped.
+    continues = grammar is not None or keeps_leading_space(model, prompt)
     for sample in range(request.n):
         sequence = planner.sequence(
             name,
@@ -44,12 +50,17 @@ def plan_samples(
             min_tokens=max_tokens + 1 if request.ignore_eos else request.min_tokens,
             search=_sampling(request, sample),
             stream=request.stream or bool(stops),
+            grammar=grammar.source.lark if grammar else None,
+            logit_bias=logit_bias,
         )
-        detokenizer = model.tokenizer.detokenizer(continues=keeps_leading_space(model, prompt))
+        detokenizer = model.tokenizer.detokenizer(continues=continues)
         seq = SequenceOutput(
-            model, sequence, encoded, detokenizer, stops, request.min_tokens, largest=largest.spec
+            *(model, sequence, encoded, detokenizer, stops, request.min_tokens),
+            largest=largest.spec,
+            grammar_param=grammar.source.param if grammar else None,
         )
-        yield SingleSequence(plan, text_of(prompt), seq)
+        matcher = grammar.matcher if grammar else None
+        yield SingleSequence(plan, text_of(prompt), seq, matcher=matcher)
 
 
 def _sampling(request: GenerateRequest, sample: int) -> Sampling:

@@ -7,19 +7,27 @@ from sut_runtime.jobs.planner import Plan
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.jobs.tokens import input_tokens, output_tokens
 from sut_runtime.schema.replies import Result
+from sut_runtime.text.matchers import Matcher
 from sut_runtime.text.tokenizer import EncodedText
 
 _SCORED_UNKNOWN = "the model has no token for part of the output, and scored <unk> instead"
+_INCOMPLETE = "a stop string ended the text before it fitted {}"
 
 
 class SingleSequence(Item):
     work_count = 1
 
     def __init__(
-        self, plan: Plan, given: str, seq: SequenceOutput, scored: EncodedText | None = None
+        self,
+        plan: Plan,
+        given: str,
+        seq: SequenceOutput,
+        scored: EncodedText | None = None,
+        matcher: Matcher | None = None,  # the output's grammar, if it has one
     ) -> None:
         """`given` is the prompt or the source. `scored` is the output, if the caller gave it."""
         self._plan, self._given, self._seq, self._scored = plan, given, seq, scored
+        self._matcher = matcher
 
     def works(self) -> Iterable[Work]:
         return [self._run()]
@@ -43,6 +51,11 @@ class SingleSequence(Item):
             "logprob": sum(seq.output.logprobs, 0.0),
             "warnings": [unknown_input()] if seq.read_unknown else [],
         }
+        matcher, cut = self._matcher, seq.stopped_text
+        if matcher and cut and not matcher.may_end_before(cut, seq.output.ids):
+            result["finish_reason"] = "length"  # Callers take "stop" to mean that it is valid.
+            message = _INCOMPLETE.format(seq.grammar_param)
+            result["warnings"].append({"code": "incomplete_output", "message": message})
         if seq.wrote_unknown:
             result["warnings"].append(warning := unknown_output())
             if scored:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from sut_runtime.engine.messages import Sequence, Update
-from sut_runtime.errors import EngineError
+from sut_runtime.errors import EngineError, GrammarError
 from sut_runtime.jobs.item import Item, Work
 from sut_runtime.jobs.planner import Plan
 from sut_runtime.jobs.sequence_output import SequenceOutput
@@ -62,9 +62,12 @@ class Job:
 
     def feed(self, update: Update) -> bool:
         """Returns whether the sequence is done. If the update was not its last, abort it."""
+        running, seq = self._open[update.sequence_id]
+        if update.blames_grammar:
+            param = seq.grammar_param
+            raise GrammarError(f"{param} could not be followed to the end: {update.error}", param)
         if update.error is not None:
             raise EngineError(update.error)
-        running, seq = self._open[update.sequence_id]
         seq.feed(update)
         self._grown.add(running.index)
         self._started_at = min(self._started_at, update.started_at)

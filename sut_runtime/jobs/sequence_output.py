@@ -25,11 +25,12 @@ class SequenceOutput:
         prefix_length: int = 0,  # tokens of the source that are the family's, and not the text's
         limit_was_asked_for: bool = False,  # the request set max_tokens
         largest: ModelSpec | None = None,  # for the cost at full depth, if that is another model's
+        grammar_param: str | None = None,  # the request's field that gave the sequence's grammar
     ) -> None:
         self.model, self.sequence, self.input_encoding = model, sequence, input_encoding
         self._spec, self.detokenizer = model.spec, detokenizer
         self._prefix_length, self.limit_was_asked_for = prefix_length, limit_was_asked_for
-        self._largest = largest or model.spec
+        self._largest, self.grammar_param = largest or model.spec, grammar_param
         self._stops, self._stops_from = stops or [], stops_from
         self._stop_at: int | None = None  # where a stop string starts
         self.output = Output()
@@ -65,6 +66,11 @@ class SequenceOutput:
             return text[: self._stop_at]
         held = (n for stop in self._stops for n in range(1, len(stop)) if text.endswith(stop[:n]))
         return text[: len(text) - max(held, default=0)]
+
+    @property
+    def stopped_text(self) -> str:
+        """The stop string that ended the output, and the rest of its last token. It may be none."""
+        return "" if self._stop_at is None else self.detokenizer.text[self._stop_at :]
 
     @property
     def output_spans(self) -> list[Span | None]:

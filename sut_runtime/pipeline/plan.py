@@ -15,6 +15,7 @@ from sut_runtime.formats import catalogue
 from sut_runtime.formats.document import Languages
 from sut_runtime.formats.plain_text import PlainText
 from sut_runtime.formats.translatable import Translatable
+from sut_runtime.generation.grammars import compile_grammar
 from sut_runtime.generation.sampling import plan_samples
 from sut_runtime.generation.scoring import plan_score
 from sut_runtime.jobs.bounds import Bounds
@@ -147,6 +148,7 @@ class JobChain:
     def _single_sequences(self, plan: Plan) -> Iterator[Item]:
         request, given = plan.request, self.resolved.submission
         if isinstance(request, GenerateRequest):
+            grammar = compile_grammar(plan.planners[0].model, request, given.grammar)
             for index, prompt in enumerate(given.prompts or as_list(request.prompt)):
                 yield from plan_samples(
                     plan,
@@ -155,6 +157,7 @@ class JobChain:
                     "messages" if given.is_chat else name_of(request.prompt, "prompt", index),
                     is_chat=given.is_chat,
                     lowers_max_tokens=given.lowers_max_tokens,
+                    grammar=grammar,
                 )
             return
         assert isinstance(request, ScoreRequest)

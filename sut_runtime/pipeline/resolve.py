@@ -7,6 +7,7 @@ from sut_runtime.budget import check_caller, parsing_together
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats import catalogue
 from sut_runtime.formats.translatable import Translatable
+from sut_runtime.generation.grammars import Grammar
 from sut_runtime.jobs.bounds import Bounds
 from sut_runtime.registry.routing import Leg, abridged
 from sut_runtime.registry.served import Served
@@ -28,6 +29,7 @@ class Submission:
     outputs: Sequence[str | EncodedText] | None = None  # the same for `output`
     is_chat: bool = False
     lowers_max_tokens: bool = False  # a `max_tokens` that does not fit is lowered, not refused
+    grammar: Grammar | None = None  # in place of `response_format` and `structured_outputs`
 
     @classmethod
     def of_file(cls, upload: FileRequest) -> "Submission":
@@ -36,6 +38,10 @@ class Submission:
     @property
     def is_formatted(self) -> bool:
         return self.document is not None or getattr(self.request, "format", "text") != "text"
+
+    @property
+    def has_grammar(self) -> bool:
+        return bool(self.grammar or getattr(self.request, "structure_field", None))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from sut_runtime.registry.cost_curve import CostCurve
 from sut_runtime.schema.requests import Request, TranslateRequest
 from sut_runtime.segmentation.reader import Reader
 from sut_runtime.text.directions import Directions
+from sut_runtime.text.matchers import GrammarCompiler
 from sut_runtime.text.seen import SeenText
 
 logger = logging.getLogger(__name__)
@@ -204,6 +205,10 @@ class ServedModel(Served):
     @functools.cached_property
     def reader(self) -> Reader:
         return Reader(self.spec, self.tokenizer, self.folder.family.segment_tokens)
+
+    @functools.cached_property
+    def grammar_compiler(self) -> GrammarCompiler:
+        return GrammarCompiler(self.tokenizer, self.spec.special_tokens)
 
     def check_ids(self, ids: Iterable[int], param: str) -> None:
         size = self.spec.decoder.vocab_size

@@ -1,14 +1,19 @@
 """The fields of each request. Pydantic checks their types, and planning checks them on a model."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NotRequired, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from sut_runtime.checkpoints.calibration import Preset
+from sut_runtime.engine.messages import MAX_BIASES
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import TextFormat
 from sut_runtime.records import Record, Texts, option
 
 _BUDGETS = ("halting_threshold", "preset", "target_macs_per_token")
 _MAX_STOPS, _MAX_STOP_LENGTH = 16, 256
+_MAX_ID_DIGITS = 10
 
 
 class Budget(Record):
@@ -114,8 +119,27 @@ class TranslateRequest(_HasSource, SearchRequest):
             )
 
 
+def _by_token_id(biases: object) -> object:
+    """Give each id one spelling. JSON's keys are strings, and Python's may be integers."""
+    if not isinstance(biases, dict):
+        return biases
+    if len(biases) > MAX_BIASES:
+        message = f"logit_bias has {len(biases)} tokens; the limit is {MAX_BIASES}"
+        raise InvalidValueError(message, "logit_bias")
+    for key in map(str, biases):
+        if not (key.isascii() and key.isdecimal() and len(key) <= _MAX_ID_DIGITS):
+            message = f"logit_bias has the key {key[:40]!a}, which is not a token's id"
+            raise InvalidValueError(message, "logit_bias")
+    return {str(int(key)): bias for key, bias in biases.items()}
+
+
+LogitBias = Annotated[
+    dict[str, Annotated[float, Field(ge=-100, le=100)]], BeforeValidator(_by_token_id)
+]
+
+
 class SamplingOptions(Record):
-    """How each token is chosen. The engine's `Sampling` has a field of the same name for each."""
+    """How each token is chosen. The engine's `Sampling` has all of these fields but the last."""
 
     temperature: float = option(
         1.0, "0 is greedy. The model may have its own default.", ge=0, le=100
@@ -126,9 +150,63 @@ class SamplingOptions(Record):
     presence_penalty: float = option(0.0, "Subtracted from tokens already output.", ge=-2, le=2)
     frequency_penalty: float = option(0.0, "The same, once per occurrence.", ge=-2, le=2)
     seed: int | None = option(None, "Makes sampling repeatable.", ge=-(2**63), le=2**64 - 1)
+    logit_bias: LogitBias = option({}, "By token id, from -100 to 100 to add to its logit.")
 
 
-class GenerateRequest(SamplingOptions, SearchRequest):
+# These three are not records, since `json` and `schema` are names of a record's methods.
+class NamedSchema(TypedDict):
+    schema: dict[str, Any]
+    name: NotRequired[str | None]  # This and the next two change nothing: every schema is strict.
+    description: NotRequired[str | None]
+    strict: NotRequired[bool | None]
+
+
+class ResponseFormat(TypedDict):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NotRequired[NamedSchema | None]
+
+
+class StructuredOutputs(TypedDict, total=False):
+    json: Any  # a schema, or its text
+    choice: Annotated[list[str], Field(fail_fast=True)] | None
+    regex: str | None
+
+
+class StructuredOptions(Record):
+    """The form that an output must have, in OpenAI's words or in vLLM's."""
+
+    response_format: ResponseFormat | None = option(None, "Any JSON object, or a JSON schema.")
+    structured_outputs: StructuredOutputs | None = option(
+        None, "A JSON schema, a list of texts to choose from, or a regular expression."
+    )
+
+    @property
+    def structure_field(self) -> str | None:
+        """The field that constrains the output, if one does."""
+        if self.structured_outputs is not None:
+            return "structured_outputs"
+        is_json = self.response_format is not None and self.response_format["type"] != "text"
+        return "response_format" if is_json else None
+
+    @model_validator(mode="after")
+    def _check_structure(self) -> Self:
+        form = self.response_format or ResponseFormat(type="text")
+        if (form["type"] == "json_schema") != (form.get("json_schema") is not None):
+            raise InvalidValueError(
+                "response_format must have json_schema if that is its type, and only then",
+                "response_format",
+            )
+        if self.structured_outputs is not None:
+            if form["type"] != "text":
+                message = "give only one of response_format and structured_outputs"
+                raise InvalidValueError(message, "structured_outputs")
+            if sum(value is not None for value in self.structured_outputs.values()) != 1:
+                message = "structured_outputs needs just one of json, choice and regex"
+                raise InvalidValueError(message, "structured_outputs")
+        return self
+
+
+class GenerateRequest(StructuredOptions, SamplingOptions, SearchRequest):
     prompt: Texts = option(description="One prompt, or a list of them.")
     n: int = option(1, "Samples of each prompt, which are neighbours in `results`.", ge=1, le=128)
     ignore_eos: bool = option(False, "Never write the end token, as a benchmark may want.")

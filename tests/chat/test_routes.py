@@ -4,8 +4,10 @@ import asyncio
 import os
 import subprocess
 from pathlib import Path
+from typing import Literal
 
 import openai
+import pydantic
 import pytest
 
 from sut_client import AsyncClient, Client
@@ -25,6 +27,12 @@ ASK = [{"role": "user", "content": "Where does the red dog live, and what does i
 SHORT = {"messages": ASK, "max_tokens": 12, "seed": 5}
 CACHED = {"type": "ephemeral"}
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {}}}
+
+
+class Person(pydantic.BaseModel):
+    name: str
+    age: int
+    job: Literal["nurse", "pilot"] | None
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +55,7 @@ def create(server):
     )
 
 
-def test_a_real_model_answers_plain_and_streamed_and_a_second_turn_reuses_the_first():
+def test_a_real_model_answers_plain_streamed_and_parsed_and_a_second_turn_reuses_the_first():
     hub_model(SMOLLM)
     with serving(SMOLLM) as server:
         chat = client_of(server).chat.completions
@@ -62,6 +70,28 @@ def test_a_real_model_answers_plain_and_streamed_and_a_second_turn_reuses_the_fi
         assert "Madrid" in second.choices[0].message.content
         assert first.usage.prompt_tokens_details.cached_tokens == 0
         assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.total_tokens - 8
+        ask = [{"role": "user", "content": "Describe in JSON: Ann Lee is a pilot, aged 41."}]
+        parsed = chat.parse(model=SMOLLM, messages=ask, temperature=0, response_format=Person)
+        assert parsed.choices[0].message.parsed == Person(name="Ann Lee", age=41, job="pilot")
+
+
+@pytest.mark.parametrize("route", ["chat/completions", "completions", "generate"])
+def test_every_route_takes_a_structure_and_biases(server, route):
+    def text(**fields):
+        messages = [{"role": "system", "content": "Count."}]
+        fields |= {"messages": messages} if "chat" in route else {"prompt": "a dog"}
+        reply = server.post(route, model="qwen3", max_tokens=40, **fields)
+        (choice,) = reply.get("choices") or reply["results"]
+        return choice["message"]["content"] if "chat" in route else choice["text"]
+
+    schema = {"schema": {"const": {"a": [1, None]}}}
+    assert (
+        text(response_format={"type": "json_schema", "json_schema": schema}) == '{"a": [1, null]}'
+    )
+    (token,) = server.http.post("/tokenize", json={"model": "qwen3", "prompt": "7"}).json()[
+        "tokens"
+    ]
+    assert text(structured_outputs={"regex": r"\d{9}"}, logit_bias={token: 100}) == "7" * 9
 
 
 def test_a_stream_gives_the_plain_replys_choices_logprobs_and_usage(create):
@@ -145,7 +175,7 @@ def test_parts_stops_and_limits(create):
             *(400, "messages", "'image_url', which is not supported"),
         ),
         ({"tools": [{"type": "function"}]}, 400, "tools", "not supported"),
-        ({"response_format": {"type": "json_object"}}, 400, "response_format", "not supported"),
+        ({"response_format": {"type": "json_schema"}}, 400, "response_format", "must have json_s"),
         ({"tools": [TOOL], "tool_choice": "auto"}, 400, "tools", "not supported"),
         ({"reasoning_effort": "high"}, 400, "reasoning_effort", "must be 'none'"),
         ({"verbosity": "low"}, 400, "verbosity", "not supported"),

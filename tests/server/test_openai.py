@@ -85,7 +85,7 @@ def test_a_stream_that_fails_raises(client, strict_server):
     "fields",
     [
         {"prompt": [1, 99999]},
-        {"logit_bias": {"5": 1}},
+        {"logit_bias": {"99999": 1}},
         {"suffix": "a"},
         {"best_of": 2},
         {"max_tokens": 0},

@@ -45,7 +45,21 @@ class FileOptions(Translation, total=False):
     encoding: str
 
 
-class GenerateOptions(Options, total=False):
+class StructuredOutputs(TypedDict, total=False):
+    """Give just one."""
+
+    json: dict[str, Any] | str
+    choice: list[str]
+    regex: str
+
+
+class Steering(TypedDict, total=False):
+    response_format: dict[str, Any]  # as OpenAI has it
+    structured_outputs: StructuredOutputs
+    logit_bias: dict[int, float] | dict[str, float]
+
+
+class GenerateOptions(Options, Steering, total=False):
     max_tokens: int
     min_tokens: int
     n: int
@@ -66,7 +80,7 @@ class ChatMessage(TypedDict):
     name: NotRequired[str]
 
 
-class ChatOptions(Budget, total=False):
+class ChatOptions(Budget, Steering, total=False):
     max_completion_tokens: int
     max_tokens: int
     min_tokens: int

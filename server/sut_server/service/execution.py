@@ -58,6 +58,8 @@ class Execution:
         # Parsing a format can be slow however short its text, and writing one may parse it again.
         self._format_size = PARSING_SIZE if submission.is_formatted else 0
         self._size = max(self._size, self._format_size)
+        if submission.has_grammar:  # Compiling can also be slow however short its source.
+            self._size = max(self._size, PARSING_SIZE)
         if request.deadline_ms is not None:
             visit.set_deadline(request.deadline_ms)
         if not visit.claims:  # a request is refused for its quota only before any of it has run

@@ -77,7 +77,7 @@ def add_routes(routes: Routes) -> None:
 
 async def completions(context: RequestContext) -> Answer:
     """Continue a prompt, as OpenAI's API does."""
-    sampling.drop_unused(fields := await context.read_json(), {"logit_bias": ({},)})
+    sampling.drop_unused(fields := await context.read_json(), {})
     request = await work(context.size, lambda: build(CompletionRequest, fields))
     model, limits = choose_language_model(context.models, request.model), context.service.limits
     prompts = await work(context.size, lambda: _prompts(request, model, context))

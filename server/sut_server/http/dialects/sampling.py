@@ -14,7 +14,7 @@ from sut_runtime.records import Record, Texts, build, option
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.replies import Reply, Result
-from sut_runtime.schema.requests import Budget, GenerateRequest, SamplingOptions
+from sut_runtime.schema.requests import Budget, GenerateRequest, SamplingOptions, StructuredOptions
 from sut_runtime.text.tokenizer import EncodedText, text_of
 from sut_server.http.context import RequestContext
 from sut_server.http.error_replies import ContextLengthError
@@ -23,7 +23,7 @@ from sut_server.limits import Limits
 from sut_server.service.execution import Execution, Progress
 from sut_server.service.workers import work
 
-_PASSED_ON = ("n", "stream", "stop", "min_tokens", "ignore_eos")
+_PASSED_ON = ("n", "stream", "stop", "min_tokens", "ignore_eos", *StructuredOptions.model_fields)
 # These steer a provider's caches, records, billing or speed, and never what the model writes.
 _IGNORED = (
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options", "cache_control"),
@@ -36,7 +36,7 @@ class StreamOptions(Record):
     include_obfuscation: bool = option(False, "Accepted. Events are never padded.")
 
 
-class SamplingFields(SamplingOptions, Budget):
+class SamplingFields(StructuredOptions, SamplingOptions, Budget):
     model: str | None = None
     # These two take values that our own route does not.
     top_p: float = option(1.0, "0 is greedy. The model may have its own default.", ge=0, le=1)

@@ -1,0 +1,139 @@
+"""From a request's schema, choices or regular expression to a grammar that its model can follow."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from llguidance import regex_to_lark
+
+from sut_runtime.budget import check_caller
+from sut_runtime.errors import GrammarError, InvalidValueError, TooLargeError, first_line
+from sut_runtime.generation.json_schemas import enforceable
+from sut_runtime.registry.served import ServedModel
+from sut_runtime.schema.requests import GenerateRequest, StructuredOptions
+from sut_runtime.text.matchers import Matcher
+from sut_runtime.text.trials import try_grammar
+
+MAX_GRAMMAR_SIZE = 262_144  # characters
+# JSON is written on one line, as Python writes it. With no choice of whitespace a model cannot
+# write it for ever, and most of what lies between two values is forced.
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+@dataclass(frozen=True)
+class Grammar:
+    lark: str  # in llguidance's Lark, with a `start` rule and no end tokens
+    param: str  # the request's field that an error names
+
+
+class CompiledGrammar(NamedTuple):
+    source: Grammar
+    matcher: Matcher
+
+
+def compile_grammar(
+    model: ServedModel, request: GenerateRequest, given: Grammar | None
+) -> CompiledGrammar | None:
+    """Compile the `given` grammar, or else the request's own if it has one.
+
+    The engine compiles it again in its own process. One that is faulty or slow never gets there.
+    """
+    if given is None:
+        if (rule := output_rule(request)) is None:
+            return None
+        given = Grammar(f"start: {rule}", request.structure_field or "")
+    else:  # Its parts may each have passed, and yet be too much together.
+        _check(given.lark, given.param, given.param)
+    if request.ignore_eos:
+        raise InvalidValueError(f"ignore_eos cannot be used with {given.param}", "ignore_eos")
+    with _refusing(given.param, given.param):
+        return CompiledGrammar(given, model.grammar_compiler.compile(given.lark))
+
+
+def output_rule(request: StructuredOptions) -> str | None:
+    """Give the right side of a Lark rule for the form that the request's output must have."""
+    if (param := request.structure_field) is None:
+        return None
+    if (wanted := request.structured_outputs) is None:
+        named = request.response_format and request.response_format.get("json_schema")
+        schema = named["schema"] if named else {"type": "object"}
+        return json_rule(schema, f"{param}.json_schema.schema", param)
+    if (choices := wanted.get("choice")) is not None:
+        if not choices:
+            raise InvalidValueError(f"{param}.choice is empty", param)
+        # As one terminal, thousands of choices cost no more than a few.
+        escaped = ("".join(c if c.isalnum() else rf"\x{{{ord(c):x}}}" for c in t) for t in choices)
+        return _checked(f"/({'|'.join(escaped)})/", f"{param}.choice", param)
+    if (pattern := wanted.get("regex")) is not None:
+        _check_size(pattern, f"{param}.regex", param)
+        if (len(pattern) - len(pattern.rstrip("\\"))) % 2:
+            raise InvalidValueError(f"{param}.regex ends with a lone backslash", param)
+        if any("\ud800" <= character <= "\udfff" for character in pattern):
+            raise InvalidValueError(f"{param}.regex has a lone surrogate", param)
+        return _checked(f"/{regex_to_lark(pattern, 'dw') or '()'}/", f"{param}.regex", param)
+    schema = wanted["json"]
+    if isinstance(schema, str):
+        _check_size(schema, f"{param}.json", param)
+        with _as_json(f"{param}.json", param):
+            schema = json.loads(schema)
+    return json_rule(schema, f"{param}.json", param)
+
+
+def json_rule(schema: object, name: str, param: str) -> str:
+    """Give the right side of a Lark rule for a JSON schema, which an error calls `name`.
+
+    This compiles it, so call it off the event loop.
+    """
+    if not isinstance(schema, dict):
+        raise InvalidValueError(f"{name} must be a JSON schema, which is an object", param)
+    with _as_json(name, param):
+        _check_size(text := json.dumps(schema, allow_nan=False), name, param)
+        with _refusing(name, param):
+            narrowed = enforceable(json.loads(text))
+        text = json.dumps(narrowed | {"x-guidance": _LAYOUT})
+    return _checked(f"%json {text}", name, param)
+
+
+def literal(text: str) -> str:
+    """Quote a text for Lark."""
+    return json.dumps(text)
+
+
+def _checked(rule: str, name: str, param: str) -> str:
+    _check(f"start: {rule}", name, param)
+    return rule
+
+
+def _check(lark: str, name: str, param: str) -> None:
+    _check_size(lark, name, param)
+    check_caller()
+    with _refusing(name, param):
+        try_grammar(lark)
+
+
+def _check_size(text: str, name: str, param: str) -> None:
+    if len(text) > MAX_GRAMMAR_SIZE:
+        message = f"{name} comes to {len(text)} characters; the limit is {MAX_GRAMMAR_SIZE}"
+        raise TooLargeError(message, param)
+
+
+@contextlib.contextmanager
+def _refusing(name: str, param: str) -> Iterator[None]:
+    try:
+        yield
+    except GrammarError as error:
+        raise InvalidValueError(f"{name} cannot be enforced: {error}", param) from None
+    except TooLargeError as error:
+        raise TooLargeError(f"{name} is too complex: {error}", param) from None
+
+
+@contextlib.contextmanager
+def _as_json(name: str, param: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidValueError:
+        raise
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidValueError(f"{name} is not valid JSON: {first_line(error)}", param) from None
