@@ -27,6 +27,7 @@ from benchmarks import (
     overload,
     pretrained,
     priority,
+    structured,
 )
 from benchmarks.pages import ROOT, rewrite
 from benchmarks.timing import machine
@@ -67,6 +68,7 @@ PARTS: dict[str, tuple[Callable[..., dict[str, str]], list[str]]] = {
     "cascade": (cascade.run, ["flores", "data"]),
     "drafts": (drafts.run, ["flores"]),
     "chat": (chat.run, ["scratch", "llama_cpp", "news"]),
+    "structured": (structured.run, []),
     "looped": (looped.run, ["scratch"]),
     "kernels": (time_kernels, ["scratch"]),
     "documents": (documents.run, ["data"]),
