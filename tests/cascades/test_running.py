@@ -135,8 +135,10 @@ def test_the_last_stage_scores(cascade, alone):
         model.score(text=SHORT, output="Wo?", halting_threshold=0)
         for model in (cascade, alone["t5"])
     )
+    warnings = [reply["results"][0].pop("warnings") for reply in (ours, theirs)]
     assert (ours["results"], ours["usage"]) == (theirs["results"], theirs["usage"])
     assert ours["halting_threshold"] == 1
+    assert "the largest model scores" in warnings[0][-1]["message"]
 
 
 @pytest.mark.parametrize(
