@@ -8,6 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from sut_runtime.calibration import meter
 from sut_runtime.checkpoints.fairseq import import_fairseq
 from sut_server.cli.main import main
 from tests.conformance import CONFORMANCE
@@ -31,6 +32,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hypothesis also draws constants from our modules, so examples would depend on what is imported.
 mock.patch.object(providers, "is_local_module_file", return_value=False).start()
+# No test judges a time, so a calibration need not spend most of its work on measuring them well.
+mock.patch.multiple(meter, _TIMED_REQUESTS=2, _TIMED_STAGED_REQUESTS=2, _BATCH_REPEATS=1).start()
+
+
+@pytest.fixture(autouse=True)
+def _denormals_back():
+    """Training flushes denormal numbers for its whole process, and Hypothesis needs them."""
+    yield
+    torch.set_flush_denormal(False)
 
 
 def pytest_itemcollected(item):

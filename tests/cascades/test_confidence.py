@@ -16,7 +16,6 @@ from sut_runtime.registry.served import ServedModel
 from sut_runtime.text.corpus import Line
 from sut_runtime.translation.pivot import joined_result
 from tests.cascades.made import EASY, EVERYDAY_PAIRS, HARD, TOY, TOY_PAIRS, shifted, write_pairs
-from tests.server.command import sut
 from tests.tools import hub_model
 
 
@@ -58,15 +57,16 @@ def test_an_older_calibration_has_no_confidence_and_refuses_to_pretend():
         model.translate("red dog", min_confidence=0.5)
 
 
-def test_a_model_without_a_gate_is_calibrated_one_direction_at_a_time(tmp_path):
+def test_a_model_without_a_gate_is_calibrated_one_direction_at_a_time(tmp_path, run):
     source, out = hub_model("google-t5/t5-small"), tmp_path / "copy"
     data = write_pairs(tmp_path / "de.tsv", EVERYDAY_PAIRS[::4])
     more = write_pairs(tmp_path / "more.tsv", [(s, "zzz") for s, _ in TOY_PAIRS[:16]])
-    done = sut("calibrate", source, "--data", data, "--confidence-data", more, "--out", out)
-    assert done.returncode == 0, done.stderr.decode()
-    assert "confidence of en to de" in done.stdout.decode()
+    _, printed, log = run(
+        "calibrate", source, "--data", data, "--confidence-data", more, "--out", out
+    )
+    assert "confidence of en to de" in printed, log
     french = write_pairs(tmp_path / "fr.tsv", [("The house is nice.", "La maison est belle.")])
-    assert sut("calibrate", out, "--data", french, "--target", "fr").returncode == 0
+    assert run("calibrate", out, "--data", french, "--target", "fr")[0] == 0
     calibration, model = load_calibration(open_folder(out)), sut_runtime.load(out)
     assert [(c.target, c.lines) for c in calibration.confidence] == [("fr", 1), ("de", 32)]
 

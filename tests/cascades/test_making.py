@@ -14,18 +14,18 @@ from sut_runtime.checkpoints.cascade_folder import open_model
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.text.corpus import Line
 from tests.cascades.made import EVERYDAY_PAIRS, TOY, TOY_PAIRS, shifted, write_pairs
-from tests.server.command import fails, sut
 
 PAIRS = EVERYDAY_PAIRS + TOY_PAIRS
 
 
-def test_the_command_makes_a_model_that_sends_each_kind_of_text_to_its_expert(tmp_path):
+def test_the_command_makes_a_model_that_sends_each_kind_of_text_to_its_expert(tmp_path, run):
     files = [write_pairs(tmp_path / n, p) for n, p in (("a", TOY_PAIRS), ("b", EVERYDAY_PAIRS))]
     out = tmp_path / "experts"
-    done = sut("cascade", TOY, "en-de", "--data", files[0], "--data", files[1], "--out", out)
-    assert done.returncode == 0, done.stderr.decode()
-    assert "translated 64 of 64 pairs of b" in done.stderr.decode()
-    assert all(word in done.stdout.decode() for word in ("without it", "calibration error"))
+    data = ["--data", files[0], "--data", files[1]]
+    status, printed, log = run("cascade", TOY, "en-de", *data, "--out", out)
+    assert status == 0, log
+    assert "translated 64 of 64 pairs of b" in log
+    assert all(word in printed for word in ("without it", "calibration error"))
     assert "the last stage alone" in (out / "calibration.svg").read_text()
 
     calibration, model = load_calibration(open_model(out)), sut_runtime.load(out)
@@ -50,13 +50,12 @@ def test_the_command_makes_a_model_that_sends_each_kind_of_text_to_its_expert(tm
     assert model.translate("Go.", target_macs_per_token=target)["halting_threshold"] == 0
 
     copy = tmp_path / "deeper" / "copy"
-    again = sut("calibrate", out, "--data", files[0], "--out", copy)
-    assert again.returncode == 0, again.stderr.decode()
+    assert run("calibrate", out, "--data", files[0], "--out", copy)[0] == 0
     assert open_model(copy).digest == open_model(out).digest
     assert load_calibration(open_model(copy)).data.lines == len(TOY_PAIRS)
-    assert "--data" in fails("bench", out)
+    assert "--data" in run("bench", out)[2]
     wrong = write_pairs(tmp_path / "wrong", shifted(PAIRS, 0))
-    assert "wrong looks misaligned" in fails("calibrate", out, "--data", wrong)
+    assert "wrong looks misaligned" in run("calibrate", out, "--data", wrong)[2]
     assert load_calibration(open_model(out)) == calibration
 
 
@@ -90,9 +89,9 @@ def test_bad_input_names_its_cause_and_the_command(tmp_path, models, pairs, lang
     assert "sut cascade" in str(refused.value)
 
 
-def test_an_existing_folder_is_refused_before_any_work(tmp_path):
+def test_an_existing_folder_is_refused_before_any_work(tmp_path, run):
     (tmp_path / "kept").touch()
-    assert "already exists" in fails("cascade", "a", "b", "--data", "none", "--out", tmp_path)
+    assert "already exists" in run("cascade", "a", "b", "--data", "none", "--out", tmp_path)[2]
 
 
 def test_one_file_has_no_kind_to_leave_out_and_gets_a_warning(tmp_path, caplog, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from sut_kernels.native import instruction_sets
 from tests.tools import tool
 
 NATIVE = Path(__file__).parents[2] / "kernels" / "native"
@@ -52,7 +53,7 @@ def build(common_objects, tmp_path):
     """Builds the checking program with ops.cpp for `name`, beside the portable build."""
 
     def link(compiler, name, options):
-        command = [*compiler, *FLAGS, "-O2", f"-DSUT_OPS={name}", *options, NATIVE / "ops.cpp"]
+        command = [*compiler, *FLAGS, "-O1", f"-DSUT_OPS={name}", *options, NATIVE / "ops.cpp"]
         command += [*common_objects(tuple(compiler), name), "-static", "-pthread"]
         subprocess.run([*command, "-o", tmp_path / "check"], check=True)
         return tmp_path / "check"
@@ -74,8 +75,12 @@ def test_neon_is_right_and_is_chosen_only_where_there_are_dot_products(build):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layers", ["AVX512", "VNNI", "AVX512 VNNI"])
-def test_the_wider_x86_products_are_right_on_emulated_intrinsics(build, tmp_path, layers):
+@pytest.mark.parametrize(
+    ("name", "layers"), [("avx512", "AVX512"), ("avx_vnni", "VNNI"), ("avx512_vnni", "AVX512 VNNI")]
+)
+def test_the_wider_x86_products_are_right_on_emulated_intrinsics(build, tmp_path, name, layers):
+    if name in instruction_sets():
+        pytest.skip("this CPU has them, so test_native.py runs the real build")
     if not (Path("/usr/include/simde").exists() or os.environ.get("CI")):
         pytest.skip("needs SIMDe's headers")
     (tmp_path / "emulation.h").write_text(EMULATION)
