@@ -37,6 +37,10 @@ class EngineError(SutError):
     """The engine could not finish a valid request."""
 
 
+class KernelError(EngineError):
+    """A model's kernels did not compile, did not run or gave wrong results, as it was loaded."""
+
+
 class DeadlineError(SutError, TimeoutError):
     """A request was not done in the time that it had."""
 

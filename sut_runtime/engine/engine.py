@@ -58,6 +58,7 @@ class Engine:
         options = dataclasses.replace(
             options, cache_tokens=self.pages * PAGE_TOKENS, cache_bytes=None
         )
+        self.has_draft = draft is not None
         self._torch_threads = self.threads if placement.backend == "torch" else 1
         self.buffers, self.backend = self._load(spec, read, options, placement)
         small = draft and DraftModel(
