@@ -65,6 +65,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Model {{ $labels.model }} failed to load; the log has the cause"}
 
+      - alert: SutModelFellBack
+        expr: sut_model_fallback == 1
+        labels: {severity: warning}
+        annotations: {summary: "Model {{ $labels.model }} failed its check on the GPU, and runs slowly with {{ $labels.to }}; the log has the cause"}
+
       - alert: SutModelsThrashing
         expr: sum without (model) (rate(sut_model_load_seconds_total[5m])) > 0.25
         for: 15m

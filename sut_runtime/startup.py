@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import gc
 import logging
 import math
 import re
 import threading
-from collections.abc import Iterable, Mapping
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import psutil
@@ -16,13 +18,14 @@ from sut_kernels.placement import Placement
 from sut_kernels.spec import ModelSpec
 from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.folder import ModelFolder
-from sut_runtime.checkpoints.weights import Weights, load_reference
+from sut_runtime.checkpoints.weights import Weights
 from sut_runtime.engine.engine import Engine, place
+from sut_runtime.engine.fallback import Fallbacks
 from sut_runtime.engine.group import EngineGroup
 from sut_runtime.engine.messages import Sequence
 from sut_runtime.engine.options import EngineOptions, page_bytes
-from sut_runtime.engine.self_check import check_against_reference
-from sut_runtime.errors import ModelError, first_line
+from sut_runtime.engine.self_check import check_kernels, check_replays
+from sut_runtime.errors import KernelError, ModelError, SutError, first_line
 from sut_runtime.text.matchers import GrammarCompiler, Matcher
 
 logger = logging.getLogger(__name__)
@@ -32,46 +35,61 @@ _OUT_OF_MEMORY = re.compile("allocate memory|out of memory|unable to mmap", re.I
 
 
 def open_engines(folders: Mapping[str, ModelFolder], options: EngineOptions) -> EngineGroup:
-    """Open an engine for each folder, under the folder's key."""
-    order = list(folders.values())
-    engines = [open_engine(folder, options, order[n + 1 :]) for n, folder in enumerate(order)]
-    return EngineGroup(dict(zip(folders, engines, strict=True)))
+    """Open an engine for each folder, and fall back on a GPU, all within this process.
+
+    Faulty kernels may have written anywhere, so after a failure every engine is opened again.
+    """
+    fallbacks, begun = Fallbacks(options), list[str]()
+    while True:
+        try:
+            return open_group(folders, fallbacks, begun.append)
+        except KernelError as error:
+            cause = str(error)  # The error is let go, since its traceback holds the engines.
+        if fallbacks.taken.get(begun[-1]) == "torch_backend":
+            raise KernelError(
+                f"{cause}; an earlier fault may have broken CUDA in this process, so start again "
+                "with --backend torch, or else --dtype float32 or --device cpu"
+            )
+        fallbacks.step_down(begun[-1], place(options).backend, cause)
+
+
+def open_group(
+    folders: Mapping[str, ModelFolder], fallbacks: Fallbacks, announce: Callable[[str], object]
+) -> EngineGroup:
+    """Open an engine for each folder under the folder's key, which is announced first."""
+    order, engines = list(folders.values()), {}
+    for number, (name, folder) in enumerate(folders.items()):
+        announce(name)
+        engines[name] = open_engine(folder, fallbacks.options(name), order[number + 1 :])
+    return EngineGroup(engines)
 
 
 def open_engine(
     folder: ModelFolder, options: EngineOptions, later: Iterable[ModelFolder]
 ) -> Engine:
-    """Load a model and warm it up. On a GPU, also compare it with the reference model.
+    """Load a model and warm it up. On a GPU, also check it, and raise KernelError if it fails.
 
     The engine leaves room for the `later` models, which will be loaded beside it.
     """
     spec, placement = folder.spec, place(options, folder.spec)
-    specs = _specs(folder)
-    if sum(_weight_bytes(one, placement.dtype) for one in specs) > (
-        free := _free_bytes(placement.device)
-    ):
-        raise _too_large(folder, placement, f"only {free / 1e9:.1f} GB are free")
-    on_gpu = placement.device.type == "cuda"
-    if on_gpu:
-        options = _with_gpu_cache(options, [folder, *later], placement, free)
-    try:
+    with _explained(folder, placement):
+        weights = sum(_weight_bytes(one, placement.dtype) for one in _specs(folder))
+        if weights > (free := _free_bytes(placement.device)):
+            raise _too_large(folder, placement, f"only {free / 1e9:.1f} GB are free")
         with folder.same_weights(), (folder.draft or folder).same_weights():
             draft = (folder.draft.spec, Weights(folder.draft)) if folder.draft else None
+            read = Weights(folder)
+            if placement.on_gpu:
+                check_kernels(spec, read, options, placement)
+                free = _free_bytes(placement.device)
+                options = _with_gpu_cache(options, [folder, *later], placement, free)
             grammars = _LateCompiler(folder)
-            engine = Engine(
-                spec, Weights(folder), options, placement, draft=draft, compile_grammar=grammars
-            )
-            if on_gpu:
-                check_against_reference(engine, load_reference(folder))
-            else:
-                source = [] if spec.encoder is None else [spec.special_tokens.end]
-                engine.run([Sequence(id=0, source_ids=source, max_tokens=1, max_steps=1)])
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
-            raise
-        cause = first_line(error).partition(". ")[0]
-        lower = "lower --cache-bytes, --max-batch or --input-budget, or "
-        raise _too_large(folder, placement, f"it ran out ({cause})", lower) from None
+            engine = Engine(spec, read, options, placement, draft=draft, compile_grammar=grammars)
+        if placement.on_gpu:
+            check_replays(engine)
+        else:
+            source = [] if spec.encoder is None else [spec.special_tokens.end]
+            engine.run([Sequence(id=0, source_ids=source, max_tokens=1, max_steps=1)])
     engine.take_assignments()
     where = (placement.backend, placement.device, placement.dtype)
     logger.info("%s: %s backend on %s, %s", folder.name, *where)
@@ -92,6 +110,29 @@ class _LateCompiler:
                     tokenizer = self._folder.load_tokenizer()
                 self._compiler = GrammarCompiler(tokenizer, self._folder.spec.special_tokens)
         return self._compiler.compile(grammar)
+
+
+@contextlib.contextmanager
+def _explained(folder: ModelFolder, placement: Placement) -> Iterator[None]:
+    """Name the model if memory runs out. On a GPU, blame the kernels for any other surprise."""
+    failed = f"model '{folder.name}' failed its start-up check on the {placement.backend} backend"
+    try:
+        yield
+    except KernelError as error:
+        raise KernelError(f"{failed}: {error}") from None
+    except SutError:
+        raise
+    except Exception as error:
+        ran_out = isinstance(error, RuntimeError) and _OUT_OF_MEMORY.search(str(error))
+        if ran_out or isinstance(error, MemoryError):
+            cause = first_line(error).partition(". ")[0]
+            lower = "lower --cache-bytes, --max-batch or --input-budget, or "
+            raise _too_large(folder, placement, f"it ran out ({cause})", lower) from None
+        if not placement.on_gpu:
+            raise
+        # As text, since a log record that held the error would keep the engine's memory too.
+        logger.warning("%s", traceback.format_exc().rstrip())
+        raise KernelError(f"{failed}: {type(error).__name__}: {first_line(error)}") from None
 
 
 def _with_gpu_cache(
@@ -127,6 +168,8 @@ def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
 
 def _free_bytes(device: torch.device, cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     if device.type == "cuda":
+        gc.collect()  # An engine that was only checked, or that failed, still holds its memory.
+        torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
     free = psutil.virtual_memory().available + psutil.swap_memory().free
     for limit in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's: v2, then v1

@@ -190,6 +190,7 @@ export interface Model {
   device: string | null;
   dtype: string | null;
   instruction_set: string | null;
+  fallback: "no_cuda_graphs" | "torch_backend" | null;
   limits: Record<string, number>;
   presets: Record<Preset, number> | null;
   calibration: Record<string, unknown> | null;

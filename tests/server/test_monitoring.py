@@ -23,7 +23,7 @@ DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/sut-serve.json").read_text(
 
 def test_promtool_passes_the_config_and_the_rules():
     command = [*tool("promtool"), "check", "config", DEPLOY / "prometheus.yml"]
-    assert "12 rules found" in subprocess.check_output(command, text=True)
+    assert "13 rules found" in subprocess.check_output(command, text=True)
 
 
 def test_the_alerts_name_metrics_that_exist(server):

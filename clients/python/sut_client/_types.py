@@ -252,6 +252,7 @@ class Model(TypedDict):
     device: str | None
     dtype: str | None
     instruction_set: str | None
+    fallback: str | None
     limits: dict[str, float]
     presets: dict[str, float] | None
     calibration: dict[str, Any] | None

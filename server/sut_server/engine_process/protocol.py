@@ -2,11 +2,12 @@
 
 import pickle
 import struct
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.engine.fallback import FALLBACKS, Fallback, Fallbacks
 from sut_runtime.engine.messages import Sequence, Update
-from sut_runtime.engine.options import EngineOptions
 from sut_runtime.engine.scheduler import Load as EngineLoad
 
 _LENGTH = struct.Struct("<Q")
@@ -14,7 +15,7 @@ _LENGTH = struct.Struct("<Q")
 
 class Start(NamedTuple):
     folders: dict[str, ModelFolder]  # by engine
-    options: EngineOptions
+    fallbacks: Fallbacks  # with the options. If they change, the process is replaced.
     log_level: str
     log_format: Literal["plain", "json"]
 
@@ -49,6 +50,7 @@ class Placed(NamedTuple):
     dtype: str
     instruction_set: str | None
     cache_pages: int
+    fallback: Fallback | None
 
 
 class Chosen(NamedTuple):
@@ -58,11 +60,23 @@ class Chosen(NamedTuple):
     on_gpu: bool
 
 
+class Opening(NamedTuple):
+    """The process is about to load one of the engines that it starts with."""
+
+    engine: str
+
+
 class Ready(NamedTuple):
     placements: dict[str, Placed]
 
 
 class Failed(NamedTuple):
+    message: str
+
+
+class Faulted(NamedTuple):
+    """The engine being loaded failed on a GPU. CUDA's faults last, so the process then ends."""
+
     message: str
 
 
@@ -83,7 +97,13 @@ class Report(NamedTuple):
     statuses: dict[str, Status]  # for every engine, or empty if none is due
 
 
-News = Chosen | Ready | Loaded | Report  # what a process sends that has not failed
+News = Chosen | Opening | Ready | Loaded | Report  # what a process sends that has not failed
+
+
+def furthest_fallback(placements: Iterable[Placed]) -> Fallback | None:
+    """A model that has several engines is reported by the one that has fallen furthest."""
+    taken = (placed.fallback for placed in placements if placed.fallback)
+    return max(taken, key=FALLBACKS.index, default=None)
 
 
 def encode(message: object) -> bytes:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import signal
 import socket
 import subprocess
 import sys
@@ -11,8 +12,9 @@ from collections.abc import Callable
 from typing import Literal, Protocol
 
 from sut_runtime.checkpoints.folder import ModelFolder
+from sut_runtime.engine.fallback import Fallbacks
 from sut_runtime.engine.options import EngineOptions
-from sut_runtime.errors import EngineError, ModelError, SutError
+from sut_runtime.errors import EngineError, KernelError, ModelError, SutError
 from sut_runtime.jobs.dispatch import Dispatcher, Ticket
 from sut_server.engine_process import protocol
 
@@ -31,6 +33,9 @@ CANNOT_RELOAD = (
     "see the server's log"
 )
 _STOPPED = "the engine stopped; try again shortly"
+
+# Why a process has ended: what it said, what is known of it, or None if it just died.
+_Cause = protocol.Failed | protocol.Faulted | str | None
 
 
 class EngineDownError(EngineError):
@@ -93,6 +98,10 @@ class Supervisor:
         self._writer: asyncio.StreamWriter | None = None
         self._heard_at = 0.0
         self._chosen = protocol.Chosen(options.backend, on_gpu=False)  # until the process says
+        self._fallbacks = Fallbacks(options)
+        self._opening: str | None = None  # the engine that a starting process is loading
+        # Why these engines failed their last fallback. Another try would end the process again.
+        self._refused: dict[str, str] = {}
         self.placements: dict[str, protocol.Placed] = {}  # for each engine that is loaded
         self.ready = False
         self.obstacle: protocol.Failed | None = None  # why the last engine could not load
@@ -121,10 +130,17 @@ class Supervisor:
         self._dispatcher.submit(ticket)
 
     async def load(self, engine: str, folder: ModelFolder, later: list[ModelFolder]) -> None:
-        """Load an engine beside the running ones, or raise ModelError or EngineDownError."""
+        """Load an engine beside the running ones, or raise ModelError or EngineDownError.
+
+        If it has to fall back, the process is replaced, and has then lost the other loaded engines.
+        """
+        if engine in self._refused:
+            raise ModelError(self._refused[engine])
         self.require_ready()
+        fallback = self._fallbacks.taken.get(engine)
         if engine not in self._loads:  # If it is, an earlier call gave up waiting for it.
             self._send(protocol.Load(engine, folder, later))
+        self._names[engine] = folder.name
         self._loads[engine] = answer = asyncio.get_running_loop().create_future()
         limit_s = _LOADING_TIMEOUTS * self._hang_timeout_s
         try:
@@ -135,9 +151,16 @@ class Supervisor:
             ) from None
         if isinstance(outcome, protocol.Failed):
             raise ModelError(outcome.message)
+        if engine in self._refused:
+            raise ModelError(self._refused[engine])
+        if self._fallbacks.taken.get(engine) != fallback:
+            await self.wait_for_restart(limit_s)
+            if not (self.ready and engine in self.placements):
+                await self.load(engine, folder, later)
+            return
         if outcome is None or not self.ready:
             raise EngineDownError(_STOPPED)
-        self.placements[engine], self._names[engine] = outcome, folder.name
+        self.placements[engine] = outcome
 
     def unload(self, engine: str) -> None:
         del self.placements[engine]
@@ -145,9 +168,9 @@ class Supervisor:
             self._names.pop(engine)
             self._send(protocol.Unload(engine))
 
-    async def wait_for_restart(self) -> None:
+    async def wait_for_restart(self, limit_s: float = _SHORT_RESTART_S) -> None:
         """Wait until the process has been replaced, unless that fails or takes too long."""
-        deadline = time.monotonic() + _SHORT_RESTART_S
+        deadline = time.monotonic() + limit_s
         while not self.healthy and self.obstacle is None and time.monotonic() < deadline:
             await asyncio.sleep(_WATCH_INTERVAL_S / 5)
 
@@ -162,19 +185,18 @@ class Supervisor:
             try:
                 cause = await self._converse(process)
             finally:
-                self.ready = False
+                self.ready, loading = False, self._opening or next(iter(self._loads), None)
                 self._dispatcher.fail_all(EngineDownError(_STOPPED))
                 while self._loads:
                     if not (answer := self._loads.popitem()[1]).done():
                         answer.set_result(None)
                 self._metrics.clear_load()
                 status = process.kill()
-            self.obstacle = cause if isinstance(cause, protocol.Failed) else None
-            reason = cause.message if isinstance(cause, protocol.Failed) else cause
-            reason = reason or f"the engine's process ended with status {status}"
-            if not self.first_ready.is_set():
+            reason, falls_back = self._diagnose(cause, status, loading)
+            if not (self.first_ready.is_set() or falls_back):
                 raise SutError(reason)
-            backoff_s = _FIRST_BACKOFF_S if time.monotonic() - began > _STABLE_S else backoff_s
+            if falls_back or time.monotonic() - began > _STABLE_S:
+                backoff_s = _FIRST_BACKOFF_S
             while True:
                 logger.error("%s; restarting it in %.2f s", reason, backoff_s)
                 await asyncio.sleep(backoff_s)
@@ -184,20 +206,42 @@ class Supervisor:
                     break
                 except OSError as error:  # out of file descriptors, memory or processes, for now
                     reason = f"the engine's process cannot start ({error.strerror})"
-            self._metrics.record_restart()
+            if self.first_ready.is_set():
+                self._metrics.record_restart()
 
-    async def _converse(self, process: EngineProcess) -> protocol.Failed | str | None:
+    def _diagnose(self, cause: _Cause, status: int, loading: str | None) -> tuple[str, bool]:
+        """Say why the process has ended, and whether the engine that it was loading falls back."""
+        self.obstacle = cause if isinstance(cause, protocol.Failed) else None
+        reason = cause.message if isinstance(cause, tuple) else cause
+        reason = reason or f"the engine's process ended with status {status}"
+        was_killed = cause is None and status == -signal.SIGKILL  # as when memory runs out
+        if loading is None or self.obstacle or was_killed or not self._chosen.on_gpu:
+            return reason, False
+        if not isinstance(cause, protocol.Faulted):
+            reason += f" while it loaded '{self._names[loading]}'"
+        try:
+            self._fallbacks.step_down(loading, self._chosen.backend, reason)
+        except KernelError as error:
+            if loading == self._opening:
+                self.obstacle = protocol.Failed(str(error))
+            else:
+                self._refused[loading] = str(error)
+            return str(error), False
+        return "the engine's process cannot be trusted after that", True
+
+    async def _converse(self, process: EngineProcess) -> _Cause:
         """Handle the process's messages until it fails. Return the cause, if one is known."""
         reader, self._writer = await asyncio.open_connection(sock=process.socket)
         watchdog = asyncio.create_task(self._kill_if_silent(process))
         decoder = protocol.Decoder()
         self._names = {engine: folder.name for engine, folder in self.at_start.items()}
-        self._send(protocol.Start(self.at_start, self._options, *self._logs))
+        self._opening = None
+        self._send(protocol.Start(self.at_start, self._fallbacks, *self._logs))
         try:
             while received := await reader.read(1 << 16):
                 self._heard_at = time.monotonic()
                 for message in decoder.feed(received):
-                    if isinstance(message, protocol.Failed):
+                    if isinstance(message, protocol.Failed | protocol.Faulted):
                         return message
                     self._handle(message)
                     if isinstance(message, protocol.Report):
@@ -227,9 +271,11 @@ class Supervisor:
                 self._metrics.record_statuses([(names[e], s) for e, s in statuses if e in names])
         elif isinstance(message, protocol.Chosen):
             self._chosen = message
+        elif isinstance(message, protocol.Opening):
+            self._opening = message.engine
         elif isinstance(message, protocol.Ready):
             self.placements, self.ready = message.placements, True
-            self.obstacle = None
+            self.obstacle = self._opening = None
             self._metrics.record_ready()
             self._on_ready()
             self.first_ready.set()

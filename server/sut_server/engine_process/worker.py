@@ -3,14 +3,17 @@
 import contextlib
 import ctypes
 import gc
+import os
 import select
 import signal
 import socket
 import sys
 import time
+import traceback
 from typing import TYPE_CHECKING, Any
 
-from sut_runtime.errors import SutError
+from sut_runtime.engine.fallback import Fallback
+from sut_runtime.errors import KernelError, SutError
 from sut_server.engine_process import protocol
 from sut_server.logs import configure_logging
 from sut_server.memory import return_free_memory
@@ -72,17 +75,21 @@ def serve(connection: Connection, group: "EngineGroup", loader: "Loader") -> Non
 
 def _adopt_loaded(connection: Connection, group: "EngineGroup", loader: "Loader") -> None:
     for name, outcome in loader.results():
-        if isinstance(outcome, str):
-            connection.send(protocol.Loaded(name, protocol.Failed(outcome)))
+        if isinstance(outcome, protocol.Faulted):  # It may have damaged the others' memory.
+            raise KernelError(outcome.message)
+        if isinstance(outcome, protocol.Failed):
+            connection.send(protocol.Loaded(name, outcome))
         else:
             group.engines[name] = outcome
-            connection.send(protocol.Loaded(name, _placed(outcome)))
+            connection.send(
+                protocol.Loaded(name, _placed(outcome, loader.fallbacks.taken.get(name)))
+            )
 
 
-def _placed(engine: "Engine") -> protocol.Placed:
+def _placed(engine: "Engine", fallback: Fallback | None) -> protocol.Placed:
     where = engine.placement
     return protocol.Placed(
-        where.backend, str(where.device), where.dtype, where.instruction_set, engine.pages
+        where.backend, str(where.device), where.dtype, where.instruction_set, engine.pages, fallback
     )
 
 
@@ -90,7 +97,7 @@ def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
     import torch  # It is slow to import, so `main` first ties this process to the server's.
 
     from sut_runtime.engine.engine import place
-    from sut_runtime.startup import open_engines
+    from sut_runtime.startup import open_group
     from sut_server.engine_process.loader import Loader
 
     while not (messages := connection.receive(_HEARTBEAT_S)):
@@ -98,15 +105,27 @@ def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
     start: protocol.Start = messages[0]
     configure_logging(start.log_level, start.log_format)
     torch.set_num_threads(1)  # An engine on the torch backend raises this while it runs.
-    chosen = place(start.options)  # This refuses options that no model could run with.
+    chosen = place(start.fallbacks.asked)  # This refuses options that no model could run with.
     connection.send(protocol.Chosen(chosen.backend, chosen.on_gpu))
-    group = open_engines(start.folders, start.options)
+    group = open_group(
+        start.folders, start.fallbacks, lambda name: connection.send(protocol.Opening(name))
+    )
     return_free_memory()
     gc.set_threshold(50_000)  # By default, a few dozen sequences set off a collection.
     gc.freeze()  # A full collection would walk all that torch imported, and stall a tick.
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
-    connection.send(protocol.Ready({name: _placed(e) for name, e in group.engines.items()}))
-    return group, Loader(start.options)
+    taken = start.fallbacks.taken
+    connection.send(protocol.Ready({n: _placed(e, taken.get(n)) for n, e in group.engines.items()}))
+    return group, Loader(start.fallbacks)
+
+
+def run(connection: Connection) -> None:
+    try:
+        serve(connection, *start_engines(connection))
+    except KernelError as error:
+        connection.send(protocol.Faulted(str(error)))
+    except SutError as error:
+        connection.send(protocol.Failed(str(error)))
 
 
 def main() -> None:
@@ -115,13 +134,14 @@ def main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     connection = Connection(int(sys.argv[1]))
-    with contextlib.suppress(ConnectionError):
-        try:
-            group, loader = start_engines(connection)
-        except SutError as error:
-            connection.send(protocol.Failed(str(error)))
-            return
-        serve(connection, group, loader)
+    try:
+        with contextlib.suppress(ConnectionError):
+            run(connection)
+    except Exception:
+        # An orderly exit closes the socket first, and the server would then kill this process and
+        # never learn that it had failed.
+        traceback.print_exc()
+        os._exit(1)
 
 
 if __name__ == "__main__":

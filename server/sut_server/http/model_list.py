@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from sut_runtime.checkpoints.calibration import Calibration, Presets
+from sut_runtime.engine.fallback import Fallback
 from sut_runtime.engine.options import PAGE_TOKENS
 from sut_runtime.families.base import Task
 from sut_runtime.families.sut_config import Direction
@@ -13,7 +14,7 @@ from sut_runtime.registry.served import Served
 from sut_runtime.registry.served_cascade import ServedCascade
 from sut_runtime.registry.served_drafted import ServedDrafted
 from sut_runtime.schema.requests import Request
-from sut_server.engine_process.protocol import Placed
+from sut_server.engine_process.protocol import Placed, furthest_fallback
 from sut_server.limits import Limits
 
 
@@ -55,6 +56,7 @@ class ModelEntry(BaseModel):
     device: str | None
     dtype: str | None
     instruction_set: str | None  # null unless the backend is native
+    fallback: Fallback | None  # null unless it failed its start-up check on a GPU, and so is slower
     limits: ModelLimits
     presets: Presets | None
     calibration: Calibration | None
@@ -95,6 +97,7 @@ def describe(
         device=placed.device if placed else None,
         dtype=placed.dtype if placed else None,
         instruction_set=placed.instruction_set if placed else None,
+        fallback=furthest_fallback(placements[m.engine] for m in model.members if loaded),
         limits=ModelLimits(
             max_input_tokens=min(
                 s.encoder.max_positions if s.encoder else positions - 1 for s in specs

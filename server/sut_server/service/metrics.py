@@ -15,6 +15,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
+from sut_runtime.engine.fallback import FALLBACKS
 from sut_runtime.errors import ModelError
 from sut_runtime.jobs.job import Job
 from sut_runtime.registry.catalogue import Catalogue
@@ -121,6 +122,7 @@ class Metrics:
         self._info = gauge(
             "model_info", "What is being served", "model", "digest", "backend", "device", "dtype"
         )
+        self._fallback = gauge("model_fallback", "1 if it has fallen back to this", "model", "to")
         held = gauge("requests_held", "Requests that count towards --max-queue")
         held.set_function(lambda: admission.held)
         overload = gauge("overload_ratio", "How far thresholds are being lowered")
@@ -244,11 +246,15 @@ class Metrics:
         """Record where each model runs. `loaded` names the models that are in memory."""
         self._info.clear()
         self._loaded.clear()
+        self._fallback.clear()
         for model in catalogue.models:
             self._loaded.labels(model.name).set(model.name in loaded)
         for model in dict.fromkeys([*catalogue.models, *catalogue.engines.values()]):
             if all(member.engine in placements for member in model.members):
-                place = placements[model.members[-1].engine]
+                *_, place = places = [placements[member.engine] for member in model.members]
+                taken = protocol.furthest_fallback(places)
+                for fallback in FALLBACKS:
+                    self._fallback.labels(model.name, fallback).set(fallback == taken)
                 with contextlib.suppress(ModelError):  # its files changed before they were hashed
                     self._info.labels(
                         model.name, model.folder.digest, place.backend, place.device, place.dtype

@@ -210,10 +210,10 @@ class Residency:
             try:
                 for folder in folders.values():  # the metrics need the digest, which takes seconds
                     await asyncio.to_thread(getattr, folder, "digest")
-                missing = [e for e in folders if e not in self._supervisor.placements]
-                for number, engine in enumerate(missing):
-                    beside = [*(folders[other] for other in missing[number + 1 :]), *later]
-                    await self._supervisor.load(engine, folders[engine], beside)
+                # Count them afresh each time, since a fallback loses those that were loaded.
+                while missing := [e for e in folders if e not in self._supervisor.placements]:
+                    beside = [*(folders[other] for other in missing[1:]), *later]
+                    await self._supervisor.load(missing[0], folders[missing[0]], beside)
                 self._metrics.record_load(name, time.monotonic() - began)
                 yield
             except ModelError:
