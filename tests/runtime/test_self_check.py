@@ -8,6 +8,7 @@ from sut_kernels.state import EMITTING, ENTERING
 from sut_kernels.triton_backend.graphs import GraphedBackend
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.engine.self_check import check_against_reference, check_kernels, check_replays
+from sut_runtime.engine.self_check.thirds import Thirds
 from sut_runtime.errors import KernelError
 from tests import fake_gpu
 from tests.models import layered_spec, make_engine, random_reference, rotary_spec
@@ -65,8 +66,9 @@ def test_in_a_dense_model_a_small_error_in_every_logit_is_found():
 @pytest.mark.parametrize("sizes", [{"cache_tokens": 8}, {"max_batch": 1, "input_budget": 1}])
 @pytest.mark.parametrize("name", MODELS)
 def test_the_smallest_engines_can_be_checked(name, sizes):
-    engine = sound(MODELS[name], **{"max_batch": 4, "input_budget": 4} | sizes)
-    check_against_reference(engine, MODELS[name])
+    sizes = {"max_batch": 4, "input_budget": 4} | sizes
+    engine = sound(MODELS[name], compile_grammar=Thirds, **sizes)
+    check_against_reference(engine, MODELS[name], masks=True)
     assert not engine.scheduler.busy
 
 
@@ -91,6 +93,19 @@ def test_a_fault_only_in_sampling_is_found(option, value):
     spoil_before(engine, "emit", spoil)
     with pytest.raises(KernelError, match="when sampling, a token was not chosen"):
         check_against_reference(engine, LANGUAGE_MODEL)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "where"),
+    [("bias_count", 0, "biases"), ("masked", 0, "masks"), ("masks", 0x10000, "masks")],
+)
+def test_a_fault_only_in_biases_or_masks_is_found(field, value, where):
+    engine = sound(PLAIN, compile_grammar=Thirds)
+    spoil_before(
+        engine, "emit", lambda _: getattr(engine.buffers.state.searches, field).fill_(value)
+    )
+    with pytest.raises(KernelError, match=f"with {where}, a token was not chosen"):
+        check_against_reference(engine, PLAIN, masks=True)
 
 
 def test_a_fault_only_in_a_beam_is_found():

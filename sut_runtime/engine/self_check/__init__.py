@@ -21,6 +21,7 @@ from sut_runtime.engine.options import EngineOptions, can_verify
 from sut_runtime.engine.self_check.cases import Case, cases
 from sut_runtime.engine.self_check.choices import is_rightly_chosen
 from sut_runtime.engine.self_check.judge import Judge
+from sut_runtime.engine.self_check.thirds import Thirds
 from sut_runtime.errors import KernelError
 from sut_runtime.model.reference import ReferenceModel
 
@@ -46,13 +47,16 @@ def check_kernels(
 
     options = dataclasses.replace(options, cache_tokens=_CACHE_TOKENS, cache_bytes=None)
     draft = (_first_layers(spec, 1), read_again) if can_verify(spec) else None
-    check_against_reference(Engine(spec, read_again, options, placement, draft=draft), reference)
+    engine = Engine(spec, read_again, options, placement, draft=draft, compile_grammar=Thirds)
+    check_against_reference(engine, reference, masks=True)
 
 
-def check_against_reference(engine: Engine, reference: ReferenceModel) -> None:
+def check_against_reference(
+    engine: Engine, reference: ReferenceModel, *, masks: bool = False
+) -> None:
     """Check an idle engine's log-probabilities and choices. The reference may be on any device."""
     judge = Judge(reference, engine.placement.dtype)
-    for case in cases(engine):
+    for case in cases(engine, masks=masks):
         made = [
             pair for batch in _batches(case) for pair in _run(engine, engine.backend, case, batch)
         ]

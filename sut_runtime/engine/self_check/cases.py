@@ -21,6 +21,7 @@ _TEMPERATURES = (0.7, 2.0, 10.0)  # The last leaves a choice even to a model tha
 _SAMPLING = Sampling(top_k=8, top_p=0.8)
 _PENALISED = Sampling(repetition_penalty=1.3, presence_penalty=0.7, frequency_penalty=0.4)
 _CANDIDATES = 24  # After the bans and the penalties, the `top_k` first are still among these.
+_DECIDING_BIAS = 1000.0  # in nats, and so more than any token is behind the best
 _BEAM_SIZE = 4
 # These are lengths in tokens. The long ones span several of attention's tiles and blocks of keys.
 _SOURCES, _PROMPT, _OUTPUT, _DRAFTED_OUTPUT = range(2, 8), 5, 3, 8
@@ -34,19 +35,23 @@ class Case(NamedTuple):
     least_rows: int = 0  # Each call to the backend is padded to this many.
 
 
-def cases(engine: Engine) -> Iterator[Case]:
-    """Yield those that the engine has room for."""
-    for case in _cases(engine):
+def cases(engine: Engine, *, masks: bool = False) -> Iterator[Case]:
+    """Yield those that the engine has room for. For `masks`, it must compile `Thirds`."""
+    for case in _cases(engine, masks):
         fitting = [s for s in case.sequences if pages_needed(s, engine.spec) <= engine.pages]
         if fitting:
             yield case._replace(sequences=fitting, batch=min(case.batch, engine.policy.max_batch))
 
 
-def _cases(engine: Engine) -> Iterator[Case]:
+def _cases(engine: Engine, masks: bool) -> Iterator[Case]:
     spec, policy = engine.spec, engine.policy
     count = _DENSE_SAMPLES if is_dense(spec) else _ROUTED_SAMPLES
     greedy = [_short(spec, number, _OUTPUT) for number in range(count)]
     yield Case("when sampling", list(map(_sampled, greedy)), count)
+    yield Case("with biases", [_biased(spec, s) for s in greedy], count)
+    if masks:
+        grammar = str(spec.decoder.vocab_size)
+        yield Case("with masks", [dataclasses.replace(s, grammar=grammar) for s in greedy], count)
     size = min(_BEAM_SIZE, policy.max_batch)
     beams = [dataclasses.replace(s, search=Beam(size, n_best=size)) for s in greedy]
     yield Case("in a beam", beams, count)
@@ -102,6 +107,11 @@ def _sampled(sequence: Sequence) -> Sequence:
     temperature = _TEMPERATURES[sequence.id % len(_TEMPERATURES)]
     search = _SAMPLING._replace(temperature=temperature, seed=sequence.id)
     return dataclasses.replace(sequence, search=search if sequence.id % 4 else _PENALISED)
+
+
+def _biased(spec: ModelSpec, sequence: Sequence) -> Sequence:
+    (token,) = _tokens(spec, spec.decoder, random.Random(-sequence.id), 1)
+    return dataclasses.replace(sequence, logit_bias=((token, _DECIDING_BIAS),))
 
 
 def _drafted(spec: ModelSpec, number: int) -> Sequence:

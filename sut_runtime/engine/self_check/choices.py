@@ -10,15 +10,18 @@ import numpy as np
 from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.admission import draw_uniforms
 from sut_runtime.engine.messages import Forced, Output, Sampling, Sequence
+from sut_runtime.engine.self_check.thirds import is_allowed
 
 _SLACK = 1e-3  # for the rounding of float32, in nats and in probability
 
 
 def is_rightly_chosen(spec: ModelSpec, sequence: Sequence, output: Output) -> bool:
-    """The sequence must be one that may not end early."""
+    """The sequence must be one that may not end early, and any bias must decide every token."""
     search = sequence.search
     if not isinstance(search, Sampling):  # The host chooses a beam's tokens.
         return not isinstance(search, Forced) or output.ids == search.ids
+    if sequence.logit_bias:
+        return set(output.ids) == {token for token, _ in sequence.logit_bias}
     banned = {spec.special_tokens.pad, *spec.special_tokens.ends}
     leniency = 0.0
     if sequence.drafts:
@@ -28,9 +31,9 @@ def is_rightly_chosen(spec: ModelSpec, sequence: Sequence, output: Output) -> bo
         scores = {
             candidate: _penalised(search, sequence, output.ids[:index], candidate, log_prob)
             for candidate, log_prob in log_probs.items()
-            if candidate not in banned
+            if candidate not in banned and (not sequence.grammar or is_allowed(candidate, index))
         }
-        if token in banned:
+        if token not in scores:
             return False
         if search.temperature:
             uniform = float(draw_uniforms(search, sequence.max_tokens)[index])
