@@ -26,7 +26,7 @@ class Node:
     namespace: str = ""
     prefix: str = ""  # with its colon
     attributes: Mapping[str, str] = field(default_factory=dict)  # by their names without prefixes
-    children: Sequence["Node | str"] = ()  # Most nodes have none, and need no list.
+    children: Sequence["Node | str"] = ()  # a list only while the node is being built
 
     @property
     def elements(self) -> list["Node"]:
@@ -70,6 +70,7 @@ class _TreeBuilder:
     def __init__(self, document: Document, start: int, content: bytes) -> None:
         self._document, self._content = document, content
         self._byte, self._offset = 0, start  # the same place, in `content` and in the source
+        self._tag_end = start  # of the last tag
         self._open = [Node("", start, start)]
         # Most start tags occur many times, so their nodes share a name, namespace and attributes.
         self._tags: dict[tuple[str, str], tuple[str, str, Mapping[str, str]]] = {}
@@ -106,7 +107,8 @@ class _TreeBuilder:
         byte = self._parser.CurrentByteIndex
         self._offset += len(self._content[self._byte : byte].decode())
         self._byte = byte
-        return self._offset
+        # Tags that touch share one int object. Offsets are a third of a tree's memory.
+        return self._tag_end if self._offset == self._tag_end else self._offset
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         start = self._here()
@@ -120,7 +122,8 @@ class _TreeBuilder:
             values = {sys.intern(key.rpartition(" ")[2]): text for key, text in attributes.items()}
             known = self._tags[name, tag[0]] = local_name, namespace, values
         prefix = sys.intern(tag[1].removesuffix(known[0]))
-        node = Node(known[0], start, tag.end(), 0, 0, known[1], prefix, known[2])
+        self._tag_end = tag.end()
+        node = Node(known[0], start, self._tag_end, 0, 0, known[1], prefix, known[2])
         self._add(node)
         self._open.append(node)
 
@@ -129,7 +132,8 @@ class _TreeBuilder:
         node.content_end = node.end = node.content_start
         if source[node.content_start - 2] != "/":
             node.content_end = self._here()
-            node.end = source.index(">", node.content_end) + 1
+            node.end = self._tag_end = source.index(">", node.content_end) + 1
+        node.children = tuple(node.children)  # smaller than a list
 
     def _other(self, ending: str) -> None:
         start = self._here()

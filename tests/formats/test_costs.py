@@ -117,6 +117,15 @@ def test_a_parsed_file_is_freed_without_a_garbage_collection(form):
         gc.enable()
 
 
+@pytest.mark.parametrize("unit", ["<w:p>{}</w:p>", "{}<w:r/>"], ids=["paragraphs", "runs"])
+def test_the_nodes_that_a_word_file_of_100_kb_may_have_fit_in_90_mb(unit):
+    body = unit.format("<w:r><w:t>a </w:t></w:r>") * 3000
+    content = as_file("docx", body if body.startswith("<w:p>") else f"<w:p>{body}</w:p>")
+    allowed = docx.parse(as_file("docx", "").rjust(100_000)).budget.max_points
+    with memory_under(90_000_000 * nodes("docx", content) / allowed):
+        parse("docx", content)
+
+
 def test_a_word_files_other_members_are_never_in_memory_whole():
     content = repacked(as_file("docx", f"<w:p>{run('A dog')}</w:p>"), {"a": bytes(30_000_000)})
     translated_file(saved(run("A dog")), "a.docx")

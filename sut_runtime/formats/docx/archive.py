@@ -13,7 +13,7 @@ from sut_runtime.formats.document import FormatError
 MAX_UNPACKED_BYTES = 256 << 20  # for all the members together
 
 # XML is packed tightly, so each byte of an archive counts as so many characters of a plain file.
-_CHARACTERS_PER_BYTE = 1.5
+_CHARACTERS_PER_BYTE = 1.3
 _MIN_SIZE = 80_000  # A paragraph that is repeated thousands of times packs into almost nothing.
 _STRING_BYTES_PER_NODE = 100  # The XML is in memory as a string, a few times over.
 _FOUR_BYTE_CHARACTER = re.compile(rb"[\xf0-\xf7]")

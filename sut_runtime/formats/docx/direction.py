@@ -5,7 +5,7 @@ says so with a flag among its properties, and the schema fixes where among them 
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import regex
@@ -111,8 +111,12 @@ def _add_flag(document: Document, properties: Node) -> None:
 
 
 def _add_for_right_to_left(document: Document, start: int, end: int, text: str) -> None:
-    old = document.source[start:end]
-    document.rewrite(start, end, lambda writer: text if _turn(writer) == "rtl" else old)
+    document.rewrite(start, end, _by_direction(document.source[start:end], text))
+
+
+@functools.lru_cache(maxsize=64)  # Thousands of paragraphs share one function.
+def _by_direction(old: str, turned: str) -> Callable[[Writer], str]:
+    return lambda writer: turned if _turn(writer) == "rtl" else old
 
 
 def _turn(writer: Writer) -> str | None:

@@ -9,7 +9,7 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from sut_runtime.formats.document import Document, Markup, Writer
@@ -31,6 +31,7 @@ _BREAKS = ("br", "cr", "tab", "ptab")
 _PLACEHOLDERS = ("fldSimple", "oMath", "oMathPara")
 _HYPHENS = {"noBreakHyphen": "\u2011", "softHyphen": ""}
 _HINTS = ("proofErr", "lastRenderedPageBreak")  # They describe the old text; Word remakes them.
+_PLAIN: dict[str, Node | None] = {"": None}  # the looks of a paragraph with no formatting
 _NO_PART_OF_A_LOOK = re.compile(
     r"<\w+:(?:lang|noProof|rtl)\b[^<>]*/>|</?\w+:rPr\s*/?>|(?<!\s)\s++(?=<)"
 )
@@ -72,7 +73,10 @@ def add_paragraph(document: Document, paragraph: Node) -> None:
         _add(builder, piece)
     if current != usual:
         builder.close(current, "", tag=usual)
-    write = functools.partial(_write, paragraph.prefix, looks, usual)
+    if looks == _PLAIN:
+        write = _plain_writer(paragraph.prefix)
+    else:
+        write = functools.partial(_write, paragraph.prefix, looks, usual)
     document.replace(content[0].start, content[-1].end, builder.build(), write)
 
 
@@ -177,6 +181,11 @@ def _add(builder: UnitBuilder, piece: _Piece) -> None:
             builder.line_break(written)
         case _:
             builder.stand_in(written, ORNAMENT if piece.kind == "picture" else PLACEHOLDER)
+
+
+@functools.lru_cache(maxsize=8)  # Thousands of paragraphs share one function.
+def _plain_writer(prefix: str) -> Callable[[Writer, int], str]:
+    return functools.partial(_write, prefix, _PLAIN, "")
 
 
 def _write(
