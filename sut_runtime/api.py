@@ -1,5 +1,6 @@
 """The Python interface: a model that runs in the caller's process."""
 
+import contextlib
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, Literal, overload
 from sut_runtime.checkpoints.cascade_folder import AnyFolder, open_model, with_draft
 from sut_runtime.engine.options import EngineOptions
 from sut_runtime.generation.chat import chat_prompt, choose_chat_model
+from sut_runtime.generation.tool_use import ToolUse
 from sut_runtime.jobs.bounds import Bounds
 from sut_runtime.pipeline.plan import JobChain
 from sut_runtime.pipeline.resolve import Submission, resolve
@@ -90,14 +92,24 @@ class Model:
         self, messages: Messages, *, stream: Literal[False] = False, **fields: Any
     ) -> Reply: ...
     def chat(self, messages: Messages, *, stream: bool = False, **fields: Any) -> Reply | Stream:
-        """As `generate`, on the prompt that the chat template makes of OpenAI's messages."""
+        """As `generate`, on the prompt that the chat template makes of OpenAI's messages.
+
+        With `tools`, a result or a delta may also have `tool_calls`, in OpenAI's shape.
+        """
         given = {name: fields.pop(name) for name in Conversation.model_fields if name in fields}
         conversation = build(Conversation, {"messages": messages, **given})
         request = build(GenerateRequest, {"stream": stream, **fields, "prompt": ""})
         model = choose_chat_model(self._served, request.model)
-        prompt = chat_prompt(model, conversation)
-        submission = Submission(request, Leg(model), prompts=[prompt], is_chat=True)
-        return self._answer(submission, stream=stream)
+        prompt, tools = chat_prompt(model, conversation), ToolUse(model, conversation, request)
+        chain = self._plan(
+            Submission(request, Leg(model), prompts=[prompt], is_chat=True, grammar=tools.grammar)
+        )
+        if stream:
+            return self._chat_stream(chain, tools)
+        reply = self._reply(chain)
+        for index, result in enumerate(reply["results"]):
+            tools.finish(index, result)
+        return reply
 
     def score(self, **fields: Any) -> Reply:
         return self._reply(self._plan(Submission(build(ScoreRequest, fields))))
@@ -123,3 +135,13 @@ class Model:
     def _stream(self, chain: JobChain) -> Stream:
         yield from self._runner.run(chain.jobs[-1], deltas=True)
         yield chain.reply()
+
+    def _chat_stream(self, chain: JobChain, tools: ToolUse) -> Stream:
+        with contextlib.closing(self._runner.run(chain.jobs[-1], deltas=True)) as deltas:
+            for delta in deltas:
+                yield from tools.read(delta)
+        reply = chain.reply()
+        for index, result in enumerate(reply["results"]):
+            if held := tools.finish(index, result):
+                yield Delta(index=index, delta=held)
+        yield reply

@@ -10,6 +10,7 @@ from sut_runtime.errors import InvalidValueError, ModelError
 from sut_runtime.families import huggingface as hf
 from sut_runtime.files import blaming
 from sut_runtime.records import build, option
+from sut_runtime.text.call_format import CallFormat
 from sut_runtime.text.chat_template import ChatTemplate
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 
@@ -97,7 +98,7 @@ def read_sampling_defaults(folder: Path) -> dict[str, float]:
     return defaults
 
 
-def read_tokenizer(folder: Path, spec: ModelSpec) -> ChatTokenizer:
+def read_tokenizer(folder: Path, spec: ModelSpec, call_format: CallFormat) -> ChatTokenizer:
     settings = hf.read_record(_Settings, folder / _SETTINGS_FILE)
     source = settings.chat_template
     if isinstance(source, list):
@@ -119,6 +120,7 @@ def read_tokenizer(folder: Path, spec: ModelSpec) -> ChatTokenizer:
             spec.special_tokens.ends,
             settings.named_tokens,
             None if source is None else ChatTemplate(source),
+            call_format,
             adds_start=settings.add_bos_token,
             space_at_start_only=is_llama_2 and not settings.legacy,
         )

@@ -6,6 +6,7 @@ from sut_kernels import spec
 from sut_runtime.families.base import Stored
 from sut_runtime.families.mixtral import Mixtral, MixtureConfig
 from sut_runtime.records import option
+from sut_runtime.text.call_format import CallFormat
 
 
 class _Config(MixtureConfig):
@@ -19,6 +20,14 @@ class GraniteMoe(Mixtral):
     name = "granitemoe"
     config_type = _Config
     config: _Config
+    # The template asks for the special token, but the 1B model writes the plain text.
+    call_format = CallFormat(
+        openers=("<tool_call>", "<|tool_call|>"),
+        before="[",
+        between=", ",
+        after="]",
+        template_writes_calls=False,
+    )
 
     def attention(self) -> spec.Attention:
         return dataclasses.replace(super().attention(), scale=self.config.attention_multiplier)

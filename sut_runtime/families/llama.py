@@ -11,6 +11,7 @@ from sut_runtime.families import chat_files
 from sut_runtime.families import huggingface as hf
 from sut_runtime.families.base import Family, Stored
 from sut_runtime.records import Items, build, option
+from sut_runtime.text.call_format import CallFormat
 from sut_runtime.text.directions import Directions
 from sut_runtime.text.tokenizer import Tokenizer
 
@@ -88,6 +89,8 @@ class Llama(Family):
     text_files = chat_files.TEXT_FILES
     ignored_tensors = re.compile(r".*rotary_emb\.inv_freq")
     shares_cache = True
+    # Llama 3.1 and later write one call, as in {"name": "f", "parameters": {}}.
+    call_format = CallFormat(openers=("", "<|python_tag|>"), arguments_key="parameters")
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = c = build(self.config_type, config)
@@ -160,4 +163,4 @@ class Llama(Family):
         return Stored([f"model.layers.{layer}.{module}.{kind}" for module in modules])
 
     def read_text(self, folder: Path) -> tuple[Tokenizer, Directions]:
-        return chat_files.read_tokenizer(folder, self.spec), Directions({})
+        return chat_files.read_tokenizer(folder, self.spec, self.call_format), Directions({})

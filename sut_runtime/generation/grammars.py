@@ -2,8 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from llguidance import regex_to_lark
@@ -17,6 +18,7 @@ from sut_runtime.text.matchers import Matcher
 from sut_runtime.text.trials import try_grammar
 
 MAX_GRAMMAR_SIZE = 262_144  # characters
+_SEARCH_S = 5.0  # how long to look for the faulty part of a grammar that was refused
 # JSON is written on one line, as Python writes it. With no choice of whitespace a model cannot
 # write it for ever, and most of what lies between two values is forced.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -26,6 +28,9 @@ _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator"
 class Grammar:
     lark: str  # in llguidance's Lark, with a `start` rule and no end tokens
     param: str  # the request's field that an error names
+    shown_ids: frozenset[int] = frozenset()  # special tokens that are written out in the text
+    # The right sides of the rules that came from the caller, by the names that an error gives them.
+    parts: Mapping[str, str] = field(default_factory=dict)
 
 
 class CompiledGrammar(NamedTuple):
@@ -44,8 +49,8 @@ def compile_grammar(
         if (rule := output_rule(request)) is None:
             return None
         given = Grammar(f"start: {rule}", request.structure_field or "")
-    else:  # Its parts may each have passed, and yet be too much together.
-        _check(given.lark, given.param, given.param)
+    else:
+        _check_whole(given)
     if request.ignore_eos:
         raise InvalidValueError(f"ignore_eos cannot be used with {given.param}", "ignore_eos")
     with _refusing(given.param, given.param):
@@ -53,13 +58,17 @@ def compile_grammar(
 
 
 def output_rule(request: StructuredOptions) -> str | None:
-    """Give the right side of a Lark rule for the form that the request's output must have."""
+    """Give the right side of a Lark rule for the form that the request's output must have.
+
+    This compiles it, so call it off the event loop.
+    """
     if (param := request.structure_field) is None:
         return None
     if (wanted := request.structured_outputs) is None:
         named = request.response_format and request.response_format.get("json_schema")
         schema = named["schema"] if named else {"type": "object"}
-        return json_rule(schema, f"{param}.json_schema.schema", param)
+        name = f"{param}.json_schema.schema"
+        return _checked(json_rule(schema, name, param), name, param)
     if (choices := wanted.get("choice")) is not None:
         if not choices:
             raise InvalidValueError(f"{param}.choice is empty", param)
@@ -78,14 +87,11 @@ def output_rule(request: StructuredOptions) -> str | None:
         _check_size(schema, f"{param}.json", param)
         with _as_json(f"{param}.json", param):
             schema = json.loads(schema)
-    return json_rule(schema, f"{param}.json", param)
+    return _checked(json_rule(schema, f"{param}.json", param), f"{param}.json", param)
 
 
 def json_rule(schema: object, name: str, param: str) -> str:
-    """Give the right side of a Lark rule for a JSON schema, which an error calls `name`.
-
-    This compiles it, so call it off the event loop.
-    """
+    """Give the right side of a Lark rule for a JSON schema, which an error calls `name`."""
     if not isinstance(schema, dict):
         raise InvalidValueError(f"{name} must be a JSON schema, which is an object", param)
     with _as_json(name, param):
@@ -93,12 +99,26 @@ def json_rule(schema: object, name: str, param: str) -> str:
         with _refusing(name, param):
             narrowed = enforceable(json.loads(text))
         text = json.dumps(narrowed | {"x-guidance": _LAYOUT})
-    return _checked(f"%json {text}", name, param)
+    return f"%json {text}"
 
 
 def literal(text: str) -> str:
     """Quote a text for Lark."""
     return json.dumps(text)
+
+
+def _check_whole(grammar: Grammar) -> None:
+    """All its parts share one trial's limits. They are tried singly only to name a faulty one."""
+    try:
+        _check(grammar.lark, grammar.param, grammar.param)
+    except TooLargeError:
+        raise
+    except InvalidValueError:
+        deadline = time.monotonic() + _SEARCH_S
+        for name, rule in grammar.parts.items():
+            if time.monotonic() < deadline:
+                _checked(rule, name, grammar.param)
+        raise
 
 
 def _checked(rule: str, name: str, param: str) -> str:

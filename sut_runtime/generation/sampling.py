@@ -11,7 +11,8 @@ from sut_runtime.generation.single_sequence import SingleSequence
 from sut_runtime.jobs.planner import Plan
 from sut_runtime.jobs.sequence_output import SequenceOutput
 from sut_runtime.schema.requests import GenerateRequest, as_list
-from sut_runtime.text.tokenizer import EncodedText, text_of
+from sut_runtime.text.chat_tokenizer import ChatTokenizer
+from sut_runtime.text.tokenizer import Detokenizer, EncodedText, Tokenizer, text_of
 
 _USUAL_MAX_TOKENS = 128
 
@@ -53,7 +54,7 @@ def plan_samples(
             grammar=grammar.source.lark if grammar else None,
             logit_bias=logit_bias,
         )
-        detokenizer = model.tokenizer.detokenizer(continues=continues)
+        detokenizer = _detokenizer(model.tokenizer, grammar, continues=continues)
         seq = SequenceOutput(
             *(model, sequence, encoded, detokenizer, stops, request.min_tokens),
             largest=largest.spec,
@@ -61,6 +62,14 @@ def plan_samples(
         )
         matcher = grammar.matcher if grammar else None
         yield SingleSequence(plan, text_of(prompt), seq, matcher=matcher)
+
+
+def _detokenizer(
+    tokenizer: Tokenizer, grammar: CompiledGrammar | None, *, continues: bool
+) -> Detokenizer:
+    if grammar is not None and isinstance(tokenizer, ChatTokenizer):
+        return tokenizer.detokenizer(continues=continues, shown_ids=grammar.source.shown_ids)
+    return tokenizer.detokenizer(continues=continues)
 
 
 def _sampling(request: GenerateRequest, sample: int) -> Sampling:

@@ -4,20 +4,21 @@ from typing import Any
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.records import Items, Record, build, option
+from sut_runtime.schema.tools import EarlierCall, Tool, callable_tools, check_tools
 
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-_UNSUPPORTED_FIELDS = ("tool_calls", "tool_call_id", "function_call", "audio", "refusal")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_UNSUPPORTED_FIELDS = ("function_call", "audio", "refusal")
 _RESERVED_VARIABLES = ("messages", "add_generation_prompt", "tools")
 
 
 class Message(Record):
-    role: str = option(description="system, developer, user or assistant.")
+    role: str = option(description="system, developer, user, assistant or tool.")
     content: Any = option(None, 'A string, or a list of {"type": "text", "text": …}.')
     name: str | None = option(None, "For templates that show it.")
+    tool_calls: Items[EarlierCall] = option((), "The calls that the assistant made.")
+    tool_call_id: str | None = option(None, "The call whose result a tool's message holds.")
     # Clients send a reply back as it came, with all of its fields.
-    tool_calls: Any = option(None, "Refused unless empty, as are the next four.")
-    tool_call_id: Any = None
-    function_call: Any = None
+    function_call: Any = option(None, "Refused unless empty, as are the next two.")
     audio: Any = None
     refusal: Any = None
     reasoning_content: Any = option(None, "Ignored, as are the fields after it.")
@@ -31,7 +32,15 @@ class Message(Record):
 
 class Conversation(Record):
     messages: Items[Message]
-    add_generation_prompt: bool = option(True, "End the prompt with the start of a reply.")
+    tools: Items[Tool] = option((), "The functions that the model may call.")
+    tool_choice: Any = option(
+        "auto", 'auto, none, required, or {"type": "function", "function": {"name": …}}.'
+    )
+    parallel_tool_calls: bool = option(True, "Allow several calls in one reply.")
+    add_generation_prompt: bool | None = option(
+        None, "End the prompt with the start of a reply. Default: unless a message is continued."
+    )
+    continue_final_message: bool = option(False, "Write the rest of the last message.")
     chat_template_kwargs: dict[str, Any] = option(
         {}, "Strings, numbers and booleans for the template, such as enable_thinking."
     )
@@ -39,6 +48,11 @@ class Conversation(Record):
     def model_post_init(self, _: Any) -> None:
         if not self.messages:
             raise InvalidValueError("messages is empty", "messages")
+        if self.tool_choice != "none":
+            check_tools(self.tools)
+            callable_tools(self.tools, self.tool_choice)
+        if self.continue_final_message:
+            self._check_continuing()
         for key, value in self.chat_template_kwargs.items():
             if key in _RESERVED_VARIABLES or not isinstance(value, str | int | float | None):
                 raise InvalidValueError(
@@ -47,30 +61,61 @@ class Conversation(Record):
                     "chat_template_kwargs",
                 )
 
-    def plain_messages(self) -> list[dict[str, str]]:
-        """As a template takes them."""
-        return [_plain(message, f"messages[{at}]") for at, message in enumerate(self.messages)]
+    def _check_continuing(self) -> None:
+        param, last = "continue_final_message", self.messages[-1]
+        if self.add_generation_prompt:
+            raise InvalidValueError(f"{param} and add_generation_prompt cannot both be true", param)
+        if last.tool_calls or last.role == "tool":
+            raise InvalidValueError(f"{param} cannot continue a call or its result", param)
+
+    @property
+    def forces_a_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    def plain_messages(self) -> list[dict[str, Any]]:
+        """Return the messages as a template takes them. A result is named after its function."""
+        plain, called = [], dict[str | None, str]()
+        for at, message in enumerate(self.messages):
+            plain.append(fields := _plain(message, f"messages[{at}]"))
+            called |= {call.id: call.function.name for call in message.tool_calls}
+            if message.tool_call_id in called:
+                fields.setdefault("name", called[message.tool_call_id])
+        return plain
 
     def template_variables(self) -> dict[str, Any]:
-        return self.chat_template_kwargs | {"add_generation_prompt": self.add_generation_prompt}
+        """Tools are left out if none of them may be called."""
+        adds_prompt = self.add_generation_prompt is not False and not self.continue_final_message
+        variables = self.chat_template_kwargs | {"add_generation_prompt": adds_prompt}
+        if self.tools and self.tool_choice != "none":
+            variables["tools"] = [tool.plain() for tool in self.tools]
+        return variables
 
 
-def _plain(message: Message, name: str) -> dict[str, str]:
+def _plain(message: Message, name: str) -> dict[str, Any]:
     if message.role not in _ROLES:
-        tools = "; tools are not supported" if message.role in ("tool", "function") else ""
         raise InvalidValueError(
-            f"{name}.role must be {', '.join(_ROLES)}, not {message.role[:40]!r}{tools}", "messages"
+            f"{name}.role must be {', '.join(_ROLES)}, not {message.role[:40]!r}", "messages"
         )
+    for field, role in (("tool_calls", "assistant"), ("tool_call_id", "tool")):
+        if getattr(message, field) and message.role != role:
+            raise InvalidValueError(f"{name}.{field} goes with the role {role}", "messages")
     for field in _UNSUPPORTED_FIELDS:
         if getattr(message, field):
             raise InvalidValueError(f"{name}.{field} is not supported", "messages")
-    content = message.content
+    content = "" if message.tool_calls and message.content is None else message.content
     if isinstance(content, list):
         content = "\n".join(_text(p, f"{name}.content[{at}]") for at, p in enumerate(content))
     if not isinstance(content, str):
         raise InvalidValueError(f"{name}.content must be a string or a list of parts", "messages")
-    fields = {"role": _ROLES[message.role], "content": content}
-    return fields if message.name is None else fields | {"name": message.name}
+    calls = [call.plain(f"{name}.tool_calls[{at}]") for at, call in enumerate(message.tool_calls)]
+    fields = {
+        "role": "system" if message.role == "developer" else message.role,
+        "content": content,
+        "name": message.name,
+        "tool_calls": calls or None,
+        "tool_call_id": message.tool_call_id,
+    }
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 class _TextPart(Record):

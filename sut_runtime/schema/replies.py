@@ -4,7 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-FinishReason = Literal["stop", "length", "repetition"]
+FinishReason = Literal["stop", "length", "repetition", "tool_calls"]
 
 
 class Candidate(TypedDict):
@@ -46,8 +46,20 @@ class SegmentRecord(TypedDict):
     confidence: float | None
 
 
+class FunctionCall(TypedDict):
+    name: str
+    arguments: str  # a JSON object
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
+
+
 class Result(TypedDict):
     text: str
+    tool_calls: NotRequired[list[ToolCall]]
     source: NotRequired[str]
     source_confidence: NotRequired[float]
     target: NotRequired[str]
@@ -95,6 +107,16 @@ class Reply(TypedDict):
     timing: Timing
 
 
+class ToolCallDelta(TypedDict):
+    """A call's first piece has its id, type and name. Each later one adds to its arguments."""
+
+    index: int
+    id: NotRequired[str]
+    type: NotRequired[Literal["function"]]
+    function: dict[Literal["name", "arguments"], str]
+
+
 class Delta(TypedDict):
     index: int
     delta: str
+    tool_calls: NotRequired[list[ToolCallDelta]]

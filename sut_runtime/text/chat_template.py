@@ -3,7 +3,7 @@
 import datetime
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from typing import Any, NoReturn
 
@@ -29,7 +29,7 @@ class ChatTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
 
-    def render(self, messages: list[dict[str, str]], variables: Mapping[str, object]) -> str:
+    def render(self, messages: list[dict[str, Any]], variables: Mapping[str, object]) -> str:
         """Return the prompt. A failure goes to the caller, since templates raise to refuse one."""
         texts = (text for fields in (*messages, variables) for text in fields.values())
         size = sum(len(str(text)) for text in texts) + _MESSAGE_SIZE * len(messages)
@@ -63,6 +63,24 @@ class ChatTemplate:
         environment.globals["raise_exception"] = _refuse
         environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
         return environment.metered_template(self.source)
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Yield every string in a template's input, however deep it lies. Keys count too."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.items() if isinstance(value, Mapping) else value:
+            yield from texts_in(item)
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of a template's input, with a change made to each of `texts_in` it."""
+    if isinstance(value, Mapping):
+        return dict(with_texts(item, change) for item in value.items())
+    if isinstance(value, list | tuple):
+        return [with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 class _Generation(Extension):

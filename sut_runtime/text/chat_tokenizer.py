@@ -1,15 +1,17 @@
 """A pretrained language model's tokenizer.json, and the prompts that its chat template makes."""
 
+import functools
 import itertools
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import tokenizers
 
 from sut_runtime.errors import InvalidValueError, ModelError, first_line
-from sut_runtime.text.chat_template import ChatTemplate
+from sut_runtime.text.call_format import CallFormat
+from sut_runtime.text.chat_template import ChatTemplate, texts_in, with_texts
 from sut_runtime.text.pieces import PROMPT_MARK, ByteDetokenizer, piece_bytes
 from sut_runtime.text.tokenizer import Detokenizer, EncodedText, Encoding, Language, Span, Tokenizer
 from sut_runtime.text.vocabulary import Vocabulary
@@ -33,11 +35,12 @@ class ChatTokenizer(Tokenizer):
         ends: Collection[int],
         named_tokens: Mapping[str, str],  # such as "bos_token", for the template
         template: ChatTemplate | None,
+        family_calls: CallFormat,  # how the model's family writes calls, if the template has tools
         *,
         adds_start: bool,
         space_at_start_only: bool,  # whatever the file says, no space is put after a special token
     ) -> None:
-        self.named_tokens, self.template = named_tokens, template
+        self.named_tokens, self.template, self._family_calls = named_tokens, template, family_calls
         try:
             description = json.loads(content)
             if _drop_unused_tokens(description, size, named_tokens, template):
@@ -70,14 +73,20 @@ class ChatTokenizer(Tokenizer):
                 "is this another model's tokenizer?"
             )
         by_id = {token_id: symbol for symbol, token_id in ids.items()}
-        self._special = {token.content: i for i, token in added.items() if token.special}
+        special_ids = {token_id for token_id, token in added.items() if token.special}
+        # In a prompt, the tags around calls and results are guarded as special tokens are.
+        tags = {
+            token.content: i for i, token in added.items() if token.content in family_calls.tags
+        }
+        self._plain.add_special_tokens(list(tags))
+        self._special = {added[token_id].content: token_id for token_id in special_ids} | tags
         by_length = sorted(self._special, key=len, reverse=True)
         self._special_pattern = re.compile("|".join(map(re.escape, by_length)) or "(?!)")
         self._beginnings = tuple({text[:n] for text in by_length for n in range(1, len(text))})
         vocabulary = Vocabulary(
             [by_id.get(token_id, "") for token_id in range(size)],
             unknown_id=ids.get(getattr(self._reading.model, "unk_token", None) or "", _NO_ID),
-            control_ids={*self._special.values(), *ends},
+            control_ids={*special_ids, *ends},
             unused_ids=[token_id for token_id in range(size) if token_id not in by_id],
         )
         super().__init__(b"", vocabulary, vocabulary)
@@ -104,8 +113,23 @@ class ChatTokenizer(Tokenizer):
             return encoding
         return Encoding(self.start_ids + encoding.ids, [None] * count + encoding.spans)
 
+    @functools.cached_property
+    def call_format(self) -> CallFormat | None:
+        """How the model writes calls, or None if its template has no tools in a known format."""
+        fits = self.template and self._family_calls.fits(self.template, self.named_tokens)
+        return self._family_calls if fits else None
+
+    def special_ids(self, texts: Iterable[str]) -> list[int]:
+        """Return the ids of those texts that are special tokens, which no other text can spell."""
+        ids = (self._special.get(text, _NO_ID) for text in texts)
+        return [token_id for token_id in ids if token_id in self.vocabularies["target"].control_ids]
+
     def chat_prompt(
-        self, messages: list[dict[str, str]], variables: Mapping[str, object]
+        self,
+        messages: list[dict[str, Any]],
+        variables: Mapping[str, object],
+        *,
+        continues: bool = False,  # the prompt ends where the last message's content does
     ) -> EncodedText:
         """Only the template's own special tokens are read as such.
 
@@ -113,9 +137,7 @@ class ChatTokenizer(Tokenizer):
         at the end of a text. The marks are taken out again once the template's have been found.
         """
         assert self.template is not None
-        texts = [
-            v for fields in (*messages, variables) for v in fields.values() if isinstance(v, str)
-        ]
+        texts = texts_in([messages, variables])
         used = {character for text in texts for character in re.findall("[\ufdd0-\ufdef]", text)}
         if (mark := next((c for c in _NONCHARACTERS if c not in used), None)) is None:
             raise InvalidValueError(
@@ -128,11 +150,15 @@ class ChatTokenizer(Tokenizer):
             kept = text.rstrip()
             return kept + mark + text[len(kept) :] if kept.endswith(self._beginnings) else text
 
-        rendered = self.template.render(
-            [{key: defused(value) for key, value in message.items()} for message in messages],
-            {key: defused(v) if isinstance(v, str) else v for key, v in variables.items()}
-            | {**self.named_tokens},
-        )
+        messages, variables = with_texts([messages, variables], defused)
+        if continues:  # Two marks in a row occur nowhere else, so they show where to cut.
+            messages[-1]["content"] += 2 * mark
+        rendered = self.template.render(messages, {**variables, **self.named_tokens})
+        if continues:
+            rendered, found, _ = rendered.rpartition(2 * mark)
+            if not found:
+                message = "the model's chat template leaves out the message that is to be continued"
+                raise InvalidValueError(message, "continue_final_message")
         encoding = _encoding(self._reading, text := rendered.replace(mark, ""))
         intended = [self._special[token] for token in self._special_pattern.findall(rendered)]
         specials = set(self._special.values())
@@ -140,10 +166,13 @@ class ChatTokenizer(Tokenizer):
             encoding = self._in_pieces(rendered, mark)
         return EncodedText(text, encoding)
 
-    def detokenizer(self, *, continues: bool = False, placeholder: str = "") -> Detokenizer:
+    def detokenizer(
+        self, *, continues: bool = False, placeholder: str = "", shown_ids: Collection[int] = ()
+    ) -> Detokenizer:
+        """A special token adds no text, unless it is one of the `shown_ids`."""
         controls = self.vocabularies["target"].control_ids
         return ByteDetokenizer(
-            lambda token_id: b"" if token_id in controls else self._bytes[token_id],
+            lambda i: b"" if i in controls and i not in shown_ids else self._bytes[i],
             strip_space=not (continues or self._byte_level),
         )
 

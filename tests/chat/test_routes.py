@@ -1,6 +1,7 @@
 """Chat and the tokenizer routes, through the real `openai` client and ours."""
 
 import asyncio
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -18,6 +19,7 @@ from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import GenerateRequest
 from tests.chat.tiny import NEUTRAL_SAMPLING, OURO, OWN_SAMPLING
+from tests.chat.tool_models import TOOLS, function, named
 from tests.documents.fake import plan_job
 from tests.server.command import fails, succeeds
 from tests.server.running import serving
@@ -35,10 +37,14 @@ class Person(pydantic.BaseModel):
     job: Literal["nurse", "pilot"] | None
 
 
+class Lamp(pydantic.BaseModel):
+    on: bool
+
+
 @pytest.fixture(scope="module")
-def server(chat_model):
+def server(chat_model, tool_model):
     models = ("stories", chat_model("qwen3"), chat_model("llama_3"), OURO, "en-de")
-    models += (chat_model("with_sampling"),)
+    models += (chat_model("with_sampling"), tool_model("qwen"))
     with serving(*models, "--cache-tokens", 4096, "--max-output-tokens", 300) as running:
         yield running
 
@@ -73,6 +79,17 @@ def test_a_real_model_answers_plain_streamed_and_parsed_and_a_second_turn_reuses
         ask = [{"role": "user", "content": "Describe in JSON: Ann Lee is a pilot, aged 41."}]
         parsed = chat.parse(model=SMOLLM, messages=ask, temperature=0, response_format=Person)
         assert parsed.choices[0].message.parsed == Person(name="Ann Lee", age=41, job="pilot")
+
+        weather = function("get_weather", city={"type": "string"})
+        messages = [{"role": "user", "content": "What is the weather in Paris?"}]
+        fields = {"model": SMOLLM, "tools": [weather], "temperature": 0, "max_tokens": 30}
+        called = chat.create(messages=messages, tool_choice="required", **fields).choices[0].message
+        (call,) = called.tool_calls
+        assert json.loads(call.function.arguments) == {"city": "Paris"}
+        messages += [called, {"role": "tool", "tool_call_id": call.id, "content": "23 degrees"}]
+        answered = chat.create(messages=messages, **fields)
+        assert "23" in answered.choices[0].message.content
+        assert [warning["code"] for warning in answered.warnings] == ["tools_ignored"]
 
 
 @pytest.mark.parametrize("route", ["chat/completions", "completions", "generate"])
@@ -112,6 +129,60 @@ def test_a_stream_gives_the_plain_replys_choices_logprobs_and_usage(create):
     assert (last.choices, last.usage.total_tokens) == ([], plain.usage.total_tokens)
     assert last.usage.prompt_tokens_details.cached_tokens > last.usage.prompt_tokens - 9
     assert last.usage.macs < plain.usage.macs
+
+
+def test_calls_stream_as_openai_sends_them_and_can_be_sent_back(server, create):
+    fields = {"messages": ASK, "tools": TOOLS, "tool_choice": "required", "seed": 3, "n": 4}
+    plain = create("qwen", **fields)
+    chunks = [
+        chunk["choices"][0] for chunk in Client(server.url).chat_stream(model="qwen", **fields)
+    ]
+    assert {choice.finish_reason for choice in plain.choices} == {"tool_calls"}
+    assert max(len(choice.message.tool_calls) for choice in plain.choices) > 1
+    for choice in plain.choices:
+        _, *middle, last = (chunk for chunk in chunks if chunk["index"] == choice.index)
+        assert (choice.message.content, last["finish_reason"]) == (None, "tool_calls")
+        pieces = [piece for chunk in middle for piece in chunk["delta"]["tool_calls"]]
+        for index, call in enumerate(choice.message.tool_calls):
+            first, *rest = (piece for piece in pieces if piece["index"] == index)
+            head = {"type": "function", "function": {"name": call.function.name, "arguments": ""}}
+            assert first == {"index": index, "id": first["id"], **head}
+            assert {key for piece in rest for key in piece} == {"index", "function"}
+            assert "".join(p["function"]["arguments"] for p in rest) == call.function.arguments
+
+    strict = [openai.pydantic_function_tool(Lamp)]
+    with client_of(server).chat.completions.stream(
+        model="qwen", messages=ASK, tools=strict, tool_choice=named("Lamp")
+    ) as stream:
+        message = stream.get_final_completion().choices[0].message
+    (call,) = message.tool_calls
+    assert isinstance(call.function.parsed_arguments, Lamp)
+    messages = [
+        *ASK,
+        message.model_dump(),
+        {"role": "tool", "tool_call_id": call.id, "content": "1"},
+    ]
+    used = create("qwen", messages=messages, tools=strict, max_tokens=1).usage.prompt_tokens
+    body = {"model": "qwen", "messages": messages, "tools": strict}
+    assert server.http.post("/tokenize", json=body).json()["count"] == used
+
+
+def test_a_call_that_is_cut_off_ends_with_length_and_a_warning(create):
+    fields = {"messages": ASK, "tools": TOOLS, "tool_choice": named("weather"), "max_tokens": 45}
+    plain = create("qwen", **fields)
+    *chunks, last = create("qwen", **fields, stream=True)
+    assert plain.choices[0].message.tool_calls is None
+    assert chunks[1].choices[0].delta.tool_calls[0].function.name == "weather"
+    for reply in (plain, last):
+        assert reply.choices[0].finish_reason == "length"
+        assert [warning["code"] for warning in reply.warnings] == ["unfinished_call"]
+
+
+def test_a_stream_ends_with_the_text_that_might_have_begun_a_call(server, create):
+    (token,) = server.http.post("/tokenize", json={"model": "qwen", "prompt": "<"}).json()["tokens"]
+    fields = {"messages": ASK, "tools": TOOLS, "logit_bias": {token: 100}, "max_tokens": 3}
+    chunks = create("qwen", **fields, stream=True)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "<<<"
 
 
 def test_reused_tokens_are_reported_and_cost_nothing(server):
@@ -161,7 +232,7 @@ def test_parts_stops_and_limits(create):
         ({"model": "ouro"}, 400, "model", "no chat template"),
         ({"model": "en-de"}, 400, "model", "cannot generate"),
         ({"messages": [{"role": "robot", "content": "Hi"}]}, 400, "messages", "not 'robot'"),
-        ({"messages": [{"role": "tool", "content": "4"}]}, 400, "messages", "tools are not"),
+        ({"messages": [{"role": "function", "content": "4"}]}, 400, "messages", "not 'function'"),
         (
             {"messages": [*ASK, {"role": "system", "content": "Hi"}]},
             400,
@@ -174,12 +245,12 @@ def test_parts_stops_and_limits(create):
             {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
             *(400, "messages", "'image_url', which is not supported"),
         ),
-        ({"tools": [{"type": "function"}]}, 400, "tools", "not supported"),
+        ({"tools": [{"type": "function"}]}, 400, "tools[0].function", "is required"),
         ({"response_format": {"type": "json_schema"}}, 400, "response_format", "must have json_s"),
-        ({"tools": [TOOL], "tool_choice": "auto"}, 400, "tools", "not supported"),
+        ({"functions": [TOOL["function"]]}, 400, "functions", "not supported"),
+        ({"tools": [TOOL], "tool_choice": named("g")}, 400, "tool_choice", "not in tools"),
         ({"reasoning_effort": "high"}, 400, "reasoning_effort", "must be 'none'"),
         ({"verbosity": "low"}, 400, "verbosity", "not supported"),
-        ({"messages": [ASK[0] | {"tool_calls": [TOOL]}]}, 400, "messages", "tool_calls is not"),
         ({"top_logprobs": 2}, 400, "top_logprobs", "needs logprobs"),
         ({"extra_body": {"min_tokens": 301}}, 413, "min_tokens", "--max-output-tokens"),
         ({"extra_body": {"max_steps": 1}}, 400, "max_steps", "layers must all run"),
@@ -247,6 +318,10 @@ def test_no_reasoning_effort_turns_off_a_templates_thinking(create):
     [
         ("chat/completions", {"messages": [{"role": "user", "content": "x1 " * 3000}]}),
         ("chat/completions", {"messages": [{"role": "user", "content": "x" * 500_001}]}),
+        (
+            "chat/completions",
+            {"messages": ASK, "tools": [function("f", a={"title": "x" * 500_001})]},
+        ),
         ("completions", {"prompt": "x1 " * 3000}),
         ("completions", {"prompt": "x" * 500_001}),
         ("completions", {"prompt": [[9], [9] * 4096]}),

@@ -7,10 +7,12 @@ from typing_extensions import TypedDict
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.generation.chat import chat_prompt, choose_chat_model
+from sut_runtime.generation.tool_use import ToolUse
 from sut_runtime.records import build, option
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.conversation import Conversation
-from sut_runtime.schema.replies import Notice, Result
+from sut_runtime.schema.replies import Delta, Notice, Result, ToolCall
+from sut_runtime.text.chat_template import texts_in
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_runtime.text.tokenizer import EncodedText
 from sut_server.http.context import RequestContext
@@ -23,11 +25,8 @@ from sut_server.service.workers import work
 
 # OpenAI's fields that are refused, each with the values that are accepted as they ask for nothing.
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
-    "tools": ([],),
     "functions": ([],),
-    "tool_choice": ("none", "auto"),
     "function_call": ("none", "auto"),
-    "parallel_tool_calls": (False, True),
     "modalities": (["text"],),
     "verbosity": ("medium",),
     "audio": (),
@@ -76,13 +75,14 @@ class ChatLogprobs(TypedDict):
 
 class ReplyMessage(TypedDict):
     role: Literal["assistant"]
-    content: str
+    content: str | None
+    tool_calls: NotRequired[list[ToolCall]]
 
 
 class ChatChoice(TypedDict):
     index: int
     message: ReplyMessage
-    finish_reason: Literal["stop", "length"]
+    finish_reason: Literal["stop", "length", "tool_calls"]
     logprobs: ChatLogprobs | None
 
 
@@ -105,7 +105,7 @@ async def checked_prompt(
     context: RequestContext, conversation: Conversation, model: ServedModel
 ) -> EncodedText:
     def make() -> EncodedText:
-        texts = [text for fields in conversation.plain_messages() for text in fields.values()]
+        texts = texts_in([conversation.plain_messages(), conversation.template_variables()])
         context.service.limits.check_prompt(sum(map(len, texts)), "messages")
         return chat_prompt(model, conversation)
 
@@ -114,23 +114,34 @@ async def checked_prompt(
 
 async def chat_completions(context: RequestContext) -> Answer:
     """Answer a conversation, as OpenAI's API does."""
-    _drop_forbidden_tools(fields := await context.read_json())
+    fields = await context.read_json()
+    if isinstance(fields, dict) and fields.get("function_call") == "none":
+        fields.pop("functions", None)  # the older form of tools, none of which may be called
     sampling.drop_unused(fields, _UNSUPPORTED)
     request = await work(context.size, lambda: build(ChatRequest, fields))
     model = choose_chat_model(context.models, request.model)
     context.model = model.name
     with sampling.context_length_errors():
-        execution = await _prepare(context, request, model)
-    return await _Chat(context, request, model).answer(execution)
+        prompt = await checked_prompt(context, request, model)
+        size = max(context.size, _TEMPLATE_SIZE) if request.tools else 0
+        tools = await context.parse(size, lambda: ToolUse(model, request, request))
+        execution = await _prepare(context, request, model, prompt, tools)
+    return await _Chat(context, request, model, tools).answer(execution)
 
 
-async def _prepare(context: RequestContext, request: ChatRequest, model: ServedModel) -> Execution:
-    prompt = await checked_prompt(context, request, model)
+async def _prepare(
+    context: RequestContext,
+    request: ChatRequest,
+    model: ServedModel,
+    prompt: EncodedText,
+    tools: ToolUse,
+) -> Execution:
     limit = request.max_completion_tokens or request.max_tokens
     top_logprobs = (request.top_logprobs or 0) if request.logprobs else None
     submission = request.submission(model, [prompt], limit, top_logprobs, context.service.limits)
+    submission = dataclasses.replace(submission, is_chat=True, grammar=tools.grammar)
     try:
-        execution = await prepare(context, dataclasses.replace(submission, is_chat=True))
+        execution = await prepare(context, submission)
     except InvalidValueError as error:
         error.param = "messages" if error.param == "prompt" else error.param
         raise
@@ -139,20 +150,15 @@ async def _prepare(context: RequestContext, request: ChatRequest, model: ServedM
     return execution
 
 
-def _drop_forbidden_tools(fields: object) -> None:
-    """Take tools out of a body that also says that none of them may be called."""
-    for tools, choice in (("tools", "tool_choice"), ("functions", "function_call")):
-        if isinstance(fields, dict) and fields.get(choice) == "none":
-            fields.pop(tools, None)
-
-
 class _Chat(Completer):
     id_prefix, whole_kind, chunk_kind = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, context: RequestContext, request: ChatRequest, model: ServedModel) -> None:
+    def __init__(
+        self, context: RequestContext, request: ChatRequest, model: ServedModel, tools: ToolUse
+    ) -> None:
         super().__init__(context, request, request.n)
         assert isinstance(model.tokenizer, ChatTokenizer)
-        self._request, self._tokenizer = request, model.tokenizer
+        self._request, self._tokenizer, self._tools = request, model.tokenizer, tools
 
     def opening(self) -> list[Fields]:
         return [{"delta": {"role": "assistant", "content": ""}}] * self._request.n
@@ -163,8 +169,27 @@ class _Chat(Completer):
     def whole(self, index: int, text: str) -> Fields:
         return {"message": ReplyMessage(role="assistant", content=text)}
 
+    def increments(self, delta: Delta) -> list[Fields]:
+        return [
+            {"delta": {"tool_calls": calls}}
+            if (calls := piece.get("tool_calls"))
+            else self.delta(piece["delta"])
+            for piece in self._tools.read(delta)
+        ]
+
+    def ending(self, index: int, result: Result) -> Fields:
+        held = self._tools.finish(index, result)
+        choice = super().ending(index, result)
+        if self._request.stream:
+            choice |= self.delta(held)
+        elif calls := result.get("tool_calls"):
+            choice["message"] |= {"content": result["text"] or None, "tool_calls": calls}
+        if result["finish_reason"] == "tool_calls":
+            choice["finish_reason"] = "tool_calls"
+        return choice
+
     def logprobs(self, index: int, result: Result) -> ChatLogprobs | None:
-        """List the tokens of the reply's text, which leaves out an end token or a stop string."""
+        """List the tokens of the reply's text, which leaves out its calls and how it ended."""
         if not self._request.logprobs:
             return None
         self.context.bounds.check()

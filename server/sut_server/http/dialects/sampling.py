@@ -13,7 +13,7 @@ from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.records import Record, Texts, build, option
 from sut_runtime.registry.routing import Leg
 from sut_runtime.registry.served import ServedModel
-from sut_runtime.schema.replies import Reply, Result
+from sut_runtime.schema.replies import Delta, Reply, Result
 from sut_runtime.schema.requests import Budget, GenerateRequest, SamplingOptions, StructuredOptions
 from sut_runtime.text.tokenizer import EncodedText, text_of
 from sut_server.http.context import RequestContext
@@ -148,6 +148,17 @@ class Completer(ABC):
     @abstractmethod
     def logprobs(self, index: int, result: Result) -> object: ...
 
+    def increments(self, delta: Delta) -> list[Fields]:
+        """Return the contents of the chunks for a choice's new text."""
+        return [self.delta(delta["delta"])]
+
+    def ending(self, index: int, result: Result) -> Fields:
+        """Return a choice's content and finish reason, for a whole answer or for its last chunk."""
+        content = self.delta("") if self._options.stream else self.whole(index, result["text"])
+        return content | {
+            "finish_reason": "stop" if result["finish_reason"] == "stop" else "length"
+        }
+
     async def answer(self, execution: Execution | None) -> Answer:
         """There is no execution if the request asks for no new tokens."""
         if self._options.stream:
@@ -167,7 +178,8 @@ class Completer(ABC):
             yield [chunk(*pair) for pair in enumerate(opening)]
         if progress is not None:
             async for deltas in progress:
-                yield [chunk(delta["index"], self.delta(delta["delta"])) for delta in deltas]
+                if chunks := [chunk(d["index"], c) for d in deltas for c in self.increments(d)]:
+                    yield chunks
         reply = await execution.reply() if execution else None
         choices = await work(self.context.size, lambda: self._choices(reply))
         closing = [self._body(self.chunk_kind, [choice]) for choice in choices]
@@ -183,12 +195,7 @@ class Completer(ABC):
         """In a stream these are the last chunks, whose text has already been sent."""
         nothing = Result(text="", finish_reason="length", logprob=0, warnings=[], output_tokens=[])
         return [
-            {
-                "index": index,
-                **(self.delta("") if self._options.stream else self.whole(index, result["text"])),
-                "finish_reason": "stop" if result["finish_reason"] == "stop" else "length",
-                "logprobs": self.logprobs(index, result),
-            }
+            {"index": index, **self.ending(index, result), "logprobs": self.logprobs(index, result)}
             for index, result in enumerate(reply["results"] if reply else [nothing] * self._count)
         ]
 

@@ -12,6 +12,7 @@ from sut_runtime.records import Items, Record, build, option
 from sut_runtime.registry.routing import named
 from sut_runtime.registry.served import Served, ServedModel
 from sut_runtime.schema.conversation import Conversation, Message
+from sut_runtime.schema.tools import Tool
 from sut_runtime.text.chat_tokenizer import ChatTokenizer
 from sut_server.http.context import RequestContext
 from sut_server.http.dialects.chat import checked_prompt
@@ -20,7 +21,13 @@ from sut_server.http.responder import Answer
 from sut_server.http.routes import Routes
 from sut_server.service.workers import work
 
-_CONVERSATION = ("messages", "add_generation_prompt", "chat_template_kwargs")
+_CONVERSATION = (
+    "messages",
+    "tools",
+    "add_generation_prompt",
+    "continue_final_message",
+    "chat_template_kwargs",
+)
 
 
 class TokenizeRequest(Record):
@@ -28,7 +35,9 @@ class TokenizeRequest(Record):
     prompt: str | None = None
     add_special_tokens: bool | None = option(None, "Any start token. Default: for a prompt.")
     messages: Items[Message] | None = option(None, "In place of a prompt.")
-    add_generation_prompt: bool = True
+    tools: Items[Tool] = ()
+    add_generation_prompt: bool | None = option(None, "Default: unless a message is continued.")
+    continue_final_message: bool = False
     chat_template_kwargs: dict[str, Any] = option({})
     return_token_strs: bool = False
 
