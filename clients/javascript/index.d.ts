@@ -63,10 +63,33 @@ export interface GenerateOptions extends Options {
   structured_outputs?: { json: object | string } | { choice: string[] } | { regex: string };
 }
 
+export interface Tool {
+  type: "function";
+  function: { name: string; description?: string; parameters?: Record<string, unknown>; strict?: boolean };
+}
+
+export interface ToolCall {
+  id: string;
+  type: "function";
+  /** `arguments` is a JSON object. */
+  function: { name: string; arguments: string };
+}
+
+/** In a stream, a call's first piece has its id, type and name. Each later one adds to its arguments. */
+export interface ToolCallDelta {
+  index: number;
+  id?: string;
+  type?: "function";
+  function: { name?: string; arguments: string };
+}
+
 export interface ChatMessage {
-  role: "system" | "developer" | "user" | "assistant";
-  content: string | { type: "text"; text: string }[];
+  role: "system" | "developer" | "user" | "assistant" | "tool";
+  /** Null only beside `tool_calls`. */
+  content: string | { type: "text"; text: string }[] | null;
   name?: string;
+  tool_calls?: ToolCall[];
+  tool_call_id?: string;
 }
 
 export interface ChatOptions extends Omit<GenerateOptions, "details"> {
@@ -74,21 +97,25 @@ export interface ChatOptions extends Omit<GenerateOptions, "details"> {
   logprobs?: boolean;
   user?: string;
   stream_options?: { include_usage?: boolean };
+  tools?: Tool[];
+  tool_choice?: "auto" | "none" | "required" | { type: "function"; function: { name: string } };
+  parallel_tool_calls?: boolean;
   add_generation_prompt?: boolean;
+  continue_final_message?: boolean;
   chat_template_kwargs?: Record<string, string | number | boolean>;
 }
 
 /** OpenAI's reply. In a chunk of a stream, a choice has a `delta` in place of its `message`. */
-export interface ChatCompletion<Choice = { message: { role: "assistant"; content: string } }> {
+export interface ChatCompletion<Choice = { message: { role: "assistant"; content: string | null; tool_calls?: ToolCall[] } }> {
   id: string;
   model: string;
-  choices: (Choice & { index: number; finish_reason: "stop" | "length" | null; logprobs: unknown })[];
+  choices: (Choice & { index: number; finish_reason: "stop" | "length" | "tool_calls" | null; logprobs: unknown })[];
   usage?: Record<string, unknown>;
   /** Only if there are any. In a stream, they are on the last chunk. */
   warnings?: Result["warnings"];
 }
 
-export type ChatChunk = ChatCompletion<{ delta: { role?: "assistant"; content?: string } }>;
+export type ChatChunk = ChatCompletion<{ delta: { role?: "assistant"; content?: string; tool_calls?: ToolCallDelta[] } }>;
 
 export interface ScoreOptions extends Options {
   text?: Texts;

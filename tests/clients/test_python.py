@@ -31,10 +31,9 @@ def test_both_clients_types_name_every_field_of_the_servers():
         assert options == names - {given, "stream"}
         assert all(f"  {name}?:" in typescript for name in options)
     for kind in ("Reply", "Result", "Token", "Usage", "Timing", "Delta"):
-        assert (
-            getattr(_types, kind).__annotations__.keys()
-            == getattr(replies, kind).__annotations__.keys()
-        )
+        # Only a chat has calls, and over HTTP its reply has OpenAI's shape instead of these.
+        sent = getattr(replies, kind).__annotations__.keys() - {"tool_calls"}
+        assert getattr(_types, kind).__annotations__.keys() == sent
         for name in getattr(replies, kind).__annotations__:
             assert f" {name}:" in typescript or f" {name}?:" in typescript
     assert _types.Segment.__annotations__ == replies.SegmentRecord.__annotations__

@@ -24,6 +24,8 @@ from sut_client._types import (
     Reply,
     Result,
     Token,
+    Tool,
+    ToolCall,
     Usage,
 )
 
@@ -47,6 +49,8 @@ __all__ = [
     "SutClientError",
     "TimedOutError",
     "Token",
+    "Tool",
+    "ToolCall",
     "TransportError",
     "UnavailableError",
     "Usage",

@@ -74,10 +74,45 @@ class GenerateOptions(Options, Steering, total=False):
     stop: Texts
 
 
+class Function(TypedDict):
+    name: str
+    description: NotRequired[str]
+    parameters: NotRequired[dict[str, Any]]
+    strict: NotRequired[bool]
+
+
+class Tool(TypedDict):
+    type: Literal["function"]
+    function: Function
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: dict[Literal["name", "arguments"], str]
+
+
+class ToolCallDelta(TypedDict):
+    """A call's first piece has its id, type and name. Each later one adds to its arguments."""
+
+    index: int
+    id: NotRequired[str]
+    type: NotRequired[Literal["function"]]
+    function: dict[Literal["name", "arguments"], str]
+
+
 class ChatMessage(TypedDict):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[dict[Literal["type", "text"], str]]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[dict[Literal["type", "text"], str]] | None  # None only beside calls
     name: NotRequired[str]
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+
+
+class ChatDelta(TypedDict, total=False):
+    role: Literal["assistant"]
+    content: str
+    tool_calls: list[ToolCallDelta]
 
 
 class ChatOptions(Budget, Steering, total=False):
@@ -98,15 +133,19 @@ class ChatOptions(Budget, Steering, total=False):
     top_logprobs: int
     user: str
     stream_options: dict[str, bool]
+    tools: list[Tool]
+    tool_choice: Literal["auto", "none", "required"] | Tool  # of a tool, only its name is read
+    parallel_tool_calls: bool
     add_generation_prompt: bool
+    continue_final_message: bool
     chat_template_kwargs: dict[str, str | float | bool]
 
 
 class ChatChoice(TypedDict):
     index: int
     message: NotRequired[ChatMessage]
-    delta: NotRequired[dict[Literal["role", "content"], str]]  # in a stream
-    finish_reason: Literal["stop", "length"] | None
+    delta: NotRequired[ChatDelta]  # in a stream
+    finish_reason: Literal["stop", "length", "tool_calls"] | None
     logprobs: dict[str, Any] | None
 
 
