@@ -1,5 +1,6 @@
 """The Generate and Chat tabs."""
 
+import json
 import re
 
 from playwright.sync_api import expect
@@ -141,6 +142,34 @@ def test_a_refused_message_goes_back_into_the_box(page, varied):
     )
     expect(page.get_by_role("textbox", name="Message")).to_have_value("dog")
     assert turns(page) == []
+
+
+def test_an_answer_fits_the_schema_and_a_bad_schema_says_where_to_change_it(page, varied):
+    visit(page, varied)
+    open_chat(page, max_tokens=99)
+    box, options = page.get_by_label("JSON schema"), page.locator("#chat-options")
+    for text, cause in [("{type}", "is not JSON"), ('{"not": {"type": "null"}}', ".*not")]:
+        box.fill(text)
+        say(page, "dog")
+        expect(shown(page, "notice")).to_have_text(
+            re.compile(rf"^Error: the schema ?{cause}[^_]* under Options\.$")
+        )
+        expect(page.get_by_role("textbox", name="Message")).to_have_value("dog")
+
+    pet = {"properties": {"pet": {"enum": ["dog", "cat"]}}, "required": ["pet"]}
+    box.fill(json.dumps(pet | {"type": "object", "additionalProperties": False}))
+    page.reload()
+    expect(options).to_have_text("Options: with a schema")
+    say(page, "dog")
+    settle(page)
+    assert json.loads(turns(page)[1]) in [{"pet": "dog"}, {"pet": "cat"}]
+    options.click()
+    box.fill("")
+    expect(options).to_have_text("Options")
+    sent = posts(page)
+    say(page, "cat")
+    settle(page)
+    assert "response_format" not in sent[-1].post_data_json
 
 
 def hidden_below(locator):

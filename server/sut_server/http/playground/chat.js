@@ -2,7 +2,7 @@
 
 import { draftsKept, thresholdOf } from "./budget.js";
 import { connection } from "./connection.js";
-import { $, element, setUsable } from "./dom.js";
+import { $, element, setText, setUsable } from "./dom.js";
 import { follow } from "./following.js";
 import { keep } from "./memory.js";
 import { warningNotice } from "./messages.js";
@@ -13,6 +13,16 @@ import { Task } from "./task.js";
 import { coloured, legend, placedByBytes } from "./tokens.js";
 
 const SPEAKERS = { user: "You", assistant: "Model" };
+
+/** Gives {schema}, or {} if its box is empty. Text that is not JSON is given as it stands, with a `problem`. */
+function readSchema() {
+  const text = $("schema").value.trim();
+  try {
+    return text ? { schema: JSON.parse(text) } : {};
+  } catch (error) {
+    return { schema: text, problem: `the schema is not JSON (${error.message}). Change it under Options.` };
+  }
+}
 
 export class Chat extends Task {
   #turns = []; // each {role, content, node}; user and assistant alternate, as templates require
@@ -33,6 +43,8 @@ export class Chat extends Task {
       this.#say();
     });
     this.panel.addEventListener("input", () => this.retuned());
+    // Closed options still say that a schema is in use, since it changes every answer.
+    this.addEventListener("change", () => setText($("chat-options"), $("schema").value.trim() ? "Options: with a schema" : "Options"));
     this.part("again").addEventListener("click", () => {
       if (!this.#turns.length) return;
       nextSeed(this);
@@ -75,6 +87,8 @@ export class Chat extends Task {
   }
 
   async perform(request, signal) {
+    const { problem } = readSchema();
+    if (problem) throw new Error(problem);
     const started = performance.now(), { model } = this;
     let answer, usage, finishReason, logprobs, warnings = [];
     for await (const event of events(request, signal)) {
@@ -123,6 +137,8 @@ export class Chat extends Task {
     const messages = turns.map(({ role, content }) => ({ role, content }));
     if (system) messages.unshift({ role: "system", content: system });
     const json = { messages, model: model?.id, halting_threshold: thresholdOf(model), ...samplingFields(this) };
+    const { schema } = readSchema();
+    if (schema !== undefined) json.response_format = { type: "json_schema", json_schema: { name: "answer", schema } };
     // The entries of `logprobs` say which tokens were the draft's.
     const display = { stream: true, stream_options: { include_usage: true }, logprobs: Boolean(model?.draft) };
     return { path: "v1/chat/completions", json, display };

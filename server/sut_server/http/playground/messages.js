@@ -11,6 +11,7 @@ const REWORDINGS = [
   [/ \(--[\w-]+\)|, with "model": "[^"]*" on \S+/g, ""],
   [/\bmax_tokens\b/g, "the token limit"],
   [/\bhalting_threshold\b/g, "the halting threshold"],
+  [/\bresponse_format\.json_schema\.schema\b|\bresponse_format\b/g, "the schema"],
   [/^the body\b/, "what was sent"],
 ];
 
@@ -18,6 +19,7 @@ const REWORDINGS = [
 const ADVICE = [
   [/\b(max|min)_tokens\b/, "Change the Token limit, under Options."],
   [/^\S+ (temperature|seed) /, "Change it under Options."],
+  [/^\S+ response_format\b/, "Change the schema under Options."],
   [/^\S+ glossary /, "Change it under Glossary."],
   [/^\S+ model |^model_/, "You can choose a model in the Model menu."],
   [/^\S+ messages |^context_length_exceeded/, "Shorten the message, or start a New chat."],
