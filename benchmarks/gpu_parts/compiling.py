@@ -96,7 +96,7 @@ def _compile_share(
 
 def _inspect(binary: Any) -> Kernel:
     cubin = Path(binary.metadata_group[f"{binary.name}.cubin"])
-    hazards = machine_code.hazards(cubin) if "wgmma" in binary.asm["ptx"] else 0
+    hazards = machine_code.hazards(cubin)
     return Kernel(binary.name, *machine_code.resources(cubin), binary.metadata.shared, hazards)
 
 

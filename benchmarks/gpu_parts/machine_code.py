@@ -19,6 +19,9 @@ def resources(cubin: Path) -> tuple[int, int]:
 
 
 def hazards(cubin: Path) -> int:
+    """Disassembling is slow, so it is done only if a `wgmma` has registers as its left operand."""
+    if not re.search(r"wgmma\.mma_async[^;]*\},\s*\{", cubin.with_suffix(".ptx").read_text()):
+        return 0
     found = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);", _dump("-sass", cubin))
     code = [(int(at, 16), text) for at, text in found]
     jumps = [(int(to[1], 16), at) for at, text in code if (to := re.search(r"BRA (0x\w+)", text))]
@@ -39,7 +42,7 @@ def clobbers(loop: list[str]) -> int:
                 pending, group = [*pending, group], set()
         elif wait := re.search(r"WARPGROUP.DEPBAR.LE gsb0, (0x\w+)", instruction):
             pending = pending[-left:] if (left := int(wait[1], 16)) else []
-        elif written := re.match(r"(?:@\S+ )?\S+ R(\d+),", instruction):
+        elif written := re.match(r"(?:@\S+ )?\S+ (?:P\w, )?R(\d+),", instruction):
             count += any(int(written[1]) in registers for registers in pending)
     return count
 
