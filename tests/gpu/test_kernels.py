@@ -82,7 +82,7 @@ def test_half_precision_passes_the_start_up_check(dtype, spec):
     ("dtype", "tolerance"), [("float32", 1e-4), ("float16", 0.01), ("bfloat16", 0.1)]
 )
 @pytest.mark.parametrize("spec", WIDE_SPECS.values(), ids=WIDE_SPECS)
-def test_a_large_batch_is_right_and_each_sequence_is_what_it_is_alone(spec, dtype, tolerance):
+def test_a_large_batch_is_right_and_gives_the_same_bits_again(spec, dtype, tolerance):
     if not ON_GPU and dtype != "float32":
         spec = SPECS["translator" if spec.halts else "layered"]  # half precision is slow on a CPU
     reference = random_reference(spec)
@@ -94,9 +94,10 @@ def test_a_large_batch_is_right_and_each_sequence_is_what_it_is_alone(spec, dtyp
         log_probs = reference_run(reference, sequence, output.ids)[2]
         expected = log_probs[list(range(len(output.ids))), output.ids]
         errors += (expected - torch.tensor(output.logprobs)).abs().tolist()
-        if engine.placement.backend != "torch":  # whose products round by the size of the batch
-            assert engine.run([sequence])[0].output == output
     assert torch.tensor(errors).quantile(0.75) < tolerance
+    # Sums are split by the size of the batch, so only the same batch must give the same bits.
+    again = gpu_engine(reference, dtype, **LARGE).run(sequences)
+    assert [update.output for update in again] == [update.output for update in together]
 
 
 def test_aborts_while_the_device_runs_ahead_harm_nobody():
@@ -111,7 +112,10 @@ def test_aborts_while_the_device_runs_ahead_harm_nobody():
         engine.abort(aborted)
         updates += drain(engine)
         assert {update.sequence_id for update in updates} | aborted == set(range(60))
-        assert all(update.output == expected[update.sequence_id].output for update in updates)
+        for update in updates:
+            found, wanted = update.output, expected[update.sequence_id].output
+            assert (found.ids, found.steps) == (wanted.ids, wanted.steps)
+            assert found.logprobs == pytest.approx(wanted.logprobs, abs=1e-4)
 
 
 def test_a_step_is_launched_without_waiting_for_the_device():

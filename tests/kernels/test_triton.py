@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from triton.runtime import KernelInterface
 
 import sut_kernels
 from benchmarks.gpu_parts.machine_code import clobbers
@@ -22,6 +23,7 @@ from tests.models import (
     make_engine,
     random_reference,
     reference_run,
+    rotary_spec,
     small_spec,
 )
 
@@ -53,11 +55,11 @@ def test_a_ladder_compiles_with_no_spill_and_no_hazard(tmp_path, architecture, s
     *kernels, _ = map(json.loads, (tmp_path / "out").read_text().splitlines())
     sources = (Path(sut_kernels.__file__).parent / "triton_backend").glob("*.py")
     defined = {n for path in sources for n in re.findall(r"def (\w+_kernel)\(", path.read_text())}
-    for_chat = {"_rope_kernel", "_join_kernel", "_exit_kernel"}
+    for_chat = {"_splits_kernel", "_join_kernel", "_exit_kernel"}
     unused = {
         "sut-base": for_chat,
         "ouro-1.4b": {"_route_kernel", "_halt_kernel", "_sources_kernel"},
-        "depth-adaptive": {"_rope_kernel", "_join_kernel", "_route_kernel", "_halt_kernel"},
+        "depth-adaptive": {"_splits_kernel", "_join_kernel", "_route_kernel", "_halt_kernel"},
         "simplified": for_chat | {"_route_kernel", "_sources_kernel"},
     }.get(shape, for_chat | {"_route_kernel"})
     unused |= set() if shape == "simplified" else {"_values_kernel"}
@@ -69,6 +71,7 @@ def test_the_hazard_is_a_write_to_a_register_that_a_product_still_reads():
     product = "HGMMA.64x128x16.F32 R24, R88, gdesc[UR4], R24, gsb0"
     write = "F2FP.F16.F32.PACK_AB R89, R5, R4"
     assert clobbers([write, product, "WARPGROUP.DEPBAR.LE gsb0, 0x1"])
+    assert clobbers(["SHFL.BFLY PT, R89, R5, 0x2, 0x1f", product, "WARPGROUP.DEPBAR.LE gsb0, 0x1"])
     assert not clobbers([write, product, "WARPGROUP.DEPBAR.LE gsb0, 0x0"])
     assert not clobbers([write.replace("R89", "R92"), product, "WARPGROUP.DEPBAR.LE gsb0, 0x1"])
 
@@ -93,6 +96,29 @@ def test_no_halted_token_is_sent_to_an_expert():
         assert sorted(pairs) == list(range(live * plan.top_k))
         assert rows.status[:live].eq(LIVE).all()
         assert rows.raw[:live].isfinite().all()
+
+
+@pytest.mark.parametrize("bound", [1, 16, 500])
+def test_a_llama_layer_takes_at_most_eight_launches(monkeypatch, bound):
+    """The model has long contexts and norms on its heads, which is the most that a layer does."""
+    launches, counts = [], []
+
+    class CountOperations(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            launches.extend([] if func.is_view else [func])
+            return func(*args, **(kwargs or {}))
+
+    monkeypatch.setattr(
+        KernelInterface, "__getitem__", lambda kernel, _: lambda *_, **__: launches.append(kernel)
+    )
+    for layers in (1, 3):
+        reference = random_reference(rotary_spec(max_positions=2048, layers=layers))
+        backend = make_engine(reference, "triton", input_budget=500).backend
+        launches.clear()
+        with CountOperations():
+            backend.tick("decoder", bound)
+        counts.append(len(launches))
+    assert 0 < (counts[1] - counts[0]) / 2 <= 8
 
 
 class HostReadError(AssertionError):

@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -191,6 +192,25 @@ def test_a_graph_that_differs_from_its_launches_is_found():
     engine.backend = GraphedBackend(inner, state, record)
     with pytest.raises(KernelError, match="two runs gave different outputs"):
         check_replays(engine)
+
+
+def test_the_two_runs_that_are_compared_have_the_same_rows_in_each_tick():
+    """The Triton backend's rounding depends on a row's neighbours, and the bits must be equal."""
+    reference = random_reference(rotary_spec(max_positions=2048, layers=1))
+    engine = sound(reference, input_budget=1024, cache_tokens=8192)
+    backend, rows, runs = engine.backend, engine.buffers.state.stacks["decoder"].rows, ([], [])
+
+    def noting(ticks, **fields):
+        def tick(stack, bound):
+            live = rows.status[:bound] == ENTERING
+            ticks.append(rows.position[:bound].where(live, -1).tolist())
+            backend.tick(stack, bound)
+
+        return SimpleNamespace(tick=tick, emit=backend.emit, **fields)
+
+    engine.backend = noting(runs[0], inner=noting(runs[1]))
+    check_replays(engine)
+    assert runs[0] == runs[1] != []
 
 
 def test_an_overflow_in_a_later_layer_is_found():

@@ -1,4 +1,4 @@
-"""Norms, and the residual sum over a row's experts.
+"""Norms, and the residual sum over a row's *parts*: its experts, or the parts of a split product.
 
 Rows are float32, and every product reads them from a copy in the weights' dtype, which the kernel
 that last changed them also writes. A product must not convert them itself: on sm_90, ptxas before
@@ -31,26 +31,27 @@ _IDENTITY = Norm()
 
 def add_and_normalise(
     x: Tensor,  # [rows, width] float32
-    pair_outputs: Tensor | None,  # [rows, top_k, width] float32
+    parts: Tensor | None,  # [rows, parts, width] float32
     rows: Selection,
     after: Norm,
     following: Norm,
     normed: Tensor | None,  # [rows, width]
-    on_output: Norm = _IDENTITY,  # only where top_k is 1
+    on_output: Norm = _IDENTITY,
     skip: bool = True,
 ) -> None:
-    """x = after(skip * x + on_output(pair_outputs).sum(1)), and normed = following(x)."""
+    """x = after(skip * x + on_output(parts.sum(1))), and normed = following(x)."""
     width = x.shape[1]
     _norm_kernel[(triton.cdiv(rows.bound, row_block(width)),)](
-        *(x, pair_outputs, on_output.weight, on_output.bias),
+        *(x, parts, on_output.weight, on_output.bias),
         *(after.weight, after.bias, following.weight, following.bias, normed),
         *(rows.rows, rows.count),
         WIDTH=width,
-        TOP_K=0 if pair_outputs is None else pair_outputs.shape[1],
+        PARTS=0 if parts is None else parts.shape[1],
         EPSILON=max(after.epsilon, following.epsilon, on_output.epsilon),  # a stack has only one
         SKIP=skip,
         BLOCK_ROWS=row_block(width),
         BLOCK_WIDTH=padded(width),
+        num_warps=max(4, min(padded(width) // 256, 16)),  # A lone row's parts load side by side.
         maxnreg=128,  # or ptxas spills a few values, to fit more programs on a multiprocessor
     )
 
@@ -78,7 +79,7 @@ def normalise(
 @triton.jit
 def _norm_kernel(
     x: tl.tensor,  # [rows, WIDTH] float32
-    pair_outputs: tl.tensor,  # [rows * TOP_K, WIDTH] float32 or None; added in the order of choice
+    parts: tl.tensor,  # [rows, PARTS, WIDTH] float32 or None; always added in this order
     output_weight: tl.tensor,  # [WIDTH] or None, as are the next five
     output_bias: tl.tensor,
     after_weight: tl.tensor,
@@ -89,7 +90,7 @@ def _norm_kernel(
     selected: tl.tensor,
     selected_count: tl.tensor,
     WIDTH: tl.constexpr,
-    TOP_K: tl.constexpr,
+    PARTS: tl.constexpr,
     EPSILON: tl.constexpr,
     SKIP: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
@@ -104,11 +105,12 @@ def _norm_kernel(
     value = tl.zeros([BLOCK_ROWS, BLOCK_WIDTH], tl.float32)
     if SKIP:
         value = tl.load(x + offsets, mask=mask, other=0.0)
-    if pair_outputs is not None:
-        for choice in tl.static_range(TOP_K):
-            pairs = rows[:, None] * TOP_K + choice
-            output = tl.load(pair_outputs + pairs * WIDTH + columns, mask=mask, other=0.0)
-            value += normalise(output, output_weight, output_bias, columns, WIDTH, EPSILON)
+    if parts is not None:
+        first = parts + rows[:, None] * (PARTS * WIDTH) + columns
+        output = tl.load(first, mask=mask, other=0.0)
+        for part in tl.static_range(1, PARTS):
+            output += tl.load(first + part * WIDTH, mask=mask, other=0.0)
+        value += normalise(output, output_weight, output_bias, columns, WIDTH, EPSILON)
         value = normalise(value, after_weight, after_bias, columns, WIDTH, EPSILON)
         tl.debug_barrier()  # in place: every thread must have read before any writes
         tl.store(x + offsets, value, mask=mask)

@@ -96,7 +96,7 @@ def selected_rows(
 
 
 @triton.jit
-def _append(selected: tl.tensor, total: tl.tensor, rows: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+def append(selected: tl.tensor, total: tl.tensor, rows: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     ones = wanted.to(tl.int32)
     tl.store(selected + total + tl.cumsum(ones, 0) - 1, rows, mask=wanted)
     return total + tl.sum(ones, 0)
@@ -137,7 +137,7 @@ def _tick_rows_kernel(
         loops = tl.where(now == _ENTERING, 0, tl.load(loop + rows, mask=rows < bound, other=0))
         limit = tl.load(max_loops + rows, mask=rows < bound, other=0) + spare_loops
         wanted = ((now == _ENTERING) | (now == also)) & (loops + 1 < limit)
-        total = _append(selected, total, rows, wanted)
+        total = append(selected, total, rows, wanted)
         start += BLOCK
     tl.store(count, total)
 
@@ -156,7 +156,7 @@ def _status_kernel(
     while first < end:
         rows = first + tl.arange(0, BLOCK)
         wanted = tl.load(status + rows, mask=rows < end, other=_FREE) == STATUS
-        total = _append(selected, total, rows, wanted)
+        total = append(selected, total, rows, wanted)
         first += BLOCK
     tl.store(count, total)
 
@@ -182,7 +182,7 @@ def _sources_kernel(
         place = tl.load(seq_slot + rows, mask=wanted, other=0) * POSITIONS
         place += tl.load(position + rows, mask=wanted, other=0)
         tl.store(entries + rows, tl.load(table + place, mask=wanted, other=0), mask=wanted)
-        total = _append(selected, total, rows, wanted)
+        total = append(selected, total, rows, wanted)
         tl.debug_barrier()  # every thread must have read `status` before any writes it
         tl.store(status + rows, _FREE, mask=wanted)
         start += BLOCK

@@ -3,68 +3,18 @@
 import torch
 from torch import Tensor
 
-from sut_kernels.positions import bias_by_distance, position_table, rotary_table
+from sut_kernels.positions import position_table
 from sut_kernels.spec import Attention, FeedForward, Mixture, ModelSpec, StackName
-from sut_kernels.spec import Stack as StackSpec
 from sut_kernels.state import State
-from sut_kernels.triton_backend.attention import Keys, attend, copy_values, make_partials
+from sut_kernels.triton_backend.attention import Attender
 from sut_kernels.triton_backend.halting import Halting
+from sut_kernels.triton_backend.layers import Scorer, Sublayer, load_layers
 from sut_kernels.triton_backend.norm import Norm, add_and_normalise
-from sut_kernels.triton_backend.product import Matrices
-from sut_kernels.triton_backend.rotary import apply_rope
-from sut_kernels.triton_backend.routing import Plan, pack_scores
+from sut_kernels.triton_backend.projection import Projection, copy_values
+from sut_kernels.triton_backend.routing import Plan
 from sut_kernels.triton_backend.selection import Selection, TickRows, padded
+from sut_kernels.triton_backend.tiles import SPLIT_ITEMS
 from sut_kernels.triton_backend.weights import Weights
-
-
-class Scorer:
-    """The weights of a router or gate, and room for its hidden layer."""
-
-    def __init__(self, weights: Weights, name: str, width: int, rows: int, activation: str) -> None:
-        scores = weights.exact(f"{name}.scores.weight")
-        assert scores is not None
-        self.scores, self.bias = scores, weights.exact(f"{name}.scores.bias")
-        self._hidden = weights.matrices(f"{name}.hidden", activation) if width else None
-        self._scratch = torch.empty(rows, width, device=weights.device)
-
-    def features(self, x: Tensor, rows: Selection) -> Tensor:
-        if self._hidden is None:
-            return x
-        self._hidden.dense(x, rows, self._scratch)
-        return self._scratch
-
-
-class Sublayer:
-    """One layer's attention or feed-forward weights."""
-
-    keys: Keys  # of attention
-    second: Matrices | None
-    key_value: Matrices | None = None  # of self-attention
-
-    def __init__(
-        self, stack: StackSpec, kind: str, name: str, weights: Weights, rows: int, sizes: Tensor
-    ) -> None:
-        """`sizes` is room for the sizes of its experts' buckets."""
-        self.kind, self.spec = kind, stack.block.sublayers[kind]
-        norm, pre_norm = weights.norm(f"{name}.norm", stack), stack.block.norm.placement != "post"
-        self.before, self.after = (norm, Norm()) if pre_norm else (Norm(), norm)
-        self.on_output, self.query_norm, self.key_norm = (
-            weights.norm(f"{name}.{part}_norm", stack) for part in ("output", "query", "key")
-        )
-        if (routing := self.spec.routing) is not None:
-            self.router = Scorer(weights, f"{name}.router", routing.router_width, rows, "tanh")
-            self.router.scores = pack_scores(self.router.scores)
-            self.plan = Plan(rows, routing.top_k, sizes[: routing.experts], routing.normalised)
-        if isinstance(self.spec, FeedForward):
-            first = f"{name}.{self.spec.activated_projection}"
-            self.first = weights.matrices(first, self.spec.activation)
-            self.up_proj = weights.matrices(f"{name}.up_proj") if self.spec.gated else None
-            self.second = weights.matrices(f"{name}.down")
-        else:
-            self.first = weights.matrices(f"{name}.query")
-            self.second = weights.matrices(f"{name}.output") if self.spec.projects_values else None
-        if kind == "self_attention":
-            self.key_value = weights.matrices(f"{name}.key_value")
 
 
 class Stack:
@@ -73,15 +23,13 @@ class Stack:
         self._state = state.stacks[name]
         rows, device = len(self._state.rows.status), weights.device
         self._embedding = weights.embedding(model.embedding_name(name))
-        self._positions, self._rope = (
-            None if table is None else table.to(device)
-            for table in (position_table(spec), rotary_table(spec))
-        )
+        positions = position_table(spec)
+        self._positions = None if positions is None else positions.to(device)
         sublayers, experts = self._state.assignments.shape
         self._bucket_sizes = torch.zeros(
             spec.layers, sublayers, padded(experts), dtype=torch.int32, device=device
         )
-        self.layers = _load_layers(spec, name, weights, state, self._bucket_sizes)
+        self.layers = load_layers(spec, name, weights, self._state, self._bucket_sizes)
         self._gate = None
         if spec.halting is not None and not spec.exits_layers:
             hidden = spec.halting.gate_width if isinstance(spec.halting, Mixture) else 0
@@ -95,19 +43,34 @@ class Stack:
         self._rows = TickRows(self._state.rows)
         # All layers share this scratch. `_normed` is the input of whichever product comes next.
         self._normed = torch.empty(rows, spec.width, dtype=weights.dtype, device=device)
-        self._inner, self._pair_outputs, self._partials = {}, {}, {}
+        self._queries, self._inner, self._parts = {}, {}, {}
         for kind, part in spec.block.sublayers.items():
-            top_k = part.routing.top_k if part.routing else 1
-            self._inner[kind] = [self._normed.new_empty(rows * top_k, part.width) for _ in range(2)]
-            self._pair_outputs[kind] = torch.empty(rows, top_k, spec.width, device=device)
+            pairs = rows * (part.routing.top_k if part.routing else 1)
+            self._inner[kind] = self._normed.new_empty(pairs, part.width)
+            self._parts[kind] = torch.empty(max(pairs, SPLIT_ITEMS), spec.width, device=device)
             if isinstance(part, Attention):
-                self._partials[kind] = make_partials(part, device)
+                self._queries[kind] = torch.empty_like(self._inner[kind])
+        cache, fields = self._state.cache, self._state.rows
+        self.attenders = {
+            "self_attention": Attender(
+                *(spec.block.self_attention, fields, cache.kv_slots, weights.dtype),
+                causal=name == "decoder",
+                loops=spec.loops,
+                slot_loops=cache.loops if spec.loops > 1 else None,
+            )
+        }
+        if (cross := spec.block.cross_attention) is not None:
+            table = state.source_entries
+            self.attenders["cross_attention"] = Attender(cross, fields, table, weights.dtype)
+        # A decoder's first rows are the sequence slots' own. A larger bound suggests a prompt.
+        self._decoding_bound = padded(len(cache.kv_slots)) if name == "decoder" else 0
         self._halting = Halting(spec, self._state, self.layers[0][0].before, self._normed)
 
     def tick(self, bound: int) -> None:
         rows, first = self._rows, self.layers[0][0]
         rows.select(bound, self._bucket_sizes)
         self._halting.enter(rows.live, self._embedding, self._positions, self._spec.embedding_scale)
+        self._plan_attention(rows.live)
         self._write_entries(first, rows.live if self._spec.exits else rows.entering)
         if self._spec.exits_layers:
             self._run_with_layer_exits(bound)
@@ -144,8 +107,16 @@ class Stack:
                 attention.before.apply(self._state.rows.raw, all_rows, self._normed)
                 self._write_entries(attention, all_rows)
                 live.select_live(self._state.rows, bound)
+                self._plan_attention(live)
             self._run_layer(layer, live, None)
             self._halting.exit(live, self._gate_norm, *gate)
+
+    def _plan_attention(self, live: Selection) -> None:
+        decoding = live.bound <= self._decoding_bound
+        # Only a draft gives a sequence several decoding rows, and a model that halts takes none.
+        tiled = not decoding or self._spec.halting is None
+        for attender in self.attenders.values():
+            attender.plan(live, decoding=decoding, tiled=tiled)
 
     def _run_layer(self, layer: int, live: Selection, following: Norm | None) -> None:
         """Runs one layer. Given the `following` norm, it leaves the normed rows in `_normed`."""
@@ -164,20 +135,17 @@ class Stack:
             assignments = self._state.assignments[number % len(self._state.assignments)]
             records = assignments, self._state.trace, rows.loop, number
             work.route(router.features(x, live), router.scores, live, *records)
-        (inner, spare), outputs = self._inner[sublayer.kind], self._pair_outputs[sublayer.kind]
-        if isinstance(part, Attention):
-            sublayer.first.expand(x, work, spare)
-            if self._rope is not None:
-                apply_rope(spare, part.heads, sublayer.query_norm, self._rope, rows.position, live)
-            attended = inner if part.projects_values else outputs
-            attend(part, sublayer.keys, rows, live, spare, attended, self._partials[sublayer.kind])
-        elif sublayer.up_proj is not None:
-            sublayer.up_proj.expand(x, work, spare)
-            sublayer.first.expand(x, work, inner, up_outputs=spare)
+        inner, parts = self._inner[sublayer.kind], self._parts[sublayer.kind]
+        expanded = self._queries.get(sublayer.kind, inner)
+        if isinstance(sublayer.first, Projection):
+            self._project(sublayer, sublayer.first, live)
         else:
-            sublayer.first.expand(x, work, inner)
-        if sublayer.second is not None:
-            sublayer.second.contract(inner, work, outputs.flatten(0, 1))
+            sublayer.first.expand(x, work, expanded)
+        if isinstance(part, Attention):
+            attended = inner if part.projects_values else parts
+            self.attenders[sublayer.kind].attend(sublayer.keys, expanded, attended)
+        second = sublayer.second
+        outputs = parts[:, None] if second is None else second.contract(inner, work, parts)
         add_and_normalise(
             *(rows.raw, outputs, live, sublayer.after),
             following=following or Norm(),
@@ -187,46 +155,12 @@ class Stack:
         )
 
     def _write_entries(self, sublayer: Sublayer, rows: Selection) -> None:
+        """Does nothing for a sublayer that makes its keys and values together with its queries."""
         if sublayer.key_value is not None:
-            entries, targets = sublayer.keys.entries, self._halting.next_entry
-            sublayer.key_value.dense(self._normed, rows, entries, targets)
-            if sublayer.second is None:  # after the product, which may store past its last column
-                copy_values(self._normed, rows, entries, targets)
-            if self._rope is not None:
-                heads = self._spec.block.self_attention.kv_heads
-                position = self._state.rows.position
-                apply_rope(entries, heads, sublayer.key_norm, self._rope, position, rows, targets)
+            self._project(sublayer, sublayer.key_value, rows)
 
-
-def _load_layers(
-    spec: StackSpec, name: StackName, weights: Weights, state: State, bucket_sizes: Tensor
-) -> list[list[Sublayer]]:
-    cache, causal = state.stacks[name].cache, name == "decoder"
-    rows = len(state.stacks[name].rows.status)
-    score_bias = weights.exact(f"{name}.position_bias")
-    if score_bias is not None:
-        score_bias = bias_by_distance(spec, score_bias, causal=causal)
-
-    def load(layer: int, kind: str, sizes: Tensor) -> Sublayer:
-        prefix, entries = f"{name}.layers.{layer}.{kind}", cache.entries[layer]
-        sublayer = Sublayer(spec, kind, prefix, weights, rows, sizes)
-        if kind == "cross_attention":
-            sublayer.keys = Keys(entries=entries, table=state.source_entries)
-        elif kind == "self_attention":
-            relative = weights.exact(f"{prefix}.relative")
-            sublayer.keys = Keys(
-                entries=entries,
-                table=cache.kv_slots,
-                causal=causal,
-                loops=spec.loops,
-                slot_loops=cache.loops if spec.loops > 1 else None,
-                relative=None if relative is None else relative.permute(2, 0, 1).contiguous(),
-                score_bias=score_bias,
-                shaping=weights.exact(f"{prefix}.shaping"),
-            )
-        return sublayer
-
-    return [
-        [load(layer, *part) for part in zip(spec.block.sublayers, sizes, strict=True)]
-        for layer, sizes in enumerate(bucket_sizes)
-    ]
+    def _project(self, sublayer: Sublayer, projection: Projection, rows: Selection) -> None:
+        entries, targets = sublayer.keys.entries, self._halting.next_entry
+        projection.apply(self._normed, rows, self._queries[sublayer.kind], entries, targets)
+        if sublayer.second is None and projection.query_width < len(projection.weight):
+            copy_values(self._normed, rows, entries, targets)

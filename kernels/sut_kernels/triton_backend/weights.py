@@ -31,7 +31,10 @@ class Weights:
         weight, bias = self.exact(f"{name}.weight"), self.exact(f"{name}.bias")
         return Norm(weight, bias, stack.block.norm.epsilon)
 
-    def matrices(self, name: str, activation: str = "none") -> Matrices:
-        weight = self._read(f"{name}.weight").to(self.device, self.dtype)
-        weight = weight[None] if weight.ndim == 2 else weight.transpose(1, 2)
-        return Matrices(weight.contiguous(), self.exact(f"{name}.bias"), activation)
+    def matrices(self, *names: str, activation: str = "none", gated: bool = False) -> Matrices:
+        """Joins the named matrices into one, whose outputs are theirs in order."""
+        weights = [self._read(f"{name}.weight").to(self.device, self.dtype) for name in names]
+        weight = torch.cat([w[None] if w.ndim == 2 else w.transpose(1, 2) for w in weights], dim=1)
+        biases = [bias for name in names if (bias := self.exact(f"{name}.bias")) is not None]
+        bias = torch.cat(biases, dim=-1) if biases else None
+        return Matrices(weight.contiguous(), bias, activation, gated)
