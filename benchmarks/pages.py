@@ -6,7 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [
     ROOT / "docs" / f"{name}.md"
-    for name in ("performance", "knob", "cascades", "experiments", "structured-output")
+    for name in ("performance", "knob", "cascades", "experiments", "structured-output", "gpu")
 ]
 
 

@@ -20,8 +20,10 @@ def use_tritons_interpreter():
 def interpreting(folder):
     """The variables with which a child process, and its children, do the same as they start."""
     source = Path(__file__).read_text()
-    (folder / "sitecustomize.py").write_text(f"{source}\nuse_tritons_interpreter()\n")
-    return {"PYTHONPATH": str(folder), "CUDA_VISIBLE_DEVICES": ""}
+    (folder / "sitecustomize.py").write_text(
+        f"{source}\nif 'TRITON_INTERPRET' in os.environ:\n    use_tritons_interpreter()\n"
+    )
+    return {"PYTHONPATH": str(folder), "CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
 
 
 def _patch_once(interpreter):

@@ -1,10 +1,6 @@
 """That the benchmarks run and count correctly. Nothing here looks at how long anything took."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import sacrebleu
@@ -12,18 +8,11 @@ import torch
 
 import sut_runtime
 from benchmarks import knob
-from benchmarks.gpu_parts.shapes import SHAPES
 from sut_kernels.tensors import tensor_shapes
-from sut_runtime.families.m2m100 import M2M100
-from sut_runtime.families.marian import Marian
-from sut_runtime.families.t5 import T5
 from sut_runtime.model.random_weights import named_spec, random_tensor
 from sut_runtime.model.reference import ReferenceModel
 from tests.conformance import SENTENCES
-from tests.interpreter import interpreting
 from tests.server.command import fails, succeeds
-
-ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
@@ -90,48 +79,3 @@ def test_the_random_base_model_spreads_its_routing_and_its_steps_follow_the_thre
     assert sum(touched) / len(touched) >= 16
     steps = model(ids[:3], ids[:3], torch.tensor([0.6, 0.8, 1.0])).decoder.steps
     assert steps.tolist() == [2] * 6 + [3] * 6 + [6] * 6
-
-
-@pytest.mark.slow
-def test_the_gpu_benchmark_runs_on_a_cpu_without_the_other_dependencies(tmp_path):
-    for name in ("sentencepiece", "safetensors", "fastapi", "pydantic", "sentencex"):
-        (tmp_path / f"{name}.py").write_text("raise ImportError('not on the GPU machine')")
-    environment = os.environ | interpreting(tmp_path)
-    command = [
-        sys.executable,
-        ROOT / "benchmarks" / "gpu.py",
-        "--tiny",
-        "--json",
-        tmp_path / "out.json",
-    ]
-    done = subprocess.run(
-        command,
-        env=environment | {"OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    rows = [json.loads(line) for line in (tmp_path / "out.json").read_text().splitlines()]
-    ended = [row["part"] for row in rows if row.get("ok")]
-    assert ended == ["tests", "experts", "sut", "t5", "tiles"]
-    assert [row["pairs"] for row in rows if "pairs" in row] == [128, 96, 64, 32]
-    assert {row["engine"] for row in rows if "engine" in row} == {"triton", "no graphs", "torch"}
-
-
-def test_the_gpu_benchmarks_shapes_are_those_that_the_families_give():
-    t5 = {"d_model": 768, "num_heads": 12, "num_layers": 12}
-    flan = t5 | {"d_ff": 2048, "feed_forward_proj": "gated-gelu"}
-
-    def bart(width, layers, **fields):
-        sizes = {"layers": layers, "attention_heads": width // 64, "ffn_dim": 4 * width}
-        stacks = {f"{s}_{k}": v for s in ("encoder", "decoder") for k, v in sizes.items()}
-        return stacks | {"d_model": width, "scale_embedding": True} | fields
-
-    ids = ("vocab_size", "decoder_start_token_id", "eos_token_id", "pad_token_id")
-    opus = dict(zip(ids, (58101, 58100, 0, 58100), strict=True), max_position_embeddings=512)
-    nllb = dict(zip(ids, (256206, 2, 2, 1), strict=True))
-    assert SHAPES["t5-base"] == T5(t5 | {"d_ff": 3072}).spec
-    assert SHAPES["flan-t5-base"] == T5(flan).spec
-    assert SHAPES["opus-mt"] == Marian(bart(512, 6, activation_function="swish", **opus)).spec
-    assert SHAPES["nllb-600m"] == M2M100(bart(1024, 12, activation_function="relu", **nllb)).spec

@@ -1,127 +1,78 @@
-"""Whole translations with random weights: 25 tokens in and 25 out, all sent at once."""
+"""Times the engine on the shape of a published model, with random weights."""
 
 import functools
-import random
-import statistics
+import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import torch
+from torch import Tensor
 
-from benchmarks.gpu_parts.compiling import climb_ladders, compile_launches, this_architecture
-from benchmarks.gpu_parts.shapes import SHAPES, t5
-from benchmarks.gpu_parts.timing import DEVICE, ON_GPU, Row, median_ms, profile
+from benchmarks.gpu_parts.accuracy import checked, judge, reference_of
+from benchmarks.gpu_parts.cases import Mode, Row
+from benchmarks.gpu_parts.loads import Load, compared_loads, other_loads, spec_of
+from benchmarks.gpu_parts.timing import DEVICE, ON_GPU, profile, timed
 from sut_kernels.spec import ModelSpec
+from sut_kernels.tensors import tensor_shapes
 from sut_runtime.engine.engine import Engine
-from sut_runtime.engine.messages import Beam, Sampling, Sequence
-from sut_runtime.engine.options import EngineOptions
-from sut_runtime.engine.self_check import check_against_reference
-from sut_runtime.model.random_weights import random_tensor, routed_spec
-from sut_runtime.model.reference import ReferenceModel
-
-_TINY = {"width": 16, "heads": 1, "vocab_size": 32, "max_positions": 8}
-_TINY_SHAPES = {
-    "sut-base": routed_spec(experts=2, top_k=1, loops=2, head_width=16, **_TINY),
-    "t5-base": t5(gated=False, layers=1, **_TINY),
-}
-_TOKENS, _BATCHES = (25, (1, 32, 128)) if ON_GPU else (2, (1,))
-_RACED = 32 if ON_GPU else 1  # the batch at which backends and searches are compared
-_SEARCHES: dict[str, Sampling | Beam] = {
-    "greedy": Sampling(),
-    "sampling": Sampling(1.0),
-    "top-p, penalty": Sampling(1.0, top_p=0.9, repetition_penalty=1.2),
-    "beam of 4": Beam(4),
-}
-_RIVALS: dict[str, dict[str, Any]] = {
-    "no graphs": {"cuda_graphs": False},
-    "torch": {"backend": "torch"},
-}
-_MAX_MEDIAN_ERROR = {"float16": 0.02, "bfloat16": 0.15}  # nats
+from sut_runtime.engine.options import EngineOptions, available_cpus
+from sut_runtime.engine.policy import gpu_policy
+from sut_runtime.model.random_weights import random_tensor
 
 
-def translate(name: str) -> Iterator[Row]:
-    spec = (SHAPES if ON_GPU else _TINY_SHAPES)[name]
-    dtype = "bfloat16" if spec.overflows_float16 and ON_GPU else "float16"
-    if ON_GPU:
-        ladders = functools.partial(climb_ladders, [(name, dtype)])
-        compile_launches(ladders, this_architecture(), inspect=False)
-    reference = _reference(spec)
-    options: dict[str, Any] = {"device": str(DEVICE), "dtype": dtype, "backend": "triton"}
+def measure(mode: Mode, shape: str, dtype: str) -> Iterator[Row]:
+    spec = spec_of(shape, mode)
+    weights = random_weights(spec)
+    engine = start(spec, weights, dtype=dtype)
+    reference = functools.cache(lambda: reference_of(spec, weights))
 
-    def start(**changes: Any) -> Engine:
-        weights = reference.state_dict()
-        return Engine(spec, weights.__getitem__, EngineOptions(**options | changes))
+    def speed(load: Load) -> Row:
+        sequences = load.for_engine(spec)
+        ms, updates = timed(lambda: engine.run(sequences))
+        row = {"measure": "speed", "model": shape, "dtype": dtype, **load._asdict(), "ms": ms}
+        return row | checked(lambda: judge(reference(), sequences, updates))
 
-    engine, measure = start(), functools.partial(_measure, reference)
-    if ON_GPU:
-        check_against_reference(engine, reference)
-    greedy_ms: dict[int, float] = {}
-    for batch in _BATCHES:
-        for threshold in (1.0, 0.8, 0.6) if spec.halts else (1.0,):
-            row = measure(engine, "triton", batch, threshold=threshold, profiled=threshold == 1)
-            greedy_ms.setdefault(batch, row["ms"])
-            yield row
-    for search in list(_SEARCHES)[1:]:
-        yield measure(engine, "triton", _RACED, search=search)
-    for label, changes in _RIVALS.items():
-        row = measure(start(**changes), label, _RACED, repeats=2)
-        yield row | {"over_triton": row["ms"] / greedy_ms[_RACED]}
+    stream, *batches = compared_loads(spec, mode)
+    yield (whole := speed(stream))
+    # A looped model reads its weights again from the L2 cache, so its bandwidth would mean nothing.
+    if spec.decoder.loops == 1 and mode != "accuracy":
+        first_ms = timed(functools.partial(engine.run, stream._replace(outputs=1).for_engine(spec)))
+        token_ms = (whole["ms"] - first_ms[0]) / (stream.outputs - 1)
+        row = {"measure": "stream", "model": shape, "accurate": whole["accurate"]}
+        yield row | {"token_ms": token_ms, "gb_per_s": bytes_per_token(spec) / token_ms / 1e6}
+    yield from map(speed, batches + other_loads(spec, mode))
+    if ON_GPU:  # This is last, since a process is slower once it has started the profiler.
+        for load in (stream, *batches):
+            busy, by_kernel = profile(functools.partial(engine.run, load.for_engine(spec)))
+            yield {"measure": "profile", **load._asdict(), "busy": busy, "details": by_kernel}
 
 
-def _reference(spec: ModelSpec) -> ReferenceModel:
-    model = ReferenceModel(spec).eval()
-    model.load_state_dict({name: random_tensor(spec, name) for name in model.state_dict()})
-    return model
-
-
-def _measure(
-    reference: ReferenceModel,
-    engine: Engine,
-    label: str,
-    batch: int,
-    *,
-    threshold: float = 1.0,
-    search: str = "greedy",
-    profiled: bool = False,
-    repeats: int = 7,
-) -> Row:
-    rng, spec = random.Random(batch), engine.spec
-    ids, end = range(4, spec.decoder.vocab_size), spec.special_tokens.end
-    sequences = [
-        Sequence(
-            id=number,
-            source_ids=[*rng.choices(ids, k=_TOKENS - 1), end],
-            threshold=threshold,
-            max_tokens=_TOKENS,
-            min_tokens=_TOKENS + 1,
-            search=_SEARCHES[search],
+def random_weights(spec: ModelSpec) -> dict[str, Tensor]:
+    names = list(tensor_shapes(spec))
+    with ThreadPoolExecutor(available_cpus()) as pool:
+        return dict(
+            zip(names, pool.map(functools.partial(random_tensor, spec), names), strict=True)
         )
-        for number in range(batch)
-    ]
-    runs = []
-    ms = median_ms(lambda: runs.append(engine.run(sequences)), repeats)
-    if any(u.error or len(u.output.ids) != _TOKENS for updates in runs for u in updates):
-        raise AssertionError(f"{label}: a sequence failed, or was cut short")
-    errors = []
-    for sequence, update in list(zip(sequences, runs[-1], strict=True))[:: max(1, batch // 2 - 1)]:
-        errors += _errors(reference, sequence, update.output.ids, update.output.logprobs)
-    if not (error := statistics.median(errors)) <= _MAX_MEDIAN_ERROR[engine.placement.dtype]:
-        raise AssertionError(f"{label}: log-probabilities are off by {error}, at the median")
-    row = {"engine": label, "sentences": batch, "threshold": threshold, "search": search, "ms": ms}
-    row |= {"tokens_per_s": 1000 * batch * _TOKENS / ms, "error": error}
-    if profiled and ON_GPU:
-        row["busy"], row["all"] = profile(lambda: engine.run(sequences))
-    return row
 
 
-@torch.no_grad()
-def _errors(
-    reference: ReferenceModel, sequence: Sequence, ids: list[int], log_probs: list[float]
-) -> list[float]:
-    inputs = torch.tensor([[reference.spec.special_tokens.start, *ids[:-1]]])
-    states = reference(
-        torch.tensor([sequence.source_ids]), inputs, sequence.threshold
-    ).decoder.states
-    expected = reference.logits(states).log_softmax(dim=1)[list(range(len(ids))), ids]
-    errors: list[float] = (expected - torch.tensor(log_probs)).abs().tolist()
-    return errors
+def options_for(**choices: Any) -> EngineOptions:
+    """Gives a GPU its default sizes. A CPU stands in with the `torch` backend and small ones."""
+    on_gpu: dict[str, Any] = {"backend": "triton"}
+    on_cpu = {"backend": "torch", "threads": 1, "max_batch": 4, "input_budget": 32}
+    return EngineOptions(device=str(DEVICE), **(on_gpu if ON_GPU else on_cpu) | choices)
+
+
+def start(spec: ModelSpec, weights: dict[str, Tensor], **choices: Any) -> Engine:
+    """Starts an engine that has a GPU's policy, even on a CPU."""
+    options = options_for(**choices)
+    return Engine(spec, weights.__getitem__, options, policy=gpu_policy(spec, options))
+
+
+def bytes_per_token(spec: ModelSpec) -> int:
+    """Counts the bytes of the 16-bit matrices that decoding one token must read."""
+    routing, count = spec.decoder.block.feed_forward.routing, 0
+    for name, size in tensor_shapes(spec).items():
+        in_decoder = name.startswith("decoder.") and "cross_attention.key_value" not in name
+        if len(size) > 1 and (in_decoder or name == spec.embedding_name("output")):
+            count += math.prod((routing.top_k, *size[1:]) if routing and len(size) == 3 else size)
+    return 2 * count

@@ -8,8 +8,9 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from benchmarks.gpu_parts.cases import Mode, Row
 from benchmarks.gpu_parts.compiling import META, compile_launches, this_architecture
-from benchmarks.gpu_parts.timing import DEVICE, ON_GPU, Row, kernel_us
+from benchmarks.gpu_parts.timing import DEVICE, ON_GPU, kernel_us
 from sut_kernels.state import Trace
 from sut_kernels.triton_backend import tiles
 from sut_kernels.triton_backend.product import Matrices
@@ -28,7 +29,8 @@ class Shape(NamedTuple):
     outputs: int
 
 
-_EXPERT = Shape(24, 512, 512) if ON_GPU else Shape(5, 16, 16)  # of the SUT's feed-forward
+_FULL_EXPERT = Shape(24, 512, 512)  # of the SUT's feed-forward
+_EXPERT = _FULL_EXPERT if ON_GPU else Shape(5, 16, 16)
 _SWEPT = [_EXPERT, Shape(1, 16, 32)]
 _ROWS = [_CAPACITY]
 _CANDIDATES = list(tiles.TILES[:1])
@@ -84,52 +86,61 @@ class _Product:
         for items, weight in zip(groups, self.matrices[0].weight, strict=True):
             out[items] = self.x[items // self.top_k] @ weight.T
 
-    def checked_us(self) -> float:
-        """It has to write what torch does, and nothing else."""
+    def measure(self) -> Row:
+        """Times it, and checks that it writes what torch does and nothing else."""
         expected = self.out.fill_(torch.nan).clone()
         self.with_torch(self.groups(), expected)
         us = kernel_us([functools.partial(self.launch, n) for n in range(len(self.matrices))])
-        torch.testing.assert_close(self.out, expected, atol=2e-2, rtol=2e-2, equal_nan=True)
-        return us
+        close = self.out.isclose(expected, atol=2e-2, rtol=2e-2, equal_nan=True)
+        return {"us": us, "accurate": bool(close.all())}
 
 
-def experts() -> Iterator[Row]:
-    """Against a loop over the experts with torch, which is given each one's rows."""
-    none_halted = 0.0
+def one_kernel(mode: Mode) -> Iterator[Row]:
+    """Runs one small product, which shows whether Triton and CUDA graphs work at all."""
+    product = _Product(_EXPERT if mode == "tiny" else _FULL_EXPERT, 16, 0.25, DEVICE)
+    yield {"measure": "kernel"} | product.measure()
+
+
+def experts(mode: Mode) -> Iterator[Row]:
+    """Times it as rows halt, beside a loop over the experts in torch that is given their rows."""
     for halted in (0.0, 0.25, 0.5, 0.75):
         product = _Product(_EXPERT, _CAPACITY, halted, DEVICE)
-        us, groups = product.checked_us(), product.groups()
-        none_halted = none_halted or us
-        yield {
-            "halted": halted,
-            "pairs": sum(map(len, groups)),
-            "us": us,
-            "over_none": us / none_halted,
-            "torch_us": kernel_us([functools.partial(product.with_torch, groups, product.out)]),
-        }
+        groups = product.groups()
+        row = {"measure": "experts", "halted": halted, "pairs": sum(map(len, groups))}
+        row |= product.measure()
+        loop = functools.partial(product.with_torch, groups, product.out)
+        yield row | {"torch_us": kernel_us([loop])}
 
 
-def sweep() -> Iterator[Row]:
+def launch_experts() -> None:
+    """This is for compiling. It avoids the meta device, whose first use takes seconds."""
+    _Product(_EXPERT, _CAPACITY, 0, torch.device("cpu")).launch()
+
+
+def sweep(mode: Mode) -> Iterator[Row]:
     """A tile is written items x outputs x bytes of input / warps / stages."""
     if ON_GPU:
         compile_launches(_launch_every_tile, this_architecture(), inspect=False)
     for shape in _SWEPT:
         for rows in _ROWS if shape.outputs < 10000 else _ROWS[:4]:
-            product, times = _Product(shape, rows, 0, DEVICE), {}
+            product, results = _Product(shape, rows, 0, DEVICE), {}
             chosen = tiles.choose_tile(rows * product.top_k, shape.experts, shape.outputs)
             for tile in dict.fromkeys([chosen, *_CANDIDATES]):
                 with mock.patch.object(tiles, "choose_tile", return_value=tile):
-                    name = "{0}x{2}x{1}/{3}/{4}".format(*tile)
-                    times[name] = round(product.checked_us(), 2)
+                    results["{0}x{2}x{1}/{3}/{4}".format(*tile)] = product.measure()
+            times = {name: round(result["us"], 2) for name, result in results.items()}
             first, best = next(iter(times)), min(times, key=times.__getitem__)
+            wrong = [name for name, result in results.items() if not result["accurate"]]
             yield {
+                "measure": "tiles",
                 "shape": "x".join(map(str, shape)),
                 "rows": rows,
                 "chosen": first,
                 "us": times[first],
                 "best": best,
                 "best_us": times[best],
-                "all": times,
+                "accurate": not wrong,
+                "details": {"us": times, "wrong": wrong},
             }
 
 

@@ -89,7 +89,9 @@ def llama_3(**sizes: Any) -> spec.ModelSpec:
     return llama(**layer | {"layers": 16, "vocab_size": 128256, "max_positions": 131072} | sizes)
 
 
-def granite(*, experts: int = 32, top_k: int = 8, **sizes: Any) -> spec.ModelSpec:
+def granite(
+    *, experts: int = 32, top_k: int = 8, embedding_scale: float = 12.0, **sizes: Any
+) -> spec.ModelSpec:
     """By default Granite 3.1 1B-A400M."""
     layer = {"width": 1024, "heads": 16, "group": 2, "ff_width": 512}
     model = llama_3(**layer | {"layers": 24, "vocab_size": 49155} | sizes)
@@ -99,7 +101,8 @@ def granite(*, experts: int = 32, top_k: int = 8, **sizes: Any) -> spec.ModelSpe
         self_attention=replace(block.self_attention, scale=1 / 64),
         feed_forward=replace(block.feed_forward, routing=routing),
     )
-    return replace(model, decoder=replace(model.decoder, block=block, embedding_scale=12.0))
+    decoder = replace(model.decoder, block=block, embedding_scale=embedding_scale)
+    return replace(model, decoder=decoder)
 
 
 def _en_de() -> spec.ModelSpec:

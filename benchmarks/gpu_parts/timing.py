@@ -4,28 +4,33 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import torch
 
 from sut_kernels.triton_backend.graphs import record_cuda_graph
 
-Row = dict[str, Any]
+Value = TypeVar("Value")
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
 
 
-def median_ms(work: Callable[[], object], repeats: int = 7) -> float:
-    """By the host's clock, after one run to warm up."""
-    times = []
-    for _ in range(repeats + 1 if ON_GPU else 1):
-        began = time.perf_counter()
+def timed(work: Callable[[], Value], budget_s: float = 2.0) -> tuple[float, Value]:
+    """Gives the median ms by the host's clock, and the last result, which must be on the host.
+
+    After one run to warm up, the work runs seven times, or until it has used up `budget_s`.
+    """
+    if ON_GPU:
         work()
-        times.append(time.perf_counter() - began)
+    times: list[float] = []
+    while not times or (ON_GPU and len(times) < 7 and sum(times) < budget_s):
         if ON_GPU:
             torch.cuda.synchronize()
-    return 1000 * statistics.median(times[-repeats:])
+        began = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times), result
 
 
 def kernel_us(launches: list[Callable[[], None]]) -> float:
@@ -36,7 +41,7 @@ def kernel_us(launches: list[Callable[[], None]]) -> float:
             launch()
 
     if not ON_GPU:
-        return 1000 * median_ms(launches[0])
+        return 1000 * timed(launches[0])[0]
     replay, times = record_cuda_graph(all_of_them, DEVICE), []
     for _ in range(7):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

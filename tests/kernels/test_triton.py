@@ -1,6 +1,5 @@
 """What can be known of the Triton backend without a GPU."""
 
-import json
 import os
 import re
 import subprocess
@@ -48,11 +47,11 @@ def compiling(*arguments):
         pytest.param("sm_80", "opus-mt", "float16", marks=pytest.mark.slow),
     ],
 )
-def test_a_ladder_compiles_with_no_spill_and_no_hazard(tmp_path, architecture, shape, dtype):
+def test_a_ladder_compiles_with_no_spill_and_no_hazard(architecture, shape, dtype):
     chosen = ["--compile-only", architecture, "--shape", shape, "--dtype", dtype]
-    done = compiling("benchmarks/gpu.py", *chosen, "--json", tmp_path / "out")
+    done = compiling("benchmarks/gpu.py", *chosen)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
-    *kernels, _ = map(json.loads, (tmp_path / "out").read_text().splitlines())
+    registers = dict(re.findall(r"(\w+): .*registers=(\d+)", done.stdout))
     sources = (Path(sut_kernels.__file__).parent / "triton_backend").glob("*.py")
     defined = {n for path in sources for n in re.findall(r"def (\w+_kernel)\(", path.read_text())}
     for_chat = {"_splits_kernel", "_join_kernel", "_exit_kernel"}
@@ -63,8 +62,8 @@ def test_a_ladder_compiles_with_no_spill_and_no_hazard(tmp_path, architecture, s
         "simplified": for_chat | {"_route_kernel", "_sources_kernel"},
     }.get(shape, for_chat | {"_route_kernel"})
     unused |= set() if shape == "simplified" else {"_values_kernel"}
-    assert {kernel["part"] for kernel in kernels} == defined - unused
-    assert all(kernel["registers"] > 0 for kernel in kernels)
+    assert set(registers) == defined - unused
+    assert "0" not in registers.values()
 
 
 def test_the_hazard_is_a_write_to_a_register_that_a_product_still_reads():
