@@ -27,11 +27,15 @@ from tests.models import (
 )
 
 ROOT = Path(__file__).parents[2]
+# .ci/run installs it. Newer ones lack the fault of `wgmma`, so they cannot show that we avoid it.
+OLDEST_TRITON = ROOT / ".venv" / "oldest-triton"
 
 
-def compiling(*arguments):
+def compiling(architecture, *arguments):
     """In a process of its own, since TRITON_INTERPRET is read when a kernel is defined."""
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
+    if architecture == "sm_90":
+        environment["PYTHONPATH"] = str(OLDEST_TRITON)
     return subprocess.run(
         [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True
     )
@@ -49,7 +53,7 @@ def compiling(*arguments):
 )
 def test_a_ladder_compiles_with_no_spill_and_no_hazard(architecture, shape, dtype):
     chosen = ["--compile-only", architecture, "--shape", shape, "--dtype", dtype]
-    done = compiling("benchmarks/gpu.py", *chosen)
+    done = compiling(architecture, "benchmarks/gpu.py", *chosen)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
     registers = dict(re.findall(r"(\w+): .*registers=(\d+)", done.stdout))
     sources = (Path(sut_kernels.__file__).parent / "triton_backend").glob("*.py")
@@ -64,6 +68,15 @@ def test_a_ladder_compiles_with_no_spill_and_no_hazard(architecture, shape, dtyp
     unused |= set() if shape == "simplified" else {"_values_kernel"}
     assert set(registers) == defined - unused
     assert "0" not in registers.values()
+
+
+@pytest.mark.skipif(
+    not (OLDEST_TRITON.exists() or os.environ.get("CI")), reason="needs the oldest Triton"
+)
+def test_the_hazard_is_found_in_a_kernel_that_has_it():
+    done = compiling("sm_90", "-m", "tests.kernels.faulty_kernel")
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert int(done.stdout) > 0
 
 
 def test_the_hazard_is_a_write_to_a_register_that_a_product_still_reads():
