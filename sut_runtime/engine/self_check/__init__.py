@@ -38,7 +38,7 @@ def check_kernels(
     spec = _first_layers(spec, _LAYERS)
     with placement.device:
         reference = ReferenceModel(spec).eval()
-    weights = reference.state_dict()
+    weights: dict[str, Tensor] = reference.state_dict()
     for name, tensor in weights.items():
         tensor.copy_(read(name))
 
