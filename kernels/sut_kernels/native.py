@@ -12,6 +12,7 @@ from sut_kernels.features import BASELINE, require_known
 from sut_kernels.folding import folded
 from sut_kernels.interface import ReadTensor
 from sut_kernels.positions import bias_by_distance, position_table, rotary_table
+from sut_kernels.sink import with_finer_sink
 from sut_kernels.spec import ModelSpec, StackName
 from sut_kernels.state import State
 from sut_kernels.tensors import tensor_shapes
@@ -35,6 +36,7 @@ class NativeBackend:
     ) -> None:
         require_known(spec, "the native backend", BASELINE)
         read = folded(spec, read)
+        read = with_finer_sink(spec, read) if int8 else read
         kind = _BalancedArrays if int8 and spec.decoder.final_norm else _Arrays
         arrays = kind(spec, read, state)
         self._model = extension.Model(spec, arrays, int8, threads, instruction_set)

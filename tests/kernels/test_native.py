@@ -220,3 +220,21 @@ def test_int8_is_not_thrown_by_a_dimension_that_all_tokens_share():
     sequence = Sequence(id=0, source_ids=[5, 6, 9], max_tokens=30, search=forced)
     (update,) = make_engine(reference, "native", "int8").run([sequence])
     assert_matches_reference(reference, sequence, update, tolerance=0.15)
+
+
+def test_int8_rounds_the_last_experts_more_finely_where_an_attention_sink_meets_them(monkeypatch):
+    """As in Granite: one input of the last layer's experts is huge, and its weights must cancel."""
+    reference = random_reference(rotary_spec(routing=TopK(experts=3, top_k=3, router_width=0)))
+    weights, last = reference.state_dict(), "decoder.layers.1.feed_forward"
+    weights[f"{last}.norm.weight"][9] *= 200
+    for matrix in ("router.scores", "gate_proj", "up_proj"):
+        weights[f"{last}.{matrix}.weight"][:, 9] /= 200
+    sequence = Sequence(id=0, prompt_ids=[5], max_tokens=40, search=Forced(list(range(10, 50))))
+
+    def log_probs(dtype):
+        (update,) = make_engine(reference, "native", dtype).run([sequence])
+        return torch.tensor(update.output.logprobs)
+
+    exact, boosted = log_probs("float32"), log_probs("int8")
+    monkeypatch.setattr("sut_kernels.sink._BOOST", 1)
+    assert (boosted - exact).norm() < 0.5 * (log_probs("int8") - exact).norm()
