@@ -10,7 +10,11 @@ from benchmarks.gpu_parts.cases import Mode, Row
 from benchmarks.pages import ROOT
 from sut_runtime.engine.options import available_cpus
 
-_FILES = ("tests/gpu/test_kernels.py", "tests/kernels/test_sampling.py")
+_FILES = (
+    "tests/gpu/test_kernels.py",
+    "tests/kernels/test_sampling.py",
+    "tests/kernels/test_triton_tiles.py",
+)
 
 
 def run_tests(mode: Mode) -> Iterator[Row]:

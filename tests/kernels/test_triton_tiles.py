@@ -12,7 +12,7 @@ import torch
 
 from sut_kernels.spec import TopK
 from sut_kernels.state import ENTERING, NEVER_EMITS, STOPPED, Rows
-from sut_kernels.triton_backend import tiles
+from sut_kernels.triton_backend import TritonBackend, tiles
 from sut_kernels.triton_backend.product import Matrices
 from sut_kernels.triton_backend.query_tiles import MAX_SPLITS, QueryTiles, Splits
 from sut_kernels.triton_backend.selection import Selection
@@ -63,7 +63,11 @@ def enter(engine, rows, first=0):
 
 def engine_with_contexts(reference, backend, dtype, rows, **options):
     """The rows' earlier tokens have random entries in scattered slots, and all others have NaN."""
-    engine = make_engine(reference, backend, dtype, max_batch=5, cache_tokens=3000, **options)
+    options |= {"max_batch": 5, "device": DEVICE if backend == "triton" else "cpu"}
+    engine = make_engine(reference, "torch", dtype, cache_tokens=3000, **options)
+    if backend == "triton":  # An engine's own would compile a whole ladder on a GPU.
+        read = reference.state_dict().__getitem__
+        engine.backend = TritonBackend(reference.spec, read, engine.buffers.state)
     cache, loops = engine.buffers.state.stacks["decoder"].cache, reference.spec.decoder.loops
     torch.manual_seed(0)
     table = torch.randperm(3000).view(5, 600)
@@ -87,7 +91,7 @@ def assert_ticks_match_torch(spec, dtype, arrivals, bound):
             enter(engine, entering, sum(map(len, arrivals[:tick])))
             engine.backend.tick("decoder", bound)
         state = engine.buffers.state.stacks["decoder"]
-        results.append([x.float().cpu() for x in (state.rows.raw, state.cache.entries)])
+        results.append([x.float().cpu() for x in (state.rows.raw[:bound], state.cache.entries)])
     for expected, found in zip(*results, strict=True):
         error = TOLERANCES[dtype] * expected.nan_to_num().abs().max()
         torch.testing.assert_close(found, expected, atol=error, rtol=0, equal_nan=True)
@@ -152,7 +156,8 @@ def test_sources_scored_outputs_and_a_beam_match_the_reference():
 
 def plan(rows, tile_rows, *, causal=True, wanted=8):
     """Sequence slots 3 and 4 have one source, as a beam's do."""
-    engine = make_engine(random_reference(rotary_spec(layers=1)), "triton", input_budget=len(rows))
+    reference = random_reference(rotary_spec(layers=1))
+    engine = make_engine(reference, "torch", device=DEVICE, input_budget=len(rows))
     enter(engine, rows)
     fields = engine.buffers.state.stacks["decoder"].rows
     fields.loop.zero_()
