@@ -242,7 +242,8 @@ class Runner:
         first = free = self._first_spare_row(resting_slots)
         for active, _, position, tokens, inputs in proposals:
             seq_slot = active.seq_slots[0]
-            self._buffers.tokens.write(seq_slot, position, as_array(tokens))
+            if tokens:
+                self._buffers.tokens.write(seq_slot, position, as_array(tokens))
             rows, free = [seq_slot, *range(free, free + len(inputs) - 1)], free + len(inputs) - 1
             for at, (row, token) in enumerate(zip(rows, inputs, strict=True), position):
                 self._entering[row] = self._row(active.sequence, seq_slot, token, at, 0)

@@ -214,7 +214,11 @@ class Buffers:
 
     def write_mask(self, row: int, mask: Ints) -> None:
         """A draft's vocabulary may be padded to another size than the one that the mask is for."""
-        self._masks.write(row, 0, mask[: self._masks.sent.shape[1]])
+        mask = mask[: self._masks.sent.shape[1]]
+        if self.mirror.shared:  # A queued write would take an index for each of its many words.
+            self._masks.sent[row, : len(mask)] = mask
+        else:
+            self._masks.write(row, 0, mask)
 
     def begin_iteration(self) -> None:
         """Send what the host has written, and empty the list of sampled tokens."""

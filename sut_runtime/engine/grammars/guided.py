@@ -81,7 +81,8 @@ class Guided:
             if active not in drafted:
                 if active.leniency and has_choice:
                     continue  # It must wait until its draft has caught up.
-                proposals.append(self._forced_run(active, active.guide, spare_rows + 1))
+                rows = 1 if has_choice else spare_rows + 1
+                proposals.append(self._forced_run(active, active.guide, rows))
                 spare_rows -= len(proposals[-1].inputs) - 1
             del self.running[active]
             self.running[active] = active.made
