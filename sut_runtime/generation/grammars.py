@@ -19,9 +19,11 @@ from sut_runtime.text.trials import try_grammar
 
 MAX_GRAMMAR_SIZE = 262_144  # characters
 _SEARCH_S = 5.0  # how long to look for the faulty part of a grammar that was refused
-# JSON is written on one line, as Python writes it. With no choice of whitespace a model cannot
-# write it for ever, and most of what lies between two values is forced.
-_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# Each gap in the JSON may hold one space, or one line break and its indent, so whitespace always
+# ends. A model that wants to indent must be allowed to, or it often writes `{}` instead.
+_INDENTED = {"whitespace_pattern": r" |\n[ \t]{0,32}"}
+# This is how Python writes JSON, and how chat templates write calls. Most of it is forced.
+_ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def output_rule(request: StructuredOptions) -> str | None:
     return _checked(json_rule(schema, f"{param}.json", param), f"{param}.json", param)
 
 
-def json_rule(schema: object, name: str, param: str) -> str:
+def json_rule(schema: object, name: str, param: str, *, one_line: bool = False) -> str:
     """Give the right side of a Lark rule for a JSON schema, which an error calls `name`."""
     if not isinstance(schema, dict):
         raise InvalidValueError(f"{name} must be a JSON schema, which is an object", param)
@@ -98,7 +100,7 @@ def json_rule(schema: object, name: str, param: str) -> str:
         _check_size(text := json.dumps(schema, allow_nan=False), name, param)
         with _refusing(name, param):
             narrowed = enforceable(json.loads(text))
-        text = json.dumps(narrowed | {"x-guidance": _LAYOUT})
+        text = json.dumps(narrowed | {"x-guidance": _ONE_LINE if one_line else _INDENTED})
     return f"%json {text}"
 
 

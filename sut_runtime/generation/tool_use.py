@@ -138,4 +138,4 @@ def _arguments_rule(at: int, function: Function) -> tuple[str, str]:
         schema.get("properties") or schema.get("required")
     ):
         schema["additionalProperties"] = False
-    return name, json_rule(schema, name, "tools")
+    return name, json_rule(schema, name, "tools", one_line=True)

@@ -101,10 +101,8 @@ def test_every_route_takes_a_structure_and_biases(server, route):
         (choice,) = reply.get("choices") or reply["results"]
         return choice["message"]["content"] if "chat" in route else choice["text"]
 
-    schema = {"schema": {"const": {"a": [1, None]}}}
-    assert (
-        text(response_format={"type": "json_schema", "json_schema": schema}) == '{"a": [1, null]}'
-    )
+    schema = {"schema": {"const": "a cat"}}
+    assert text(response_format={"type": "json_schema", "json_schema": schema}) == '"a cat"'
     (token,) = server.http.post("/tokenize", json={"model": "qwen3", "prompt": "7"}).json()[
         "tokens"
     ]

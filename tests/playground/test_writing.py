@@ -156,13 +156,12 @@ def test_an_answer_fits_the_schema_and_a_bad_schema_says_where_to_change_it(page
         )
         expect(page.get_by_role("textbox", name="Message")).to_have_value("dog")
 
-    pet = {"properties": {"pet": {"enum": ["dog", "cat"]}}, "required": ["pet"]}
-    box.fill(json.dumps(pet | {"type": "object", "additionalProperties": False}))
+    box.fill(json.dumps({"enum": ["dog", "cat"]}))
     page.reload()
     expect(options).to_have_text("Options: with a schema")
     say(page, "dog")
     settle(page)
-    assert json.loads(turns(page)[1]) in [{"pet": "dog"}, {"pet": "cat"}]
+    assert json.loads(turns(page)[1]) in ["dog", "cat"]
     options.click()
     box.fill("")
     expect(options).to_have_text("Options")

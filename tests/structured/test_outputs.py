@@ -1,6 +1,7 @@
 """Whatever a model would like to write, a reply that ends with `stop` has the form asked for."""
 
 import datetime
+import functools
 import json
 import re
 
@@ -9,7 +10,7 @@ import pytest
 
 import sut_runtime
 from sut_runtime.errors import InvalidValueError, TooLargeError
-from sut_runtime.generation.grammars import MAX_GRAMMAR_SIZE, Grammar, literal
+from sut_runtime.generation.grammars import MAX_GRAMMAR_SIZE, Grammar, json_rule, literal
 from sut_runtime.pipeline.resolve import Submission
 from sut_runtime.schema.requests import GenerateRequest
 
@@ -33,6 +34,12 @@ def results(model, n=12, **fields):
     return model.generate("a dog", n=n, seed=1, **{"max_tokens": 200} | fields)["results"]
 
 
+def on_one_line(model):
+    """Biases against line breaks, since a random model spends its tokens on long indents."""
+    speller = model._served[0].grammar_compiler._speller
+    return {token: -100 for token, piece in enumerate(speller.tokens) if b"\n" in piece}
+
+
 def texts(model, **fields):
     found = results(model, **fields)
     assert {result["finish_reason"] for result in found} == {"stop"}
@@ -42,7 +49,7 @@ def texts(model, **fields):
 @pytest.mark.parametrize("name", ["llama_3", "llama_2", "stories"])
 def test_every_reply_fits_its_schema_choices_or_pattern(loaded, name):
     model = loaded(name)
-    for text in texts(model, structured_outputs={"json": PET}):
+    for text in texts(model, structured_outputs={"json": PET}, logit_bias=on_one_line(model)):
         jsonschema.validate(value := json.loads(text), PET)
         assert value.keys() <= PET["properties"].keys()
         assert not re.search(r"\s\s|[\n\t]", re.sub(r'"(\\.|[^"\\])*"', '""', text))
@@ -55,12 +62,25 @@ def test_every_reply_fits_its_schema_choices_or_pattern(loaded, name):
 
 def test_the_three_ways_to_give_a_schema_agree_and_any_object_is_json(loaded):
     model, named = loaded("llama_3"), {"name": "pet", "strict": None, "schema": PET}
-    expected = texts(model, response_format={"type": "json_schema", "json_schema": named})
-    assert texts(model, structured_outputs={"json": PET, "regex": None}) == expected
-    assert texts(model, structured_outputs={"json": json.dumps(PET)}) == expected
+    write = functools.partial(texts, model, logit_bias=on_one_line(model))
+    expected = write(response_format={"type": "json_schema", "json_schema": named})
+    assert write(structured_outputs={"json": PET, "regex": None}) == expected
+    assert write(structured_outputs={"json": json.dumps(PET)}) == expected
     closing = {model._served[0].tokenizer.encode(c, "target").ids[0]: 6 for c in '"}]'}
-    for text in texts(model, response_format={"type": "json_object"}, logit_bias=closing):
+    closing |= on_one_line(model)
+    for text in write(response_format={"type": "json_object"}, logit_bias=closing):
         assert isinstance(json.loads(text), dict)
+
+
+@pytest.mark.parametrize("liked", [" ", "\t"])
+def test_a_model_may_indent_its_json_but_never_without_end(loaded, liked):
+    model = loaded("llama_3")
+    ids = {c: model._served[0].tokenizer.encode(c, "target").ids[0] for c in (liked, "\n")}
+    schema = {"type": "array", "prefixItems": [{"const": 1}], "minItems": 1, "maxItems": 1}
+    fields = {"structured_outputs": {"json": schema}, "n": 1, "temperature": 0}
+    biases = {ids[liked]: 50, ids["\n"]: 100}
+    (text,) = texts(model, logit_bias=biases, **fields)
+    assert text == f"[\n{liked * 32}1\n{liked * 32}]"
 
 
 def test_a_date_is_one_that_exists(loaded):
@@ -212,5 +232,8 @@ def test_a_schema_that_is_too_long_deep_or_slow_is_refused_and_harms_nothing(loa
 def test_a_grammar_that_fails_on_the_way_is_the_callers_error(loaded):
     endless = {"type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}, "required": ["a"]}
     schema = {"$defs": {"a": endless}, "anyOf": [{"$ref": "#/$defs/a"}, {"const": 1}]}
+    # On one line, as a tool's arguments are, the first branch forces a text that never ends.
+    grammar = Grammar(f"start: {json_rule(schema, 'tools', 'tools', one_line=True)}", "tools")
+    request = GenerateRequest(prompt="a dog", n=4, seed=1, temperature=100)
     with pytest.raises(InvalidValueError, match=r"could not be followed to the end: .*Too many"):
-        results(loaded("llama_3"), n=4, temperature=100, structured_outputs={"json": schema})
+        loaded("llama_3")._answer(Submission(request, grammar=grammar), stream=False)
