@@ -13,7 +13,7 @@ from sut_server.bench.targets import OverHttp, started_server
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SAMPLES, _MAX_TOKENS = 10, 512
-_TIMED_TOKENS, _ROUNDS = 64, 9
+_TIMED_TOKENS, _ROUNDS = 64, 21
 # Nothing here is forced, and the output cannot end soon, so every token pays for a mask.
 _UNFORCED: list[tuple[str, Schema]] = [
     ("Tell a long story.", {"type": "array", "items": {"type": "string"}, "minItems": 50})
@@ -28,7 +28,7 @@ def run() -> dict[str, str]:
         speeds = [
             _speed(server, "The 20 schemas", TASKS, 1),
             _speed(server, "A list of strings", _UNFORCED, 1),
-            _speed(server, "A list of strings", _UNFORCED[:5], 16),
+            _speed(server, "A list of strings", _UNFORCED[:15], 16),
         ]
     headings = ["Schema", "At once", "With it, ms a token", "Without", "Ratio"]
     return {
