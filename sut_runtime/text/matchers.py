@@ -92,8 +92,8 @@ class _Speller:
         else:
             raise GrammarError("the text of this model's tokens depends on their neighbours")
         self.eos_token_id, self.bos_token_id = special.end, None
-        self._special = {*vocabulary.control_ids, *vocabulary.unknown_ids, *special.ends}
-        self._special = (self._special | {special.pad}) & {*range(len(vocabulary))}
+        silent = {*vocabulary.control_ids, *vocabulary.unknown_ids, *special.ends, special.pad}
+        self._special = {*range(len(vocabulary))} & silent
         self.special_token_ids = [*self._special]
         for token in self._special:  # One with no name would count as the byte 0xFF.
             self.tokens[token] = self.tokens[token] or b"<unused>"
