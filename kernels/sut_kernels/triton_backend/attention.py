@@ -147,6 +147,7 @@ class Attender:
         keys = max(min(64 if self._is_long else 32, _KEY_BYTES // self._head_bytes), MIN_DOT)
         is_small = queries == MIN_DOT and not self._is_long
         warps = max(queries // 16, width // 32, 2 if is_small else 4)
+        warps = max(warps, queries * self._head_bytes // 4096)  # or wide float32 heads spill
         return _Block(queries // self._queries, queries, keys, min(warps, 8))
 
 
