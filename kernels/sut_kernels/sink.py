@@ -1,8 +1,8 @@
 """Keeps int8 from spoiling what a pretrained mixture of experts predicts after its first token.
 
-A language model's first token is its *attention sink*. In Granite, one dimension of its state grows
-to a thousand times the others, and the last layer's experts cancel it again. The rounding error of
-the weights that read this dimension is multiplied by as much. So they are made larger, which gives
+A language model's first token is its *attention sink*. One dimension of its state can grow to a
+thousand times the others, and the last layer's experts cancel it again. The rounding error of the
+weights that read this dimension is multiplied by as much. So they are made larger, which gives
 them more of int8's levels, and the norm before them undoes that. In float32 nothing would change.
 """
 
@@ -12,8 +12,8 @@ from torch import Tensor
 from sut_kernels.interface import ReadTensor
 from sut_kernels.spec import ModelSpec
 
-# On Granite, this takes the KL divergence that the layer adds to the first prediction from 0.57 to
-# 0.004. Its other weights get fewer levels, which adds 0.0001 to that of later predictions.
+# On the one model measured, this takes the KL divergence that the layer adds to the first
+# prediction from 0.57 to 0.004. Its other weights get fewer levels, which adds 0.0001 later on.
 _BOOST = 8
 
 
