@@ -1,5 +1,8 @@
 """The messages of a chat, as OpenAI's API has them."""
 
+import itertools
+import operator
+from collections import defaultdict, deque
 from typing import Any
 
 from sut_runtime.errors import InvalidValueError
@@ -74,12 +77,12 @@ class Conversation(Record):
 
     def plain_messages(self) -> list[dict[str, Any]]:
         """Return the messages as a template takes them. A result is named after its function."""
-        plain, called = [], dict[str | None, str]()
-        for at, message in enumerate(self.messages):
-            plain.append(fields := _plain(message, f"messages[{at}]"))
-            called |= {call.id: call.function.name for call in message.tool_calls}
-            if message.tool_call_id in called:
-                fields.setdefault("name", called[message.tool_call_id])
+        given = [_plain(message, f"messages[{at}]") for at, message in enumerate(self.messages)]
+        plain, calls = list[dict[str, Any]](), list[dict[str, Any]]()
+        for role, run in itertools.groupby(given, operator.itemgetter("role")):
+            turn = [*run]
+            plain += _in_order_of_calls(turn, calls, len(plain)) if role == "tool" else turn
+            calls = [call for message in turn for call in message.get("tool_calls", ())]
         return plain
 
     def template_variables(self) -> dict[str, Any]:
@@ -89,6 +92,32 @@ class Conversation(Record):
         if self.tools and self.tool_choice != "none":
             variables["tools"] = [tool.plain() for tool in self.tools]
         return variables
+
+
+def _in_order_of_calls(
+    results: list[dict[str, Any]], calls: list[dict[str, Any]], first: int
+) -> list[dict[str, Any]]:
+    """Few templates show ids, so a model pairs calls and results by their order alone.
+
+    `first` is the index of the first result among the messages. Results with no ids stay put.
+    """
+    if not any(result.get("tool_call_id") for result in results):
+        return results
+    waiting = defaultdict[str | None, deque[int]](deque)  # Some clients give calls the same id.
+    for place, call in enumerate(calls):
+        waiting[call["id"]].append(place)
+    placed = {}
+    for at, result in enumerate(results, first):
+        if not (places := waiting[result.get("tool_call_id")]):
+            cause = "is not the id of an unanswered call just before it"
+            raise InvalidValueError(f"messages[{at}].tool_call_id {cause}", "messages")
+        place = places.popleft()
+        placed[place] = {"name": calls[place]["function"]["name"]} | result
+    for place, call in enumerate(calls):
+        if place not in placed:
+            cause = f"have none for the call {call['id'][:80]!a}"
+            raise InvalidValueError(f"the results from messages[{first}] on {cause}", "messages")
+    return [placed[place] for place in range(len(calls))]
 
 
 def _plain(message: Message, name: str) -> dict[str, Any]:

@@ -92,6 +92,15 @@ def test_a_template_with_no_tools_is_asked_to_answer_a_result_unless_it_must_cal
     assert ["noon\n\nAnswer in words" in text for text in texts] == [True, True, False, False]
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_results_reach_the_model_in_the_order_of_their_calls(prompt, family):
+    asked = [ASK, called(call("lamp", "{}")), called(call("now", "", "b"))]
+    lit, noon = result("lit"), result("noon", "b")
+    text = prompt(family, [*asked, noon, lit], tools=TOOLS).text
+    assert text == prompt(family, [*asked, lit, noon], tools=TOOLS).text
+    assert text.rindex("lit") < text.rindex("noon")
+
+
 def test_tools_that_may_not_be_called_are_not_shown(prompt):
     assert prompt("qwen", HISTORY, tools=TOOLS, tool_choice="none") == prompt("qwen", HISTORY)
 
@@ -167,6 +176,9 @@ def test_a_template_that_drops_the_continued_message_is_an_error(tool_model):
         ({"messages": [called(call("f", "4"))]}, "is not a JSON object"),
         ({"messages": [called(call("f", "")) | ASK]}, "tool_calls goes with the role assistant"),
         ({"messages": [result(None)]}, "messages[0].content must be"),
+        ({"messages": [ASK, result("lit")]}, "messages[1].tool_call_id is not the id of"),
+        ({"messages": [*HISTORY[:3], result("lit")]}, "messages[3].tool_call_id is not the id of"),
+        ({"messages": HISTORY[:3]}, "from messages[2] on have none for the call 'b'"),
         ({"continue_final_message": True, "add_generation_prompt": True}, "cannot both be true"),
         ({"continue_final_message": True, "messages": HISTORY[:2]}, "cannot continue a call"),
     ],
