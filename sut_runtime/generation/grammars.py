@@ -11,7 +11,7 @@ from llguidance import regex_to_lark
 
 from sut_runtime.budget import check_caller
 from sut_runtime.errors import GrammarError, InvalidValueError, TooLargeError, first_line
-from sut_runtime.generation.json_schemas import enforceable
+from sut_runtime.generation.json_schemas import check_is_schema, enforceable
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.requests import GenerateRequest, StructuredOptions
 from sut_runtime.text.matchers import Matcher
@@ -55,7 +55,7 @@ def compile_grammar(
         _check_whole(given)
     if request.ignore_eos:
         raise InvalidValueError(f"ignore_eos cannot be used with {given.param}", "ignore_eos")
-    with _refusing(given.param, given.param):
+    with refusing(given.param, given.param):
         return CompiledGrammar(given, model.grammar_compiler.compile(given.lark))
 
 
@@ -92,15 +92,19 @@ def output_rule(request: StructuredOptions) -> str | None:
     return _checked(json_rule(schema, f"{param}.json", param), f"{param}.json", param)
 
 
-def json_rule(schema: object, name: str, param: str, *, one_line: bool = False) -> str:
-    """Give the right side of a Lark rule for a JSON schema, which an error calls `name`."""
+def json_rule(schema: object, name: str, param: str, *, for_tool: bool = False) -> str:
+    """Give the right side of a Lark rule for a JSON schema, which an error calls `name`.
+
+    A tool's arguments are on one line, with the required ones first.
+    """
     if not isinstance(schema, dict):
         raise InvalidValueError(f"{name} must be a JSON schema, which is an object", param)
     with _as_json(name, param):
         _check_size(text := json.dumps(schema, allow_nan=False), name, param)
-        with _refusing(name, param):
-            narrowed = enforceable(json.loads(text))
-        text = json.dumps(narrowed | {"x-guidance": _ONE_LINE if one_line else _INDENTED})
+        with refusing(name, param):
+            check_is_schema(copy := json.loads(text))
+            narrowed = enforceable(copy, required_first=for_tool)
+        text = json.dumps(narrowed | {"x-guidance": _ONE_LINE if for_tool else _INDENTED})
     return f"%json {text}"
 
 
@@ -131,7 +135,7 @@ def _checked(rule: str, name: str, param: str) -> str:
 def _check(lark: str, name: str, param: str) -> None:
     _check_size(lark, name, param)
     check_caller()
-    with _refusing(name, param):
+    with refusing(name, param):
         try_grammar(lark)
 
 
@@ -142,7 +146,7 @@ def _check_size(text: str, name: str, param: str) -> None:
 
 
 @contextlib.contextmanager
-def _refusing(name: str, param: str) -> Iterator[None]:
+def refusing(name: str, param: str) -> Iterator[None]:
     try:
         yield
     except GrammarError as error:

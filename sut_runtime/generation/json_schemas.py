@@ -14,6 +14,8 @@ _DATA = ("const", "enum", "default", "examples")  # keywords whose values are no
 _NAMING = ("properties", "patternProperties", "$defs", "definitions")  # and those of named ones
 _SHAPING = {"properties", "required", "minProperties", "items", "prefixItems"}
 _OPENING = {"additionalProperties", "patternProperties", "minProperties", "const", "enum"}
+_TYPING = {"type", "const", "enum", "$ref", "anyOf", "allOf", "oneOf"}
+_ANNOTATIONS = {"$schema", "$id", "$comment", "title", "description", "default", "examples"}
 _EXACT_INTEGERS = 2**53  # llguidance holds every number as a float64.
 _BOUNDS = {"minimum": -1, "exclusiveMinimum": -1, "maximum": 1, "exclusiveMaximum": 1}  # outwards
 
@@ -23,8 +25,17 @@ _FOURS = "(0[48]|[2468][048]|[13579][26])"
 _REAL_DATE = f"^({_YEAR}-(0[13-9]|1[0-2]|02-([01]|2[0-8]))|([0-9]{{2}}{_FOURS}|{_FOURS}00)-02-29)"
 
 
-def enforceable(schema: Schema) -> Schema:
+def check_is_schema(schema: Schema) -> None:
+    """Refuse an example of the output, or a wrapped schema, which would allow any JSON at all."""
+    if _TYPING.isdisjoint(schema) and "properties" not in schema and schema.keys() - _ANNOTATIONS:
+        keys = ", ".join(f"{key[:40]!a}" for key in [*schema][:5])
+        raise GrammarError(f"it has no 'type' or 'properties', only {keys}")
+
+
+def enforceable(schema: Schema, *, required_first: bool) -> Schema:
     """Change the schema in place and return it. Whatever fits the result fits the original."""
+    if "properties" in schema and _TYPING.isdisjoint(schema):
+        schema["type"] = "object"
     parts = list(_parts(schema))
     may_close = not any(map(_combines, parts))
     for part in parts:
@@ -38,6 +49,10 @@ def enforceable(schema: Schema) -> Schema:
             part.setdefault("pattern", _REAL_DATE)
         if part.get("uniqueItems") is False:
             del part["uniqueItems"]
+        if part.get("propertyNames") == {"type": "string"}:  # as every key is
+            del part["propertyNames"]
+        if required_first:
+            _put_required_first(part)
     return schema
 
 
@@ -66,6 +81,14 @@ def _lists_its_properties(part: Schema) -> bool:
     if not (properties and isinstance(properties, dict) and isinstance(required, list)):
         return False
     return _OPENING.isdisjoint(part) and all(str(name) in properties for name in required)
+
+
+def _put_required_first(part: Schema) -> None:
+    """A model that starts with a required property could not go back for an optional one."""
+    properties, required = part.get("properties"), part.get("required")
+    if isinstance(properties, dict) and isinstance(required, list):
+        names = set(map(str, required))
+        part["properties"] = dict(sorted(properties.items(), key=lambda item: item[0] not in names))
 
 
 def _check(part: Schema) -> None:

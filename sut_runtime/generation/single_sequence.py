@@ -11,7 +11,7 @@ from sut_runtime.text.matchers import Matcher
 from sut_runtime.text.tokenizer import EncodedText
 
 _SCORED_UNKNOWN = "the model has no token for part of the output, and scored <unk> instead"
-_INCOMPLETE = "a stop string ended the text before it fitted {}"
+_INCOMPLETE = "a stop string ended the text before it had the form that `{}` asks for"
 
 
 class SingleSequence(Item):

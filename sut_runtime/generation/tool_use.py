@@ -6,7 +6,8 @@ from sut_runtime.budget import check_caller
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.generation.call_reader import CallReader
 from sut_runtime.generation.chat import chat_tokenizer
-from sut_runtime.generation.grammars import Grammar, json_rule, literal, output_rule
+from sut_runtime.generation.grammars import Grammar, json_rule, literal, output_rule, refusing
+from sut_runtime.generation.json_schemas import check_is_schema
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.schema.conversation import Conversation
 from sut_runtime.schema.replies import Delta, Notice, Result
@@ -131,11 +132,13 @@ def _arguments_rule(at: int, function: Function) -> tuple[str, str]:
     """Return the field's name and its rule. A schema that names no arguments allows only `{}`."""
     check_caller()
     name = f"tools[{at}].function.parameters"
-    schema = {"type": "object", **(function.parameters or {})}
-    if schema["type"] != "object":
+    schema = dict(function.parameters or {})
+    with refusing(name, "tools"):
+        check_is_schema(schema)
+    if schema.setdefault("type", "object") != "object":
         raise InvalidValueError(f"{name}.type must be 'object'", "tools")
     if schema.keys() <= _PLAIN_KEYWORDS and not (
         schema.get("properties") or schema.get("required")
     ):
         schema["additionalProperties"] = False
-    return name, json_rule(schema, name, "tools", one_line=True)
+    return name, json_rule(schema, name, "tools", for_tool=True)

@@ -126,6 +126,12 @@ def test_a_call_that_has_begun_is_held_to_the_tools(load, family, fields, text):
     assert not may_write(load(family), text, **fields)
 
 
+def test_an_optional_argument_may_follow_the_required_ones_wherever_it_is_listed(load):
+    tool = function("lamp", dim={"type": "boolean"}, on={"type": "boolean"})
+    tool["function"]["parameters"]["required"] = ["on"]
+    assert may_write(load("qwen"), tagged(LAMP.replace("true", 'true, "dim": true')), tools=[tool])
+
+
 def test_a_reply_reads_the_same_in_any_pieces_and_a_cut_call_is_never_whole(load):
     words = st.lists(st.sampled_from([*'{}"\\ \né<', "<tool", NOW]), max_size=4).map("".join)
     arguments = st.dictionaries(
@@ -204,6 +210,11 @@ def test_a_template_with_no_tools_answers_auto_in_text_with_a_warning(load):
             "qwen",
             {"tools": [named("f") | {"function": {"name": "f", "parameters": {"type": "array"}}}]},
             "type must be 'object'",
+        ),
+        (
+            "qwen",
+            {"tools": [named("f") | {"function": {"name": "f", "parameters": {"city": {}}}}]},
+            r"tools\[0\].* only 'city'",
         ),
         ("llama", JSON, "cannot choose between tools and a structured answer"),
     ],

@@ -83,6 +83,14 @@ def test_a_model_may_indent_its_json_but_never_without_end(loaded, liked):
     assert text == f"[\n{liked * 32}1\n{liked * 32}]"
 
 
+def test_properties_imply_an_object_and_keys_may_be_said_to_be_strings(loaded):
+    schema = {"properties": {"a": {"type": "null"}}, "required": ["a"]}
+    schema |= {"propertyNames": {"type": "string"}}  # as zod writes a record
+    model = loaded("llama_3")
+    found = texts(model, structured_outputs={"json": schema}, logit_bias=on_one_line(model))
+    assert all(json.loads(text) == {"a": None} for text in found)
+
+
 def test_a_date_is_one_that_exists(loaded):
     schema = {"allOf": [{"type": "string", "format": "date"}, {"pattern": "^[02].0.-02-2[89]"}]}
     found = texts(loaded("llama_3"), n=64, temperature=100, structured_outputs={"json": schema})
@@ -169,17 +177,19 @@ def test_a_bias_changes_the_choice_and_not_the_log_probabilities(loaded):
             {"json": {"type": "array", "uniqueItems": True}},
             r"json cannot be enforced: .*uniqueItems",
         ),
-        ({"json": {"not": {}, "x-guidance": {"lenient": True}}}, '"not"'),
+        ({"json": {"type": "null", "not": {}, "x-guidance": {"lenient": True}}}, '"not"'),
         ({"json": {"type": "string", "format": "colour"}}, "format: colour$"),
         ({"json": {"oneOf": [{"type": "integer"}, {"type": "number"}]}}, "oneOf .* supported$"),
         ({"json": {"type": "string", "pattern": "(?=a)"}}, "look-ahead"),
         ({"json": {"type": "object", "minProperties": 2}}, "minProperties"),
         ({"json": {"enum": [[2**53 + 1]]}}, "enum has an integer"),
-        ({"json": {"minimum": 2**53 + 1}}, "minimum has an integer"),
+        ({"json": {"type": "integer", "minimum": 2**53 + 1}}, "minimum has an integer"),
         ({"json": {"type": "integer", "minimum": 3, "maximum": 1}}, "Unsatisfiable"),
         ({"json": {"$ref": "#/nowhere"}}, "nowhere"),
         ({"json": {"$ref": "#"}}, "no token can come next"),
         ({"json": {"maximum": float("nan")}}, "not valid JSON"),
+        ({"json": {"name": "string", "age": "integer"}}, "no 'type' .* only 'name', 'age'"),
+        ({"json": {"name": "pet", "schema": PET}}, "no 'type' .* only 'name', 'schema'"),
         ({"json": "{"}, "not valid JSON"),
         ({"json": [1]}, "must be a JSON schema"),
         ({"regex": "(a"}, "regex cannot be enforced: .*unclosed group"),
@@ -222,7 +232,10 @@ def test_a_schema_that_is_too_long_deep_or_slow_is_refused_and_harms_nothing(loa
     for schema, cause in (
         ({"title": "a" * MAX_GRAMMAR_SIZE}, f"limit is {MAX_GRAMMAR_SIZE}"),
         ({"$defs": chain, "$ref": "#/$defs/0"}, "nested too deeply"),
-        ({"patternProperties": {f"^a{n}x": {} for n in range(8000)}}, "over 0.2 s"),
+        (
+            {"type": "object", "patternProperties": {f"^a{n}x": {} for n in range(8000)}},
+            "over 0.2 s",
+        ),
     ):
         with pytest.raises(TooLargeError, match=rf"structured_outputs\.json .*{cause}"):
             results(loaded("llama_3"), structured_outputs={"json": schema})
@@ -233,7 +246,7 @@ def test_a_grammar_that_fails_on_the_way_is_the_callers_error(loaded):
     endless = {"type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}, "required": ["a"]}
     schema = {"$defs": {"a": endless}, "anyOf": [{"$ref": "#/$defs/a"}, {"const": 1}]}
     # On one line, as a tool's arguments are, the first branch forces a text that never ends.
-    grammar = Grammar(f"start: {json_rule(schema, 'tools', 'tools', one_line=True)}", "tools")
+    grammar = Grammar(f"start: {json_rule(schema, 'tools', 'tools', for_tool=True)}", "tools")
     request = GenerateRequest(prompt="a dog", n=4, seed=1, temperature=100)
     with pytest.raises(InvalidValueError, match=r"could not be followed to the end: .*Too many"):
         loaded("llama_3")._answer(Submission(request, grammar=grammar), stream=False)
