@@ -201,7 +201,7 @@ def test_on_a_gpu_the_default_cache_follows_the_free_memory():
 
     assert tokens(100_000 * token) == 80_000
     assert tokens(100_000 * token, models=2) == 40_000
-    assert tokens(10**12) == 128 * (512 + 512)
+    assert tokens(10**12) == 256 * (512 + 512)  # a full batch
     assert tokens(0) == 8
     assert tokens(10**12, cache_tokens=64) == tokens(10**12, cache_bytes=64 * token) == 64
 
