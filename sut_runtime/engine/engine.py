@@ -17,7 +17,7 @@ from sut_runtime.engine.drafts.draft_model import DraftModel
 from sut_runtime.engine.grammars.guide import Compile
 from sut_runtime.engine.messages import Sequence, Update
 from sut_runtime.engine.options import PAGE_TOKENS, EngineOptions, available_cpus
-from sut_runtime.engine.policy import Policy, cpu_policy, gpu_policy
+from sut_runtime.engine.policy import Policy, policy_for
 from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.runner import Runner
 from sut_runtime.engine.scheduler import Scheduler
@@ -52,8 +52,7 @@ class Engine:
     ) -> None:
         self.spec, self.threads = spec, options.threads or available_cpus()
         self.placement = placement = placement or place(options, spec)
-        for_device = gpu_policy if placement.on_gpu else cpu_policy
-        self.policy = policy = policy or for_device(spec, options)
+        self.policy = policy = policy or policy_for(spec, options, placement)
         self.pages = options.pages(spec, placement.cache_dtype.itemsize, draft and draft[0])
         options = dataclasses.replace(
             options, cache_tokens=self.pages * PAGE_TOKENS, cache_bytes=None

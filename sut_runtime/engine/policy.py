@@ -1,7 +1,8 @@
 """Everything in which the engine's scheduling differs between a CPU and a GPU."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from sut_kernels.placement import Placement
 from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.options import CPU_BATCH, CPU_INPUT_BUDGET, GPU_INPUT_BUDGET, EngineOptions
 
@@ -22,6 +23,16 @@ class Policy:
     # read in small chunks while a stream runs.
     rows_are_costly: bool = False
     free_rows: int = 4  # A tick of up to this many rows takes little longer than a tick of one.
+
+
+def policy_for(spec: ModelSpec, options: EngineOptions, placement: Placement) -> Policy:
+    if placement.on_gpu:
+        return gpu_policy(spec, options)
+    policy = cpu_policy(spec, options)
+    if (placement.dtype, placement.instruction_set) == ("int8", "avx512_vnni"):
+        # These products are so quick that twice as many rows hide behind a read of the weights.
+        return replace(policy, free_rows=2 * policy.free_rows)
+    return policy
 
 
 def cpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:

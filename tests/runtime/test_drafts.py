@@ -5,8 +5,12 @@ import math
 import random
 
 import pytest
+import torch
 
+from sut_kernels.placement import Placement
 from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
+from sut_runtime.engine.options import EngineOptions
+from sut_runtime.engine.policy import policy_for
 from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.scheduler import Load
 from tests.models import (
@@ -142,6 +146,15 @@ def test_a_full_batch_is_not_drafted_at_threshold_1():
     batch = sequences(LAYERED, 3, longest=4, max_tokens=20, min_tokens=20, prompt_ids=[])
     assert run(engine_for(LAYERED, free_rows=4), batch, 3)[1] == 0
     assert run(engine_for(LAYERED, free_rows=4), batch, 1)[1] > 0
+
+
+def test_only_the_quickest_products_leave_room_for_longer_drafts():
+    def free_rows(*kind):
+        placement = Placement("native", torch.device("cpu"), *kind)
+        return policy_for(PLAIN.spec, EngineOptions(), placement).free_rows
+
+    usual = free_rows("int8", "avx2")
+    assert free_rows("int8", "avx512_vnni") > free_rows("float32", "avx512_vnni") == usual
 
 
 def test_a_draft_that_is_unsure_stops_proposing_where_that_needs_no_read_back():
