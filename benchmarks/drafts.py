@@ -35,6 +35,10 @@ _PAGE = (
 _EDITS = [
     f"Correct the spelling in this text, and reply with the text alone.\n\n{_PAGE}",
     f"Rewrite this notice so that it says Friday in place of Monday.\n\n{_PAGE}",
+    f"Fix the typos in the following announcement.\n\n{_PAGE}",
+    f"Proofread this, and give me the corrected version.\n\n{_PAGE}",
+    f"Write this notice again with correct spelling.\n\n{_PAGE}",
+    f"Edit the text below so that it has no mistakes.\n\n{_PAGE}",
 ]
 _TOKENS, _BATCH_TOKENS, _AT_ONCE = 128, 32, 16
 _SENTENCES, _BATCH_SENTENCES = 100, 100
@@ -64,10 +68,10 @@ def _with_draft_model() -> list[list[str]]:
 
 def _from_the_prompt() -> list[list[str]]:
     rows = []
-    for model, name, questions in ((LARGE, "1.7B", _QUESTIONS[:2]), (SMALL, "135M", _QUESTIONS)):
+    for model, name, most in ((LARGE, "1.7B", 2), (SMALL, "135M", 6)):
         with _server(model) as server:
-            for work, prompts in (("correcting a page", _EDITS), ("one question", questions)):
-                turns = [[_chat(prompt, _TOKENS)] for prompt in prompts]
+            for work, prompts in (("correcting a page", _EDITS), ("one question", _QUESTIONS)):
+                turns = [[_chat(prompt, _TOKENS)] for prompt in prompts[:most]]
                 labels = [f"SmolLM2-{name}, by its prompt", work]
                 rows += _compare(server, "chat/completions", labels, turns)
     return rows
