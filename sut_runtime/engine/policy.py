@@ -1,10 +1,13 @@
 """Everything in which the engine's scheduling differs between a CPU and a GPU."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from sut_kernels.placement import Placement
 from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.options import CPU_BATCH, CPU_INPUT_BUDGET, GPU_INPUT_BUDGET, EngineOptions
+
+if TYPE_CHECKING:  # The server's process imports this module, and must not import torch.
+    from sut_kernels.placement import Placement
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +28,7 @@ class Policy:
     free_rows: int = 4  # A tick of up to this many rows takes little longer than a tick of one.
 
 
-def policy_for(spec: ModelSpec, options: EngineOptions, placement: Placement) -> Policy:
+def policy_for(spec: ModelSpec, options: EngineOptions, placement: "Placement") -> Policy:
     if placement.on_gpu:
         return gpu_policy(spec, options)
     policy = cpu_policy(spec, options)
