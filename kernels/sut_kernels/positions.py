@@ -34,7 +34,7 @@ def rotate(x: Tensor, rope: Tensor) -> Tensor:
 
 
 def bias_by_distance(stack: Stack, by_bucket: Tensor, *, causal: bool) -> Tensor:
-    """Expands T5's bias from [buckets, heads] to [heads, 2 * max_positions - 1].
+    """Expands a position bias from [buckets, heads] to [heads, 2 * max_positions - 1].
 
     The column for a key is its position, less the query's, plus `max_positions - 1`.
     """

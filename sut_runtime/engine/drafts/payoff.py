@@ -7,7 +7,7 @@ from sut_runtime.engine.policy import Policy
 from sut_runtime.model.macs import MacCounter
 
 ROW_TIME = 0.04  # what one of the policy's `free_rows` still adds to a tick
-_SMALL_MODEL_SPEED = 0.8  # measured: the time of t5-small's tick, over its share of the MACs
+_SMALL_MODEL_SPEED = 0.8  # measured: a small draft's share of the time, over its share of the MACs
 # Measured on one mixture: the new experts that a text's next token needs, over a random choice's.
 _NEW_EXPERTS = 0.6
 _PRIOR_WEIGHT = 8  # in proposals
