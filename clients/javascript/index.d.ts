@@ -29,7 +29,7 @@ export interface TranslateOptions extends Options {
   length_penalty?: number;
   n_best?: number;
   format?: TextFormat;
-  /** Terms with their translations, or the name of one of the server's glossaries. */
+  /** Terms with their translations, or the name of one of the server's glossaries. `^Open$` matches only a whole string. */
   glossary?: Record<string, string> | string;
   raw?: boolean;
   segments?: boolean;

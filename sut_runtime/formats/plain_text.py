@@ -16,7 +16,9 @@ class PlainText(Translatable):
         self.text = text
 
     def source(self) -> Source:
-        return Source(self.text, [Flow(Mapped.of(self.text), [])], plain=True)
+        return Source(
+            self.text, [Flow(Mapped.of(self.text), [])], plain=True, lines_are_strings=True
+        )
 
 
 def parse(source: str, languages: Languages | None = None) -> PlainText | Document:

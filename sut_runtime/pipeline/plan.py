@@ -119,7 +119,7 @@ class JobChain:
         if leg is not group.route[-1]:
             request = pivot.first_request(request)
         elif leg is not first_leg:
-            glossary = glossary and pivot.second_glossary(glossary)
+            glossary = glossary and glossary.of_translations()  # The first leg has put them in.
             texts = {
                 at: text.for_second_leg(first_results[at]["text"], first_leg.source or "")
                 for at, text in self._first_texts.items()

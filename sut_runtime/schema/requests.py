@@ -99,7 +99,9 @@ class TranslateRequest(_HasSource, SearchRequest):
     n_best: int = option(1, "Hypotheses to return; the rest are in `alternatives`.", ge=1)
     format: TextFormat = option("text", "Only what is text for people is translated.")
     glossary: dict[str, str] | str | None = option(
-        None, "Terms with their translations, or the name of one of the server's glossaries."
+        None,
+        "Terms with their translations, or the name of one of the server's glossaries. "
+        "A term such as ^Open$ matches only a whole string.",
     )
     raw: bool = option(False, "Give each text to the model as one sequence, untouched.")
     segments: bool = option(False, "List each segment's place, model and confidence.")

@@ -1,4 +1,8 @@
-"""Finds a glossary's terms in a text, and their required translations in an output."""
+"""Finds a glossary's terms in a text, and their required translations in an output.
+
+A term between ^ and $, such as ^Open$, is a *whole* term. It matches only a string that holds
+nothing else, as a button's label does.
+"""
 
 import re
 from collections.abc import Mapping
@@ -18,6 +22,8 @@ _WORD_OR_SIGN = regex.compile(rf"[\w--[{UNSPACED}]]+|\S", regex.VERSION1)
 _JOINED_BEFORE = re.compile(r"(?<=[\\@#])|(?<=\w\.)(?![A-Z])|(?<=(?<!\w)/)|(?<=--)(?<!\w--)")
 _JOINED_AFTER = re.compile(r"[\\@=]|\.[a-z\d]|\(\)|/\w+[/.]\w")
 _NOT_TEXT = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]")
+_WHOLE = re.compile(r"\s*+\^(.*)\$\s*+", re.DOTALL)
+_LABEL_ENDING = re.compile(r" ?(?:\.\.\.|:)\Z")  # as in a menu's "Open..." or a form's "Name:"
 _LONGEST_ENDING = 2  # letters that a model may add to inflect a term
 
 _Words = tuple[str, ...]
@@ -37,14 +43,33 @@ class Glossary:
             )
         self.terms = terms
         self._spellings: dict[_Words, dict[_Words, str]] = {}  # by the words in lower case
+        self._whole_spellings: dict[_Words, dict[_Words, str]] = {}
         self._lengths: dict[str, set[int]] = {}  # the terms' lengths in words, by their first word
         for term, translation in terms.items():
             if complaint := complaint_about(term, translation):
                 raise InvalidValueError(f"in the glossary, {complaint}", "glossary")
-            words = _words(term)
+            whole = _WHOLE.fullmatch(term)
+            words = _words(whole[1] if whole else term)
             folded = _folded(words)
-            self._spellings.setdefault(folded, {})[words] = " ".join(translation.split())
-            self._lengths.setdefault(folded[0], set()).add(len(words))
+            spellings = self._whole_spellings if whole else self._spellings
+            spellings.setdefault(folded, {})[words] = " ".join(translation.split())
+            if not whole:
+                self._lengths.setdefault(folded[0], set()).add(len(words))
+
+    def of_translations(self) -> "Glossary":
+        """Return a glossary that keeps this one's translations as they are."""
+        terms = self.terms.items()
+        return Glossary({f"^{new}$" if _WHOLE.fullmatch(old) else new: new for old, new in terms})
+
+    def find_whole(self, string: Mapped) -> Term | None:
+        """Return the whole term that a string is, apart from any ellipsis or colon at its end."""
+        if not self._whole_spellings or len(string.text) > 2 * MAX_TERM_LENGTH:
+            return None
+        for text in (string.text, _LABEL_ENDING.sub("", string.text)):
+            words = _words(text)
+            if spellings := self._whole_spellings.get(_folded(words)):
+                return Term(*string.origin(0, len(text)), _translation(spellings, words))
+        return None
 
     def find(self, line: Mapped) -> list[Term]:
         """Return the terms in the line, in order. Of two that overlap, the longer one wins."""
@@ -64,8 +89,7 @@ class Glossary:
         for _, first, last in sorted(found):
             if taken.isdisjoint(range(first, last)):
                 taken.update(range(first, last))
-                spellings = self._spellings[folded[first:last]]
-                translation = spellings.get(words[first:last]) or next(iter(spellings.values()))
+                translation = _translation(self._spellings[folded[first:last]], words[first:last])
                 place = line.origin(matches[first].start(), matches[last - 1].end())
                 terms.append(Term(*place, translation))
         return sorted(terms)
@@ -83,7 +107,8 @@ def count_uses(output: str, translation: str) -> int:
 
 
 def complaint_about(term: str, translation: str) -> str | None:
-    for text, what in ((term, "the term"), (translation, "the translation of")):
+    bare = whole[1] if (whole := _WHOLE.fullmatch(term)) else term
+    for text, what in ((bare, "the term"), (translation, "the translation of")):
         if len(text) > MAX_TERM_LENGTH:
             return f"{what} {term[:40]!a} has over {MAX_TERM_LENGTH} characters"
         if _NOT_TEXT.search(text):
@@ -91,6 +116,11 @@ def complaint_about(term: str, translation: str) -> str | None:
         if not _words(text):
             return f"{what} {term!a} is empty"
     return None
+
+
+def _translation(spellings: dict[_Words, str], words: _Words) -> str:
+    """Of terms that differ only in case, the exact one wins, and otherwise the first."""
+    return spellings.get(words) or next(iter(spellings.values()))
 
 
 def _words(text: str) -> _Words:

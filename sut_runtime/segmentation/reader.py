@@ -1,6 +1,8 @@
 """Cuts flows of text into clauses. Whatever lies between the clauses is copied as it is."""
 
+import bisect
 import functools
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,6 +33,9 @@ class Source:
     flows: Iterable[Flow]  # Their offsets point into `text`.
     plain: bool  # It may hold markup that no parser has found, such as **stars** or a <b> tag.
     skips: Callable[[Mapped], bool] | None = None  # says whether to leave a line untranslated
+    lines_are_strings: bool = (
+        False  # A glossary's whole term may match a line, and not only a flow.
+    )
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -64,7 +69,7 @@ class Reader:
     ) -> Iterator[Clause]:
         coverage, numbers = self.coverage, NumberCheck(*languages, self.coverage)
         language = numbers.source.language
-        for line, flow, marks in _lines(source):
+        for line, flow, marks, is_string in _lines(source):
             line, quotes = take_quote_escapes(line) if source.plain else (line, "")
             unknown = coverage.unknown(line.text).difference(MARKERS)
             extent = marks.widened(*line.origin(0, len(line.text)), enclosing=False)
@@ -73,9 +78,13 @@ class Reader:
                 marks = Marks(source.text, marks.within(*extent) + signs, flow.escapes)
             check_caller()
             line = split.run_on_sentences(tidy_spaces(line), coverage)
-            waiting_terms = deque(glossary.find(line) if glossary else ())
+            whole = glossary.find_whole(line) if glossary and is_string else None
+            if whole:  # An ellipsis or a colon after it is copied.
+                line = line[: bisect.bisect_right(line.ends, whole.end)]
+            waiting_terms = deque([whole] if whole else glossary.find(line) if glossary else ())
             line = protect_words(line, unknown, reads_numbers=coverage.is_broad)
-            for text, style in self._pieces(line, language, quotes):
+            sentences = [line] if whole else split.sentences(line, language)
+            for text, style in self._pieces(sentences, language, quotes):
                 terms: tuple[Term, ...] = ()
                 while waiting_terms and text.text and waiting_terms[0].start < text.ends[-1]:
                     terms += (waiting_terms.popleft(),)
@@ -84,9 +93,11 @@ class Reader:
                         text, marks, coverage, numbers, self._max_spans, terms, style, flow.samples
                     )
 
-    def _pieces(self, line: Mapped, language: str, quotes: str) -> Iterator[tuple[Mapped, Style]]:
-        """Yield the text of each clause of a line in its usual case, with the style that it had."""
-        for sentence in split.sentences(line, language):
+    def _pieces(
+        self, sentences: Iterable[Mapped], language: str, quotes: str
+    ) -> Iterator[tuple[Mapped, Style]]:
+        """Yield the text of each clause in its usual case, with the style that it had."""
+        for sentence in sentences:
             check_caller()
             sentence, capitals = lower_capitals(sentence, self.coverage, language)
             sentence, lowered = lower_title_case(sentence, self.coverage, language)
@@ -96,8 +107,8 @@ class Reader:
                 yield text, PLAIN_STYLE if style == PLAIN_STYLE else style
 
 
-def _lines(source: Source) -> Iterator[tuple[Mapped, Flow, Marks]]:
-    """Yield each line that is to be translated, with its flow and that flow's marks."""
+def _lines(source: Source) -> Iterator[tuple[Mapped, Flow, Marks, bool]]:
+    """Yield each line to translate, its flow and marks, and whether it is a whole string."""
     no_marks = Marks(source.text, [])  # It is shared, since thousands of clauses may wait at once.
     for flow in source.flows:
         check_caller()
@@ -106,7 +117,9 @@ def _lines(source: Source) -> Iterator[tuple[Mapped, Flow, Marks]]:
             text, codes = take_codes(unwrapped(text))
         found = flow.marks + codes
         marks = Marks(source.text, found, flow.escapes) if found or flow.escapes else no_marks
-        for line in split.lines(protect_delimited(text)):
+        lines = split.lines(protect_delimited(text))
+        first_two = list(itertools.islice(lines, 2))
+        for line in itertools.chain(first_two, lines):
             check_caller()
             if source.skips is None or not source.skips(line):
-                yield line, flow, marks
+                yield line, flow, marks, source.lines_are_strings or len(first_two) == 1

@@ -3,18 +3,12 @@
 from sut_runtime.jobs.item import worst_finish_reason
 from sut_runtime.schema.replies import Result, SegmentRecord
 from sut_runtime.schema.requests import TranslateRequest
-from sut_runtime.segmentation.glossary import Glossary
 from sut_runtime.translation.passage import overlapping
 
 
 def first_request(request: TranslateRequest) -> TranslateRequest:
     """Only the first leg's best translation goes on, and the client sees none of it."""
     return request.model_copy(update={"stream": False, "n_best": 1, "min_tokens": 0})
-
-
-def second_glossary(glossary: Glossary) -> Glossary:
-    """The first leg has put the terms in, so the second only has to keep them."""
-    return Glossary({term: term for term in glossary.terms.values()})
 
 
 def joined_result(first: Result, second: Result) -> Result:

@@ -3,7 +3,8 @@ import pytest
 from sut_runtime.errors import SutError
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
-from sut_runtime.segmentation.glossary import MAX_TERMS
+from sut_runtime.segmentation.glossary import MAX_TERMS, Glossary
+from sut_runtime.segmentation.glossary_file import parse_glossary
 from tests.cascades.fake import translate as translate_in_cascade
 from tests.documents.fake import answer, phrasebook, plan_job, seen, translate
 from tests.documents.generated import wayward
@@ -32,6 +33,38 @@ def test_the_longest_term_in_any_case_comes_out_as_its_translation(text, expecte
 def test_terms_that_differ_only_in_case_are_told_apart():
     result = translate("In May we may go.", glossary={"may": "dürfen", "May": "Mai"})
     assert result["text"] == "In Mai we dürfen go."
+
+
+WHOLE = {"^Open$": "Öffnen", "^We go. Is it far?$": "Los. Weit?", "^ticket$": "Karte", **TERMS}
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "expected"),
+    [
+        ("text", "Open\nWe open the door.\n- OPEN", "Öffnen\nWe open the door.\n- ÖFFNEN"),
+        ("text", "Ticket:\nA ticket", "Karte:\nA Vorgang"),
+        ("text", "We go. Is it far?\nWe go.", "Los. Weit?\nWe go."),
+        ("text", "We go home. Open", None),
+        ("json", '["&Open…", "<b>Open</b>", "open"]', '["&Öffnen…", "<b>Öffnen</b>", "Öffnen"]'),
+        ("json", '["Open %s", "Open\\nThe door", "Open<br>The door"]', None),
+        ("html", "<p title=Open>Open<p>A <b>open</b>", '<p title="Öffnen">Öffnen<p>A <b>open</b>'),
+        ("markdown", "# Open\n\nOpen\nthe door\n", "# Öffnen\n\nOpen\nthe door\n"),
+    ],
+)  # fmt: skip
+def test_a_whole_term_matches_only_a_string_that_holds_nothing_else(form, text, expected):
+    result = translate(text, format=form, glossary=WHOLE)
+    assert (result["text"], result["warnings"]) == (expected or text, [])
+
+
+def test_a_whole_term_from_a_file_is_used_whatever_the_model_writes():
+    glossary = parse_glossary("^Open$;Öffnen\n^We go. Is it far?$;Los\n".encode(), "terms")
+    result = translate("Open\nWe go. Is it far?", lambda _: [], glossary=glossary)
+    assert (result["text"], result["warnings"]) == ("Öffnen\nLos", [])
+
+
+def test_a_pivots_second_leg_keeps_a_whole_term_only_as_a_whole_string():
+    kept = Glossary({"^Open$": "a" * 200, "bus": "Bus"}).of_translations()
+    assert kept.terms == {f"^{'a' * 200}$": "a" * 200, "Bus": "Bus"}
 
 
 def test_a_sentence_that_has_the_term_anyway_is_translated_once():
@@ -91,6 +124,7 @@ def test_whatever_a_cascades_stages_write_the_term_is_there():
     ("fields", "complaint"),
     [
         ({"glossary": {"a": " "}}, "translation of 'a' is empty"),
+        ({"glossary": {"^ $": "a"}}, "the term .* is empty"),
         ({"glossary": {"a": "b\nc"}}, "line break"),
         ({"glossary": {"a" * 201: "b"}}, "over 200 characters"),
         ({"glossary": {f"a{n}": "b" for n in range(MAX_TERMS + 1)}}, "the limit is"),

@@ -15,6 +15,7 @@ READ = {
     '"m=n" = "o, p";': ("m=n", "o, p"),
     '5" disk=Diskette': ('5" disk', "Diskette"),
     "e-mail --> E-Mail": ("e-mail", "E-Mail"),
+    "^Open$ = Öffnen": ("^Open$", "Öffnen"),
     "English = German": ("English", "German"),
 }
 MARKED = ["q == r", "s = t = u", '"v": "w"', "x, y", "z =", '"unclosed = quote']

@@ -29,7 +29,7 @@ class Translation(Budget, total=False):
     target: str
     beam_size: int
     length_penalty: float
-    glossary: dict[str, str] | str
+    glossary: dict[str, str] | str  # A term such as ^Open$ matches only a whole string.
     min_confidence: float
 
 

@@ -68,7 +68,9 @@ class Options(Budget):
     source: str = option(description="A language code, or auto.")
     target: str = option(description="A language code.")
     glossary: dict[str, str] | str | None = option(
-        None, "Terms with their translations, or the name of one of the server's glossaries."
+        None,
+        "Terms with their translations, or the name of one of the server's glossaries. "
+        "A term such as ^Open$ matches only a whole string.",
     )
 
 
