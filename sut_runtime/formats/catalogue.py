@@ -21,6 +21,7 @@ class Format(NamedTuple):
     target: re.Pattern[str] | None = None  # finds the language that it is to be translated into
     needs_languages: bool = False  # `parse` takes them too, for plural forms or the direction
     is_binary: bool = False  # it can be sent only as a file
+    is_catalogue: bool = False  # its texts have keys, and its module has an `outline` of them
 
 
 _TAG = r"([A-Za-z]{2,3}(?:[-_][A-Za-z\d]{2,8})*+)"
