@@ -1,5 +1,7 @@
 export type Texts = string | string[];
-export type TextFormat = "text" | "html" | "markdown" | "mdx" | "po" | "xliff" | "json" | "srt" | "vtt" | "ass";
+export type TextFormat =
+  | "text" | "html" | "markdown" | "mdx" | "po" | "xliff" | "json"
+  | "yaml" | "android" | "strings" | "properties" | "srt" | "vtt" | "ass";
 export type Preset = "fastest" | "fast" | "balanced" | "best";
 
 export interface Options {

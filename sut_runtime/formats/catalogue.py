@@ -27,6 +27,8 @@ class Format(NamedTuple):
 _TAG = r"([A-Za-z]{2,3}(?:[-_][A-Za-z\d]{2,8})*+)"
 _PO_TARGET = re.compile(rf'(?m)^(?:msgstr )?"Language: ?{_TAG}[@\\]')
 _XLIFF_TARGET = re.compile(rf"""\s(?:target-language|trgLang)=["']{_TAG}["']""")
+# An application's layouts, styles and colours are in .xml files too.
+_ANDROID_STRINGS = re.compile(r"\A(?!donottranslate).*(?:string|plural|array)")
 
 _PO = "text/x-gettext-translation"
 _DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
@@ -50,6 +52,19 @@ FORMATS = {
         needs_languages=True,
     ),
     "json": Format("json", ".json .jsonc .arb", "application/json", needs_languages=True),
+    "yaml": Format(
+        "yaml.parser", ".yaml .yml", "application/yaml", needs_languages=True, is_catalogue=True
+    ),
+    "android": Format(
+        "android",
+        ".xml",
+        "application/xml",
+        decoding.XML_DECLARATION,
+        needs_languages=True,
+        is_catalogue=True,
+    ),
+    "strings": Format("apple_strings", ".strings", "text/plain", is_catalogue=True),
+    "properties": Format("properties", ".properties", "text/x-java-properties", is_catalogue=True),
     "srt": Format("subtitles.srt", ".srt", "application/x-subrip"),
     "vtt": Format("subtitles.vtt", ".vtt", "text/vtt"),
     "ass": Format("subtitles.ass", ".ass .ssa", "text/x-ssa"),
@@ -70,7 +85,6 @@ _AS_DOCUMENT = "Save it as DOCX, HTML or Markdown"
 # translated too. Each kind has its suffixes, and the way to get it translated.
 _UNSUPPORTED = {
     "PDF": (".pdf", _AS_DOCUMENT),
-    "YAML": (".yaml .yml", _AS_CATALOGUE),
     "XLSX": (".xlsx .xlsm", _AS_CATALOGUE),
     "an old Office format": (".doc .xls .ppt", _AS_DOCUMENT),
     "PPTX": (".pptx", "Convert it to XLIFF"),
@@ -79,12 +93,12 @@ _UNSUPPORTED = {
     "EPUB": (".epub", "Unpack it, and translate its HTML files"),
     "CSV": (".csv", _AS_CATALOGUE),
     "XML": (
-        ".xml .resx .resw .ts .tmx .svg .plist .stringsdict .sdlxliff .mqxliff",
+        ".resx .resw .ts .tmx .svg .plist .stringsdict .sdlxliff .mqxliff",
         "Convert it to XLIFF",
     ),
     "JSON5 or JSON Lines": (".json5 .jsonl .ndjson", "Convert it to JSON"),
     "a list of keys and values": (
-        ".toml .ini .cfg .conf .lang .properties .strings .xcstrings .ftl",
+        ".toml .ini .cfg .conf .lang .xcstrings .ftl",
         _AS_CATALOGUE,
     ),
     "a compiled catalogue": (".mo", "Turn it into PO with msgunfmt"),
@@ -99,6 +113,12 @@ _UNSUPPORTED = {
 def format_of(name: str) -> FileFormat:
     """By its suffix. A file with an unknown one, or none, is plain text."""
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
+    if suffix == ".xml" and not _ANDROID_STRINGS.search(PurePath(name.lower()).name):
+        raise FormatError(
+            ".xml files (XML) are not supported, except for Android's, which have strings, plurals "
+            "or arrays in their names. For one with another name, give its format (--format "
+            "android). Convert other XML to XLIFF"
+        )
     for kind, (suffixes, advice) in _UNSUPPORTED.items():
         if suffix in suffixes.split():
             raise FormatError(

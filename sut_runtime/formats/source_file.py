@@ -43,7 +43,12 @@ class SourceFile:
             check_signature(content)
         if encoding is not None:
             codec_name(encoding)  # A mistyped name is an error even where a mark overrules it.
-        self.text = decode(content, encoding, FORMATS[self.format].declaration, advice)
+        if self.format == "properties":
+            from sut_runtime.formats import properties  # Parsers are loaded on first use.
+
+            self.text = properties.decode(content, encoding, advice)
+        else:
+            self.text = decode(content, encoding, FORMATS[self.format].declaration, advice)
         self.text_format, self.size = self.format, len(self.text)
 
     def readable(self) -> str:

@@ -27,7 +27,8 @@ LETTERS = regex.compile(rf"[\p{{L}}--[{UNSPACED}]]{{1,{_MAX_WORD_LENGTH}}}", reg
 
 _COUNT_NAME = r"(?i:n|num|number|total|qty|quantity|\w{0,30}count|(?:n|num|nb)_\w{1,30})"
 COUNT_PLACEHOLDER = re.compile(
-    rf"%(?:\d\$|\(\w{{1,40}}\))?(?:l{{0,2}}|z)[diu]|%n|%\({_COUNT_NAME}\)s|:{_COUNT_NAME}\b"
+    rf"%(?:\d\$|\(\w{{1,40}}\))?,?(?:l{{0,2}}|z)[diu]|%n|%\({_COUNT_NAME}\)s"
+    rf"|:{_COUNT_NAME}\b|%<{_COUNT_NAME}>[ds]"
     rf"|\{{\{{ ?{_COUNT_NAME} ?\}}\}}|[$%]?\{{(?:{_COUNT_NAME}|\w{{0,40}}(?::,?d|, ?number))\}}"
 )
 _NOUN_FOLLOWS = re.compile(r" [^\W\d]")
@@ -58,7 +59,10 @@ _DELIMITED = regex.compile(
     | \{\{[^{}\r\n]*+\}\} | [$%\#]?(\{(?:[^{}\r\n]++|\{[^{}\r\n]*+\})*+\})     # {name}, {{name}}
     | %[A-Z_]{2,40}% | %[a-z_][\w.]{1,40}+%(?![%\w])                    # %PATH%, %name%
     | \^\[[^\[\]\r\n]{1,200}+\]\(inflect:[^()]{1,20}+\)                  # Apple's agreement
-    | %% | (?<!\d)%(?:\d++\$|\(\w++\))?[-+\#0]?\d*+(?:\.\d++)?l{0,2}[a-zA-Z@]
+    | %(?:\d\$)?\#@\w{1,60}@ | %[_^:][a-zA-Z]\b                          # Apple's plurals; strftime
+    | %% | (?<!\d)%(?:\d++\$|\(\w++\)|<\w{1,60}+>|<(?=t?[a-zA-Z]\b(?!>)))?
+      [-+\#0]?(?:,(?=[\d.]*+[df]\b))?\d*+(?:\.(?:\d++|\*))?
+      (?:(?:hh?|[qzjL])[diuxXf]\b|[tT][a-zA-Z]\b|l{0,2}[a-zA-Z@])
     | \[X\d{1,6}X\]                                                     # Weblate's marks
     | %\d++ | \$[A-Za-z_]\w*+ | \[\[[^\[\]\r\n]*+\]\] | \*\|[\w:]{1,60}\|\*
     | <%.{0,300}?%> | (?<!\S):[a-z_]\w++(?![\w-]{0,60}+:)

@@ -99,6 +99,41 @@ GRAMMARS: dict[FileFormat, Grammar] = {
         ('"a": "@",', '"a": [@1],', '"a_one": "@", "a_other": "%d @",', "@"),
         (*_MESSAGE, *_split('<b>¦<code>¦<a \'¦","a":"¦"a",¦[],¦[¦1,¦{},¦/*¦/**/¦//\n¦"¦\\"¦,')),
     ),
+    "yaml": Grammar(
+        "en:\n  end: 1\n@",
+        "  key№: @\n",
+        ('  a: "@"', "  a: |\n    @", "  a: [@]", '  a: {one: "@", other: "%d @"}', "  a: b@", "@"),
+        (*_MESSAGE, *_split("\n  b: ¦\n  - ¦- ¦[¦[a],¦&a b,¦*a,¦!a ¦? ¦\n---\n¦ #¦\n    ¦%{n}")),
+    ),
+    "android": Grammar(
+        '<resources xmlns:x="xliff">@</resources>',
+        '<string name="key№"><b>Then:</b> @</string>\n',
+        (
+            "@",
+            "<string>@</string>",
+            "<string><![CDATA[@]]></string>",
+            '<plurals><item quantity="other">%d @</item></plurals>',
+        ),
+        (
+            *_MESSAGE,
+            *_split('"¦<b>a</b>¦<b/>¦<x:g>%d</x:g>¦<!---->¦\n ¦&lt;¦<string>a</string>¦\\u0020'),
+        ),
+    ),
+    "strings": Grammar(
+        "@",
+        '/* Entry № */\n"key№" = "@";\n',
+        ('"a" = "@";', '"@";', "/*@*/", "@"),
+        (*_MESSAGE, *_split('";"¦a;¦a=a;¦/*¦/**/¦//\n¦"¦\\"¦\\U00e9¦%1$s¦%#¦%%')),
+    ),
+    "properties": Grammar(
+        "@",
+        "entry.key№ = @\n",
+        ("a=@", "a=@ {0,choice,1#@|1<a}", "@"),
+        (
+            *_MESSAGE,
+            *_split("\n¦\\\n¦\na=¦=¦\\u00e9¦{0,choice,¦{0,choice,1#a}¦{0,choice,1#{¦|1#a¦a=a\n"),
+        ),
+    ),
     "srt": Grammar("@", f"№\n{_TIMES}\n@\n\n", (f"1\n{_TIMES}\n@", "@"), (*_CUE, f"\n{_TIMES}\n")),
     "vtt": Grammar(
         "WEBVTT\n\n@",

@@ -16,6 +16,10 @@ SAMPLES = {
     "a.json": '{\n "café": "The dog"\n}\n',
     "a.po": f"# café\n{HEADER}{ENTRIES}",
     "a.xlf": version_1("<trans-unit>\n<source>The dog</source></trans-unit>"),
+    "a.yml": "en:\n  # café\n  a: |\n    The dog\n\n    is here.\n  b: The\n    dog\n",
+    "strings.xml": '<resources>\n <dimen/>\n <string name="b">The\ndog</string></resources>',
+    "a.strings": '// café\n"a" = "The dog";\n',
+    "a.properties": "# a\nb = The \\\n  dog\nc = The dog\n",
     **{f"a.{form}": f"{text}\n" for form, text in SUBTITLES.items()},
 }
 
@@ -62,7 +66,13 @@ def test_another_encoding_is_named_and_can_be_given():
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("a.pdf", "PDF"), ("a.YML", "YAML"), ("a.xlsx", "XLSX")]
+    ("name", "kind"),
+    [
+        ("a.pdf", "PDF"),
+        ("layout.XML", "XML"),
+        ("donottranslate-strings.xml", "XML"),
+        ("a.xlsx", "XLSX"),
+    ],
 )
 def test_a_format_that_is_not_supported_is_refused_by_name_unless_text_is_forced(name, kind):
     with pytest.raises(InvalidValueError, match=kind):
@@ -70,9 +80,9 @@ def test_a_format_that_is_not_supported_is_refused_by_name_unless_text_is_forced
     assert translated_file(b"The dog", name, format="text")["content"] == b"The Hund"
 
 
-@pytest.mark.parametrize("name", ["a.yaml", "a.properties", "a.ini", "a.strings", "a.resx"])
+@pytest.mark.parametrize("name", ["a.toml", "a.ini", "a.resx", "a.xml"])
 def test_the_advice_for_a_file_with_keys_does_not_get_them_translated(name):
-    with pytest.raises(InvalidValueError, match=r"Convert it to .*XLIFF") as refusal:
+    with pytest.raises(InvalidValueError, match=r"Convert .* to .*XLIFF") as refusal:
         translated_file(b"dog: The dog", name)
     assert "plain text" not in str(refusal.value)
 

@@ -68,8 +68,8 @@ def test_a_refused_file_gets_the_cause_and_no_download(page, varied):
     expect(shown(page, "notice")).to_contain_text(re.compile("Error: .*line 2"))
     expect(page.locator("#download")).to_be_hidden()
 
-    drop(page, {"notes.yaml": b"I am tired.\n"})
-    expect(shown(page, "notice")).to_contain_text(re.compile("Error: .*YAML"))
+    drop(page, {"notes.toml": b"I am tired.\n"})
+    expect(shown(page, "notice")).to_contain_text(re.compile("Error: .*keys and values"))
     expect(shown(page, "notice")).to_contain_text("choose its format in the menu under the file.")
     page.get_by_label("The file's format").select_option("text")
     assert "müde" in download(page)[1].decode()
@@ -112,7 +112,9 @@ def test_a_file_comes_back_as_from_the_file_route_whichever_way_it_is_sent(page,
     formats = page.evaluate("import('./playground/formats.js').then(module => module.FORMATS)")
     for name, own in formats.items():
         assert {SUFFIXES[suffix] for suffix in own["suffixes"]} == {name}
-    files = {f"a{own['suffixes'][-1]}": own["sample"].encode("utf-16") for own in formats.values()}
+    files = {
+        f"strings{own['suffixes'][-1]}": own["sample"].encode("utf-16") for own in formats.values()
+    }
     files["old.html"] = b'<meta charset="iso-8859-1"><p>I am tired.</p>'
     for name, content in files.items():
         drop(page, {name: content})

@@ -74,7 +74,7 @@ def test_a_word_file_comes_back_as_one(server):
     [
         ({"content": b'{\n"a"}'}, "line 2: not valid JSON"),
         ({"name": "a.pdf"}, "PDF"),
-        ({"format": "yaml"}, "format must be"),
+        ({"format": "toml"}, "format must be"),
         ({"stream": "true"}, "stream does not apply to a file"),
         ({"beam_size": "two"}, "beam_size must be an integer"),
         ({"bean_size": "2"}, "did you mean 'beam_size'"),
@@ -147,7 +147,7 @@ def test_the_command_writes_a_whole_file_or_none(run, tmp_path):
         ([tmp_path / "bad.txt"], "line 3001: not UTF-8"),
         ([tmp_path / "bad.po"], "bad.po: line 2"),
         ([tmp_path / "bad.json"], "bad.json: line 2: not valid JSON"),
-        ([tmp_path / "a.yaml"], "YAML"),
+        ([tmp_path / "a.xlsx"], "XLSX"),
         ([out], "would be lost"),
         ([source, "--raw", "--format", "json"], "--raw"),
     ):

@@ -1,7 +1,22 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 Texts = str | list[str]
-TextFormat = Literal["text", "html", "markdown", "mdx", "po", "xliff", "json", "srt", "vtt", "ass"]
+TextFormat = Literal[
+    "text",
+    "html",
+    "markdown",
+    "mdx",
+    "po",
+    "xliff",
+    "json",
+    "yaml",
+    "android",
+    "strings",
+    "properties",
+    "srt",
+    "vtt",
+    "ass",
+]
 
 
 class Budget(TypedDict, total=False):

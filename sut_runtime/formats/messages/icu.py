@@ -28,7 +28,7 @@ _PART = re.compile(
     r"|\{(?:[^{}]|\{[^{}]*+\})*+\}|[^{}#']++|'"
 )
 _EXACT = re.compile(r"=(\d{1,9})")
-_SENTENCE_END = re.compile(r"((?<=[.?!])\s++(?![a-z])|(?<!\s)[^\S\n]*+\n\s*+)")
+SENTENCE_END = re.compile(r"((?<=[.?!])\s++(?![a-z])|(?<!\s)[^\S\n]*+\n\s*+)")
 _MAX_DEPTH = 8
 _MAX_VARIANTS = 36  # of one sentence; enough for two plurals in Arabic, which has six forms
 _MAX_MOVED_CHARACTERS = 1000  # the longest sentence that is copied into each of its variants
@@ -295,7 +295,7 @@ def _sentences(parts: list[_Part]) -> list[list[_Part]]:
     """Cut the parts into sentences. The whitespace between two is a list by itself."""
     sentences: list[list[_Part]] = [[]]
     for part in parts:
-        first, *rest = _SENTENCE_END.split(part) if isinstance(part, str) else [part]
+        first, *rest = SENTENCE_END.split(part) if isinstance(part, str) else [part]
         sentences[-1] += [first] if first else []
         sentences += [[text] if text else [] for text in rest]
     return sentences

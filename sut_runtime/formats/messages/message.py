@@ -1,6 +1,6 @@
 """Turns one of a program's messages into a unit, and the translated unit into a message.
 
-PO, JSON and XLIFF all go through here, so a string is treated alike whichever file holds it.
+Every catalogue goes through here, so a string is treated alike whichever file holds it.
 """
 
 import re
@@ -28,12 +28,21 @@ _BACKSLASHED = str.maketrans({"'": "\\'", '"': '\\"'})
 
 class Message:
     def __init__(
-        self, document: Document, source: str, *, key_signs: str = "&", is_java: bool = False
+        self,
+        document: Document,
+        source: str,
+        *,
+        key_signs: str = "&",
+        is_java: bool = False,
+        quotes: dict[int, int] | None = None,
     ) -> None:
-        """`source` may hold references. `key_signs` are those that can mark an access key."""
+        """`source` may hold references. `key_signs` are those that can mark an access key.
+
+        `quotes` is the table for the model's own quotes, if the source's are protected already.
+        """
         document.budget.spend_on_text(len(source))
         self._source, self._key_signs = source, key_signs
-        self._quotes = _DOUBLED if is_java else _quote_escapes(source)
+        self._quotes = quotes or (_DOUBLED if is_java else _quote_escapes(source))
         text = access_keys.without_key(source, key_signs)
         self._has_key = text != source
         if (whole := icu.with_whole_sentences(document, text)) is None:

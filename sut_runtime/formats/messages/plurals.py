@@ -26,13 +26,14 @@ SAMPLES = (
     *(1, 0, 1_000_000),
 )
 VARIABLE = object()  # the `tag` of markup that prints a value, and that a message may repeat
+NUMBER = object()  # the `tag` of markup that prints a whole number
 
 _FRACTION = 2.5  # the sample of a form that no whole number takes
 _ANY_PLACEHOLDER = re.compile(
     rf"%(?:\d\$|\(\w+\))?[s@]|%L?\d|\{{\{{ ?\.?\w+ ?\}}\}}|[$%]?\{{\w*\}}|{REFERENCE.pattern}"
 )
 _NEXT_WORD = re.compile(r"(?:</\w+>)? (?!of\b)([^\W\d]+)")
-_TOKEN = re.compile(r"\w+|\W+")
+_TOKEN = re.compile("\ud800[0-9]+\ud801|\\w+|[^\\w\ud800]+")
 
 _Other = TypeVar("_Other")  # a part of a message that is neither text nor its count
 
@@ -110,11 +111,12 @@ def split_at_count(document: Document, text: str, other_form: str = "") -> list[
         return word[1] if (word := _NEXT_WORD.match(text, match.end())) else ""
 
     def is_value(match: re.Match[str]) -> bool:
-        return not match[1] or document.markup[int(match[1])].tag is VARIABLE
+        return not match[1] or document.markup[int(match[1])].tag in (VARIABLE, NUMBER)
 
     document.budget.spend_on_text(len(text) + len(other_form))
     known = {"", *_TOKEN.findall(other_form)}
-    found = sorted(COUNT_PLACEHOLDER.finditer(text), key=lambda match: not next_word(match))
+    numbers = (m for m in REFERENCE.finditer(text) if document.markup[int(m[1])].tag is NUMBER)
+    found = sorted([*COUNT_PLACEHOLDER.finditer(text), *numbers], key=lambda m: not next_word(m))
     if other_form and not found:
         values = filter(is_value, _ANY_PLACEHOLDER.finditer(text))
         found = [match for match in values if next_word(match) not in known]

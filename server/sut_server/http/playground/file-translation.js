@@ -26,7 +26,9 @@ export async function translateFile(request, signal, output) {
   signal.throwIfAborted();
   const progress = startProgress();
   try {
-    if (source?.trim() && format in FORMATS && !FOR_THE_SERVER.test(source)) {
+    // How a Java file's other letters are written depends on its encoding, which only the server is told.
+    const needsBytes = FOR_THE_SERVER.test(source) || (format === "properties" && /[^\0-~]/.test(source));
+    if (source?.trim() && format in FORMATS && !needsBytes) {
       try {
         return { ...(await streamed(request, { source, format }, signal, output, progress)), source };
       } catch (error) {

@@ -1,6 +1,7 @@
 // What the page knows of each text format:
 //   label     its name in the menus
 //   suffixes  of its files
+//   names     if given, found in the name of each of its files, since other files have the same suffix
 //   sign      found in a text that is probably in this format. The first format whose sign is found is suggested
 //   landmark  something that a translation has as many of as its source, so that counting them measures progress
 //   sample    a short text, which is shown until the user enters their own
@@ -54,6 +55,42 @@ export const FORMATS = {
     landmark: /"\s*[:,]/g,
     sample: '{\n  "greeting": "Good morning, {name}!",\n  "help": "Can I help you?"\n}\n',
   },
+  yaml: {
+    label: "YAML",
+    suffixes: [".yaml", ".yml"],
+    sign: /^(---\s+)?(#.*\s+)*[a-z][\w-]*:\r?\n +[\w-]+:\s/,
+    landmark: /^ *[\w-]+:/gm,
+    sample: 'en:\n  greeting: "Good morning, %{name}!"\n  books:\n    one: I have one book.\n    other: I have %{count} books.\n',
+  },
+  android: {
+    label: "Android strings",
+    suffixes: [".xml"],
+    names: /^(?!donottranslate).*(string|plural|array)/i,
+    sign: /<resources[\s>]/,
+    landmark: /<\/(string|item)>/g,
+    sample: `<resources>
+  <string name="greeting">Good morning, %1$s!</string>
+  <plurals name="books">
+    <item quantity="one">I have one book.</item>
+    <item quantity="other">I have %d books.</item>
+  </plurals>
+</resources>
+`,
+  },
+  strings: {
+    label: "Apple strings",
+    suffixes: [".strings"],
+    sign: /^"[^"\n]*" ?= ?".*";\s*$/m,
+    landmark: /"\s*;/g,
+    sample: '/* Shown at the start */\n"greeting" = "Good morning, %@!";\n"help" = "Can I help you?";\n',
+  },
+  properties: {
+    label: "Java properties",
+    suffixes: [".properties"],
+    sign: /^([#!].*\s+)*([a-z][\w-]*\.[\w.-]+ ?=.*(\s+|$)){2}/,
+    landmark: /^[\w.-]+ *[=:]/gm,
+    sample: "app.greeting=Good morning, {0}!\napp.help=Can I help you?\n",
+  },
   vtt: {
     label: "WebVTT subtitles",
     suffixes: [".vtt"],
@@ -98,5 +135,6 @@ export function likelyFormat(text) {
 }
 
 export function formatOfFile({ name }) {
-  return Object.keys(FORMATS).find((format) => FORMATS[format].suffixes.some((suffix) => name.toLowerCase().endsWith(suffix)));
+  const format = Object.keys(FORMATS).find((format) => FORMATS[format].suffixes.some((suffix) => name.toLowerCase().endsWith(suffix)));
+  return FORMATS[format]?.names?.test(name) === false ? undefined : format;
 }

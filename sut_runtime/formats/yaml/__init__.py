@@ -1,0 +1,1 @@
+"""YAML catalogues, as Rails, Symfony and Hugo have them."""
