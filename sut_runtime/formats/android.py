@@ -201,9 +201,9 @@ def _read(document: Document, node: Node) -> _String | None:
     if is_reference or not _is_translatable(node) or not raw.strip(_SPACES):
         return None
     parts = _merged(_walk(node))
-    texts = _unescaped(document, node, parts)
-    numbered = printf.numbered(texts)
     start, content = node.content_end - len(raw.lstrip(_SPACES)), raw.strip(_SPACES)
+    texts = _unescaped(document, node, _trimmed(parts, raw))
+    numbered = printf.numbered(texts)
     text = _unit_text(document, [part for part in parts if isinstance(part, _Tag)], numbered)
     is_cdata = bool(_CDATA.fullmatch(content))
     return _String(start, start + len(content), text, is_cdata, numbered != texts)
@@ -211,11 +211,12 @@ def _read(document: Document, node: Node) -> _String | None:
 
 def _walk(node: Node) -> Iterator[str | _Tag]:
     """Yield the text and the tags inside an element. Comments are left out."""
-    for child in node.children:
-        if isinstance(child, str):
-            yield child
-        elif child.name:
-            yield from (_Tag(child, True), *_walk(child), _Tag(child, False))
+    waiting: list[str | Node | _Tag] = [*reversed(node.children)]
+    while waiting:
+        if not isinstance(part := waiting.pop(), Node):
+            yield part
+        elif part.name:
+            waiting += (_Tag(part, False), *reversed(part.children), _Tag(part, True))
 
 
 def _merged(parts: Iterator[str | _Tag]) -> list[str | _Tag]:
@@ -230,10 +231,24 @@ def _merged(parts: Iterator[str | _Tag]) -> list[str | _Tag]:
     return [*merged, "".join(texts)]
 
 
+def _trimmed(parts: Sequence[str | _Tag], raw: str) -> list[str | _Tag]:
+    """Take away the whitespace at the ends that is copied, or that aapt2 drops.
+
+    It drops any around a string with no styles, even inside CDATA or an xliff:g.
+    """
+    trimmed = list(parts)
+    has_styles = any(isinstance(part, _Tag) and not _is_placeholder(part.node) for part in parts)
+    filled = [at for at, part in enumerate(parts) if part and isinstance(part, str)] or [0]
+    for end, strip in ((0, str.lstrip), (-1, str.rstrip)):
+        if raw[end] in _SPACES or not has_styles:
+            trimmed[filled[end]] = strip(str(trimmed[filled[end]]), _SPACES)
+    return trimmed
+
+
 def _unescaped(document: Document, node: Node, parts: Sequence[str | _Tag]) -> list[str]:
     """Return each text as the application gets it."""
-    texts, is_quoted, after_space = [], False, True
-    for index, part in enumerate(parts):
+    texts, is_quoted, after_space = [], False, False
+    for part in parts:
         if isinstance(part, _Tag):
             if not _is_placeholder(part.node):  # A style's tag ends a quotation, and xliff:g not.
                 is_quoted = after_space = False
@@ -251,7 +266,7 @@ def _unescaped(document: Document, node: Node, parts: Sequence[str | _Tag]) -> l
                 signs.append(_SIGNS.get(token["sign"], token["sign"]))
             elif not is_space:
                 signs.append(token[0])
-            elif not after_space and (index + 1, token.end()) != (len(parts), len(part)):
+            elif not after_space:
                 signs.append(" ")
             after_space = is_space
         texts.append(with_pairs_joined(document, node.start, "".join(signs)))
@@ -300,6 +315,8 @@ def _written(message: Message, string: _String, writer: Writer, unit: int) -> st
 
     source, text = message.source(writer, escape), message.translation(writer, unit, escape)
     text = printf.finished(source, text, was_numbered=string.was_numbered)
+    if "%" not in source and text.count("%") > 1:  # aapt2 would refuse it as a faulty format.
+        text = text.replace("%", "％")
     text = _OUTER_SPACE.sub(r"\\u0020", text)
     text = f"\\{text}" if text.startswith(("@", "?")) else text
     return "<![CDATA[" + text.replace("]]>", "]]\\>") + "]]>" if string.is_cdata else text

@@ -30,7 +30,9 @@ def write_yaml(strings, rng):
     writer.width = rng.choice((20, 80))
     styles = (str, SingleQuotedScalarString, DoubleQuotedScalarString, LiteralScalarString)
     writer.default_flow_style = rng.random() < 0.2
-    writer.dump({key: rng.choice(styles)(text) for key, text in strings.items()}, output)
+    # Like Ruby, the product refuses a block that starts with a tab.
+    styled = {key: rng.choice(styles[: 4 - ("\t" in s[:7])])(s) for key, s in strings.items()}
+    writer.dump(styled, output)
     return output.getvalue()
 
 

@@ -37,6 +37,8 @@ CONTENTS = {
     "\"A dog <xliff:g>dog's</xliff:g> isn't\"": r"A Hund <xliff:g>dog\'s</xliff:g> isn\'t",
     r"<![CDATA[A <a href=\"b\">dog</a> & c]]>": r"<![CDATA[A <a href=\"b\">Hund</a> & c]]>",
     "A &lt;b>dog&lt;/b> <![CDATA[&]]>": "A &lt;b&gt;Hund&lt;/b&gt; &amp;",
+    "<![CDATA[ A <b>dog</b> ]]>": "<![CDATA[A <b>Hund</b>]]>",
+    'A dog, 5" old\n  ': "A Hund, 5 old\n  ",
     " @string/dog ": " @string/dog ",
     "?android:attr/dog": "?android:attr/dog",
     "": "",
@@ -59,6 +61,11 @@ def test_whatever_a_model_writes_the_elements_stay():
         output = translated(text, "android", hostile(seed))
         assert elements(output) == elements(text)
         assert read_android(output).keys() == read_android(text).keys()
+
+
+def test_two_per_cent_signs_of_a_models_own_do_not_stop_the_build():
+    assert translated(string("A dog"), "android", glossary={"dog": "5 %"}) == string("A 5 %")
+    assert translated(string("A dog"), "android", glossary={"dog": "% a %"}) == string("A ％ a ％")
 
 
 def test_the_output_holds_only_what_is_translated():

@@ -28,6 +28,7 @@ def awkward_strings(rng):
 def comparable(strings):
     """Java's files get curled apostrophes, and YAML's blocks cannot hold control characters."""
     table = {ord("’"): "'", **dict.fromkeys([*range(9), 11, 12, *range(14, 32), 127])}
+    table[ord("％")] = "%"  # Android's may get this for a model's own.
     table[0xA0] = " "  # The Translate Toolkit reads it as a space, and aapt2 does not.
     return {key: text.translate(table) for key, text in strings.items()}
 

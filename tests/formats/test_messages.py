@@ -6,7 +6,8 @@ import re
 import pytest
 
 from sut_runtime.errors import InvalidValueError
-from sut_runtime.formats.messages.message import without_elisions
+from sut_runtime.formats.document import SEPARATOR, Document, Writer
+from sut_runtime.formats.messages.message import Message
 from tests.documents.fake import phrasebook, seen, translate
 from tests.formats.models import changing, hostile, translated, translated_file
 
@@ -88,7 +89,10 @@ def test_a_singular_is_read_with_the_number_one():
 
 def test_an_apostrophe_never_hides_a_placeholder():
     assert translated('"The {name}"', "json", phrasebook({"The _0": "L' _0"})) == '"L\' {name}"'
-    assert without_elisions("The {name}", "L'{name}, '{a}'") == "L’{name}, '{a}'"
+    message = Message(document := Document(""), "The {name}")
+    unit, writer = document.add_unit(message.text, 0, 0), Writer(document, "en", "fr")
+    writer.push("L'{name}, '{a}'" + SEPARATOR)
+    assert message.translation(writer, unit) == "L’{name}, '{a}'"
 
 
 def test_whatever_a_model_writes_the_keys_and_placeholders_stay():

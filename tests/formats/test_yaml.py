@@ -146,8 +146,8 @@ def test_an_outline_has_the_dashes_and_leaves_anchors_outside_values():
     ("text", "complaint"),
     [
         ("a: b\nc: Note: d\n", "line 2: not valid YAML: mapping values"),
-        ("a:\n\tb: c\n", "line 2: not valid YAML"),
-        ("é: b\nc: %{count} d\n", "line 2: not valid YAML"),
+        ("a:\n\tb: c\n", "line 2: .*indented with a tab"),
+        ("é: b\nc: %{count} d\n", "line 2: .*starts with % needs quotes"),
         ("a: b\nc: *Required\n", "line 2: .*put quotes around"),
         ("a: b\nc: \x07\n", "line 2: not valid YAML: it has the sign"),
         ("a=b\nc=d\n", "line 1: the YAML has no keys"),

@@ -70,10 +70,13 @@ class Message:
             writer.warn("untranslated", writer.document.units[unit].start, cause)
             return self.source(writer, escape)
 
+        # In ICU, the apostrophe of l'{name} would start a quotation and hide {name}.
+        curls = not _ELISION.search(self._source)
+
         def finished(text: str) -> str:
             if self._has_key:
                 text = access_keys.with_key(self._source, text, self._key_signs)
-            return escape(without_elisions(self._source, text))
+            return escape(_ELISION.sub("’", text) if curls else text)
 
         quoted = (p.translate(self._quotes) if isinstance(p, str) else p for p in pieces)
         return writer.join(quoted, finished)
@@ -85,11 +88,6 @@ def plural_form(document: Document, parts: Sequence[str | Count], sample: float)
         part if isinstance(part, str) else plurals.with_sample(document, part.written, sample)
         for part in parts
     )
-
-
-def without_elisions(source: str, translation: str) -> str:
-    """Curl the apostrophe in l'{name}, which in ICU would start a quotation and hide {name}."""
-    return translation if _ELISION.search(source) else _ELISION.sub("’", translation)
 
 
 def _quote_escapes(source: str) -> dict[int, str] | dict[int, int]:

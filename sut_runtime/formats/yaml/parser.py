@@ -136,8 +136,8 @@ def _written(message: Message, node: Node, in_brackets: bool, writer: Writer, un
     is_one_line = text.replace("\xa0", " ").isprintable()
     if node.style == "'" and is_one_line:
         return "'" + text.replace("'", "''") + "'"
-    needs_quotes = _NEEDS_QUOTES.search(text) or NOT_A_STRING.fullmatch(text)
-    needs_quotes = needs_quotes or (in_brackets and _NEEDS_QUOTES_IN_BRACKETS.search(text))
+    is_syntax = in_brackets and _NEEDS_QUOTES_IN_BRACKETS.search(text)
+    needs_quotes = is_syntax or _NEEDS_QUOTES.search(text) or NOT_A_STRING.fullmatch(text)
     if not node.style and is_one_line and not needs_quotes:
         return text
     quoted = json.dumps(text, ensure_ascii=False)
@@ -151,7 +151,7 @@ def _block(document: Document, node: Node, text: str) -> str:
     first_meant = next(line for line in _LINE_END.split(node.text or "") if line.strip(" "))
     indent = " " * (_spaces(first) - _spaces(first_meant))
     text = NOT_YAML.sub("", _LINE_END.sub("\n", text)).rstrip()
-    if not _spaces(first_meant):  # The header may name no indent, and then the first line sets it.
+    if not any(map(str.isdigit, header.split()[0])):  # Then the first line sets the indent.
         text = re.sub(r"\A(\n*+)\s++", r"\1", text)
     if node.style == ">":  # It reads one line end as a space, so a real one needs an empty line.
         text = _FOLDED_BREAK.sub("\\g<0>\n", text)

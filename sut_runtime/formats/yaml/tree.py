@@ -139,4 +139,10 @@ def _events(document: Document, offset: int) -> Iterator[yaml.Event]:
     except yaml.MarkedYAMLError as error:
         at = offset + (error.problem_mark.index if error.problem_mark else 0)
         cause = " ".join(filter(None, (error.problem, error.context)))
+        if source.startswith("\t", at):
+            cause = "a line is indented with a tab; use spaces"
+        elif source.startswith(("%", "@", "`"), at) and "any token" in cause:
+            cause = f"a string that starts with {source[at]} needs quotes"
+        elif "mapping values" in cause:
+            cause += "; check the indent, and put quotes around a string that has a colon"
         raise document.error(at, f"not valid YAML: {cause}") from None
