@@ -1,7 +1,5 @@
 // Times each native kernel on one core, beside that core's measured limits. Prints a Markdown
 // table.
-#include <immintrin.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -37,11 +35,11 @@ double best_time(int calls, Work work) {
 }
 
 #ifdef SUT_AVX512
-#define SUT_INT8_REGISTER "%%zmm"
-constexpr int kInt8Macs = 64;
+#define SUT_REGISTER "%%zmm"
+constexpr int kVectorBytes = 64;
 #else
-#define SUT_INT8_REGISTER "%%ymm"
-constexpr int kInt8Macs = 32;
+#define SUT_REGISTER "%%ymm"
+constexpr int kVectorBytes = 32;
 #endif
 #if !defined(SUT_VNNI)
 #define SUT_INT8_MULTIPLY "vpmaddubsw"
@@ -61,12 +59,12 @@ constexpr int kInt8Macs = 32;
 template <bool kInt8>
 double arithmetic_limit() {
   constexpr int kRounds = 100000, kChains = 12;
-  return (kInt8 ? kInt8Macs : 8) * 1e-9 * kRounds * kChains / best_time(20, [](int) {
+  return kVectorBytes / (kInt8 ? 1 : 4) * 1e-9 * kRounds * kChains / best_time(20, [](int) {
            for (int round = 0; round < kRounds; ++round) {
              if (round == 0) asm volatile("vzeroall" ::: SUT_REGISTERS);
              if (kInt8)
-               asm volatile(SUT_CHAINS(SUT_INT8_MULTIPLY, SUT_INT8_REGISTER)::: SUT_REGISTERS);
-             if (!kInt8) asm volatile(SUT_CHAINS("vfmadd231ps", "%%ymm")::: SUT_REGISTERS);
+               asm volatile(SUT_CHAINS(SUT_INT8_MULTIPLY, SUT_REGISTER)::: SUT_REGISTERS);
+             if (!kInt8) asm volatile(SUT_CHAINS("vfmadd231ps", SUT_REGISTER)::: SUT_REGISTERS);
            }
          });
 }
@@ -76,13 +74,14 @@ double read_limit(size_t bytes) {
   const Buffer<uint8_t> data(bytes, true);
   std::fill_n(data.get(), bytes, 1);
   return 1e-9 * bytes / best_time(int(std::max<size_t>(1, (64 << 20) / bytes)), [&](int) {
-           __m256i low{}, high{};
-           for (const uint8_t* at = data.get(); at < data.get() + bytes; at += 64) {
-             __builtin_prefetch(at + 1024);
-             low |= *reinterpret_cast<const __m256i*>(at),
-                 high |= *reinterpret_cast<const __m256i*>(at + 32);
+           using Vector = int64_t __attribute__((vector_size(kVectorBytes), may_alias));
+           Vector seen[128 / kVectorBytes] = {};
+           for (const uint8_t* at = data.get(); at < data.get() + bytes; at += 128) {
+             __builtin_prefetch(at + 1024), __builtin_prefetch(at + 1024 + 64);
+             for (int v = 0; v < 128 / kVectorBytes; ++v)
+               seen[v] |= reinterpret_cast<const Vector*>(at)[v];
            }
-           asm volatile("" : : "x"(low), "x"(high));
+           for (const Vector vector : seen) asm volatile("" : : "v"(vector));
          });
 }
 
@@ -97,6 +96,14 @@ std::vector<float> noise(size_t count) {
   std::vector<float> values(count);
   for (float& value : values) value = std::normal_distribution<float>()(rng);
   return values;
+}
+
+// Rows that start on cache lines, as the engine's do.
+Table<float> noisy_rows(int rows, int width) {
+  const std::vector<float> values = noise(size_t(rows) * width);
+  Table<float> table(rows, width);
+  for (int row = 0; row < rows; ++row) std::copy_n(&values[row * width], width, table[row]);
+  return table;
 }
 
 // Experts of 512 by 512, one after another. In GMAC/s.
@@ -123,19 +130,18 @@ double product_rate(bool int8, int rows, size_t weight_bytes) {
 
 double attention_rate(int keys) {
   constexpr int kTopK = 4, kHeads = 4, kHeadWidth = 64, kInner = kHeads * kHeadWidth;
-  const std::vector<float> values = noise(size_t(keys + kTopK) * 2 * kInner);
+  const Table<float> cache = noisy_rows(keys, 2 * kInner), in = noisy_rows(kTopK, kInner);
+  const Table<float> scores(1, kTopK * kHeads * (keys + 2 * kKeyBlock)), out(kTopK, kInner);
   std::vector<const void*> entries;
-  for (int key = 0; key < keys; ++key) entries.push_back(&values[(key + kTopK) * 2 * kInner]);
-  std::vector<float> scores(kTopK * kHeads * (keys + 2 * kKeyBlock)), result(kTopK * kInner);
+  for (int key = 0; key < keys; ++key) entries.push_back(cache[key]);
   const float* queries[kTopK];
   float* results[kTopK];
-  for (int q = 0; q < kTopK; ++q)
-    queries[q] = &values[q * kInner], results[q] = &result[q * kInner];
+  for (int q = 0; q < kTopK; ++q) queries[q] = in[q], results[q] = out[q];
   AttentionJob job{};
   job.queries = queries;
   job.entries = entries.data();
   job.scale = 0.125f;
-  job.scores = scores.data();
+  job.scores = scores[0];
   job.results = results;
   job.rows = 1, job.keys = keys, job.top_k = kTopK, job.heads = kHeads, job.head_width = kHeadWidth;
   return 1e-9 * kTopK * 2 * keys * kInner / best_time(2000, [&](int) { ops.attend(job); });
@@ -157,15 +163,16 @@ int main() {
   print("float32 product, 40 rows", product_rate(false, 40, 0), "GMAC/s", float32, "arithmetic");
   print("attention, 25 keys", attention_rate(25), "GMAC/s", float32, "arithmetic");
 
-  std::vector<float> x = noise(37000), out(kWidth);
+  const Table<float> logits = noisy_rows(1, 37000), out(1, kWidth);
+  const float* x = logits[0];
   std::vector<uint8_t> bytes(kWidth);
   const auto pass = [&](const char* name, int n, auto work) {
     print(name, 4e-9 * n / best_time(2000, [&](int) { work(n); }), "GB/s", cache, "L2 cache");
   };
   pass("layer norm, width 512", kWidth,
-       [&](int n) { ops.normalise(&x[0], &x[n], &x[2 * n], 1e-5f, n, out.data()); });
-  pass("quantising, width 512", kWidth, [&](int n) { ops.quantise(x.data(), n, bytes.data()); });
-  pass("arg-max, 37,000 logits", 37000, [&](int n) { ops.arg_max(x.data(), n); });
+       [&](int n) { ops.normalise(&x[0], &x[n], &x[2 * n], 1e-5f, n, out[0]); });
+  pass("quantising, width 512", kWidth, [&](int n) { ops.quantise(x, n, bytes.data()); });
+  pass("arg-max, 37,000 logits", 37000, [&](int n) { ops.arg_max(x, n); });
   pass("sum of exponentials, 37,000 logits", 37000,
-       [&](int n) { ops.sum_exp(x.data(), n, 9, 1, nullptr); });
+       [&](int n) { ops.sum_exp(x, n, 9, 1, nullptr); });
 }

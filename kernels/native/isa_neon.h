@@ -30,8 +30,11 @@ SUT_INLINE void transpose(Vec* v) {
   v[2] = vzip1q_f32(even.val[1], odd.val[1]), v[3] = vzip2q_f32(even.val[1], odd.val[1]);
 }
 
-SUT_INLINE void store_bytes(uint8_t* p, Ints a, Ints b) {
-  vst1_u8(p, vqmovn_u16(vcombine_u16(vqmovun_s32(a), vqmovun_s32(b))));
+SUT_INLINE void store_bytes(uint8_t* p, const Ints* levels) {
+  for (int i = 0; i < kSpan / kLanes; i += 2) {
+    const uint16x8_t shorts = vcombine_u16(vqmovun_s32(levels[i]), vqmovun_s32(levels[i + 1]));
+    vst1_u8(p + i * kLanes, vqmovn_u16(shorts));
+  }
 }
 
 // Both sides of this dot product have to be unsigned: see `Ops::weight_offset`.

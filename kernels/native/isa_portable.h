@@ -59,9 +59,9 @@ SUT_INLINE void transpose(Vec* v) {
   }
 }
 
-SUT_INLINE void store_bytes(uint8_t* p, Ints a, Ints b) {
-  for (int i = 0; i < 2 * kLanes; ++i) {
-    const int level = i < kLanes ? a[i] : b[i - kLanes];
+SUT_INLINE void store_bytes(uint8_t* p, const Ints* levels) {
+  for (int i = 0; i < kSpan; ++i) {
+    const int level = levels[i / kLanes][i % kLanes];
     p[i] = uint8_t(level < 0 ? 0 : level > 255 ? 255 : level);
   }
 }

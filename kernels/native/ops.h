@@ -17,7 +17,7 @@ constexpr int kGroup = 4;   // int8 inputs that are packed together
 constexpr int kSpan = 16;
 constexpr int kMaxLaneSum = 128;
 
-constexpr int kKeyBlock = 8;  // keys that attention reads side by side
+constexpr int kKeyBlock = 16;  // the most keys that attention reads side by side
 constexpr int kMaxDistance = 63, kRelativeCentre = 64;
 
 enum class Activation { kNone, kGelu, kGeluTanh, kRelu, kSwish, kTanh };
@@ -64,6 +64,9 @@ struct AttentionJob {
       scores;  // scratch: [rows * top_k][heads][keys rounded up to kKeyBlock, and one more block]
   int rows, keys, top_k, heads, head_width;
   const float* shaping = nullptr;  // [heads][3]: shares of the identity, softmax and uniform
+  // The first few entries of the job that is likely to follow, to be fetched as this one ends.
+  const void* const* next_entries = nullptr;
+  int next_keys = 0;
 };
 
 // Rows of one sequence attend to one head of its keys, each as far as its own position.

@@ -42,12 +42,16 @@ struct SmallProduct {
 
   template <int R, int V>
   SUT_INLINE void strip(int row) const {
-    for (int column = 0; column < columns; column += V * kLanes) tile<R, V>(row, column);
+    int column = 0;
+    for (; column + V * kLanes <= columns; column += V * kLanes) tile<R, V>(row, column);
+    if constexpr (V * kLanes > kCausalColumns)
+      if (column < columns) tile<R, kCausalColumns / kLanes>(row, column);
   }
 
   void run(int row, int end) const {
-    for (; row + 6 <= end; row += 6) strip<6, 2>(row);
-    if (end - row == 4) return strip<4, 2>(row);
+    constexpr int kVectors = kLanes == 16 ? 4 : 2;  // AVX-512 has twice the registers.
+    for (; row + 6 <= end; row += 6) strip<6, kVectors>(row);
+    if (end - row == 4) return strip<4, kVectors>(row);
     if (end - row >= 3) strip<3, 4>(row), row += 3;
     if (end - row == 2) strip<2, 4>(row);
     if (end - row == 1) strip<1, 4>(row);
@@ -151,15 +155,16 @@ class CausalAttention {
     float* x = scores_ + q * kCausalKeys;
     const int visible = job_.key_counts[q] - first;
     for (int j = visible; j < kCausalKeys; ++j) x[j] = -kInfinity;
-    Vec best = splat(peaks_[q]), sums{};
+    Vec best = splat(peaks_[q]);
     for (int j = 0; j < kCausalKeys; j += kLanes) best = max(load(x + j), best);
     const float peak = largest(best);
-    for (int j = 0; j < kCausalKeys; j += kLanes) {
+    const float total = total_of(kCausalKeys, [&](Vec sums, int j, int) {
       const Vec weight = exp(load(x + j) - peak);
-      store(x + j, weight), sums += weight;
-    }
+      store(x + j, weight);
+      return sums + weight;
+    });
     shrinks_[q] = peak == peaks_[q] ? 1 : exp(splat(peaks_[q] - peak))[0];
-    totals_[q] = totals_[q] * shrinks_[q] + sum(sums);
+    totals_[q] = totals_[q] * shrinks_[q] + total;
     peaks_[q] = peak;
   }
 

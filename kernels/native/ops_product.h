@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kLine = 64;  // bytes
 constexpr int kFloatVectors = kPanel / kLanes;
-// An int8 tile is one panel wide, or two where one vector is a whole line.
+// A tile is one panel wide, or two where one vector is a whole line.
 constexpr int kTilePanels = sizeof(Bytes) == kLine ? 2 : 1;
 constexpr int kTileVectors = kTilePanels * kLine / sizeof(Bytes);
 // A listed line takes about as long as this many of a dense tile's, for each row.
@@ -63,6 +63,16 @@ struct Panels {
   }
 
   template <int R>
+  SUT_INLINE void write_floats(const Vec (&sums)[R][kTileVectors], float* const* outputs) const {
+    SUT_UNROLLED_FOR (int panel = 0; panel < kTilePanels; ++panel) {
+      if (panel == count) break;
+      write<R>(outputs, panel, [&](int v, int) {
+        return [&, v](int r) { return sums[r][panel * kFloatVectors + v]; };
+      });
+    }
+  }
+
+  template <int R>
   SUT_INLINE void write_int8(const Bytes (&sums)[R][kTileVectors], const Operand* rows,
                              float* const* outputs) const {
     // A copy, or the tile would keep its sums in memory for the sake of these reads.
@@ -103,24 +113,25 @@ SUT_INLINE Bytes dot(Bytes sums, Bytes inputs, Bytes weights) {
 #endif
 
 template <int R>
-SUT_INLINE void add_float_line(Vec (&sums)[R][kFloatVectors], const Operand* rows, size_t line,
-                               const char* w) {
+SUT_INLINE void add_float_line(Vec (&sums)[R][kTileVectors], const Operand* rows, size_t line,
+                               const char* w, size_t stride) {
   SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
     const Vec x = splat(static_cast<const float*>(rows[r].data)[line]);
-    SUT_UNROLLED_FOR (int v = 0; v < kFloatVectors; ++v)
-      sums[r][v] = fma(x, load(reinterpret_cast<const float*>(w) + v * kLanes), sums[r][v]);
+    SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
+      sums[r][v] = fma(x, load(reinterpret_cast<const float*>(w + v * stride)), sums[r][v]);
   }
 }
 
 template <int R>
 void float_tile(const Panels& to, const Operand* rows, float* const* outputs, Prefetch ahead) {
-  Vec sums[R][kFloatVectors] = {};
+  Vec sums[R][kTileVectors] = {};
+  const size_t stride = to.vector_stride();
   const char* w = to.weights();
   for (int line = 0; line < to.lines; ++line, w += kLine) {
-    ahead.next();
-    add_float_line(sums, rows, line, w);
+    SUT_UNROLLED_FOR (int panel = 0; panel < kTilePanels; ++panel) ahead.next();
+    add_float_line(sums, rows, line, w, stride);
   }
-  to.write<R>(outputs, 0, [&](int v, int) { return [&, v](int r) { return sums[r][v]; }; });
+  to.write_floats(sums, outputs);
 }
 
 template <int R>
@@ -183,24 +194,29 @@ void w8a16_tile(const Panels& to, const Operand* rows, float* const* outputs, Pr
 template <class Fetch>
 SUT_INLINE void sparse_row(const Panels& to, const Operand& row, float* out, const Fetch& fetch) {
   const char* w = to.weights();
+  const size_t stride = to.vector_stride();
   if (!to.m.scales) {
-    Vec sums[1][kFloatVectors] = {};
+    Vec sums[1][kTileVectors] = {};
     for (int i = 0; i < row.line_count; ++i) {
       const size_t line = row.lines[i];
       fetch(line);
-      add_float_line(sums, &row, line, w + line * kLine);
+      add_float_line(sums, &row, line, w + line * kLine, stride);
     }
-    return to.write<1>(&out, 0, [&](int v, int) { return [&, v](int) { return sums[0][v]; }; });
+    return to.write_floats(sums, &out);
   }
-  Bytes sums[1][kTileVectors] = {};
-  const size_t stride = to.vector_stride();
-  for (int i = 0; i < row.line_count; ++i) {
-    const size_t line = row.lines[i];
+  // Alternate lines have sums of their own, so that a dot product need not wait for the last.
+  Bytes sums[1][kTileVectors] = {}, others[kTileVectors] = {};
+  const auto add_line = [&](Bytes* into, size_t line) __attribute__((always_inline)) {
     const Bytes inputs = load_inputs(row, line);
     fetch(line);
     SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
-      sums[0][v] = dot(sums[0][v], inputs, load_weights(w + line * kLine + v * stride));
-  }
+      into[v] = pinned(dot(into[v], inputs, load_weights(w + line * kLine + v * stride)));
+  };
+  const int32_t *at = row.lines, *const end = at + row.line_count;
+  for (; end - at >= 2; at += 2) add_line(sums[0], at[0]), add_line(others, at[1]);
+  SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
+    sums[0][v] = Bytes(Ints(sums[0][v]) + Ints(others[v]));
+  if (at < end) add_line(sums[0], *at);
   to.write_int8(sums, &row, &out);
 }
 
@@ -270,9 +286,9 @@ void product(const MatrixView& m, int first, int last, const Operand* rows, floa
   for (int r = 0; r < count; ++r) listed += rows[r].line_count;
   // One dense row takes as long as two, since it waits for memory.
   const bool sparse = rows[0].lines && listed * kSparseCost < (count + (count == 1)) * lines;
-  const int stride = m.scales ? kTilePanels : 1;
-  for (int panel = first; panel < last; panel += stride) {  // a panel stays in L1 for all the rows
-    const Panels to{m, lines, panel, last - panel < stride ? 1 : stride,
+  // A tile's panels stay in the cache for all the rows.
+  for (int panel = first; panel < last; panel += kTilePanels) {
+    const Panels to{m, lines, panel, last - panel < kTilePanels ? 1 : kTilePanels,
                     activation == Activation::kRelu};
     const bool more = (panel + to.count) * kPanel < m.outputs;  // never fetch another expert's
     const char* next = to.weights(more ? to.count : 0);

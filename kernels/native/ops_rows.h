@@ -10,32 +10,34 @@ namespace {
 constexpr int kUnroll = 4;  // independent chains, for loops that would wait on one
 
 Operand quantise(const float* x, int n, uint8_t* bytes) {
-  Vec highs = splat(x[0]), lows = highs, zeros{};
+  Vec highs = splat(x[0]), lows = highs, totals{};
   int done = 0;
   for (; done + kUnroll * kLanes <= n; done += kUnroll * kLanes) {
     const float* at = x + done;
     const Vec a = load(at), b = load(at + kLanes), c = load(at + 2 * kLanes),
               d = load(at + 3 * kLanes);
     highs = max(highs, max(max(a, b), max(c, d))), lows = min(lows, min(min(a, b), min(c, d)));
-    zeros += ((a + b) + (c + d)) * 0.0f;  // NaN if any is not finite, which bytes could not show
+    totals += (a + b) + (c + d);
   }
   for_vectors(n - done, [&](int i, int lanes) {
     const Vec v = load(x + done + i, lanes, x[0]);
-    highs = max(highs, v), lows = min(lows, v), zeros += v * 0.0f;
+    highs = max(highs, v), lows = min(lows, v), totals += v;
   });
   const float low = -largest(-lows), range = largest(highs) - low;
   const Vec factor = splat(range > 1e-30f ? 255.0f / range : 0.0f);
-  const auto levels = [&](Vec v) {
-    return __builtin_convertvector(fma(v - low, factor, splat(0.5f)), Ints);
+  const auto write_span = [&](int first, int count) {
+    Ints levels[kSpan / kLanes];
+    SUT_UNROLLED_FOR (int i = 0; i < kSpan; i += kLanes) {
+      const Vec above = load(x + first + i, count - i, low) - low;
+      levels[i / kLanes] = __builtin_convertvector(fma(above, factor, splat(0.5f)), Ints);
+    }
+    store_bytes(bytes + first, levels);
   };
   int i = 0;
-  for (; i + 2 * kLanes <= n; i += 2 * kLanes)
-    store_bytes(bytes + i, levels(load(x + i)), levels(load(x + i + kLanes)));
-  if (i < n)
-    store_bytes(bytes + i, levels(load(x + i, n - i, low)),
-                levels(load(x + i + kLanes, n - i - kLanes, low)));
-  for (i = n; i % kSpan; ++i) bytes[i] = 0;
-  Operand row{bytes, range / 255.0f, low + sum(zeros)};
+  for (; i + kSpan <= n; i += kSpan) write_span(i, kSpan);
+  if (i < n) write_span(i, n - i);
+  // The offset is NaN if any input is not finite, which bytes could not show.
+  Operand row{bytes, range / 255.0f, low + sum(totals * 0.0f)};
   if (kWeightOffset)
     for (i = 0; i < n; ++i) row.byte_sum += bytes[i];
   return row;
@@ -43,13 +45,14 @@ Operand quantise(const float* x, int n, uint8_t* bytes) {
 
 Operand quantise_w8a16(const float* x, int n, uint8_t* bytes) {
   using Shorts = int16_t __attribute__((vector_size(2 * kLanes)));
-  Vec highs{}, totals{};
-  for_vectors(n, [&](int i, int lanes) {
+  Vec highs{};
+  const float total = total_of(n, [&](Vec sums, int i, int lanes) {
     const Vec size = abs(load(x + i, lanes));
-    highs = max(highs, size), totals += size;
+    highs = max(highs, size);
+    return sums + size;
   });
   // The second bound keeps a whole column's sum within 32 bits.
-  const float total = sum(totals), by_size = largest(highs) / 32000, by_sum = total / 1.6e7f;
+  const float by_size = largest(highs) / 32000, by_sum = total / 1.6e7f;
   const float scale = by_size > by_sum ? by_size : by_sum;
   const Vec factor = splat(scale > 1e-30f ? 1 / scale : 0), rounder = splat(kRounder);
   for (int i = 0; i < n || i % kSpan; i += kLanes) {
@@ -60,13 +63,14 @@ Operand quantise_w8a16(const float* x, int n, uint8_t* bytes) {
   return {bytes, scale, total * 0.0f};  // NaN if any is not finite
 }
 
-// For each mask of lanes, the numbers of those that are set.
+// For each mask of eight lanes, the numbers of those that are set.
 struct SetLanes {
-  uint8_t numbers[1 << kLanes][kLanes] = {}, counts[1 << kLanes] = {};
+  static constexpr int kBits = 8;
+  uint8_t numbers[1 << kBits][kBits] = {}, counts[1 << kBits] = {};
 
   constexpr SetLanes() {
-    for (int mask = 0; mask < 1 << kLanes; ++mask)
-      for (int lane = 0; lane < kLanes; ++lane)
+    for (int mask = 0; mask < 1 << kBits; ++mask)
+      for (int lane = 0; lane < kBits; ++lane)
         if (mask >> lane & 1) numbers[mask][counts[mask]++] = lane;
   }
 };
@@ -77,23 +81,27 @@ void list_lines(Operand& row, int n, bool int8, int32_t* __restrict lines) {
   int found = 0;
   for_vectors(count, [&](int i, int lanes) {
     const Ints words = Ints(load(static_cast<const float*>(row.data) + i, lanes));
-    const int mask = mask_bits(words != 0);
-    for (int k = 0; k < lanes; ++k) lines[found + k] = i + kSet.numbers[mask][k];
-    found += kSet.counts[mask];
+    const int masks = mask_bits(words != 0);
+    SUT_UNROLLED_FOR (int part = 0; part < kLanes; part += kSet.kBits) {
+      const uint8_t mask = masks >> part;
+      for (int k = 0; k < kSet.kBits && part + k < lanes; ++k)
+        lines[found + k] = i + part + kSet.numbers[mask][k];
+      found += kSet.counts[mask];
+    }
   });
   row.lines = lines, row.line_count = found;
 }
 
 void normalise(const float* x, const float* weight, const float* bias, float epsilon, int n,
                float* out) {
-  Vec sums{}, squares{};
-  if (bias) for_vectors(n, [&](int i, int lanes) { sums += load(x + i, lanes); });
-  const float mean = sum(sums) / n;
-  for_vectors(n, [&](int i, int lanes) {
+  constexpr int kSums = 64;  // The loops do so little that they would wait on fewer.
+  const auto add = [&](Vec sums, int i, int lanes) { return sums + load(x + i, lanes); };
+  const float share = 1.0f / n, mean = bias ? total_of<kSums>(n, add) * share : 0;
+  const float squares = total_of<kSums>(n, [&](Vec sums, int i, int lanes) {
     const Vec centred = load(x + i, lanes, mean) - mean;
-    squares = fma(centred, centred, squares);
+    return fma(centred, centred, sums);
   });
-  const float factor = 1.0f / __builtin_sqrtf(sum(squares) / n + epsilon);
+  const float factor = 1.0f / __builtin_sqrtf(squares * share + epsilon);
   for_vectors(n, [&](int i, int lanes) {
     const Vec normal = (load(x + i, lanes) - mean) * factor;
     store(out + i, fma(normal, load(weight + i, lanes), bias ? load(bias + i, lanes) : Vec{}),
@@ -159,39 +167,31 @@ int arg_max(const float* x, int n) {
 }
 
 float sum_exp(const float* x, int n, float shift, float factor, float* out) {
-  Vec sums{};
-  for_vectors(n, [&](int i, int lanes) {
+  return total_of(n, [&](Vec sums, int i, int lanes) {
     const Vec terms = exp((load(x + i, lanes, -kInfinity) - shift) * factor);
     if (out) store(out + i, terms, lanes);
-    sums += terms;
+    return sums + terms;
   });
-  return sum(sums);
 }
 
 float keep_from(const float* x, int n, float least, float* weights) {
-  Vec sums{};
-  for_vectors(n, [&](int i, int lanes) {
+  return total_of(n, [&](Vec sums, int i, int lanes) {
     const Vec kept = select(load(x + i, lanes) < least, Vec{}, load(weights + i, lanes));
     store(weights + i, kept, lanes);
-    sums += kept;
+    return sums + kept;
   });
-  return sum(sums);
 }
 
 double sum_from(const float* x, int n, float least) {
   constexpr int kBlock = 512;  // values that are summed in float32
-  const auto kept = [&](Vec v) { return Vec((v >= least) & Ints(v)); };
   double total = 0;
-  int i = 0;
-  for (; i + kBlock <= n; i += kBlock) {
-    Vec sums[kUnroll] = {};
-    for (int at = i; at < i + kBlock; at += kUnroll * kLanes)
-      for (int k = 0; k < kUnroll; ++k) sums[k] += kept(load(x + at + k * kLanes));
-    total += sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  for (int first = 0; first < n; first += kBlock) {
+    total += total_of(n - first < kBlock ? n - first : kBlock, [&](Vec sums, int i, int lanes) {
+      const Vec v = load(x + first + i, lanes);
+      return sums + select(v >= least, v, Vec{});
+    });
   }
-  Vec rest{};
-  for_vectors(n - i, [&](int at, int lanes) { rest += kept(load(x + i + at, lanes)); });
-  return total + sum(rest);
+  return total;
 }
 
 }  // namespace

@@ -15,8 +15,10 @@
 namespace sut {
 namespace {
 
-#ifdef SUT_NEON
+#if defined(SUT_NEON)
 constexpr int kLanes = 4, kWeightOffset = 128;
+#elif defined(SUT_AVX512)
+constexpr int kLanes = 16, kWeightOffset = 0;
 #else
 constexpr int kLanes = 8, kWeightOffset = 0;
 #endif
@@ -27,7 +29,7 @@ using Vec = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 
 SUT_INLINE Vec splat(float x) { return x - Vec{}; }
-SUT_INLINE Vec select(Ints mask, Vec a, Vec b) { return Vec((mask & Ints(a)) | (~mask & Ints(b))); }
+SUT_INLINE Vec select(Ints mask, Vec a, Vec b) { return mask ? a : b; }
 
 SUT_INLINE Ints first_lanes(int n) {
   Ints lanes;
@@ -47,8 +49,9 @@ SUT_INLINE void store(float* p, Vec v) { std::memcpy(p, &v, sizeof v); }
 }  // namespace sut
 
 // Each layer gives the float operations that differ, and these for the int8 product:
-//   Bytes       a vector with 32 bits for each of several columns
+//   Bytes       a vector with 32 bits for each of kLanes columns
 //   kTileRows   the rows whose sums the registers hold at once
+//   store_bytes writes kSpan integers as bytes
 //   repeat      the same four inputs for every column
 //   dot         adds, for each column, its four inputs times its four weights
 //   load_shorts two weights for each column, widened to 16 bits
@@ -66,6 +69,7 @@ SUT_INLINE void store(float* p, Vec v) { std::memcpy(p, &v, sizeof v); }
 namespace sut {
 namespace {
 
+SUT_INLINE Vec pinned(Vec v) { return Vec(pinned(Bytes(v))); }
 SUT_INLINE bool any(Ints mask) { return mask_bits(mask) != 0; }
 
 // The first n lanes; the others are 0.
@@ -77,7 +81,11 @@ SUT_INLINE Vec load(const float* p, int n, float fill) {
 
 SUT_INLINE void store(float* p, Vec v, int n) {
   if (n >= kLanes) return store(p, v);
+#ifdef SUT_AVX512
+  store_part(p, v, n);
+#else
   for (int i = 0; i < n; ++i) p[i] = v[i];
+#endif
 }
 
 SUT_INLINE Vec load(const Half* p, int n) {
@@ -102,6 +110,7 @@ SUT_INLINE void for_vectors(int n, Body body) {
   if (i < n) body(i, n - i);
 }
 
+#ifndef SUT_AVX2
 SUT_INLINE float sum(Vec v) {
   for (int half = kLanes / 2; half > 0; half /= 2)
     for (int i = 0; i < half; ++i) v[i] += v[i + half];
@@ -113,24 +122,41 @@ SUT_INLINE float largest(Vec v) {
   for (int i = 1; i < kLanes; ++i) best = v[i] > best ? v[i] : best;
   return best;
 }
+#endif
+
+// A total over n values, where add(sums, offset, lanes) returns `sums` plus one vector's terms.
+// Value i goes to running sum i % kSums, and those are then added half to half. That order does not
+// depend on kLanes, so AVX2 and AVX-512 give the same bits, as `sum` after `for_vectors` would not.
+template <int kSums = 32, class Add>
+SUT_INLINE float total_of(int n, Add add) {
+  constexpr int kVectors = kSums / kLanes;
+  Vec sums[kVectors] = {};
+  int i = 0;
+  for (; i + kSums <= n; i += kSums)
+    SUT_UNROLLED_FOR (int v = 0; v < kVectors; ++v) sums[v] = add(sums[v], i + v * kLanes, kLanes);
+  SUT_UNROLLED_FOR (int v = 0; v < kVectors; ++v, i += kLanes)
+    if (i < n) sums[v] = add(sums[v], i, n - i);
+  SUT_UNROLLED_FOR (int half = kVectors / 2; half > 0; half /= 2)
+    SUT_UNROLLED_FOR (int v = 0; v < half; ++v) sums[v] += sums[v + half];
+  return sum(sums[0]);
+}
 
 SUT_INLINE Vec abs(Vec x) { return Vec(Ints(x) & 0x7fffffff); }
 
-// For x <= 0, to about 1e-7 relative. Exactly 0 below -60, which keeps denormals out of later sums.
+// For x <= 0, to about 2e-7 relative. Exactly 0 below -60, which keeps denormals out of later sums.
+// It is 2^n * exp(r), where a minimax polynomial gives the second factor for |r| <= ln(2) / 2.
 SUT_INLINE Vec exp(Vec x) {
-  const Vec rounder = splat(kRounder);
+  using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
+  const Vec rounder = splat(kRounder + 127);  // which leaves the exponent of 2^n in the low bits
   const Vec shifted = fma(x, splat(1.44269504f), rounder);
-  const Vec n = shifted - rounder;
-  const Vec r = fma(n, splat(-1.42860677e-6f), fma(n, splat(-0.693145752f), x));  // ln 2, in two
-  Vec series = splat(1.0f / 720);
-  series = fma(series, r, splat(1.0f / 120));
-  series = fma(series, r, splat(1.0f / 24));
-  series = fma(series, r, splat(1.0f / 6));
-  series = fma(series, r, splat(0.5f));
+  const Vec r = fma(shifted - rounder, splat(-0.693147181f), x);
+  Vec series = splat(0.00829031325f);
+  series = fma(series, r, splat(0.0418979856f));
+  series = fma(series, r, splat(0.166676366f));
+  series = fma(series, r, splat(0.499991491f));
+  series = fma(series, r, splat(0.999999707f));
   series = fma(series, r, splat(1.0f));
-  series = fma(series, r, splat(1.0f));
-  const Vec power = Vec(((Ints(shifted) + 127) & 0xff) << 23);
-  return select(x < -60.0f, Vec{}, series * power);
+  return select(x < -60.0f, Vec{}, series * Vec(Bits(shifted) << 23));
 }
 
 SUT_INLINE Vec tanh(Vec x) {

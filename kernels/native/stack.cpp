@@ -252,18 +252,27 @@ void Stack::attend_all(const Sublayer& sublayer) {
   });
 }
 
+// Lists up to `most` of the entries that a row attends to, and returns their number.
+int Stack::list_entries(const Sublayer& sublayer, int row, int most, const void** entries) const {
+  const bool is_self = sublayer.kind == Sublayer::kSelfAttention;
+  const int keys =
+      std::min(most, is_self && w_.causal ? state_.position[row] + 1 : state_.source_length[row]);
+  const int32_t* table = (is_self ? state_.kv_slots : state_.source_entries)[state_.seq_slot[row]];
+  const StoredRows cache = sublayer.entries;
+  const int loops = is_self ? w_.loops : 1, loop = state_.loop[row];
+  for (int j = 0; j < keys; ++j) {
+    const int64_t slot = table[j];
+    entries[j] = cache[loops > 1 ? slot * loops + std::min(loop, state_.slot_loops[slot]) : slot];
+  }
+  return keys;
+}
+
 // Replaces the rows' queries in `inner_` by what they attend to.
 void Stack::attend(const Sublayer& sublayer, int first, int rows, int thread) {
-  const int row = live_[first], seq_slot = state_.seq_slot[row], top_k = sublayer.top_k;
+  const int top_k = sublayer.top_k;
   const bool is_self = sublayer.kind == Sublayer::kSelfAttention;
-  const int keys = is_self && w_.causal ? state_.position[row] + 1 : state_.source_length[row];
   const void** entries = entry_pointers_[thread];
-  for (int j = 0; j < keys; ++j) {
-    int64_t entry = (is_self ? state_.kv_slots : state_.source_entries)[seq_slot][j];
-    if (is_self && w_.loops > 1)
-      entry = entry * w_.loops + std::min(state_.loop[row], state_.slot_loops[entry]);
-    entries[j] = sublayer.entries[entry];
-  }
+  const int keys = list_entries(sublayer, live_[first], max_keys_, entries);
   int positions[kMaxGroup];
   float** queries = query_pointers_[thread];
   for (int i = 0; i < rows; ++i) positions[i] = state_.position[live_[first + i]];
@@ -284,6 +293,10 @@ void Stack::attend(const Sublayer& sublayer, int first, int rows, int thread) {
   job.top_k = top_k;
   job.heads = sublayer.heads;
   job.head_width = sublayer.head_width;
+  const void* next_entries[kKeyBlock];
+  job.next_entries = next_entries;
+  if (first + rows < int(live_.size()))  // A thread takes its rows in order.
+    job.next_keys = list_entries(sublayer, live_[first + rows], kKeyBlock, next_entries);
   ops_.attend(job);
   for (int pair = first * top_k; pair < (first + rows) * top_k; ++pair) {
     if (sublayer.out.empty()) {

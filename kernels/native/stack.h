@@ -60,6 +60,7 @@ class Stack {
                 int in_divisor, const Table<float>& out, Activation activation = Activation::kNone);
   void group_by_source();
   void attend_all(const Sublayer& sublayer);
+  int list_entries(const Sublayer& sublayer, int row, int most, const void** entries) const;
   void attend(const Sublayer& sublayer, int first, int rows, int thread);
   void apply_rope(const Norm& norm, int i, float* heads, int width) const;
   void write_rope_entries(const Sublayer& attention);

@@ -26,6 +26,25 @@ EMULATION = """
 #define _mm512_dpwssd_epi32(s, a, b) simde_mm512_add_epi32(s, simde_mm512_madd_epi16(a, b))
 #undef _mm512_madd_epi16  // some releases give this alias the wrong arguments
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
+
+// Older releases lack these.
+#define LANES(type, count, value) ({ type __attribute__((vector_size(sizeof(type) * count))) all; \\
+  for (int lane = 0; lane < count; ++lane) all[lane] = value; all; })
+#undef _mm512_cvtph_ps
+#define _mm512_cvtph_ps(v) LANES(float, 16, _cvtsh_ss(((__v16hu)(v))[lane]))
+#undef _mm512_cvtps_ph
+#define _mm512_cvtps_ph(v, mode) (__m256i) LANES(short, 16, _cvtss_sh((v)[lane], mode))
+#undef _mm512_cvtusepi32_epi8
+#define _mm512_cvtusepi32_epi8(v) \\
+  (__m128i) LANES(char, 16, ((__v16su)(v))[lane] > 255 ? 255 : ((__v16su)(v))[lane])
+#undef _mm512_maskz_loadu_ps
+#define _mm512_maskz_loadu_ps(mask, p) LANES(float, 16, (mask) >> lane & 1 ? (p)[lane] : 0)
+#undef _mm512_mask_storeu_ps
+#define _mm512_mask_storeu_ps(p, mask, v) \\
+  ({ for (int lane = 0; lane < 16; ++lane) if ((mask) >> lane & 1) (p)[lane] = (v)[lane]; })
+#undef _mm512_shuffle_f32x4
+#define _mm512_shuffle_f32x4(a, b, quads) \\
+  LANES(float, 16, (lane < 8 ? a : b)[((quads) >> lane / 4 * 2 & 3) * 4 + lane % 4])
 """
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="builds from x86-64")
@@ -78,7 +97,7 @@ def test_neon_is_right_and_is_chosen_only_where_there_are_dot_products(build):
 @pytest.mark.parametrize(
     ("name", "layers"), [("avx512", "AVX512"), ("avx_vnni", "VNNI"), ("avx512_vnni", "AVX512 VNNI")]
 )
-def test_the_wider_x86_products_are_right_on_emulated_intrinsics(build, tmp_path, name, layers):
+def test_the_other_x86_builds_are_right_on_emulated_intrinsics(build, tmp_path, name, layers):
     if name in instruction_sets():
         pytest.skip("this CPU has them, so test_native.py runs the real build")
     if not (Path("/usr/include/simde").exists() or os.environ.get("CI")):

@@ -117,8 +117,18 @@ def test_skipping_zeros_is_right_and_changes_no_bit_whatever_shares_the_batch(bi
 
 
 @pytest.mark.skipif(len(instruction_sets()) < 3, reason="this CPU has no two to compare")
-def test_x86_instruction_sets_give_the_same_bits(monkeypatch):
-    reference, outputs = relu_model(-1.5, **WIDE), []
+@pytest.mark.parametrize(
+    "make_reference",
+    [
+        lambda: relu_model(-1.5, **WIDE),
+        lambda: random_reference(small_spec(width=90, head_width=64, ff_width=77)),
+        lambda: random_reference(layered_spec(width=21, head_width=45)),
+        lambda: random_reference(rotary_spec()),
+    ],
+    ids=["sparse", "routed", "awkward", "rotary"],
+)
+def test_x86_instruction_sets_give_the_same_bits(monkeypatch, make_reference):
+    reference, outputs = make_reference(), []
     for name in instruction_sets()[:-1]:
         monkeypatch.setenv("SUT_INSTRUCTION_SET", name)
         updates = make_engine(reference, "native", "int8").run(varied_sequences(reference.spec, 30))
