@@ -9,6 +9,8 @@ QUICK_PATHS = (
     "tests/formats/",
     "tests/kernels/",
     "tests/runtime/",
+    "tests/projects/test_catalogues.py",
+    "tests/projects/test_documents.py",
     "tests/cascades/test_passages.py",
     "tests/chat/test_shared_cache.py",
     "tests/server/test_config.py",

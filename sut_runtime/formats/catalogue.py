@@ -3,9 +3,11 @@
 import importlib
 import re
 from pathlib import PurePath
+from types import ModuleType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from sut_runtime.formats.document import Document, FormatError, Languages
+from sut_runtime.formats.outline import Item
 from sut_runtime.formats.translatable import Translatable
 from sut_runtime.formats.units import Units
 from sut_runtime.text import decoding
@@ -41,7 +43,13 @@ FORMATS = {
     "markdown": Format("markdown.parser", ".md .markdown", "text/markdown"),
     "mdx": Format("markdown.mdx", ".mdx", "text/mdx"),
     "po": Format(
-        "po.parser", ".po .pot", _PO, decoding.PO_HEADER, _PO_TARGET, needs_languages=True
+        "po.parser",
+        ".po .pot",
+        _PO,
+        decoding.PO_HEADER,
+        _PO_TARGET,
+        needs_languages=True,
+        is_catalogue=True,
     ),
     "xliff": Format(
         "xliff.parser",
@@ -50,8 +58,11 @@ FORMATS = {
         decoding.XML_DECLARATION,
         _XLIFF_TARGET,
         needs_languages=True,
+        is_catalogue=True,
     ),
-    "json": Format("json", ".json .jsonc .arb", "application/json", needs_languages=True),
+    "json": Format(
+        "json", ".json .jsonc .arb", "application/json", needs_languages=True, is_catalogue=True
+    ),
     "yaml": Format(
         "yaml.parser", ".yaml .yml", "application/yaml", needs_languages=True, is_catalogue=True
     ),
@@ -70,13 +81,15 @@ FORMATS = {
     "ass": Format("subtitles.ass", ".ass .ssa", "text/x-ssa"),
     "docx": Format("docx.parser", ".docx", _DOCX, is_binary=True),
 }
+BILINGUAL = ("po", "xliff")  # these keep each source beside its translation
+_UNIT = "unit"  # a format for requests, which no file has
 SUFFIXES = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes.split()}
 
 if TYPE_CHECKING:  # a type checker cannot follow a Literal that is computed, and pydantic can
     TextFormat = str
     FileFormat = str
 else:
-    TextFormat = Literal[*(name for name, entry in FORMATS.items() if not entry.is_binary)]
+    TextFormat = Literal[*(name for name, entry in FORMATS.items() if not entry.is_binary), _UNIT]
     FileFormat = Literal[*FORMATS]
 
 _AS_CATALOGUE = "Convert it to JSON, PO or XLIFF"
@@ -130,12 +143,35 @@ def format_of(name: str) -> FileFormat:
 
 def parse(name: TextFormat, source: str, languages: Languages | None = None) -> Translatable:
     """With `languages`, a program's messages get the plural forms of the target."""
-    entry = FORMATS[name]
-    parser = importlib.import_module(f"{__package__}.{entry.module}").parse
+    parser = _module(name).parse
     parsed: Document | Translatable = (
-        parser(source, languages) if entry.needs_languages else parser(source)
+        parser(source, languages) if needs_languages(name) else parser(source)
     )
     return Units(parsed) if isinstance(parsed, Document) else parsed
+
+
+def needs_languages(name: TextFormat) -> bool:
+    return name != _UNIT and FORMATS[name].needs_languages
+
+
+def parse_document(name: TextFormat, source: str, languages: Languages | None = None) -> Document:
+    """Parse a text into units, even if its format is otherwise translated where it stands."""
+    if parser := getattr(_module(name), "parse_units", None):
+        document: Document = parser(source, languages)
+        return document
+    parsed = parse(name, source, languages)
+    assert isinstance(parsed, Units)
+    return parsed.document
+
+
+def read_outline(name: TextFormat, source: str) -> Item:
+    root: Item = _module(name).outline(source)
+    return root
+
+
+def _module(name: TextFormat) -> ModuleType:
+    module = name if name == _UNIT else FORMATS[name].module
+    return importlib.import_module(f"{__package__}.{module}")
 
 
 def parse_field(

@@ -210,13 +210,16 @@ class Writer:
             start, index = region.end, self._after(index)
         return "".join(parts) + self.document.source[start:end]
 
+    def translated(self, unit: int) -> str:
+        return self._texts[unit]
+
     def changed(self, unit: int) -> bool:
-        return self._texts[unit] != self.document.units[unit].text
+        return self.translated(unit) != self.document.units[unit].text
 
     def pieces(self, unit: int) -> list[str | Markup]:
         """Split a translated unit into text and markup. Drop soft line breaks that join nothing."""
         pieces: list[str | Markup] = []
-        for piece in self.document.pieces(self._texts[unit]):
+        for piece in self.document.pieces(self.translated(unit)):
             after_space = not pieces or _is_space(pieces[-1])
             if _is_space(piece) and pieces and isinstance(pieces[-1], str):
                 pieces[-1] = pieces[-1].rstrip(" ")

@@ -10,6 +10,7 @@ from sut_runtime.formats.document import Document, FormatError, Languages, Write
 from sut_runtime.formats.messages import plurals
 from sut_runtime.formats.messages.message import ESCAPES, Message, plural_form
 from sut_runtime.formats.messages.plurals import Count
+from sut_runtime.formats.outline import Item
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _COMMENT = re.compile(rf"{_STRING}?|(//[^\r\n]*+|/\*.*?\*/)|/\*.*", re.DOTALL)
@@ -23,6 +24,8 @@ _NOT_FOR_PEOPLE = ("@", "$schema")  # Flutter keeps a message's metadata under @
 _PLURAL_KEY = re.compile(rf"(|.*_)({'|'.join(plurals.CATEGORIES)})", re.DOTALL)
 _INDENT = re.compile(r"(?:\r\n|\r|\n)?[ \t]*\Z")
 _MAX_INDENT = 200
+_VALUE_OR_BRACKET = re.compile(rf"{_STRING}|[\[\]{{}}]|[\w.+-]++")
+_MAX_OUTLINE_DEPTH = 100
 
 
 class _Value(NamedTuple):
@@ -50,6 +53,41 @@ def parse(source: str, languages: Languages | None = None) -> Document:
     for value in values:
         catalogue.add(value)
     return document
+
+
+def outline(source: str) -> Item:
+    document = Document(source)
+    tokens = document.budget.counted(_VALUE_OR_BRACKET.finditer(_strict(document)))
+
+    def read(token: re.Match[str], depth: int) -> Item:
+        if token[0] not in ("{", "["):
+            text = json.loads(token[0]) if token[0][0] == '"' else token[0].replace("null", "")
+            return Item(None, *token.span(), token.span(), text)
+        if depth > _MAX_OUTLINE_DEPTH:
+            raise FormatError(f"the JSON is nested over {_MAX_OUTLINE_DEPTH} deep")
+        children = []
+        while (first := next(tokens))[0] not in ("}", "]"):
+            children.append(child := read(next(tokens) if token[0] == "{" else first, depth + 1))
+            child.key = json.loads(first[0]) if token[0] == "{" else None
+            child.start = first.start()
+        ids = [_id_of(child) for child in children] if token[0] == "[" else []
+        for child, key in zip(children, ids, strict=False) if all(ids) else ():
+            child.key = key
+        inside = token.end(), first.start()
+        return Item(None, token.start(), first.end(), inside, None, children, separator=",")
+
+    root = read(next(tokens), 0)
+    if root.text is not None:
+        return Item(None, 0, len(source), (0, len(source)), children=[root])
+    root.start, root.end = 0, len(source)
+    root.language = next((item.text for item in root.children if item.key == "@@locale"), None)
+    return root
+
+
+def _id_of(message: Item) -> str | None:
+    """A list of messages that all have an id is keyed by those, as go-i18n's lists are."""
+    ids = (item.text or "" for item in message.children if item.key == "id")
+    return next(filter(_ID.fullmatch, ids), None)
 
 
 class _Catalogue:

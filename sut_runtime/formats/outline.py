@@ -34,5 +34,6 @@ class Item:
     source: str | None = None
     source_span: Span | None = None  # where the source is written, if that is one stretch
     clearing: Sequence[Edit] = ()  # These take the translation out, so that `parse` fills it in.
+    remembering: Sequence[Edit] = ()  # These copy it into a comment.
     is_unsure: bool = False  # The translation is marked as a guess, which may be another source's.
     is_outdated: bool = False  # The file itself says that the translation is another source's.

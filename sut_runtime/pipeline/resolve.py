@@ -84,7 +84,7 @@ def _parsed(
     if document is not None:
         return [document], [document.readable()]
     texts, readable = list[str | Translatable](), []
-    needs_languages = catalogue.FORMATS[request.format].needs_languages
+    needs_languages = catalogue.needs_languages(request.format)
     with parsing_together(sum(map(len, as_list(request.text)))):
         for index, text in enumerate(as_list(request.text)):
             check_caller()

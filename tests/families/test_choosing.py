@@ -139,7 +139,7 @@ def test_the_request_decides_which_model_is_opened(monkeypatch, fields, expected
     monkeypatch.setattr(model_choice, "open_model", open_model)
     with pytest.raises(SutError, match=f"^{expected}$" if "-" in expected else expected):
         model_choice.load_translator(
-            None, None, TranslateRequest(text="", **fields), EngineOptions(), lambda: FRENCH
+            None, None, TranslateRequest(text="", **fields), EngineOptions(), lambda: FRENCH, {}
         )
 
 

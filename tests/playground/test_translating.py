@@ -145,7 +145,7 @@ def test_every_format_of_the_server_is_on_offer_with_a_sample_that_translates(pa
     route = varied.http.get("/openapi.json").json()["paths"]["/v1/translate"]["post"]
     fields = route["requestBody"]["content"]["application/json"]["schema"]["properties"]
     formats = page.locator("#format option").evaluate_all("all => all.map(o => o.value)")
-    assert set(formats) == set(fields["format"]["enum"])
+    assert set(formats) == set(fields["format"]["enum"]) - {"unit"}  # which is for programs
     for name in formats:
         page.get_by_label("Format", exact=True).select_option(name)
         settle(page)

@@ -16,7 +16,14 @@ from sut_server.cli.translate.command import translate
     [
         (generate, GenerateRequest, set()),
         (chat, GenerateRequest, {"system"}),
-        (translate, TranslateRequest, {"file", "file_format", "out", "force", "encoding"}),
+        (
+            translate,
+            TranslateRequest,
+            {
+                *("sources", "file_format", "out", "encoding", "server", "skip", "exclude"),
+                *("check", "strict", "force", "refresh", "accept"),
+            },
+        ),
     ],
 )
 def test_every_flag_is_used(command, request_type, read_by_the_command):

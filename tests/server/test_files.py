@@ -154,7 +154,7 @@ def test_the_command_writes_a_whole_file_or_none(run, tmp_path):
         status, output, errors = run("translate", *arguments, "--out", out)
         assert (status, output, complaint in errors) == (1, "", True), errors
         assert out.read_bytes() == written
-    assert not list(tmp_path.glob(".*"))
+    assert [path.name for path in tmp_path.glob(".*")] == [".sut-lock"]
     assert "is not converted" in run("translate", source, "--out", tmp_path / "a.po")[2]
     assert "is the glossary" in run("translate", source, "--glossary", terms, "--out", terms)[2]
 

@@ -8,8 +8,6 @@ import subprocess
 import pytest
 
 from sut_runtime.files import replace_file
-from sut_runtime.formats.merging import MERGERS
-from sut_server.cli.translate import command
 from tests.server.running import TRANSLATE
 from tests.tools import tool
 
@@ -147,12 +145,24 @@ def test_an_existing_catalogue_keeps_its_translations_and_gains_the_missing_ones
         ("po", POT, REVIEWED + "msgstr", (), "line 4"),
         ("po", POT, REVIEWED, ("--raw",), "plain text cannot be merged"),
         ("po", POT, HEADER.replace("de", "fr") + REVIEWED, ("--target", "de"), "language 'fr'"),
-        ("po", HEADER + REMOVED, HEADER.replace("de", "fr") + REVIEWED, (), "language 'fr'"),
+        (
+            "po",
+            HEADER + REMOVED,
+            HEADER.replace("de", "fr") + REVIEWED,
+            ("--source", "en"),
+            "'fr', not",
+        ),
         ("arb", '{"a": "Go."}', '{"@@locale": "fr"}', ("--target", "de"), "language 'fr'"),
-        ("json", '{"a": {"b": "Go."}}', '{"a": "Geh."}', (), "['a'] is another kind"),
-        ("json", '{"a": ["Go.", "Stop."]}', '{"a": ["Halt."]}', (), "list ['a'] has 1 items"),
+        ("json", '{"a": {"b": "Go."}}', '{"a": "Geh."}', (), "'a' is another kind"),
+        ("json", '{"a": ["Go.", "Stop."]}', '{"a": ["Halt."]}', (), "list 'a' has 1 items"),
         ("json", '{"a": "Go."}', '{"a": "Geh."', (), "not valid JSON"),
-        ("xlf", xliff(("a", "Go.")), xliff(("a", "Go.", "Geh."), version="2.0"), (), "version"),
+        (
+            "xlf",
+            xliff(("a", "Go.")),
+            xliff(("a", "Go.", "Geh."), version="2.0"),
+            (),
+            "it is XLIFF 2",
+        ),
     ],
 )
 def test_a_catalogue_that_cannot_be_merged_is_left_as_it_is(
@@ -165,20 +175,11 @@ def test_a_catalogue_that_cannot_be_merged_is_left_as_it_is(
     assert "--force" in errors
 
 
-def test_a_catalogue_that_is_edited_during_the_translation_is_left_as_it_is(
-    run, write, monkeypatch
-):
-    out = write("de.po", REVIEWED)
-    monkeypatch.setattr(command, "log_warnings", lambda *_: write("de.po", REVIEWED + REMOVED))
-    status, _, errors = run("translate", write("app.pot", POT), "--out", out)
-    assert (status, "edited meanwhile" in errors, out.read_text()) == (1, True, REVIEWED + REMOVED)
-
-
 def test_a_translation_whose_source_has_changed_is_kept_and_named(run, write):
     source = write("en.xlf", xliff(("a", STATION), ("b", TIRED)))
     out = write("de.xlf", xliff(("a", "Go.", "Geh."), ("b", "Stop.")))
     status, _, errors = run("translate", source, "--out", out)
-    assert (status, "the source has changed for 'a';" in errors) == (0, True)
+    assert (status, "'a': to review" in errors) == (0, True)
     assert [text in out.read_text() for text in ("Geh.", "müde", "Stop.")] == [True, True, False]
 
 
@@ -194,32 +195,3 @@ def test_an_obsolete_entry_gets_its_translation_back_and_the_result_compiles(run
     assert "#: app.c:7" in merged
     assert merged.count("\n") == merged.count("\r\n")
     subprocess.run([*tool("msgfmt"), "-o", os.devnull, out], check=True)
-
-
-@pytest.mark.parametrize(
-    ("source", "existing", "expected"),
-    [
-        ('{"a":"x", "b":"y", "c":"z"}', '{"b": "B"}', '{"a":"X","b": "B","c":"Z"}'),
-        ('{"a":"x","b":"y"}', '{"b": null, "a": ""}', '{"b": "Y", "a": "X"}'),
-        ('{"a":{"b":["x"]},"n":1}', '{"a": {}, "n": 2.50}', '{"a": {"b":["X"]}, "n": 2.50}'),
-        ('["x", "y"]', '["", "B"]', '["X", "B"]'),
-        (
-            '[{"id":"a","t":"x"},{"id":"b","t":"y"}]',
-            '[{"id":"b","t":"B"}]',
-            '[{"id":"a","t":"X"},{"id":"b","t":"B"}]',
-        ),
-        (
-            '{"a": "x", "b": "y", "c": "z"}',
-            '{\r\n\t"a": "A" // Ann\r\n}',
-            '{\r\n\t"a": "A", // Ann\r\n\t"b": "Y",\r\n\t"c": "Z"\r\n}',
-        ),
-    ],
-)
-def test_a_json_catalogue_keeps_its_layout(source, existing, expected):
-    merge = MERGERS["json"](source, existing)
-    assert merge.finish(merge.text.translate(str.maketrans("xyz", "XYZ"))) == expected
-
-
-def test_the_finished_strings_of_a_json_catalogue_are_not_translated_again():
-    merge = MERGERS["json"]('{"a": "x", "b": "y", "n_other": "z"}', '{"a": "A", "n_other": "N"}')
-    assert json.loads(merge.text) == {"a": "", "b": "y", "n_other": "z"}

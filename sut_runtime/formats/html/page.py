@@ -11,8 +11,8 @@ from typing import Any
 
 from sut_runtime.budget import check_caller
 from sut_runtime.formats.document import REFERENCE, Document, Languages, Markup
-from sut_runtime.formats.html.flows import ESCAPES, escape_end, read_html
-from sut_runtime.formats.html.units import add_attributes, add_right_to_left, copied
+from sut_runtime.formats.html.flows import ESCAPES, Page, escape_end, read_html
+from sut_runtime.formats.html.units import add_attributes, add_flow, add_right_to_left, copied
 from sut_runtime.formats.languages import new_direction
 from sut_runtime.formats.translatable import Rendered, Translatable
 from sut_runtime.formats.units import Units
@@ -28,18 +28,13 @@ class HtmlPage(Translatable):
     embedded: Units
 
     def __init__(self, text: str, languages: Languages | None = None) -> None:
-        page, values = read_html(text), Document(text)
-        add_attributes(values, page.attributes)
-        if languages and new_direction(*languages) == "rtl":
-            add_right_to_left(values, page.undirected)
+        page, values = _read(text, languages)
         self.text, self.embedded, self._attributes = text, Units(values), page.attributes
         self._unread_flows: Iterator[Flow] | None = page.flows
         extents = sorted((region.start, region.end) for region in values.regions)
         self._references = [(*span, values.refer(Markup(copied(*span)))) for span in extents]
         self._copier = Marks(text, [], self._references)
-        if any(map(str.isalpha, text[page.parsed :])):
-            message = f"the markup at character {page.parsed} never ends; the rest is untranslated"
-            self.warnings = {"unfinished_markup": message}
+        self.warnings = _warnings(text, page)
 
     def source(self) -> Source:
         return Source(self.text, map(self._with_references, self._flows()), plain=False)
@@ -91,3 +86,26 @@ class HtmlPage(Translatable):
 
 
 parse = HtmlPage
+
+
+def parse_units(text: str, languages: Languages | None) -> Document:
+    page, document = _read(text, languages)
+    document.warnings |= _warnings(text, page)
+    for flow in page.flows:
+        if flow.text.text.strip():
+            add_flow(document, flow)
+    return document
+
+
+def _read(text: str, languages: Languages | None) -> tuple[Page, Document]:
+    """Return the page, and a document of its attributes."""
+    page, values = read_html(text), Document(text)
+    add_attributes(values, page.attributes)
+    if languages and new_direction(*languages) == "rtl":
+        add_right_to_left(values, page.undirected)
+    return page, values
+
+
+def _warnings(text: str, page: Page) -> dict[str, str]:
+    message = f"the markup at character {page.parsed} never ends; the rest is untranslated"
+    return {"unfinished_markup": message} if any(map(str.isalpha, text[page.parsed :])) else {}

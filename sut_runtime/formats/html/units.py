@@ -57,14 +57,14 @@ def add_block(document: Document, start: int, end: int) -> None:
     add_attributes(document, page.attributes, start)
     for flow in page.flows:
         if flow.text.text.strip():
-            _add_flow(document, flow, start, first.end() if first else 0)
+            add_flow(document, flow, start, first.end() if first else 0)
 
 
 def copied(start: int, end: int) -> Write:
     return lambda writer: writer.copy(start, end)
 
 
-def _add_flow(document: Document, flow: Flow, offset: int, earliest: int) -> None:
+def add_flow(document: Document, flow: Flow, offset: int = 0, earliest: int = 0) -> None:
     """Add a flow as a unit, from `earliest` on. Its marks and entities become markup."""
     text, marks = flow.text, {mark.start: mark for mark in flow.marks if mark.start >= earliest}
     places = zip(text.starts, text.ends, text.text, strict=True)

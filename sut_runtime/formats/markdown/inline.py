@@ -13,7 +13,7 @@ from sut_runtime.formats.document import Document, Markup, Write, Writer
 from sut_runtime.formats.html.flows import read_html
 from sut_runtime.formats.html.units import add_attributes, copied
 from sut_runtime.formats.markdown import jsx
-from sut_runtime.formats.markdown.anchors import FRAGMENT, Anchors
+from sut_runtime.formats.markdown.anchors import DESTINATION, Anchors
 from sut_runtime.formats.markdown.syntax import Inline, blocks, inlines
 from sut_runtime.formats.unit_builder import UnitBuilder
 from sut_runtime.segmentation.protect import ORNAMENT, PLACEHOLDER
@@ -134,14 +134,14 @@ def _hash_signs(content: str, context: Context) -> dict[int, int]:
 
 def _link(item: Inline, context: Context, hashes: dict[int, int]) -> str | Write:
     """Return what to write for one tag of a pair, and note any link to a heading in it."""
-    written, found = _tag(item, context), FRAGMENT.search(item.written)
-    if not found or (sign := hashes.get(item.start + found.start(1) - 1)) is None:
+    written, found = _tag(item, context), DESTINATION.search(item.written)
+    if not found or (sign := hashes.get(item.start + found.start("fragment") - 1)) is None:
         return written
-    start, end = sign + 1, sign + 1 + len(found[1])
-    context.anchors.add_link(start, end)
+    start, end = sign + 1, sign + 1 + len(found["fragment"])
+    context.anchors.add_link(start, found)
     if not isinstance(written, str):  # It is copied from the source, with the regions in it.
         return written
-    before, after = written[: found.start(1)], written[found.end(1) :]
+    before, after = written[: found.start("fragment")], written[found.end() :]
     return lambda writer: before + writer.copy(start, end) + after
 
 

@@ -5,14 +5,14 @@ import itertools
 import re
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from markdown_it.token import Token
 
 from sut_runtime.formats.document import LINE_END, Document, Writer
 from sut_runtime.formats.html.units import add_attributes, add_block
 from sut_runtime.formats.markdown import jsx
-from sut_runtime.formats.markdown.anchors import EXPLICIT_ID, Anchors
+from sut_runtime.formats.markdown.anchors import EXPLICIT_ID, Anchors, Heading, Link
 from sut_runtime.formats.markdown.front_matter import add_front_matter
 from sut_runtime.formats.markdown.inline import Context, inline_unit, shown_words, write_inline
 from sut_runtime.formats.markdown.syntax import MAX_NESTING, blocks
@@ -31,6 +31,20 @@ _TAG_START = re.compile("<")
 
 
 def parse(source: str, *, is_mdx: bool = False) -> Document:
+    document, anchors, env = _read(source, is_mdx)
+    anchors.add_regions()
+    del env["budget"]  # Translations are parsed too, but later, and maybe in another thread.
+    return document
+
+
+def read_anchors(source: str, *, is_mdx: bool) -> tuple[list[Heading], list[Link]]:
+    """Return a file's headings, and its links that have a fragment, in order."""
+    _document, anchors, _ = _read(source, is_mdx)
+    return sorted(anchors.slugged() + anchors.explicit), sorted(anchors.links)
+
+
+def _read(source: str, is_mdx: bool) -> tuple[Document, Anchors, dict[str, Any]]:
+    """Also returns the parser's environment. The anchors work only while the document is held."""
     document = Document(source)
     body = add_front_matter(document)
     lines = [
@@ -64,9 +78,7 @@ def parse(source: str, *, is_mdx: bool = False) -> Document:
                 _add_heading(file, token.content, rows, is_underlined=before.markup[0] != "#")
             else:
                 _add_paragraph(file, token.content, rows)
-    anchors.add_regions()
-    del env["budget"]  # Translations are parsed too, but later, and maybe in another thread.
-    return document
+    return document, anchors, env
 
 
 def _add_heading(file: Context, content: str, lines: list[_Line], *, is_underlined: bool) -> None:
@@ -78,13 +90,13 @@ def _add_heading(file: Context, content: str, lines: list[_Line], *, is_underlin
         start = lines[0][0] + lines[0][1].rindex(content)
         translation = _add(file, "heading", words, [start], start + len(words))
     if explicit_id:
-        file.anchors.explicit_ids.add(explicit_id[1])
+        file.anchors.explicit.append(Heading(lines[0][0], explicit_id[1]))
         return
 
     def shown(writer: Writer | None) -> str:
         return shown_words((writer and translation and translation(writer)) or words, file.env)
 
-    file.anchors.add_heading(shown)
+    file.anchors.add_heading(lines[0][0], shown)
 
 
 def _add_paragraph(file: Context, content: str, lines: list[_Line]) -> None:

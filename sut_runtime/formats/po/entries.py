@@ -45,6 +45,14 @@ class Entry:
         return [part for keyword, part in self.fields.items() if keyword.startswith("msgstr")]
 
     @property
+    def flags(self) -> list[tuple[int, str]]:
+        return [(at, line) for at, line in self.comments if line.lstrip().startswith("#,")]
+
+    @property
+    def is_fuzzy(self) -> bool:
+        return any("fuzzy" in re.split(r"[,\s]+", line) for _, line in self.flags)
+
+    @property
     def key(self) -> tuple[str | None, str]:
         context = self.fields.get("msgctxt")
         return context.value if context else None, self.fields["msgid"].value

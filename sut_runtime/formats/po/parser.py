@@ -13,6 +13,7 @@ from sut_runtime.formats.languages import check_target, same_language
 from sut_runtime.formats.messages import plurals
 from sut_runtime.formats.messages.message import ESCAPES, Message, plural_form
 from sut_runtime.formats.po.entries import Entry, quoted, read_entries
+from sut_runtime.formats.po.outline import outline as outline
 
 _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]{1,900})")
 _PERCENT_FORMATS = re.compile(r"(?<!no-)\b(?:c|objc|python|php|perl|javascript|ruby|lua)-format")
@@ -118,10 +119,9 @@ def _plural_sources(
 
 
 def _add_fuzzy_flag(document: Document, entry: Entry) -> None:
-    flags = [(at, line) for at, line in entry.comments if line.lstrip().startswith("#,")]
-    if any("fuzzy" in re.split(r"[,\s]+", line) for _, line in flags):
+    if entry.is_fuzzy:
         return
-    if flags:
+    if flags := entry.flags:
         at, added = flags[-1][0] + flags[-1][1].index("#,") + 2, " fuzzy,"
     else:
         previous = (at for at, line in entry.comments if line.startswith("#|"))

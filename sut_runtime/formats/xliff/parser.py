@@ -7,20 +7,23 @@ from sut_runtime.formats.document import Document, Languages, Writer
 from sut_runtime.formats.languages import check_language, check_target, same_language
 from sut_runtime.formats.messages.message import ESCAPES, Message
 from sut_runtime.formats.xliff.inline import InlineContent
-from sut_runtime.formats.xml_tree import Node, escaped, parse_xml, with_attributes
+from sut_runtime.formats.xliff.outline import outline as outline
+from sut_runtime.formats.xliff.states import (
+    content_of,
+    is_empty,
+    is_settled,
+    needs_translation,
+    read_xliff,
+)
+from sut_runtime.formats.xml_tree import Node, escaped, with_attributes
 
-_UNTRANSLATED = ("new", "needs-translation", "initial")
-_SETTLED = ("final", "signed-off", "reviewed")
 _MACHINE_MADE = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
 
 
 def parse(source: str, languages: Languages | None = None) -> Document:
     document = Document(source, plain=True, escapes=ESCAPES, languages=languages)
-    root = parse_xml(document)
-    version = root.attributes.get("version", "")
-    if root.name != "xliff" or not version.startswith(("1.", "2.")):
-        raise document.error(root.start, 'not XLIFF: the root must be <xliff version="1.2">, or 2')
-    if version.startswith("2."):
+    root = read_xliff(document)
+    if root.attributes["version"].startswith("2."):
         _add_file(document, root, "srcLang", "trgLang")
     else:
         for file in root.elements:
@@ -36,9 +39,9 @@ def _add_file(document: Document, file: Node, source_name: str, target_name: str
         source, target = segment.find("source"), segment.find("target")
         if source is None and target is None:
             raise document.error(segment.start, f"the <{segment.name}> has no <source>")
-        if source is None or not _needs_translation(document, segment, source, target):
+        if source is None or not needs_translation(document, segment, source, target):
             has_targets = True
-            if wanted and target is not None and not _is_settled(segment, target):
+            if wanted and target is not None and not is_settled(segment, target):
                 _add_empty_marks(document, contents, segment, target, keeps_space)
         elif wanted:
             keeps_space |= source.attributes.get("space") == "preserve"
@@ -71,32 +74,6 @@ def _segments(node: Node, wanted: bool, keeps_space: bool) -> Iterator[tuple[Nod
                 yield from _segments(child, wanted, keeps_space)
 
 
-def _needs_translation(
-    document: Document, segment: Node, source: Node, target: Node | None
-) -> bool:
-    """Whether the target is missing, empty, or a copy whose state says it is untranslated."""
-    if _is_settled(segment, target):
-        return False
-    if target is None or _is_empty(target):
-        return True
-    is_copy = _content(document, target) == _content(document, source)
-    return is_copy and _state(segment, target) in _UNTRANSLATED
-
-
-def _state(segment: Node, target: Node | None) -> str | None:
-    return segment.attributes.get("state") or (target.attributes.get("state") if target else None)
-
-
-def _is_settled(segment: Node, target: Node | None) -> bool:
-    return _state(segment, target) in _SETTLED or segment.attributes.get("approved") == "yes"
-
-
-def _is_empty(target: Node) -> bool:
-    """Whether it has no text. Tools that split sentences leave an empty <mrk> for each."""
-    marks_only = all(child.name == "mrk" and _is_empty(child) for child in target.elements)
-    return marks_only and not target.text.strip()
-
-
 def _add_segment(
     document: Document,
     segment: Node,
@@ -105,7 +82,7 @@ def _add_segment(
     text: str,
     keeps_space: bool,
 ) -> None:
-    content = _content(document, source)
+    content = content_of(document, source)
     if not content.strip():
         return
     message = Message(document, text, key_signs="" if source.elements else "&")
@@ -140,7 +117,7 @@ def _add_empty_marks(
         return
     sentences, regions = _sentences(split), len(document.regions)
     for mid, mark in _sentences(target).items():
-        if mid in sentences and _is_empty(mark):
+        if mid in sentences and is_empty(mark):
             text = contents.unit_text(source := sentences[mid], keeps_space)
             message = Message(document, text, key_signs="")
             unit = document.add_unit(message.text, source.content_start, source.content_end)
@@ -164,7 +141,3 @@ def _filled_mark(mark: Node, message: Message, unit: int, writer: Writer) -> str
 def _start_tag(document: Document, node: Node) -> str:
     """Return an element's start tag, without the slash if the element closes itself."""
     return document.source[node.start : node.content_start - 1].removesuffix("/") + ">"
-
-
-def _content(document: Document, node: Node) -> str:
-    return document.source[node.content_start : node.content_end]

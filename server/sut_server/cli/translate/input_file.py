@@ -14,12 +14,12 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sut_runtime.errors import SutError
+from sut_runtime.errors import InvalidValueError, SutError, TooLargeError
+from sut_runtime.projects.task import MAX_FILE_BYTES
 from sut_runtime.segmentation.wrapping import may_run_on
 from sut_runtime.text.decoding import NAME_THE_ENCODING, decode_lines, unpacked
 
 MAX_BATCH_LINES = 1024
-_MAX_FILE_BYTES = 256 << 20  # the limit for a file that is read whole
 _PAUSE_S = 0.005  # a pause of this length in a pipe ends the batch
 # Inside a wrapped sentence or a script, a batch may grow longer and waits longer. It cannot wait
 # for ever, because the pipe's writer may be waiting for the answer.
@@ -52,10 +52,14 @@ def input_name(path: Path | None) -> str:
 
 
 def read_whole(path: Path | None) -> bytes:
-    with _open(path) as opened, unpacked(opened, input_name(path)) as stream:
-        content = stream.read(_MAX_FILE_BYTES + 1)
-    if len(content) > _MAX_FILE_BYTES:
-        raise SutError(f"{input_name(path)} has over {_MAX_FILE_BYTES} bytes, the limit")
+    """Its errors leave it to the caller to name the file."""
+    try:
+        with _open(path) as opened, unpacked(opened, "") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+    except SutError as error:
+        raise InvalidValueError(str(error).removeprefix(": ")) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise TooLargeError(f"it has over {MAX_FILE_BYTES} bytes, the limit")
     return content
 
 

@@ -23,24 +23,30 @@ def load_translator(
     request: TranslateRequest,
     options: EngineOptions,
     read_sample: Callable[[], str],  # returns the input's start, for detecting its language
+    loaded: dict[tuple[str, ...], Model],  # the models that are in memory, by their names
 ) -> tuple[Model, str | None]:
     """Load the named model, or else the default for the request's direction.
 
     Also returns the target language, which choosing a default may have settled.
     """
     if model is not None:
-        return start_model([with_draft(open_model(model), draft)], options), request.target
+        if not loaded:
+            loaded[model,] = start_model([with_draft(open_model(model), draft)], options)
+        return loaded[model,], request.target
     if draft is not None:
         raise SutError("--draft needs --model, the larger model that it proposes tokens for")
     source = _language_of(read_sample(), request) if request.detects_source else request.source
-    source, target = _direction(source or "en", request.target)
+    source, target = default_direction(source or "en", request.target)
     if recommended.is_default_direction(source, target):
         folders = [_open_default(request, target)]
     else:
         folders = _open_opus(source, target)
-    names = " and then ".join(getattr(f, "hub_id", None) or f.name for f in folders)
-    logger.info("translating %s to %s with %s; --model chooses another", source, target, names)
-    return start_model(folders, options), target
+    names = tuple(getattr(folder, "hub_id", None) or folder.name for folder in folders)
+    named = " and then ".join(names)
+    logger.info("translating %s to %s with %s; --model chooses another", source, target, named)
+    if names not in loaded:
+        loaded[names] = start_model(folders, options)
+    return loaded[names], target
 
 
 def _language_of(text: str, request: TranslateRequest) -> str:
@@ -52,7 +58,7 @@ def _language_of(text: str, request: TranslateRequest) -> str:
     return language or "en"
 
 
-def _direction(source: str, target: str | None) -> tuple[str, str]:
+def default_direction(source: str, target: str | None) -> tuple[str, str]:
     """With no target, English goes into German and any other language into English."""
     target = target or ("de" if _is_english(source) else "en")
     for flag, code in (("--source", source), ("--target", target)):

@@ -1,4 +1,4 @@
-"""Where `sut translate` writes. No output replaces its source, or a catalogue's translations."""
+"""Where `sut translate` writes a lone file. No output replaces its source."""
 
 import codecs
 import contextlib
@@ -11,16 +11,15 @@ from typing import TextIO
 
 from sut_runtime.errors import SutError
 from sut_runtime.files import replace_file, require_writable_file, require_writable_folder
-from sut_runtime.formats.catalogue import SUFFIXES, FileFormat
-from sut_runtime.formats.merging import MERGERS
+from sut_runtime.formats.catalogue import BILINGUAL, FORMATS, SUFFIXES, FileFormat
+from sut_runtime.projects.layout import may_fill_in_place
+from sut_runtime.projects.task import Options
 
 logger = logging.getLogger(__name__)
 
-_BILINGUAL = ("po", "xliff")  # these keep each source beside its translation
-
 
 class OutputFile:
-    """The destination. It is checked when it is made, before any model is loaded."""
+    """The destination of a lone file. It is checked when it is made, before any model is loaded."""
 
     def __init__(
         self,
@@ -29,12 +28,10 @@ class OutputFile:
         file_format: FileFormat,
         *,
         glossary: Path | None,
-        force: bool,
+        options: Options,
     ) -> None:
+        force = options.force
         self.path, self._format, self._force = path, file_format, force
-        # The content of a catalogue that is already there, and is to keep its translations.
-        self.existing: bytes | None = None
-        self._found: bytes | None = None  # what a catalogue held when the work began
         self._source_is_file = _identity(source or sys.stdin) is not None
         is_source = self._source_is_file and (
             _identity(path or sys.stdout) == _identity(source or sys.stdin)
@@ -42,13 +39,12 @@ class OutputFile:
         if path is None:
             if is_source:
                 raise SutError("standard output goes to the source itself; write to another file")
-            if force:
-                raise SutError("--force replaces the catalogue at --out; give --out")
             return
         if not is_source and _identity(path) and _identity(path) == _identity(sys.stdout):
             self.path = None  # such as /dev/stdout, which the shell may be appending to a file
             return
-        require_writable_file(path)
+        if not options.check:
+            require_writable_file(path)
         named = SUFFIXES.get(path.suffix.lower(), "text")
         if named not in ("text", file_format) and file_format != "text":
             raise SutError(
@@ -58,15 +54,14 @@ class OutputFile:
             return
         if glossary and path.samefile(glossary):
             raise SutError(f"--out is the glossary, {glossary}, whose terms would be lost")
-        require_writable_folder(path.resolve().parent)
+        if not options.check:
+            require_writable_folder(path.resolve().parent)
         if is_source:
             self._check_in_place(path)
-            self._found = path.read_bytes()
-        elif not force and (file_format in MERGERS or named in MERGERS):
-            self._found = path.read_bytes()
-            self.existing = self._found if self._found.strip() else None
-            if self.existing and file_format not in MERGERS:
-                raise self.refusal("plain text cannot be merged into it")
+            return
+        is_catalogue = FORMATS[named].is_catalogue and path.stat().st_size
+        if is_catalogue and file_format == "text" and not force:
+            raise self.refusal("plain text cannot be merged into it")
 
     def refusal(self, cause: str) -> SutError:
         return SutError(
@@ -76,7 +71,7 @@ class OutputFile:
 
     def check_piped(self, content: bytes) -> None:
         """Refuse to replace the file that a pipe was fed from, as in `cat a | sut … --out a`."""
-        if self.path is None or self._source_is_file or self._format in MERGERS or self._force:
+        if self.path is None or self._source_is_file or self._force or self._format in BILINGUAL:
             return
         # Line ends and a byte order mark change a file's size, but never by this much.
         is_close = self.path.is_file() and 0 < self.path.stat().st_size <= 2 * len(content) + 3
@@ -89,14 +84,11 @@ class OutputFile:
             sys.stdout.buffer.flush()
         elif self.path.exists() and not self.path.is_file():  # such as /dev/stdout
             self.path.write_bytes(content)
-        elif self._found is not None and self.path.read_bytes() != self._found:
-            raise SutError(f"{self.path} was edited meanwhile, so it is left as it is; run again")
         else:
             replace_file(self.path.resolve(), content)
 
     def _check_in_place(self, path: Path) -> None:
-        """Only a bilingual catalogue may be filled in place, unless it is a template or gzipped."""
-        if self._format not in _BILINGUAL or path.resolve().suffix.lower() in (".pot", ".gz"):
+        if not may_fill_in_place(path, self._format):
             raise SutError(f"--out is the source itself, {path}, whose text would be lost")
         if self._force:
             logger.warning(

@@ -1,58 +1,46 @@
 """Plain text for `sut translate`: line for line, and each written as soon as it is done."""
 
-import bisect
 import itertools
 import logging
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import regex
-
-import sut_runtime
 from sut_runtime.errors import InvalidValueError, SutError, TooLargeError
+from sut_runtime.formats.plain_text import CodeFences, tied_lines
 from sut_runtime.schema.replies import FinishReason, Notice
-from sut_runtime.segmentation.protect import CODE_ELEMENT
-from sut_runtime.segmentation.wrapping import wrapped_runs
 from sut_server.cli.options import log_new_warnings
+from sut_server.cli.translate.translators import Translator
 
 logger = logging.getLogger(__name__)
 
-_FENCE = re.compile(r"\s*+(`{3,}+|~{3}(?!~))[^`~]*")
 _STRAY_CHARACTERS = 300
 
 Write = Callable[[str], object]
 
 
 def translate_lines(
-    model: sut_runtime.Model, batches: Iterable[list[str]], fields: dict[str, Any], write: Write
+    model: Translator, batches: Iterable[list[str]], fields: dict[str, Any], write: Write
 ) -> None:
     """Translate and write each batch. Lines inside a Markdown code fence are copied."""
     translator = _BatchTranslator(model, fields, write)
     first = 1  # the number of the next line
-    fence: str | None = None  # the marks that opened the present code block
-
-    def is_code(line: str) -> bool:
-        nonlocal fence
-        if fields["raw"] or not (found := _FENCE.fullmatch(line)):
-            return fence is not None
-        if fence is None:
-            fence = found[1]
-        elif found[1].startswith(fence):
-            fence = None
-        return True
-
+    fences = CodeFences()
     for batch in batches:
-        for code, group in itertools.groupby(batch, is_code):
+        for code, group in itertools.groupby(
+            batch, lambda x: not fields["raw"] and fences.holds(x)
+        ):
             lines = list(group)
             if code:
                 write("".join(f"{line}\n" for line in lines))
             else:
-                texts = lines if fields["raw"] else _texts(lines)
+                texts = (
+                    lines if fields["raw"] else ["\n".join(lines[run]) for run in tied_lines(lines)]
+                )
                 translator.translate(texts, first)
             first += len(lines)
-    if fence:
-        logger.warning("a %s fence never closes, so the lines after it are untranslated", fence)
+    if fences.warning:
+        logger.warning("%s", fences.warning)
 
 
 def log_warnings(warnings: list[Notice], finish_reason: FinishReason, prefix: str = "") -> None:
@@ -63,18 +51,8 @@ def log_warnings(warnings: list[Notice], finish_reason: FinishReason, prefix: st
         logger.warning("%s%s", prefix, complaint)
 
 
-def _texts(lines: list[str]) -> list[str]:
-    """Each line is a text of its own, unless a wrapped sentence or a script ties it to the next."""
-    tied = {index for run, _ in wrapped_runs(lines) for index in run[:-1]}
-    starts = list(itertools.accumulate((len(line) + 1 for line in lines), initial=0))
-    for match in regex.finditer(CODE_ELEMENT, "\n".join(lines)):
-        tied.update(range(*(bisect.bisect_right(starts, at) - 1 for at in match.span())))
-    ends = [index + 1 for index in range(len(lines)) if index not in tied]
-    return ["\n".join(lines[start:end]) for start, end in itertools.pairwise([0, *ends])]
-
-
 class _BatchTranslator:
-    def __init__(self, model: sut_runtime.Model, fields: dict[str, Any], write: Write) -> None:
+    def __init__(self, model: Translator, fields: dict[str, Any], write: Write) -> None:
         self._model, self._fields, self._write = model, fields, write
         self._characters_done = 0
         self._warned: set[str] = set()
