@@ -33,7 +33,7 @@ endfunction()
 
 add_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(AVX2 -DSUT_AVX2 -mavx2 -mfma -mf16c)
+  set(AVX2 -DSUT_AVX2 -mavx2 -mfma -mf16c -mprfchw)
   set(AVX512 ${AVX2} -DSUT_AVX512 -mavx512f -mavx512bw -mavx512vl)
   add_instruction_set(avx2 ${AVX2})
   add_instruction_set(avx512 ${AVX512})

@@ -35,6 +35,7 @@ struct MatrixView {
   int inputs;
   int outputs;
   bool w8a16;
+  const MatrixView* next = nullptr;  // the one to start fetching as a product with this one ends
 };
 
 // One input row: floats, or for an int8 matrix integers that stand for scale * integer + offset.

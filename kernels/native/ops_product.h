@@ -278,6 +278,15 @@ void activate(float* x, int n, Activation activation) {
   if (activation == Activation::kTanh) apply<tanh>(x, n);
 }
 
+// Asks for the numbers that a tile needs only at its end, where it would otherwise wait for them.
+SUT_INLINE void fetch_columns(const MatrixView& m, int panel) {
+  SUT_UNROLLED_FOR (int line = 0; line <= kTilePanels; ++line) {  // They may straddle lines.
+    const int column = (panel + line) * kPanel;
+    __builtin_prefetch(m.bias + column);
+    if (m.scales) __builtin_prefetch(m.scales + column), __builtin_prefetch(m.sums + column);
+  }
+}
+
 void product(const MatrixView& m, int first, int last, const Operand* rows, float* const* outputs,
              int count, Activation activation) {
   if (count == 0) return;
@@ -286,12 +295,16 @@ void product(const MatrixView& m, int first, int last, const Operand* rows, floa
   for (int r = 0; r < count; ++r) listed += rows[r].line_count;
   // One dense row takes as long as two, since it waits for memory.
   const bool sparse = rows[0].lines && listed * kSparseCost < (count + (count == 1)) * lines;
+  fetch_columns(m, first);
   // A tile's panels stay in the cache for all the rows.
   for (int panel = first; panel < last; panel += kTilePanels) {
     const Panels to{m, lines, panel, last - panel < kTilePanels ? 1 : kTilePanels,
                     activation == Activation::kRelu};
-    const bool more = (panel + to.count) * kPanel < m.outputs;  // never fetch another expert's
-    const char* next = to.weights(more ? to.count : 0);
+    const bool more = (panel + to.count) * kPanel < m.outputs;
+    const MatrixView& coming = !more && m.next ? *m.next : m;
+    const char* next = more ? to.weights(to.count) : static_cast<const char*>(coming.data);
+    if (!more && !m.next) next = to.weights();  // What follows in memory may never be read.
+    fetch_columns(coming, more ? panel + to.count : 0);
     sparse ? sparse_rows(to, rows, outputs, count, next, listed)
            : dense_rows(to, rows, outputs, count, next);
   }

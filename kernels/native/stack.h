@@ -49,6 +49,7 @@ class Stack {
   int spans_per_tile(const Matrices& matrices) const;
   template <class Body>
   void over_tiles(const Matrices& matrices, const Body& body);
+  const MatrixView* of_next_tile(const Matrices& matrices, const Tile& tile) const;
   void project_pairs(const Matrices& matrices, const Operand* in, int in_divisor,
                      const Table<float>& out);
   void routed_feed_forward(const Sublayer& sublayer);
@@ -57,7 +58,8 @@ class Stack {
   void dense(const Matrices& matrix, const Operand* in, int count, const Table<float>& out,
              Activation activation = Activation::kNone);
   void multiply(const Matrices& matrices, const Tile& tile, Span span, const Operand* in,
-                int in_divisor, const Table<float>& out, Activation activation = Activation::kNone);
+                int in_divisor, const Table<float>& out, const MatrixView* next,
+                Activation activation = Activation::kNone);
   void group_by_source();
   void attend_all(const Sublayer& sublayer);
   int list_entries(const Sublayer& sublayer, int row, int most, const void** entries) const;

@@ -81,19 +81,28 @@ void Stack::over_tiles(const Matrices& matrices, const Body& body) {
   });
 }
 
+// The matrix that the thread with this tile is likely to read next, or null. A thread takes its
+// tiles in order, but with only a few of them the next is likely to be another thread's.
+const MatrixView* Stack::of_next_tile(const Matrices& matrices, const Tile& tile) const {
+  const bool many = int(tiles_.size()) >= kEvenTasks * compute_.pool.threads();
+  return many && &tile != &tiles_.back() ? &matrices[(&tile)[1].expert] : nullptr;
+}
+
 void Stack::project_pairs(const Matrices& matrices, const Operand* in, int in_divisor,
                           const Table<float>& out) {
   over_tiles(matrices, [&](const Tile& tile, Span span) {
-    multiply(matrices, tile, span, in, in_divisor, out);
+    multiply(matrices, tile, span, in, in_divisor, out, of_next_tile(matrices, tile));
   });
 }
 
 void Stack::routed_feed_forward(const Sublayer& sublayer) {
   const int top_k = sublayer.top_k, pairs = int(live_.size()) * top_k;
   const auto expand = [&](const Tile& tile, Span span) {
-    multiply(sublayer.in, tile, span, operands_.data(), top_k, inner_, sublayer.activation);
-    if (!sublayer.up_proj.empty())
-      multiply(sublayer.up_proj, tile, span, operands_.data(), top_k, up_outputs_);
+    const bool gated = !sublayer.up_proj.empty();
+    const MatrixView* down = &sublayer.out[tile.expert];
+    multiply(sublayer.in, tile, span, operands_.data(), top_k, inner_,
+             gated ? &sublayer.up_proj[tile.expert] : down, sublayer.activation);
+    if (gated) multiply(sublayer.up_proj, tile, span, operands_.data(), top_k, up_outputs_, down);
   };
   if (spans_per_tile(sublayer.in) > 1) {
     over_tiles(sublayer.in, expand);
@@ -108,13 +117,15 @@ void Stack::routed_feed_forward(const Sublayer& sublayer) {
     expand(tile, sublayer.in.span(0, 1));
     for (int at = tile.first; at < tile.first + tile.count; ++at)
       finish_inner(sublayer, order_[at]);
-    multiply(sublayer.out, tile, sublayer.out.span(0, 1), pair_operands_.data(), 1, outputs_);
+    multiply(sublayer.out, tile, sublayer.out.span(0, 1), pair_operands_.data(), 1, outputs_,
+             of_next_tile(sublayer.in, tile));
   });
 }
 
 // A pair reads in[pair / in_divisor]: its row's operand, or with a divisor of 1 its own.
 void Stack::multiply(const Matrices& matrices, const Tile& tile, Span span, const Operand* in,
-                     int in_divisor, const Table<float>& out, Activation activation) {
+                     int in_divisor, const Table<float>& out, const MatrixView* next,
+                     Activation activation) {
   Operand gathered[kProductRows];
   float* scattered[kProductRows];
   for (int j = 0; j < tile.count; ++j) {
@@ -122,8 +133,10 @@ void Stack::multiply(const Matrices& matrices, const Tile& tile, Span span, cons
     gathered[j] = in[pair / in_divisor];
     scattered[j] = out[pair];
   }
-  ops_.product(matrices[tile.expert], span.first_panel, span.last_panel, gathered, scattered,
-               tile.count, activation);
+  MatrixView matrix = matrices[tile.expert];
+  matrix.next = next;
+  ops_.product(matrix, span.first_panel, span.last_panel, gathered, scattered, tile.count,
+               activation);
 }
 
 }  // namespace sut
