@@ -24,6 +24,7 @@ from sut_runtime.schema.replies import Timing
 from sut_server.clients import NO_CLIENT
 from sut_server.engine_process import protocol
 from sut_server.service.admission import Admission
+from sut_server.service.bulk_histogram import BulkHistogram
 from sut_server.service.quota import Quota
 
 NO_MODEL = "none"  # the `model` label of a request that failed before one was chosen
@@ -107,7 +108,10 @@ class Metrics:
         self._macs_per_token = histogram(
             "macs_per_token", "A request's MACs per token", _MACS, "model", "phase", "budget"
         )
-        self._steps = histogram("token_steps", "Steps that a token ran", _STEPS, "model", "phase")
+        self._steps = BulkHistogram(
+            "sut_token_steps", "Steps that a token ran", _STEPS, ("model", "phase")
+        )
+        registry.register(self._steps)
         self._threshold = histogram(
             "halting_threshold", "The threshold applied", _THRESHOLDS, "model"
         )
@@ -202,9 +206,7 @@ class Metrics:
             self._tokens.labels(model, phase).inc(len(cost.steps))
             if cost.steps:
                 self._macs_per_token.labels(model, phase, band).observe(cost.macs / len(cost.steps))
-            steps = self._steps.labels(model, phase)
-            for count in cost.steps:
-                steps.observe(count)
+            self._steps.observe_all((model, phase), cost.steps)
         self._client_macs.labels(client).inc(sum(cost.macs for cost in costs.values()))
         self._client_tokens.labels(client).inc(sum(len(cost.steps) for cost in costs.values()))
         self._cached.labels(model).inc(costs["input"].cached_tokens)
