@@ -11,6 +11,12 @@ class InputBudget:
         self._source_tokens = self._ticks_left = 0  # The tokens count until the ticks have run.
         self._prompts: dict[int, tuple[Sequence, int]] = {}  # each with its unread tokens, by id
         self._running = self._streams = 0
+        self._has_refused = False  # in this iteration
+
+    @property
+    def renews_at_once(self) -> bool:
+        """Whether it has refused an input, and the next iteration will have a whole new budget."""
+        return self._has_refused and not self._streams and not self._prompts
 
     def capped(self, prompt_tokens: int) -> int:
         """A prompt is read in chunks, so however long it is, it takes only half the budget."""
@@ -25,6 +31,7 @@ class InputBudget:
         new = sequence.known_tokens - reused_tokens
         new = new if sequence.source_ids else self.capped(new)
         if used and used + new > self._policy.input_budget:
+            self._has_refused = True
             return False
         self._running += 1
         self._streams += sequence.stream
@@ -44,6 +51,7 @@ class InputBudget:
         """While a stream runs, none of its tokens waits for more than one budget of sources."""
         if self._streams and plan.admitted and self._ticks_left <= 0:
             self._ticks_left = self._policy.budget_ticks
+        self._has_refused = False
         self._ticks_left -= result.ticks
         if self._ticks_left <= 0:
             self._source_tokens = 0

@@ -23,6 +23,10 @@ class Plan:
     admitted: list[Admitted]
     turn: Turn  # how much of the low-priority prompts may be read
     resting_slots: list[int]  # the sequence slots whose rows sit this iteration out
+    # One request has the engine to itself, and none of its sequences waits to be admitted.
+    is_alone: bool = False
+    # The decoder sits this iteration out, so that the sources to come start with those admitted.
+    holds_decoder: bool = False
 
 
 @dataclass(slots=True)

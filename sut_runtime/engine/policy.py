@@ -19,9 +19,11 @@ class Policy:
     # The host launches an iteration before it reads the previous one. It cannot see which rows of a
     # prompt have halted, so it runs all their loops in one iteration, which `max_ticks` must allow.
     runs_ahead: bool = False
-    # When the batch is full, sequences are admitted in groups, once in this many iterations.
+    # When the batch is full, sequences are admitted in groups, once in this many ticks.
     # With 0, a sequence enters as soon as there is room.
     admit_interval: int = 0
+    # While one request is alone, an iteration runs on until a row emits, for up to this many ticks.
+    silent_ticks: int = 1
     # Each row adds to a tick's time. So low-priority rows rest outside their turn, and prompts are
     # read in small chunks while a stream runs.
     rows_are_costly: bool = False
@@ -44,6 +46,8 @@ def cpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
     Sequences that enter together share one read of the encoder. With the number of loops as the
     interval, rows that run every loop also halt together, and share one read of the vocabulary.
     Admitting them one by one costs up to a sixth of the throughput.
+
+    A tick of one layer is so short that the host's work after each would add a tenth to it.
     """
     loops = spec.decoder.loops
     return Policy(
@@ -51,6 +55,7 @@ def cpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
         input_budget=options.input_budget or CPU_INPUT_BUDGET,
         budget_ticks=loops,
         admit_interval=loops if loops > 1 else 0,
+        silent_ticks=loops if spec.decoder.layers == 1 else 1,
         rows_are_costly=True,
     )
 

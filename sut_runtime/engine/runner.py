@@ -101,7 +101,7 @@ class Runner:
         if self._entering:
             self._write_entering()
         if admitted or self._ticks_owed > 0:
-            result.ticks = self._launch(admitted, plan.resting_slots, proposals, borrowed.stop)
+            result.ticks = self._launch(plan, admitted, proposals, borrowed.stop)
         self._freed += borrowed
         # When the host runs ahead, it leaves the launch that it has just made for the next call.
         is_ahead = result.ticks and self._policy.runs_ahead and not proposals
@@ -271,13 +271,14 @@ class Runner:
 
     def _launch(
         self,
+        plan: Plan,
         admitted: list[Active],
-        resting_slots: list[int],
         proposals: list[Proposal],
         draft_bound: int,
     ) -> int:
         """Give the device an iteration's work, and return the number of the decoder's ticks."""
         spec, buffers, backend = self._spec, self._buffers, self.backend
+        resting_slots = plan.resting_slots
         source_rows = admit(buffers, spec, admitted) if admitted else 0
         traced = bool(self._tracer.by_seq_slot)
         buffers.begin_iteration()
@@ -301,9 +302,18 @@ class Runner:
         seq_slot_bound = max(self._outputs.seq_slot_bound, draft_bound)
         bound = self._prefill.bound or seq_slot_bound  # Prompts' rows come after the slots' rows.
         emitting = bound if self._kinds[Forced] else seq_slot_bound
+        if plan.holds_decoder and not proposals:
+            ticks = 0
+        most = ticks  # The further ones run only while no row has emitted.
+        if plan.is_alone and not (self._prefill.bound or self._prefill.queue or proposals):
+            most = max(ticks, min(self._policy.silent_ticks, self._ticks_owed))
         if resting_slots:
             statuses = buffers.decoder.swap_statuses(resting_slots, RESTING)
-        for tick in range(ticks):
+        for tick in range(most):
+            if tick == ticks:
+                if buffers.has_sampled():
+                    break
+                ticks += 1
             if tick == spec.decoder.loops:  # The prompts' rows have stopped.
                 bound = seq_slot_bound
             backend.tick("decoder", bound)

@@ -40,8 +40,8 @@ class Scheduler:
         self._stalled: dict[int, list[int]] = {}  # as in the last `Result`
         self._low_priority_slots: set[int] = set()
         self._low_priority_is_due = False  # It has had a turn, and none has been admitted since.
-        self._iteration = 0
-        self._full_since: int | None = None  # the iteration that left a queue behind a full batch
+        self._ticks = 0  # of the decoder, since the batch was last empty
+        self._full_since: int | None = None  # the tick that left a queue behind a full batch
 
     @property
     def busy(self) -> bool:
@@ -94,24 +94,43 @@ class Scheduler:
     def schedule(self, turn: Turn = Turn.FULL) -> Plan:
         """Plan the next iteration. `turn` says how much low-priority work it may do."""
         plan = Plan([], {}, [], Turn.FULL, [])
+        if not self._running:
+            self._ticks = 0
         while self._stalled:
             self._grow_or_pause(plan, *self._stalled.popitem())
         if self._interactive or self._low_priority:
             self._admit(plan, turn)
         else:
             self._low_priority_is_due, self._full_since = False, None
-        self._iteration += 1
         if self._low_priority_slots:
             if turn is Turn.NONE and (self._interactive or not self.has_interactive):
                 turn = Turn.SMALL  # Low-priority work must end to make room for those who wait.
             plan.turn = turn
             if turn is Turn.NONE and self._policy.rows_are_costly:
                 plan.resting_slots += self._low_priority_slots
+        elif len(self._groups) == 1 and not self._low_priority:
+            plan.is_alone = not self._interactive
+            plan.holds_decoder = self._starts_together(plan)
         return plan
+
+    def _starts_together(self, plan: Plan) -> bool:
+        """Say whether a lone request's sources should all be read before any output is begun.
+
+        Its sequences then share each read of the decoder's weights. Those that run the same number
+        of loops also emit in the same ticks, and share each read of the vocabulary.
+        """
+        return (
+            self._policy.rows_are_costly
+            and bool(plan.admitted)
+            and self._budget.renews_at_once
+            and self._interactive.keys() == self._groups.keys()
+        )
 
     def update(self, plan: Plan, result: Result) -> list[Update]:
         """Take in what came of the plan, and return the updates for the engine's caller."""
         self._budget.update(plan, result)
+        if not plan.holds_decoder:  # An iteration with nothing to run must not stop the clock.
+            self._ticks += max(result.ticks, 1)
         if result.written:
             self._share(result.written)
         for update in result.updates:
@@ -152,7 +171,7 @@ class Scheduler:
             self._admit_interactive(plan)
         queued = self._interactive or self._low_priority
         crowded = self._policy.admit_interval and queued and not self._free_slots
-        self._full_since = self._iteration if crowded else None
+        self._full_since = self._ticks if crowded else None
 
     def _is_gathering(self) -> bool:
         """Say whether admission should wait, so that several sequences can enter together."""
@@ -162,8 +181,8 @@ class Scheduler:
             return False  # It is low-priority work that fills the batch.
         interval = self._policy.admit_interval
         enough = len(self._free_slots) >= self._spare_slots
-        overdue = self._iteration - self._full_since >= _MAX_INTERVALS * interval
-        return self._iteration % interval > 0 or not (enough or overdue)
+        overdue = self._ticks - self._full_since >= _MAX_INTERVALS * interval
+        return self._ticks % interval > 0 or not (enough or overdue)
 
     def _admit_interactive(self, plan: Plan) -> None:
         while self._interactive and self._admit_next(plan, self._interactive):

@@ -37,6 +37,27 @@ def test_a_request_sent_during_a_long_generation_finishes_before_it():
     assert [update.sequence_id for update in drain(engine)] == [1, 0]
 
 
+def rows_emitting_together(requests, **fields):
+    """Runs requests of these many sentences, and lists the tokens that each iteration made."""
+    engine, ids, counts = make_engine(TRANSLATOR, "native", input_budget=10), itertools.count(), []
+    fields |= {"source_ids": [5, 6, 7, 8, END_ID], "max_tokens": 3, "min_tokens": 3}
+    for sentences in requests:
+        engine.add([Sequence(id=next(ids), **fields) for _ in range(sentences)])
+    while engine.scheduler.busy:
+        engine.step()
+        counts.append(engine.runner.results["count"].item())
+    return counts
+
+
+def test_a_lone_requests_sentences_start_together_and_take_one_iteration_for_a_token():
+    assert rows_emitting_together([6]) == [0, 0, 6, 6, 6]
+
+
+def test_the_decoder_waits_for_no_source_beside_a_stream_or_another_request():
+    assert rows_emitting_together([3, 3]) == [0, 0, 0, *[2, 2, 2, 0] * 2, 2, 2, 2]
+    assert rows_emitting_together([6], stream=True)[:4] == [0, 0, 0, 2]
+
+
 @pytest.mark.parametrize(("stream", "most_budgets"), [(True, 1), (False, 4)])
 def test_a_streams_token_waits_for_one_budget_of_sources(stream, most_budgets):
     engine, loops = make_engine(TRANSLATOR, "native", input_budget=10), 4
@@ -60,7 +81,8 @@ def test_a_low_threshold_finishes_in_fewer_ticks_than_its_batch_mate():
     engine.scheduler.add(
         [Sequence(id=i, threshold=i, max_tokens=10, min_tokens=10) for i in (1, 0)]
     )
-    ticks = {u.sequence_id: tick for tick in range(1, 50) for u in engine.step()}
+    with mock.patch.object(engine.backend, "tick", wraps=engine.backend.tick) as tick:
+        ticks = {u.sequence_id: tick.call_count for _ in range(50) for u in engine.step()}
     assert ticks == {0: 10, 1: 40}
 
 

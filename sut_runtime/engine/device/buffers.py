@@ -228,6 +228,12 @@ class Buffers:
         else:
             self.state.sampled.count.zero_()
 
+    def has_sampled(self) -> bool:
+        """Say whether this iteration has made a token yet. On a GPU, this waits for the device."""
+        return bool(
+            self.mirror.sent["count"][0] if self.mirror.shared else self.state.sampled.count
+        )
+
     def read_back(self, records: int, candidates: int) -> Callable[[], Views]:
         """Start to read the statuses, loops, assignments and first `records` sampled tokens."""
         if self.mirror.shared:
