@@ -28,6 +28,7 @@ from benchmarks import (
     overload,
     pretrained,
     priority,
+    project,
     structured,
 )
 from benchmarks.pages import ROOT, rewrite
@@ -67,6 +68,7 @@ PARTS: dict[str, tuple[Callable[..., dict[str, str]], list[str]]] = {
     "cascade-curve": (curves.of_the_cascade, ["flores", "data", "no_write"]),
     "draft-curve": (curves.of_the_drafted_model, ["no_write"]),
     "cascade": (cascade.run, ["flores", "data"]),
+    "project": (project.run, ["scratch"]),
     "drafts": (drafts.run, ["flores"]),
     "chat": (chat.run, ["scratch", "llama_cpp", "news"]),
     "structured": (structured.run, []),

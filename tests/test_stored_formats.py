@@ -3,10 +3,12 @@
 data/format-1 is a calibrated training run of tests/training/toy.py, stopped after 200 updates. Its
 config and calibration have format 1. data/format-2 is a calibrated run of its recipe.toml on the
 same pairs, and both have format 2. data/cascade-1 is a cascade that has format-1 as both stages.
+data/project-1 is a project with a lock file of format 1, and edits of which one awaits a review.
 """
 
 import json
 import shutil
+from pathlib import Path
 
 import sut_runtime
 from sut_runtime.records import build
@@ -59,3 +61,15 @@ def test_a_cascade_serves_with_its_gates_presets_and_confidence():
     assert reply["results"][0]["text"] == "Hund sieht Katze"
     assert segment["model"] in ("format-1", "format-1-2")
     assert segment["confidence"] > 0.5
+
+
+def test_a_format_1_lock_still_tells_edits_from_the_machines_work(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FORMAT_1.with_name("project-1"), tmp_path / "project"))
+    command = "translate", "en", "--out", "de", "--target", "de"
+    review = "de/app.json: 'bye': to review: the source of this edit has changed\n"
+    assert run(*command, "--check")[:2] == (1, review)
+    for source in Path("en").iterdir():
+        source.write_text(source.read_text().replace("tired", "hungry"))
+    assert "translated 2 units, wrote 4 files" in run(*command)[2]
+    texts = [output.read_text() for output in Path("de").glob("[!.]*")]
+    assert all("hung" in text.lower() and "Von Hand" in text for text in texts)

@@ -82,6 +82,8 @@ def lay_out(
     for target, place in places.items():
         for source, name, its_format in found:
             output = place if is_file else place / _translated_name(name)
+            if is_file:
+                check_suffix(output, its_format)
             folder = folders[target]
             folder = folder if real(output).is_relative_to(folder) else real(output).parent
             layout.pairings.append(Pairing(source, output, its_format, target, folder))
@@ -92,6 +94,12 @@ def lay_out(
 def may_fill_in_place(path: Path, file_format: str) -> bool:
     """Only a bilingual catalogue may be its own output, unless it is a template or gzipped."""
     return file_format in BILINGUAL and real(path).suffix.lower() not in (".pot", ".gz")
+
+
+def check_suffix(output: Path, file_format: str) -> None:
+    named = SUFFIXES.get(output.suffix.lower(), "text")
+    if named not in ("text", file_format) and file_format != "text":
+        raise SutError(f"--out names a {named} file, but {file_format} is not converted into that")
 
 
 def _check_targets(out: str, targets: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """Tells which items of two lists are the same, when all that is kept of the older one is hashes."""
 
+import bisect
 import hashlib
 import itertools
 import math
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 _MAX_EXACT_ITEMS = 1000  # In a longer list, an item that is very common cannot start a match.
 _MAX_COMPARISONS = 250_000  # for the comparisons of every item with every other
+_DRIFT = 20  # how many items an alignment may stray from the diagonal
 _SKETCH_DIGITS, _ALIKE_DIGITS = 8, 4
 _WORD = re.compile(r"\w{1,12}")
 # How many old items and how many new ones may be aligned with each other, and at what cost.
@@ -41,8 +43,7 @@ def sketch(text: str) -> str:
 
 def match_equal(old: Sequence[Hashable], new: Sequence[Hashable]) -> Matches:
     """Pair equal items: first those that have kept their order, and then those that have moved."""
-    in_order = list(_in_order(old, new))
-    pairs = {new_index: old_index for old_index, new_index in in_order}
+    pairs = {new_index: old_index for old_index, new_index in _in_order(old, new)}
     left: defaultdict[Hashable, deque[int]] = defaultdict(deque)
     for index in sorted(set(range(len(old))).difference(pairs.values())):
         left[old[index]].append(index)
@@ -50,6 +51,7 @@ def match_equal(old: Sequence[Hashable], new: Sequence[Hashable]) -> Matches:
         if index not in pairs and left[item]:
             pairs[index] = left[item].popleft()
     paired, gaps = set(pairs.values()), []
+    in_order = [(pairs[index], index) for index in sorted(pairs.keys() - moved(pairs))]
     for before, after in itertools.pairwise([(-1, -1), *in_order, (len(old), len(new))]):
         olds = [index for index in range(before[0] + 1, after[0]) if index not in paired]
         news = [index for index in range(before[1] + 1, after[1]) if index not in pairs]
@@ -75,27 +77,33 @@ def match_alike(old: dict[int, str], new: dict[int, str]) -> dict[int, int]:
 
 def moved(pairs: dict[int, int]) -> set[int]:
     """Return the fewest new items that must have moved, for the rest to be in their old order."""
-    news = sorted(pairs)
-    stayed = _in_order(sorted(pairs.values()), [pairs[index] for index in news])
-    return set(news).difference(news[at] for _, at in stayed)
+    ends: list[int] = []  # for each length, the item that ends the best run in order of that length
+    previous: dict[int, int | None] = {}
+    for index in sorted(pairs):
+        length = bisect.bisect_left(ends, pairs[index], key=pairs.__getitem__)
+        previous[index] = ends[length - 1] if length else None
+        ends[length : length + 1] = [index]
+    rest, last = set(pairs), ends[-1] if ends else None
+    while last is not None:
+        rest.remove(last)
+        last = previous[last]
+    return rest
 
 
 def align_by_size(old: Sequence[float], new: Sequence[float]) -> list[tuple[slice, slice]]:
     """Cut two lists into runs of about the same total size, as Gale and Church align sentences."""
-    if len(old) * len(new) * len(_SHAPES) > _MAX_COMPARISONS:
-        if len(old) == len(new):
-            return [(slice(at, at + 1), slice(at, at + 1)) for at in range(len(old))]
-        return [(slice(0, len(old)), slice(0, len(new)))]
     old_sums, new_sums = (list(itertools.accumulate(sizes, initial=0)) for sizes in (old, new))
     best = {(0, 0): (0.0, 0, 0)}  # for each pair of ends, the least cost and the last run's starts
-    for i, j in itertools.product(range(len(old) + 1), range(len(new) + 1)):
-        options = []
-        for (olds, news), penalty in _SHAPES.items():
-            if olds <= i and news <= j:
-                a, b = old_sums[i] - old_sums[i - olds], new_sums[j] - new_sums[j - news]
-                cost = abs(a - b) / math.sqrt(a + b + 1) + penalty
-                options.append((best[i - olds, j - news][0] + cost, i - olds, j - news))
-        best[i, j] = min(options, default=best[0, 0])
+    slope = len(new) / max(len(old), 1)
+    for i in range(len(old) + 1):
+        first, last = int((i - 1) * slope) - _DRIFT, int((i + 1) * slope) + _DRIFT
+        for j in range(max(first, 0), min(last, len(new)) + 1):
+            for (olds, news), penalty in _SHAPES.items():
+                if before := best.get((i - olds, j - news)):
+                    a, b = old_sums[i] - old_sums[i - olds], new_sums[j] - new_sums[j - news]
+                    cost = before[0] + abs(a - b) / math.sqrt(a + b + 1) + penalty
+                    if (i, j) not in best or cost < best[i, j][0]:
+                        best[i, j] = cost, i - olds, j - news
     runs, i, j = [], len(old), len(new)
     while i or j:
         _, first_old, first_new = best[i, j]

@@ -59,6 +59,7 @@ def test_a_translation_beside_its_source_is_not_taken_for_a_source(project):
         ("en --out {target} --target de,", "empty language"),
         ("en --out de/a.md", "must be a folder"),
         ("en de --out fr", "en/a.md and de/a.md would both be written to"),
+        ("en/a.md --out {target}.po --target de", "markdown is not converted"),
         ("en/a.md --check", "give --out"),
         ("en --out de --check --force", "does not go with"),
         ("en --out de --server http://localhost:1 --threads 1", "does not go with"),
@@ -244,3 +245,22 @@ def test_a_file_that_cannot_be_written_fails_the_run_after_the_others_are_done(d
     outcome = docs.run(COMMAND)
     assert (outcome.status, "de/c: " in outcome.said, docs["de/e.md"]) == (1, True, "Breaden\n")
     assert "d.md" not in docs["de/.sut-lock"]
+
+
+def test_a_folder_of_po_files_is_filled_in_place_each_in_its_own_language(project):
+    entry = '\nmsgid "Open"\nmsgstr ""\n'
+    project["locale/app.pot"] = entry
+    for language in ("de", "fr"):
+        project[f"locale/{language}/a.po"] = f'msgid ""\nmsgstr "Language: {language}\\n"\n{entry}'
+    command = "locale --out locale --skip '*.pot' --strict"
+    assert project.run(command)[::2] == (0, ["Open", "Open"])
+    project["locale/fr/a.po"] += entry.replace("Open", "Close")
+    assert project.run(command)[::2] == (0, ["Close"])
+    assert '"target": "fr"' in project["locale/.sut-lock"]
+
+
+def test_of_androids_resources_only_the_strings_are_taken(project):
+    project["res/values/strings.xml"] = '<resources><string name="a">Open</string></resources>'
+    project["res/values/colors.xml"] = '<resources><color name="a">#fff</color></resources>'
+    assert project.run("res/values --out res/values-{target} --target de --strict").status == 0
+    assert sorted(p.name for p in Path("res/values-de").iterdir()) == [".sut-lock", "strings.xml"]

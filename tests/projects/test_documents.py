@@ -81,6 +81,15 @@ def test_a_page_that_is_edited_throughout_still_gets_a_new_item_in_its_place(pag
     assert "Rosen.\n- Rakeen the pathen.\n* Füttert" in page["de/a.md"]
 
 
+def test_a_long_page_with_a_repeated_part_is_matched_paragraph_by_paragraph(project):
+    project["en/a.txt"] = "".join(f"Some words {number}.\n\n***\n\n" for number in range(600))
+    project.run(f"{COMMAND} --source en")
+    project["de/a.txt"] = project["de/a.txt"].replace("Someen", "Einige")
+    project.edit("en/a.txt", "words 300.", "other words.")
+    said = project.run(f"{COMMAND} --source en").said
+    assert (said.count("to review"), "line 1201: to review" in said) == (1, True)
+
+
 def test_a_paragraph_that_is_added_on_both_sides_is_listed(page):
     page.edit("en/a.md", "Enjoy", "Take care.\n\nEnjoy")
     page.edit("de/a.md", "Enjoyen", "Passt auf.\n\nEnjoyen")

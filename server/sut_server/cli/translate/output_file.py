@@ -12,7 +12,7 @@ from typing import TextIO
 from sut_runtime.errors import SutError
 from sut_runtime.files import replace_file, require_writable_file, require_writable_folder
 from sut_runtime.formats.catalogue import BILINGUAL, FORMATS, SUFFIXES, FileFormat
-from sut_runtime.projects.layout import may_fill_in_place
+from sut_runtime.projects.layout import check_suffix, may_fill_in_place
 from sut_runtime.projects.task import Options
 
 logger = logging.getLogger(__name__)
@@ -45,11 +45,7 @@ class OutputFile:
             return
         if not options.check:
             require_writable_file(path)
-        named = SUFFIXES.get(path.suffix.lower(), "text")
-        if named not in ("text", file_format) and file_format != "text":
-            raise SutError(
-                f"--out names a {named} file, but {file_format} is not converted into that"
-            )
+        check_suffix(path, file_format)
         if not path.is_file():
             return
         if glossary and path.samefile(glossary):
@@ -59,6 +55,7 @@ class OutputFile:
         if is_source:
             self._check_in_place(path)
             return
+        named = SUFFIXES.get(path.suffix.lower(), "text")
         is_catalogue = FORMATS[named].is_catalogue and path.stat().st_size
         if is_catalogue and file_format == "text" and not force:
             raise self.refusal("plain text cannot be merged into it")
