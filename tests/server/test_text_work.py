@@ -25,8 +25,8 @@ from sut_runtime.jobs.dispatch import Dispatcher, Ticket
 from sut_runtime.jobs.job import Job
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
+from sut_runtime.segmentation.glossary import Glossary
 from sut_runtime.text import language_id
-from sut_runtime.translation import pivot
 from sut_runtime.translation.clause import ClausePart
 from sut_server.engine_process.supervisor import EngineProcess
 from sut_server.http.app import create_app
@@ -218,7 +218,7 @@ def test_an_answered_request_is_freed_without_a_collection():
 
 
 def test_a_pivots_second_glossary_is_not_indexed_on_the_event_loop(tmp_path, monkeypatch):
-    threads, second_glossary = [], pivot.second_glossary
+    threads, second_glossary = [], Glossary.of_translations
 
     def watched(glossary):
         threads.append(threading.current_thread())
@@ -230,7 +230,7 @@ def test_a_pivots_second_glossary_is_not_indexed_on_the_event_loop(tmp_path, mon
             fields["glossary"] = {f"term{n}": f"Wort{n}" for n in range(1000)}
             assert (await http.post("/v1/translate", json=fields)).is_success
 
-    monkeypatch.setattr(pivot, "second_glossary", watched)
+    monkeypatch.setattr(Glossary, "of_translations", watched)
     asyncio.run(main())
     assert threads
     assert threading.current_thread() not in threads
