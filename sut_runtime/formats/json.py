@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sut_runtime.formats.document import Document, FormatError, Languages, Writer
-from sut_runtime.formats.messages import plurals
-from sut_runtime.formats.messages.message import ESCAPES, Message, plural_form
-from sut_runtime.formats.messages.plurals import Count
+from sut_runtime.formats.messages.message import ESCAPES, Message
+from sut_runtime.formats.messages.plural_keys import PLURAL_KEY, form_sources, replace_form
 from sut_runtime.formats.outline import Item
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
@@ -20,8 +19,6 @@ _TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<colon>\s*+:)?|[\[\]{{}}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ID = re.compile(r"[a-z]\S*")  # a message's id, unlike a label such as "Identifier"
 _NOT_FOR_PEOPLE = ("@", "$schema")  # Flutter keeps a message's metadata under @key.
-# i18next has "files_one" and "files_other". Rails and go-i18n have "files": {"one", "other"}.
-_PLURAL_KEY = re.compile(rf"(|.*_)({'|'.join(plurals.CATEGORIES)})", re.DOTALL)
 _INDENT = re.compile(r"(?:\r\n|\r|\n)?[ \t]*\Z")
 _MAX_INDENT = 200
 _VALUE_OR_BRACKET = re.compile(rf"{_STRING}|[\[\]{{}}]|[\w.+-]++")
@@ -98,12 +95,14 @@ class _Catalogue:
         self._ascii_only = document.source.isascii() and "\\u" in document.source
         families: dict[tuple[int, str], _Family] = {}  # by their object and the stem of their keys
         for value in values:
-            if value.owner is not None and (key := _PLURAL_KEY.fullmatch(value.key)):
+            if value.owner is not None and (key := PLURAL_KEY.fullmatch(value.key)):
                 families.setdefault((value.owner, key[1]), {})[key[2]] = value
         self._forms: dict[_Value, str] = {}  # what to translate in place of a plural form's text
         self._missing: dict[_Value, dict[str, str]] = {}  # the keys to insert before an `other`
         for (_, stem), family in families.items():
-            for name, source in self._sources(stem, family).items():
+            texts = {name: value.text for name, value in family.items()}
+            is_pair = bool(stem) and "one" in family and "two" not in family
+            for name, source in form_sources(document, texts, is_plural=is_pair, stem=stem).items():
                 if name in family:
                     self._forms[family[name]] = source
                 else:
@@ -114,46 +113,10 @@ class _Catalogue:
             self._insert(key, source, before=value)
         self._replace(value, self._forms.get(value, value.text))
 
-    def _sources(self, stem: str, family: _Family) -> dict[str, str]:
-        """Return the text to translate for each form that the family has or the target needs."""
-        texts = {name: value.text for name, value in family.items()}
-        parts = {
-            name: plurals.split_at_count(
-                self._document, text, texts.get("other" if name == "one" else "one", "")
-            )
-            for name, text in texts.items()
-        }
-        # Keys such as "gender_other" look like plural forms, and are not.
-        is_pair = bool(stem) and "one" in parts and "two" not in parts
-        if "other" not in parts or not (is_pair or plurals.shows_count(parts["other"])):
-            singular = parts.get("one")
-            return {"one": plural_form(self._document, singular, 1)} if singular else {}
-        source, target = self._document.languages or ("en", "en")
-        ordinal = stem.endswith("_ordinal_")
-        rule = plurals.rule_of(source, ordinal=ordinal)
-        forms = plurals.forms_of(target if plurals.rule_of(target) else source, ordinal=ordinal)
-        taken = {0} if "zero" in family else set()  # In any language, that key is only for 0.
-
-        def words_for(number: float) -> list[str | Count] | None:
-            return parts.get("zero" if number in taken else rule(number) if rule else "other")
-
-        sources = {}
-        for category in plurals.CATEGORIES:
-            # A key that the target has no form for is kept, with the words of its `other`.
-            numbers = forms.get(category, [0] if category == "zero" else forms.get("other"))
-            wanted = category in forms or category in family
-            if wanted and numbers and (found := plurals.wording(numbers, words_for, taken)):
-                sources[category] = plural_form(self._document, *found)
-        return sources
-
     def _replace(self, value: _Value, source: str) -> None:
-        message = Message(self._document, source)
+        message, span = Message(self._document, source), (value.start, value.end)
         string = functools.partial(_string, message, self._ascii_only)
-        if source == value.text:
-            self._document.replace(value.start, value.end, message.text, string)
-            return
-        unit = self._document.add_unit(message.text, value.start, value.end)
-        self._document.add_region(value.start, value.end, lambda w: string(w, unit))
+        replace_form(self._document, span, message.text, string, is_new=source != value.text)
 
     def _insert(self, key: str, source: str, before: _Value) -> None:
         """Add a new member in front of an existing one, with the same layout."""
