@@ -15,6 +15,7 @@ def use_tritons_interpreter():
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
     _patch_once(interpreter)
     _remember_types(interpreter)
+    _remember_operands(interpreter)
 
 
 def interpreting(folder):
@@ -68,3 +69,55 @@ def _remember_types(interpreter):
 
     tl.block_type.__init__, tl.tensor.__init__ = block, tensor
     interpreter._get_np_dtype = numpy_dtype
+
+
+def _remember_operands(interpreter):
+    """Before each operation, Triton checks, casts and broadcasts its two operands.
+
+    The outcome depends only on their types, and on a constant's value. So Triton's own code decides
+    it the first time, errors included, and after that only the data is converted.
+    """
+    tl, np, semantic = interpreter.tl, interpreter.np, interpreter.interpreter_semantic
+    handle, tensor = interpreter.TensorHandle, tl.tensor
+    handle.__post_init__ = lambda _: None  # It checks the interpreter, and not the kernel.
+
+    def plan(given, made):
+        if type(given) is not tensor:
+            constant = handle(made.handle.data.reshape(-1)[:1].copy(), made.handle.dtype)
+            return tensor(constant, made.dtype), None, made.type, made.handle.data.shape
+        cast = made.dtype if given.dtype != made.dtype else None
+        return None, cast, made.type, made.handle.data.shape
+
+    def follow(given, constant, cast, wanted, shape):
+        if constant is not None:
+            given = constant
+        elif cast is not None:
+            given = semantic.cast(given, cast)
+        if given.type.name == wanted.name:
+            return given
+        data = given.handle.data
+        is_block = given.type.is_block()
+        wide = np.empty(shape, data.dtype if is_block else interpreter._get_np_dtype(given.dtype))
+        wide[...] = data
+        return tensor(handle(wide, given.handle.dtype), wanted)
+
+    def remembering(prepare):
+        plans = {}
+
+        def prepared(left, right, *flags, **named):
+            key = (
+                left.type.name if type(left) is tensor else repr(left),
+                right.type.name if type(right) is tensor else repr(right),
+                *flags,
+                *named.items(),
+            )
+            if known := plans.get(key):
+                return follow(left, *known[0]), follow(right, *known[1])
+            made = prepare(left, right, *flags, **named)
+            plans[key] = plan(left, made[0]), plan(right, made[1])
+            return made
+
+        return prepared
+
+    semantic.broadcast_impl_value = remembering(semantic.broadcast_impl_value)
+    semantic.binary_op_type_checking_impl = remembering(semantic.binary_op_type_checking_impl)
