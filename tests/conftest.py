@@ -1,4 +1,5 @@
 import functools
+import gc
 import logging
 import os
 from unittest import mock
@@ -10,6 +11,7 @@ from hypothesis.internal.conjecture import providers
 
 from sut_runtime.calibration import meter
 from sut_runtime.checkpoints.fairseq import import_fairseq
+from sut_runtime.engine import engine
 from sut_server.cli.main import main
 from tests.conformance import CONFORMANCE
 from tests.interpreter import use_tritons_interpreter
@@ -21,6 +23,8 @@ if not torch.cuda.is_available():
     use_tritons_interpreter()
 torch.set_num_threads(1)
 os.environ["SUT_THREADS"] = "1"  # for the commands that tests start, several at a time
+# An engine takes every core by default, and its threads then spin while another test has one.
+mock.patch.object(engine, "available_cpus", return_value=1).start()
 
 settings.register_profile(
     "seeded",
@@ -41,6 +45,12 @@ def _denormals_back():
     """Training flushes denormal numbers for its whole process, and Hypothesis needs them."""
     yield
     torch.set_flush_denormal(False)
+
+
+def pytest_collection_finish():
+    """As in the server, spare the garbage collector from walking all that has been imported."""
+    gc.set_threshold(50_000)
+    gc.freeze()
 
 
 def pytest_itemcollected(item):

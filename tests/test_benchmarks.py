@@ -12,7 +12,7 @@ from sut_kernels.tensors import tensor_shapes
 from sut_runtime.model.random_weights import named_spec, random_tensor
 from sut_runtime.model.reference import ReferenceModel
 from tests.conformance import SENTENCES
-from tests.server.command import fails, succeeds
+from tests.server.command import refusal
 
 
 @pytest.mark.parametrize(
@@ -20,12 +20,13 @@ from tests.server.command import fails, succeeds
     [("en-de", ()), ("stories", ("--concurrency", 3)), ("en-de", ("--rate", 50))],
     ids=["offline", "concurrency", "rate"],
 )
-def test_sut_bench_sweeps_thresholds_into_a_table_json_and_a_plot(tmp_path, model, load):
+def test_sut_bench_sweeps_thresholds_into_a_table_json_and_a_plot(tmp_path, run, model, load):
     sizes = ("--requests", 4, "--sentences", 2, "--input-tokens", 5, "--output-tokens", 7)
     files = ("--json", tmp_path / "out.json", "--plot", tmp_path / "out.png")
-    table = succeeds(
+    status, table, log = run(
         "bench", model, *load, *sizes, *files, "--halting-threshold", 1, "--halting-threshold", 0
     )
+    assert status == 0, log
     cheap, dear = json.loads((tmp_path / "out.json").read_text())["measurements"]
     assert (cheap["mean_steps"], dear["mean_steps"]) == (1, 6)
     tokens_per_s = dear["gmacs_per_s"] * 1e9 / dear["macs_per_token"]
@@ -36,8 +37,8 @@ def test_sut_bench_sweeps_thresholds_into_a_table_json_and_a_plot(tmp_path, mode
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_sut_bench_refuses_two_kinds_of_load():
-    assert "not both" in fails("bench", "--rate", 1, "--concurrency", 1)
+def test_sut_bench_refuses_two_kinds_of_load(run):
+    assert "not both" in refusal(run, "bench", "--rate", 1, "--concurrency", 1)
 
 
 def test_the_knob_tables_score_each_budget_and_give_halting_no_more_macs(tmp_path):

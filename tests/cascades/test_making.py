@@ -18,7 +18,10 @@ from tests.cascades.made import EVERYDAY_PAIRS, TOY, TOY_PAIRS, shifted, write_p
 PAIRS = EVERYDAY_PAIRS + TOY_PAIRS
 
 
-def test_the_command_makes_a_model_that_sends_each_kind_of_text_to_its_expert(tmp_path, run):
+def test_the_command_makes_a_model_that_sends_each_kind_of_text_to_its_expert(
+    tmp_path, run, monkeypatch
+):
+    monkeypatch.setattr(sweep, "CASCADE_THRESHOLDS", (1.0, 0.75, 0.5, 0.25, 0.0))
     files = [write_pairs(tmp_path / n, p) for n, p in (("a", TOY_PAIRS), ("b", EVERYDAY_PAIRS))]
     out = tmp_path / "experts"
     data = ["--data", files[0], "--data", files[1]]

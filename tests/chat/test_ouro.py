@@ -11,7 +11,6 @@ from sut_runtime.checkpoints.calibration import load_calibration
 from sut_runtime.checkpoints.folder import open_folder
 from tests.chat.tiny import OURO
 from tests.families.tiny import edit_json
-from tests.server.command import sut
 
 CASES = json.loads((OURO / "expected.json").read_text("utf-8"))
 SMALL = {"dtype": "float32", "max_batch": 4, "cache_tokens": 512, "input_budget": 32}
@@ -74,12 +73,12 @@ def test_macs_follow_the_loops_that_ran():
     assert lowest["full_depth_macs"] == full["macs"]
 
 
-def test_it_is_calibrated_as_a_sut_is_and_its_own_code_is_never_needed(tmp_path):
+def test_it_is_calibrated_as_a_sut_is_and_its_own_code_is_never_needed(tmp_path, run):
     folder = shutil.copytree(OURO, tmp_path / "ouro")
     edit_json(folder / "config.json", auto_map={"AutoModel": "modeling_ouro.OuroModel"})
     (tmp_path / "text").write_text("Once upon a time there was a dog.\nHe liked to run.\n")
-    done = sut("calibrate", folder, "--data", tmp_path / "text")
-    assert done.returncode == 0, done.stderr.decode()
+    status, _, log = run("calibrate", folder, "--data", tmp_path / "text")
+    assert status == 0, log
     calibration = load_calibration(open_folder(folder))
     assert [calibration.points[at].output_steps for at in (0, -1)] == [1, 4]
     assert [point.max_steps for point in calibration.fixed_depth] == [1, 2, 3]

@@ -21,7 +21,7 @@ from sut_runtime.schema.requests import GenerateRequest
 from tests.chat.tiny import NEUTRAL_SAMPLING, OURO, OWN_SAMPLING
 from tests.chat.tool_models import TOOLS, function, named
 from tests.documents.fake import plan_job
-from tests.server.command import fails, succeeds
+from tests.server.command import refusal, succeeds
 from tests.server.running import serving
 from tests.tools import SMOLLM, hub_model, tool
 
@@ -434,7 +434,7 @@ def test_our_clients_chat(server, create):
     assert written.decode() == 2 * text
 
 
-def test_the_command_keeps_the_conversation_until_it_is_cleared(chat_model):
+def test_the_command_keeps_the_conversation_until_it_is_cleared(chat_model, run):
     options = ["--max-tokens", 5, "--temperature", 0]
     one = succeeds("chat", chat_model("qwen3"), *options, stdin=b"Hi\n")
     three = succeeds("chat", chat_model("qwen3"), *options, stdin=b"Hi\n\nHi\n/clear\nHi\n")
@@ -442,4 +442,4 @@ def test_the_command_keeps_the_conversation_until_it_is_cleared(chat_model):
     assert three.endswith(one)
     assert len(one) < len(three) - len(one)
     assert three != 3 * one
-    assert "no chat template" in fails("chat", "stories")
+    assert "no chat template" in refusal(run, "chat", "stories")

@@ -1,5 +1,6 @@
 """A language model samples as its generation_config.json says, unless the request says else."""
 
+import io
 import shutil
 
 import pytest
@@ -14,7 +15,6 @@ from sut_runtime.schema.requests import GenerateRequest, TranslateRequest
 from tests.chat.tiny import NEUTRAL_SAMPLING, OWN_SAMPLING
 from tests.documents.fake import plan_job
 from tests.families import tiny
-from tests.server.command import succeeds
 
 
 def search_of(folder, request, *languages):
@@ -49,16 +49,19 @@ def test_python_chats_with_the_models_defaults(chat_model):
         ("chat", "qwen3", {"temperature": 0.7, "top_p": 0.9}),
     ],
 )
-def test_the_commands_sample_with_the_models_defaults(chat_model, command, variant, expected):
+def test_the_commands_sample_with_the_models_defaults(
+    chat_model, run, monkeypatch, command, variant, expected
+):
     folder, fields = chat_model(variant), {"seed": 1, "max_tokens": 24}
     model = sut_runtime.load(folder, threads=1)
     options = ["--seed", 1, "--max-tokens", 24, "--threads", 1]
     if command == "chat":
         reply = model.chat([{"role": "user", "content": "Hi"}], **fields, **expected)
-        written = succeeds("chat", folder, *options, stdin=b"Hi\n")
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"Hi\n"))))
+        written = run("chat", folder, *options)[1]
     else:
         reply = model.generate("Hi", **fields, **expected)
-        written = succeeds("generate", "Hi", "--model", folder, *options).removeprefix("Hi")
+        written = run("generate", "Hi", "--model", folder, *options)[1].removeprefix("Hi")
     assert written == reply["results"][0]["text"] + "\n"
 
 

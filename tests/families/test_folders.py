@@ -22,7 +22,7 @@ from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.engine.options import EngineOptions
 from tests.families import tiny
 from tests.runtime.damage import assert_refused, damaged, is_refused, with_odd_value
-from tests.server.command import fails
+from tests.server.command import refusal
 from tests.tools import FUZZ_SCALE
 
 SMALL = {"cache_tokens": 512, "max_batch": 2, "threads": 1}
@@ -246,10 +246,10 @@ def test_damage_anywhere_either_does_no_harm_or_gets_one_line(tiny_model, varian
     assert sum(outcomes) > len(outcomes) / 4
 
 
-def test_train_refuses_a_pretrained_model_by_name(tiny_model, tmp_path):
+def test_train_refuses_a_pretrained_model_by_name(tiny_model, tmp_path, run):
     (pairs := tmp_path / "pairs.tsv").write_text("a\tb\n")
-    trained = fails(
-        "train", "--init", tiny_model("marian"), "--train", pairs, "--out", tmp_path / "o"
+    trained = refusal(
+        run, "train", "--init", tiny_model("marian"), "--train", pairs, "--out", tmp_path / "o"
     )
     assert "a marian model can be served but not trained" in trained
     assert not (tmp_path / "o").exists()

@@ -42,17 +42,16 @@ def compiling(architecture, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "shape", "dtype"),
+    ("architecture", "shapes", "dtype"),
     [
-        ("sm_90", "sut-base", "float16"),
-        pytest.param("sm_90", "flan-t5-base", "bfloat16", marks=pytest.mark.slow),
-        pytest.param("sm_90", "ouro-1.4b", "bfloat16", marks=pytest.mark.slow),
-        pytest.param("sm_90", "simplified", "float16", marks=pytest.mark.slow),
+        ("sm_90", "sut-base simplified", "float16"),
+        pytest.param("sm_90", "flan-t5-base ouro-1.4b", "bfloat16", marks=pytest.mark.slow),
         pytest.param("sm_80", "opus-mt", "float16", marks=pytest.mark.slow),
     ],
 )
-def test_a_ladder_compiles_with_no_spill_and_no_hazard(architecture, shape, dtype):
-    chosen = ["--compile-only", architecture, "--shape", shape, "--dtype", dtype]
+def test_a_ladder_compiles_with_no_spill_and_no_hazard(architecture, shapes, dtype):
+    chosen = ["--compile-only", architecture, "--dtype", dtype]
+    chosen += [f"--shape={shape}" for shape in shapes.split()]
     done = compiling(architecture, "benchmarks/gpu.py", *chosen)
     assert done.returncode == 0, done.stdout + done.stderr[-3000:]
     registers = dict(re.findall(r"(\w+): .*registers=(\d+)", done.stdout))
@@ -60,12 +59,10 @@ def test_a_ladder_compiles_with_no_spill_and_no_hazard(architecture, shape, dtyp
     defined = {n for path in sources for n in re.findall(r"def (\w+_kernel)\(", path.read_text())}
     for_chat = {"_splits_kernel", "_join_kernel", "_exit_kernel"}
     unused = {
-        "sut-base": for_chat,
-        "ouro-1.4b": {"_route_kernel", "_halt_kernel", "_sources_kernel"},
-        "depth-adaptive": {"_splits_kernel", "_join_kernel", "_route_kernel", "_halt_kernel"},
-        "simplified": for_chat | {"_route_kernel", "_sources_kernel"},
-    }.get(shape, for_chat | {"_route_kernel"})
-    unused |= set() if shape == "simplified" else {"_values_kernel"}
+        "sut-base simplified": for_chat,
+        "flan-t5-base ouro-1.4b": {"_route_kernel", "_values_kernel"},
+        "opus-mt": for_chat | {"_route_kernel", "_values_kernel"},
+    }[shapes]
     assert set(registers) == defined - unused
     assert "0" not in registers.values()
 

@@ -13,7 +13,7 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.registry.served import ServedModel
 from sut_runtime.text.corpus import Line
 from tests.conformance import SENTENCES
-from tests.server.command import fails, sut
+from tests.server.command import refusal
 
 OPTIONS = EngineOptions(dtype="float32", device="cpu", threads=1)
 SHORT = SENTENCES[:8]
@@ -58,13 +58,12 @@ def test_a_language_models_perplexity_covers_all_of_a_long_line(monkeypatch):
 
 
 def test_references_that_match_nothing_are_refused_and_the_old_calibration_stays(
-    calibrated, tmp_path
+    calibrated, tmp_path, run
 ):
     before = load_calibration(calibrated)
     (tmp_path / "wrong.tsv").write_text("A fox.\tzzz qqq xxx yyy\n")
-    done = sut("calibrate", calibrated.path, "--data", tmp_path / "wrong.tsv")
-    assert done.returncode != 0
-    assert done.stderr.decode().splitlines()[-1].startswith("sut: error: BLEU is 0")
+    error = refusal(run, "calibrate", calibrated.path, "--data", tmp_path / "wrong.tsv")
+    assert error.startswith("sut: error: BLEU is 0")
     assert load_calibration(calibrated) == before
 
 
@@ -132,5 +131,5 @@ def test_a_bundled_model_is_small_and_calibrated_for_its_weights(name):
     assert presets.fastest < presets.best
 
 
-def test_a_bundled_model_is_not_calibrated_in_place():
-    assert "--out DIR" in fails("calibrate", "en-de", "--data", "unread.tsv")
+def test_a_bundled_model_is_not_calibrated_in_place(run):
+    assert "--out DIR" in refusal(run, "calibrate", "en-de", "--data", "unread.tsv")

@@ -37,6 +37,15 @@ def fails(*arguments, stdin=b""):
     return last
 
 
+def refusal(run, *arguments):
+    """As `fails`, but in this process, through the fixture `run`. That saves importing torch."""
+    status, _, errors = run(*arguments)
+    assert status != 0
+    last = errors.splitlines()[-1]
+    assert last.startswith("sut: error: ")
+    return last
+
+
 def on_a_terminal(command, stdin=b""):
     """The command's output, and all that it showed on a terminal that is its standard error."""
     screen, terminal = os.openpty()

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.server.command import succeeds
 from tests.server.running import serving
 from tests.server.text_cases import CASES, assert_case_holds
 from tests.tools import hub_model
@@ -46,12 +45,12 @@ def test_beams_streams_and_scores_agree(t5_server):
     assert beam["score"] >= max(greedy["score"], beam["alternatives"][0]["score"])
 
 
-def test_the_commands_take_it(tmp_path):
+def test_the_commands_take_it(tmp_path, run):
     hub_model(T5)
     (text := tmp_path / "text.txt").write_text("The house is wonderful.\n")
-    translated = succeeds("translate", text, "--model", T5, "--target", "fr")
+    _, translated, _ = run("translate", text, "--model", T5, "--target", "fr")
     assert translated == "La maison est merveilleuse.\n"
     options = ["--requests", 1, "--output-tokens", 3, "--target", "ro", "--json", tmp_path / "out"]
-    succeeds("bench", T5, *options)
+    assert run("bench", T5, *options)[0] == 0
     (measured,) = json.loads((tmp_path / "out").read_text())["measurements"]
     assert (measured["halting_threshold"], measured["mean_steps"]) == (None, 6)
