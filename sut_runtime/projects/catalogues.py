@@ -28,6 +28,7 @@ from sut_runtime.projects.update import (
     Rules,
     Update,
     is_machines,
+    match_sources,
     source_to_record,
 )
 from sut_runtime.segmentation.mapped import Edit
@@ -176,7 +177,7 @@ class CatalogueUpdate(Update):
         for olds, news in gaps:
             in_existing |= zip(news, olds, strict=False)
         sources = [self._hash(child) for child in wanted.children]
-        in_source, gaps = match_equal([record.source for record in records], sources)
+        in_source, gaps = match_sources(records, sources)
         for olds, news in gaps:
             old = {at: records[at].sketch for at in olds if records[at].source}
             in_source |= match_alike(old, {at: _sketch(wanted.children[at]) for at in news})

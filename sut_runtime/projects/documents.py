@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from sut_runtime.formats.document import LINE_END, Document
 from sut_runtime.projects.draft import Draft
 from sut_runtime.projects.lock import Record
-from sut_runtime.projects.matching import digest, match_alike, match_equal, moved, sketch
+from sut_runtime.projects.matching import digest, match_alike, moved, sketch
 from sut_runtime.projects.parts import (
     COPY,
     NOTHING,
+    SUBTITLES,
     TEXT,
     Part,
     count_line_ends,
@@ -32,11 +33,11 @@ from sut_runtime.projects.update import (
     Rules,
     Update,
     is_machines,
+    match_sources,
     source_to_record,
 )
 from sut_runtime.text.tokenizer import Span
 
-_SUBTITLES = ("srt", "vtt")  # A cue's text is nothing without the times above it.
 _CUE_NUMBER = re.compile(r"(?m)^\d++[ \t]*+\r?\n(?=.*-->)")
 
 
@@ -117,7 +118,7 @@ class DocumentUpdate(Update):
         for piece in self.pieces:
             if piece.part is None:
                 after[part].append(piece)
-            elif piece.text:
+            elif piece.text and not self._is_times(piece.part):
                 part = piece.part
         return [self._record(piece) for pieces in after.values() for piece in pieces]
 
@@ -145,7 +146,7 @@ class DocumentUpdate(Update):
         return self._rules.source_hash(part.kind + text, words)
 
     def _is_times(self, part: Part) -> bool:
-        return self.format in _SUBTITLES and not part.units
+        return self.format in SUBTITLES and not part.units
 
     def _source_of(self, part: Part) -> str:
         return self.draft.document.source[part.start : part.end]
@@ -189,12 +190,12 @@ class DocumentUpdate(Update):
         """Give each piece its part. Return the pieces by part, and note which parts have moved."""
         indices = [index for index, record in enumerate(self._records) if record.source]
         records = [self._records[index] for index in indices]
-        pairs, gaps = match_equal([r.source for r in records], list(self._hashes.values()))
+        pairs, gaps = match_sources(records, list(self._hashes.values()))
         for (olds, news), kind in itertools.product(gaps, (TEXT, COPY)):
             if old := {at: records[at].sketch for at in olds if records[at].key == kind}:
                 parts = {at: self._parts[at] for at in news if self._parts[at].kind == kind}
                 pairs |= match_alike(old, {at: self._sketch(part) for at, part in parts.items()})
-        if self.format in _SUBTITLES:
+        if self.format in SUBTITLES:
             pairs = _as_whole_cues(pairs, [r.key for r in records], [p.kind for p in self._parts])
         self._moved = {self._parts[index] for index in moved(pairs)}
         by_part = {self._parts[new]: by_record[indices[old]] for new, old in pairs.items()}
@@ -212,7 +213,7 @@ class DocumentUpdate(Update):
                 piece.state = self._rules.state_of_edit(record, source, piece.written)
                 if not part and not (piece.text or (piece.holder.text and piece.state in REVIEWS)):
                     continue
-                if not part and self.format in _SUBTITLES and dropped and piece.text:
+                if not part and self.format in SUBTITLES and dropped and piece.text:
                     kept += self._times_of(piece, dropped)
             elif part is None:
                 dropped = piece

@@ -160,6 +160,10 @@ class Grafter:
             if has_lines and not (not own and self._is_repeated(given.above, old)):
                 above = self._copy(given.above, new, *old.children[-1:])
                 margins = replace(margins, above=above, beside=given.beside)
+        if old.is_indented and old.children and "\n" in margins.space and not margins.above:
+            # The space may have been that of a comment, which can start in any column.
+            space = margins.space.rstrip(" \t") + existing.indent(old.children[0])
+            margins = replace(margins, space=space)
         return margins
 
     def _is_repeated(self, comments: str, group: Item) -> bool:

@@ -114,6 +114,7 @@ class Lock:
             text = self.path.read_text("utf-8-sig", "replace")
         except (FileNotFoundError, NotADirectoryError):
             text = ""
+        text = "\n".join(line.strip() for line in text.split("\n"))
         self.entries, self.has_conflict = {}, bool(_CONFLICT.search(text))
         for kept in (r"\1", r"\2", r"\1\2") if self.has_conflict else ("",):
             for name, entry in self._parse(_CONFLICT.sub(kept, text)) if text else ():
@@ -131,7 +132,7 @@ class Lock:
             )
         _, *sections = _ENTRY.split(text)
         for head, body in zip(sections[::2], sections[1::2], strict=True):
-            lines = [line for line in map(str.strip, body.split("\n")) if line[:1] not in ("", "#")]
+            lines = [line for line in body.split("\n") if line[:1] not in ("", "#")]
             lines = [line for line in lines if not _VERSION.match(line)]
             if bad := next((line for line in lines if not _RECORD.fullmatch(line)), None):
                 raise self._damage(f"{bad[:60]!a} is not a record")

@@ -20,8 +20,12 @@ from sut_runtime.text.tokenizer import Span
 
 TEXT, COPY = "text", "copy"  # the kinds of part
 NOTHING = digest("")  # what is written for a part that a person has deleted
+SUBTITLES = ("srt", "vtt")  # A cue's text is nothing without the times above it.
 
 _LINE = re.compile(r"[^\r\n]+")
+_CUE_LINE = re.compile(
+    r"(?:(?<![^\r\n])\d++[ \t]*+\r?\n(?=[^\r\n]*-->))?[^\r\n]+"
+)  # with its number
 _HTML_BLOCKS = "p|div|h[1-6]|li|ul|ol|dl|dt|tr|table|section|article|title|body|blockquote|nav"
 _CUTS = {
     "html": re.compile(
@@ -55,7 +59,7 @@ class Found(NamedTuple):
 
 def lines_of(text: str, file_format: str) -> list[Span]:
     spans, cut = [], _CUTS.get(file_format)
-    for line in _LINE.finditer(text):
+    for line in (_CUE_LINE if file_format in SUBTITLES else _LINE).finditer(text):
         cuts = [found.start() for found in cut.finditer(text, *line.span())] if cut else []
         edges = itertools.pairwise([line.start(), *cuts, line.end()])
         spans += [(start, end) for start, end in edges if text[start:end].strip()]
@@ -111,7 +115,8 @@ def find_records(text: str, file_format: str, records: Sequence[Record]) -> list
         waiting = [holders[old] for old in olds]
         # A part that was moved into the gap cuts it into runs.
         for _, run in itertools.groupby(enumerate(news), lambda pair: pair[1] - pair[0]):
-            for span, indices in _aligned(text, [spans[at] for _, at in run], waiting, records):
+            lines = [spans[at] for _, at in run]
+            for span, indices in _aligned(text, lines, waiting, records, file_format in SUBTITLES):
                 found.append(Found(span, [shared for at in indices for shared in sharers[at]]))
             waiting = []
     return sorted(found)
@@ -134,7 +139,7 @@ def _stretches(text: str, lines: list[Span], records: Sequence[Record]) -> Itera
     starts, ends, position, last_end = [], {}, 0, 0  # Offsets count a CRLF as one character.
     for index, (start, end) in enumerate(lines):
         starts.append(position := position + size_of(text[last_end:start]))
-        ends[position := position + end - start], last_end = index, end
+        ends[position := position + size_of(text[start:end])], last_end = index, end
     following = {record.written: after.size for record, after in itertools.pairwise(records)}
     known = {record.written for record in records}
     sizes = sorted({record.size for record in records}, reverse=True)
@@ -152,7 +157,7 @@ def _stretches(text: str, lines: list[Span], records: Sequence[Record]) -> Itera
 
 
 def _aligned(
-    text: str, lines: list[Span], indices: list[int], records: Sequence[Record]
+    text: str, lines: list[Span], indices: list[int], records: Sequence[Record], has_cues: bool
 ) -> Iterator[Found]:
     """Share edited lines out among records: by blocks, which blank lines part, and then by line."""
     old_blocks, new_blocks = list[list[int]](), list[list[Span]]()
@@ -176,6 +181,21 @@ def _aligned(
 
     for block, block_lines in align(old_blocks, new_blocks):
         runs = [(block, block_lines)]
-        if len(block) > 1 and len(block_lines) > 1:
+        if has_cues:
+            runs = _by_kind(text, block_lines, block, records)
+        elif len(block) > 1 and len(block_lines) > 1:
             runs = list(align([[index] for index in block], [[line] for line in block_lines]))
         yield from (Found((run[0][0], run[-1][1]), olds) for olds, run in runs)
+
+
+def _by_kind(
+    text: str, lines: list[Span], indices: list[int], records: Sequence[Record]
+) -> list[tuple[list[int], list[Span]]]:
+    """Match the lines of subtitles in order, times with times and text with text."""
+    waiting = {kind: [at for at in indices if records[at].key == kind] for kind in (COPY, TEXT)}
+    runs = []
+    for has_times, run in itertools.groupby(lines, lambda line: "-->" in text[slice(*line)]):
+        olds = waiting[COPY if has_times else TEXT]
+        runs.append((olds[:1], list(run)))
+        del olds[:1]
+    return runs

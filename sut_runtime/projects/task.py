@@ -157,9 +157,10 @@ class Task:
             asked = options.source or known.source, self.pairing.target or known.target
             if (known.settings, known.source, known.target) != (options.settings, *asked):
                 self._rules, known = replace(options.rules, refresh=True), None
-        known = None if options.force else known
         source = options.source or (known and known.source)
         target = self.pairing.target or (known and known.target) or self._declared(source or "en")
+        if source and options.detects_source:  # The file may now hold another language.
+            source = foreign_language(sample_words(self._source.readable()), source) or source
         if source is None:
             words = sample_words(self._source.readable())
             if options.detects_source:

@@ -6,13 +6,14 @@ needless review, but no loss.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from sut_runtime.projects.draft import Draft
 from sut_runtime.projects.lock import Record
-from sut_runtime.projects.matching import digest
+from sut_runtime.projects.matching import Matches, digest, match_equal
 from sut_runtime.segmentation.glossary import Glossary
 from sut_runtime.segmentation.mapped import Mapped
 
@@ -65,6 +66,14 @@ def is_machines(record: Record | None, written: str) -> bool:
 def source_to_record(record: Record | None, source: str, state: str) -> str:
     """An edit whose source is gone remembers it until the review, in case it comes back."""
     return record.source if record and state == GONE else source
+
+
+def match_sources(records: Sequence[Record], sources: Sequence[str]) -> Matches:
+    """Match records with sources by hash. One whose source was gone never takes another's."""
+    spare = Counter(sources) - Counter(r.source for r in records if r.state != GONE)
+    return match_equal(
+        [r.source if r.state != GONE or spare[r.source] else "" for r in records], sources
+    )
 
 
 class Finding(NamedTuple):

@@ -70,6 +70,7 @@ def test_a_second_run_adds_changes_and_drops_and_keeps_every_edit(project):
             "# Ann\n---\nde:\n    c: C  # good\n",
             "# Ann\n---\nde:\n    a:\n      b: X\n    c: C  # good\n",
         ),
+        ("yml", "g:\n  a: x\n  b: k\n", "g:\n# Ann\n  b: B\n", "g:\n  a: X\n  # Ann\n  b: B\n"),
         ("yml", "a: x\nb: k\n", "---\nb: B\n", "---\na: X\nb: B\n"),
         (
             "properties",

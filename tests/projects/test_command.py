@@ -111,6 +111,13 @@ def test_other_settings_wait_for_refresh_which_keeps_edits_and_force_does_not(do
     assert docs["de/a.md"].startswith("CLOSE")
 
 
+def test_force_keeps_the_language_that_the_lock_knows(project):
+    project["en.json"] = '{"a": "Open"}'
+    project.run("en.json --out fr.json --target fr")
+    assert project.run("en.json --out fr.json --force").sent == ["Open"]
+    assert '"target": "fr"' in project[".sut-lock"]
+
+
 def test_a_lone_document_replaces_an_unknown_file_and_follows_its_options(project):
     project["a.md"], project["b.md"] = "Close the gate.\n", "Something else.\n"
     for flags, count in (("", 1), ("", 0), ("--beam-size 2", 1), ("--beam-size 2 --target fr", 1)):

@@ -124,6 +124,7 @@ def test_a_checkout_with_crlf_or_another_editor_is_no_edit(page, encoding):
             .replace("\n", "\r\n")
             .encode("utf-8-sig" if "lock" in name else encoding)
         )
+    page["de/.sut-lock"] = page["de/.sut-lock"].replace("\r", " \r")
     files = page.files()
     assert (page.run(COMMAND).sent, page.files()) == ([], files)
     page["en/a.md"] = PAGE.replace("Close the gate.", "Lock the gate.\n\nWipe your feet.")

@@ -16,6 +16,7 @@ from tests.projects.writers import WRITERS, Sentence
 from tests.tools import FUZZ_SCALE
 
 HISTORIES = 2 * FUZZ_SCALE
+AWKWARD_SEEDS = {"markdown": [24], "minified html": [16], "srt": [27, 47]}  # rare turns of events
 MARK = re.compile(r"MARK\d+x")
 COMMAND = "en --out {target} --source en --target ru"  # Russian has forms that English lacks.
 WORDS = ("river", "stone", "cloud", "garden", "window", "letter", "summer", "engine", "market")
@@ -122,7 +123,8 @@ class History:
 
 
 def histories(project, name):
-    return (History(project, WRITERS[name], f"{name}{seed}") for seed in range(HISTORIES))
+    seeds = [*range(HISTORIES), *AWKWARD_SEEDS.get(name, ())]
+    return (History(project, WRITERS[name], f"{name}{seed}") for seed in seeds)
 
 
 def test_every_catalogue_format_has_a_writer():

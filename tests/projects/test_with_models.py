@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+import sut_client
 from sut_runtime.formats import unit
 from sut_runtime.formats.document import FormatError
 from sut_server.cli.translate import translators
-from tests.server.running import KEY
+from tests.server.command import on_a_terminal
+from tests.server.running import KEY, TRANSLATE
 
 FILES = {
     "a.md": "# The dog\n\nI am **very** tired, [Tom](#the-dog).\n\n![A dog](a.png) Use `ls`.\n",
@@ -72,6 +74,13 @@ def test_a_server_needs_its_key_and_gets_no_more_than_it_takes(
     status, _, errors = run(*command)
     assert (status, "en/c.md: line 1: " in errors, "--max-segments" in errors) == (0, True, True)
     assert "69" in json.loads(Path("de/b.json").read_text())[69]
+
+
+def test_a_terminal_shows_one_bar_for_the_whole_project(server, sources, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(sut_client.__file__).parent.parent))
+    _, shown = on_a_terminal([*TRANSLATE, "en", "--out", "de", "--server", server.url])
+    assert b"100%" in shown
+    assert b"wrote 5 files" in shown.rpartition(b"100%")[2]
 
 
 def test_a_server_that_is_down_is_named_and_nothing_is_written(run, sources, monkeypatch):

@@ -162,7 +162,7 @@ WRITERS = {
     "xliff": Writer(
         ".xlf",
         xliff,
-        [("(?=</trans-unit>)", "<note>MARK</note>"), ("(?=<trans-unit)", "<!-- MARK -->")],
+        [("(?=</trans-unit>)", "<note>MARK</note>"), ("(?=</?trans-unit)", "<!-- MARK -->")],
         r"(?s)<trans-unit.*?</trans-unit>",
     ),
     "yaml": Writer(

@@ -37,7 +37,7 @@ def _item(document: Document, node: Node) -> Item:
 
 
 def _unit(document: Document, node: Node, key: str) -> Item:
-    """Its states and its notes count as a part of the translation."""
+    """Its states, notes and comments count as a part of the translation."""
     texts = [child for child in node.elements if child.name in _TEXTS]
     inside = (texts[0].start, texts[-1].end) if texts else (node.content_start, node.content_end)
     segments = [child for child in texts if child.name == "segment"] or [node]
@@ -55,6 +55,8 @@ def _unit(document: Document, node: Node, key: str) -> Item:
                 start -= 1
             clearing.append((start, target.end, ""))
     remarks = [_words(child) for child in node.elements if child.name in _REMARKS]
+    comments = (child for child in node.children if isinstance(child, Node) and not child.name)
+    remarks += (document.source[comment.start : comment.end] for comment in comments)
     item = Item(key, node.start, node.end, inside, "\0".join(values + remarks) if values else "")
     item.source, item.clearing = " ".join(map(_words, sources)), clearing
     if len(sources) == 1 and not any(n.name in ("seg-source", "originalData") for n in texts):
