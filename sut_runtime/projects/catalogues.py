@@ -276,7 +276,9 @@ class CatalogueUpdate(Update):
             names, changes = _names(existing.children, existing.children), len(self.changes)
             children = [(c, (*path, n)) for c, n in zip(existing.children, names, strict=True)]
             row.rows = [] if stays else [*filter(None, itertools.starmap(self._orphan, children))]
-            if not (row.rows or has_comment or stays) and (children or record):
+            if not children and (record is None or record.state == EDITED):
+                row.state = EDITED  # A person added this empty group.
+            elif not (row.rows or has_comment or stays):
                 return None
             if stays or existing.key is None or not row.rows:  # Half of a list's item is no use.
                 del self.changes[changes:]

@@ -21,6 +21,7 @@ _BEFORE_SEPARATOR = re.compile(rf"(?:\s++|{_COMMENT})*+", re.DOTALL)
 _TO_LINE_END = re.compile(rf"(?:[ \t]*+(?:{_COMMENT}))*+[ \t]*+(?![^\r\n])", re.DOTALL)
 # The comments at the top of a group, down to an empty line or YAML's ---, belong to no item.
 _HEAD_END = re.compile(rf"(?P<end>(?m:^)---[^\r\n]*+|(?=\r?\n[ \t]*+\r?\n))|{_COMMENT}", re.DOTALL)
+_INDENT = re.compile(r"[ \t-]*")  # In YAML, the dash of a list's item indents what follows it.
 _MAX_INDENT = 200
 
 
@@ -73,7 +74,7 @@ class Catalogue:
 
     def indent(self, item: Item) -> str:
         before = LINE_END.split(self.text[max(item.start - _MAX_INDENT, 0) : item.start])[-1]
-        return before if before.isspace() else " " * len(before)
+        return _INDENT.findall(before)[0].replace("-", " ")
 
     def _read_group(self, group: Item) -> None:
         (start, end), items = group.inside, group.children

@@ -96,6 +96,13 @@ def test_with_no_lock_a_catalogue_keeps_its_translations_and_its_layout(
     assert project[f"de.{suffix}"] == expected, outcome.said
 
 
+def test_an_empty_group_that_a_person_adds_stays(project):
+    project["en.json"], project["de.json"] = '{"a": "Open"}', '{"a": "Auf", "later": {}}'
+    for _ in range(2):
+        project.run(JSON)
+        assert project["de.json"] == '{"a": "Auf", "later": {}}'
+
+
 def test_sorting_and_indenting_a_catalogue_is_no_edit(project):
     project["en.json"] = '{"b": "Bread", "a": "Café"}'
     project.run(JSON)
