@@ -30,6 +30,7 @@ from benchmarks import (
     priority,
     project,
     structured,
+    training,
 )
 from benchmarks.pages import ROOT, rewrite
 from benchmarks.timing import machine
@@ -75,6 +76,7 @@ PARTS: dict[str, tuple[Callable[..., dict[str, str]], list[str]]] = {
     "experts": (experts.run, ["scratch", "llama_cpp", "news"]),
     "looped": (looped.run, ["scratch"]),
     "kernels": (time_kernels, ["scratch"]),
+    "training": (training.run, []),
     "documents": (documents.run, ["data"]),
     "checks": (checks.run, ["flores"]),
     "glossary": (glossary.run, ["flores"]),

@@ -44,3 +44,5 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION sut_kernels)
+
+add_subdirectory(../training training)

@@ -1,9 +1,12 @@
 """Attention. In a mixture of experts, the experts' queries share one set of keys and values."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from sut_kernels.positions import rotate
 from sut_kernels.spec import RELATIVE_CENTRE, RELATIVE_POSITIONS, Relative, Stack
@@ -18,13 +21,44 @@ from sut_runtime.model.experts import (
 
 
 @dataclass(frozen=True)
+class Keys:
+    """Which keys each query of a padded batch sees."""
+
+    mask: Tensor  # [batch, keys] bool; padding is on the right
+    queries: int  # the padded length of the sentences that ask
+    causal: bool
+
+    @cached_property
+    def bias(self) -> Tensor:
+        """[batch, queries, keys]: 0 where a key is visible, else -inf."""
+        visible = self.mask[:, None].expand(-1, self.queries, -1)
+        return torch.where(visible.tril() if self.causal else visible, 0.0, -math.inf)
+
+    @cached_property
+    def places(self) -> Tensor:
+        """Each real key's flat index in [batch, keys]."""
+        return self.mask.flatten().nonzero()[:, 0]
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """[batch + 1]: the number of real keys before each sentence."""
+        return functional.pad(self.mask.sum(dim=1).cumsum(dim=0), (1, 0))
+
+
+@dataclass(frozen=True)
 class Context:
     """What a batch of queries attends to."""
 
-    keys_values: Tensor  # [batch, keys, 2 * kv_width]
-    bias: Tensor  # [batch, queries, keys]: 0 where a key is visible, else -inf
+    keys_values: Tensor  # [real keys, 2 * kv_width]
+    keys: Keys
     score_bias: Tensor | None = None  # [heads, queries, keys]
     rope: Tensor | None = None  # [keys, head_width]: rows of `rotary_table`
+
+    @cached_property
+    def padded(self) -> Tensor:
+        """The keys and values as [batch * keys, 2 * kv_width]."""
+        rows = self.keys_values.new_zeros(self.keys.mask.numel(), self.keys_values.shape[1])
+        return rows.index_copy_(0, self.keys.places, self.keys_values)
 
 
 class Attention(nn.Module):
@@ -51,7 +85,7 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, routing: Routing, places: Tensor, context: Context) -> Tensor:
         """x is [tokens, width]; `places` gives each token's flat index in [batch, queries]."""
-        batch, length, _ = context.bias.shape
+        batch, length, _ = context.keys.bias.shape
         top_k, heads, head_width = self.top_k, self.heads, self.head_width
         pair_places = places[routing.tokens] * top_k + routing.pairs % top_k
         packed = self.query(routing.gather(x), routing)
@@ -63,8 +97,9 @@ class Attention(nn.Module):
 
     def _attend(self, queries: Tensor, context: Context) -> Tensor:
         """Queries and result are [heads, batch, queries * top_k, head_width]."""
-        batch, length, key_count = context.bias.shape
-        per_head = context.keys_values.view(batch, key_count, 2, -1, self.head_width)
+        bias = context.keys.bias
+        batch, length, key_count = bias.shape
+        per_head = context.padded.view(batch, key_count, 2, -1, self.head_width)
         keys, values = per_head.permute(2, 3, 0, 1, 4).contiguous()
         if context.rope is not None:
             queries = rotate(self.query_norm(queries), context.rope)
@@ -75,14 +110,14 @@ class Attention(nn.Module):
             assert isinstance(self.spec.positions, Relative)
             furthest = self.spec.positions.max_distance
             scores = scores + _relative_scores(queries, self.relative, scores.shape, furthest)
-        scores = torch.add(context.bias[:, :, None], scores, alpha=self.scale)
+        scores = torch.add(bias[:, :, None], scores, alpha=self.scale)
         if context.score_bias is not None:
             scores = scores + context.score_bias[:, None, :, None]
         weights = scores.softmax(dim=-1).flatten(2, 3)
         if self.shaping is not None:
             alpha, beta, gamma = self.shaping.T[..., None, None, None]
             identity = torch.eye(length, device=weights.device)
-            weights = alpha * identity + beta * weights - gamma * context.bias.softmax(dim=-1)
+            weights = alpha * identity + beta * weights - gamma * bias.softmax(dim=-1)
         return torch.matmul(weights.to(values.dtype), values)
 
 

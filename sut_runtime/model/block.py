@@ -22,7 +22,7 @@ _FIRST_GAIN = 0.1  # without a skip connection, a layer must start near the iden
 class FeedForward(nn.Module):
     def __init__(self, stack: StackSpec) -> None:
         super().__init__()
-        spec = stack.block.feed_forward
+        self.spec = spec = stack.block.feed_forward
         self.norm = nn.Identity() if stack.block.parallel else make_norm(stack)
         self.output_norm, self.router = make_output_norm(stack), make_router(stack, spec)
         self._activated = spec.activated_projection
@@ -82,3 +82,7 @@ class Block(nn.Module):
         if self.self_attention.spec.projects_values:
             return projected
         return torch.cat([projected, x.to(projected.dtype)], dim=1)
+
+    def cross_attention_entries(self, source: Tensor) -> Tensor:
+        assert self.cross_attention is not None
+        return by_rows(self.cross_attention.key_value, source)

@@ -22,7 +22,8 @@ class ModelOutput:
 class ReferenceModel(nn.Module):
     """Any spec as a module. Its state dict has exactly the tensors of `tensor_shapes(spec)`."""
 
-    def __init__(self, spec: ModelSpec, dropout: float = 0.0) -> None:
+    def __init__(self, spec: ModelSpec, dropout: float = 0.0, *, fused: bool = False) -> None:
+        """A `fused` model uses the C++ training kernels where it can. It needs float32 on a CPU."""
         super().__init__()
         require_known(spec, "the reference model", BASELINE)
         self.spec = spec
@@ -34,8 +35,8 @@ class ReferenceModel(nn.Module):
         self.logit_bias = None
         if spec.logit_bias:
             self.logit_bias = nn.Parameter(torch.zeros(1, spec.decoder.vocab_size))
-        self.encoder = None if spec.encoder is None else Stack(spec, "encoder", dropout)
-        self.decoder = Stack(spec, "decoder", dropout)
+        self.encoder = None if spec.encoder is None else Stack(spec, "encoder", dropout, fused)
+        self.decoder = Stack(spec, "decoder", dropout, fused)
 
     def forward(
         self,

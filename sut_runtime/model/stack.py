@@ -11,10 +11,10 @@ from torch.nn import functional
 
 from sut_kernels.positions import bias_by_distance, position_table, rotary_table
 from sut_kernels.spec import BucketBias, Mixture, ModelSpec, StackName
-from sut_runtime.model.attention import Context
+from sut_runtime.model.attention import Context, Keys
 from sut_runtime.model.block import Block
 from sut_runtime.model.experts import Scorer, make_norm
-from sut_runtime.model.rows import by_rows
+from sut_runtime.model.fused import FusedBlock, can_fuse, normalised, scores
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Stack(nn.Module):
     positions: Tensor | None
     rope: Tensor | None
 
-    def __init__(self, model: ModelSpec, name: StackName, dropout: float) -> None:
+    def __init__(self, model: ModelSpec, name: StackName, dropout: float, fused: bool) -> None:
         super().__init__()
         self.spec = spec = model.stacks[name]
         self.causal = name == "decoder"
@@ -51,7 +51,9 @@ class Stack(nn.Module):
         self.register_buffer("rope", rotary_table(spec), persistent=False)
         self.dropout = nn.Dropout(dropout)
         source_width = (model.encoder or spec).width
-        self.layers = nn.ModuleList(Block(spec, source_width, dropout) for _ in range(spec.layers))
+        self.fused = fused and can_fuse(spec)
+        block = FusedBlock if self.fused else Block
+        self.layers = nn.ModuleList(block(spec, source_width, dropout) for _ in range(spec.layers))
         attention, halting = spec.block.self_attention, spec.halting
         self.position_bias = None
         if isinstance(attention.positions, BucketBias):
@@ -86,10 +88,13 @@ class Stack(nn.Module):
         if self.spec.exits:
             log_floor = log_floor.masked_fill(position < prompt_length, -math.inf)
         rope = None if self.rope is None else self.rope[: mask.shape[1]]
-        self_bias = _attention_bias(mask, mask.shape[1], causal=self.causal)
+        own_keys = Keys(mask, mask.shape[1], self.causal)
         score_bias = self._score_bias(mask.shape[1])
         blocks = cast(list[Block], list(self.layers))
-        crosses = [_cross_context(b, source, mask.shape[1]) if source else None for b in blocks]
+        crosses: list[Context | None] = [None] * len(blocks)
+        if source is not None:
+            keys = Keys(source.mask, mask.shape[1], causal=False)
+            crosses = [Context(b.cross_attention_entries(source.states), keys) for b in blocks]
 
         raw = embedded * self.spec.embedding_scale
         if self.positions is not None:
@@ -97,13 +102,12 @@ class Stack(nn.Module):
         raw = mixture = self.dropout(raw)
         limit = self.spec.loop_limit(max_steps)
         if self.spec.exits_layers:
-            context = Context(raw, self_bias, score_bias)  # each layer replaces the keys and values
+            context = Context(raw, own_keys, score_bias)  # each layer replaces the keys and values
             return self._run_with_layer_exits(raw, mask, log_floor, limit, context, crosses)
         states, settled = torch.zeros_like(raw), torch.zeros_like(raw)
         live = torch.arange(len(raw), device=raw.device)
         steps, log_remaining = torch.zeros_like(live), raw.new_zeros(len(raw))
-        entry_width = 2 * self.spec.block.self_attention.kv_width
-        caches = [raw.new_zeros(mask.numel(), entry_width)] * len(blocks)
+        caches = [raw] * len(blocks)  # the first loop replaces every row
         changed, onward = live, None
         records = []
         for loop in range(1, limit + 1):
@@ -112,24 +116,23 @@ class Stack(nn.Module):
                 # A token that has just halted writes one more entry, for deeper tokens to read.
                 from_mixture = layer == 0 and not self.spec.exits
                 projected = block.self_attention_entries(mixture if from_mixture else raw)
-                written = places[changed if from_mixture else live]
-                cache = caches[layer]
-                cache = caches[layer] = cache.index_copy(0, written, projected.to(cache.dtype))
-                context = Context(cache.view(*mask.shape, -1), self_bias, score_bias, rope)
+                written = changed if from_mixture else live
+                caches[layer] = _with_rows(caches[layer], written, projected.to(raw.dtype))
+                context = Context(caches[layer], own_keys, score_bias, rope)
                 raw, log_probs = block(raw, places[live], context, cross)
                 routers += log_probs
             remaining, mixes = log_remaining.exp()[:, None], isinstance(self.spec.halting, Mixture)
             mixture = torch.addcmul(settled, remaining, raw) if mixes else raw
             if onward is not None:
                 mixture = states.index_select(0, live).lerp(mixture, onward[:, None])
-            states, changed = states.index_copy(0, live, mixture), live
+            states, changed = _with_rows(states, live, mixture), live
             steps[live] = loop * self.spec.steps_per_loop
             if self.gate is None or loop == limit:
                 records.append(StepRecord(live, raw, routers, None, log_remaining))
                 continue
 
             if mixes:
-                go, halt = self.gate(self.gate_norm(raw)).unbind(dim=1)
+                go, halt = self._gate_scores(raw).unbind(dim=1)
                 halt_logit = halt - go
                 settled = torch.addcmul(settled, remaining * halt_logit.sigmoid()[:, None], raw)
             else:
@@ -143,11 +146,19 @@ class Stack(nn.Module):
             going = (~stops).nonzero().flatten()
             if len(going) == 0:
                 break
+            if len(going) == len(live):
+                continue
             live, raw, settled, log_remaining = (
                 x.index_select(0, going) for x in (live, raw, settled, log_remaining)
             )
             onward = None if onward is None else onward.index_select(0, going)
         return StackOutput(mask, self.final_norm(states), steps, records)
+
+    def _gate_scores(self, raw: Tensor) -> Tensor:
+        assert isinstance(self.gate, Scorer)
+        if self.fused:
+            return scores(self.gate, normalised(self.gate_norm, raw))
+        return cast(Tensor, self.gate(self.gate_norm(raw)))
 
     def _run_with_layer_exits(
         self,
@@ -159,13 +170,11 @@ class Stack(nn.Module):
         crosses: list[Context | None],
     ) -> StackOutput:
         """Runs the layers once. A token that has exited keeps its state, and is still attended."""
-        places = mask.flatten().nonzero()[:, 0]
+        places = context.keys.places
         live = torch.arange(len(states), device=states.device)
         steps, log_remaining, records = torch.zeros_like(live), states.new_zeros(len(live)), []
         for layer, block in enumerate(cast(list[Block], list(self.layers))):
-            projected = block.self_attention_entries(states)
-            cache = projected.new_zeros(mask.numel(), projected.shape[1])
-            cache = cache.index_copy(0, places, projected).view(*mask.shape, -1)
+            cache = block.self_attention_entries(states)
             context, inputs = replace(context, keys_values=cache), states.index_select(0, live)
             raw, routers = block(inputs, places[live], context, crosses[layer])
             states, steps[live] = states.index_copy(0, live, raw), layer + 1
@@ -193,12 +202,9 @@ def _linear_gate(width: int) -> nn.Module:
     return nn.Sequential(OrderedDict(scores=nn.Linear(width, 1)))
 
 
-def _cross_context(block: Block, source: StackOutput, queries: int) -> Context:
-    assert block.cross_attention is not None
-    projected = by_rows(block.cross_attention.key_value, source.states)
-    padded = projected.new_zeros(*source.mask.shape, projected.shape[1])
-    padded[source.mask] = projected
-    return Context(padded, _attention_bias(source.mask, queries, causal=False))
+def _with_rows(whole: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """Returns `whole` with some rows replaced. `rows` rises, so a full list needs no copy."""
+    return values if len(rows) == len(whole) else whole.index_copy(0, rows, values)
 
 
 def _onward_share(log_remaining: Tensor, thresholds: Tensor, softness: float) -> Tensor:
@@ -206,8 +212,3 @@ def _onward_share(log_remaining: Tensor, thresholds: Tensor, softness: float) ->
     given_away = -torch.expm1(log_remaining.clamp(max=-1e-6))
     margin = thresholds.logit().float() + log_remaining - given_away.log()
     return (0.5 + margin / softness).clamp(0, 1)
-
-
-def _attention_bias(key_mask: Tensor, queries: int, *, causal: bool) -> Tensor:
-    visible = key_mask[:, None].expand(-1, queries, -1)
-    return torch.where(visible.tril() if causal else visible, 0.0, -math.inf)

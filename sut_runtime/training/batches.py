@@ -1,9 +1,10 @@
-"""Batches of examples of similar length, in an order that depends on the seed alone."""
+"""Batches of examples, in an order that depends on the seed alone."""
 
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -21,7 +22,8 @@ class Batch:
     def of(cls, examples: list[Example], device: torch.device) -> "Batch":
         def padded(rows: list[list[int]]) -> Tensor:
             length = max(map(len, rows))
-            return torch.tensor([r + [PAD_ID] * (length - len(r)) for r in rows], device=device)
+            ids = numpy.array([r + [PAD_ID] * (length - len(r)) for r in rows], numpy.int64)
+            return torch.from_numpy(ids).to(device)  # several times as fast as torch.tensor
 
         return cls(
             padded([example.source for example in examples]) if examples[0].source else None,
@@ -39,6 +41,19 @@ def group_by_length(examples: list[Example], batch_tokens: int) -> list[list[Exa
     return groups
 
 
+def group_in_order(examples: list[Example], batch_tokens: int) -> list[list[Example]]:
+    """Mixes lengths, so that each batch is a fair sample. Padding is not counted."""
+    groups: list[list[Example]] = [[]]
+    tokens = 0
+    for example in examples:
+        if groups[-1] and tokens + _length(example) > batch_tokens:
+            groups.append([])
+            tokens = 0
+        groups[-1].append(example)
+        tokens += _length(example)
+    return groups
+
+
 class BatchStream:
     """Endless passes over the data. `(epoch, index)` is all that a resumed run needs."""
 
@@ -48,7 +63,9 @@ class BatchStream:
         batch_tokens: int,
         seed: int,
         position: tuple[int, int] = (0, 0),
+        mix_lengths: bool = False,
     ) -> None:
+        self._group = group_in_order if mix_lengths else group_by_length
         self._make_epoch, self._batch_tokens, self._seed = make_epoch, batch_tokens, seed
         self.epoch, self.index = position
         self._groups = self._shuffled_groups()
@@ -66,7 +83,7 @@ class BatchStream:
 
     def _shuffled_groups(self) -> list[list[Example]]:
         rng = random.Random(f"{self._seed}/{self.epoch}")
-        groups = group_by_length(self._make_epoch(rng), self._batch_tokens)
+        groups = self._group(self._make_epoch(rng), self._batch_tokens)
         rng.shuffle(groups)
         return groups
 

@@ -5,11 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sut_kernels import training
 from sut_runtime.training.recipe import ScheduleRecipe
 
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024
 _NEWTON_SCHULZ_ROUNDS = 5
+_GROUP_VALUES = 2**16  # so that a group stays in a CPU's cache
 _MATRICES = ("key_value.weight", "query.weight", "output.weight", "up.weight", "down.weight")
 
 
@@ -22,6 +24,7 @@ class Optimiser:
         self.parameters = list(trained.values())
         self._matrices = [p for name, p in trained.items() if name.endswith(_MATRICES)]
         self._momenta = [torch.zeros_like(matrix) for matrix in self._matrices]
+        self._groups = _grouped(self._matrices)
         others = [p for name, p in trained.items() if not name.endswith(_MATRICES)]
         groups = [
             {"params": [p for p in others if p.ndim > 1], "weight_decay": schedule.weight_decay},
@@ -47,9 +50,14 @@ class Optimiser:
         for matrix, momentum in zip(self._matrices, self._momenta, strict=True):
             assert matrix.grad is not None
             momentum.lerp_(matrix.grad, 1 - _MOMENTUM)
-            direction = _orthogonalise(matrix.grad.lerp(momentum, _MOMENTUM))
-            matrix.mul_(1 - rate * schedule.weight_decay)
-            matrix.add_(direction, alpha=-rate * 0.2 * max(matrix.shape[-2:]) ** 0.5)
+            matrix.grad.lerp_(momentum, _MOMENTUM)
+        for group in self._groups:
+            gradients = [_wide(matrix.grad) for matrix in group if matrix.grad is not None]
+            directions = _orthogonalise(torch.cat(gradients)).split(list(map(len, gradients)))
+            for matrix, direction in zip(map(_wide, group), directions, strict=True):
+                if schedule.weight_decay:
+                    matrix.mul_(1 - rate * schedule.weight_decay)
+                matrix.add_(direction, alpha=-rate * 0.2 * matrix.shape[2] ** 0.5)
         for gradient in self.gradients:
             gradient.zero_()
 
@@ -69,14 +77,31 @@ def rate_factor(schedule: ScheduleRecipe, update: int) -> float:
     return min(1.0, rising, falling)
 
 
-def _orthogonalise(gradient: Tensor) -> Tensor:
-    """Push each expert's singular values towards 1, all experts in one batch."""
-    tall = gradient.shape[-2] > gradient.shape[-1]
-    x = gradient.view(-1, *gradient.shape[-2:])
-    x = x.mT if tall else x
+def _wide(matrix: Tensor) -> Tensor:
+    """A view as [experts, shorter side, longer side]."""
+    batch = matrix.view(-1, *matrix.shape[-2:])
+    return batch.mT if batch.shape[1] > batch.shape[2] else batch
+
+
+def _grouped(matrices: list[nn.Parameter]) -> list[list[nn.Parameter]]:
+    """Groups small matrices of one shape, for which a call costs more than its arithmetic."""
+    by_shape: dict[tuple[int, ...], list[list[nn.Parameter]]] = {}
+    for matrix in matrices:
+        groups = by_shape.setdefault(_wide(matrix).shape[1:], [])
+        if not groups or sum(m.numel() for m in (*groups[-1], matrix)) > _GROUP_VALUES:
+            groups.append([])
+        groups[-1].append(matrix)
+    return [group for groups in by_shape.values() for group in groups]
+
+
+def _orthogonalise(x: Tensor) -> Tensor:
+    """Pushes the singular values of each of a batch of wide matrices towards 1."""
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
     a, b, c = _NEWTON_SCHULZ
+    product = training.batched_product if x.is_cpu and training.available() else torch.bmm
     for _ in range(_NEWTON_SCHULZ_ROUNDS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return (x.mT if tall else x).reshape(gradient.shape)
+        gram = product(x, x.mT)
+        factor = product(gram, gram).mul_(c).add_(gram, alpha=b)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        x = product(factor, x)
+    return x

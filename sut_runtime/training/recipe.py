@@ -35,6 +35,7 @@ class ModelRecipe(Record):
     activation: Literal["gelu", "relu"] = "gelu"
     max_distance: int = option(MAX_DISTANCE, ge=1, le=MAX_DISTANCE)  # of relative positions
     add_positions: bool = True  # sinusoids, to the embeddings
+    relative_spread: float = option(0.0, ge=0, le=100)  # of the relative positions' first values
     tie_output_embedding: bool = True
 
     @model_validator(mode="before")
@@ -102,6 +103,7 @@ class DataRecipe(Record):
 class ScheduleRecipe(Record):
     updates: int = option(3000, ge=1)
     batch_tokens: int = option(1000, ge=1)  # padded tokens on a batch's longer side
+    mix_lengths: bool = False  # in one batch; `batch_tokens` then leaves out the padding
     batches_per_update: int = option(1, ge=1)  # shared among the processes under torchrun
     matrix_rate: float = option(3e-3, gt=0)  # Muon
     other_rate: float = option(4e-3, gt=0)  # AdamW

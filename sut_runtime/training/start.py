@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from sut_kernels.spec import RELATIVE_CENTRE
 from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.folder import ModelFolder, write_folder
 from sut_runtime.checkpoints.weights import Weights, serialise
@@ -22,6 +23,8 @@ from sut_runtime.training.recipe import ModelRecipe, Recipe
 from sut_runtime.training.state import STATE_FILE, TrainingState
 
 logger = logging.getLogger(__name__)
+
+_OWN_SHARE = 0.7  # the weight of what each distance has alone, by which a head finds a neighbour
 
 
 def create_run(
@@ -47,6 +50,10 @@ def create_run(
 
     torch.manual_seed(recipe.seed)
     tensors = ReferenceModel(spec).state_dict()
+    if init is None and recipe.model is not None and recipe.model.relative_spread:
+        for name in filter(lambda name: name.endswith(".relative"), tensors):
+            table = _random_positions(tensors[name], recipe.model.max_distance)
+            tensors[name] = recipe.model.relative_spread * table
     if init is not None:
         read, stored = Weights(init), tensor_shapes(init.spec)
         kept = {name: read(name) for name, t in tensors.items() if stored.get(name) == t.shape}
@@ -82,6 +89,14 @@ def _new_model(recipe: Recipe, lines: list[Line]) -> tuple[ModelConfig, Tokenize
         task=recipe.task, tokenizer=model.tokenizer, directions=directions, shape=shape
     )
     return config, tokenizer
+
+
+def _random_positions(table: torch.Tensor, max_distance: int) -> torch.Tensor:
+    """Draws relative positions with which heads at once tell left from right, and near from far."""
+    distance = (torch.arange(table.shape[2]) - RELATIVE_CENTRE).clamp(-max_distance, max_distance)
+    side, nearness = torch.randn(2, *table.shape[:2], 1)
+    smooth = side * distance.sign() + nearness * (1 - 2 * distance.abs() / max_distance)
+    return smooth + _OWN_SHARE * torch.randn_like(table)
 
 
 def _with_stacks(shape: ModelShape, changes: dict[str, Any]) -> ModelShape:

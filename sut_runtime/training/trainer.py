@@ -117,7 +117,12 @@ class Trainer:
     ) -> None:
         self._recipe, self._folder, self._state, self._device = recipe, folder, state, device
         shape, tokenizer = folder.config.shape, folder.load_tokenizer()
-        self.model = ReferenceModel(folder.spec, recipe.loss.dropout)
+        has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        self._mixed = recipe.precision == "bfloat16" or (
+            recipe.precision == "auto" and has_bfloat16
+        )
+        fused = device.type == "cpu" and not self._mixed
+        self.model = ReferenceModel(folder.spec, recipe.loss.dropout, fused=fused)
         names = self.model.state_dict()
         saved = state.model and {name: state.model[stored_name(name)] for name in names}
         self.model.load_state_dict(saved or load_reference(folder).state_dict())
@@ -131,18 +136,17 @@ class Trainer:
         tokens = recipe.schedule.batch_tokens
         examples = encode_corpus(train_lines, tokenizer, shape)
         make_epoch = Augmenter(examples, recipe.data, tokenizer, shape)
-        self._batches = BatchStream(make_epoch, tokens, recipe.seed, state.data_position)
+        self._batches = BatchStream(
+            make_epoch, tokens, recipe.seed, state.data_position, recipe.schedule.mix_lengths
+        )
         dev_groups = group_by_length(encode_corpus(dev_lines, tokenizer, shape), tokens)
         self._dev_batches = [Batch.of(group, device) for group in dev_groups]
-        has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        self._mixed = recipe.precision == "bfloat16" or (
-            recipe.precision == "auto" and has_bfloat16
-        )
 
     def run(self) -> None:
         schedule, state = self._recipe.schedule, self._state
         size = sum(parameter.numel() for parameter in self.model.parameters())
-        logger.info("%s parameters on %s, from update %d", f"{size:,}", self._device, state.update)
+        place = f"{self._device}{' with the C++ kernels' if self.model.decoder.fused else ''}"
+        logger.info("%s parameters on %s, from update %d", f"{size:,}", place, state.update)
         is_first = _rank_and_size()[0] == 0
         if is_first and state.update < schedule.updates:
             require_writable_folder(self._folder.path)

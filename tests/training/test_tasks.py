@@ -139,6 +139,20 @@ def test_a_language_model_of_another_block_trains_and_serves(run, tmp_path, bloc
     assert has_output == (block == "parallel")
 
 
+def test_only_a_new_model_starts_with_random_relative_positions(tmp_path, data):
+    def table(name, **settings):
+        frozen = {"train_only": "embeddings", "schedule.updates": 1, "schedule.mix_lengths": True}
+        frozen |= {"data.train": [str(data)], "data.columns": "3+4,1"}
+        found = train(tmp_path / name, frozen | settings)
+        return next(t for key, t in found.items() if key.startswith("enc") and "relative" in key)
+
+    new = SHAPE | {"task": "translate"}
+    assert not table("plain", **new).any()
+    spread = table("spread", **new, **{"model.relative_spread": 2})
+    assert 2 < spread.std() < 5
+    assert torch.equal(table("tuned", init=str(tmp_path / "spread")), spread)
+
+
 def test_columns_choose_and_join_cells(tmp_path):
     (path := tmp_path / "a.tsv").write_text("<\ta\tb\tnote\n")
     assert read_corpus("translate", [str(path)], columns="2+3, 1") == [Line("a ; b", "<")]
