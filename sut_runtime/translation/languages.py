@@ -23,6 +23,7 @@ from sut_runtime.text.language_id import Guess, foreign_language, identifier_cod
 from sut_runtime.text.language_tags import language_name
 
 _MIN_WORDS_TO_REFUSE = 6
+_PAUSE_INTERVAL_S = 0.001  # Even `sleep(0)` takes longer than reading a sentence does.
 _COUNTED_LINES = 20  # among more lines than this, one long one cannot outweigh the rest
 # A few words fit many languages. Most likely they are in one that is served, above all as a source.
 SOURCE_ODDS, TARGET_ODDS = 10, 5
@@ -243,11 +244,14 @@ class _Sorter:
 
 
 def _paced(texts: list[str]) -> Iterator[str]:
+    pause_at = time.monotonic() + _PAUSE_INTERVAL_S
     for index, text in enumerate(texts):
         if index:
             check_caller()
+        if time.monotonic() > pause_at:
             # numpy drops and retakes the GIL so often that a waiting thread would starve.
             time.sleep(0)
+            pause_at = time.monotonic() + _PAUSE_INTERVAL_S
         yield text
 
 
