@@ -62,8 +62,7 @@ double arithmetic_limit() {
   return kVectorBytes / (kInt8 ? 1 : 4) * 1e-9 * kRounds * kChains / best_time(20, [](int) {
            for (int round = 0; round < kRounds; ++round) {
              if (round == 0) asm volatile("vzeroall" ::: SUT_REGISTERS);
-             if (kInt8)
-               asm volatile(SUT_CHAINS(SUT_INT8_MULTIPLY, SUT_REGISTER)::: SUT_REGISTERS);
+             if (kInt8) asm volatile(SUT_CHAINS(SUT_INT8_MULTIPLY, SUT_REGISTER)::: SUT_REGISTERS);
              if (!kInt8) asm volatile(SUT_CHAINS("vfmadd231ps", SUT_REGISTER)::: SUT_REGISTERS);
            }
          });

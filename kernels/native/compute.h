@@ -46,14 +46,17 @@ struct Compute {
   template <class Body>
   void tiles(const Matrices& m, int count, const Body& body) {
     if (count == 0) return;
-    const int chunks = divide_up(count, kProductRows), size = divide_up(count, chunks);
-    const int64_t macs = int64_t(count) * m.inputs() * m.outputs();
+    const int64_t weights = int64_t(m.inputs()) * m.outputs(), macs = count * weights;
+    // A small matrix costs less to read on every thread than its rows do to pass between threads.
+    const bool by_rows = weights <= kSmallMatrix && count >= kLeastRows * pool.threads();
+    const int chunks = int(round_up(divide_up(count, kProductRows), by_rows ? pool.threads() : 1));
+    const int size = divide_up(count, chunks);
     const int wanted = std::max<int>(2 * pool.threads(), int(macs / kTaskMacs));
     const int spans = std::clamp(wanted / chunks, 1, m.most_spans());
-    // Chunks vary fastest, so that a span of weights is read from memory once.
+    // Otherwise chunks vary fastest, so that a span of weights is read from memory once.
     pool.run(chunks * spans, macs, [&](int task, int thread) {
-      const Span span = m.span(task / chunks, spans);
-      const int first = task % chunks * size;
+      const Span span = m.span(by_rows ? task % spans : task / chunks, spans);
+      const int first = (by_rows ? task / spans : task % chunks) * size;
       body(DenseTile{first, std::clamp(count - first, 0, size), span.first_panel, span.last_panel},
            thread);
     });
@@ -69,7 +72,8 @@ struct Compute {
   }
 
  private:
-  static constexpr int64_t kTaskMacs = 1 << 22;
+  static constexpr int64_t kTaskMacs = 1 << 22, kSmallMatrix = 1 << 20;
+  static constexpr int kLeastRows = 12;  // that pay for a thread's own read of a matrix
 };
 
 }  // namespace sut

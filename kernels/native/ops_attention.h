@@ -21,7 +21,7 @@ constexpr int kScoreLanes = kLanes;
 constexpr int kBlock = kLanes > 8 ? kLanes : 8;
 constexpr int kMixSums = kLanes == 8 ? 8 : 16;  // vectors of results that stay in registers
 
-constexpr int kUsualHead = 64;                   // a width that has unrolled code of its own
+constexpr int kUsualHead = 64;  // a width that has unrolled code of its own
 
 // The same address. Without this, the compiler works out every offset from it ahead of a loop, and
 // runs out of registers.
@@ -88,7 +88,8 @@ class Attention {
   SUT_INLINE void point(int first, int column) {
     count_ = job_.keys - first < kBlock ? job_.keys - first : kBlock;
     for (int j = 0; j < kBlock; ++j)
-      block_[j] = static_cast<const T*>(job_.entries[first + (j < count_ ? j : count_ - 1)]) + column;
+      block_[j] =
+          static_cast<const T*>(job_.entries[first + (j < count_ ? j : count_ - 1)]) + column;
   }
 
   SUT_INLINE void point_relative(int first, int position) {
@@ -152,7 +153,8 @@ class Attention {
         int i = pass * kLanes;
         for (; i + kLanes <= head_width(); i += kScoreLanes) add(i, kLanes);
         if (i < head_width()) add(i, head_width() - i);
-        SUT_UNROLLED_FOR (int k = 0; k < kLanes; ++k) totals[k] = pass ? totals[k] + sums[k] : sums[k];
+        SUT_UNROLLED_FOR (int k = 0; k < kLanes; ++k)
+          totals[k] = pass ? totals[k] + sums[k] : sums[k];
       }
       float tile[kLanes];
       store(tile, sum_each(totals));
@@ -186,10 +188,10 @@ class Attention {
       float* x = scores(row, 0);
       const float peak = x[padded];
       x[padded] = 1 / total_of<kKeyBlock>(keys, [&](Vec sums, int j, int) {
-        const Vec weights = exp(load(x + j) - peak);
-        store(x + j, weights);
-        return sums + weights;
-      });
+                    const Vec weights = exp(load(x + j) - peak);
+                    store(x + j, weights);
+                    return sums + weights;
+                  });
     }
     for (int q = 0; job_.shaping && q < queries_; ++q)
       for (int head = 0; head < job_.heads; ++head) shape(head, q);
@@ -249,7 +251,7 @@ class Attention {
 
   const AttentionJob job_;
   const int width_, padded_, queries_;
-  int count_ = 0;                     // the keys in this block
+  int count_ = 0;                  // the keys in this block
   const T* block_[kBlock];         // its keys or values
   const float* relative_[kBlock];  // what is added to its keys, for one row
 };

@@ -14,7 +14,7 @@ constexpr int kTilePanels = sizeof(Bytes) == kLine ? 2 : 1;
 constexpr int kTileVectors = kTilePanels * kLine / sizeof(Bytes);
 // A listed line takes about as long as this many of a dense tile's, for each row.
 #ifdef SUT_DOT_PRODUCTS
-constexpr int kSparseCost = 4;
+constexpr int kSparseCost = 3;
 #else
 constexpr int kSparseCost = 2;
 #endif
@@ -112,6 +112,27 @@ SUT_INLINE Bytes dot(Bytes sums, Bytes inputs, Bytes weights) {
 }
 #endif
 
+// A dot product adds to its own last result, so a tile with few sums would wait on them. It then
+// keeps two sets, which take the steps in turn.
+template <int R>
+struct Sums {
+#ifdef SUT_DOT_PRODUCTS
+  static constexpr int kSets = R * kTileVectors < 8 ? 2 : 1;
+#else
+  static constexpr int kSets = 1;
+#endif
+  Bytes sets[kSets][R][kTileVectors] = {};
+
+  SUT_INLINE Bytes& at(int step, int r, int v) { return sets[step % kSets][r][v]; }
+
+  SUT_INLINE auto& joined() {
+    SUT_UNROLLED_FOR (int r = 0; kSets > 1 && r < R; ++r)
+      SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
+        at(0, r, v) = Bytes(Ints(at(0, r, v)) + Ints(at(1, r, v)));
+    return sets[0];
+  }
+};
+
 template <int R>
 SUT_INLINE void add_float_line(Vec (&sums)[R][kTileVectors], const Operand* rows, size_t line,
                                const char* w, size_t stride) {
@@ -136,7 +157,7 @@ void float_tile(const Panels& to, const Operand* rows, float* const* outputs, Pr
 
 template <int R>
 void int8_tile(const Panels& to, const Operand* rows, float* const* outputs, Prefetch ahead) {
-  Bytes sums[R][kTileVectors] = {};
+  Sums<R> sums;
   const size_t stride = to.vector_stride();
   const char* w = to.weights();
   for (size_t span = 0, lines = to.lines; span < lines; span += kSpan / kGroup) {
@@ -151,7 +172,7 @@ void int8_tile(const Panels& to, const Operand* rows, float* const* outputs, Pre
         const Bytes inputs = load_inputs(rows[r], span + i);
         SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v) {
 #ifdef SUT_DOT_PRODUCTS
-          sums[r][v] = pinned(dot(sums[r][v], inputs, weights[v]));
+          sums.at(i, r, v) = pinned(dot(sums.at(i, r, v), inputs, weights[v]));
 #else
           const Bytes pairs = multiply_pairs(inputs, weights[v]);
           shorts[r][v] = pinned(i ? add_shorts(shorts[r][v], pairs) : pairs);
@@ -162,15 +183,15 @@ void int8_tile(const Panels& to, const Operand* rows, float* const* outputs, Pre
 #ifndef SUT_DOT_PRODUCTS
     SUT_UNROLLED_FOR (int r = 0; r < R; ++r)
       SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
-        sums[r][v] = pinned(add_ints(sums[r][v], widen(shorts[r][v])));
+        sums.at(0, r, v) = pinned(add_ints(sums.at(0, r, v), widen(shorts[r][v])));
 #endif
   }
-  to.write_int8(sums, rows, outputs);
+  to.write_int8(sums.joined(), rows, outputs);
 }
 
 template <int R>
 void w8a16_tile(const Panels& to, const Operand* rows, float* const* outputs, Prefetch ahead) {
-  Bytes sums[R][kTileVectors] = {};
+  Sums<R> sums;
   const size_t stride = kTilePanels == 1 ? sizeof(Bytes) / 2 : to.vector_stride();
   const char* w = to.weights();
   for (size_t line = 0, lines = to.lines; line < lines; ++line) {
@@ -182,11 +203,11 @@ void w8a16_tile(const Panels& to, const Operand* rows, float* const* outputs, Pr
       SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
         const Bytes inputs = load_inputs(rows[r], 2 * line + pair);
         SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
-          sums[r][v] = pinned(dot_shorts(sums[r][v], inputs, weights[v]));
+          sums.at(pair, r, v) = pinned(dot_shorts(sums.at(pair, r, v), inputs, weights[v]));
       }
     }
   }
-  to.write_int8(sums, rows, outputs);
+  to.write_int8(sums.joined(), rows, outputs);
 }
 
 // One row, over only its listed lines. The sums are those of a dense tile, to the bit.
@@ -204,20 +225,19 @@ SUT_INLINE void sparse_row(const Panels& to, const Operand& row, float* out, con
     }
     return to.write_floats(sums, &out);
   }
-  // Alternate lines have sums of their own, so that a dot product need not wait for the last.
-  Bytes sums[1][kTileVectors] = {}, others[kTileVectors] = {};
-  const auto add_line = [&](Bytes* into, size_t line) __attribute__((always_inline)) {
+  Sums<1> sums;
+  const auto add_line = [&](int step, size_t line) __attribute__((always_inline)) {
     const Bytes inputs = load_inputs(row, line);
     fetch(line);
-    SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
-      into[v] = pinned(dot(into[v], inputs, load_weights(w + line * kLine + v * stride)));
+    SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v) {
+      const Bytes weights = load_weights(w + line * kLine + v * stride);
+      sums.at(step, 0, v) = pinned(dot(sums.at(step, 0, v), inputs, weights));
+    }
   };
   const int32_t *at = row.lines, *const end = at + row.line_count;
-  for (; end - at >= 2; at += 2) add_line(sums[0], at[0]), add_line(others, at[1]);
-  SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v)
-    sums[0][v] = Bytes(Ints(sums[0][v]) + Ints(others[v]));
-  if (at < end) add_line(sums[0], *at);
-  to.write_int8(sums, &row, &out);
+  for (; end - at >= 2; at += 2) add_line(0, at[0]), add_line(1, at[1]);
+  if (at < end) add_line(0, *at);
+  to.write_int8(sums.joined(), &row, &out);
 }
 
 // `next` is the weights that follow, and `listed` the rows' lines in all.
