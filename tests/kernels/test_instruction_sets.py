@@ -29,7 +29,7 @@ EMULATION = """
 
 // Older releases lack these.
 #define LANES(type, count, value) ({ type __attribute__((vector_size(sizeof(type) * count))) all; \\
-  for (int lane = 0; lane < count; ++lane) all[lane] = value; all; })
+  for (int lane = 0; lane < count; ++lane) { all[lane] = value; } all; })
 #undef _mm512_cvtph_ps
 #define _mm512_cvtph_ps(v) LANES(float, 16, _cvtsh_ss(((__v16hu)(v))[lane]))
 #undef _mm512_cvtps_ph
