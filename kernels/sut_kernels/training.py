@@ -71,7 +71,7 @@ def evenly(tokens: int, experts: int = 1) -> Choice:
 
 
 def route(scores: Tensor, top_k: int) -> Choice:
-    log_probs, shares, chosen, order, starts = _Route.apply(scores.contiguous(), top_k)
+    log_probs, shares, chosen, order, starts = _apply(_Route, scores.contiguous(), top_k)
     pairs = Pairs(len(scores), top_k, scores.shape[1], order, starts)
     return Choice(pairs, log_probs, shares, chosen)
 
@@ -85,7 +85,7 @@ def spread(x: Tensor, weight: Tensor, bias: Tensor | None, choice: Choice) -> Te
 
     A weight is [experts, inputs, outputs], or if it is dense [outputs, inputs].
     """
-    result: Tensor = _Spread.apply(x.contiguous(), weight, bias, choice.pairs)
+    result: Tensor = _apply(_Spread, x.contiguous(), weight, bias, choice.pairs)
     return result
 
 
@@ -96,14 +96,14 @@ def join(
 
     With an `activation`, "gelu" or "relu", x is first overwritten with its activated values.
     """
-    result: Tensor = _Join.apply(
-        x.contiguous(), weight, bias, choice.shares, choice.chosen, choice.pairs, activation
+    result: Tensor = _apply(
+        _Join, x.contiguous(), weight, bias, choice.shares, choice.chosen, choice.pairs, activation
     )
     return result
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
-    result: Tensor = _LayerNorm.apply(x.contiguous(), weight, bias, epsilon)
+    result: Tensor = _apply(_LayerNorm, x.contiguous(), weight, bias, epsilon)
     return result
 
 
@@ -117,8 +117,8 @@ def attend(
     scale: float,
 ) -> Tensor:
     table = None if relative is None else relative.contiguous()
-    result: Tensor = _Attend.apply(
-        queries.contiguous(), keys_values.contiguous(), table, places, keys, heads, scale
+    result: Tensor = _apply(
+        _Attend, queries.contiguous(), keys_values.contiguous(), table, places, keys, heads, scale
     )
     return result
 
@@ -133,6 +133,11 @@ def batched_product(left: Tensor, right: Tensor) -> Tensor:
         pairs, left.contiguous(), inputs, stored, transposed, None, None, False, out, outputs
     )
     return out
+
+
+def _apply(operation: Any, *arguments: object) -> Any:
+    """Hides that torch's `apply` has no types."""
+    return operation.apply(*arguments)
 
 
 def _project(

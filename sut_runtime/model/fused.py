@@ -16,13 +16,13 @@ def can_fuse(stack: StackSpec) -> bool:
     """Whether the kernels are installed, and have every feature of this stack's block."""
     block = stack.block
     attentions = [a for a in (block.self_attention, block.cross_attention) if a is not None]
-    routings = [part.routing for part in (*attentions, block.feed_forward) if part.routing]
+    routings = [*(attention.routing for attention in attentions), block.feed_forward.routing]
     return (
         training.available()
         and block.norm.kind == "layer"
         and block.norm.placement in ("pre", "post")
         and all(isinstance(a.positions, Relative | None) and not a.simplified for a in attentions)
-        and all(routing.normalised for routing in routings)
+        and all(routing is None or routing.normalised for routing in routings)
         and block.feed_forward.activation in ("gelu", "relu")
         and not (block.feed_forward.gated or block.feed_forward.gain)
     )

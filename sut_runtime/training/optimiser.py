@@ -51,13 +51,13 @@ class Optimiser:
             assert matrix.grad is not None
             momentum.lerp_(matrix.grad, 1 - _MOMENTUM)
             matrix.grad.lerp_(momentum, _MOMENTUM)
-        for group in self._groups:
-            gradients = [_wide(matrix.grad) for matrix in group if matrix.grad is not None]
+        for alike in self._groups:
+            gradients = [_wide(matrix.grad) for matrix in alike if matrix.grad is not None]
             directions = _orthogonalise(torch.cat(gradients)).split(list(map(len, gradients)))
-            for matrix, direction in zip(map(_wide, group), directions, strict=True):
+            for wide, direction in zip(map(_wide, alike), directions, strict=True):
                 if schedule.weight_decay:
-                    matrix.mul_(1 - rate * schedule.weight_decay)
-                matrix.add_(direction, alpha=-rate * 0.2 * matrix.shape[2] ** 0.5)
+                    wide.mul_(1 - rate * schedule.weight_decay)
+                wide.add_(direction, alpha=-rate * 0.2 * wide.shape[2] ** 0.5)
         for gradient in self.gradients:
             gradient.zero_()
 

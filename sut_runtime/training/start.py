@@ -95,7 +95,9 @@ def _random_positions(table: torch.Tensor, max_distance: int) -> torch.Tensor:
     """Draws relative positions with which heads at once tell left from right, and near from far."""
     distance = (torch.arange(table.shape[2]) - RELATIVE_CENTRE).clamp(-max_distance, max_distance)
     side, nearness = torch.randn(2, *table.shape[:2], 1)
-    smooth = side * distance.sign() + nearness * (1 - 2 * distance.abs() / max_distance)
+    smooth: torch.Tensor = side * distance.sign() + nearness * (
+        1 - 2 * distance.abs() / max_distance
+    )
     return smooth + _OWN_SHARE * torch.randn_like(table)
 
 
