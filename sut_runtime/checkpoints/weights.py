@@ -3,14 +3,17 @@
 import pickle
 import re
 import warnings
+import weakref
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from sut_kernels.tensors import TensorShapes, tensor_shapes
@@ -38,6 +41,7 @@ class Weights:
             self._files |= dict.fromkeys(file.shapes, file)
 
         self._shapes = tensor_shapes(folder.spec)
+        self._spare: dict[tuple[int, ...], NDArray[np.float32]] = {}  # by shape
         self._sources: dict[str, Stored] = {}
         expected: TensorShapes = {}
         spare = set(filter(folder.family.ignored_tensors.fullmatch, found))
@@ -56,22 +60,38 @@ class Weights:
 
     def __call__(self, name: str) -> Tensor:
         stored = self._sources[name]
-        parts = [self._read(part, stored.half) for part in stored.parts]
-        if not parts:
-            return torch.zeros(self._shapes[name])
-        if stored.layout == "experts":
-            tensor = torch.stack(parts)
-        else:
-            tensor = parts[0] if len(parts) == 1 else torch.cat(parts)
+        shape = self._shapes[name]
+        if not stored.parts:
+            return torch.zeros(shape)
+        if stored.layout != "joined":
+            shape = (shape[0], shape[2], shape[1])
+        tensor = self._empty(shape, recurs=".layers." in name)
+        pieces = tensor.unbind() if stored.layout == "experts" else tensor.chunk(len(stored.parts))
+        for part, piece in zip(stored.parts, pieces, strict=True):
+            with blaming(self._files[part].path):
+                values = self._files[part].read(part)
+                if stored.half is not None:
+                    values = values.chunk(2, dim=1)[stored.half]
+                checked_values(part, values, piece)
         if stored.scale != 1:
             tensor.mul_(stored.scale)
         # The transposed matrices of a mixture stay a view, since each backend repacks them anyway.
         return tensor if stored.layout == "joined" else tensor.mT
 
-    def _read(self, part: str, half: int | None) -> Tensor:
-        with blaming(self._files[part].path):
-            tensor = self._files[part].read(part)
-            return checked_values(part, tensor if half is None else tensor.chunk(2, dim=1)[half])
+    def _empty(self, shape: tuple[int, ...], *, recurs: bool) -> Tensor:
+        """Fresh memory is slower to touch than to fill, so a layer reuses what the last let go."""
+        memory = self._spare.pop(shape, None)
+        if memory is None:
+            memory = np.empty(shape, np.float32)  # numpy asks for huge pages, and torch does not
+        view = memory.view()
+        if recurs:
+            weakref.finalize(view, _keep_spare, weakref.ref(self), memory).atexit = False
+        return torch.from_numpy(view)
+
+
+def _keep_spare(reader: weakref.ref[Weights], memory: NDArray[np.float32]) -> None:
+    if (weights := reader()) is not None:
+        weights._spare[memory.shape] = memory
 
 
 def _part_shape(stored: Stored, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -167,10 +187,11 @@ def check_shapes(found: TensorShapes, expected: TensorShapes) -> None:
         raise ModelError(f"tensor {unexpected[0][:200]} is not part of a model with this config")
 
 
-def checked_values(name: str, tensor: Tensor) -> Tensor:
+def checked_values(name: str, tensor: Tensor, out: Tensor | None = None) -> Tensor:
+    """Give a float32 copy of a checkpoint's tensor, in `out` if that is given."""
     if not tensor.is_floating_point():
         raise ModelError(f"tensor {name} holds {tensor.dtype}, not floating-point numbers")
-    tensor = tensor.detach().to(torch.float32, copy=True)
-    if not torch.stack(tensor.aminmax()).isfinite().all():
+    out = torch.empty(tensor.shape) if out is None else out
+    if not torch.stack(out.copy_(tensor.detach()).aminmax()).isfinite().all():
         raise ModelError(f"tensor {name} holds NaN or infinite values")
-    return tensor
+    return out

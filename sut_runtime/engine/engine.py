@@ -58,6 +58,7 @@ class Engine:
             options, cache_tokens=self.pages * PAGE_TOKENS, cache_bytes=None
         )
         self.has_draft = draft is not None
+        # Once the weights are read, torch's threads would only spin and slow the other backends.
         self._torch_threads = self.threads if placement.backend == "torch" else 1
         self.buffers, self.backend = self._load(spec, read, options, placement)
         small = draft and DraftModel(
@@ -79,7 +80,7 @@ class Engine:
         if not self.scheduler.busy:
             return []
         plan = self.scheduler.schedule(turn)
-        result = self._with_torch_threads(self.runner.execute, plan)
+        result = _with_torch_threads(self._torch_threads, self.runner.execute, plan)
         return self.scheduler.update(plan, result)
 
     def run(self, sequences: list[Sequence]) -> list[Update]:
@@ -113,19 +114,20 @@ class Engine:
                 f"no memory for the cache and the batch ({first_line(error).partition('. ')[0]}); "
                 "lower --cache-tokens, --cache-bytes, --max-batch or --input-budget"
             ) from None
-        return buffers, self._with_torch_threads(
+        return buffers, _with_torch_threads(
+            self.threads,
             lambda: placement.create(
                 spec, read, buffers.state, self.threads, cuda_graphs=options.cuda_graphs
-            )
+            ),
         )
 
-    def _with_torch_threads(self, work: Callable[..., Value], *arguments: object) -> Value:
-        """Give torch its threads only on the torch backend, since they spin and slow the others."""
-        before = torch.get_num_threads()
-        if before == self._torch_threads:
-            return work(*arguments)
-        torch.set_num_threads(self._torch_threads)
-        try:
-            return work(*arguments)
-        finally:
-            torch.set_num_threads(before)
+
+def _with_torch_threads(threads: int, work: Callable[..., Value], *arguments: object) -> Value:
+    before = torch.get_num_threads()
+    if before == threads:
+        return work(*arguments)
+    torch.set_num_threads(threads)
+    try:
+        return work(*arguments)
+    finally:
+        torch.set_num_threads(before)
