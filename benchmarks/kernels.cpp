@@ -112,7 +112,7 @@ double product_rate(bool int8, int rows, size_t weight_bytes) {
   Arena arena;
   Pool pool(1);
   const Matrices m({values.data(), {0, kWidth, 1}, experts, kWidth, kWidth}, nullptr,
-                   {arena, pool, int8, ops.weight_offset});
+                   {arena, pool, ops, int8 ? Format::kInt8 : Format::kFloat32});
   const Table<uint8_t> bytes(rows, kWidth);
   const Table<float> out(rows, kWidth);
   std::vector<Operand> in;

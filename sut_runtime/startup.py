@@ -14,7 +14,9 @@ from pathlib import Path
 import psutil
 import torch
 
-from sut_kernels.placement import Placement
+from sut_kernels.matrix_formats import BITS, matrix_format
+from sut_kernels.placement import INTEGER_DTYPES, Placement
+from sut_kernels.preview import has_preview
 from sut_kernels.spec import ModelSpec
 from sut_kernels.tensors import tensor_shapes
 from sut_runtime.checkpoints.folder import ModelFolder
@@ -72,6 +74,10 @@ def open_engine(
     The engine leaves room for the `later` models, which will be loaded beside it.
     """
     spec, placement = folder.spec, place(options, folder.spec)
+    if placement.dtype == "int4" and spec.encoder is not None:
+        raise ModelError(
+            f"int4 is for language models, and '{folder.name}' is a translator; use --dtype int8"
+        )
     with _explained(folder, placement):
         weights = sum(_weight_bytes(one, placement.dtype) for one in _specs(folder))
         if weights > (free := _free_bytes(placement.device)):
@@ -160,10 +166,14 @@ def _specs(folder: ModelFolder) -> list[ModelSpec]:
 
 def _weight_bytes(spec: ModelSpec, dtype: str) -> int:
     sizes = {name: math.prod(shape) for name, shape in tensor_shapes(spec).items()}
-    if dtype != "int8":
+    if dtype not in INTEGER_DTYPES:
         return sum(sizes.values()) * (4 if dtype == "float32" else 2)
-    inputs = {spec.embedding_name(stack) for stack in spec.stacks}  # These stay in 16 bits.
-    return sum(sizes.values()) + sum(sizes[name] for name in inputs)
+    formats = {name: matrix_format(spec, dtype, name.removesuffix(".weight")) for name in sizes}
+    inputs = {spec.embedding_name(stack) for stack in spec.stacks}  # These stay in 16 bits,
+    if has_preview(spec):
+        inputs.discard(spec.embedding_name("output"))  # unless they are read from the output's.
+    packed = sum(size * BITS[formats[name]] for name, size in sizes.items())
+    return int(packed / 8) + sum(sizes[name] for name in inputs)
 
 
 def _free_bytes(device: torch.device, cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -185,8 +195,10 @@ def _too_large(
         return f"{sum(_weight_bytes(spec, dtype) for spec in _specs(folder)) / 1e9:.1f} GB"
 
     advice = "a smaller model or more memory"
-    if placement.dtype != "int8":
+    if not placement.is_quantised:
         advice = f"--dtype int8 on the CPU ({gigabytes('int8')}), {advice}"
+    elif placement.dtype == "int8" and folder.spec.encoder is None:
+        advice = f"--dtype int4 ({gigabytes('int4')}), {advice}"
     return ModelError(
         f"model '{folder.name}' needs {gigabytes(placement.dtype)} of memory on "
         f"{placement.device} in {placement.dtype}, and {cause}; {lower}use {advice}"

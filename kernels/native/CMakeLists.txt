@@ -12,8 +12,8 @@ find_package(Threads REQUIRED)
 set(SUT_FLAGS -O3 -ffp-contract=off -Wall -Wextra -Wno-psabi)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  bindings.cpp instruction_sets.cpp matrix.cpp pool.cpp sampler.cpp stack.cpp stack_experts.cpp
-  stack_halting.cpp stack_rotary.cpp vocabulary.cpp)
+  bindings.cpp instruction_sets.cpp matrix.cpp pool.cpp preview.cpp sampler.cpp stack.cpp
+  stack_experts.cpp stack_halting.cpp stack_rotary.cpp vocabulary.cpp)
 target_compile_options(_native PRIVATE ${SUT_FLAGS})
 target_link_libraries(_native PRIVATE Threads::Threads)
 

@@ -1,4 +1,4 @@
-// The Python module `sut_kernels._native`. It trusts its one caller, sut_kernels/native.py.
+// The Python module `sut_kernels._native`. It trusts its callers, which are in sut_kernels.
 #include <optional>
 
 #include "loader.h"
@@ -20,20 +20,54 @@ nb::list instruction_set_names() {
   return names;
 }
 
+// One matrix in W8A16, for the large product that goes into making a preview. It is several times
+// quicker than float32.
+class Multiplier {
+ public:
+  Multiplier(Array<const float> w, int threads, const std::string& instruction_set)
+      : compute_(ops_named(instruction_set), threads),
+        matrix_({w.data(), {0, int64_t(w.shape(1)), 1}, 1, int(w.shape(0)), int(w.shape(1))},
+                nullptr, {arena_, compute_.pool, compute_.ops, Format::kW8A16}) {}
+
+  void multiply(Array<const float> in, Array<float> out) {
+    const int count = int(in.shape(0));
+    const Table<uint8_t> bytes(count, 2 * round_up(matrix_.inputs(), kSpan));
+    std::vector<Operand> rows(count);
+    std::vector<float*> targets(count);
+    const nb::gil_scoped_release no_gil;
+    compute_.rows(count, kElementCost * matrix_.inputs(), [&](int i, int) {
+      rows[i] = matrix_.operand(compute_.ops, in.data() + i * in.shape(1), bytes[i]);
+      targets[i] = out.data() + i * out.shape(1);
+    });
+    compute_.dense(matrix_, rows.data(), targets.data(), count);
+  }
+
+ private:
+  Arena arena_;
+  Compute compute_;
+  Matrices matrix_;
+};
+
 class Model {
  public:
-  Model(nb::handle spec, nb::callable find, bool int8, int threads,
+  // With a `shortlist` of 0 the vocabulary has no preview, and is a matrix like any other.
+  Model(nb::handle spec, nb::callable find, nb::callable format_of, int shortlist, int threads,
         const std::string& instruction_set)
       : compute_(ops_named(instruction_set), threads) {
-    const bool w8a16 = nb::cast<bool>(spec.attr("w8a16"));
-    const Loader loader(find, kept_,
-                        Packing{arena_, compute_.pool, int8, compute_.ops.weight_offset, w8a16});
-    Matrices output_embedding = loader.matrices("vocabulary");  // first: it is the largest to read
-    decoder_.emplace(loader.stack("decoder", spec), loader.state("decoder"), compute_);
-    vocabulary_.emplace(std::move(output_embedding), *decoder_, loader.searches(), loader.sampled(),
+    const Loader loader(find, format_of, kept_, arena_, compute_);
+    OutputWeights output;  // It comes first, since reading it takes the most memory.
+    if (shortlist) {
+      output.table = &table_.emplace(loader.token_table(spec));
+      output.preview.emplace(loader.preview(shortlist), *table_, compute_);
+    } else {
+      output.matrix = loader.matrices("vocabulary");
+    }
+    const TokenTable* table = output.table;
+    decoder_.emplace(loader.stack("decoder", spec, table), loader.state("decoder"), compute_);
+    vocabulary_.emplace(std::move(output), *decoder_, loader.searches(), loader.sampled(),
                         Loader::special_tokens(spec), compute_);
     if (!spec.attr("encoder").is_none())
-      encoder_.emplace(loader.stack("encoder", spec), loader.state("encoder"), compute_);
+      encoder_.emplace(loader.stack("encoder", spec, table), loader.state("encoder"), compute_);
   }
 
   void tick(bool encoder, int rows) {
@@ -57,6 +91,7 @@ class Model {
   nb::list kept_;  // the arrays that raw pointers refer to
   Arena arena_;
   Compute compute_;
+  std::optional<TokenTable> table_;
   std::optional<Stack> encoder_, decoder_;
   std::optional<Vocabulary> vocabulary_;
 };
@@ -65,12 +100,21 @@ class Model {
 }  // namespace sut
 
 NB_MODULE(_native, m) {
-  using sut::Model;
+  using sut::Format, sut::Model, sut::Multiplier;
   const auto no_gil = nb::call_guard<nb::gil_scoped_release>();
   nb::set_leak_warnings(false);  // an engine may well live until the interpreter ends
   m.def("instruction_sets", sut::instruction_set_names);
+  nb::enum_<Format>(m, "Format")
+      .value("FLOAT32", Format::kFloat32)
+      .value("INT8", Format::kInt8)
+      .value("W8A16", Format::kW8A16)
+      .value("INT4", Format::kInt4)
+      .value("INT4_TWICE", Format::kInt4Twice);
+  nb::class_<Multiplier>(m, "Multiplier")
+      .def(nb::init<sut::Array<const float>, int, const std::string&>())
+      .def("multiply", &Multiplier::multiply);
   nb::class_<Model>(m, "Model")
-      .def(nb::init<nb::handle, nb::callable, bool, int, const std::string&>())
+      .def(nb::init<nb::handle, nb::callable, nb::callable, int, int, const std::string&>())
       .def("tick", &Model::tick, no_gil)
       .def("emit", &Model::emit, no_gil)
       .def("project_source", &Model::project_source, no_gil);

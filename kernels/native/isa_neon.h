@@ -37,7 +37,7 @@ SUT_INLINE void store_bytes(uint8_t* p, const Ints* levels) {
   }
 }
 
-// Both sides of this dot product have to be unsigned: see `Ops::weight_offset`.
+// Both sides of this dot product have to be unsigned: kWeightOffset is added to each weight.
 #define SUT_DOT_PRODUCTS
 using Bytes = uint32x4_t;
 constexpr int kTileRows = 5;
@@ -46,6 +46,14 @@ SUT_INLINE Bytes repeat(int32_t four_bytes) { return vdupq_n_u32(four_bytes); }
 
 SUT_INLINE Bytes dot(Bytes sums, Bytes inputs, Bytes weights) {
   return vdotq_u32(sums, vreinterpretq_u8_u32(inputs), vreinterpretq_u8_u32(weights));
+}
+
+SUT_INLINE Bytes dot_nibbles(Bytes sums, Bytes weights, Bytes inputs) {
+  return Bytes(vdotq_s32(int32x4_t(sums), int8x16_t(weights), int8x16_t(inputs)));
+}
+
+SUT_INLINE Words look_up(const uint8_t* table, Words indices) {
+  return Words(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(indices)));
 }
 
 SUT_INLINE Bytes load_shorts(const char* p) {

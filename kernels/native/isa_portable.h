@@ -78,6 +78,18 @@ SUT_INLINE Bytes dot(Bytes sums, Bytes inputs, Bytes weights) {
   return sums;
 }
 
+SUT_INLINE Bytes dot_nibbles(Bytes sums, Bytes weights, Bytes inputs) {
+  return dot(sums, weights, inputs);  // whose second factor is the signed one
+}
+
+SUT_INLINE Words look_up(const uint8_t* table, Words indices) {
+  Words entries{};
+  for (int lane = 0; lane < kLanes; ++lane)
+    for (int shift = 0; shift < 32; shift += 8)
+      entries[lane] |= uint32_t(table[indices[lane] >> shift & 0xff]) << shift;
+  return entries;
+}
+
 using Shorts = int16_t __attribute__((vector_size(sizeof(Bytes))));
 
 SUT_INLINE Bytes load_shorts(const char* p) {

@@ -138,6 +138,15 @@ SUT_INLINE void transpose(Vec* v) {
 
 SUT_INLINE Bytes repeat(int32_t four_bytes) { return SUT_WIDE(set1_epi32)(four_bytes); }
 
+SUT_INLINE Words look_up(const uint8_t* table, Words indices) {
+  const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
+#ifdef SUT_AVX512
+  return Words(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(entries), Bytes(indices)));
+#else
+  return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), Bytes(indices)));
+#endif
+}
+
 SUT_INLINE Bytes load_shorts(const char* p) {
 #ifdef SUT_AVX512
   return _mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));
@@ -167,6 +176,10 @@ SUT_INLINE Bytes dot(Bytes sums, Bytes inputs, Bytes weights) {
 #else
   return _mm256_dpbusd_avx_epi32(sums, inputs, weights);
 #endif
+}
+
+SUT_INLINE Bytes dot_nibbles(Bytes sums, Bytes weights, Bytes inputs) {
+  return dot(sums, weights, inputs);  // whose second factor is the signed one
 }
 
 #else

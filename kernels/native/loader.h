@@ -10,6 +10,7 @@
 #include <string>
 
 #include "model.h"
+#include "preview.h"
 
 namespace nb = nanobind;
 
@@ -21,11 +22,11 @@ using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 class Loader {
  public:
   // `find(name)` gives a numpy array, or None. Arrays that stay in use are added to `kept`.
-  Loader(nb::callable find, nb::list kept, const Packing& packing)
-      : find_(find), kept_(kept), packing_(packing) {}
+  // `format_of(name)` gives the `Format` for a matrix.
+  Loader(nb::callable find, nb::callable format_of, nb::list kept, Arena& arena, Compute& compute)
+      : find_(find), format_of_(format_of), kept_(kept), arena_(arena), compute_(compute) {}
 
-  // An `exact` matrix stays in float32.
-  Matrices matrices(const std::string& name, bool exact = false) const {
+  Matrices matrices(const std::string& name) const {
     const nb::object found = find_(name + ".weight");
     if (found.is_none()) return {};
     const auto w = nb::cast<nb::ndarray<const float, nb::ndim<3>, nb::device::cpu>>(found, false);
@@ -35,14 +36,32 @@ class Loader {
     strided.experts = int(w.shape(0));
     strided.inputs = int(w.shape(1));
     strided.outputs = int(w.shape(2));
-    Packing packing = packing_;
-    packing.int8 &= !exact;
+    const Packing packing{arena_, compute_.pool, compute_.ops, nb::cast<Format>(format_of_(name))};
     const float* bias = pointer<const float>(name + ".bias");
     const nb::gil_scoped_release no_gil;  // another thread may be serving another model
     return {strided, bias, packing};
   }
 
-  StackWeights stack(const std::string& name, nb::handle model) const {
+  TokenTable token_table(nb::handle model) const {
+    const int size = get<int>(model.attr("decoder"), "vocab_size");
+    const Grid<const int8_t> levels = copied<int8_t>("table.levels");
+    const TokenRows rows{levels.data, pointer<const float>("table.scales"),
+                         pointer<const float>("table.bias"), levels.columns};
+    return {rows, pointer<const float>("table.mean"), pointer<const float>("table.deviation"), size,
+            get<int>(model.attr("decoder"), "width")};
+  }
+
+  PreviewWeights preview(int shortlist) const {
+    const Grid<const uint8_t> signs = copied<uint8_t>("preview.signs");
+    return {matrices("preview.basis"),
+            matrices("preview.principal"),
+            {signs.data, pointer<const float>("preview.sizes"), signs.columns / kSignBlock * 8},
+            *pointer<const float>("preview.sign_error"),
+            shortlist};
+  }
+
+  // A stack that has no embedding of its own reads `table`.
+  StackWeights stack(const std::string& name, nb::handle model, const TokenTable* table) const {
     const nb::object spec = model.attr(name.c_str()), block = spec.attr("block");
     StackWeights w;
     w.width = get<int>(spec, "width");
@@ -51,7 +70,8 @@ class Loader {
     w.causal = name == "decoder";
     w.exits = get<bool>(spec, "exits");
     w.embedding_scale = get<float>(spec, "embedding_scale");
-    w.embedding = stored_rows(name + ".embedding");
+    w.tied_table = find_(name + ".embedding").is_none() ? table : nullptr;
+    if (!w.tied_table) w.embedding = stored_rows(name + ".embedding");
     w.positions = pointer<const float>(name + ".positions");
     w.rope = pointer<const float>(name + ".rope");
     w.score_bias = pointer<const float>(name + ".position_bias");
@@ -106,6 +126,7 @@ class Loader {
     s.candidates = pointer<int32_t>(name + "candidates");
     s.masked = pointer<int32_t>(name + "masked");
     s.bias_count = pointer<int32_t>(name + "bias_count");
+    s.previewed = pointer<int32_t>(name + "previewed");
     s.leniency = pointer<float>(name + "leniency");
     s.top_k = pointer<int32_t>(name + "top_k");
     s.temperature = pointer<float>(name + "temperature");
@@ -194,7 +215,7 @@ class Loader {
   }
 
   Scorer scorer(const std::string& name, Activation activation) const {
-    return {matrices(name + ".hidden"), matrices(name + ".scores", /*exact=*/true), activation};
+    return {matrices(name + ".hidden"), matrices(name + ".scores"), activation};
   }
 
   template <class A>
@@ -217,6 +238,15 @@ class Loader {
     return {array.data(), int(array.shape(0)), int(array.size() / array.shape(0))};
   }
 
+  // A copy among the packed weights, where it is aligned and has huge pages.
+  template <class T>
+  Grid<const T> copied(const std::string& name) const {
+    const auto array = nb::cast<Array<const T>>(find_(name), /*convert=*/false);
+    T* copy = reinterpret_cast<T*>(arena_.take(array.nbytes()));
+    std::copy_n(array.data(), array.size(), copy);
+    return {copy, int(array.shape(0)), int(array.shape(1))};
+  }
+
   // The array is [rows][width], or [layers][rows][width].
   StoredRows stored_rows(const std::string& name, size_t layer = 0) const {
     const auto array = keep<nb::ndarray<nb::c_contig, nb::device::cpu>>(name);
@@ -227,9 +257,10 @@ class Loader {
     return rows;
   }
 
-  nb::callable find_;
+  nb::callable find_, format_of_;
   nb::list kept_;
-  Packing packing_;
+  Arena& arena_;
+  Compute& compute_;
 };
 
 }  // namespace sut

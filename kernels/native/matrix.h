@@ -19,9 +19,8 @@ struct StridedWeights {
 struct Packing {
   Arena& arena;
   Pool& pool;
-  bool int8;
-  int weight_offset;
-  bool w8a16 = false;  // with int8, keep the activations in 16 bits
+  const Ops& ops;
+  Format format;
 };
 
 // Some neighbouring panels of a matrix's columns.
@@ -52,14 +51,16 @@ class Matrices {
             std::min(panels(), 2 * int((number + 1) * most_spans() / spans))};
   }
 
-  // A row as these matrices read it. `bytes` is scratch for int8.
+  // A row as these matrices read it. `bytes` is scratch, unless they are float32.
   Operand operand(const Ops& ops, const float* x, uint8_t* bytes) const {
-    if (w8a16()) return ops.quantise_w8a16(x, inputs(), bytes);
-    return int8() ? ops.quantise(x, inputs(), bytes) : Operand{x};
+    if (format() == Format::kFloat32) return {x};
+    if (format() == Format::kInt8) return ops.quantise(x, inputs(), bytes);
+    if (format() == Format::kW8A16) return ops.quantise_w8a16(x, inputs(), bytes);
+    return ops.quantise_groups(x, inputs(), bytes);
   }
 
-  bool int8() const { return views_[0].scales; }
-  bool w8a16() const { return views_[0].w8a16; }
+  Format format() const { return views_[0].format; }
+  bool skips_zeros() const { return format() == Format::kFloat32 || format() == Format::kInt8; }
 
  private:
   std::vector<float> bias_, scales_, sums_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "matrix.h"
+#include "token_table.h"
 
 namespace sut {
 
@@ -56,7 +57,7 @@ struct Sublayer {
   Scorer router;       // empty in a dense sublayer
   int top_k = 1;
   bool normalised = true;  // the chosen experts' weights are scaled to add up to 1
-  Matrices in, out;  // query and output, or up and down. With no value projection, no `out`
+  Matrices in, out;        // query and output, or up and down. With no value projection, no `out`
 
   Matrices up_proj;  // if gated: `in` is then gate_proj, and this multiplies its activations
   Activation activation = Activation::kNone;
@@ -82,6 +83,7 @@ struct StackWeights {
   bool causal;
   bool exits;  // its halting is `Exit`
   float embedding_scale;
+  const TokenTable* tied_table;  // or else null, and the inputs are read from `embedding`
   StoredRows embedding;
   const float* positions;   // [max_positions][width], or null
   const float* rope;        // [max_positions][head_width] with rotary positions, or null
@@ -110,6 +112,7 @@ struct StackState {
 
 struct Searches {
   const int32_t *prompt_length, *min_position, *forced, *candidates, *masked, *bias_count, *top_k;
+  const int32_t* previewed;
   const float* leniency;
   const float *temperature, *top_p, *repetition_penalty, *presence_penalty, *frequency_penalty;
   Grid<float> uniforms, biases;

@@ -6,16 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace sut {
+#include "formats.h"
 
-constexpr int kPanel = 16;  // output columns that are packed together
-constexpr int kGroup = 4;   // int8 inputs that are packed together
-// AVX2 multiplies bytes into 16-bit sums, and widening those costs as much as the multiply. So a
-// 16-bit lane gathers a whole span first: two products from each of its groups. To make overflow
-// impossible, a column is scaled so that in every lane the positive weights add up to no more than
-// kMaxLaneSum, and the negative ones likewise (255 * 128 < 2^15). That leaves them about 7 bits.
-constexpr int kSpan = 16;
-constexpr int kMaxLaneSum = 128;
+namespace sut {
 
 constexpr int kKeyBlock = 16;  // the most keys that attention reads side by side
 constexpr int kMaxDistance = 63, kRelativeCentre = 64;
@@ -24,9 +17,13 @@ enum class Activation { kNone, kGelu, kGeluTanh, kRelu, kSwish, kTanh };
 
 using Half = uint16_t;  // the bits of a float16
 
-// float32: [panel][input][kPanel]. int8: [panel][input / kGroup][kPanel][kGroup]. Zero-padded.
-// W8A16 is [panel][input / 2][kPanel][2]. Its weights have all 8 bits and its inputs 16, so
-// it rounds far less, and takes about twice the arithmetic.
+// Up to kPanel columns of a checkpoint's matrix.
+struct SourcePanel {
+  const float* data;
+  int64_t input_stride, column_stride;
+  int inputs, columns;
+};
+
 struct MatrixView {
   const void* data;
   const float* bias;    // per column
@@ -34,7 +31,7 @@ struct MatrixView {
   const float* sums;    // per column: the sum of its int8 weights
   int inputs;
   int outputs;
-  bool w8a16;
+  Format format;
   const MatrixView* next = nullptr;  // the one to start fetching as a product with this one ends
 };
 
@@ -90,9 +87,39 @@ constexpr size_t causal_scratch(size_t count, size_t head_width) {
   return count * (2 * width + kCausalKeys + 3) + width * kCausalKeys;
 }
 
+// An output embedding, with a row of `stride` levels for each token.
+struct TokenRows {
+  const int8_t* levels;
+  const float *scales, *bias;
+  int stride;  // a multiple of 32
+};
+
+constexpr int kSignBlock = 64;      // tokens whose signs lie side by side
+constexpr int kSignRows = 8;        // the most rows that meet the signs at once
+constexpr int kShortlistFold = 16;  // A shortlist may hold up to one in this many tokens.
+
+// For each block, a line for every eight inputs. Byte 4c + k of a line belongs to the block's token
+// 16k + c, and a bit is set where its weight is positive.
+struct SignRows {
+  const uint8_t* signs;
+  const float* sizes;  // per token: the mean size of its weights
+  int width;           // a multiple of 32
+};
+
+// For every four inputs of a row, their 16 sums under each choice of signs. The row's product with
+// a token's signs is `step` times the total of the entries that they pick, plus `offset`.
+struct SignTables {
+  const uint8_t* entries;
+  float step, offset;
+};
+
+struct Shortlist {
+  int count;
+  float log_rest;  // roughly, the logarithm of the sum of exp(value) over those not listed
+};
+
 struct Ops {
   const char* name;
-  int weight_offset;  // that `product` expects to have been added to every int8 weight
   // outputs[r][c] = activation(rows[r] . column c + bias[c]), for panels [first, last).
   void (*product)(const MatrixView&, int first, int last, const Operand* rows,
                   float* const* outputs, int count, Activation);
@@ -124,6 +151,24 @@ struct Ops {
   float (*keep_from)(const float* x, int n, float least, float* weights);
   // The sum of the values that are at least `least`.
   double (*sum_from)(const float* x, int n, float least);
+
+  // `scratch` has room for the panel's padded inputs by kPanel. `scales` and `sums` are per column.
+  void (*pack)(const SourcePanel&, Format, float* scratch, uint8_t* out, float* scales,
+               float* sums);
+  // For an int4 matrix. `bytes` needs room for the row's `InputGroup`s.
+  Operand (*quantise_groups)(const float* x, int n, uint8_t* bytes);
+
+  // outputs[r][i] = the logit of token ids[i]. The rows are from `quantise_w8a16`.
+  void (*score_tokens)(const TokenRows&, const int32_t* ids, int tokens, const Operand* rows,
+                       float* const* outputs, int count);
+  // `entries` needs room for 4 * n.
+  SignTables (*tabulate)(const float* x, int n, uint8_t* entries);
+  // outputs[r][token] += its size times rows[r] . its signs, for blocks [first, last).
+  void (*add_signs)(const SignRows&, int first, int last, const SignTables* rows,
+                    float* const* outputs, int count);
+  // Lists the `wanted` largest of x and a few more, but none that is minus infinity. `scratch` and
+  // `ids` need room for n, which is at least 256.
+  Shortlist (*shortlist)(const float* x, int n, int wanted, float* scratch, int32_t* ids);
 };
 
 // Those that were built and that this processor runs, the fastest first. Ends with a null.

@@ -7,7 +7,6 @@
 namespace sut {
 namespace {
 
-constexpr int kLine = 64;  // bytes
 constexpr int kFloatVectors = kPanel / kLanes;
 // A tile is one panel wide, or two where one vector is a whole line.
 constexpr int kTilePanels = sizeof(Bytes) == kLine ? 2 : 1;
@@ -269,7 +268,7 @@ SUT_INLINE void tile(int size, const Panels& to, const Operand* rows, float* con
     for (int panel = 0; panel < kTilePanels; ++panel)
       __builtin_prefetch(outputs[r] + (to.first + to.count + panel) * kPanel, /*write=*/1);
   const auto& m = to.m;
-  (m.w8a16 ? w8a16_tile<R> : m.scales ? int8_tile<R> : float_tile<R>)(to, rows, outputs, ahead);
+  (m.format == Format::kW8A16 ? w8a16_tile<R> : m.scales ? int8_tile<R> : float_tile<R>)(to, rows, outputs, ahead);
 }
 
 // Even tiles: six rows go as 3 + 3, since a lone row leaves the multipliers idle.

@@ -27,6 +27,7 @@ constexpr float kRounder = 12582912.0f;  // 1.5 * 2^23: adding it leaves an inte
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 
 SUT_INLINE Vec splat(float x) { return x - Vec{}; }
 SUT_INLINE Vec select(Ints mask, Vec a, Vec b) { return mask ? a : b; }
@@ -43,6 +44,12 @@ SUT_INLINE Vec load(const float* p) {
   return v;
 }
 
+SUT_INLINE Words load_words(const char* p) {
+  Words v;
+  std::memcpy(&v, p, sizeof v);
+  return v;
+}
+
 SUT_INLINE void store(float* p, Vec v) { std::memcpy(p, &v, sizeof v); }
 
 }  // namespace
@@ -54,6 +61,8 @@ SUT_INLINE void store(float* p, Vec v) { std::memcpy(p, &v, sizeof v); }
 //   store_bytes writes kSpan integers as bytes
 //   repeat      the same four inputs for every column
 //   dot         adds, for each column, its four inputs times its four weights
+//   dot_nibbles the same, for weights from 0 to 15 and signed inputs
+//   look_up     for each byte, which is from 0 to 15, that entry of a table
 //   load_shorts two weights for each column, widened to 16 bits
 //   dot_shorts  adds, for each column, its two 16-bit inputs times those weights
 //   pinned      the same value, which the compiler may not reorder until the registers overflow

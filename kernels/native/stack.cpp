@@ -75,10 +75,9 @@ void Stack::tick(int bound) {
   w_.exits ? exit() : halt();
 }
 
-void Stack::project_outputs(const int32_t* rows, int count, const Matrices& matrix,
-                            float* const* out) {
-  read_rows(state_.mixture, rows, count, w_.final_norm, matrix);
-  compute_.dense(matrix, operands_.data(), out, count);
+void Stack::read_output(int row, float* out) const {
+  const float* normed = w_.final_norm.apply(ops_, state_.mixture[row], w_.width, out);
+  if (normed != out) std::copy_n(normed, w_.width, out);
 }
 
 void Stack::write_source(Stack& encoder, int bound) {
@@ -108,11 +107,13 @@ void Stack::enter() {
   compute_.rows(int(live_.size()), kElementCost * d, [&](int i, int) {
     const int row = live_[i];
     float* raw = state_.raw[row];
-    const void* embedding = w_.embedding[state_.token[row]];
-    if (w_.embedding.half) {
-      ops_.from_half(static_cast<const Half*>(embedding), d, raw);
+    const int token = state_.token[row];
+    if (w_.tied_table) {
+      w_.tied_table->embed(token, raw);
+    } else if (w_.embedding.half) {
+      ops_.from_half(static_cast<const Half*>(w_.embedding[token]), d, raw);
     } else {
-      std::copy_n(static_cast<const float*>(embedding), d, raw);
+      std::copy_n(static_cast<const float*>(w_.embedding[token]), d, raw);
     }
     float* const zeros = state_.settled[row];
     std::fill_n(zeros, d, 0.0f);
@@ -180,9 +181,10 @@ void Stack::finish_inner(const Sublayer& sublayer, int pair) {
   if (!sublayer.up_proj.empty())
     ops_.multiply(inner_[pair], up_outputs_[pair], sublayer.in.outputs());
   pair_operands_[pair] = sublayer.out.operand(ops_, inner_[pair], pair_bytes_[pair]);
-  if (sublayer.activation == Activation::kRelu && !sublayer.out.w8a16())  // may be mostly zeros
-    ops_.list_lines(pair_operands_[pair], sublayer.in.outputs(), sublayer.out.int8(),
-                    pair_lines_[pair]);
+  if (sublayer.activation == Activation::kRelu &&
+      sublayer.out.skips_zeros())  // may be mostly zeros
+    ops_.list_lines(pair_operands_[pair], sublayer.in.outputs(),
+                    sublayer.out.format() == Format::kInt8, pair_lines_[pair]);
 }
 
 // From `inputs_`, and their `operands_`, to `scores_`.

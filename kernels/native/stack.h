@@ -18,8 +18,8 @@ class Stack {
 
   void tick(int bound);
 
-  // Halted rows' outputs, through the final norm and `matrix`.
-  void project_outputs(const int32_t* rows, int count, const Matrices& matrix, float* const* out);
+  // A halted row's output, after the final norm.
+  void read_output(int row, float* out) const;
 
   // Writes every layer's cross-attention entries for the encoder's stopped rows, and frees them.
   void write_source(Stack& encoder, int bound);
@@ -89,8 +89,8 @@ class Stack {
   int max_top_k_, max_inner_, max_keys_, max_causal_queries_;
 
   std::vector<int> live_, left_;  // the second has those that left this sweep at an earlier layer
-  std::vector<int> groups_;  // the bounds in `live_` of each group of rows with the same keys
-  Table<float> normed_;      // per row
+  std::vector<int> groups_;       // the bounds in `live_` of each group of rows with the same keys
+  Table<float> normed_;           // per row
   Table<uint8_t> row_bytes_;
   Table<float> hidden_, scores_;
   std::vector<const float*> inputs_;

@@ -1,9 +1,8 @@
-"""The C++ backend for CPUs, in float32 or int8. Its source is in kernels/native."""
+"""The C++ backend for CPUs, in float32, int8 or int4. Its source is in kernels/native."""
 
 import functools
 from typing import Any
 
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -11,11 +10,14 @@ import sut_kernels._native as extension
 from sut_kernels.features import BASELINE, require_known
 from sut_kernels.folding import folded
 from sut_kernels.interface import ReadTensor
+from sut_kernels.matrix_formats import matrix_format
 from sut_kernels.positions import bias_by_distance, position_table, rotary_table
+from sut_kernels.preview import has_preview, shortlist_length
 from sut_kernels.sink import with_finer_sink
 from sut_kernels.spec import ModelSpec, StackName
 from sut_kernels.state import State
 from sut_kernels.tensors import tensor_shapes
+from sut_kernels.token_table import Balance, table_weights
 
 
 def instruction_sets() -> list[str]:
@@ -31,15 +33,28 @@ class NativeBackend:
         state: State,
         instruction_set: str,
         *,
-        int8: bool,
+        dtype: str,
         threads: int,
     ) -> None:
         require_known(spec, "the native backend", BASELINE)
         read = folded(spec, read)
-        read = with_finer_sink(spec, read) if int8 else read
-        kind = _BalancedArrays if int8 and spec.decoder.final_norm else _Arrays
-        arrays = kind(spec, read, state)
-        self._model = extension.Model(spec, arrays, int8, threads, instruction_set)
+        shortlist = 0
+        if dtype == "float32":
+            arrays = _Arrays(spec, read, state)
+        elif has_preview(spec):
+            bias = read("logit_bias") if spec.logit_bias else None
+            output = spec.embedding_name("output")
+            table = table_weights(read(output), bias, threads, instruction_set)
+            arrays = _TableArrays(spec, with_finer_sink(spec, read), state, table)
+            shortlist = shortlist_length(spec)
+        else:
+            kind = _BalancedArrays if spec.decoder.final_norm else _Arrays
+            arrays = kind(spec, with_finer_sink(spec, read), state)
+
+        def format_of(matrix: str) -> object:
+            return getattr(extension.Format, matrix_format(spec, dtype, matrix))
+
+        self._model = extension.Model(spec, arrays, format_of, shortlist, threads, instruction_set)
 
     def tick(self, stack: StackName, rows: int) -> None:
         self._model.tick(stack == "encoder", rows)
@@ -57,7 +72,7 @@ class _Arrays:
     def __init__(self, spec: ModelSpec, read: ReadTensor, state: State) -> None:
         self._spec, self._read, self._state = spec, read, state
         self._stored = tensor_shapes(spec)
-        # Embeddings are held as the cache is: in 16 bits under int8. Tied stacks share one table.
+        # Embeddings are held as the cache is, in 16 bits or 32. Tied stacks share one table.
         dtype = state.stacks["decoder"].cache.entries.dtype
         self._embedding = functools.cache(lambda name: read(name).to(dtype).contiguous())
 
@@ -95,24 +110,32 @@ class _Arrays:
 
 
 class _BalancedArrays(_Arrays):
-    """Rewrites the output embedding so that int8 loses less of it. The probabilities stay.
-
-    In some models a few dimensions hold nearly the same value for every token, and meet activations
-    fifty times the usual size. Rounding them can cause nine tenths of the int8 error. The mean
-    embedding can be taken away, since that moves all of a row's logits alike. Each dimension is
-    then scaled to unit size, and the final norm undoes the scale.
-    """
+    """Gives the output embedding its `Balance`, whose scales the final norm undoes."""
 
     @functools.cached_property
-    def _moments(self) -> tuple[Tensor, Tensor]:
-        deviation, mean = torch.std_mean(self._read(self._spec.embedding_name("output")), dim=0)
-        return mean, deviation.where(deviation > 0, 1.0)
+    def _balance(self) -> Balance:
+        return Balance.of(self._read(self._spec.embedding_name("output")))
 
     def _weight(self, name: str) -> Tensor | None:
         if name == "vocabulary.weight":
-            mean, deviation = self._moments
-            return (self._read(self._spec.embedding_name("output")) - mean).div_(deviation).T[None]
+            return self._balance.apply(self._read(self._spec.embedding_name("output"))).T[None]
         tensor = super()._weight(name)
         if tensor is not None and name.startswith("decoder.final_norm."):
-            return tensor * self._moments[1]
+            return tensor * self._balance.deviation
         return tensor
+
+
+class _TableArrays(_Arrays):
+    """Gives the output embedding as a token table with a preview. Tied inputs are read from it."""
+
+    def __init__(
+        self, spec: ModelSpec, read: ReadTensor, state: State, table: dict[str, Tensor]
+    ) -> None:
+        super().__init__(spec, read, state)
+        self._unread, output = table, spec.embedding_name("output")
+        self._tied = {f"{s}.embedding" for s in spec.stacks if spec.embedding_name(s) == output}
+
+    def _weight(self, name: str) -> Tensor | None:
+        if name in self._unread:
+            return self._unread.pop(name)  # so that it is freed once it has been packed
+        return None if name in self._tied else super()._weight(name)

@@ -17,7 +17,8 @@ from sut_kernels.torch_backend import TorchBackend
 logger = logging.getLogger(__name__)
 
 _FLOATS = ("float32", "float16", "bfloat16")
-_DTYPES = {"native": ("float32", "int8"), "triton": _FLOATS, "torch": _FLOATS}
+INTEGER_DTYPES = ("int8", "int4")
+_DTYPES = {"native": ("float32", *INTEGER_DTYPES), "triton": _FLOATS, "torch": _FLOATS}
 _MIN_TRITON_CAPABILITY = _MIN_BFLOAT16_CAPABILITY = (8, 0)
 _OLDEST_DRIVERS = {"12": 525, "13": 580}  # by major version of CUDA
 
@@ -38,8 +39,12 @@ class Placement:
         return self.device.type == "cuda"
 
     @property
+    def is_quantised(self) -> bool:
+        return self.dtype in INTEGER_DTYPES
+
+    @property
     def cache_dtype(self) -> torch.dtype:
-        dtype: torch.dtype = getattr(torch, "float16" if self.dtype == "int8" else self.dtype)
+        dtype: torch.dtype = getattr(torch, "float16" if self.is_quantised else self.dtype)
         return dtype
 
     def create(
@@ -49,9 +54,8 @@ class Placement:
             from sut_kernels.native import NativeBackend
 
             assert self.instruction_set is not None
-            int8 = self.dtype == "int8"
             return NativeBackend(
-                spec, read, state, self.instruction_set, int8=int8, threads=threads
+                spec, read, state, self.instruction_set, dtype=self.dtype, threads=threads
             )
         if self.backend == "triton":
             from sut_kernels.triton_backend import TritonBackend, graphs
@@ -69,9 +73,11 @@ def choose_placement(
 ) -> Placement:
     """Fill in each `auto` with the fastest choice that works."""
     interpreted = backend == "triton" and _interpreting()
-    if device == "auto" and (backend == "native" or dtype == "int8" or interpreted):
+    if device == "auto" and (backend == "native" or dtype in INTEGER_DTYPES or interpreted):
         device = "cpu"
     chosen = choose_device(device)
+    if backend == "auto" and dtype == "int4":  # No other could take its place.
+        backend = "native"
     if backend == "auto":
         backend = "triton" if chosen.type == "cuda" else "native"
         if obstacle := _obstacle(backend, chosen, dtype):
@@ -121,7 +127,8 @@ def _cuda_obstacle() -> str | None:
 
 def _obstacle(backend: str, device: torch.device, dtype: str) -> str | None:
     if dtype not in ("auto", *_DTYPES[backend]):
-        return f"the {backend} backend runs {' or '.join(_DTYPES[backend])}, not {dtype}"
+        *others, last = _DTYPES[backend]
+        return f"the {backend} backend runs {', '.join(others)} or {last}, not {dtype}"
     if backend == "native":
         if device.type != "cpu":
             return f"the native backend runs on the CPU, not on {device}"

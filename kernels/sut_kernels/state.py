@@ -90,6 +90,9 @@ class Searches:
     candidates: Tensor  # int32: how many of the likeliest tokens to record
     masked: Tensor  # int32: if 1, each of its rows may choose only what `masks` allows
     bias_count: Tensor  # int32: how many of `bias_tokens` and `biases` are in use
+    # int32: if 1, the search is greedy, with no penalties or biases, so a backend that has a
+    # `preview` may choose from its shortlist
+    previewed: Tensor
     leniency: Tensor  # float32: if over 0, `tokens` holds a draft's proposals, for `emit` to judge
 
     top_k: Tensor  # int32, less than the vocabulary; 0 is all

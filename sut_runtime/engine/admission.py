@@ -37,6 +37,7 @@ class Active:
     beam: BeamSearch | None = None
     guide: Guide | None = None  # if it has a grammar
     candidates: int = 0  # how many of the likeliest tokens to record at each position
+    shortlists: int = 0  # those of its sequence, or 0 if the backend has no preview
     in_prefill: bool = False
     is_searching: bool = False  # All of its known inputs have entered, so its next token can.
     is_drafted: bool = False
@@ -114,7 +115,8 @@ def _write_searches(buffers: Buffers, spec: ModelSpec, admitted: list[Active]) -
         biases = _write_biases(buffers, spec, active) if sequence.logit_bias else 0
         # A mask has `min_tokens` in it, since the output must end where its grammar cannot go on.
         min_position = 0 if masked else start - 1 + sequence.min_tokens
-        settings = start, min_position, int(forced), active.candidates, int(masked), biases
+        steering = int(masked), biases, int(active.shortlists > 0)
+        settings = start, min_position, int(forced), active.candidates, *steering
         for seq_slot in active.seq_slots:
             if buffers.sent_searches.get(seq_slot) != (
                 wanted := (settings, active.leniency, search)

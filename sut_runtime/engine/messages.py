@@ -91,6 +91,21 @@ class Sequence:
         object.__setattr__(self, "known_tokens", known)
         object.__setattr__(self, "likely_tokens", likely)
 
+    @property
+    def shortlists(self) -> int:
+        """How many shortlists of a previewed vocabulary a token takes, or 0 if it needs all logits.
+
+        A grammar has one of its own, since what it allows may be far from the likeliest.
+        """
+        search = self.search
+        if isinstance(search, Sampling):
+            penalties = search.presence_penalty, search.frequency_penalty
+            if search.temperature or search.repetition_penalty != 1 or any(penalties):
+                return 0
+        if isinstance(search, Forced) or self.logit_bias:
+            return 0
+        return 1 if self.grammar is None else 2
+
     def known_ids(self, start: int) -> list[int]:
         """List the decoder's inputs so far. The search goes on from the last of them."""
         return [start if self.start_id is None else self.start_id, *self.prompt_ids, *self.made_ids]
@@ -160,3 +175,4 @@ class Update:
     reused_tokens: int = 0  # in the first update: prompt positions whose keys were in the cache
     input_traces: list[TokenTrace] = field(default_factory=list)  # like `input_steps`, if asked for
     draft_work: DraftWork | None = None  # since the last update
+    shortlists: int = 0  # for counting its MACs: those of its sequence, or 0 without previews

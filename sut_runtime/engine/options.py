@@ -19,7 +19,7 @@ GPU_BATCH, GPU_INPUT_BUDGET = 256, 4096
 _MAX_TOKENS = 1 << 23
 
 BackendName = Literal["auto", "triton", "native", "torch"]
-DtypeName = Literal["auto", "float32", "float16", "bfloat16", "int8"]
+DtypeName = Literal["auto", "float32", "float16", "bfloat16", "int8", "int4"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -177,6 +177,7 @@ def update(active: Active, output: Output, *, finished: bool) -> Update:
     """Make an update. A sequence's first one also describes its inputs."""
     sequence = active.sequence
     news = Update(sequence.id, output, finished, [], active.started_at, active.first_token_at)
+    news.shortlists = active.shortlists
     if not active.reported:
         news.input_steps, news.reused_tokens = active.input_steps, active.reused_tokens
         if sequence.trace and active.input_steps:

@@ -28,13 +28,14 @@ class Policy:
     # read in small chunks while a stream runs.
     rows_are_costly: bool = False
     free_rows: int = 4  # A tick of up to this many rows takes little longer than a tick of one.
+    previews: bool = False  # A large vocabulary is previewed, where a search allows that.
 
 
 def policy_for(spec: ModelSpec, options: EngineOptions, placement: "Placement") -> Policy:
     if placement.on_gpu:
         return gpu_policy(spec, options)
-    policy = cpu_policy(spec, options)
-    if (placement.dtype, placement.instruction_set) == ("int8", "avx512_vnni"):
+    policy = replace(cpu_policy(spec, options), previews=placement.is_quantised)
+    if placement.is_quantised and placement.instruction_set == "avx512_vnni":
         # These products are so quick that twice as many rows hide behind a read of the weights.
         return replace(policy, free_rows=2 * policy.free_rows)
     return policy

@@ -124,6 +124,7 @@ class Runner:
         if sequence.shares_cache:
             positions = min(positions, len(admitted.pages) * PAGE_TOKENS)
         active = Active(*admitted, positions, self._iteration, time.monotonic())
+        active.shortlists = sequence.shortlists if self._policy.previews else 0
         wanted, self._active[sequence.id] = sequence.top_logprobs, active
         if isinstance(search, Beam):
             active.beam = BeamSearch(sequence, search, self._spec.special_tokens)

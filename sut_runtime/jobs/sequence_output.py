@@ -39,6 +39,7 @@ class SequenceOutput:
         self.runners_up: list[Output] = []
         self._explored: list[tuple[int, int]] | None = None
         self.first_token_at, self.reused_tokens = float("inf"), 0
+        self._shortlists = 0
         self.done = False
         self.draft_macs = self.draft_tokens = 0
         self.drafted: list[int] = []  # the indices of the output's tokens that a draft proposed
@@ -98,6 +99,7 @@ class SequenceOutput:
         self.reused_tokens += update.reused_tokens
         self.first_token_at = min(self.first_token_at, update.first_token_at)
         self.runners_up, self._explored = update.runners_up, update.explored
+        self._shortlists = update.shortlists
         taken = 0
         for token_id in update.output.ids:
             taken += 1
@@ -166,8 +168,8 @@ class SequenceOutput:
         if not self.done:
             length = min(len(self.text_ids) + 1, self.sequence.max_tokens)
             positions = [*range(start, start + length)] * self.sequence.seq_slots
-        real = MacCounter(spec, source_length, self.sequence.max_steps)
-        full = MacCounter(self._largest, source_length, None)
+        real = MacCounter(spec, source_length, self.sequence.max_steps, self._shortlists)
+        full = MacCounter(self._largest, source_length, None, self._shortlists)
         if spec.encoder is not None:
             inputs.macs += real.source(self._known_steps[:source_length])
             inputs.full_depth_macs += full.source([spec.encoder.steps] * source_length)

@@ -5,14 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from sut_kernels.preview import vocabulary_macs
 from sut_kernels.spec import Attention, FeedForward, Mixture, ModelSpec, Relative, Stack
 
 
 class MacCounter:
-    """Counts the MACs of one sequence, given its source's length and its cap on steps."""
+    """Counts the MACs of one sequence, given its source's length and its cap on steps.
 
-    def __init__(self, spec: ModelSpec, source_length: int, max_steps: int | None) -> None:
+    Each token takes that many `shortlists` if the vocabulary has a preview. With 0 it takes all.
+    """
+
+    def __init__(
+        self, spec: ModelSpec, source_length: int, max_steps: int | None, shortlists: int = 0
+    ) -> None:
         self._spec, self._source_length, self._max_steps = spec, source_length, max_steps
+        self._shortlists = shortlists
 
     def source(self, steps: Iterable[int]) -> int:
         """Counts source tokens that ran these steps, with their cross-attention keys and values."""
@@ -29,7 +36,8 @@ class MacCounter:
         for position, steps in positions:
             by_steps[steps].append(position + 1)
         keys = {steps: (len(counts), sum(counts)) for steps, counts in by_steps.items()}
-        return self._stack(decoder, keys, decoder.width * decoder.vocab_size if logits else 0)
+        vocabulary = vocabulary_macs(self._spec, self._shortlists) if logits else 0
+        return self._stack(decoder, keys, vocabulary)
 
     def _stack(self, stack: Stack, by_steps: dict[int, tuple[int, int]], per_token: int) -> int:
         """`by_steps` maps a depth to (the tokens that ran it, the total of keys that they read)."""

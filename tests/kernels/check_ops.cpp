@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdio>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "matrix.h"
@@ -14,6 +15,7 @@ using Floats = std::vector<float>;
 namespace {
 
 const Ops& ops = *available_ops()[0];
+const int weight_offset = std::string(ops.name) == "neon" ? 128 : 0;
 std::mt19937 rng(0);
 int failures = 0;
 
@@ -55,7 +57,7 @@ void check_product(bool int8, int inputs, int outputs, int count, float mean,
   Arena arena;
   Pool pool(1);
   const Matrices m({weights.data(), {0, outputs, 1}, 1, inputs, outputs}, bias.data(),
-                   {arena, pool, int8, ops.weight_offset});
+                   {arena, pool, ops, int8 ? Format::kInt8 : Format::kFloat32});
   const int padded = round_up(inputs, kSpan), stride = outputs + 1;
   const Table<uint8_t> bytes(count, inputs);
   const Table<int32_t> lines(count, inputs);
@@ -84,7 +86,7 @@ void check_product(bool int8, int inputs, int outputs, int count, float mean,
         if (int8) {
           const int at = (c / kPanel * padded + i / kGroup * kGroup) * kPanel +
                          c % kPanel * kGroup + i % kGroup;
-          const int8_t level = static_cast<const uint8_t*>(m[0].data)[at] - ops.weight_offset;
+          const int8_t level = static_cast<const uint8_t*>(m[0].data)[at] - weight_offset;
           const double rounded = bytes[r][i] * dense[r].scale + dense[r].offset;
           expect("a byte", rounded, input, dense[r].scale * 0.51);
           expect("a weight", level * m[0].scales[c], weight, m[0].scales[c] * 1.5);
@@ -104,7 +106,7 @@ void check_w8a16_product(int inputs, int outputs, int count, bool same_signs) {
   Arena arena;
   Pool pool(1);
   const Matrices m({weights.data(), {0, outputs, 1}, 1, inputs, outputs}, nullptr,
-                   {arena, pool, true, ops.weight_offset, true});
+                   {arena, pool, ops, Format::kW8A16});
   const Table<uint8_t> bytes(count, 2 * round_up(inputs, kSpan));
   std::vector<Operand> rows;
   std::vector<float*> targets;
@@ -119,6 +121,123 @@ void check_w8a16_product(int inputs, int outputs, int count, bool same_signs) {
       sum += x[r * inputs + i] * std::round(weights[i * outputs + c] * 127 / largest) * largest / 127;
     expect("a W8A16 product", out[at], sum, same_signs ? 2 : 0.1);
   }
+}
+
+// Returns the weights' squared error over their squares. They are decoded as formats.h describes,
+// and the product is compared with what they and the rows' levels stand for.
+double check_int4_product(Format format, int inputs, int outputs, int count, bool same_signs) {
+  Floats weights = noise(inputs * outputs), x = noise(count * inputs), bias = noise(outputs);
+  if (same_signs) weights.assign(weights.size(), 1), x.assign(x.size(), -3);
+  for (int i = kInt4Group * outputs; i < 2 * kInt4Group * outputs; ++i) weights[i] /= 50;
+  Arena arena;
+  Pool pool(1);
+  const Matrices m({weights.data(), {0, outputs, 1}, 1, inputs, outputs}, bias.data(),
+                   {arena, pool, ops, format});
+  const Table<uint8_t> bytes(count, 2 * round_up(inputs, kSpan));
+  Floats out(count * (outputs + 1), 77);
+  std::vector<Operand> rows;
+  std::vector<float*> targets;
+  for (int r = 0; r < count; ++r) {
+    rows.push_back(m.operand(ops, &x[r * inputs], bytes[r]));
+    targets.push_back(&out[r * (outputs + 1)]);
+  }
+  ops.product(m[0], 1, m.panels(), rows.data(), targets.data(), count, Activation::kSwish);
+  ops.product(m[0], 0, 1, rows.data(), targets.data(), count, Activation::kSwish);
+  double errors = 0, squares = 0;
+  for (int c = 0; c < outputs; ++c) {
+    const uint8_t* column = static_cast<const uint8_t*>(m[0].data) + c % kPanel * 4 +
+                            c / kPanel * panel_lines(format, inputs) * kLine;
+    std::vector<double> sums(count, bias[c]);
+    for (int i = 0; i < inputs; ++i) {
+      double weight = 0;
+      for (int plane = 0; plane < int4_planes(format); ++plane) {
+        const int group = i / kInt4Group * int4_planes(format) + plane, k = i % kInt4Group;
+        const int code = int8_t(column[int4_codes_line(group) * kLine + group % 4]);
+        const int both = column[(int4_levels_line(group) + k / 8) * kLine + k % 4];
+        weight += ((both >> (k & 4) & 15) - 8) * code * std::abs(code) * double(m[0].scales[c]);
+      }
+      errors += std::pow(weight - weights[i * outputs + c], 2), squares += weight * weight;
+      for (int r = 0; r < count; ++r) {
+        const InputGroup& group = static_cast<const InputGroup*>(rows[r].data)[i / kInt4Group];
+        const double input = group.levels[i % kInt4Group] * group.scale;
+        expect("an input in its group", input, x[r * inputs + i], group.scale * 0.51);
+        sums[r] += input * weight;
+      }
+    }
+    for (int r = 0; r < count; ++r)
+      expect("an int4 product", targets[r][c], activated(sums[r], Activation::kSwish), 1e-3);
+  }
+  for (int r = 0; r < count; ++r) expect("the value past an int4 row", targets[r][outputs], 77);
+  return errors / squares;
+}
+
+void check_token_scores(int width, int tokens, int count) {
+  const int stride = round_up(width, 32), size = 50;
+  const Floats x = noise(count * width), scales = noise(size), bias = noise(size);
+  std::vector<int8_t> levels(size * stride);
+  for (int at = 0; at < size * stride; ++at) levels[at] = at % stride < width ? rng() % 255 - 127 : 0;
+  std::vector<int32_t> ids(tokens);
+  for (int32_t& id : ids) id = rng() % size;
+  std::vector<uint8_t> bytes(count * 2 * stride, 0xff);
+  Floats out(count * (tokens + 1), 77);
+  std::vector<Operand> rows;
+  std::vector<float*> targets;
+  for (int r = 0; r < count; ++r) {
+    rows.push_back(ops.quantise_w8a16(&x[r * width], width, &bytes[r * 2 * stride]));
+    targets.push_back(&out[r * (tokens + 1)]);
+  }
+  ops.score_tokens({levels.data(), scales.data(), bias.data(), stride}, ids.data(), tokens,
+                   rows.data(), targets.data(), count);
+  for (int r = 0; r < count; ++r) {
+    expect("the value past the scores", targets[r][tokens], 77);
+    for (int t = 0; t < tokens; ++t) {
+      double sum = 0;
+      for (int i = 0; i < width; ++i) sum += x[r * width + i] * levels[ids[t] * stride + i];
+      expect("a token's score", targets[r][t], sum * scales[ids[t]] + bias[ids[t]], 0.5);
+    }
+  }
+}
+
+void check_signs(int width, int count) {
+  const int size = 2 * kSignBlock;
+  const Floats x = noise(count * width), sizes = noise(size), before = noise(count * size);
+  std::vector<uint8_t> signs(size * width / 8), entries(count * 4 * width);
+  for (uint8_t& byte : signs) byte = rng();
+  Floats out = before;
+  std::vector<SignTables> rows;
+  std::vector<float*> targets;
+  for (int r = 0; r < count; ++r) {
+    rows.push_back(ops.tabulate(&x[r * width], width, &entries[r * 4 * width]));
+    targets.push_back(&out[r * size]);
+  }
+  ops.add_signs({signs.data(), sizes.data(), width}, 0, 2, rows.data(), targets.data(), count);
+  for (int at = 0; at < count * size; ++at) {
+    const int r = at / size, t = at % size, byte = t % 16 * 4 + t % kSignBlock / 16;
+    double sum = 0;
+    for (int i = 0; i < width; ++i) {
+      const bool positive = signs[(t / kSignBlock * width / 8 + i / 8) * kLine + byte] >> i % 8 & 1;
+      sum += positive ? x[r * width + i] : -x[r * width + i];
+    }
+    const double five_deviations = 5 * rows[r].step * std::sqrt(width / 4 / 12.0);
+    expect("a product with signs", out[at], before[at] + sum * sizes[t],
+           five_deviations * std::abs(sizes[t]) + 1e-4);
+  }
+}
+
+// Only the first `allowed` values are above minus infinity.
+void check_shortlist(int n, int wanted, int allowed) {
+  Floats x = noise(n), scratch(n);
+  std::fill(x.begin() + allowed, x.end(), -INFINITY);
+  std::vector<int32_t> ids(n);
+  const Shortlist list = ops.shortlist(x.data(), n, wanted, scratch.data(), ids.data());
+  const int least = std::min(wanted, allowed);
+  expect("a shortlist's length", list.count, std::clamp(list.count, least, std::min(2 * least, allowed)));
+  float last = INFINITY;
+  for (int at = 0; at < list.count; ++at) last = std::min(last, x[ids[at]]), x[ids[at]] = -INFINITY;
+  expect("only lower values are left", *std::max_element(x.begin(), x.end()) < last, true);
+  double rest = 0;
+  for (const float value : x) rest += std::exp(value);
+  if (rest > 0) expect("what a shortlist leaves", list.log_rest, std::log(rest), 0.01);
 }
 
 void check_causal_attention(bool half, int count, int keys, int head_width) {
@@ -238,5 +357,13 @@ int main() {
     check_causal_attention(n % 2, n, 13 * n - 12, n % 3 ? 64 : 38);
   }
   for (const int n : {1, 3, 4, 8, 9, 31, 32, 100, 1100}) check_rows(n);
+  for (int n = 1; n <= 13; ++n) {
+    // Rounding with no search for the scales would lose 0.0074 of normal weights.
+    expect("int4's loss", check_int4_product(Format::kInt4, 203, 7 * n + 49, n, false), 0, 0.007);
+    expect("two planes' loss", check_int4_product(Format::kInt4Twice, 64 + n, 35, n, n == 2), 0, 1e-4);
+    check_token_scores(n % 2 ? 64 : 45, 3 * n, n);
+    check_signs(32 * n, n % kSignRows + 1);
+    check_shortlist(1000 + 37 * n, n + 3, n % 4 ? 1000 : n);
+  }
   return failures > 0;
 }

@@ -57,7 +57,7 @@ def test_without_the_extension_what_needs_it_is_refused(backend, dtype):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (("native", "cpu", "float16"), "float32 or int8, not float16"),
+        (("native", "cpu", "float16"), "float32, int8 or int4, not float16"),
         (("torch", "cpu", "int8"), "not int8"),
         (("triton", "cpu", "auto"), "needs a GPU, or TRITON_INTERPRET=1"),
         (("auto", "tpu", "auto"), "device must be"),

@@ -23,7 +23,7 @@ _TABLE_WIDTH = 100
 ENGINE_HELP = {
     "device": "auto, cpu, cuda or cuda:N.",
     "backend": "auto, triton, native or torch.",
-    "dtype": "auto, float32, float16, bfloat16 or int8.",
+    "dtype": "auto, float32, float16, bfloat16, int8, or int4 for language models.",
     "threads": "CPU threads. Default: all that are allowed.",
     "max_batch": "Sequences at once, per model. Default: 128; on a GPU, 256.",
     "cache_tokens": "Cache size per model. Default: 32768 within 2 GiB; on a GPU, by free memory.",

@@ -37,7 +37,7 @@ _ROW_INTS = (
 _SAMPLING = {name: "f" if kind is float else "i" for name, kind in get_type_hints(Sampling).items()}
 del _SAMPLING["seed"]  # The host draws the random numbers.
 _SEARCH = dict.fromkeys(("prompt_length", "min_position", "forced", "candidates"), "i")
-_SEARCH |= {"masked": "i", "bias_count": "i"}
+_SEARCH |= {"masked": "i", "bias_count": "i", "previewed": "i"}
 _SEARCH |= {"leniency": "f"} | _SAMPLING
 _SEARCH_TABLES = ("uniforms", "tokens", "bias_tokens", "biases", "masks")
 _CACHE_LINE_BYTES = 64

@@ -139,6 +139,7 @@ class DraftModel:
         active, encoder = context.active, self.spec.encoder
         # A copy with no leniency and no candidates: the draft just chooses its tokens.
         plain = Active(active.sequence, active.seq_slots, active.pages, 0, active.positions, 0, 0)
+        plain.shortlists = active.shortlists
         source_rows, context.positions = admit(self._buffers, self.spec, [plain]), active.positions
         if encoder is not None:
             self._buffers.begin_iteration()
@@ -160,6 +161,7 @@ class DraftModel:
         return self._buffers.decoder.row(active.sequence, seq_slot, 0, start, last), tokens
 
     def _charge(self, context: Context, positions: range, *, logits: bool) -> None:
-        counter = MacCounter(self.spec, len(context.active.sequence.source_ids), None)
+        active = context.active
+        counter = MacCounter(self.spec, len(active.sequence.source_ids), None, active.shortlists)
         rows = ((position, self.spec.decoder.steps) for position in positions)
-        context.active.draft_work.macs += counter.decoder(rows, logits=logits)
+        active.draft_work.macs += counter.decoder(rows, logits=logits)

@@ -114,7 +114,7 @@ class Drafter:
         work.kept += range(first, first + kept)
         if length < len(inputs):
             rejected = range(position + length, position + len(inputs))
-            counter = MacCounter(self._spec, len(sequence.source_ids), None)
+            counter = MacCounter(self._spec, len(sequence.source_ids), None, active.shortlists)
             work.macs += counter.decoder(
                 [(at, self._spec.decoder.steps) for at in rejected], logits=True
             )

@@ -38,7 +38,8 @@ class KeepRate:
 def draft_tick_time(draft: ModelSpec, large: ModelSpec, policy: Policy) -> float:
     """A CPU's time goes by the weights that it reads, and a GPU's also by its launches."""
     launches = 0 if policy.rows_are_costly else draft.decoder.layers / large.decoder.layers
-    return max(_SMALL_MODEL_SPEED * _token_macs(draft) / _token_macs(large), launches, ROW_TIME)
+    small, big = (_token_macs(spec, shortlists=int(policy.previews)) for spec in (draft, large))
+    return max(_SMALL_MODEL_SPEED * small / big, launches, ROW_TIME)
 
 
 def expert_time(spec: ModelSpec) -> float:
@@ -51,8 +52,8 @@ def expert_time(spec: ModelSpec) -> float:
     return unread * macs / _token_macs(spec)
 
 
-def _token_macs(spec: ModelSpec) -> int:
-    return MacCounter(spec, 0, None).decoder([(0, spec.decoder.steps)], logits=True)
+def _token_macs(spec: ModelSpec, shortlists: int = 0) -> int:
+    return MacCounter(spec, 0, None, shortlists).decoder([(0, spec.decoder.steps)], logits=True)
 
 
 def best_count(

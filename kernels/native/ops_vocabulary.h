@@ -1,0 +1,178 @@
+// The inner loops of `TokenTable` and `Preview`. Part of ops.cpp.
+#pragma once
+
+#include "ops.h"
+#include "simd.h"
+
+namespace sut {
+namespace {
+
+constexpr int kTileTokens = 4, kScoredRows = kLanes == 16 ? 6 : 2;  // whose sums the registers hold
+
+// Leaves in sums[r][t] a vector whose lanes add up to the product of row r and token t.
+template <int R>
+void token_tile(const char* const* tokens, int stride, const Operand* rows, Vec (*sums)[kLanes],
+                int first, bool fetches) {
+  Bytes tile[R][kTileTokens] = {};
+  for (int at = 0; at < stride; at += 2 * kLanes) {
+    SUT_UNROLLED_FOR (int t = 0; t < kTileTokens; ++t) {
+      if (fetches) __builtin_prefetch(tokens[first + t + kLanes] + at);
+      const Bytes weights = pinned(load_shorts(tokens[first + t] + at));
+      SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
+        const Words inputs = load_words(static_cast<const char*>(rows[r].data) + 2 * at);
+        tile[r][t] = pinned(dot_shorts(tile[r][t], Bytes(inputs), weights));
+      }
+    }
+  }
+  SUT_UNROLLED_FOR (int r = 0; r < R; ++r)
+    SUT_UNROLLED_FOR (int t = 0; t < kTileTokens; ++t) sums[r][first + t] = Vec(tile[r][t]);
+}
+
+template <int R, class... Arguments>
+SUT_INLINE void token_rows(int count, Arguments... arguments) {
+  if constexpr (R > 1)
+    if (count < R) return token_rows<R - 1>(count, arguments...);
+  token_tile<R>(arguments...);
+}
+
+// The sums are integers, so a logit has the same bits whatever else is scored with it.
+void score_tokens(const TokenRows& table, const int32_t* ids, int tokens, const Operand* rows,
+                  float* const* outputs, int count) {
+  for (int first = 0; first < tokens; first += kLanes) {
+    const auto id = [&](int t) { return size_t(ids[first + t < tokens ? first + t : tokens - 1]); };
+    const char* levels[2 * kLanes];  // of these tokens, and of the next ones, to be fetched
+    for (int t = 0; t < 2 * kLanes; ++t)
+      levels[t] = reinterpret_cast<const char*>(table.levels) + id(t) * table.stride;
+    float scales[kLanes], bias[kLanes];
+    for (int t = 0; t < kLanes; ++t) scales[t] = table.scales[id(t)], bias[t] = table.bias[id(t)];
+    for (int row = 0; row < count; row += kScoredRows) {
+      const int taken = count - row < kScoredRows ? count - row : kScoredRows;
+      Vec sums[kScoredRows][kLanes];
+      for (int t = 0; t < kLanes; t += kTileTokens)
+        token_rows<kScoredRows>(taken, levels, table.stride, rows + row, sums, t, row == 0);
+      for (int r = 0; r < taken; ++r) {
+        transpose(sums[r]);
+        Words total{};
+        for (int lane = 0; lane < kLanes; ++lane) total += Words(sums[r][lane]);
+        const Operand& x = rows[row + r];
+        const Vec product = __builtin_convertvector(Ints(total), Vec) * x.scale + x.offset;
+        store(outputs[row + r] + first, fma(product, load(scales), load(bias)), tokens - first);
+      }
+    }
+  }
+}
+
+constexpr int kLargestEntry = 31, kEntriesPerByte = 8;  // That many add up within a byte.
+
+SignTables tabulate(const float* x, int n, uint8_t* entries) {
+  float reach = 0;
+  for (int i = 0; i < n; i += 4) {
+    const float sum = __builtin_fabsf(x[i]) + __builtin_fabsf(x[i + 1]) +
+                      __builtin_fabsf(x[i + 2]) + __builtin_fabsf(x[i + 3]);
+    reach = sum > reach ? sum : reach;
+  }
+  const float step = 2 * reach / kLargestEntry, factor = step > 1e-30f ? 1 / step : 0;
+  float signs[4][16];  // by input and nibble
+  for (int k = 0; k < 4; ++k)
+    for (int nibble = 0; nibble < 16; ++nibble)
+      signs[k][nibble] = nibble >> k & 1 ? factor : -factor;
+  for (int i = 0; i < n; i += 4) {
+    Ints levels[16 / kLanes];
+    for (int v = 0; v < 16 / kLanes; ++v) {
+      Vec sum = splat(kLargestEntry / 2.0f);
+      for (int k = 0; k < 4; ++k) sum = fma(load(signs[k] + v * kLanes), splat(x[i + k]), sum);
+      levels[v] = Ints(min(max(sum, Vec{}), splat(kLargestEntry)) + kRounder) & 0xff;
+    }
+    store_bytes(entries + 4 * i, levels);
+  }
+  return {entries, step, -reach * (n / 4)};
+}
+
+// Each nibble of signs picks its sum out of a table, so one shuffle does the work of four
+// multiplies for every byte of a vector.
+void add_signs(const SignRows& table, int first_block, int last_block, const SignTables* rows,
+               float* const* outputs, int count) {
+  constexpr int kLines = kEntriesPerByte / 2;
+  const int lines = table.width / 8;
+  for (int block = first_block; block < last_block; ++block) {
+    const char* signs = reinterpret_cast<const char*>(table.signs) + size_t(block) * lines * kLine;
+    for (int lane = 0; lane < kPanel; lane += kLanes) {
+      Words even[kSignRows], odd[kSignRows];  // 16-bit sums, of the even and the odd bytes
+      for (int r = 0; r < count; ++r) even[r] = odd[r] = Words{};
+      for (int line = 0; line < lines; line += kLines) {
+        Words nibbles[kEntriesPerByte];
+        SUT_UNROLLED_FOR (int i = 0; i < kLines; ++i) {
+          const char* at = signs + (line + i) * kLine + 4 * lane;
+          __builtin_prefetch(at + 64 * kLine);
+          nibbles[2 * i] = load_words(at) & 0x0f0f0f0f;
+          nibbles[2 * i + 1] = load_words(at) >> 4 & 0x0f0f0f0f;
+        }
+        for (int r = 0; r < count; ++r) {
+          Words bytes{};
+          SUT_UNROLLED_FOR (int i = 0; i < kEntriesPerByte; ++i)
+            bytes += look_up(rows[r].entries + 16 * (2 * line + i), nibbles[i]);
+          even[r] += bytes & 0x00ff00ff, odd[r] += bytes >> 8 & 0x00ff00ff;
+        }
+      }
+      for (int r = 0; r < count; ++r) {
+        const Words sums[] = {even[r] & 0xffff, odd[r] & 0xffff, even[r] >> 16, odd[r] >> 16};
+        const Vec step = splat(rows[r].step), offset = splat(rows[r].offset);
+        SUT_UNROLLED_FOR (int byte = 0; byte < 4; ++byte) {
+          const int token = block * kSignBlock + byte * kPanel + lane;
+          const Vec sum = fma(__builtin_convertvector(Ints(sums[byte]), Vec), step, offset);
+          store(outputs[r] + token, fma(sum, load(table.sizes + token), load(outputs[r] + token)));
+        }
+      }
+    }
+  }
+}
+
+// A value that `wanted` of x reach, and few more. `n` is a multiple of kLanes.
+SUT_INLINE float cut_for(const float* x, int n, int wanted) {
+  constexpr float kWidest = 128;  // A logit that is further below the first has no probability.
+  Vec highs = splat(-kInfinity);
+  for (int i = 0; i < n; i += kLanes) highs = max(highs, load(x + i));
+  const auto reaching = [&](float least) {
+    Ints counts{};
+    for (int i = 0; i < n; i += kLanes) counts -= load(x + i) >= least;
+    return sum(__builtin_convertvector(counts, Vec));
+  };
+  float high = largest(highs), low = high - kWidest;
+  if (reaching(low) < wanted) return -__FLT_MAX__;
+  for (int halving = 0; halving < 14; ++halving) {
+    const float middle = (low + high) / 2;
+    (reaching(middle) >= wanted ? low : high) = middle;
+  }
+  return low;
+}
+
+// To about 3%, and right on average: the bits of a float are nearly its logarithm. For x <= 0.
+SUT_INLINE Vec rough_exp(Vec x) {
+  const Vec bits =
+      fma(max(x, splat(-60)), splat(0x1p23f * 1.44269504f), splat(0x1p23f * 126.9427f));
+  return Vec(__builtin_convertvector(bits, Ints));
+}
+
+Shortlist shortlist(const float* x, int n, int wanted, float* scratch, int32_t* ids) {
+  // If `wanted` of the columns' maxima reach a value, so do that many of x.
+  const int columns = (n / kShortlistFold + kPanel - 1) / kPanel * kPanel;
+  for (int i = 0; i < columns; i += kLanes) store(scratch + i, load(x + i));
+  for (int first = columns; first < n; first += columns) {
+    for_vectors(n - first < columns ? n - first : columns, [&](int i, int lanes) {
+      store(scratch + i, max(load(scratch + i), load(x + first + i, lanes, -kInfinity)));
+    });
+  }
+  const float cut = cut_for(scratch, columns, wanted);
+  int found = 0;
+  const float rest = total_of(n, [&](Vec sums, int i, int lanes) {
+    const Vec v = load(x + i, lanes, -kInfinity);
+    const Ints listed = v >= cut;
+    for (int bits = mask_bits(listed); bits; bits &= bits - 1)
+      ids[found++] = i + __builtin_ctz(bits);
+    return sums + rough_exp(select(listed, splat(-kInfinity), v - cut));
+  });
+  return {found, cut + __builtin_logf(rest)};
+}
+
+}  // namespace
+}  // namespace sut
