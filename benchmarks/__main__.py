@@ -20,6 +20,7 @@ from benchmarks import (
     documents,
     drafts,
     experts,
+    four_bits,
     glossary,
     knob,
     latency_goal,
@@ -27,6 +28,7 @@ from benchmarks import (
     opus_shape,
     overload,
     pretrained,
+    preview,
     priority,
     project,
     structured,
@@ -61,6 +63,7 @@ def time_kernels(scratch: Path) -> dict[str, str]:
 # others are options of this command. A function returns its tables by their blocks' names.
 PARTS: dict[str, tuple[Callable[..., dict[str, str]], list[str]]] = {
     "pretrained": (pretrained.run, ["scratch", "flores"]),
+    "preview": (preview.run, ["flores"]),
     "opus": (opus_shape.run, ["scratch"]),
     "base": (base_shape.run, ["scratch"]),
     "bundled": (bundled.run, ["scratch", "data"]),
@@ -74,6 +77,7 @@ PARTS: dict[str, tuple[Callable[..., dict[str, str]], list[str]]] = {
     "chat": (chat.run, ["scratch", "llama_cpp", "news"]),
     "structured": (structured.run, []),
     "experts": (experts.run, ["scratch", "llama_cpp", "news"]),
+    "int4": (four_bits.run, ["scratch", "llama_cpp", "news"]),
     "looped": (looped.run, ["scratch"]),
     "kernels": (time_kernels, ["scratch"]),
     "training": (training.run, []),

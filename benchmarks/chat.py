@@ -2,11 +2,8 @@
 
 import functools
 import itertools
-import json
 import math
 import statistics
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,17 +12,15 @@ from typing import Any
 import numpy as np
 
 import sut_runtime
+from benchmarks.llama_cpp import OUTPUT_TOKENS, LlamaCpp, Load
 from benchmarks.timing import THREADS, machine, markdown, settle
-from sut_runtime.checkpoints.folder import ModelFolder, open_folder
+from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.text.decoding import read_lines
 from sut_server.bench.targets import Answer, OverHttp, started_server
 from sut_server.bench.workload import Workload
 
-Load = tuple[int, int]  # prompt tokens, and requests at once
-
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LOADS = ((128, 1), (128, 16), (2000, 1))
-OUTPUT_TOKENS = 64  # after the first, which comes from reading the prompt
 OPTIONS = {"dtype": "int8", "device": "cpu", "threads": THREADS}
 RACE_HEADINGS = ["Tokens in", "At once", "In, tokens/s", "Ratio", "Out, tokens/s", "Ratio"]
 RACE_HEADINGS += ["Whole ratio", "Its flash attention"]
@@ -39,7 +34,7 @@ GREEDY = {"temperature": 0, "ignore_eos": True, "draft": False}
 
 
 def run(scratch: Path, llama_cpp: Path, news: Path) -> dict[str, str]:
-    """`llama_cpp` is its source tree, with llama-batched-bench built in `build`."""
+    """`llama_cpp` is its source tree, with its programs built in `build`."""
     folder = open_folder(MODEL)
     peer = LlamaCpp(llama_cpp, folder, scratch)
     workloads = {tokens: Workload(folder, tokens, OUTPUT_TOKENS + 1) for tokens in (16, 128, 2000)}
@@ -57,25 +52,6 @@ def run(scratch: Path, llama_cpp: Path, news: Path) -> dict[str, str]:
         "chat": f"{markdown(RACE_HEADINGS, rows)}\n\n{machine()}",
         "chat-other": markdown(["Measure", "Result"], other),
     }
-
-
-class LlamaCpp:
-    """A model in llama.cpp's Q8_0, which its llama-batched-bench times."""
-
-    def __init__(self, source: Path, folder: ModelFolder, scratch: Path) -> None:
-        self._program, self._weights = source / "build/bin/llama-batched-bench", scratch / "q8.gguf"
-        convert = [sys.executable, source / "convert_hf_to_gguf.py", folder.path]
-        convert += ["--outfile", self._weights, "--outtype", "q8_0"]
-        subprocess.run(list(map(str, convert)), check=True, capture_output=True)
-
-    def times(self, load: Load, setting: list[str]) -> tuple[float, float]:
-        """Give the seconds that it takes to read the prompts, and then to write."""
-        flags = {"-m": self._weights, "-npp": load[0], "-npl": load[1], "-ntg": OUTPUT_TOKENS}
-        flags |= {"-c": 4096, "-t": THREADS, "-tb": THREADS, "--output-format": "jsonl"}
-        command = map(str, [self._program, *itertools.chain.from_iterable(flags.items()), *setting])
-        lines = subprocess.run(list(command), check=True, capture_output=True, text=True).stdout
-        (result,) = (json.loads(line) for line in lines.splitlines() if line.startswith("{"))
-        return result["t_pp"], result["t_tg"]
 
 
 def our_times(

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import chat
+from benchmarks.llama_cpp import OUTPUT_TOKENS, LlamaCpp
 from benchmarks.timing import machine, markdown, settle
 from sut_runtime.checkpoints.folder import open_folder
 from sut_server.bench.targets import OverHttp, started_server
@@ -19,14 +20,14 @@ _SAMPLED = chat.GREEDY | {"temperature": 1}
 
 
 def run(scratch: Path, llama_cpp: Path, news: Path) -> dict[str, str]:
-    tables = speeds(chat.LlamaCpp(llama_cpp, open_folder(MODEL), scratch))
+    tables = speeds(LlamaCpp(llama_cpp, open_folder(MODEL), scratch))
     tables["experts-int8"] = markdown(["Measure", "Result"], [chat.perplexity(MODEL, news)])
     return tables
 
 
-def speeds(peer: chat.LlamaCpp) -> dict[str, str]:
+def speeds(peer: LlamaCpp) -> dict[str, str]:
     folder, fields = open_folder(MODEL), _SAMPLED | {"model": MODEL}
-    workloads = {tokens: Workload(folder, tokens, chat.OUTPUT_TOKENS + 1) for tokens, _ in _LOADS}
+    workloads = {tokens: Workload(folder, tokens, OUTPUT_TOKENS + 1) for tokens, _ in _LOADS}
     with started_server([MODEL, *_DENSE], chat.OPTIONS) as server:
         rows = [chat.race(server, peer, workloads[n], (n, at), _ROUNDS, fields) for n, at in _LOADS]
         dense = _beside_dense(server, workloads[128])
@@ -39,7 +40,7 @@ def speeds(peer: chat.LlamaCpp) -> dict[str, str]:
 def _beside_dense(server: OverHttp, granite: Workload) -> list[list[str]]:
     """Give Granite's speed over each dense model's, for a prompt of 128 tokens."""
     workloads = {MODEL: granite}
-    workloads |= {name: Workload(open_folder(name), 128, chat.OUTPUT_TOKENS + 1) for name in _DENSE}
+    workloads |= {name: Workload(open_folder(name), 128, OUTPUT_TOKENS + 1) for name in _DENSE}
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in workloads}
     for _ in range(_ROUNDS):
         for name, taken in times.items():
