@@ -29,6 +29,8 @@ class Item:
     separator: str = ""  # what stands between a group's items, such as a comma
     is_indented: bool = False  # A group's items must all start in one column.
     language: str | None = None  # for the whole file, the language that it says it is in
+    anchor: str = ""  # the name by which other values refer to it, as in YAML
+    anchor_span: Span | None = None  # where that is or could be written, with the space before it
 
     # The rest is for a *bilingual* format, which keeps each source beside its translation.
     source: str | None = None

@@ -20,6 +20,7 @@ from sut_runtime.projects.grafting import Catalogue, Grafter, Row, walk
 from sut_runtime.projects.lock import Record
 from sut_runtime.projects.matching import digest, match_alike, match_equal, moved, sketch
 from sut_runtime.projects.update import (
+    BESIDE,
     EDITED,
     EXCLUDED,
     REVIEWS,
@@ -60,6 +61,7 @@ class CatalogueUpdate(Update):
         self._existing = self._read(existing) if existing else None
         self._labels = dict(_labels(self._source.root, ()))
         self._existing_labels = dict(_labels(self._existing.root, ())) if self._existing else {}
+        self._anchors = {item.anchor for item in self._labels if item.anchor}
         self._hashes: dict[Item, str] = {}
         self._root = self._compare_roots()
         self._unit_rows = dict(
@@ -98,8 +100,9 @@ class CatalogueUpdate(Update):
     def _outline(self, merged: str) -> Item:
         try:
             return read_outline(self._format, merged)
-        except FormatError as error:
-            raise FormatError(f"its layout cannot take the changes ({error})") from None
+        except FormatError:  # Its line is one of a text that nobody will see.
+            advice = "; an anchor must come before its aliases" * bool(self._anchors)
+            raise FormatError(f"its layout cannot take the changes{advice}") from None
 
     def _place(self, row: Row) -> str:
         item = row.wanted or row.existing
@@ -153,6 +156,11 @@ class CatalogueUpdate(Update):
         for index, child in enumerate(existing.children):
             kept = rows[index] if index in rows else self._orphan(child, (*path, names[index]))
             result += [*filter(None, [kept]), *placed.get(index, ())]
+        # A tool that saves YAML writes out what `<<` merges. Its copies would hide later changes.
+        if any(row.wanted and row.wanted.key == "<<" and not row.existing for row in result):
+            for row in (inner for each in result if not each.wanted for inner in _rows(each)):
+                if row.state == EDITED and not (row.record or self._rules.accept):
+                    row.state = BESIDE
         return result
 
     def _match_list(
@@ -201,6 +209,9 @@ class CatalogueUpdate(Update):
                 raise FormatError(f"{place} is another kind of value in the source")
             return self._new(wanted, existing)
         row = Row(wanted, existing, record)
+        is_sources = wanted.anchor or existing.anchor in self._anchors  # and not a person's own
+        if is_sources and wanted.anchor != existing.anchor and existing.anchor_span:
+            row.edits = [(*existing.anchor_span, wanted.anchor and f" {wanted.anchor}")]
         comments = self._existing.comments(existing)
         is_ours = self._records is not None and comments == (record.comments if record else "")
         if is_ours and comments != self._source.comments(wanted):

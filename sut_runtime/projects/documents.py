@@ -77,7 +77,7 @@ class DocumentUpdate(Update):
         self.draft, self.format, self.existing, self._rules = draft, file_format, existing, rules
         self._parts = cut_source(draft, file_format)
         self._hashes = {part: self._hash(part) for part in self._parts}
-        self._records = self._guessed_records() if records is None else records
+        self.old_records = self._guessed_records() if records is None else records
         self.changes, self.misfits = [], 0
         self.pieces, by_record = self._read_existing()
         self._by_part = self._match_source(by_record)
@@ -167,7 +167,7 @@ class DocumentUpdate(Update):
     def _read_existing(self) -> tuple[list[Piece], dict[int, Piece]]:
         """Return the existing translation's pieces, in order, and the piece of each record."""
         pieces, by_record = list[Piece](), dict[int, Piece]()
-        found = find_records(self.existing, self.format, self._records)
+        found = find_records(self.existing, self.format, self.old_records)
         for (span, indices), following in itertools.zip_longest(found, found[1:]):
             space = span[1], following.span[0] if following else len(self.existing)
             holder = Piece(self.existing[slice(*span)], old_span=span, old_space=space)
@@ -176,7 +176,7 @@ class DocumentUpdate(Update):
             by_record |= zip(indices, pieces[len(pieces) - len(indices) :], strict=True)
         deleted: dict[Piece | None, list[Piece]] = {}  # by the piece that they go after
         previous = None
-        for index, record in enumerate(self._records):
+        for index, record in enumerate(self.old_records):
             if index in by_record:
                 previous = by_record[index]
             else:
@@ -188,8 +188,8 @@ class DocumentUpdate(Update):
 
     def _match_source(self, by_record: dict[int, Piece]) -> dict[Part, Piece]:
         """Give each piece its part. Return the pieces by part, and note which parts have moved."""
-        indices = [index for index, record in enumerate(self._records) if record.source]
-        records = [self._records[index] for index in indices]
+        indices = [index for index, record in enumerate(self.old_records) if record.source]
+        records = [self.old_records[index] for index in indices]
         pairs, gaps = match_sources(records, list(self._hashes.values()))
         for (olds, news), kind in itertools.product(gaps, (TEXT, COPY)):
             if old := {at: records[at].sketch for at in olds if records[at].key == kind}:

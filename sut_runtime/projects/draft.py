@@ -39,6 +39,12 @@ class Written(NamedTuple):
         last = bisect.bisect_left(self.stretches, end, key=lambda each: each.written[0])
         return {unit for stretch in self.stretches[first:last] for unit in stretch.units}
 
+    def has_units_from(self, start: int, end: int) -> bool:
+        """Whether this part of the source has anything to translate."""
+        first = bisect.bisect_right(self.stretches, start, key=lambda each: each.source[1])
+        last = bisect.bisect_left(self.stretches, end, key=lambda each: each.source[0])
+        return any(stretch.units for stretch in self.stretches[first:last])
+
 
 class Draft:
     def __init__(self, document: Document, languages: Languages) -> None:

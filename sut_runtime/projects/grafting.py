@@ -74,7 +74,8 @@ class Catalogue:
 
     def indent(self, item: Item) -> str:
         before = LINE_END.split(self.text[max(item.start - _MAX_INDENT, 0) : item.start])[-1]
-        return _INDENT.findall(before)[0].replace("-", " ")
+        indent: str = _INDENT.findall(before)[0]
+        return indent.replace("-", " ")
 
     def _read_group(self, group: Item) -> None:
         (start, end), items = group.inside, group.children

@@ -67,6 +67,10 @@ class Links:
         self._update = update
         self._source_headings, self._source_links = self._read(update.draft.document.source)
         self._old_headings, self._links = self._read(update.existing)
+        # The fragments that were written before, by the hash of the source's link.
+        fragments = {_hash(link.path, link.fragment): link.fragment for link in self._links}
+        pairs = (pair for record in update.old_records for pair in _recorded(record.links))
+        self._earlier = {source: fragments[old] for source, old in pairs if old in fragments}
 
     def paths(self) -> set[str]:
         return {link.path for link in (*self._source_links, *self._links)}
@@ -98,8 +102,11 @@ class Links:
             for piece in pieces:
                 pairs = []
                 for source, written in self._pairs(piece):
-                    if (link := by_hash.get(source)) and (slugs := slugs_at(link.path)):
-                        fragment = _fragment(link.fragment, slugs.by_source)
+                    if link := by_hash.get(source):
+                        if slugs := slugs_at(link.path):
+                            fragment = _fragment(link.fragment, slugs.by_source)
+                        else:  # The file is not in this run, so its headings are as they were.
+                            fragment = self._earlier.get(source) if piece.is_fresh else None
                         if fragment is not None:
                             new_fragments[link.path, written] = fragment
                             written = _hash(link.path, fragment)
@@ -116,8 +123,7 @@ class Links:
 
     def _pairs(self, piece: Piece) -> Iterator[tuple[str, str]]:
         """Yield the hashes of each link of a piece's source, and of what was written for it."""
-        recorded = [pair.split(":") for pair in piece.links.split(",") if pair]
-        written = {pair[0]: pair[-1] for pair in recorded}
+        written = dict(_recorded(piece.links))
         if piece.part is None:
             yield from written.items()
             return
@@ -140,6 +146,11 @@ class Links:
     def _read(self, text: str) -> tuple[list[Heading], list[Link]]:
         headings, links = read_anchors(text, is_mdx=self._update.format == "mdx")
         return headings, [link for link in links if not _ELSEWHERE.match(link.path)]
+
+
+def _recorded(links: str) -> list[tuple[str, str]]:
+    pairs = (pair.split(":") for pair in links.split(",") if pair)
+    return [(pair[0], pair[-1]) for pair in pairs]
 
 
 def _within(items: Sequence[_Placed], span: Span) -> Sequence[_Placed]:

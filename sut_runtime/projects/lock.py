@@ -7,8 +7,6 @@ An output may have several *entries*. One that is being replaced has its old and
 that an interrupt between the two writes does no harm. A merge conflict gives one for each side.
 """
 
-import contextlib
-import fcntl
 import functools
 import json
 import os
@@ -19,6 +17,7 @@ from typing import NamedTuple
 
 from sut_runtime.errors import SutError
 from sut_runtime.files import replace_file, writing
+from sut_runtime.projects.folders import alone_in
 
 LOCK_NAME = ".sut-lock"  # Site generators and Android's tools pass over a name with a dot.
 FORMAT_VERSION = 1
@@ -96,7 +95,9 @@ class Lock:
 
     def store(self, changes: Mapping[str, Sequence[Entry]]) -> None:
         """Replace the entries of these outputs. Another run may be storing others meanwhile."""
-        with writing(self.path), _alone_in(self.folder):
+        with writing(self.path):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        with writing(self.path), alone_in(self.folder):
             old = self._read()
             self.entries |= {name: list(dict.fromkeys(new)) for name, new in changes.items()}
             text = _HEAD.format(FORMAT_VERSION)
@@ -168,15 +169,3 @@ class Locks:
         """Return the nearest lock that knows an output, which may be that of a whole project."""
         locks = map(self.at, output.parents)
         return next((k for k in locks if k.entries and k.entries.get(k.name_of(output))), None)
-
-
-@contextlib.contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

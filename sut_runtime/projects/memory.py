@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sut_runtime.errors import TooLargeError
-from sut_runtime.files import writing
+from sut_runtime.files import replace_file, writing
 from sut_runtime.formats.document import Languages
+from sut_runtime.projects.folders import alone_in
 from sut_runtime.projects.matching import digest
 from sut_runtime.schema.replies import Result
 
@@ -77,10 +78,19 @@ class Memory:
         with writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a") as file:
-                file.writelines(f"\n{json.dumps([key, *a])}" for key, a in answers.items())
+                file.write(self._lines(answers))
 
-    def forget(self) -> None:
-        self._path.unlink(missing_ok=True)
+    def keep_only(self, works: Iterable[Work]) -> None:
+        """End a run. What is kept need not be translated again when its file can be written."""
+        keys = dict.fromkeys(self._key(w) for w in works if (a := self.get(w)) and a.text)
+        if keys:
+            with alone_in(self._path.parent):
+                replace_file(self._path, self._lines(keys).encode())
+        else:
+            self._path.unlink(missing_ok=True)
+
+    def _lines(self, keys: Iterable[str]) -> str:
+        return "".join(f"\n{json.dumps([key, *self._answers[key]])}" for key in keys)
 
     def _key(self, work: Work) -> str:
         return digest(self._settings, *work.languages, work.unit) + digest(work.unit)

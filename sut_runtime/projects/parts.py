@@ -119,7 +119,24 @@ def find_records(text: str, file_format: str, records: Sequence[Record]) -> list
             for span, indices in _aligned(text, lines, waiting, records, file_format in SUBTITLES):
                 found.append(Found(span, [shared for at in indices for shared in sharers[at]]))
             waiting = []
-    return sorted(found)
+    found.sort()
+    return _under_own_times(found, records) if file_format in SUBTITLES else found
+
+
+def _under_own_times(found: list[Found], records: Sequence[Record]) -> list[Found]:
+    """Of cues with the same words, give each the record that follows that of its times."""
+    places = {each.records[0]: at for at, each in enumerate(found) if len(each.records) == 1}
+    for at in range(1, len(found)):
+        times, text = found[at - 1], found[at]
+        if len(times.records) != 1 or len(text.records) != 1:
+            continue
+        own, taken = times.records[0] + 1, text.records[0]
+        is_cue = own in places and (records[own - 1].key, records[own].key) == (COPY, TEXT)
+        if is_cue and records[own].written == records[taken].written:
+            other = places[own]
+            found[at], found[other] = Found(text.span, [own]), Found(found[other].span, [taken])
+            places[own], places[taken] = at, other
+    return found
 
 
 def _sharers(records: Sequence[Record]) -> dict[int, list[int]]:

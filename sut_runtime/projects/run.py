@@ -15,6 +15,7 @@ from sut_runtime.formats import unit as wire
 from sut_runtime.formats.document import Languages
 from sut_runtime.formats.readable import sample_words
 from sut_runtime.projects.catalogues import CatalogueUpdate
+from sut_runtime.projects.folders import alone_in, remove_leftovers
 from sut_runtime.projects.layout import Layout, Pairing, real
 from sut_runtime.projects.links import Pages, Slugs
 from sut_runtime.projects.lock import Entry, Lock, Locks
@@ -56,6 +57,10 @@ class Run:
         self._finders = {target: Pages(tasks) for target, tasks in self._pages.items()}
         self._slugs: dict[Task, Slugs] = {}
         self._unmerged, self._unwritten = dict.fromkeys(self._tasks), list[Task]()
+        self._written: set[Task] = set()
+        for task in self._tasks:
+            if task.update.units and task.existing_content and not options.check:
+                self._rehearse(task)
         updates = [t.update for t in self._tasks if isinstance(t.update, CatalogueUpdate)]
         used = {pattern for update in updates for pattern in update.used_patterns}
         for pattern in options.rules.exclude:
@@ -73,16 +78,20 @@ class Run:
         self._see_to_strays()
 
     def directions(self) -> list[Languages]:
-        return list(dict.fromkeys(task.languages for task in self._tasks if task.update.units))
+        return list(dict.fromkeys(task.languages for task in self._unmerged if task.update.units))
 
     def leave_out(self, languages: Languages, cause: str) -> None:
-        for task in self._tasks:
+        for task in list(self._unmerged):
             if task.languages == languages and task.update.units:
                 del self._unmerged[task]
                 with self._leaving_out(task.pairing):
                     raise InvalidValueError(cause)
 
     def translate(self, translate: Translate, progress: Callable[[float], object]) -> None:
+        outputs = (real(pairing.output) for pairing in self._layout.pairings)
+        locks = (task.lock.folder for task in self._tasks)
+        for folder in {*(output.parent for output in outputs), *locks, *self._layout.lock_folders}:
+            remove_leftovers(folder)
         terms = self._options.rules.glossary.terms if self._options.rules.glossary else {}
         settings = digest(self._options.settings, *terms.items())
         memory = Memory(min(self._layout.lock_folders), settings, translate)
@@ -101,7 +110,17 @@ class Run:
         for warning in memory.run_warnings:
             self._report.warn(warning)
         self._see_to_strays()
-        memory.forget()
+        unwritten = (each for task, each in works.items() if task not in self._written)
+        memory.keep_only(work for each in unwritten for work in each.values())
+
+    def _rehearse(self, task: Task) -> None:
+        """Merge with no translations, so that an output which cannot take them costs no work."""
+        with self._leaving_out(task.pairing):
+            try:
+                task.merge({})
+            except InvalidValueError:
+                del self._unmerged[task]
+                raise
 
     def _work_of(self, task: Task) -> Iterator[tuple[int, Work]]:
         """With no stated source, a unit in another language is copied, as a line would be."""
@@ -179,6 +198,7 @@ class Run:
                     final[task.former.name] = []
                     if task.former.path:
                         task.former.path.unlink()
+                self._written.add(task)
                 self._report.finished(task, is_written=task.name in old)
         if lock.has_conflict or any(lock.entries.get(n, []) != new for n, new in final.items()):
             lock.store(final)
@@ -231,4 +251,5 @@ def _replace(task: Task, content: bytes) -> None:
         raise LeftAloneError("it was edited meanwhile, so run the command again")
     task.path.parent.mkdir(parents=True, exist_ok=True)
     require_writable_file(task.path)
-    replace_file(task.path, content)
+    with alone_in(task.path.parent):
+        replace_file(task.path, content)

@@ -1,6 +1,7 @@
 """One output: from its source, the lock and what is there now, to the bytes that should be."""
 
 import codecs
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from sut_runtime.errors import InvalidValueError
 from sut_runtime.formats.catalogue import BILINGUAL, FORMATS, parse_document, read_outline
-from sut_runtime.formats.document import FormatError, Languages
+from sut_runtime.formats.document import Document, FormatError, Languages
 from sut_runtime.formats.languages import same_language
 from sut_runtime.formats.readable import sample_words
 from sut_runtime.formats.source_file import SourceFile, check_signature
@@ -31,7 +32,7 @@ from sut_runtime.text.language_tags import language_name
 MAX_FILE_BYTES = 256 << 20
 
 _MARKDOWN = ("markdown", "mdx")
-_CONFLICT_MARK = re.compile(r"(?m)^(?:<{7}|>{7}) ")
+_CONFLICT_MARK = re.compile(r"(?m)^(?:<{7}|>{7}) .*")
 
 # Completes a source and a target, either of which may be unknown. It may have to load a model.
 Direction = Callable[[str | None, str | None], Languages]
@@ -107,10 +108,14 @@ class Task:
     def merge(self, translations: Mapping[int, str]) -> None:
         try:
             self.update.merge(translations)
-            if self.format in ("srt", "vtt", "ass") and self.update.text != self._existing:
-                parse_document(self.format, self.update.text)
         except FormatError as error:
             raise LeftAloneError(f"it cannot be updated ({error})") from None
+        if self.format in ("srt", "vtt", "ass") and self.update.text != self._existing:
+            try:
+                parse_document(self.format, self.update.text)
+            except FormatError:  # Its line is one of a text that nobody will see.
+                cause = "its cues cannot take the changes; put them in the source's order"
+                raise LeftAloneError(f"it cannot be updated ({cause})") from None
 
     def content(self) -> bytes:
         if isinstance(self.update, WordUpdate):
@@ -223,11 +228,13 @@ class Task:
             raise LeftAloneError(
                 "no lock file says what was written there; --accept takes it for a person's work"
             )
-        if _CONFLICT_MARK.search(self._existing) and not _CONFLICT_MARK.search(self._source.text):
-            raise LeftAloneError("it has a merge conflict")
+        if self._is_catalogue:
+            self._refuse_conflict(self._existing)
         try:
             updates = {self._update(self.lock.records(entry)): entry for entry in self._entries}
             update = min(updates or [self._update(None)], key=lambda each: each.misfits)
+            if isinstance(update, DocumentUpdate):  # The machine may have copied marks from code.
+                self._refuse_conflict(*(piece.text for piece in update.pieces if piece.state))
             if update.misfits and not self._is_catalogue and self.format not in ("docx", "text"):
                 parse_document(self.format, self._existing)
         except FormatError as error:
@@ -236,6 +243,18 @@ class Task:
         self.old_entry = updates.get(update)
         self._check_language(update)
         return update
+
+    def _refuse_conflict(self, *texts: str) -> None:
+        if any(map(_CONFLICT_MARK.search, texts)) and not _CONFLICT_MARK.search(self._source.text):
+            raise LeftAloneError("it has a merge conflict")
+
+    def _refuse_conflict_in_source(self, draft: Draft) -> None:
+        """A document may show a conflict in its code, so only marks in its units count."""
+        marks = list(_CONFLICT_MARK.finditer(self._source.text))
+        for mark, following in itertools.pairwise(marks):
+            is_conflict = mark[0].startswith("<") and following[0].startswith(">")
+            if is_conflict and draft.untranslated.has_units_from(*mark.span()):
+                raise Document(self._source.text).error(mark.start(), "it has a merge conflict")
 
     def _check_language(self, update: Update) -> None:
         source, target = self.languages
@@ -263,6 +282,7 @@ class Task:
             content = b"" if is_new else self.existing_content
             return WordUpdate(draft, source, self._content, content, records, rules)
         draft = Draft(parse_document(self.format, source.text, self.languages), self.languages)
+        self._refuse_conflict_in_source(draft)
         return DocumentUpdate(draft, self.format, existing, [] if is_new else records, rules)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.projects.project import translation
 from tests.tools import tool
 
 JSON = "en.json --out de.json --target de"
@@ -195,3 +196,40 @@ def test_an_xliff_unit_gets_its_new_source_whether_or_not_it_is_edited(project, 
     assert (outcome.sent, "'A': to review" in outcome.said) == (["Bread pudding"], True)
     for text in ("<source>Apple pudding</source>", ">Apfel<", ">Breaden puddingen<"):
         assert text in project["de.xlf"]
+
+
+def test_yamls_anchors_follow_the_source_when_it_adds_renames_and_moves_them(project):
+    def source(a="", b="", c="", rest=""):
+        return f"a:{a} # why\n  x: Open\nb:{b} Close\nc:{c} [Save]\n{rest}"
+
+    project["en.yml"], command = source(), "en.yml --out de.yml --target de --strict"
+    project.run(command)
+    project.edit("de.yml", "Closeen", "Zu")
+    for text in (
+        source(" &p", " &q", " &r", "d:\n  <<: *p\ne: *q\nf: *r\n"),
+        source(" &s", " &t", " &r", "d:\n  <<: *s\ne: *t\nf: *r\n"),
+        source(" &s", " &r", "", "d:\n  <<: *s\nf: *r\n"),
+    ):
+        project["en.yml"] = text
+        assert project.run(command)[::2] == (0, [])
+        assert project["de.yml"] == translation(text.replace("Close", "Zu"))
+
+
+def test_an_output_that_cannot_take_the_changes_loads_no_model(project):
+    project["en.yml"], project["de.yml"] = (
+        "a: &a Open\nb: Close\nc: *a\nd: Save\n",
+        "b: Zu\na: Auf\n",
+    )
+    outcome = project.run("en.yml --out {target}.yml --source en --target de")
+    assert "an anchor must come before its aliases" in outcome.said
+    assert (outcome.loads, project["de.yml"]) == (0, "b: Zu\na: Auf\n")
+
+
+def test_the_keys_that_a_tool_wrote_out_for_a_merge_are_listed_until_they_are_deleted(project):
+    project["en.yml"], command = "a: &a\n  x: Open\nb:\n  <<: *a\n", "en.yml --out de.yml"
+    project.run(command)
+    project["de.yml"] = "a:\n  x: Openen\nb:\n  x: Openen\n"
+    for _ in range(2):
+        assert "'b.x': to review" in project.run(command).said
+    project.edit("de.yml", "*a\n  x: Openen\n", "*a\n")
+    assert project.run(f"{command} --strict").status == 0

@@ -2,12 +2,16 @@
 
 import shutil
 import subprocess
+import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from sut_runtime.errors import SutError
+from sut_runtime.files import replace_file
 from sut_runtime.projects import memory
+from sut_runtime.projects.folders import alone_in, remove_leftovers
 from tests.tools import tool
 
 COMMAND = "en --out de --target de"
@@ -271,3 +275,59 @@ def test_of_androids_resources_only_the_strings_are_taken(project):
     project["res/values/colors.xml"] = '<resources><color name="a">#fff</color></resources>'
     assert project.run("res/values --out res/values-{target} --target de --strict").status == 0
     assert sorted(p.name for p in Path("res/values-de").iterdir()) == [".sut-lock", "strings.xml"]
+
+
+def test_a_run_that_leaves_out_every_file_fails(project):
+    project["en.json"] = '{"a": "Open",, }'
+    outcome = project.run("en.json --out {target}.json --target de,fr")
+    assert (outcome.status, "en.json: line 1: not valid JSON" in outcome.said) == (1, True)
+
+
+@pytest.mark.parametrize("name", ["a.md", "c.txt", "d.html"])
+def test_a_source_with_a_merge_conflict_is_left_out(docs, name):
+    docs[f"en/{name}"] = "<<<<<<< HEAD\na=Apple\n=======\na=Bread\n>>>>>>> other\n"
+    files, outcome = docs.files(), docs.run(COMMAND)
+    assert f"en/{name}: line 1: it has a merge conflict" in outcome.said
+    assert (outcome.sent, docs.files()) == ([], files)
+
+
+def test_a_merge_conflict_in_code_is_copied_and_goes_when_the_sources_does(docs):
+    conflict = "\n```\n<<<<<<< HEAD\na\n=======\nb\n>>>>>>> other\n```\n"
+    docs.edit("de/a.md", "Closeen", "Schließt")
+    source, output = docs["en/a.md"], docs["de/a.md"]
+    for code in (conflict, ""):
+        docs["en/a.md"] = source + code
+        assert (docs.run(f"{COMMAND} --strict").status, docs["de/a.md"]) == (0, output + code)
+
+
+def test_the_translations_for_a_file_that_was_left_out_are_not_made_twice(docs):
+    docs.edit("en/a.md", "fish", "ducks")
+    docs["en/c.md"] = "Apple\n"
+    docs.before_batch = lambda: docs.edit("de/a.md", "Rakeen", "Harkt")
+    assert "edited meanwhile" in docs.run(COMMAND).said
+    assert "Apple" not in docs["de/.sut-progress"]
+    docs.before_batch = lambda: None
+    assert (docs.run(COMMAND).sent, "ducksen" in docs["de/a.md"]) == ([], True)
+    assert not Path("de/.sut-progress").exists()
+
+
+def test_what_a_killed_write_has_left_is_deleted_by_the_next_run_but_not_by_a_check(docs):
+    docs["de/.sut-mine.partial"] = "kept"
+    files = docs.files()
+    for name in ("de/.sut-lock", "de/sub/b.json"):
+        with mock.patch.object(Path, "replace"), mock.patch.object(Path, "unlink"):
+            replace_file(Path(name), b"half")
+    assert (docs.run(f"{COMMAND} --check").status, len(docs.files())) == (0, len(files) + 2)
+    assert (docs.run(f"{COMMAND} --strict").status, docs.files()) == (0, files)
+
+
+def test_a_file_that_another_run_is_writing_is_no_leftover(docs):
+    staged = Path("de/.sut-0123456789ab.partial")
+    sweep = threading.Thread(target=remove_leftovers, args=[staged.parent])
+    with alone_in(staged.parent):
+        staged.touch()
+        sweep.start()
+        sweep.join(0.05)
+        assert staged.exists()
+    sweep.join()
+    assert not staged.exists()

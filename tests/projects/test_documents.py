@@ -191,3 +191,13 @@ def test_plain_text_keeps_its_code_and_a_warning_names_the_line(project):
     project["en/a.txt"] = "Good morning.\n```\nsome code\n```\nWithout a doubt.\n"
     assert "en/a.txt: line 5, into de: unsure" in project.run(COMMAND).said
     assert project["de/a.txt"] == "Gooden morningen.\n```\nsome code\n```\nWithouten a doubten.\n"
+
+
+def test_swapped_cues_with_the_same_words_are_told_apart_by_their_times(project):
+    first, second = (f"{n}\n00:0{n}:00,000 --> 00:0{n}:02,000\nYes.\n" for n in (1, 2))
+    project["en.srt"], command = f"{first}\n{second}", "en.srt --out de.srt --target de"
+    project.run(command)
+    project["de.srt"] = f"{second}\n{first}"
+    project["en.srt"] = f"{first}\n{second.replace('Yes', 'No')}"
+    project.run(command)
+    assert project["de.srt"] == f"{second.replace('Yes', 'No')}\n{first}"

@@ -80,3 +80,13 @@ def test_headings_that_are_translated_alike_are_told_apart(project):
     for _ in range(2):
         project.run(COMMAND)
         assert project["de/a.md"] == "[x](b.md#start-1)\n"
+
+
+def test_a_run_on_one_file_keeps_its_links_to_the_others(project):
+    project["en/a.md"] = "See [it](b.md#garden-rules) today.\n"
+    project["en/b.md"] = "# Garden rules\n"
+    project.run("en --out de --target de")
+    project.edit("en/a.md", "today", "tonight")
+    project.run("en/a.md --out de/a.md")
+    assert project["de/a.md"] == "See [it](b.md#gardenen-rulesen) tonighten.\n"
+    assert project.run("en --out de --check").status == 0

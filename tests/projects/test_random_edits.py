@@ -16,7 +16,8 @@ from tests.projects.writers import WRITERS, Sentence
 from tests.tools import FUZZ_SCALE
 
 HISTORIES = 2 * FUZZ_SCALE
-AWKWARD_SEEDS = {"markdown": [24], "minified html": [16], "srt": [27, 47]}  # rare turns of events
+# These have rare turns of events.
+AWKWARD_SEEDS = {"markdown": [24], "minified html": [16], "srt": [27, 47, 138, 151]}
 MARK = re.compile(r"MARK\d+x")
 COMMAND = "en --out {target} --source en --target ru"  # Russian has forms that English lacks.
 WORDS = ("river", "stone", "cloud", "garden", "window", "letter", "summer", "engine", "market")
@@ -112,7 +113,7 @@ class History:
 
     def run(self, flags=""):
         outcome = self.project.run(f"{COMMAND} {flags}")
-        assert outcome.status == 0, outcome.said
+        assert outcome.status == ("It is unchanged" in outcome.said), outcome.said
         with contextlib.suppress(FileNotFoundError):
             if "<<<" not in (text := Path("ru", lock.LOCK_NAME).read_text()):
                 self.old_locks.append(text)

@@ -80,6 +80,9 @@ class _Reader:
         self._anchors.add(event.anchor)
         after_tag = start
         if (event.anchor or event.tag) and (found := _ANCHOR_AND_TAG.match(source, start, end)):
+            if event.anchor and (at := source.rfind(f"&{event.anchor}", *found.span(1))) >= 0:
+                node.anchor = f"&{event.anchor}"
+                node.anchor_span = (at - source.endswith(" ", 0, at), at + len(node.anchor))
             after_tag, start = found.end(1), found.end()
         if isinstance(event, yaml.ScalarEvent):
             self._fill_scalar(node, event, start)
@@ -122,6 +125,8 @@ class _Reader:
                 child.key = child.key or self._source[slice(*key.inside)]
                 self._document.budget.spend_on_text(len(child.key))
                 child.start, child.column, child.key_span = key.start, key.column, key.inside
+                if sign[1] == ":" and not child.anchor_span:
+                    child.anchor_span = (sign.end(), sign.end())
             elif node.is_indented:
                 child.start = sign.start(1)
             node.children.append(child)

@@ -12,6 +12,7 @@ from typing import TextIO
 from sut_runtime.errors import SutError
 from sut_runtime.files import replace_file, require_writable_file, require_writable_folder
 from sut_runtime.formats.catalogue import BILINGUAL, FORMATS, SUFFIXES, FileFormat
+from sut_runtime.projects.folders import alone_in, remove_leftovers
 from sut_runtime.projects.layout import check_suffix, may_fill_in_place
 from sut_runtime.projects.task import Options
 
@@ -51,7 +52,8 @@ class OutputFile:
         if glossary and path.samefile(glossary):
             raise SutError(f"--out is the glossary, {glossary}, whose terms would be lost")
         if not options.check:
-            require_writable_folder(path.resolve().parent)
+            with alone_in(folder := path.resolve().parent):
+                require_writable_folder(folder)
         if is_source:
             self._check_in_place(path)
             return
@@ -82,7 +84,10 @@ class OutputFile:
         elif self.path.exists() and not self.path.is_file():  # such as /dev/stdout
             self.path.write_bytes(content)
         else:
-            replace_file(self.path.resolve(), content)
+            path = self.path.resolve()
+            remove_leftovers(path.parent)
+            with alone_in(path.parent):
+                replace_file(path, content)
 
     def _check_in_place(self, path: Path) -> None:
         if not may_fill_in_place(path, self._format):

@@ -28,7 +28,7 @@ def run_project(
     read: Callable[[Path | None], bytes],
     translators: Translators,
 ) -> bool:
-    """Return False if a check has found a fault, or a file could not be read or written."""
+    """Return False if a check fails, a file cannot be read or written, or all are left out."""
     report = Report(is_lone=options.is_lone and not options.check)
     _report_layout(layout, report)
     if options.check:
@@ -57,6 +57,8 @@ def run_project(
         report.warnings += report.faults
         _log(report)
     _log_summary(report)
+    if not (report.written or report.unchanged):
+        raise SutError("every file was left out")
     return not report.failures
 
 
@@ -75,7 +77,7 @@ def _report_layout(layout: Layout, report: Report) -> None:
     if layout.unknown:
         names, more = map(str, layout.unknown[:_NAMED_FILES]), len(layout.unknown) - _NAMED_FILES
         listed = ", ".join(names) + f" and {more} more" * (more > 0)
-        report.notes.append(f"left out because of their suffixes: {listed}")
+        report.notes.append(f"left out, because their names give no format to translate: {listed}")
 
 
 def _log(report: Report) -> None:
