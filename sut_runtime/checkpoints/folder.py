@@ -74,14 +74,11 @@ class ModelFolder:
     @functools.cached_property
     def digest(self) -> str:
         """The SHA-256 of the weights' file, or of the shards' digests in order of name."""
-        digests = []
-        for path in self.weights_paths:
-            with blaming(path), path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, "sha256"))
+        digests = [_sha256(path) for path in self.weights_paths]
         self._require_stamp(self.stamp)
         if len(digests) > 1:
-            digests = [hashlib.sha256(b"".join(digest.digest() for digest in digests))]
-        return f"sha256:{digests[0].hexdigest()}"
+            digests = [hashlib.sha256(b"".join(digests)).digest()]
+        return f"sha256:{digests[0].hex()}"
 
     def drafted_by(self, draft: "ModelFolder") -> "ModelFolder":
         """Unlike `dataclasses.replace`, this keeps a digest that has already been computed."""
@@ -176,6 +173,21 @@ def is_cascade(path: Path) -> bool:
     with blaming(path / CONFIG_FILE) as config:
         data = json.loads(config.read_bytes())
     return isinstance(data, dict) and data.get("architecture") == "cascade"
+
+
+def _sha256(path: Path) -> bytes:
+    """Hashing would take a quarter of a start's work, but the hub's cache names a file by its hash.
+
+    That name holds unless the file was written after the link to it was made.
+    """
+    with blaming(path):
+        blob = path.resolve()
+        is_cached = path.parent.parent.name == "snapshots" and blob.parent.name == "blobs"
+        is_unchanged = is_cached and blob.stat().st_ctime_ns <= path.lstat().st_ctime_ns
+        if is_unchanged and re.fullmatch("[0-9a-f]{64}", blob.name):
+            return bytes.fromhex(blob.name)
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
 
 
 def _stamp(paths: Iterable[Path]) -> Stamp:
