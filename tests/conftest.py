@@ -53,6 +53,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton would report its frozen objects as leaks
+
+
 def pytest_itemcollected(item):
     if is_quick(item):
         item.add_marker("quick")
