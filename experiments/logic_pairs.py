@@ -3,10 +3,12 @@
 The task and its notation are those of Bowman, Manning and Potts (2015).
 """
 
+import bisect
 import functools
 import itertools
+import math
 import random
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 VARIABLES = "abcdef"
 OPERATORS = ("not", "and", "or")
@@ -18,7 +20,11 @@ _TABLES = {
     for bit, name in enumerate(VARIABLES)
 }
 _VARIABLES_IN_A_PAIR = 4  # with more, nearly all pairs would be independent
-_NEGATED_SHARE, _NEGATED_VARIABLE_SHARE = 1 / 3, 2 / 3
+# As in the published training set, a formula is a variable or joins two formulas, and may then be
+# negated once. `and` and `or` are nested three deep at most.
+_JOINED_SHARE, _NEGATED_SHARE, _MAX_NESTING = 4 / 9, 1 / 3, 3
+
+_Root = tuple[bool, tuple[int, ...]]  # whether it is negated, and the sizes of the parts it joins
 
 
 def label(left: str, right: str) -> str:
@@ -46,23 +52,28 @@ def operators(formula: str) -> int:
 
 def pairs(
     rng: random.Random,
-    sizes: Collection[int],
+    sizes: Sequence[int],
     excluded: Collection[tuple[str, str]],
-    decay: float = 0.55,
+    evenness: float = 0.0,
+    narrow_share: float = 0.0,
     *,
     repeats: bool = False,
 ) -> Iterator[tuple[str, str]]:
     """Without end, and distinct unless `repeats`. The larger formula has one of `sizes` operators.
 
-    Each further operator in the smaller formula is `decay` times as likely.
+    The smaller one's size is drawn as in the published data, or at `evenness` 1 uniformly.
+    `narrow_share` of the pairs draw on one variable fewer, so that more of their terms cancel.
     None is always true or always false, and no pair is one of `excluded`, in either order.
     """
     seen = {*excluded, *((right, left) for left, right in excluded)}
+    weights = [_chance(size, _MAX_NESTING) ** (1 - evenness) for size in range(max(sizes) + 1)]
     while True:
-        variables, larger = rng.sample(VARIABLES, _VARIABLES_IN_A_PAIR), rng.choice(list(sizes))
-        weights = itertools.accumulate(decay**n for n in range(larger + 1))
-        (smaller,) = rng.choices(range(larger + 1), cum_weights=list(weights))
-        left, right = (_formula(rng, variables, n) for n in rng.sample([larger, smaller], 2))
+        variables, larger = rng.sample(VARIABLES, _VARIABLES_IN_A_PAIR), rng.choice(sizes)
+        if narrow_share and rng.random() < narrow_share:
+            variables.pop()
+        (smaller,) = rng.choices(range(larger + 1), weights[: larger + 1])
+        both = (larger, smaller) if rng.random() < 0.5 else (smaller, larger)
+        left, right = (_formula(rng, variables, size, _MAX_NESTING) for size in both)
         constant = {truth_table(left), truth_table(right)} & {0, _ALWAYS}
         if not constant and (left, right) not in seen:
             if not repeats:
@@ -70,15 +81,35 @@ def pairs(
             yield left, right
 
 
-def _formula(rng: random.Random, variables: list[str], size: int, negated: bool = False) -> str:
-    """With `size` operators, and no double negation."""
-    if size == 0:
-        return rng.choice(variables)
-    if not negated and rng.random() < (_NEGATED_VARIABLE_SHARE if size == 1 else _NEGATED_SHARE):
-        return f"( not {_formula(rng, variables, size - 1, negated=True)} )"
-    first = rng.randrange(size)
-    left, right = (_formula(rng, variables, n) for n in (first, size - 1 - first))
-    return f"( {left} ( {rng.choice(('and', 'or'))} {right} ) )"
+@functools.cache
+def _roots(size: int, nesting: int) -> tuple[list[_Root], list[float]]:
+    """The ways to begin a formula of `size` operators, and their cumulative chances."""
+    chances: dict[_Root, float] = {}
+    joined = _JOINED_SHARE if nesting else 0
+    for negated, share in ((False, 1 - _NEGATED_SHARE), (True, _NEGATED_SHARE)):
+        if size == negated:
+            chances[negated, ()] = share * (1 - joined)
+        for left in range(size - negated if joined else 0):
+            parts = left, size - negated - 1 - left
+            chances[negated, parts] = (
+                share * joined * math.prod(_chance(n, nesting - 1) for n in parts)
+            )
+    return list(chances), list(itertools.accumulate(chances.values()))
+
+
+def _chance(size: int, nesting: int) -> float:
+    return max(_roots(size, nesting)[1], default=0.0)
+
+
+def _formula(rng: random.Random, variables: list[str], size: int, nesting: int) -> str:
+    roots, chances = _roots(size, nesting)
+    negated, parts = roots[bisect.bisect(chances, rng.random() * chances[-1])]
+    if parts:
+        left, right = (_formula(rng, variables, part, nesting - 1) for part in parts)
+        formula = f"( {left} ( {'and' if rng.random() < 0.5 else 'or'} {right} ) )"
+    else:
+        formula = rng.choice(variables)
+    return f"( not {formula} )" if negated else formula
 
 
 def _evaluate(symbols: Iterator[str], first: str | None = None) -> int:
