@@ -18,7 +18,7 @@ def test_a_translation_keeps_the_meaning_of_its_source(model, case):
 
 
 def test_a_sentence_on_which_the_model_wanders_is_translated_all_the_same(model):
-    text = "Marlow's strike proved to be the difference as Holt's side moved level with Hibernian."
+    text = "Gerrard's side are now two points behind Hibernian after Sunday's defeat at Livingston."
     raw, checked = (model.translate(text, raw=raw)["results"][0] for raw in (True, False))
     assert "Hibernian" not in raw["text"]
     assert ("Hibernian" in checked["text"], checked["warnings"]) == (True, [])
