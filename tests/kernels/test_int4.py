@@ -8,7 +8,7 @@ from sut_kernels.native import instruction_sets
 from sut_kernels.spec import TopK
 from sut_runtime.engine.messages import Forced, Sequence
 from sut_runtime.errors import SutError
-from tests.kernels.test_native import WIDE, varied_sequences
+from tests.kernels.batches import WIDE, varied_sequences
 from tests.models import make_engine, random_reference, rotary_spec, small_spec
 
 SPECS = {

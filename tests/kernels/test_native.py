@@ -11,8 +11,9 @@ from sut_kernels.spec import TopK
 from sut_kernels.state import EMITTING
 from sut_runtime.checkpoints.folder import open_folder
 from sut_runtime.checkpoints.weights import load_reference
-from sut_runtime.engine.messages import Beam, Forced, Sampling, Sequence
+from sut_runtime.engine.messages import Forced, Sequence
 from tests.conformance import RUNS
+from tests.kernels.batches import WIDE, varied_sequences
 from tests.models import (
     assert_matches_reference,
     enter_rows,
@@ -24,24 +25,10 @@ from tests.models import (
     small_spec,
 )
 
-WIDE = {"width": 80, "ff_width": 200, "vocab_size": 301}  # enough for the pool to share the work
-
 
 @pytest.fixture(params=instruction_sets())
 def any_instruction_set(request, monkeypatch):
     monkeypatch.setenv("SUT_INSTRUCTION_SET", request.param)
-
-
-def varied_sequences(spec, count):
-    rng = random.Random(5)
-    searches = [Sampling(), Sampling(1.2, seed=3), Sampling(0.9, top_k=5), Forced([7, 8, 10, 4])]
-    searches += [Beam(3)] if spec.encoder else []
-    return [
-        random_sequence(spec, rng, i, longest=40, search=searches[i % len(searches)], max_tokens=4)
-        if i % 2
-        else random_sequence(spec, rng, i, longest=20)
-        for i in range(count)
-    ]
 
 
 @pytest.mark.usefixtures("any_instruction_set")

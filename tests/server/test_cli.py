@@ -53,7 +53,7 @@ def test_generate_prints_the_prompt_and_its_continuation(run):
         (("translate", "--halting-threshold", 2), "halting_threshold must be at most 1"),
         (("generate", "Once", "--model", "en-de"), "generate"),
         (("serve", "--port", "many"), "--port"),
-        (("serve", "--dtype", "int4"), "dtype must be"),
+        (("serve", "--dtype", "int3"), "dtype must be"),
         (("translate", "--encoding", "klingon"), "no text encoding 'klingon'"),
         (("serve", "--max-queue", 0), "max_queue must be at least 1, not 0 (--max-queue)"),
         (("serve", "--cors-origins", "example.org"), "a CORS origin looks like"),
