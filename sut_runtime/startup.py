@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from sut_kernels.interface import ReadTensor
 from sut_kernels.matrix_formats import BITS, matrix_format
 from sut_kernels.placement import INTEGER_DTYPES, Placement
 from sut_kernels.preview import has_preview
@@ -83,8 +84,8 @@ def open_engine(
         if weights > (free := _free_bytes(placement.device)):
             raise _too_large(folder, placement, f"only {free / 1e9:.1f} GB are free")
         with folder.same_weights(), (folder.draft or folder).same_weights():
-            draft = (folder.draft.spec, Weights(folder.draft)) if folder.draft else None
-            read = Weights(folder)
+            draft = (folder.draft.spec, _reader(folder.draft, options)) if folder.draft else None
+            read = _reader(folder, options)
             if placement.on_gpu:
                 check_kernels(spec, read, options, placement)
                 free = _free_bytes(placement.device)
@@ -100,6 +101,11 @@ def open_engine(
     where = (placement.backend, placement.device, placement.dtype)
     logger.info("%s: %s backend on %s, %s", folder.name, *where)
     return engine
+
+
+def _reader(folder: ModelFolder, options: EngineOptions) -> ReadTensor:
+    weights = Weights(folder)
+    return weights.for_packing if place(options, folder.spec).backend == "native" else weights
 
 
 class _LateCompiler:

@@ -20,14 +20,18 @@ nb::list instruction_set_names() {
   return names;
 }
 
-// One matrix in W8A16, for the large product that goes into making a preview. It is several times
-// quicker than float32.
+// One matrix, [inputs][outputs], for the large products that go into making a preview.
 class Multiplier {
  public:
-  Multiplier(Array<const float> w, int threads, const std::string& instruction_set)
+  Multiplier(Array<const float> w, Format format, int threads, const std::string& instruction_set)
       : compute_(ops_named(instruction_set), threads),
-        matrix_({w.data(), {0, int64_t(w.shape(1)), 1}, 1, int(w.shape(0)), int(w.shape(1))},
-                nullptr, {arena_, compute_.pool, compute_.ops, Format::kW8A16}) {}
+        matrix_({w.data(),
+                 SourceType::kFloat32,
+                 {0, int64_t(w.shape(1)), 1},
+                 1,
+                 int(w.shape(0)),
+                 int(w.shape(1))},
+                nullptr, {arena_, compute_.pool, compute_.ops, format}) {}
 
   void multiply(Array<const float> in, Array<float> out) {
     const int count = int(in.shape(0));
@@ -55,19 +59,25 @@ class Model {
         const std::string& instruction_set)
       : compute_(ops_named(instruction_set), threads) {
     const Loader loader(find, format_of, kept_, arena_, compute_);
-    OutputWeights output;  // It comes first, since reading it takes the most memory.
+    // Reading a matrix of the vocabulary takes the most memory, so that comes first. A token table
+    // comes last, since another thread is making it.
+    OutputWeights output;
+    if (!shortlist) output.matrix = loader.matrices("vocabulary");
+    StackWeights decoder = loader.stack("decoder", spec);
+    std::optional<StackWeights> encoder;
+    if (!spec.attr("encoder").is_none()) encoder = loader.stack("encoder", spec);
     if (shortlist) {
       output.table = &table_.emplace(loader.token_table(spec));
       output.preview.emplace(loader.preview(shortlist), *table_, compute_);
-    } else {
-      output.matrix = loader.matrices("vocabulary");
     }
-    const TokenTable* table = output.table;
-    decoder_.emplace(loader.stack("decoder", spec, table), loader.state("decoder"), compute_);
+    const auto start = [&](std::optional<Stack>& stack, StackWeights& weights, const char* name) {
+      if (!weights.embedding.data) weights.tied_table = output.table;
+      stack.emplace(std::move(weights), loader.state(name), compute_);
+    };
+    start(decoder_, decoder, "decoder");
+    if (encoder) start(encoder_, *encoder, "encoder");
     vocabulary_.emplace(std::move(output), *decoder_, loader.searches(), loader.sampled(),
                         Loader::special_tokens(spec), compute_);
-    if (!spec.attr("encoder").is_none())
-      encoder_.emplace(loader.stack("encoder", spec, table), loader.state("encoder"), compute_);
   }
 
   void tick(bool encoder, int rows) {
@@ -111,7 +121,7 @@ NB_MODULE(_native, m) {
       .value("INT4", Format::kInt4)
       .value("INT4_TWICE", Format::kInt4Twice);
   nb::class_<Multiplier>(m, "Multiplier")
-      .def(nb::init<sut::Array<const float>, int, const std::string&>())
+      .def(nb::init<sut::Array<const float>, Format, int, const std::string&>())
       .def("multiply", &Multiplier::multiply);
   nb::class_<Model>(m, "Model")
       .def(nb::init<nb::handle, nb::callable, nb::callable, int, int, const std::string&>())

@@ -29,9 +29,10 @@ class Loader {
   Matrices matrices(const std::string& name) const {
     const nb::object found = find_(name + ".weight");
     if (found.is_none()) return {};
-    const auto w = nb::cast<nb::ndarray<const float, nb::ndim<3>, nb::device::cpu>>(found, false);
+    const auto w = nb::cast<nb::ndarray<nb::ro, nb::ndim<3>, nb::device::cpu>>(found, false);
     StridedWeights strided;
     strided.data = w.data();
+    strided.type = source_type(w.dtype());
     for (int axis = 0; axis < 3; ++axis) strided.strides[axis] = w.stride(axis);
     strided.experts = int(w.shape(0));
     strided.inputs = int(w.shape(1));
@@ -60,8 +61,7 @@ class Loader {
             shortlist};
   }
 
-  // A stack that has no embedding of its own reads `table`.
-  StackWeights stack(const std::string& name, nb::handle model, const TokenTable* table) const {
+  StackWeights stack(const std::string& name, nb::handle model) const {
     const nb::object spec = model.attr(name.c_str()), block = spec.attr("block");
     StackWeights w;
     w.width = get<int>(spec, "width");
@@ -70,8 +70,7 @@ class Loader {
     w.causal = name == "decoder";
     w.exits = get<bool>(spec, "exits");
     w.embedding_scale = get<float>(spec, "embedding_scale");
-    w.tied_table = find_(name + ".embedding").is_none() ? table : nullptr;
-    if (!w.tied_table) w.embedding = stored_rows(name + ".embedding");
+    if (!find_(name + ".embedding").is_none()) w.embedding = stored_rows(name + ".embedding");
     w.positions = pointer<const float>(name + ".positions");
     w.rope = pointer<const float>(name + ".rope");
     w.score_bias = pointer<const float>(name + ".position_bias");
@@ -159,6 +158,12 @@ class Loader {
   }
 
  private:
+  // numpy has no bfloat16, so that comes as its bits.
+  static SourceType source_type(nb::dlpack::dtype dtype) {
+    if (dtype == nb::dtype<uint16_t>()) return SourceType::kBfloat16;
+    return dtype.bits == 16 ? SourceType::kFloat16 : SourceType::kFloat32;
+  }
+
   template <class T>
   static T get(nb::handle spec, const char* field) {
     return nb::cast<T>(spec.attr(field));

@@ -26,10 +26,16 @@ Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& pa
   }
   const Table<float> scratch(packing.pool.threads(), padded_inputs(format, w.inputs) * kPanel);
   const int64_t cost = int64_t(bias_.size()) * w.inputs * kPackingCost;
+  const int bytes_each = w.type == SourceType::kFloat32 ? 4 : 2;
   packing.pool.run(w.experts * panels(), cost, [&](int task, int thread) {
     const int expert = task / panels(), column = task % panels() * kPanel;
-    const SourcePanel source{w.data + expert * w.strides[0] + column * w.strides[2], w.strides[1],
-                             w.strides[2], w.inputs, std::min(kPanel, w.outputs - column)};
+    const int64_t first = expert * w.strides[0] + column * w.strides[2];
+    const SourcePanel source{static_cast<const char*>(w.data) + first * bytes_each,
+                             w.type,
+                             w.strides[1],
+                             w.strides[2],
+                             w.inputs,
+                             std::min(kPanel, w.outputs - column)};
     packing.ops.pack(source, format, scratch[thread], packed + task * panel_bytes,
                      &scales_[size_t(task) * kPanel], &sums_[size_t(task) * kPanel]);
   });

@@ -11,7 +11,8 @@ namespace sut {
 
 // weight(e, i, o) = data[e * strides[0] + i * strides[1] + o * strides[2]]
 struct StridedWeights {
-  const float* data;
+  const void* data;
+  SourceType type;
   int64_t strides[3];
   int experts, inputs, outputs;
 };

@@ -83,7 +83,7 @@ struct StackWeights {
   bool causal;
   bool exits;  // its halting is `Exit`
   float embedding_scale;
-  const TokenTable* tied_table;  // or else null, and the inputs are read from `embedding`
+  const TokenTable* tied_table = nullptr;  // if null, the inputs are read from `embedding`
   StoredRows embedding;
   const float* positions;   // [max_positions][width], or null
   const float* rope;        // [max_positions][head_width] with rotary positions, or null

@@ -17,9 +17,13 @@ enum class Activation { kNone, kGelu, kGeluTanh, kRelu, kSwish, kTanh };
 
 using Half = uint16_t;  // the bits of a float16
 
+// How a checkpoint holds its numbers.
+enum class SourceType { kFloat32, kFloat16, kBfloat16 };
+
 // Up to kPanel columns of a checkpoint's matrix.
 struct SourcePanel {
-  const float* data;
+  const void* data;
+  SourceType type;
   int64_t input_stride, column_stride;
   int inputs, columns;
 };

@@ -10,23 +10,44 @@
 namespace sut {
 namespace {
 
-// Fills [padded][kPanel], with zeros where the panel has no weight.
-void gather_panel(const SourcePanel& w, int padded, float* out) {
+struct Bfloat {
+  uint16_t bits;  // the first 16 of a float32's
+};
+
+SUT_INLINE Vec load(const Bfloat* p) {
+  using Shorts = uint16_t __attribute__((vector_size(2 * kLanes)));
+  Shorts bits;
+  std::memcpy(&bits, p, sizeof bits);
+  return Vec(__builtin_convertvector(bits, Words) << 16);
+}
+
+template <class T>
+void gather_panel(const T* data, const SourcePanel& w, int padded, float* out) {
   int i = 0;
   for (; w.input_stride == 1 && w.columns == kPanel && i + kLanes <= w.inputs; i += kLanes) {
     for (int c = 0; c < kPanel; c += kLanes) {
       Vec square[kLanes];
-      for (int k = 0; k < kLanes; ++k) square[k] = load(w.data + (c + k) * w.column_stride + i);
+      for (int k = 0; k < kLanes; ++k) square[k] = load(data + (c + k) * w.column_stride + i);
       transpose(square);
       for (int k = 0; k < kLanes; ++k) store(out + (i + k) * kPanel + c, square[k]);
     }
   }
   for (; i < padded; ++i) {
-    for (int c = 0; c < kPanel; ++c) {
-      const bool has_weight = i < w.inputs && c < w.columns;
-      out[i * kPanel + c] = has_weight ? w.data[i * w.input_stride + c * w.column_stride] : 0;
-    }
+    T line[kPanel] = {};
+    for (int c = 0; c < w.columns && i < w.inputs; ++c)
+      line[c] = data[i * w.input_stride + c * w.column_stride];
+    for (int c = 0; c < kPanel; c += kLanes) store(out + i * kPanel + c, load(line + c));
   }
+}
+
+// Fills [padded][kPanel], with zeros where the panel has no weight.
+void gather_panel(const SourcePanel& w, int padded, float* out) {
+  if (w.type == SourceType::kFloat32)
+    gather_panel(static_cast<const float*>(w.data), w, padded, out);
+  if (w.type == SourceType::kFloat16)
+    gather_panel(static_cast<const Half*>(w.data), w, padded, out);
+  if (w.type == SourceType::kBfloat16)
+    gather_panel(static_cast<const Bfloat*>(w.data), w, padded, out);
 }
 
 // Some columns of a gathered panel.

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from sut_kernels.spec import StackName
 
-# Returns the float32 CPU tensor for a name in `tensor_shapes(spec)`.
+# Returns the float32 CPU tensor for a name in `tensor_shapes(spec)`. The native backend also takes
+# a `.weight` matrix or an embedding in 16 bits, and copies what it keeps of one.
 ReadTensor = Callable[[str], Tensor]
 
 

@@ -1,8 +1,10 @@
 """The C++ backend for CPUs, in float32, int8 or int4. Its source is in kernels/native."""
 
 import functools
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -38,23 +40,26 @@ class NativeBackend:
     ) -> None:
         require_known(spec, "the native backend", BASELINE)
         read = folded(spec, read)
-        shortlist = 0
-        if dtype == "float32":
-            arrays = _Arrays(spec, read, state)
-        elif has_preview(spec):
-            bias = read("logit_bias") if spec.logit_bias else None
-            output = spec.embedding_name("output")
-            table = table_weights(read(output), bias, threads, instruction_set)
-            arrays = _TableArrays(spec, with_finer_sink(spec, read), state, table)
-            shortlist = shortlist_length(spec)
-        else:
-            kind = _BalancedArrays if spec.decoder.final_norm else _Arrays
-            arrays = kind(spec, with_finer_sink(spec, read), state)
 
         def format_of(matrix: str) -> object:
             return getattr(extension.Format, matrix_format(spec, dtype, matrix))
 
-        self._model = extension.Model(spec, arrays, format_of, shortlist, threads, instruction_set)
+        shortlist = 0
+        with ThreadPoolExecutor(1) as beside:  # It makes a token table while layers are packed.
+            if dtype == "float32":
+                arrays = _Arrays(spec, read, state)
+            elif has_preview(spec):
+                bias = read("logit_bias") if spec.logit_bias else None
+                output, half = spec.embedding_name("output"), max(threads // 2, 1)
+                table = beside.submit(table_weights, read(output), bias, half, instruction_set)
+                arrays = _TableArrays(spec, with_finer_sink(spec, read), state, table)
+                shortlist = shortlist_length(spec)
+            else:
+                kind = _BalancedArrays if spec.decoder.final_norm else _Arrays
+                arrays = kind(spec, with_finer_sink(spec, read), state)
+            self._model = extension.Model(
+                spec, arrays, format_of, shortlist, threads, instruction_set
+            )
 
     def tick(self, stack: StackName, rows: int) -> None:
         self._model.tick(stack == "encoder", rows)
@@ -74,11 +79,13 @@ class _Arrays:
         self._stored = tensor_shapes(spec)
         # Embeddings are held as the cache is, in 16 bits or 32. Tied stacks share one table.
         dtype = state.stacks["decoder"].cache.entries.dtype
-        self._embedding = functools.cache(lambda name: read(name).to(dtype).contiguous())
+        self._embedding = functools.cache(lambda name: read(name).to(dtype, copy=True).contiguous())
 
     def __call__(self, name: str) -> NDArray[Any] | None:
         tensor = self._buffer(name) if name.startswith("state.") else self._weight(name)
-        return None if tensor is None else tensor.numpy()
+        if tensor is None:
+            return None
+        return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
     def _buffer(self, name: str) -> Tensor:
         found: Any = self._state
@@ -129,13 +136,13 @@ class _TableArrays(_Arrays):
     """Gives the output embedding as a token table with a preview. Tied inputs are read from it."""
 
     def __init__(
-        self, spec: ModelSpec, read: ReadTensor, state: State, table: dict[str, Tensor]
+        self, spec: ModelSpec, read: ReadTensor, state: State, table: Future[dict[str, Tensor]]
     ) -> None:
         super().__init__(spec, read, state)
         self._unread, output = table, spec.embedding_name("output")
         self._tied = {f"{s}.embedding" for s in spec.stacks if spec.embedding_name(s) == output}
 
     def _weight(self, name: str) -> Tensor | None:
-        if name in self._unread:
-            return self._unread.pop(name)  # so that it is freed once it has been packed
+        if name.startswith(("table.", "preview.")):
+            return self._unread.result().pop(name, None)  # It is freed once it has been packed.
         return None if name in self._tied else super()._weight(name)

@@ -1,5 +1,6 @@
 """Makes the weights of the native backend's `TokenTable`, and of its `preview`."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,13 +32,17 @@ class Balance(NamedTuple):
 
     @classmethod
     def of(cls, embedding: Tensor) -> "Balance":
-        mean = embedding.mean(dim=0)
-        squares = [(chunk - mean).square_().sum(dim=0) for chunk in embedding.split(_CHUNK)]
-        deviation = (torch.stack(squares).sum(dim=0) / len(embedding)).sqrt()
+        chunks = embedding.split(_CHUNK)
+        mean, variance = torch.zeros(2, embedding.shape[1])
+        for chunk in chunks:
+            mean += chunk.float().sum(dim=0) / len(embedding)
+        for chunk in chunks:
+            variance += chunk.to(mean, copy=True).sub_(mean).square_().sum(dim=0) / len(embedding)
+        deviation = variance.sqrt()
         return cls(mean, deviation.where(deviation > 0, 1.0))
 
     def apply(self, tokens: Tensor) -> Tensor:
-        return (tokens - self.mean).div_(self.deviation)
+        return tokens.to(self.mean, copy=True).sub_(self.mean).div_(self.deviation)
 
 
 def table_weights(
@@ -46,9 +51,24 @@ def table_weights(
     """Give the tensors that `Loader::token_table` and `Loader::preview` read, by name."""
     (size, width), balance = embedding.shape, Balance.of(embedding)
     padding, blocks = -width % _ALIGNMENT, -(-size // _SIGN_BLOCK)
+
+    def product_with(matrix: Tensor, format_: object) -> Callable[[Tensor], Tensor]:
+        """These kernels are up to twice as quick as torch's in float32, and six times in W8A16."""
+        packed = extension.Multiplier(matrix.numpy(), format_, threads, instruction_set)
+        out = torch.empty(max(_CHUNK, width), matrix.shape[1])
+
+        def multiply(rows: Tensor) -> Tensor:
+            packed.multiply(rows.contiguous().numpy(), out.numpy())
+            return out[: len(rows)]
+
+        return multiply
+
     sample = embedding[:: max(size // max(_SAMPLED_TOKENS, 4 * width), 1)]
-    for_tokens, for_rows = _bases(balance.apply(sample))
-    change_basis = extension.Multiplier(for_tokens.numpy(), threads, instruction_set).multiply
+    covariance = torch.zeros(width, width)
+    for tokens in map(balance.apply, sample.split(_CHUNK)):
+        covariance += product_with(tokens, extension.Format.FLOAT32)(tokens.T)
+    for_tokens, for_rows = _bases(covariance.div_(len(sample)))
+    change_basis = product_with(for_tokens, extension.Format.W8A16)
 
     levels, scales = torch.zeros(size, width + padding, dtype=torch.int8), torch.empty(size)
     signs = np.zeros((blocks * _SIGN_BLOCK, (width + padding) // 8), np.uint8)
@@ -57,9 +77,7 @@ def table_weights(
     for first in range(0, size, _CHUNK):
         at = slice(first, min(first + _CHUNK, size))
         tokens = balance.apply(embedding[at])
-        coordinates = torch.empty(len(tokens), width + PRINCIPAL_DIRECTIONS)
-        change_basis(tokens.contiguous().numpy(), coordinates.numpy())
-        rest, principal[at] = coordinates.split([width, PRINCIPAL_DIRECTIONS], dim=1)
+        rest, principal[at] = change_basis(tokens).split([width, PRINCIPAL_DIRECTIONS], dim=1)
         signs[at, : -(-width // 8)] = np.packbits(rest.numpy() > 0, axis=1, bitorder="little")
         sizes[at] = rest.abs_().mean(dim=1)
         errors[at] = rest.square_().mean(dim=1) - sizes[at].square()
@@ -85,14 +103,13 @@ def table_weights(
     }
 
 
-def _bases(sample: Tensor) -> tuple[Tensor, Tensor]:
+def _bases(covariance: Tensor) -> tuple[Tensor, Tensor]:
     """Give the preview's changes of basis, for tokens and for rows. Their products stay the same.
 
     Each is [width, width + principal directions]: first to what meets the signs, then to those.
     """
-    width, generator = sample.shape[1], torch.Generator().manual_seed(0)
-    covariance = sample.T @ sample / len(sample) + _RIDGE * torch.eye(width)
-    root = torch.linalg.cholesky(covariance)
+    width, generator = len(covariance), torch.Generator().manual_seed(0)
+    root = torch.linalg.cholesky(covariance + _RIDGE * torch.eye(width))
     principal = torch.randn(width, PRINCIPAL_DIRECTIONS, generator=generator)
     for _ in range(8):  # subspace iteration, which is far quicker than finding every eigenvector
         principal = torch.linalg.qr(root.T @ (root @ principal)).Q

@@ -89,11 +89,13 @@ def _convert(theirs: dict[str, Tensor], shape: ModelShape) -> dict[str, Tensor]:
     copies = {name: theirs.pop(name) for name in sorted(aliases & theirs.keys() - expected.keys())}
     check_shapes({name: tuple(tensor.shape) for name, tensor in theirs.items()}, expected)
     tensors = {
-        name: torch.cat([checked_values(part, theirs[part]) for part in fairseq_names(name)])
+        name: torch.cat(
+            [checked_values(part, theirs[part]) for part in fairseq_names(name)]
+        ).float()
         for name in ours
     }
     for name, copy in copies.items():
-        if not torch.equal(checked_values(name, copy), tensors["embeddings.target"]):
+        if not torch.equal(checked_values(name, copy).float(), tensors["embeddings.target"]):
             raise ModelError(f"tensor {name} differs from the embedding that it is said to share")
     return tensors
 

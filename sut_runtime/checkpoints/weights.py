@@ -1,5 +1,6 @@
 """A model folder's tensors, under the names and in the shapes that its spec calls for."""
 
+import math
 import pickle
 import re
 import warnings
@@ -25,10 +26,17 @@ from sut_runtime.files import blaming
 from sut_runtime.model.reference import ReferenceModel
 
 _LFS_POINTER = b"version https://git-lfs"
+_MATRIX = re.compile(r".*\.weight|embeddings\..*")
+# The common dtypes, and the integers of their sizes: signed, then unsigned.
+_BITS = {
+    torch.float32: (torch.int32, torch.uint32),
+    torch.float16: (torch.int16, torch.uint16),
+    torch.bfloat16: (torch.int16, torch.uint16),
+}
 
 
 class Weights:
-    """Reads one checked float32 tensor at a time, so that loading never holds the model twice."""
+    """Reads one checked tensor at a time, so that loading never holds the model twice."""
 
     def __init__(self, folder: ModelFolder) -> None:
         self._files: dict[str, _Safetensors | _Pickle] = {}  # by the checkpoint's tensor name
@@ -41,7 +49,7 @@ class Weights:
             self._files |= dict.fromkeys(file.shapes, file)
 
         self._shapes = tensor_shapes(folder.spec)
-        self._spare: dict[tuple[int, ...], NDArray[np.float32]] = {}  # by shape
+        self._spare: dict[int, NDArray[np.uint8]] = {}  # by size
         self._sources: dict[str, Stored] = {}
         expected: TensorShapes = {}
         spare = set(filter(folder.family.ignored_tensors.fullmatch, found))
@@ -59,39 +67,63 @@ class Weights:
             )
 
     def __call__(self, name: str) -> Tensor:
-        stored = self._sources[name]
-        shape = self._shapes[name]
-        if not stored.parts:
-            return torch.zeros(shape)
-        if stored.layout != "joined":
-            shape = (shape[0], shape[2], shape[1])
-        tensor = self._empty(shape, recurs=".layers." in name)
-        pieces = tensor.unbind() if stored.layout == "experts" else tensor.chunk(len(stored.parts))
-        for part, piece in zip(stored.parts, pieces, strict=True):
+        """Gives a float32 copy."""
+        return self._copy(name, self._parts(name), torch.float32)
+
+    def for_packing(self, name: str) -> Tensor:
+        """Gives a matrix in the checkpoint's dtype, and if it can as a view of the file.
+
+        Making a float32 copy would take as long as packing it does.
+        """
+        stored, parts = self._sources[name], self._parts(name)
+        is_matrix = len(self._shapes[name]) > 1 and _MATRIX.fullmatch(name)
+        dtype, *others = {part.dtype for part in parts} or {torch.float32}
+        if not is_matrix or others or dtype not in _BITS or stored.scale != 1:
+            return self._copy(name, parts, torch.float32)
+        if len(parts) == 1 and stored.layout != "experts":
+            return parts[0] if stored.layout == "joined" else parts[0].mT
+        return self._copy(name, parts, dtype)
+
+    def _parts(self, name: str) -> list[Tensor]:
+        stored, parts = self._sources[name], []
+        for part in stored.parts:
             with blaming(self._files[part].path):
                 values = self._files[part].read(part)
                 if stored.half is not None:
                     values = values.chunk(2, dim=1)[stored.half]
-                checked_values(part, values, piece)
+                parts.append(checked_values(part, values))
+        return parts
+
+    def _copy(self, name: str, parts: list[Tensor], dtype: torch.dtype) -> Tensor:
+        stored, shape = self._sources[name], self._shapes[name]
+        if not parts:
+            return torch.zeros(shape)
+        if stored.layout != "joined":
+            shape = (shape[0], shape[2], shape[1])
+        memory = self._empty(math.prod(shape) * dtype.itemsize, recurs=".layers." in name)
+        tensor = memory.view(dtype).view(shape)
+        pieces = tensor.unbind() if stored.layout == "experts" else tensor.chunk(len(parts))
+        for part, piece in zip(parts, pieces, strict=True):
+            piece.copy_(part)
         if stored.scale != 1:
             tensor.mul_(stored.scale)
         # The transposed matrices of a mixture stay a view, since each backend repacks them anyway.
         return tensor if stored.layout == "joined" else tensor.mT
 
-    def _empty(self, shape: tuple[int, ...], *, recurs: bool) -> Tensor:
+    def _empty(self, size: int, *, recurs: bool) -> Tensor:
         """Fresh memory is slower to touch than to fill, so a layer reuses what the last let go."""
-        memory = self._spare.pop(shape, None)
+        memory = self._spare.pop(size, None)
         if memory is None:
-            memory = np.empty(shape, np.float32)  # numpy asks for huge pages, and torch does not
+            memory = np.empty(size, np.uint8)  # numpy asks for huge pages, and torch does not
         view = memory.view()
         if recurs:
             weakref.finalize(view, _keep_spare, weakref.ref(self), memory).atexit = False
         return torch.from_numpy(view)
 
 
-def _keep_spare(reader: weakref.ref[Weights], memory: NDArray[np.float32]) -> None:
+def _keep_spare(reader: weakref.ref[Weights], memory: NDArray[np.uint8]) -> None:
     if (weights := reader()) is not None:
-        weights._spare[memory.shape] = memory
+        weights._spare[len(memory)] = memory
 
 
 def _part_shape(stored: Stored, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -187,11 +219,15 @@ def check_shapes(found: TensorShapes, expected: TensorShapes) -> None:
         raise ModelError(f"tensor {unexpected[0][:200]} is not part of a model with this config")
 
 
-def checked_values(name: str, tensor: Tensor, out: Tensor | None = None) -> Tensor:
-    """Give a float32 copy of a checkpoint's tensor, in `out` if that is given."""
+def checked_values(name: str, tensor: Tensor) -> Tensor:
+    """Gives a checkpoint's tensor as it is if it is in a common dtype, and otherwise in float32."""
     if not tensor.is_floating_point():
         raise ModelError(f"tensor {name} holds {tensor.dtype}, not floating-point numbers")
-    out = torch.empty(tensor.shape) if out is None else out
-    if not torch.stack(out.copy_(tensor.detach()).aminmax()).isfinite().all():
-        raise ModelError(f"tensor {name} holds NaN or infinite values")
-    return out
+    tensor = tensor.detach() if tensor.dtype in _BITS else tensor.detach().float()
+    # Read as an integer, the bits of an infinity or a NaN exceed those of any number of its sign.
+    # That is many times quicker to check than the numbers, in 16 bits.
+    infinities = torch.tensor([math.inf, -math.inf], dtype=tensor.dtype)
+    for infinity, bits in zip(infinities, _BITS[tensor.dtype], strict=True):
+        if tensor.view(bits).numpy().max() >= infinity.view(bits).item():
+            raise ModelError(f"tensor {name} holds NaN or infinite values")
+    return tensor

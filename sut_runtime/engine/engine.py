@@ -115,7 +115,7 @@ class Engine:
                 "lower --cache-tokens, --cache-bytes, --max-batch or --input-budget"
             ) from None
         return buffers, _with_torch_threads(
-            self.threads,
+            1 if placement.backend == "native" else self.threads,  # It has threads of its own.
             lambda: placement.create(
                 spec, read, buffers.state, self.threads, cuda_graphs=options.cuda_graphs
             ),

@@ -183,7 +183,7 @@ def test_a_tensor_with_nan_is_named(tiny_model, tmp_path):
 
 
 def test_running_out_of_memory_while_loading_is_one_line(tiny_model, monkeypatch):
-    monkeypatch.setattr(startup.Weights, "__call__", lambda *_: torch.empty(1 << 60))
+    monkeypatch.setattr(startup.Weights, "_copy", lambda *_: torch.empty(1 << 60))
     assert_refused(
         tiny_model("t5"), "of memory on cpu in .*, and it ran out .*; lower --cache-bytes"
     )
