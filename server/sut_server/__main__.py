@@ -1,14 +1,28 @@
+import contextlib
+import gc
 import sys
+
+from sut_server.engine_process.process import EngineProcess
 
 
 def main() -> None:
+    engine = None
     try:
+        if sys.argv[1:2] == ["serve"]:  # It imports torch while this process imports the rest.
+            with contextlib.suppress(OSError):  # The command tries again, and reports the cause.
+                engine = EngineProcess()
+        gc.disable()  # Collections would add a fifth to the time of the imports.
         # The import is inside the `try`, so that Ctrl-C prints no traceback while it runs.
         from sut_server.cli import main as cli
 
-        cli.main()
+        gc.freeze()
+        gc.enable()
+        cli.main(engine)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        if engine is not None:
+            engine.kill()
 
 
 if __name__ == "__main__":

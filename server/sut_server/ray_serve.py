@@ -22,7 +22,7 @@ from ray.serve.exceptions import RayServeException
 
 from sut_runtime.errors import InvalidValueError
 from sut_server.configuration import Configuration
-from sut_server.engine_process.supervisor import EngineProcess
+from sut_server.engine_process.process import EngineProcess
 from sut_server.http.app import create_app
 from sut_server.logs import configure_logging
 from sut_server.service.reloading import Reloader

@@ -14,7 +14,8 @@ from sut_runtime.errors import SutError
 from sut_runtime.jobs.bounds import Bounds
 from sut_runtime.registry.routing import Leg
 from sut_runtime.schema.requests import TranslateRequest
-from sut_server.engine_process.supervisor import EngineProcess, Supervisor
+from sut_server.engine_process.process import EngineProcess
+from sut_server.engine_process.supervisor import Supervisor
 from sut_server.limits import Limits
 from sut_server.service.admission import Admission, QueueFullError, Seat
 from sut_server.service.metrics import Metrics

@@ -28,7 +28,7 @@ from sut_runtime.schema.requests import TranslateRequest
 from sut_runtime.segmentation.glossary import Glossary
 from sut_runtime.text import language_id
 from sut_runtime.translation.clause import ClausePart
-from sut_server.engine_process.supervisor import EngineProcess
+from sut_server.engine_process.process import EngineProcess
 from sut_server.http.app import create_app
 from sut_server.http.context import RequestContext
 from sut_server.service import workers

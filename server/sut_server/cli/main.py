@@ -20,6 +20,7 @@ from sut_server.cli import (
     serve,
 )
 from sut_server.cli.translate.command import translate
+from sut_server.engine_process.process import EngineProcess
 from sut_server.logs import configure_logging
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -51,10 +52,11 @@ def root(
         raise typer.Exit
 
 
-def main() -> None:
+def main(engine: EngineProcess | None = None) -> None:
+    """`engine` is a process that has already been started, for `serve` to use."""
     configure_logging("info", "command")
     try:
-        sys.exit(app(prog_name="sut", standalone_mode=False))
+        sys.exit(app(prog_name="sut", standalone_mode=False, obj=engine))
     except SutError as error:
         _fail(str(error), 1)
     except OSError as error:

@@ -60,7 +60,7 @@ def serve(
     configuration.log_overrides()
     from sut_server.http import lifecycle
 
-    lifecycle.serve(settings, configuration)
+    lifecycle.serve(settings, configuration, context.obj)
 
 
 def _setting_flags(record: type[Settings | Limits] = Settings) -> Iterator[inspect.Parameter]:

@@ -1,12 +1,8 @@
 """The server's end of the engine's process: starts it, talks to it, and replaces it if it fails."""
 
 import asyncio
-import contextlib
 import logging
 import signal
-import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from typing import Literal, Protocol
@@ -17,6 +13,7 @@ from sut_runtime.engine.options import EngineOptions
 from sut_runtime.errors import EngineError, KernelError, ModelError, SutError
 from sut_runtime.jobs.dispatch import Dispatcher, Ticket
 from sut_server.engine_process import protocol
+from sut_server.engine_process.process import EngineProcess
 
 logger = logging.getLogger(__name__)
 
@@ -52,27 +49,6 @@ class EngineMetrics(Protocol):
     def record_restart(self) -> None: ...
 
     def clear_load(self) -> None: ...
-
-
-class EngineProcess:
-    def __init__(self) -> None:
-        self.socket, theirs = socket.socketpair()
-        command = [sys.executable, "-P", "-m", "sut_server.engine_process.worker"]
-        with theirs, contextlib.ExitStack() as on_failure:
-            on_failure.callback(self.socket.close)
-            # -P keeps the working directory off the import path. A session of its own keeps
-            # the terminal's Ctrl-C for the server, which lets running requests finish.
-            self._process = subprocess.Popen(
-                [*command, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            on_failure.pop_all()
-
-    def kill(self) -> int:
-        self._process.kill()
-        return self._process.wait()
 
 
 class Supervisor:

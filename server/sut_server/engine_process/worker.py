@@ -94,12 +94,15 @@ def _placed(engine: "Engine", fallback: Fallback | None) -> protocol.Placed:
 
 
 def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
+    gc.disable()  # Collections would take a quarter of the time of these imports.
     import torch  # It is slow to import, so `main` first ties this process to the server's.
 
     from sut_runtime.engine.engine import place
     from sut_runtime.startup import open_group
     from sut_server.engine_process.loader import Loader
 
+    gc.freeze()
+    gc.enable()
     while not (messages := connection.receive(_HEARTBEAT_S)):
         pass
     start: protocol.Start = messages[0]

@@ -13,7 +13,7 @@ from typing import Any
 import uvicorn
 
 from sut_server.configuration import Configuration
-from sut_server.engine_process.supervisor import EngineProcess
+from sut_server.engine_process.process import EngineProcess
 from sut_server.http.app import create_app
 from sut_server.http.listener import Acceptor, listen
 from sut_server.service.reloading import Reloader
@@ -46,14 +46,14 @@ class _Server(uvicorn.Server):
         return make(config=self.config, server_state=self.server_state, app_state=state)
 
 
-def serve(settings: Settings, configuration: Configuration) -> None:
+def serve(settings: Settings, configuration: Configuration, started: EngineProcess | None) -> None:
     """Serve until SIGTERM or SIGINT. If `configuration` has a file, SIGHUP reads it again."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is anything to drain
     hung_up = asyncio.Event()
     if configuration.path is not None:  # a SIGHUP during start-up takes effect after it
         signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
     with listen(settings.host, settings.port, settings.limits.client_timeout) as listener:
-        process = EngineProcess()  # it imports torch while this process opens the tokenizers
+        process = started or EngineProcess()
         try:
             service = Service(settings)
             config = uvicorn.Config(
