@@ -99,6 +99,7 @@ struct TokenRows {
 };
 
 constexpr int kSignBlock = 64;      // tokens whose signs lie side by side
+constexpr int kSignVectors = 2;     // in a tile, so the blocks must come in multiples of this
 constexpr int kSignRows = 8;        // the most rows that meet the signs at once
 constexpr int kShortlistFold = 16;  // A shortlist may hold up to one in this many tokens.
 

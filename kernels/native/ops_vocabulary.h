@@ -89,41 +89,60 @@ SignTables tabulate(const float* x, int n, uint8_t* entries) {
 }
 
 // Each nibble of signs picks its sum out of a table, so one shuffle does the work of four
-// multiplies for every byte of a vector.
-void add_signs(const SignRows& table, int first_block, int last_block, const SignTables* rows,
-               float* const* outputs, int count) {
+// multiplies for every byte of a vector. A tile has kSignVectors of them, from vector `first` on.
+template <int R>
+void sign_tile(const SignRows& table, int first, const SignTables* rows, float* const* outputs) {
   constexpr int kLines = kEntriesPerByte / 2;
   const int lines = table.width / 8;
-  for (int block = first_block; block < last_block; ++block) {
-    const char* signs = reinterpret_cast<const char*>(table.signs) + size_t(block) * lines * kLine;
-    for (int lane = 0; lane < kPanel; lane += kLanes) {
-      Words even[kSignRows], odd[kSignRows];  // 16-bit sums, of the even and the odd bytes
-      for (int r = 0; r < count; ++r) even[r] = odd[r] = Words{};
-      for (int line = 0; line < lines; line += kLines) {
-        Words nibbles[kEntriesPerByte];
-        SUT_UNROLLED_FOR (int i = 0; i < kLines; ++i) {
-          const char* at = signs + (line + i) * kLine + 4 * lane;
-          __builtin_prefetch(at + 64 * kLine);
-          nibbles[2 * i] = load_words(at) & 0x0f0f0f0f;
-          nibbles[2 * i + 1] = load_words(at) >> 4 & 0x0f0f0f0f;
-        }
-        for (int r = 0; r < count; ++r) {
-          Words bytes{};
-          SUT_UNROLLED_FOR (int i = 0; i < kEntriesPerByte; ++i)
-            bytes += look_up(rows[r].entries + 16 * (2 * line + i), nibbles[i]);
-          even[r] += bytes & 0x00ff00ff, odd[r] += bytes >> 8 & 0x00ff00ff;
-        }
-      }
-      for (int r = 0; r < count; ++r) {
-        const Words sums[] = {even[r] & 0xffff, odd[r] & 0xffff, even[r] >> 16, odd[r] >> 16};
-        const Vec step = splat(rows[r].step), offset = splat(rows[r].offset);
-        SUT_UNROLLED_FOR (int byte = 0; byte < 4; ++byte) {
-          const int token = block * kSignBlock + byte * kPanel + lane;
-          const Vec sum = fma(__builtin_convertvector(Ints(sums[byte]), Vec), step, offset);
-          store(outputs[r] + token, fma(sum, load(table.sizes + token), load(outputs[r] + token)));
+  const char* signs[kSignVectors];
+  int tokens[kSignVectors];
+  SUT_UNROLLED_FOR (int v = 0; v < kSignVectors; ++v) {
+    const int block = (first + v) * kLanes / kPanel, lane = (first + v) * kLanes % kPanel;
+    signs[v] =
+        reinterpret_cast<const char*>(table.signs) + size_t(block) * lines * kLine + 4 * lane;
+    tokens[v] = block * kSignBlock + lane;
+  }
+  Words even[R][kSignVectors] = {}, odd[R][kSignVectors] = {};  // 16-bit sums of those bytes
+  for (int line = 0; line < lines; line += kLines) {
+    Words bytes[R][kSignVectors] = {};
+    SUT_UNROLLED_FOR (int i = 0; i < kLines; ++i) {
+      SUT_UNROLLED_FOR (int v = 0; v < kSignVectors; ++v) {
+        const char* at = signs[v] + (line + i) * kLine;
+        __builtin_prefetch(at + kSignVectors * lines * kLine);
+        const Words low = load_words(at) & 0x0f0f0f0f, high = load_words(at) >> 4 & 0x0f0f0f0f;
+        SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
+          const uint8_t* entries = rows[r].entries + 32 * (line + i);
+          bytes[r][v] = Words(
+              pinned(Bytes(bytes[r][v] + (look_up(entries, low) + look_up(entries + 16, high)))));
         }
       }
     }
+    SUT_UNROLLED_FOR (int r = 0; r < R; ++r)
+      SUT_UNROLLED_FOR (int v = 0; v < kSignVectors; ++v)
+        even[r][v] += bytes[r][v] & 0x00ff00ff, odd[r][v] += bytes[r][v] >> 8 & 0x00ff00ff;
+  }
+  SUT_UNROLLED_FOR (int r = 0; r < R; ++r) {
+    const Vec step = splat(rows[r].step), offset = splat(rows[r].offset);
+    SUT_UNROLLED_FOR (int v = 0; v < kSignVectors; ++v) {
+      const Words sums[] = {even[r][v] & 0xffff, odd[r][v] & 0xffff, even[r][v] >> 16,
+                            odd[r][v] >> 16};
+      SUT_UNROLLED_FOR (int byte = 0; byte < 4; ++byte) {
+        const int token = tokens[v] + byte * kPanel;
+        const Vec sum = fma(__builtin_convertvector(Ints(sums[byte]), Vec), step, offset);
+        store(outputs[r] + token, fma(sum, load(table.sizes + token), load(outputs[r] + token)));
+      }
+    }
+  }
+}
+
+void add_signs(const SignRows& table, int first_block, int last_block, const SignTables* rows,
+               float* const* outputs, int count) {
+  constexpr int kVectors = kPanel / kLanes;
+  for (int first = first_block * kVectors; first < last_block * kVectors; first += kSignVectors) {
+    int r = 0;
+    for (; r + 4 <= count; r += 4) sign_tile<4>(table, first, rows + r, outputs + r);
+    if (r + 2 <= count) sign_tile<2>(table, first, rows + r, outputs + r), r += 2;
+    if (r < count) sign_tile<1>(table, first, rows + r, outputs + r);
   }
 }
 

@@ -32,7 +32,7 @@ void Preview::estimate(const Operand* rows, float* const* logits, int count) {
 
   constexpr int kPanels = kSignBlock / kPanel;
   const Ops& ops = compute_.ops;
-  const int blocks = divide_up(table_.size(), kSignBlock);
+  const int blocks = int(round_up(divide_up(table_.size(), kSignBlock), kSignVectors));
   const int64_t macs = int64_t(count) * table_.size() * w_.signs.width / 4;
   compute_.pool.run(divide_up(blocks, kTaskBlocks), macs, [&](int task, int) {
     const int first = task * kTaskBlocks, last = std::min(blocks, first + kTaskBlocks);

@@ -28,7 +28,7 @@ class Preview {
   Preview(PreviewWeights weights, const TokenTable& table, Compute& compute);
 
   // Estimates the logits of up to kProductRows of the table's operands. Each row of `logits` needs
-  // room for whole blocks of kSignBlock.
+  // room for a multiple of kSignVectors * kSignBlock.
   void estimate(const Operand* rows, float* const* logits, int count);
 
   // Scores the best of the estimates for row `i`, leaving out any that are minus infinity. The

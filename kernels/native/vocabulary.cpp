@@ -42,7 +42,7 @@ Vocabulary::Vocabulary(OutputWeights weights, Stack& decoder, const Searches& se
       special_(std::move(special)),
       compute_(compute),
       outputs_(kProductRows, w_.width()),
-      logits_(kProductRows, round_up(size(), kSignBlock)),
+      logits_(kProductRows, round_up(size(), kSignVectors * kSignBlock)),
       output_bytes_(kProductRows, 2 * round_up(w_.width(), 32)),
       scratch_(compute.pool.threads(), Scratch{Sampler(compute.ops, size()), {}, {}, {}}) {}
 

@@ -13,7 +13,7 @@ from sut_kernels.preview import PRINCIPAL_DIRECTIONS
 
 _CHUNK = 1024  # tokens that are worked on at once, so that the embedding is never held twice
 _ALIGNMENT = 32  # A width is padded to a multiple of this.
-_SIGN_BLOCK = 64  # tokens whose signs lie side by side
+_SIGN_BLOCK = 64  # tokens whose signs lie side by side; the blocks come in pairs
 _SAMPLED_TOKENS = 8192  # or more, for the covariance
 _RIDGE = 1e-3  # keeps the covariance invertible
 
@@ -50,7 +50,7 @@ def table_weights(
 ) -> dict[str, Tensor]:
     """Give the tensors that `Loader::token_table` and `Loader::preview` read, by name."""
     (size, width), balance = embedding.shape, Balance.of(embedding)
-    padding, blocks = -width % _ALIGNMENT, -(-size // _SIGN_BLOCK)
+    padding, blocks = -width % _ALIGNMENT, 2 * -(-size // (2 * _SIGN_BLOCK))
 
     def product_with(matrix: Tensor, format_: object) -> Callable[[Tensor], Tensor]:
         """These kernels are up to twice as quick as torch's in float32, and six times in W8A16."""
