@@ -69,6 +69,7 @@ class Sequence:
     low_priority: bool = False  # It gives way to the other sequences, which are "interactive".
     # Proposals may speed it up. If the engine has a draft model, `threshold` is for judging those.
     drafts: bool = False
+    hint_ids: list[int] = field(default_factory=list)  # a likely output, to take proposals from
     # The next two steer a `Sampling`. The engine does not read a grammar, but has it compiled.
     grammar: str | None = None
     logit_bias: tuple[tuple[int, float], ...] = ()  # (token, bias), with no token twice

@@ -69,7 +69,7 @@ class Runner:
         self._row, self._tracer = buffers.decoder.row, Tracer(spec, buffers.state)
         self._drafter = Drafter(spec, policy, self._outputs, draft)
         self._guided = Guided(spec, self._outputs, compile_grammar)
-        self._can_draft = can_verify(spec) and (draft is not None or spec.encoder is None)
+        self._can_verify = can_verify(spec)
         self._active: dict[int, Active] = {}
         self._kinds = {Sampling: 0, Beam: 0, Forced: 0}  # how many of each are active
         self._candidates: dict[Active, int] = {}  # how many to record, for those that want any
@@ -136,7 +136,8 @@ class Runner:
         self._kinds[type(search)] += 1
         if self._drafter.model is not None:
             self._drafter.model.forget(active.pages[active.reused_tokens // PAGE_TOKENS :])
-        if sequence.drafts and self._can_draft and isinstance(search, Sampling):
+        has_source = self._drafter.model or sequence.hint_ids or self._spec.encoder is None
+        if sequence.drafts and has_source and self._can_verify and isinstance(search, Sampling):
             active.is_drafted = True
             if self._drafter.model is not None and sequence.threshold < 1:
                 active.leniency = -math.log(max(sequence.threshold, _LEAST_THRESHOLD))

@@ -1,5 +1,6 @@
 """One run of a segment through a model, and the verdicts on what it wrote."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sut_runtime.engine.messages import Output
@@ -29,22 +30,37 @@ class AttemptMaker:
     name: str  # what an error calls the text
     restorer: Restorer
 
-    def attempt(self, remedy: Remedy, *, is_counted: bool) -> "Attempt":
+    def attempt(
+        self, remedy: Remedy, *, is_counted: bool, earlier: "Attempt | None" = None
+    ) -> "Attempt":
+        """An `earlier` attempt's output is the draft of this one's, since most of it comes again."""
         segment, request = remedy.wording.segment(), self.request
         if remedy.is_wide:
             size = max(_RETRY_BEAM, request.beam_size)
             request = request.model_copy(update={"beam_size": size, "n_best": size})
-        seq = self._seq(segment, request, is_counted)
+        seq = self._seq(segment, request, is_counted, earlier.seq.output.ids if earlier else ())
         contents = {
             inner: self._seq(inner, self.request, is_counted) for inner in segment.contents()
         }
         return Attempt(remedy, segment, seq, contents, self.restorer)
 
-    def _seq(self, segment: Segment, request: TranslateRequest, is_counted: bool) -> SequenceOutput:
+    def _seq(
+        self,
+        segment: Segment,
+        request: TranslateRequest,
+        is_counted: bool,
+        hint: Sequence[int] = (),
+    ) -> SequenceOutput:
         placeholders = self.planner.stage.model.reader.placeholders
         source, detokenizer = placeholders.encode(segment), placeholders.detokenizer()
         return plan_sequence(
-            self.planner, request, source, detokenizer, self.name, is_counted=is_counted
+            self.planner,
+            request,
+            source,
+            detokenizer,
+            self.name,
+            is_counted=is_counted,
+            hint_ids=hint,
         )
 
 

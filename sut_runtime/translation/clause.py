@@ -133,7 +133,7 @@ class ClausePart(Part):
             for remedy in remedies(attempt.wording, attempt.segment, attempt.verdict):
                 if remedy not in tried and not (remedy.is_wide and is_cheapest):
                     # A retry is not the caller's doing, so it does not count against the limits.
-                    return self._maker.attempt(remedy, is_counted=False)
+                    return self._maker.attempt(remedy, is_counted=False, earlier=attempt)
             if attempt.verdict.worst < Fault.LACKS_TERM:
                 break
         return None

@@ -115,6 +115,7 @@ def plan_sequence(
     name: str,
     *,
     is_counted: bool,
+    hint_ids: Sequence[int] = (),
 ) -> SequenceOutput:
     model, prompt = planner.model, planner.language_prompt
     if (limit := model.options.max_batch) and request.beam_size > limit:
@@ -134,6 +135,7 @@ def plan_sequence(
         min_tokens=max(request.min_tokens, _MIN_TOKENS),
         search=beam if request.beam_size > 1 else Sampling(),
         stream=request.stream,
+        hint_ids=list(hint_ids),
         # Until it is well past the source's length, an output may be repeating the source.
         loop_check=None if request.raw else max(3 * length // 2 + 4, request.min_tokens),
     )

@@ -28,7 +28,7 @@ _HORIZON = 128  # how many more tokens a sequence is assumed to make, at most
 @dataclass(eq=False, slots=True)
 class _Drafted:
     context: Context
-    lookup: Lookup = field(default_factory=Lookup)
+    lookup: Lookup | None  # A translation with no hint seldom repeats anything.
     rates: dict[int, KeepRate] = field(default_factory=dict)  # by source
 
     def rate(self, source: int) -> KeepRate:
@@ -55,7 +55,9 @@ class Drafter:
     def add(self, active: Active) -> None:
         inputs = active.sequence.known_ids(self._spec.special_tokens.start)
         known = self.model.reusable(active) if self.model else 0
-        self._drafted[active] = _Drafted(Context(active, inputs, known))
+        hint = active.sequence.hint_ids
+        lookup = Lookup(hint) if hint or self._spec.encoder is None else None
+        self._drafted[active] = _Drafted(Context(active, inputs, known), lookup)
         self._lenient += active.leniency > 0
 
     def remove(self, active: Active) -> None:
@@ -133,7 +135,7 @@ class Drafter:
                 return _FROM_MODEL, count, []
             if self._is_worth_catching_up(context, speed):
                 options.append((speed, _FROM_MODEL, count, list[int]()))
-        if self._spec.encoder is None:
+        if drafted.lookup is not None:
             length, found = drafted.lookup.find(context.inputs, most)
             if found:
                 rate = drafted.rate(length).estimate()
