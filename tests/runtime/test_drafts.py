@@ -15,6 +15,7 @@ from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.scheduler import Load
 from tests.models import (
     assert_matches_reference,
+    make_engine,
     drain,
     reference_run,
 )
@@ -140,6 +141,18 @@ def test_with_no_second_model_the_prompt_is_the_draft():
     (drafted,), _, kept = run(engine, [dataclasses.replace(first, drafts=True, threshold=0.2)])
     assert drafted.output == plain.output
     assert kept > 20  # a random model soon repeats itself
+
+
+def test_a_translation_is_drafted_from_its_hint_and_stays_the_same():
+    engine = make_engine(LAYERED, "native")
+    plain = Sequence(id=0, source_ids=[5, 6, 2], max_tokens=24, min_tokens=24, drafts=True)
+    (expected,), proposed, _ = run(engine, [plain])
+    assert proposed == 0
+    hint = expected.output.ids.copy()
+    hint[12] += 1
+    found, proposed, kept = run(engine, [dataclasses.replace(plain, hint_ids=hint)])
+    assert outputs(found) == outputs([expected])
+    assert 0 < kept < proposed
 
 
 def test_a_full_batch_is_not_drafted_at_threshold_1():
