@@ -41,6 +41,8 @@ class Family(ABC):
     sampling_defaults: Mapping[str, float] = MappingProxyType({})
     shares_cache = False  # see `Sequence.shares_cache`
     segment_tokens: int | None = None  # a longer sentence is split into clauses
+    # The model writes its end token as this token of an output, even in the middle of a word.
+    forced_end: int | None = None
     # A translation with a lower mean log-probability has most likely lost sight of its source.
     wandering_logprob: float = -math.inf
 

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 _TASK = re.compile(r"translation_(\w+?)_to_(\w+)")
 _LANGUAGE_TOKEN = re.compile(r"<2([a-z]{2,3}(?:_[A-Z][a-z]{3})?(?:_[A-Z]{2})?)>")  # MADLAD's
 _ORIGINAL_TARGETS = ("de", "fr", "ro")
+_ORIGINAL_VOCABULARY = 32128
 _EMBEDDINGS = ("shared.weight", "decoder.embed_tokens.weight", "encoder.embed_tokens.weight")
 _MODULES = {
     "self_attention": "SelfAttention",
@@ -33,7 +34,7 @@ class _Task(hf.HubRecord):
 
 
 class _Config(hf.HubConfig):
-    vocab_size: int = option(32128, ge=4)
+    vocab_size: int = option(_ORIGINAL_VOCABULARY, ge=4)
     n_positions: int = option(512, ge=32, le=65536)
     d_model: int = option(512, ge=4)
     d_kv: int = option(64, ge=1)
@@ -74,6 +75,10 @@ class T5(Family):
             tie_source_embedding=True,
             overflows_float16=True,
         )
+        if c.vocab_size == _ORIGINAL_VOCABULARY:
+            # Its pretraining had targets of 114 tokens, and it still stops there. French takes up
+            # to twice as many tokens as the English.
+            self.forced_end, self.segment_tokens = 114, 56
 
     def _stack(self, layers: int, *, attends_to_source: bool) -> spec.Stack:
         c = self._config

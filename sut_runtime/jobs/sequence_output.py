@@ -86,8 +86,10 @@ class SequenceOutput:
     def reason_for(self, ids: list[int]) -> FinishReason:
         """Why the output, or another of a beam's hypotheses, ended."""
         check = self.sequence.loop_check
-        if self._stop_at is not None or (ids and ids[-1] in self._spec.special_tokens.ends):
+        if self._stop_at is not None:
             return "stop"
+        if ids and ids[-1] in self._spec.special_tokens.ends:
+            return "length" if len(ids) == self.model.folder.family.forced_end else "stop"
         cut_early = len(ids) < self.sequence.max_tokens
         looped = check is not None and len(ids) >= check and (cut_early or ends_in_loop(ids))
         return "repetition" if looped else "length"

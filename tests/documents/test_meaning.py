@@ -27,3 +27,18 @@ def test_a_sentence_on_which_the_model_wanders_is_translated_all_the_same(model)
 def test_a_letter_that_is_sure_brings_no_warning(model):
     results = model.translate(["Austria is a small country.", "Overview", "Changes"])["results"]
     assert [(r["text"][0], r["warnings"]) for r in results] == [(c, []) for c in "ÖÜÄ"]
+
+
+def test_a_long_sentence_is_not_cut_where_the_model_must_end(model):
+    text = (
+        "Although the regional authorities had repeatedly promised that the renovation of the "
+        "municipal swimming pools, libraries and kindergartens would be completed before the "
+        "beginning of the school year, the contractors responsible for the electrical "
+        "installations announced yesterday that shortages of qualified workers, together with "
+        "unexpected difficulties in obtaining environmental authorisations from the neighbouring "
+        "provinces, will postpone the reopening until February."
+    )
+    raw, checked = (model.translate(text, target="fr", raw=raw) for raw in (True, False))
+    assert (raw["usage"]["output_tokens"], raw["results"][0]["finish_reason"]) == (114, "length")
+    assert checked["results"][0]["text"].endswith("février.")
+    assert checked["results"][0]["warnings"] == []
