@@ -33,7 +33,7 @@ class AttemptMaker:
     def attempt(
         self, remedy: Remedy, *, is_counted: bool, earlier: "Attempt | None" = None
     ) -> "Attempt":
-        """An `earlier` attempt's output is the draft of this one's, since most of it comes again."""
+        """An `earlier` attempt's output is this one's draft, since most of it comes again."""
         segment, request = remedy.wording.segment(), self.request
         if remedy.is_wide:
             size = max(_RETRY_BEAM, request.beam_size)

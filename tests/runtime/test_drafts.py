@@ -15,8 +15,8 @@ from sut_runtime.engine.priority import Turn
 from sut_runtime.engine.scheduler import Load
 from tests.models import (
     assert_matches_reference,
-    make_engine,
     drain,
+    make_engine,
     reference_run,
 )
 from tests.runtime.drafting import engine_for, near, outputs, run, sequences
