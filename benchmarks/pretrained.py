@@ -70,6 +70,7 @@ def _race_both_ways(
     singly, _ = race(alone, [[text] for text in sources[:: len(sources) // _SINGLY]])
     sample = sources[: min(_BATCH, 2 * max(batches))]
     setting = at_its_best(functools.partial(theirs, sample), batches)
+    ours(sample)  # That has warmed the peer up.
     together, outputs = race(
         setting, [sources[n : n + _BATCH] for n in range(0, len(sources), _BATCH)]
     )
