@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
+from sut_runtime.segmentation.english import FUNCTION_WORDS
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.numbers.check import Findings
 from sut_runtime.segmentation.numbers.figures import Figure
@@ -16,7 +17,8 @@ from sut_runtime.text.vocabulary import UNKNOWN_TEXT
 from sut_runtime.translation.wording import Wording
 
 _THRICE = re.compile(r"\b([^\W\d]++)\W++\1\W++\1\b", re.IGNORECASE)
-_PROSE = re.compile(r"\b[a-z]++ [a-z]++ [a-z]")  # a name or a title is rightly copied
+_PROSE = re.compile(r"\b[a-z]++ [a-z]++ [a-z]")
+_LOWER_PAIR = re.compile(r"(?<!\S)(?=([a-z]++) ([a-z]{2,}+)\b)")
 _WORD = re.compile(r"[^\W\d_]+")
 # Copying shows as pairs of neighbouring lower-case words that the source and the output share.
 _LEAST_COPIED_PAIRS, _LEAST_COPIED_SHARE = 3, 0.25
@@ -93,7 +95,7 @@ def _copies(wording: Wording, source: str, output: str) -> bool:
     clause = wording.clause
     if not clause.coverage.is_broad:
         return False
-    if output == source and _PROSE.search(source):
+    if output == source and _is_prose(source, clause.numbers.source.language):
         return True
     # Close relatives, such as Danish and Norwegian, rightly share whole phrases.
     if "en" not in (clause.numbers.source.language, clause.numbers.target.language):
@@ -104,6 +106,14 @@ def _copies(wording: Wording, source: str, output: str) -> bool:
     pairs -= {pair for term in clause.terms for pair in _lower_pairs(term.translation)}
     shared = len(pairs & _lower_pairs(output))
     return shared >= max(_LEAST_COPIED_PAIRS, _LEAST_COPIED_SHARE * len(pairs))
+
+
+def _is_prose(text: str, language: str) -> bool:
+    """A name or a title is rightly copied. In English, it has no pair such as "your computer"."""
+    pairs = _LOWER_PAIR.findall(text) if language == "en" else []
+    return bool(_PROSE.search(text)) or any(
+        first in FUNCTION_WORDS and second not in FUNCTION_WORDS for first, second in pairs
+    )
 
 
 def _adds_words(source: str, output: str) -> bool:

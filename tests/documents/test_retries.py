@@ -126,6 +126,13 @@ def test_an_output_that_is_still_partly_english_is_tried_again(t5, copy):
     assert run(t5, TEXT, copy, RIGHT)[0]["text"] == RIGHT
 
 
+def test_a_short_sentence_that_is_copied_is_tried_again_and_a_title_is_not(t5):
+    text, title = "Restart your computer.", "The Lord of the Rings"
+    assert run(t5, text, text, "Starten Sie neu.")[0]["text"] == "Starten Sie neu."
+    result, read, _ = run(t5, title, title)
+    assert (result["text"], result["warnings"], len(read)) == (title, [], 1)
+
+
 def test_a_copy_is_tried_again_with_no_dots_in_its_abbreviations(t5):
     text, right = (
         "Mr. Vale will soon go to the U.S. again.",
