@@ -25,12 +25,7 @@ class Multiplier {
  public:
   Multiplier(Array<const float> w, Format format, int threads, const std::string& instruction_set)
       : compute_(ops_named(instruction_set), threads),
-        matrix_({w.data(),
-                 SourceType::kFloat32,
-                 {0, int64_t(w.shape(1)), 1},
-                 1,
-                 int(w.shape(0)),
-                 int(w.shape(1))},
+        matrix_({w.data(), {0, int64_t(w.shape(1)), 1}, 1, int(w.shape(0)), int(w.shape(1))},
                 nullptr, {arena_, compute_.pool, compute_.ops, format}) {}
 
   void multiply(Array<const float> in, Array<float> out) {

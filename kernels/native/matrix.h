@@ -12,9 +12,9 @@ namespace sut {
 // weight(e, i, o) = data[e * strides[0] + i * strides[1] + o * strides[2]]
 struct StridedWeights {
   const void* data;
-  SourceType type;
   int64_t strides[3];
   int experts, inputs, outputs;
+  SourceType type = SourceType::kFloat32;
 };
 
 struct Packing {

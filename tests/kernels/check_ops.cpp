@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <random>
 #include <string>
 #include <vector>
@@ -96,6 +97,26 @@ void check_product(bool int8, int inputs, int outputs, int count, float mean,
       }
       expect("a product", out[r * stride + c], activated(sum, activation));
     }
+  }
+}
+
+// Small whole numbers are exact in every type, so each must give the same panel.
+void check_source_types(int inputs) {
+  Floats weights = noise(kPanel * inputs), expected(weights.size()), found = expected;
+  std::vector<Half> halves(weights.size()), bfloats = halves;
+  for (size_t at = 0; at < weights.size(); ++at) {
+    weights[at] = std::round(20 * weights[at]);
+    std::memcpy(&bfloats[at], reinterpret_cast<const char*>(&weights[at]) + 2, 2);
+    expected[at % inputs * kPanel + at / inputs] = weights[at];
+  }
+  ops.to_half(weights.data(), weights.size(), halves.data());
+  for (const auto& [data, type] : {std::pair<const void*, SourceType>{weights.data(), SourceType::kFloat32},
+                                   {halves.data(), SourceType::kFloat16},
+                                   {bfloats.data(), SourceType::kBfloat16}}) {
+    std::fill(found.begin(), found.end(), NAN);
+    ops.pack({data, type, 1, inputs, inputs, kPanel}, Format::kFloat32, nullptr,
+             reinterpret_cast<uint8_t*>(found.data()), nullptr, nullptr);
+    expect("a panel from each type of source", found == expected, true);
   }
 }
 
@@ -344,6 +365,7 @@ void check_rows(int n) {
 }  // namespace
 
 int main() {
+  check_source_types(37);
   std::printf("%s\n", ops.name);
   for (const bool int8 : {false, true})
     for (int count = 1; count <= 17; ++count)

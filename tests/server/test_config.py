@@ -139,7 +139,7 @@ def test_flags_win_over_variables_and_both_over_the_file(run, tmp_path, monkeypa
     lines = ["port = 1", "max_batch = 1", "max_queue = 1", "cuda_graphs = false", "preset = 'fast'"]
     (path := tmp_path / "sut.toml").write_text("\n".join([*lines, "models = ['stories']"]))
     served = []
-    monkeypatch.setattr("sut_server.http.lifecycle.serve", lambda own, _: served.append(own))
+    monkeypatch.setattr("sut_server.http.lifecycle.serve", lambda own, *_: served.append(own))
     for name, value in {"CONFIG": path, "PORT": 2, "MAX_BATCH": 2, "HALTING_THRESHOLD": 0}.items():
         monkeypatch.setenv(f"SUT_{name}", str(value))
     _, _, log = run("serve", "en-de", "--port", 8000)
