@@ -36,6 +36,7 @@ MIXES = {
     "small": _Mix(100_000, (0, 1, 1, 2, 2, 2, 3, 3, 4)),
     "all-sizes": _Mix(400_000, (1, 2, 3, 3, 4, 4, 5, 5, 6, 6, 6), 0.3),
     "harder": _Mix(400_000, (3, 4, 4, 5, 5, 6, 6, 6), 0.6, 0.4),
+    "largest": _Mix(1_000_000, (4, 5, 5, 6, 6, 6, 6), 0.5, 0.25),
 }
 _COLUMNS = "2+3,1"
 _THRESHOLDS = (0.5, 0.7, 0.9)
@@ -46,7 +47,8 @@ STAGES = (
     ("small", "logic.1-small-formulas", "papers/logic-transformer.1"),
     ("all-sizes", "logic.2-all-sizes", "logic.2-all-sizes"),
     ("harder", "logic.3-harder-pairs", "logic.3-harder-pairs"),
-    ("all-sizes", "logic.4-halting", "papers/logic-transformer.4"),
+    ("largest", "logic.4-largest-pairs", "logic.4-largest-pairs"),
+    ("all-sizes", "logic.5-halting", "papers/logic-transformer.5"),
 )
 
 
