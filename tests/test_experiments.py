@@ -94,7 +94,7 @@ def test_an_experiment_trains_measures_and_draws(tmp_path):
     assert "Simplified" in (tmp_path / "simplified.svg").read_text()
 
 
-@pytest.mark.parametrize(("sizes", "least"), [((0, 1), 198), ((2, 3), 196), ((7,), 178)])
+@pytest.mark.parametrize(("sizes", "least"), [((0, 1), 198), ((2, 3), 196), ((7,), 184)])
 def test_the_bundled_model_labels_generated_pairs(sizes, least):
     drawn = logic_pairs.pairs(random.Random(5), sizes, [], repeats=True)
     pairs = list(itertools.islice(drawn, 200))
