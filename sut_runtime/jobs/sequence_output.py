@@ -4,7 +4,7 @@ import functools
 
 from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.loops import ends_in_loop
-from sut_runtime.engine.messages import Output, Sequence, TokenTrace, Update
+from sut_runtime.engine.messages import Forced, Output, Sequence, TokenTrace, Update
 from sut_runtime.jobs.costs import Costs, no_costs
 from sut_runtime.model.macs import MacCounter
 from sut_runtime.registry.served import ServedModel
@@ -89,7 +89,8 @@ class SequenceOutput:
         if self._stop_at is not None:
             return "stop"
         if ids and ids[-1] in self._spec.special_tokens.ends:
-            return "length" if len(ids) == self.model.folder.family.forced_end else "stop"
+            is_cut = len(ids) == self.model.folder.family.forced_end
+            return "length" if is_cut and not isinstance(self.sequence.search, Forced) else "stop"
         cut_early = len(ids) < self.sequence.max_tokens
         looped = check is not None and len(ids) >= check and (cut_early or ends_in_loop(ids))
         return "repetition" if looped else "length"

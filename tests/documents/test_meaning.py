@@ -42,3 +42,8 @@ def test_a_long_sentence_is_not_cut_where_the_model_must_end(model):
     assert (raw["usage"]["output_tokens"], raw["results"][0]["finish_reason"]) == (114, "length")
     assert checked["results"][0]["text"].endswith("février.")
     assert checked["results"][0]["warnings"] == []
+    scored = model.score(text=text, target="fr", output="de " * 113)
+    assert (scored["usage"]["output_tokens"], scored["results"][0]["finish_reason"]) == (
+        114,
+        "stop",
+    )
