@@ -53,7 +53,7 @@ def table_weights(
     padding, blocks = -width % _ALIGNMENT, 2 * -(-size // (2 * _SIGN_BLOCK))
 
     def product_with(matrix: Tensor, format_: object) -> Callable[[Tensor], Tensor]:
-        """These kernels are up to twice as quick as torch's in float32, and six times in W8A16."""
+        """These kernels are quicker than torch's. A result lasts until the next call."""
         packed = extension.Multiplier(matrix.numpy(), format_, threads, instruction_set)
         out = torch.empty(max(_CHUNK, width), matrix.shape[1])
 

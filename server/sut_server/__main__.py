@@ -11,7 +11,7 @@ def main() -> None:
         if sys.argv[1:2] == ["serve"]:  # It imports torch while this process imports the rest.
             with contextlib.suppress(OSError):  # The command tries again, and reports the cause.
                 engine = EngineProcess()
-        gc.disable()  # Collections would add a fifth to the time of the imports.
+        gc.disable()  # Collections would only slow the imports.
         # The import is inside the `try`, so that Ctrl-C prints no traceback while it runs.
         from sut_server.cli import main as cli
 

@@ -94,7 +94,7 @@ def _placed(engine: "Engine", fallback: Fallback | None) -> protocol.Placed:
 
 
 def start_engines(connection: Connection) -> tuple["EngineGroup", "Loader"]:
-    gc.disable()  # Collections would take a quarter of the time of these imports.
+    gc.disable()  # Collections would only slow these imports.
     import torch  # It is slow to import, so `main` first ties this process to the server's.
 
     from sut_runtime.engine.engine import place
