@@ -74,7 +74,8 @@ def test_a_continuation_is_ended_by_stop_and_by_typing(page, relay):
 
     relay.hold_next_stream()
     page.fill("#prompt", "One day")
-    expect(shown(page, "result")).to_contain_text("One day")
+    # The stopped story is still on show, and may hold these words further on.
+    expect(shown(page, "result")).to_have_text(re.compile("^One day"))
     page.keyboard.type(", Tom")
     assert relay.hung_up.wait(30)
     settle(page)
