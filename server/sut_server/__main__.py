@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import signal
 import sys
 
 from sut_server.engine_process.process import EngineProcess
@@ -8,7 +9,9 @@ from sut_server.engine_process.process import EngineProcess
 def main() -> None:
     engine = None
     try:
-        if sys.argv[1:2] == ["serve"]:  # It imports torch while this process imports the rest.
+        if sys.argv[1:2] == ["serve"]:
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is work to drain
+            # The engine's process imports torch while this one imports the rest.
             with contextlib.suppress(OSError):  # The command tries again, and reports the cause.
                 engine = EngineProcess()
         gc.disable()  # Collections would only slow the imports.

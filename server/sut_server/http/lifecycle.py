@@ -48,7 +48,6 @@ class _Server(uvicorn.Server):
 
 def serve(settings: Settings, configuration: Configuration, started: EngineProcess | None) -> None:
     """Serve until SIGTERM or SIGINT. If `configuration` has a file, SIGHUP reads it again."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is anything to drain
     hung_up = asyncio.Event()
     if configuration.path is not None:  # a SIGHUP during start-up takes effect after it
         signal.signal(signal.SIGHUP, lambda *_: hung_up.set())
