@@ -30,6 +30,7 @@ _CLOSING_QUOTE = re.compile("(?<=[.?!。]) ?[\"'“”‘’«»)」]\\.?$| ?[\"
 _OPENING_BRACKET = re.compile(r"^\( ?")
 _CLOSING_BRACKET = re.compile(r"(?<=[.?!\"”“»]) ?\)\.?$| ?\)(?=[.?!]?$)")
 _LAST_ORDINAL = re.compile(r"\d(?:st|nd|rd|th)")
+_MORE_CAPITALS = ("de", "en", "lb")  # They have them on nouns, or on months and languages.
 _FIRST_WORD = re.compile(r"^\w+")
 # A stream waits at a number, an unknown token or a repeated word, which may be mended or retried.
 _DOUBTFUL = re.compile(rf"[$£€]|\d|{UNKNOWN_TEXT}|\b(?=(\w++)\W++\1\b)")
@@ -153,11 +154,14 @@ class Restorer:
         elif segment.frame == "other ending" and source[-1] in ".!" and last not in _STOPS:
             draft = draft.edited([(len(draft.text), len(draft.text), source[-1])])
         if segment.style.continues:
-            draft = draft.sub(_FIRST_WORD, lambda match: self._lowered(match[0]))
+            draft = draft.sub(_FIRST_WORD, lambda match: self._lowered(match[0], source))
         return draft
 
-    def _lowered(self, word: str) -> str:
-        return word.lower() if self._coverage.is_common(word.lower(), "target") else word
+    def _lowered(self, word: str, source: str) -> str:
+        """A word keeps its capital if it may be a name, or a noun in a language such as German."""
+        is_no_name = source.islower() and self._target.language not in _MORE_CAPITALS
+        is_plain = is_no_name or self._coverage.is_common(word.lower(), "target")
+        return word.lower() if is_plain else word
 
 
 def _without_brackets(draft: Mapped, source: str) -> Mapped:

@@ -24,6 +24,7 @@ _WORD = re.compile(r"[^\W\d_]+")
 _LEAST_COPIED_PAIRS, _LEAST_COPIED_SHARE = 3, 0.25
 _CUT_SHARE = 0.85  # A copy that is shorter than this share of its source has lost text.
 _STRAY_DASH = re.compile(r"[-–—•] *[^\d ]")  # T5 writes the row of a table for some short labels
+_ENDS_AT_PERCENT = re.compile(r"\d p\.$")  # T5 may take the dot of French "5 p. 100" for the end
 _DIGIT = re.compile(r"\d")
 
 
@@ -70,6 +71,7 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
     # Where a stand-in is gone, the model may have written some other number in words.
     lost_stand_in = any(span.stand_in for span in dropped)
     stutters = _THRICE.search(output) and not _THRICE.search(source)
+    is_cut = _ENDS_AT_PERCENT.search(output) and not _ENDS_AT_PERCENT.search(source)
     copies = _copies(wording, numbered_text(segment), output)
     is_worthless = copies and (
         len(output) < _CUT_SHARE * len(source) or not _adds_words(source, output)
@@ -82,7 +84,7 @@ def judge(wording: Wording, segment: Segment, draft: Draft, known: Fault) -> Ver
         Fault.PARTLY_COPIED: copies,
         Fault.WANDERED: source[:1].isalnum() and _STRAY_DASH.match(output),
         Fault.WRONG_NUMBER: numbers.missing or numbers.invented or lost_stand_in,
-        Fault.NONSENSE: stutters or is_worthless or UNKNOWN_TEXT in output,
+        Fault.NONSENSE: stutters or is_cut or is_worthless or UNKNOWN_TEXT in output,
     }
     faults = tuple(fault for fault in Fault if fault and (fault == known or found.get(fault)))
     return Verdict(

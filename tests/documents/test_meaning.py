@@ -47,3 +47,17 @@ def test_a_long_sentence_is_not_cut_where_the_model_must_end(model):
         114,
         "stop",
     )
+
+
+def test_a_clause_that_was_cut_off_starts_in_lower_case():
+    model = sut_runtime.load(hub_model("google-t5/t5-small"), threads=1)
+    text = (
+        "Notwithstanding any other provision of this Regulation, Member States shall ensure that "
+        "manufacturers, importers, distributors, wholesalers, retailers, installers, repairers and "
+        "recyclers of refrigerators, freezers, dishwashers, washing machines, dryers, ovens, "
+        "heaters and air conditioners keep complete, accurate, legible and up-to-date records of "
+        "purchases, sales, returns, repairs, complaints, recalls and disposals, and make them "
+        "available to inspectors, auditors, customs officers and consumer organisations upon "
+        "request."
+    )
+    assert ", congelatoare" in model.translate(text, target="ro")["results"][0]["text"]

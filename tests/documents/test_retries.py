@@ -133,6 +133,11 @@ def test_a_short_sentence_that_is_copied_is_tried_again_and_a_title_is_not(t5):
     assert (result["text"], result["warnings"], len(read)) == (title, [], 1)
 
 
+def test_an_output_that_stops_inside_a_percent_sign_is_tried_again(t5):
+    text, right = "It fell by 5 percent and then rose.", "Es fiel um 5 Prozent und stieg dann."
+    assert run(t5, text, "Es fiel um 5 p.", right)[0]["text"] == right
+
+
 def test_a_copy_is_tried_again_with_no_dots_in_its_abbreviations(t5):
     text, right = (
         "Mr. Vale will soon go to the U.S. again.",
