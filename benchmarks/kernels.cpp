@@ -130,7 +130,7 @@ double product_rate(bool int8, int rows, size_t weight_bytes) {
 double attention_rate(int keys) {
   constexpr int kTopK = 4, kHeads = 4, kHeadWidth = 64, kInner = kHeads * kHeadWidth;
   const Table<float> cache = noisy_rows(keys, 2 * kInner), in = noisy_rows(kTopK, kInner);
-  const Table<float> scores(1, kTopK * kHeads * (keys + 2 * kKeyBlock)), out(kTopK, kInner);
+  const Table<float> scores(1, attention_scratch(kHeads, keys)), out(kTopK, kInner);
   std::vector<const void*> entries;
   for (int key = 0; key < keys; ++key) entries.push_back(cache[key]);
   const float* queries[kTopK];

@@ -158,7 +158,7 @@ def _with_gpu_cache(
         return options
     weights = sum(_weight_bytes(spec, placement.dtype) for f in folders for spec in _specs(f))
     share = int(_GPU_CACHE_SHARE * (free_bytes - weights) / len(folders))
-    page = sum(page_bytes(spec, placement.cache_dtype.itemsize) for spec in _specs(folders[0]))
+    page = sum(page_bytes(spec, placement.dtype) for spec in _specs(folders[0]))
     return dataclasses.replace(
         options,
         cache_tokens=options.most_cache_tokens(folders[0].spec),

@@ -229,7 +229,7 @@ def make_engine(
     )
     for stack in engine.buffers.state.stacks.values():
         for buffer in (stack.cache.entries, stack.rows.raw, stack.rows.settled, stack.rows.mixture):
-            buffer.fill_(math.nan)
+            buffer.fill_(math.nan if buffer.is_floating_point() else -1)  # a block's scale is NaN
     return engine
 
 

@@ -57,7 +57,7 @@ def climb_ladders(models: list[tuple[str, str]]) -> None:
     for name, dtype in models:
         spec = SHAPES[name]
         options = EngineOptions()
-        state = Buffers(spec, options, gpu_policy(spec, options), META, getattr(torch, dtype)).state
+        state = Buffers(spec, options, gpu_policy(spec, options), META, dtype).state
         weights = {n: torch.empty(size, device=META) for n, size in tensor_shapes(spec).items()}
         GraphedBackend(TritonBackend(spec, weights.__getitem__, state), state, warm_up)
 

@@ -1,4 +1,4 @@
-// The layouts in which a matrix's weights are packed.
+// The layouts in which a matrix's weights are packed, and those of stored rows.
 //
 // Columns lie in *panels*. A *line* is 64 bytes of a panel, in which each column has four. Panels
 // and inputs are padded with zeros.
@@ -43,7 +43,24 @@ struct InputGroup {
   int32_t correction;  // -8 times the sum of the levels
 };
 
+// How the rows of a cache or an embedding hold their numbers.
+enum class Storage { kFloat32, kFloat16, kBlocks };
+
+constexpr int kBlockValues = 32;
+
+// Neighbouring numbers in eight bits. Each is its level times the scale.
+struct Block {
+  int8_t levels[kBlockValues];
+  float scale;
+};
+
 // These are static because each instruction set compiles them, and its copy must stay its own.
+
+// In blocks, the number of values must be a multiple of kBlockValues.
+static constexpr size_t stored_bytes(Storage storage, size_t values) {
+  if (storage == Storage::kBlocks) return values / kBlockValues * sizeof(Block);
+  return values * (storage == Storage::kFloat16 ? 2 : 4);
+}
 
 static constexpr int int4_planes(Format format) {
   return format == Format::kInt4 ? 1 : format == Format::kInt4Twice ? 2 : 0;

@@ -45,6 +45,11 @@ SUT_INLINE Vec load(const Half* p) {
   return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));
 }
 
+SUT_INLINE Vec load(const int8_t* p) {
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(p));
+  return __builtin_convertvector(Ints(_mm512_cvtepi8_epi32(bytes)), Vec);
+}
+
 SUT_INLINE void store(Half* p, Vec v) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -65,6 +70,11 @@ SUT_INLINE Vec load_part(const float* p, int n) {
 
 SUT_INLINE Vec load(const Half* p) {
   return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p)));
+}
+
+SUT_INLINE Vec load(const int8_t* p) {
+  const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(p));
+  return __builtin_convertvector(Ints(_mm256_cvtepi8_epi32(bytes)), Vec);
 }
 
 SUT_INLINE void store(Half* p, Vec v) {
@@ -91,8 +101,12 @@ SUT_INLINE float join_lanes(Vec v, Join join) {
   return join(v, SUT_WIDE(shuffle_ps)(v, v, 0x55))[0];
 }
 
-SUT_INLINE float sum(Vec v) { return join_lanes(v, [](Vec a, Vec b) { return a + b; }); }
-SUT_INLINE float largest(Vec v) { return join_lanes(v, [](Vec a, Vec b) { return max(a, b); }); }
+SUT_INLINE float sum(Vec v) {
+  return join_lanes(v, [](Vec a, Vec b) { return a + b; });
+}
+SUT_INLINE float largest(Vec v) {
+  return join_lanes(v, [](Vec a, Vec b) { return max(a, b); });
+}
 
 // Lane i of the result is sum(v[i]).
 SUT_INLINE Vec sum_each(const Vec* v) {

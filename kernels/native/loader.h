@@ -257,8 +257,11 @@ class Loader {
     const auto array = keep<nb::ndarray<nb::c_contig, nb::device::cpu>>(name);
     StoredRows rows;
     rows.data = static_cast<char*>(array.data()) + layer * (array.nbytes() / array.shape(0));
-    rows.width = int(array.shape(array.ndim() - 1));
-    rows.half = array.itemsize() == 2;
+    rows.storage = array.itemsize() == 1   ? Storage::kBlocks
+                   : array.itemsize() == 2 ? Storage::kFloat16
+                                           : Storage::kFloat32;
+    rows.row_bytes = array.shape(array.ndim() - 1) * array.itemsize();
+    rows.width = int(rows.row_bytes * kBlockValues / stored_bytes(rows.storage, kBlockValues));
     return rows;
   }
 

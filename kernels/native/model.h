@@ -21,13 +21,19 @@ struct Grid {
   T* operator[](int64_t row) const { return data + row * columns; }
 };
 
-// Rows of float32 or float16: an embedding, or one layer of the cache.
+// An embedding, or one layer of the cache.
 struct StoredRows {
   char* data = nullptr;
   int width = 0;
-  bool half = false;
+  Storage storage = Storage::kFloat32;
+  size_t row_bytes = 0;
 
-  void* operator[](int64_t row) const { return data + row * width * (half ? 2 : 4); }
+  void* operator[](int64_t row) const { return data + row * row_bytes; }
+
+  // Stores n values of a row, from `column` on.
+  void write(const Ops& ops, int64_t row, int column, const float* x, int n) const {
+    ops.store_row(x, n, storage, data + row * row_bytes + stored_bytes(storage, column));
+  }
 };
 
 struct Norm {

@@ -27,7 +27,7 @@ void any_product(const MatrixView& m, int first, int last, const Operand* rows,
 extern const Ops SUT_OPS;
 const Ops SUT_OPS{SUT_NAME(SUT_OPS), any_product, quantise,   quantise_w8a16,
                   list_lines,        normalise,   add_scaled, multiply,
-                  to_half,           from_half,   rotate,     attend,
+                  store_row,         from_half,   rotate,     attend,
                   attend_causally,   arg_max,     sum_exp,    find_within,
                   keep_from,         sum_from,    pack,       quantise_groups,
                   score_tokens,      tabulate,    add_signs,  shortlist};

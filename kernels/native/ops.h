@@ -10,7 +10,8 @@
 
 namespace sut {
 
-constexpr int kKeyBlock = 16;  // the most keys that attention reads side by side
+constexpr int kStreams = 4, kTileKeys = 4;  // the sides of a tile of attention's scores
+constexpr int kKeysAhead = 16;              // how far ahead of its reading attention fetches
 constexpr int kMaxDistance = 63, kRelativeCentre = 64;
 
 enum class Activation { kNone, kGelu, kGeluTanh, kRelu, kSwish, kTanh };
@@ -56,20 +57,23 @@ struct AttentionJob {
   const float* const* queries;  // [rows * top_k], each [heads * head_width]
   float* const* results;        // likewise; they may be the queries
   const void* const* entries;   // [keys]: keys, then values
-  bool half;                    // whether the entries are float16
+  Storage storage;              // of the entries. In blocks, a head is a whole number of them.
   const int* positions;         // [rows]
   const float* relative;        // [129][heads * head_width], added to keys by distance; or null
   const float* score_bias;      // [heads][score_bias_stride], at distance 0; or null
   int score_bias_stride;
   float scale;
-  float*
-      scores;  // scratch: [rows * top_k][heads][keys rounded up to kKeyBlock, and one more block]
+  float* scores;  // scratch: [attention_scratch(heads, keys)]
   int rows, keys, top_k, heads, head_width;
   const float* shaping = nullptr;  // [heads][3]: shares of the identity, softmax and uniform
-  // The first few entries of the job that is likely to follow, to be fetched as this one ends.
+  // Up to kKeysAhead entries of the job that is likely to follow, to be fetched as this one ends.
   const void* const* next_entries = nullptr;
   int next_keys = 0;
 };
+
+constexpr size_t attention_scratch(size_t heads, size_t keys) {
+  return heads * kStreams * (keys / kTileKeys + 2) * kTileKeys;
+}
 
 // Rows of one sequence attend to one head of its keys, each as far as its own position.
 struct CausalJob {
@@ -140,7 +144,7 @@ struct Ops {
   // out = base + factor * x. `out` may be `base`.
   void (*add_scaled)(const float* base, float factor, const float* x, int n, float* out);
   void (*multiply)(float* x, const float* factors, int n);
-  void (*to_half)(const float* x, int n, Half* out);
+  void (*store_row)(const float* x, int n, Storage, void* out);
   void (*from_half)(const Half* x, int n, float* out);
   // Applies RoPE to one head of n values in place, from a row of cosines and then sines.
   void (*rotate)(float* x, const float* rope, int n);

@@ -1,7 +1,10 @@
 // Attention for a few rows with the same keys. Part of ops.cpp.
 //
-// The entries are read once, a block of keys at a time and each from end to end, while the next
-// block is fetched. Up to four queries go together where they can, and share the loads.
+// A few entries at a time are read from end to end, while those further on are fetched at the same
+// pace. A *stream* is one head of one query, and the work goes in *groups* of four streams. Queries
+// share the loads of a head, so a group takes as many of them as there are, and fills up with
+// heads. Its scores lie in *tiles* of four streams by four keys, so that softmax too does four at
+// once.
 #pragma once
 
 #include "ops.h"
@@ -17,9 +20,11 @@ constexpr int kScoreLanes = 16;
 #else
 constexpr int kScoreLanes = kLanes;
 #endif
-// The keys in a block: enough for a vector of scores, but few enough to be fetched side by side.
-constexpr int kBlock = kLanes > 8 ? kLanes : 8;
-constexpr int kMixSums = kLanes == 8 ? 8 : 16;  // vectors of results that stay in registers
+constexpr int kTile = kStreams * kTileKeys, kTileParts = kTile / kLanes;
+constexpr int kScoredKeys = kLanes / kStreams;      // which make one vector of a group's scores
+constexpr int kMixedVectors = kLanes == 8 ? 2 : 4;  // of each stream's result, held in registers
+
+using Scores = float __attribute__((vector_size(4 * kScoredKeys)));
 
 constexpr int kUsualHead = 64;  // a width that has unrolled code of its own
 
@@ -31,229 +36,277 @@ SUT_INLINE const T* opaque(const T* address) {
   return address;
 }
 
-// Over entries of type T: float or Half. kHeadWidth is the job's, or 0 for any.
+template <class T>
+constexpr unsigned kValuesIn = 1;
+template <>
+constexpr unsigned kValuesIn<Block> = kBlockValues;
+
+template <class T>
+SUT_INLINE Vec load_values(const T* head, size_t i, int lanes) {
+  return load(head + i, lanes);
+}
+
+SUT_INLINE Vec load_values(const Block* head, size_t i, int) {
+  const Block& block = head[i / kBlockValues];
+  return load(block.levels + i % kBlockValues) * block.scale;
+}
+
+// Called for each vector of a head, this asks for each of its cache lines.
+template <class T>
+SUT_INLINE void fetch_values(const T* head, size_t i) {
+  if (i % (kLine / sizeof(T) * kValuesIn<T>) == 0) __builtin_prefetch(head + i / kValuesIn<T>);
+}
+
+// Joins the four lanes of each stream in a part of a tile, and leaves the result in all four.
+template <class Join>
+SUT_INLINE Vec join_keys(Vec v, Join join) {
+  v = join(v, swapped<2>(v));
+  return join(v, swapped<1>(v));
+}
+
+// Over entries of type T: float, Half or Block. kHeadWidth is the job's, or 0 for any.
 template <class T, int kHeadWidth>
 class Attention {
  public:
   explicit Attention(const AttentionJob& job)
       : job_(job),
         width_(job.heads * job.head_width),
-        padded_((job.keys + kKeyBlock - 1) / kKeyBlock * kKeyBlock),
-        queries_(job.rows * job.top_k) {}
+        tiles_((job.keys + kTileKeys - 1) / kTileKeys),
+        lead_(job.keys < kKeysAhead ? job.keys : kKeysAhead) {}
 
-  void run() {
-    // The first block is asked for all at once, not a miss at a time.
-    for (int head = 0; head < job_.heads; ++head) fetch(head, job_.entries, job_.keys, 0);
+  void run() const {
     // Relative positions change the keys, so then only the queries of one row can share them.
-    const int sharing = job_.relative ? job_.top_k : queries_;
-    for (int first = 0; first < job_.keys; first += kBlock) {
-      const int left = job_.keys - first - kBlock;
-      point(first, 0);
-      for (int q = 0; q < queries_; q += sharing) {
-        if (job_.relative) point_relative(first, job_.positions[q / sharing]);
-        for (int head = 0; head < job_.heads; ++head) {
-          if (q == 0) {  // After the last keys come the first values.
-            left > 0 ? fetch(head, job_.entries + first + kBlock, left, 0)
-                     : fetch(head, job_.entries, job_.keys, width_);
-          }
-          job_.relative ? score_all<true>(head, q, q + sharing, first)
-                        : score_all<false>(head, q, q + sharing, first);
-        }
-      }
-    }
-    soften();
-    for (int first = 0; first < job_.keys; first += kBlock) {
-      const int left = job_.keys - first - kBlock;
-      point(first, width_);
-      for (int head = 0; head < job_.heads; ++head) {
-        left > 0 ? fetch(head, job_.entries + first + kBlock, left, width_)
-                 : fetch(head, job_.next_entries, job_.next_keys, 0);
-        int q = 0;
-        for (; q + 4 <= queries_; q += 4) mix<4>(head, q, first);
-        if (q + 2 <= queries_) mix<2>(head, q, first), q += 2;
-        if (q < queries_) mix<1>(head, q, first);
-      }
+    const int queries = job_.rows * job_.top_k, sharing = job_.relative ? job_.top_k : queries;
+    for (int q = 0; q < queries;) {
+      const int end = q + sharing;
+      for (; q + 4 <= end; q += 4) attend<4>(q);
+      if (q + 2 <= end) attend<2>(q), q += 2;
+      if (q < end) attend<1>(q++);
     }
   }
 
  private:
+  // Q queries, in all heads.
+  template <int Q>
+  SUT_INLINE void attend(int first_query) const {
+    job_.relative ? score<Q, true>(first_query) : score<Q, false>(first_query);
+    for (int head = 0; head < job_.heads; head += kStreams / Q) soften(group<Q>(head));
+    for (int head = 0; job_.shaping && head < job_.heads; head += kStreams / Q)
+      for (int s = 0; s < kStreams; ++s)
+        shape(group<Q>(head) + s * kTileKeys, clamp_head(head + s / Q), first_query + s % Q);
+    mix<Q>(first_query);
+  }
+
   SUT_INLINE int head_width() const { return kHeadWidth ? kHeadWidth : job_.head_width; }
+  SUT_INLINE int position(int q) const { return job_.positions[q / job_.top_k]; }
 
-  // After a head's scores comes their peak, and later the factor that normalises their weights.
-  SUT_INLINE float* scores(int head, int q) const {
-    return job_.scores + size_t(q * job_.heads + head) * (padded_ + kKeyBlock);
+  // A group's tiles of scores. One more follows, with the factors that normalise their weights.
+  template <int Q>
+  SUT_INLINE float* group(unsigned first_head) const {
+    return job_.scores + size_t(first_head / (kStreams / Q)) * (tiles_ + 1) * kTile;
   }
 
-  // A block that runs past the end repeats the last key.
-  SUT_INLINE void point(int first, int column) {
-    count_ = job_.keys - first < kBlock ? job_.keys - first : kBlock;
-    for (int j = 0; j < kBlock; ++j)
-      block_[j] =
-          static_cast<const T*>(job_.entries[first + (j < count_ ? j : count_ - 1)]) + column;
+  // From a stream's first score to its score for this key.
+  SUT_INLINE static size_t place(size_t key) { return key / kTileKeys * kTile + key % kTileKeys; }
+
+  // Work that runs past the last head or key repeats it.
+  SUT_INLINE int clamp_head(int head) const { return head < job_.heads ? head : job_.heads - 1; }
+
+  SUT_INLINE const T* keys_of(int key) const {
+    return static_cast<const T*>(job_.entries[key < job_.keys ? key : job_.keys - 1]);
   }
 
-  SUT_INLINE void point_relative(int first, int position) {
-    for (int j = 0; j < kBlock; ++j) {
-      int distance = first + j - position;
-      distance = distance < -kMaxDistance  ? -kMaxDistance
-                 : distance > kMaxDistance ? kMaxDistance
-                                           : distance;
-      relative_[j] = job_.relative + (distance + kRelativeCentre) * width_;
-    }
+  SUT_INLINE const T* values_of(int key) const { return keys_of(key) + width_ / kValuesIn<T>; }
+
+  // The keys are read in order, then the values, and then the next job's keys.
+  SUT_INLINE const T* read_after_keys(int key) const {
+    return key + lead_ < job_.keys ? keys_of(key + lead_) : values_of(key + lead_ - job_.keys);
   }
 
-  // Asks for one head of a block of entries. They come from memory sooner side by side than one
-  // after another.
-  SUT_INLINE void fetch(int head, const void* const* entries, int count, int column) const {
-    const size_t start = column + head * head_width();
-    for (int j = 0, end = count < kBlock ? count : kBlock; j < end; ++j) {
-      const T* entry = static_cast<const T*>(entries[j]) + start;
-      for (int i = 0; i < head_width(); i += 64 / sizeof(T)) __builtin_prefetch(entry + i);
-    }
+  SUT_INLINE const T* values_or_next(int key) const {
+    const int next = key - job_.keys;
+    return next >= 0 && next < job_.next_keys ? static_cast<const T*>(job_.next_entries[next])
+                                              : values_of(key);
   }
 
-  template <bool kRelative>
-  SUT_INLINE void score_all(int head, int q, int end, int first) const {
-    for (; q + 4 <= end; q += 4) score<4, kRelative>(head, q, first);
-    if (q + 2 <= end) score<2, kRelative>(head, q, first), q += 2;
-    if (q < end) score<1, kRelative>(head, q, first);
+  SUT_INLINE const float* relative_at(int distance) const {
+    distance = distance < -kMaxDistance  ? -kMaxDistance
+               : distance > kMaxDistance ? kMaxDistance
+                                         : distance;
+    return job_.relative + (distance + kRelativeCentre) * width_;
   }
 
-  // The scores of Q queries for the block's keys, in tiles that make a vector of them.
   template <int Q, bool kRelative>
-  __attribute__((noinline)) void score(int head, int first_query, int first) const {
-    constexpr int kKeys = kLanes / Q;
-    const size_t column = head * head_width();
+  __attribute__((noinline)) void score(int first_query) const {
+    constexpr int H = kStreams / Q;
+    int positions[Q] = {};
+    for (int q = 0; q < Q && (kRelative || job_.score_bias); ++q)
+      positions[q] = position(first_query + q);
+    for (int first = 0; first < job_.keys; first += kScoredKeys) {
+      const T *keys[kScoredKeys], *ahead[kScoredKeys];
+      const float* relative[kScoredKeys];
+      SUT_UNROLLED_FOR (int j = 0; j < kScoredKeys; ++j) {
+        keys[j] = keys_of(first + j), ahead[j] = read_after_keys(first + j);
+        if (kRelative) relative[j] = relative_at(first + j - positions[0]);
+      }
+      for (int head = 0; head < job_.heads; head += H) {
+        Vec totals[kLanes];  // by stream and key
+        SUT_UNROLLED_FOR (int h = 0; h < H; ++h) {
+          score_head<Q, kRelative>(first_query, clamp_head(head + h) * head_width(), keys, ahead,
+                                   relative, totals + h * Q * kScoredKeys);
+        }
+        const Vec scores = sum_each(totals) * job_.scale;
+        float* out = group<Q>(head) + place(first);
+        if (kScoredKeys == kTileKeys && !job_.score_bias) {
+          store(out, scores);
+          continue;
+        }
+        Scores streams[kStreams];
+        std::memcpy(streams, &scores, sizeof scores);
+        SUT_UNROLLED_FOR (int s = 0; s < kStreams; ++s) {
+          if (job_.score_bias)
+            streams[s] += bias(clamp_head(head + s / Q), first, positions[s % Q]);
+          std::memcpy(out + s * kTileKeys, &streams[s], sizeof(Scores));
+        }
+      }
+    }
+  }
+
+  SUT_INLINE Scores bias(int head, int first, int position) const {
+    const float* from = job_.score_bias + head * job_.score_bias_stride + first - position;
+    Scores values{};
+    if (first + kScoredKeys <= job_.keys) {
+      std::memcpy(&values, from, sizeof values);
+    } else {
+      SUT_UNROLLED_FOR (int j = 0; j < kScoredKeys; ++j)
+        values[j] = from[first + j < job_.keys ? j : 0];
+    }
+    return values;
+  }
+
+  // For each query and key, a vector whose lanes add up to their score in the head at `column`.
+  template <int Q, bool kRelative>
+  SUT_INLINE void score_head(int first_query, size_t column, const T* const* keys,
+                             const T* const* ahead, const float* const* relative,
+                             Vec* totals) const {
+    const size_t offset = column / kValuesIn<T>;
     const float* queries[Q];
-    float* out[Q];
-    SUT_UNROLLED_FOR (int q = 0; q < Q; ++q) {
-      queries[q] = opaque(job_.queries[first_query + q] + column);
-      out[q] = scores(head, first_query + q) + first;
-    }
-    for (int part = 0, count = count_; part < count; part += kKeys) {
-      const T* keys[kKeys];
-      const float* relative[kKeys];
-      SUT_UNROLLED_FOR (int j = 0; j < kKeys; ++j) {
-        keys[j] = opaque(block_[part + j] + column);
-        if (kRelative) relative[j] = opaque(relative_[part + j] + column);
-      }
-      Vec totals[kLanes];
-      SUT_UNROLLED_FOR (int pass = 0; pass < kScoreLanes / kLanes; ++pass) {
-        Vec sums[kLanes] = {};
-        const auto add = [&](size_t i, int lanes) __attribute__((always_inline)) {
-          Vec query[Q];
-          SUT_UNROLLED_FOR (int q = 0; q < Q; ++q) query[q] = pinned(load(queries[q] + i, lanes));
-          SUT_UNROLLED_FOR (int j = 0; j < kKeys; ++j) {
-            Vec key = load(keys[j] + i, lanes);
-            if (kRelative) key += load(relative[j] + i, lanes);
-            SUT_UNROLLED_FOR (int q = 0; q < Q; ++q)
-              sums[q * kKeys + j] = pinned(fma(query[q], key, sums[q * kKeys + j]));
-          }
-        };
-        int i = pass * kLanes;
-        for (; i + kLanes <= head_width(); i += kScoreLanes) add(i, kLanes);
-        if (i < head_width()) add(i, head_width() - i);
-        SUT_UNROLLED_FOR (int k = 0; k < kLanes; ++k)
-          totals[k] = pass ? totals[k] + sums[k] : sums[k];
-      }
-      float tile[kLanes];
-      store(tile, sum_each(totals));
-      SUT_UNROLLED_FOR (int q = 0; q < Q; ++q)
-        std::memcpy(out[q] + part, tile + q * kKeys, kKeys * sizeof(float));
-    }
-  }
-
-  // Turns the scores into weights. Each of the two loops is short, so that the processor can
-  // overlap the work on several heads.
-  void soften() const {
-    const int keys = job_.keys, padded = padded_;
-    const Vec scale = splat(job_.scale);
-    for (int q = 0; q < queries_; ++q) {
-      const float* bias = job_.score_bias;
-      if (bias) bias -= job_.positions[q / job_.top_k];
-      for (int head = 0; head < job_.heads; ++head) {
-        float* x = scores(head, q);
-        Vec best = splat(-kInfinity);
-        for_vectors(keys, [&](int j, int lanes) {
-          Vec score = scale * load(x + j);
-          if (bias) score += load(bias + head * job_.score_bias_stride + j, lanes);
-          if (lanes < kLanes) score = select(first_lanes(lanes), score, splat(-kInfinity));
-          store(x + j, score);
-          best = max(score, best);
-        });
-        x[padded] = largest(best);
-      }
-    }
-    for (int row = 0; row < queries_ * job_.heads; ++row) {
-      float* x = scores(row, 0);
-      const float peak = x[padded];
-      x[padded] = 1 / total_of<kKeyBlock>(keys, [&](Vec sums, int j, int) {
-                    const Vec weights = exp(load(x + j) - peak);
-                    store(x + j, weights);
-                    return sums + weights;
-                  });
-    }
-    for (int q = 0; job_.shaping && q < queries_; ++q)
-      for (int head = 0; head < job_.heads; ++head) shape(head, q);
-  }
-
-  SUT_INLINE void shape(int head, int q) const {
-    float* x = scores(head, q);
-    const float* shares = job_.shaping + 3 * head;
-    const float factor = shares[1] * x[padded_], uniform = shares[2] / job_.keys;
-    for (int j = 0; j < job_.keys; ++j) x[j] = factor * x[j] - uniform;
-    x[job_.positions[q / job_.top_k]] += shares[0];
-    x[padded_] = 1;
-  }
-
-  // Adds the block's values to V vectors of the results from `column`, of which each has `lanes`.
-  template <int Q, int V>
-  SUT_INLINE void mix_columns(int head, int first_query, int first, int column, int lanes) const {
-    float* results[Q];
-    const float* weights[Q];
-    Vec sums[Q][V];
-    SUT_UNROLLED_FOR (int q = 0; q < Q; ++q) {
-      results[q] = job_.results[first_query + q] + column;
-      weights[q] = scores(head, first_query + q) + first;
-      SUT_UNROLLED_FOR (int v = 0; v < V; ++v)
-        sums[q][v] = first ? load(results[q] + v * kLanes, lanes) : Vec{};
-    }
-    for (size_t j = 0, count = count_; j < count; ++j) {
-      const T* values = opaque(block_[j] + column);
-      SUT_UNROLLED_FOR (int v = 0; v < V; ++v) {
-        const Vec value = load(values + v * kLanes, lanes);
-        SUT_UNROLLED_FOR (int q = 0; q < Q; ++q)
-          sums[q][v] = fma(splat(weights[q][j]), value, sums[q][v]);
-      }
-    }
-    if (first + kBlock >= job_.keys) {
-      SUT_UNROLLED_FOR (int q = 0; q < Q; ++q)
-        SUT_UNROLLED_FOR (int v = 0; v < V; ++v) sums[q][v] *= weights[q][padded_ - first];
-    }
+    const T* heads[kScoredKeys];
     SUT_UNROLLED_FOR (int q = 0; q < Q; ++q)
-      SUT_UNROLLED_FOR (int v = 0; v < V; ++v) store(results[q] + v * kLanes, sums[q][v], lanes);
+      queries[q] = opaque(job_.queries[first_query + q] + column);
+    SUT_UNROLLED_FOR (int j = 0; j < kScoredKeys; ++j) heads[j] = opaque(keys[j] + offset);
+    SUT_UNROLLED_FOR (int pass = 0; pass < kScoreLanes / kLanes; ++pass) {
+      Vec sums[Q * kScoredKeys] = {};
+      const auto add = [&](size_t i, int lanes) __attribute__((always_inline)) {
+        Vec query[Q];
+        SUT_UNROLLED_FOR (int q = 0; q < Q; ++q) query[q] = pinned(load(queries[q] + i, lanes));
+        SUT_UNROLLED_FOR (int j = 0; j < kScoredKeys; ++j) {
+          fetch_values(ahead[j] + offset, i);
+          Vec key = load_values(heads[j], i, lanes);
+          if (kRelative) key += load(relative[j] + column + i, lanes);
+          SUT_UNROLLED_FOR (int q = 0; q < Q; ++q) {
+            Vec& sum = sums[q * kScoredKeys + j];
+            sum = pinned(fma(query[q], key, sum));
+          }
+        }
+      };
+      int i = pass * kLanes;
+      for (; i + kLanes <= head_width(); i += kScoreLanes) add(i, kLanes);
+      if (i < head_width()) add(i, head_width() - i);
+      SUT_UNROLLED_FOR (int k = 0; k < Q * kScoredKeys; ++k)
+        totals[k] = pass ? totals[k] + sums[k] : sums[k];
+    }
+  }
+
+  // Turns a group's scores into weights.
+  SUT_INLINE void soften(float* scores) const {
+    Ints lanes;
+    for (int i = 0; i < kLanes; ++i) lanes[i] = i % kTileKeys;
+    const Ints padding = lanes >= job_.keys - (tiles_ - 1) * kTileKeys;
+    for (int part = 0; part < kTileParts; ++part) {
+      float *const x = scores + part * kLanes, *const last = x + (tiles_ - 1) * kTile;
+      Vec peak = select(padding, splat(-kInfinity), load(last)), total{};
+      store(last, peak);
+      for (const float* at = x; at < last; at += kTile) peak = max(load(at), peak);
+      peak = join_keys(peak, [](Vec a, Vec b) { return max(a, b); });
+      for (float* at = x; at <= last; at += kTile) {
+        const Vec weights = exp(load(at) - peak);
+        store(at, weights);
+        total += weights;
+      }
+      store(last + kTile, 1.0f / join_keys(total, [](Vec a, Vec b) { return a + b; }));
+    }
+  }
+
+  SUT_INLINE void shape(float* weights, int head, int q) const {
+    const float* shares = job_.shaping + 3 * head;
+    float& normaliser = weights[tiles_ * kTile];
+    const float factor = shares[1] * normaliser, uniform = shares[2] / job_.keys;
+    for (int j = 0; j < job_.keys; ++j) weights[place(j)] = factor * weights[place(j)] - uniform;
+    weights[place(position(q))] += shares[0];
+    normaliser = 1;
   }
 
   template <int Q>
-  void mix(int head, int q, int first) const {
-    constexpr int kMost = kUsualHead / kLanes;
-    constexpr int V = kMixSums / Q < kMost ? kMixSums / Q : kMost;
-    const int column = head * head_width();
-    int i = 0;
-    for (; i + V * kLanes <= head_width(); i += V * kLanes)
-      mix_columns<Q, V>(head, q, first, column + i, kLanes);
-    for (; V > 2 && i + V / 2 * kLanes <= head_width(); i += V / 2 * kLanes)
-      mix_columns<Q, V / 2>(head, q, first, column + i, kLanes);
-    for_vectors(head_width() - i, [&](int at, int lanes) {
-      mix_columns<Q, 1>(head, q, first, column + i + at, lanes);
-    });
+  __attribute__((noinline)) void mix(int first_query) const {
+    // One query does so little with a value that it must read memory nearly in order.
+    constexpr int V = kMixedVectors, kKeys = Q == 1 ? 16 : 32;
+    const T* values[kKeys + kKeysAhead];
+    for (int first = 0; first < job_.keys; first += kKeys) {
+      const int count = job_.keys - first < kKeys ? job_.keys - first : kKeys;
+      for (int j = 0; j < count + lead_; ++j) values[j] = values_or_next(first + j);
+      for (int head = 0; head < job_.heads; head += kStreams / Q) {
+        int i = 0;
+        for (; i + V * kLanes <= head_width(); i += V * kLanes)
+          mix_columns<Q, V>(values, first, count, first_query, head, i, kLanes);
+        for_vectors(head_width() - i, [&](int at, int lanes) {
+          mix_columns<Q, 1>(values, first, count, first_query, head, i + at, lanes);
+        });
+      }
+    }
+  }
+
+  // Adds `count` values, those of the keys from `first` on, to V vectors of each of a group's
+  // results. These start at column `i` of their heads, and each has `lanes`.
+  template <int Q, int V>
+  SUT_INLINE void mix_columns(const T* const* values, int first, int count, int first_query,
+                              int first_head, size_t i, int lanes) const {
+    constexpr int H = kStreams / Q;
+    const float* const weights = group<Q>(first_head);
+    size_t offsets[H];
+    float* results[kStreams];
+    Vec sums[kStreams][V];
+    SUT_UNROLLED_FOR (int s = 0; s < kStreams; ++s) {
+      const size_t column = clamp_head(first_head + s / Q) * head_width();
+      offsets[s / Q] = column / kValuesIn<T>;
+      results[s] = job_.results[first_query + s % Q] + column + i;
+      SUT_UNROLLED_FOR (int v = 0; v < V; ++v)
+        sums[s][v] = first ? load(results[s] + v * kLanes, lanes) : Vec{};
+    }
+    for (size_t j = 0; j < size_t(count); ++j) {
+      const float* weight = weights + place(first + j);
+      SUT_UNROLLED_FOR (int h = 0; h < H; ++h) {
+        const T* head = opaque(values[j] + offsets[h]);
+        SUT_UNROLLED_FOR (int v = 0; v < V; ++v) {
+          fetch_values(values[j + lead_] + offsets[h], i + v * kLanes);
+          const Vec value = load_values(head, i + v * kLanes, lanes);
+          SUT_UNROLLED_FOR (int s = h * Q; s < (h + 1) * Q; ++s)
+            sums[s][v] = fma(splat(weight[s * kTileKeys]), value, sums[s][v]);
+        }
+      }
+    }
+    if (first + count == job_.keys) {
+      const float* normalisers = weights + tiles_ * kTile;
+      SUT_UNROLLED_FOR (int s = 0; s < kStreams; ++s)
+        SUT_UNROLLED_FOR (int v = 0; v < V; ++v) sums[s][v] *= normalisers[s * kTileKeys];
+    }
+    SUT_UNROLLED_FOR (int s = 0; s < kStreams; ++s)
+      SUT_UNROLLED_FOR (int v = 0; v < V; ++v) store(results[s] + v * kLanes, sums[s][v], lanes);
   }
 
   const AttentionJob job_;
-  const int width_, padded_, queries_;
-  int count_ = 0;                  // the keys in this block
-  const T* block_[kBlock];         // its keys or values
-  const float* relative_[kBlock];  // what is added to its keys, for one row
+  const int width_, tiles_;
+  const int lead_;  // how many keys the fetching is ahead
 };
 
 template <class T>
@@ -261,7 +314,10 @@ void attend_to(const AttentionJob& job) {
   job.head_width == kUsualHead ? Attention<T, kUsualHead>(job).run() : Attention<T, 0>(job).run();
 }
 
-void attend(const AttentionJob& job) { job.half ? attend_to<Half>(job) : attend_to<float>(job); }
+void attend(const AttentionJob& job) {
+  if (job.storage == Storage::kBlocks) return attend_to<Block>(job);
+  job.storage == Storage::kFloat16 ? attend_to<Half>(job) : attend_to<float>(job);
+}
 
 }  // namespace
 }  // namespace sut

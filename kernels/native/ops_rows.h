@@ -131,8 +131,30 @@ void rotate(float* x, const float* rope, int n) {
   });
 }
 
-void to_half(const float* x, int n, Half* out) {
-  for_vectors(n, [&](int i, int lanes) { store(out + i, load(x + i, lanes), lanes); });
+SUT_INLINE void store_block(const float* x, Block& block) {
+  Vec highs = abs(load(x));
+  for (int i = kLanes; i < kBlockValues; i += kLanes) highs = max(highs, abs(load(x + i)));
+  const float peak = largest(highs);
+  const Vec factor = splat(peak > 1e-30f ? 127 / peak : 0);
+  for (int first = 0; first < kBlockValues; first += kSpan) {
+    Ints levels[kSpan / kLanes];
+    for (int i = 0; i < kSpan; i += kLanes)
+      levels[i / kLanes] = Ints(fma(load(x + first + i), factor, splat(kRounder))) & 0xff;
+    store_bytes(reinterpret_cast<uint8_t*>(block.levels + first), levels);
+  }
+  block.scale = peak * (1.0f / 127);
+}
+
+void store_row(const float* x, int n, Storage storage, void* out) {
+  if (storage == Storage::kFloat32) {
+    std::memcpy(out, x, n * sizeof(float));
+  } else if (storage == Storage::kFloat16) {
+    Half* halves = static_cast<Half*>(out);
+    for_vectors(n, [&](int i, int lanes) { store(halves + i, load(x + i, lanes), lanes); });
+  } else {
+    for (int i = 0; i < n / kBlockValues; ++i)
+      store_block(x + i * kBlockValues, static_cast<Block*>(out)[i]);
+  }
 }
 
 void from_half(const Half* x, int n, float* out) {

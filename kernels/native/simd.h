@@ -120,6 +120,12 @@ SUT_INLINE void for_vectors(int n, Body body) {
 }
 
 #ifndef SUT_AVX2
+SUT_INLINE Vec load(const int8_t* p) {
+  int8_t levels __attribute__((vector_size(kLanes)));
+  std::memcpy(&levels, p, sizeof levels);
+  return __builtin_convertvector(levels, Vec);
+}
+
 SUT_INLINE float sum(Vec v) {
   for (int half = kLanes / 2; half > 0; half /= 2)
     for (int i = 0; i < half; ++i) v[i] += v[i + half];
@@ -148,6 +154,14 @@ SUT_INLINE float total_of(int n, Add add) {
   SUT_UNROLLED_FOR (int half = kVectors / 2; half > 0; half /= 2)
     SUT_UNROLLED_FOR (int v = 0; v < half; ++v) sums[v] += sums[v + half];
   return sum(sums[0]);
+}
+
+// Lane i changes places with lane i ^ kApart.
+template <int kApart>
+SUT_INLINE Vec swapped(Vec v) {
+  Vec other{};
+  SUT_UNROLLED_FOR (int i = 0; i < kLanes; ++i) other[i] = v[i ^ kApart];
+  return other;
 }
 
 SUT_INLINE Vec abs(Vec x) { return Vec(Ints(x) & 0x7fffffff); }

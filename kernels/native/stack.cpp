@@ -31,8 +31,7 @@ Stack::Stack(StackWeights weights, const StackState& state, Compute& compute)
       ops_(compute.ops),
       max_top_k_(most(w_, [](const Sublayer& s) { return s.top_k; })),
       max_inner_(most(w_, [](const Sublayer& s) { return s.in.outputs(); })),
-      max_keys_(
-          int(round_up(std::max(state.kv_slots.columns, state.source_entries.columns), kKeyBlock))),
+      max_keys_(std::max(state.kv_slots.columns, state.source_entries.columns)),
       max_causal_queries_(w_.rope ? std::max(kCausalQueries, w_.layers[0][0].group) : 0),
       normed_(state.capacity(), w_.width),
       row_bytes_(state.capacity(), operand_bytes(w_.width)),
@@ -55,9 +54,11 @@ Stack::Stack(StackWeights weights, const StackState& state, Compute& compute)
       entry_pointers_(compute.pool.threads(), max_keys_),
       query_pointers_(compute.pool.threads(),
                       std::max(kMaxGroup * max_top_k_, max_causal_queries_)),
-      attention_scores_(compute.pool.threads(),
-                        size_t(w_.rope ? 0 : kMaxGroup) * (max_keys_ + kKeyBlock) *
-                            most(w_, [](const Sublayer& s) { return s.top_k * s.heads; })),
+      attention_scores_(
+          compute.pool.threads(),
+          w_.rope
+              ? 0
+              : attention_scratch(most(w_, [](const Sublayer& s) { return s.heads; }), max_keys_)),
       entry_scratch_(compute.pool.threads() * kProductRows, w_.layers[0][0].entries.width),
       causal_scratch_(compute.pool.threads(),
                       causal_scratch(max_causal_queries_, w_.layers[0][0].head_width)) {}
@@ -110,7 +111,7 @@ void Stack::enter() {
     const int token = state_.token[row];
     if (w_.tied_table) {
       w_.tied_table->embed(token, raw);
-    } else if (w_.embedding.half) {
+    } else if (w_.embedding.storage == Storage::kFloat16) {
       ops_.from_half(static_cast<const Half*>(w_.embedding[token]), d, raw);
     } else {
       std::copy_n(static_cast<const float*>(w_.embedding[token]), d, raw);
@@ -282,7 +283,7 @@ void Stack::attend(const Sublayer& sublayer, int first, int rows, int thread) {
   AttentionJob job;
   job.queries = job.results = queries;
   job.entries = entries;
-  job.half = sublayer.entries.half;
+  job.storage = sublayer.entries.storage;
   job.positions = positions;
   job.relative = sublayer.relative;
   job.score_bias = is_self && w_.score_bias ? w_.score_bias + w_.max_positions - 1 : nullptr;
@@ -295,10 +296,10 @@ void Stack::attend(const Sublayer& sublayer, int first, int rows, int thread) {
   job.top_k = top_k;
   job.heads = sublayer.heads;
   job.head_width = sublayer.head_width;
-  const void* next_entries[kKeyBlock];
+  const void* next_entries[kKeysAhead];
   job.next_entries = next_entries;
   if (first + rows < int(live_.size()))  // A thread takes its rows in order.
-    job.next_keys = list_entries(sublayer, live_[first + rows], kKeyBlock, next_entries);
+    job.next_keys = list_entries(sublayer, live_[first + rows], kKeysAhead, next_entries);
   ops_.attend(job);
   for (int pair = first * top_k; pair < (first + rows) * top_k; ++pair) {
     if (sublayer.out.empty()) {
@@ -339,12 +340,7 @@ void Stack::write_own_entries(const Sublayer& attention) {
 void Stack::copy_values(const Sublayer& attention) {
   const int d = w_.width;
   compute_.rows(int(live_.size()), kElementCost * d, [&](int i, int) {
-    void* entry = attention.entries[row_entries_[i]];
-    if (attention.entries.half) {
-      ops_.to_half(inputs_[i], d, static_cast<Half*>(entry) + d);
-    } else {
-      std::copy_n(inputs_[i], d, static_cast<float*>(entry) + d);
-    }
+    attention.entries.write(ops_, row_entries_[i], d, inputs_[i], d);
   });
 }
 
@@ -357,16 +353,16 @@ void Stack::write_entries(const Sublayer& attention, const Operand* in, const in
               last = std::min(tile.last_panel * kPanel, attention.key_value.outputs());
     float* out[kProductRows];
     for (int i = 0; i < tile.rows; ++i) {
-      out[i] = cache.half ? entry_scratch_[thread * kProductRows + i]
-                          : static_cast<float*>(cache[tile_entries[i]]);
-      for (int column = first; cache.half && column < last; column += 2 * kPanel)
-        __builtin_prefetch(static_cast<Half*>(cache[tile_entries[i]]) + column, /*write=*/1);
+      out[i] = entry_scratch_[thread * kProductRows + i];
+      const char* entry = static_cast<const char*>(cache[tile_entries[i]]);
+      const size_t end = stored_bytes(cache.storage, last);
+      for (size_t at = stored_bytes(cache.storage, first); at < end; at += kLine)
+        __builtin_prefetch(entry + at, /*write=*/1);
     }
     ops_.product(attention.key_value[0], tile.first_panel, tile.last_panel, in + tile.first_row,
                  out, tile.rows, Activation::kNone);
-    for (int i = 0; cache.half && i < tile.rows; ++i)
-      ops_.to_half(out[i] + first, last - first,
-                   static_cast<Half*>(cache[tile_entries[i]]) + first);
+    for (int i = 0; i < tile.rows; ++i)  // A span is whole pairs of panels, and so whole blocks.
+      cache.write(ops_, tile_entries[i], first, out[i] + first, last - first);
   });
 }
 

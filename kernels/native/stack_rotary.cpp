@@ -23,11 +23,7 @@ void Stack::write_rope_entries(const Sublayer& attention) {
   dense(attention.key_value, operands_.data(), count, outputs_);
   compute_.rows(count, kElementCost * cache.width, [&](int i, int) {
     apply_rope(attention.key_norm, i, outputs_[i], cache.width / 2);
-    if (cache.half) {
-      ops_.to_half(outputs_[i], cache.width, static_cast<Half*>(cache[row_entries_[i]]));
-    } else {
-      std::copy_n(outputs_[i], cache.width, static_cast<float*>(cache[row_entries_[i]]));
-    }
+    cache.write(ops_, row_entries_[i], 0, outputs_[i], cache.width);
   });
 }
 
@@ -80,7 +76,7 @@ void Stack::attend_causally(const Sublayer& attention) {
     job.queries = queries;
     job.key_counts = key_counts.data();
     job.entries = entries;
-    job.half = attention.entries.half;
+    job.half = attention.entries.storage == Storage::kFloat16;
     job.key_column = head * head_width;
     job.value_column = (kv_heads + head) * head_width;
     job.scale = attention.scale;

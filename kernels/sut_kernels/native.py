@@ -77,8 +77,9 @@ class _Arrays:
     def __init__(self, spec: ModelSpec, read: ReadTensor, state: State) -> None:
         self._spec, self._read, self._state = spec, read, state
         self._stored = tensor_shapes(spec)
-        # Embeddings are held as the cache is, in 16 bits or 32. Tied stacks share one table.
-        dtype = state.stacks["decoder"].cache.entries.dtype
+        # Embeddings take 16 bits, unless the cache is in float32. Tied stacks share one table.
+        is_exact = state.stacks["decoder"].cache.entries.dtype == torch.float32
+        dtype = torch.float32 if is_exact else torch.float16
         self._embedding = functools.cache(lambda name: read(name).to(dtype, copy=True).contiguous())
 
     def __call__(self, name: str) -> NDArray[Any] | None:

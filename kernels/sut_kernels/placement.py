@@ -42,11 +42,6 @@ class Placement:
     def is_quantised(self) -> bool:
         return self.dtype in INTEGER_DTYPES
 
-    @property
-    def cache_dtype(self) -> torch.dtype:
-        dtype: torch.dtype = getattr(torch, "float16" if self.is_quantised else self.dtype)
-        return dtype
-
     def create(
         self, spec: ModelSpec, read: ReadTensor, state: State, threads: int, *, cuda_graphs: bool
     ) -> Backend:

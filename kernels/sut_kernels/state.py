@@ -54,7 +54,7 @@ class Cache:
     layer, where `slot = kv_slots[seq_slot, j]`. Entries that no token has written may hold NaN.
     """
 
-    entries: Tensor  # [layers, KV slots * stack.loops, 2 * kv_width]: keys, then values
+    entries: Tensor  # [layers, KV slots * stack.loops, `entry_length`]: keys, then values
     kv_slots: Tensor  # [sequence slots, max_positions] int32
     loops: Tensor  # [KV slots] int32: the last loop, from 0, for which the slot has entries
 

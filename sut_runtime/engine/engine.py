@@ -53,7 +53,7 @@ class Engine:
         self.spec, self.threads = spec, options.threads or available_cpus()
         self.placement = placement = placement or place(options, spec)
         self.policy = policy = policy or policy_for(spec, options, placement)
-        self.pages = options.pages(spec, placement.cache_dtype.itemsize, draft and draft[0])
+        self.pages = options.pages(spec, placement.dtype, draft and draft[0])
         options = dataclasses.replace(
             options, cache_tokens=self.pages * PAGE_TOKENS, cache_bytes=None
         )
@@ -108,7 +108,7 @@ class Engine:
         self, spec: ModelSpec, read: ReadTensor, options: EngineOptions, placement: Placement
     ) -> tuple[Buffers, Backend]:
         try:
-            buffers = Buffers(spec, options, self.policy, placement.device, placement.cache_dtype)
+            buffers = Buffers(spec, options, self.policy, placement.device, placement.dtype)
         except (RuntimeError, MemoryError) as error:
             raise SutError(
                 f"no memory for the cache and the batch ({first_line(error).partition('. ')[0]}); "

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from sut_kernels.cache_format import entry_bytes
 from sut_kernels.spec import ModelSpec
 from sut_runtime.engine.messages import Sequence
 from sut_runtime.errors import InvalidValueError
@@ -40,13 +41,13 @@ class EngineOptions:
         """Give `max_batch`, or else the device's default."""
         return self.max_batch or (GPU_BATCH if on_gpu else CPU_BATCH)
 
-    def pages(self, spec: ModelSpec, value_bytes: int, draft: ModelSpec | None = None) -> int:
+    def pages(self, spec: ModelSpec, dtype: str, draft: ModelSpec | None = None) -> int:
         """Size the cache to fit each limit that is given, or both defaults if neither is."""
         tokens, size = self.cache_tokens, self.cache_bytes
         if tokens is None and size is None:
             tokens, size = DEFAULT_CACHE_TOKENS, DEFAULT_CACHE_BYTES
         pages = math.ceil((tokens or _MAX_TOKENS) / PAGE_TOKENS)
-        page = page_bytes(spec, value_bytes) + (page_bytes(draft, value_bytes) if draft else 0)
+        page = page_bytes(spec, dtype) + (page_bytes(draft, dtype) if draft else 0)
         if self.cache_bytes is not None and self.cache_bytes < page:
             message = f"cache_bytes must be at least {page} for this model, which is one page"
             raise InvalidValueError(message, "cache_bytes")
@@ -64,10 +65,8 @@ def can_verify(spec: ModelSpec) -> bool:
     return not spec.halts and all(stack.loops == 1 for stack in spec.stacks.values())
 
 
-def page_bytes(spec: ModelSpec, value_bytes: int) -> int:
-    decoder = spec.decoder
-    entry_bytes = 2 * decoder.block.self_attention.kv_width * value_bytes
-    return PAGE_TOKENS * decoder.layers * decoder.loops * entry_bytes
+def page_bytes(spec: ModelSpec, dtype: str) -> int:
+    return PAGE_TOKENS * spec.decoder.layers * spec.decoder.loops * entry_bytes(spec, dtype)
 
 
 def pages_needed(sequence: Sequence, spec: ModelSpec) -> int:

@@ -195,8 +195,10 @@ class ServedModel(Served):
         self.tokenizer, self.directions = folder.family.read_text(folder.path)
         self.seen = SeenText.read(folder.path)
         self.engine = self.name  # a cascade's stage may use the engine of a model with its weights
-        # The engine has the last word, since it chooses the dtype. Until then, assume 16 bits.
-        self.cache_pages = options.pages(self.spec, 4 if options.dtype == "float32" else 2)
+        # The engine has the last word, since it chooses the dtype. Until then, assume int8.
+        self.cache_pages = options.pages(
+            self.spec, "int8" if options.dtype == "auto" else options.dtype
+        )
 
     @property
     def members(self) -> "list[ServedModel]":

@@ -196,7 +196,7 @@ def test_on_a_gpu_the_default_cache_follows_the_free_memory():
     def tokens(spare, models=1, **given):
         free, specs = models * weights + spare, [SimpleNamespace(spec=spec, draft=None)] * models
         return 8 * startup._with_gpu_cache(EngineOptions(**given), specs, placement, free).pages(
-            spec, 2
+            spec, "bfloat16"
         )
 
     assert tokens(100_000 * token) == 80_000

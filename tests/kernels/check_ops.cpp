@@ -109,7 +109,7 @@ void check_source_types(int inputs) {
     std::memcpy(&bfloats[at], reinterpret_cast<const char*>(&weights[at]) + 2, 2);
     expected[at % inputs * kPanel + at / inputs] = weights[at];
   }
-  ops.to_half(weights.data(), weights.size(), halves.data());
+  ops.store_row(weights.data(), weights.size(), Storage::kFloat16, halves.data());
   for (const auto& [data, type] : {std::pair<const void*, SourceType>{weights.data(), SourceType::kFloat32},
                                    {halves.data(), SourceType::kFloat16},
                                    {bfloats.data(), SourceType::kBfloat16}}) {
@@ -264,7 +264,7 @@ void check_shortlist(int n, int wanted, int allowed) {
 void check_causal_attention(bool half, int count, int keys, int head_width) {
   Floats cache = noise(keys * 4 * head_width), q = noise(count * head_width), out = q;
   std::vector<Half> halves(cache.size());
-  ops.to_half(cache.data(), cache.size(), halves.data());
+  ops.store_row(cache.data(), cache.size(), Storage::kFloat16, halves.data());
   if (half) ops.from_half(halves.data(), cache.size(), cache.data());
   std::vector<const void*> entries;
   for (int j = 0; j < keys; ++j) {
@@ -293,21 +293,36 @@ void check_causal_attention(bool half, int count, int keys, int head_width) {
   }
 }
 
-void check_attention(bool half, int rows, int top_k, int keys, int head_width, bool relative) {
-  const int heads = 2, width = heads * head_width, queries = rows * top_k;
+// Stores the values, and replaces them by what the stored ones stand for.
+std::vector<char> stored(Floats& values, Storage storage) {
+  std::vector<char> bytes(stored_bytes(storage, values.size()));
+  ops.store_row(values.data(), values.size(), storage, bytes.data());
+  if (storage == Storage::kFloat16)
+    ops.from_half(reinterpret_cast<const Half*>(bytes.data()), values.size(), values.data());
+  for (size_t i = 0; storage == Storage::kBlocks && i < values.size(); ++i) {
+    const Block& block = reinterpret_cast<const Block*>(bytes.data())[i / kBlockValues];
+    const auto [low, high] = std::minmax_element(block.levels, block.levels + kBlockValues);
+    expect("a block's largest level", std::max(-*low, +*high), 127);
+    const float value = block.levels[i % kBlockValues] * block.scale;
+    expect("a value in a block", value, values[i], 0.51 * block.scale);
+    values[i] = value;
+  }
+  return bytes;
+}
+
+void check_attention(Storage storage, int rows, int top_k, int keys, int heads, int head_width,
+                     bool relative) {
+  const int width = heads * head_width, queries = rows * top_k;
   Floats cache = noise(keys * 2 * width), q = noise(queries * width), out = q;
   const Floats vectors = noise(129 * width), bias = noise(heads * 200);
-  std::vector<Half> halves(cache.size());
-  ops.to_half(cache.data(), cache.size(), halves.data());
-  if (half) ops.from_half(halves.data(), cache.size(), cache.data());
+  const std::vector<char> bytes = stored(cache, storage);
   std::vector<const void*> entries;
-  for (int j = 0; j < keys; ++j)
-    entries.push_back(half ? static_cast<void*>(&halves[j * 2 * width]) : &cache[j * 2 * width]);
+  for (int j = 0; j < keys; ++j) entries.push_back(&bytes[stored_bytes(storage, j * 2 * width)]);
   std::vector<float*> pointers;
   for (int i = 0; i < queries; ++i) pointers.push_back(&out[i * width]);
   const int positions[] = {0, 70, 3};
-  Floats scratch(queries * heads * (keys + 2 * kKeyBlock), NAN);
-  ops.attend({pointers.data(), pointers.data(), entries.data(), half, positions,
+  Floats scratch(attention_scratch(heads, keys), NAN);
+  ops.attend({pointers.data(), pointers.data(), entries.data(), storage, positions,
               relative ? vectors.data() : nullptr, relative ? nullptr : &bias[100], 200, 0.3f,
               scratch.data(), rows, keys, top_k, heads, head_width});
   for (int i = 0; i < queries * heads; ++i) {
@@ -343,7 +358,7 @@ void check_rows(int n) {
   ops.normalise(x.data(), weight.data(), nullptr, 0.1f, n, rms.data());
   ops.add_scaled(bias.data(), 3, x.data(), n, scaled.data());
   ops.multiply(product.data(), weight.data(), n);
-  ops.to_half(x.data(), n, halves.data());
+  ops.store_row(x.data(), n, Storage::kFloat16, halves.data());
   ops.from_half(halves.data(), n, back.data());
   expect("keep_from", ops.keep_from(x.data(), n, 1, kept.data()), kept_sum);
   for (int i = 0; i < n; ++i) {
@@ -372,8 +387,13 @@ int main() {
       for (const float mean : {0.0f, -2.2f})  // the second leaves mostly zeros
         check_product(int8, count % 2 ? 256 : 203, 7 * count + 9, count, mean,
                       Activation(count % 6));
-  for (int n = 0; n < 24; ++n)
-    check_attention(n % 2, n % 3 + 1, n / 6 + 1, n * 3 + 1, n % 4 < 2 ? 64 : 45, n / 2 % 3 == 0);
+  for (const Storage storage : {Storage::kFloat32, Storage::kFloat16, Storage::kBlocks}) {
+    const int other_width = storage == Storage::kBlocks ? 96 : 45;
+    for (int n = 0; n < 24; ++n) {
+      check_attention(storage, n % 3 + 1, n / 6 + 1, n * 3 + 1, n % 5 + 1, n % 2 ? other_width : 64,
+                      n / 2 % 3 == 0);
+    }
+  }
   for (int n = 1; n <= 17; ++n) {
     check_w8a16_product(n == 2 ? 3000 : 203, 7 * n + 9, n, n == 2);
     check_causal_attention(n % 2, n, 13 * n - 12, n % 3 ? 64 : 38);

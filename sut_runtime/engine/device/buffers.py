@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from sut_kernels import state
+from sut_kernels.cache_format import cache_dtype, entry_length
 from sut_kernels.spec import ModelSpec, Stack, StackName
 from sut_runtime.engine.device.mirror import Ints, Layout, Mirror, Views, as_array
 from sut_runtime.engine.messages import MAX_BIASES, Sampling, Sequence
@@ -96,7 +97,7 @@ class Columns:
 
 class StackBuffers:
     def __init__(
-        self, name: StackName, spec: Stack, mirror: Mirror, kv_slots: int, dtype: torch.dtype
+        self, name: StackName, spec: Stack, mirror: Mirror, kv_slots: int, cache: str
     ) -> None:
         self._spec, self.kv_slots = spec, Table(mirror, f"{name}.kv_slots")
         self._loop_limit = functools.lru_cache(spec.loop_limit)
@@ -106,7 +107,7 @@ class StackBuffers:
         arrays = {key.removeprefix(f"{name}."): tensor for key, tensor in mirror.tensors.items()}
         self.capacity, device = len(arrays["status"]), arrays["status"].device
         raw, settled, mixture = torch.empty(3, self.capacity, spec.width, device=device)
-        size = (spec.layers, kv_slots * spec.loops, 2 * spec.block.self_attention.kv_width)
+        size = (spec.layers, kv_slots * spec.loops, entry_length(spec, cache))
         self.state = state.StackState(
             rows=state.Rows(
                 **{field: arrays[field] for field in (*_ROW_INTS, "log_floor", "loop")},
@@ -116,7 +117,7 @@ class StackBuffers:
                 mixture=mixture,
             ),
             cache=state.Cache(
-                entries=_cache_memory(size, dtype, device),
+                entries=_cache_memory(size, getattr(torch, cache), device),
                 kv_slots=arrays["kv_slots"],
                 loops=torch.zeros(kv_slots, dtype=torch.int32, device=device),
             ),
@@ -178,9 +179,9 @@ class Buffers:
         options: EngineOptions,
         policy: Policy,
         device: torch.device,
-        dtype: torch.dtype,
+        dtype: str,
     ) -> None:
-        self.pages, self.seq_slots = options.pages(spec, dtype.itemsize), policy.max_batch
+        self.pages, self.seq_slots = options.pages(spec, dtype), policy.max_batch
         draft_rows = policy.free_rows if can_verify(spec) else 0
         self.first_prompt_row = self.seq_slots + draft_rows
         rows: dict[StackName, int] = {"decoder": self.first_prompt_row + policy.input_budget}
@@ -194,8 +195,9 @@ class Buffers:
         layout = _layout(spec, rows, self.seq_slots, self.first_prompt_row, self._records)
         shared = device.type == "cpu" and not policy.runs_ahead
         self.mirror = mirror = Mirror(layout, device, shared=shared, last_read="top_tokens")
+        cache = cache_dtype(spec, dtype)
         self.stacks = {
-            name: StackBuffers(name, spec.stacks[name], mirror, kv_slots[name], dtype)
+            name: StackBuffers(name, spec.stacks[name], mirror, kv_slots[name], cache)
             for name in rows
         }
         self.decoder, self.source_entries = self.stacks["decoder"], Table(mirror, "source_entries")
