@@ -45,6 +45,16 @@ class Matrices {
   int panels() const { return divide_up(outputs(), kPanel); }
   const MatrixView& operator[](int expert) const { return views_[expert]; }
 
+  // The first expert's matrix from this column on, which is the first of a panel.
+  MatrixView from_column(int column) const {
+    MatrixView m = views_[0];
+    m.data = static_cast<const char*>(m.data) +
+             column / kPanel * panel_lines(m.format, m.inputs) * kLine;
+    m.bias += column, m.outputs -= column;
+    if (m.scales) m.scales += column, m.sums += column;
+    return m;
+  }
+
   // Cuts the columns evenly, in pairs of panels, since AVX-512 takes two at once.
   int most_spans() const { return divide_up(panels(), 2); }
   Span span(int64_t number, int spans) const {

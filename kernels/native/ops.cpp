@@ -7,6 +7,7 @@
 #include "ops_pack.h"
 #include "ops_product.h"
 #include "ops_rows.h"
+#include "ops_shortlist.h"
 #include "ops_vocabulary.h"
 
 #define SUT_QUOTED(name) #name

@@ -17,6 +17,7 @@ constexpr int kMaxDistance = 63, kRelativeCentre = 64;
 enum class Activation { kNone, kGelu, kGeluTanh, kRelu, kSwish, kTanh };
 
 using Half = uint16_t;  // the bits of a float16
+constexpr Half kHalfMinusInfinity = 0xfc00;
 
 // How a checkpoint holds its numbers.
 enum class SourceType { kFloat32, kFloat16, kBfloat16 };
@@ -106,6 +107,7 @@ constexpr int kSignBlock = 64;      // tokens whose signs lie side by side
 constexpr int kSignVectors = 2;     // in a tile, so the blocks must come in multiples of this
 constexpr int kSignRows = 8;        // the most rows that meet the signs at once
 constexpr int kShortlistFold = 16;  // A shortlist may hold up to one in this many tokens.
+constexpr int kEstimatesMultiple = 64 * kShortlistFold;  // A row of estimates is padded to this.
 
 // For each block, a line for every eight inputs. Byte 4c + k of a line belongs to the block's token
 // 16k + c, and a bit is set where its weight is positive.
@@ -172,12 +174,12 @@ struct Ops {
                        float* const* outputs, int count);
   // `entries` needs room for 4 * n.
   SignTables (*tabulate)(const float* x, int n, uint8_t* entries);
-  // outputs[r][token] += its size times rows[r] . its signs, for blocks [first, last).
-  void (*add_signs)(const SignRows&, int first, int last, const SignTables* rows,
-                    float* const* outputs, int count);
-  // Lists the `wanted` largest of x and a few more, but none that is minus infinity. `scratch` and
-  // `ids` need room for n, which is at least 256.
-  Shortlist (*shortlist)(const float* x, int n, int wanted, float* scratch, int32_t* ids);
+  // outputs[r][token] = bases[r][token] + its size times rows[r] . its signs
+  void (*add_signs)(const SignRows&, int blocks, const SignTables* rows, const float* const* bases,
+                    Half* const* outputs, int count);
+  // Lists the `wanted` largest of x, but none that is minus infinity. `n` is a multiple of
+  // kEstimatesMultiple. `scratch` needs room for n, and `ids` for twice that.
+  Shortlist (*shortlist)(const Half* x, int n, int wanted, float* scratch, int32_t* ids);
 };
 
 // Those that were built and that this processor runs, the fastest first. Ends with a null.

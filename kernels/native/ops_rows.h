@@ -66,30 +66,42 @@ Operand quantise_w8a16(const float* x, int n, uint8_t* bytes) {
 // For each mask of eight lanes, the numbers of those that are set.
 struct SetLanes {
   static constexpr int kBits = 8;
-  uint8_t numbers[1 << kBits][kBits] = {}, counts[1 << kBits] = {};
+  int32_t numbers[1 << kBits][kBits] = {};
 
   constexpr SetLanes() {
     for (int mask = 0; mask < 1 << kBits; ++mask)
-      for (int lane = 0; lane < kBits; ++lane)
-        if (mask >> lane & 1) numbers[mask][counts[mask]++] = lane;
+      for (int lane = 0, count = 0; lane < kBits; ++lane)
+        if (mask >> lane & 1) numbers[mask][count++] = lane;
   }
 };
 
-void list_lines(Operand& row, int n, bool int8, int32_t* __restrict lines) {
+// Lists `first` plus the number of each lane that is set, and returns how many those are. It may
+// write as many as `lanes`.
+SUT_INLINE int list_lanes(int first, int bits, int32_t* __restrict out, int lanes = kLanes) {
   static constexpr SetLanes kSet;
-  const int count = int8 ? (n + kGroup - 1) / kGroup : n;  // of 32-bit words, either way
   int found = 0;
-  for_vectors(count, [&](int i, int lanes) {
-    const Ints words = Ints(load(static_cast<const float*>(row.data) + i, lanes));
-    const int masks = mask_bits(words != 0);
-    SUT_UNROLLED_FOR (int part = 0; part < kLanes; part += kSet.kBits) {
-      const uint8_t mask = masks >> part;
-      for (int k = 0; k < kSet.kBits && part + k < lanes; ++k)
-        lines[found + k] = i + part + kSet.numbers[mask][k];
-      found += kSet.counts[mask];
-    }
+  SUT_UNROLLED_FOR (int part = 0; part < kLanes; part += kSet.kBits) {
+    const uint8_t mask = bits >> part;
+    for (int k = 0; k < kSet.kBits && part + k < lanes; ++k)
+      out[found + k] = first + part + kSet.numbers[mask][k];
+    found += __builtin_popcount(mask);
+  }
+  return found;
+}
+
+// Lists the places of those of n 32-bit words that are not 0, and returns how many they are.
+SUT_INLINE int list_nonzero(const void* words, int n, int32_t* out) {
+  int found = 0;
+  for_vectors(n, [&](int i, int lanes) {
+    const Ints some = Ints(load(static_cast<const float*>(words) + i, lanes));
+    found += list_lanes(i, mask_bits(some != 0), out + found, lanes);
   });
-  row.lines = lines, row.line_count = found;
+  return found;
+}
+
+void list_lines(Operand& row, int n, bool int8, int32_t* lines) {
+  row.lines = lines;
+  row.line_count = list_nonzero(row.data, int8 ? (n + kGroup - 1) / kGroup : n, lines);
 }
 
 void normalise(const float* x, const float* weight, const float* bias, float epsilon, int n,

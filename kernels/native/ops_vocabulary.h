@@ -1,4 +1,4 @@
-// The inner loops of `TokenTable` and `Preview`. Part of ops.cpp.
+// The products of `TokenTable` and `Preview`. Part of ops.cpp.
 #pragma once
 
 #include "ops.h"
@@ -43,6 +43,8 @@ void score_tokens(const TokenRows& table, const int32_t* ids, int tokens, const 
     const char* levels[2 * kLanes];  // of these tokens, and of the next ones, to be fetched
     for (int t = 0; t < 2 * kLanes; ++t)
       levels[t] = reinterpret_cast<const char*>(table.levels) + id(t) * table.stride;
+    for (int t = kLanes; t < 2 * kLanes; ++t)
+      __builtin_prefetch(table.scales + id(t)), __builtin_prefetch(table.bias + id(t));
     float scales[kLanes], bias[kLanes];
     for (int t = 0; t < kLanes; ++t) scales[t] = table.scales[id(t)], bias[t] = table.bias[id(t)];
     for (int row = 0; row < count; row += kScoredRows) {
@@ -91,7 +93,8 @@ SignTables tabulate(const float* x, int n, uint8_t* entries) {
 // Each nibble of signs picks its sum out of a table, so one shuffle does the work of four
 // multiplies for every byte of a vector. A tile has kSignVectors of them, from vector `first` on.
 template <int R>
-void sign_tile(const SignRows& table, int first, const SignTables* rows, float* const* outputs) {
+void sign_tile(const SignRows& table, int first, const SignTables* rows, const float* const* bases,
+               Half* const* outputs) {
   constexpr int kLines = kEntriesPerByte / 2;
   const int lines = table.width / 8;
   const char* signs[kSignVectors];
@@ -102,6 +105,10 @@ void sign_tile(const SignRows& table, int first, const SignTables* rows, float* 
         reinterpret_cast<const char*>(table.signs) + size_t(block) * lines * kLine + 4 * lane;
     tokens[v] = block * kSignBlock + lane;
   }
+  for (int r = 0; r < R; ++r)
+    for (int v = 0; v < kSignVectors; ++v)
+      for (int at = 0; at < kSignBlock; at += kLine / sizeof(Half))
+        __builtin_prefetch(outputs[r] + tokens[v] + at, /*write=*/1);
   Words even[R][kSignVectors] = {}, odd[R][kSignVectors] = {};  // 16-bit sums of those bytes
   for (int line = 0; line < lines; line += kLines) {
     Words bytes[R][kSignVectors] = {};
@@ -129,68 +136,20 @@ void sign_tile(const SignRows& table, int first, const SignTables* rows, float* 
       SUT_UNROLLED_FOR (int byte = 0; byte < 4; ++byte) {
         const int token = tokens[v] + byte * kPanel;
         const Vec sum = fma(__builtin_convertvector(Ints(sums[byte]), Vec), step, offset);
-        store(outputs[r] + token, fma(sum, load(table.sizes + token), load(outputs[r] + token)));
+        store(outputs[r] + token, fma(sum, load(table.sizes + token), load(bases[r] + token)));
       }
     }
   }
 }
 
-void add_signs(const SignRows& table, int first_block, int last_block, const SignTables* rows,
-               float* const* outputs, int count) {
-  constexpr int kVectors = kPanel / kLanes;
-  for (int first = first_block * kVectors; first < last_block * kVectors; first += kSignVectors) {
+void add_signs(const SignRows& table, int blocks, const SignTables* rows, const float* const* bases,
+               Half* const* outputs, int count) {
+  for (int first = 0; first < blocks * kPanel / kLanes; first += kSignVectors) {
     int r = 0;
-    for (; r + 4 <= count; r += 4) sign_tile<4>(table, first, rows + r, outputs + r);
-    if (r + 2 <= count) sign_tile<2>(table, first, rows + r, outputs + r), r += 2;
-    if (r < count) sign_tile<1>(table, first, rows + r, outputs + r);
+    for (; r + 4 <= count; r += 4) sign_tile<4>(table, first, rows + r, bases + r, outputs + r);
+    if (r + 2 <= count) sign_tile<2>(table, first, rows + r, bases + r, outputs + r), r += 2;
+    if (r < count) sign_tile<1>(table, first, rows + r, bases + r, outputs + r);
   }
-}
-
-// A value that `wanted` of x reach, and few more. `n` is a multiple of kLanes.
-SUT_INLINE float cut_for(const float* x, int n, int wanted) {
-  constexpr float kWidest = 128;  // A logit that is further below the first has no probability.
-  Vec highs = splat(-kInfinity);
-  for (int i = 0; i < n; i += kLanes) highs = max(highs, load(x + i));
-  const auto reaching = [&](float least) {
-    Ints counts{};
-    for (int i = 0; i < n; i += kLanes) counts -= load(x + i) >= least;
-    return sum(__builtin_convertvector(counts, Vec));
-  };
-  float high = largest(highs), low = high - kWidest;
-  if (reaching(low) < wanted) return -__FLT_MAX__;
-  for (int halving = 0; halving < 14; ++halving) {
-    const float middle = (low + high) / 2;
-    (reaching(middle) >= wanted ? low : high) = middle;
-  }
-  return low;
-}
-
-// To about 3%, and right on average: the bits of a float are nearly its logarithm. For x <= 0.
-SUT_INLINE Vec rough_exp(Vec x) {
-  const Vec bits =
-      fma(max(x, splat(-60)), splat(0x1p23f * 1.44269504f), splat(0x1p23f * 126.9427f));
-  return Vec(__builtin_convertvector(bits, Ints));
-}
-
-Shortlist shortlist(const float* x, int n, int wanted, float* scratch, int32_t* ids) {
-  // If `wanted` of the columns' maxima reach a value, so do that many of x.
-  const int columns = (n / kShortlistFold + kPanel - 1) / kPanel * kPanel;
-  for (int i = 0; i < columns; i += kLanes) store(scratch + i, load(x + i));
-  for (int first = columns; first < n; first += columns) {
-    for_vectors(n - first < columns ? n - first : columns, [&](int i, int lanes) {
-      store(scratch + i, max(load(scratch + i), load(x + first + i, lanes, -kInfinity)));
-    });
-  }
-  const float cut = cut_for(scratch, columns, wanted);
-  int found = 0;
-  const float rest = total_of(n, [&](Vec sums, int i, int lanes) {
-    const Vec v = load(x + i, lanes, -kInfinity);
-    const Ints listed = v >= cut;
-    for (int bits = mask_bits(listed); bits; bits &= bits - 1)
-      ids[found++] = i + __builtin_ctz(bits);
-    return sums + rough_exp(select(listed, splat(-kInfinity), v - cut));
-  });
-  return {found, cut + __builtin_logf(rest)};
 }
 
 }  // namespace

@@ -6,10 +6,8 @@
 namespace sut {
 namespace {
 
-// A task's signs stay in the cache for all of the rows, and a few rows' logits between two passes.
-constexpr int kTaskBlocks = 16;
-
-float log_add(float a, float b) { return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b))); }
+// A task's signs stay in the cache for all of the rows, and a few rows' bases between two passes.
+constexpr int kTaskTokens = 16 * kSignBlock;
 
 }  // namespace
 
@@ -17,32 +15,44 @@ Preview::Preview(PreviewWeights weights, const TokenTable& table, Compute& compu
     : w_(std::move(weights)),
       table_(table),
       compute_(compute),
+      padded_size_(int(round_up(table.size(), kEstimatesMultiple))),
       coordinates_(kProductRows, w_.basis.outputs()),
+      estimates_(kProductRows, padded_size_),
+      bases_(compute.pool.threads() * kSignRows, kTaskTokens),
+      values_(compute.pool.threads(), padded_size_),
       entries_(kProductRows, 4 * w_.signs.width),
       principal_bytes_(kProductRows, round_up(w_.principal.inputs(), kSpan)),
-      scratch_(compute.pool.threads(),
-               {std::vector<float>(table.size()), std::vector<int32_t>(table.size()), {}}) {}
+      scratch_(compute.pool.threads(), {std::vector<int32_t>(2 * padded_size_), {}}) {}
 
-void Preview::estimate(const Operand* rows, float* const* logits, int count) {
+void Preview::estimate(const Operand* rows, int count) {
   if (count == 0) return;
   float* coordinates[kProductRows];
   for (int i = 0; i < count; ++i) coordinates[i] = coordinates_[i];
   compute_.dense(w_.basis, rows, coordinates, count);
   compute_.rows(count, kElementCost * w_.signs.width, [&](int i, int) { prepare(i); });
-
-  constexpr int kPanels = kSignBlock / kPanel;
-  const Ops& ops = compute_.ops;
-  const int blocks = int(round_up(divide_up(table_.size(), kSignBlock), kSignVectors));
   const int64_t macs = int64_t(count) * table_.size() * w_.signs.width / 4;
-  compute_.pool.run(divide_up(blocks, kTaskBlocks), macs, [&](int task, int) {
-    const int first = task * kTaskBlocks, last = std::min(blocks, first + kTaskBlocks);
-    for (int row = 0; row < count; row += kSignRows) {
-      const int taken = std::min(kSignRows, count - row);
-      ops.product(w_.principal[0], first * kPanels, std::min(last * kPanels, w_.principal.panels()),
-                  principal_rows_ + row, logits + row, taken, Activation::kNone);
-      ops.add_signs(w_.signs, first, last, tables_ + row, logits + row, taken);
-    }
+  compute_.pool.run(divide_up(table_.size(), kTaskTokens), macs, [&](int task, int thread) {
+    estimate_tokens(task * kTaskTokens, count, thread);
   });
+}
+
+// One task's tokens, for `count` rows. Their *bases* are what the principal directions give.
+void Preview::estimate_tokens(int first, int count, int thread) {
+  const int tokens = std::min(kTaskTokens, table_.size() - first);
+  const int blocks = int(round_up(divide_up(tokens, kSignBlock), kSignVectors));
+  const MatrixView principal = w_.principal.from_column(first);
+  const SignRows signs{w_.signs.signs + size_t(first) * w_.signs.width / 8, w_.signs.sizes + first,
+                       w_.signs.width};
+  for (int row = 0; row < count; row += kSignRows) {
+    const int taken = std::min(kSignRows, count - row);
+    float* bases[kSignRows];
+    Half* outputs[kSignRows];
+    for (int r = 0; r < taken; ++r)
+      bases[r] = bases_[thread * kSignRows + r], outputs[r] = estimates_[row + r] + first;
+    compute_.ops.product(principal, 0, divide_up(tokens, kPanel), principal_rows_ + row, bases,
+                         taken, Activation::kNone);
+    compute_.ops.add_signs(signs, blocks, tables_ + row, bases, outputs, taken);
+  }
 }
 
 void Preview::prepare(int i) {
@@ -53,24 +63,15 @@ void Preview::prepare(int i) {
   variances_[i] = w_.sign_error * std::inner_product(x, x + width, x, 0.0f);
 }
 
-ScoredTokens& Preview::score_best(int i, const Operand& row, const float* estimates, int thread) {
-  auto& [values, ids, scored] = scratch_[thread];
-  auto [found, log_rest] =
-      compute_.ops.shortlist(estimates, table_.size(), w_.shortlist, values.data(), ids.data());
-  std::vector<Candidate>& tokens = scored.tokens;
-  tokens.clear();
-  for (int at = 0; at < found; ++at) tokens.push_back({estimates[ids[at]], ids[at]});
-  if (found > w_.shortlist) {
-    const auto end = tokens.begin() + w_.shortlist;
-    std::nth_element(tokens.begin(), end, tokens.end());
-    float dropped = 0;
-    for (auto at = end; at != tokens.end(); ++at) dropped += std::exp(at->score - end->score);
-    log_rest = log_add(log_rest, end->score + std::log(dropped));
-    tokens.resize(found = w_.shortlist);
-  }
-  for (int at = 0; at < found; ++at) ids[at] = tokens[at].id;
-  table_.score(compute_.ops, row, ids.data(), found, values.data());
-  for (int at = 0; at < found; ++at) tokens[at].score = values[at];
+ScoredTokens& Preview::score_best(int i, const Operand& row, int thread) {
+  auto& [ids, scored] = scratch_[thread];
+  float* values = values_[thread];
+  std::fill(estimates_[i] + table_.size(), estimates_[i] + padded_size_, kHalfMinusInfinity);
+  const auto [found, log_rest] =
+      compute_.ops.shortlist(estimates_[i], padded_size_, w_.shortlist, values, ids.data());
+  table_.score(compute_.ops, row, ids.data(), found, values);
+  scored.tokens.resize(found);
+  for (int at = 0; at < found; ++at) scored.tokens[at] = {values[at], ids[at]};
   // The errors are close to normal, so on average they multiply exp(logit) by exp(variance / 2).
   scored.log_rest = log_rest + variances_[i] / 2;
   return scored;

@@ -27,27 +27,32 @@ class Preview {
  public:
   Preview(PreviewWeights weights, const TokenTable& table, Compute& compute);
 
-  // Estimates the logits of up to kProductRows of the table's operands. Each row of `logits` needs
-  // room for a multiple of kSignVectors * kSignBlock.
-  void estimate(const Operand* rows, float* const* logits, int count);
+  // Estimates the logits of up to kProductRows of the table's operands.
+  void estimate(const Operand* rows, int count);
+
+  // Those of row `i`, by token.
+  Half* estimates(int i) const { return estimates_[i]; }
 
   // Scores the best of the estimates for row `i`, leaving out any that are minus infinity. The
   // result lasts until this thread's next call.
-  ScoredTokens& score_best(int i, const Operand& row, const float* estimates, int thread);
+  ScoredTokens& score_best(int i, const Operand& row, int thread);
 
  private:
   struct Scratch {
-    std::vector<float> values;
     std::vector<int32_t> ids;
     ScoredTokens scored;
   };
 
+  void estimate_tokens(int first, int count, int thread);
   void prepare(int i);
 
   PreviewWeights w_;
   const TokenTable& table_;
   Compute& compute_;
+  int padded_size_;
   Table<float> coordinates_;
+  Table<Half> estimates_;
+  Table<float> bases_, values_;  // kSignRows for each thread, and one
   Table<uint8_t> entries_, principal_bytes_;
   SignTables tables_[kProductRows];
   Operand principal_rows_[kProductRows];

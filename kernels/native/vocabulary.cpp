@@ -18,16 +18,17 @@ int32_t bits_of(float x) {
 }
 
 // Bans each token whose bit is not set. In most masks, most words are all ones or all zeros.
-void apply_mask(const int32_t* mask, int size, float* logits) {
+template <class T>
+void apply_mask(const int32_t* mask, int size, T* logits, T minus_infinity) {
   for (int first = 0; first < size; first += kMaskBits) {
     const uint32_t word = mask[first / kMaskBits];
     const int count = std::min(kMaskBits, size - first);
     if (word == 0) {
-      std::fill_n(logits + first, count, -INFINITY);
+      std::fill_n(logits + first, count, minus_infinity);
       continue;
     }
     for (uint32_t banned = ~word; banned; banned &= banned - 1)
-      if (const int bit = __builtin_ctz(banned); bit < count) logits[first + bit] = -INFINITY;
+      if (const int bit = __builtin_ctz(banned); bit < count) logits[first + bit] = minus_infinity;
   }
 }
 
@@ -42,7 +43,7 @@ Vocabulary::Vocabulary(OutputWeights weights, Stack& decoder, const Searches& se
       special_(std::move(special)),
       compute_(compute),
       outputs_(kProductRows, w_.width()),
-      logits_(kProductRows, round_up(size(), kSignVectors * kSignBlock)),
+      logits_(kProductRows, size()),
       output_bytes_(kProductRows, 2 * round_up(w_.width(), 32)),
       scratch_(compute.pool.threads(), Scratch{Sampler(compute.ops, size()), {}, {}, {}}) {}
 
@@ -75,7 +76,7 @@ void Vocabulary::emit_rows(const std::vector<Emitter>& emitters, bool previewed)
                               : w_.matrix.operand(ops, outputs_[i], output_bytes_[i]);
     });
     if (previewed) {
-      w_.preview->estimate(operands_, logits, count);
+      w_.preview->estimate(operands_, count);
     } else if (w_.table) {
       w_.table->score_all(compute_, operands_, logits, count);
     } else {
@@ -107,7 +108,7 @@ void Vocabulary::emit_exactly(Emitter emitter, float* logits, Scratch& scratch) 
 // The same, for a greedy row with no penalties or biases. `i` is its place in the chunk.
 void Vocabulary::emit_from_preview(Emitter emitter, int i, int thread) {
   const int slot = decoder_.state().seq_slot[emitter.row];
-  ScoredTokens& scored = w_.preview->score_best(i, operands_[i], logits_[i], thread);
+  ScoredTokens& scored = w_.preview->score_best(i, operands_[i], thread);
   std::vector<Candidate>& listed = scored.tokens;
   std::vector<float>& values = scratch_[thread].values;
   values.assign(1, scored.log_rest);
@@ -121,8 +122,8 @@ void Vocabulary::emit_from_preview(Emitter emitter, int i, int thread) {
   std::partial_sort(listed.begin(), listed.begin() + wanted, listed.end());
   record_likeliest(emitter.record, listed.data(), wanted, normaliser);
   if (searches_.masked[slot]) {  // What it allows may be far down, so that has its own shortlist.
-    apply_mask(searches_.masks[emitter.row], size(), logits_[i]);
-    w_.preview->score_best(i, operands_[i], logits_[i], thread);
+    apply_mask(searches_.masks[emitter.row], size(), w_.preview->estimates(i), kHalfMinusInfinity);
+    w_.preview->score_best(i, operands_[i], thread);
   }
   const Candidate chosen = choose_listed(emitter.row, listed);
   record(emitter, chosen.id, normaliser.log_prob(chosen.score));
@@ -181,7 +182,7 @@ Candidate Vocabulary::choose(int row, float* logits, int likeliest, Normaliser n
     scratch.originals.push_back({logits[id], id});
     logits[id] += s.biases[slot][i];
   }
-  if (s.masked[slot]) apply_mask(s.masks[row], size(), logits);
+  if (s.masked[slot]) apply_mask(s.masks[row], size(), logits, -INFINITY);
   if (special_.pad >= 0) logits[special_.pad] = -INFINITY;
   if (position < s.min_position[slot])
     for (const int end : special_.ends) logits[end] = -INFINITY;

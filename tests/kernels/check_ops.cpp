@@ -31,6 +31,23 @@ Floats noise(size_t count, float mean = 0) {
   return values;
 }
 
+// Stores the values, and replaces them by what the stored ones stand for.
+std::vector<char> stored(Floats& values, Storage storage) {
+  std::vector<char> bytes(stored_bytes(storage, values.size()));
+  ops.store_row(values.data(), values.size(), storage, bytes.data());
+  if (storage == Storage::kFloat16)
+    ops.from_half(reinterpret_cast<const Half*>(bytes.data()), values.size(), values.data());
+  for (size_t i = 0; storage == Storage::kBlocks && i < values.size(); ++i) {
+    const Block& block = reinterpret_cast<const Block*>(bytes.data())[i / kBlockValues];
+    const auto [low, high] = std::minmax_element(block.levels, block.levels + kBlockValues);
+    expect("a block's largest level", std::max(-*low, +*high), 127);
+    const float value = block.levels[i % kBlockValues] * block.scale;
+    expect("a value in a block", value, values[i], 0.51 * block.scale);
+    values[i] = value;
+  }
+  return bytes;
+}
+
 double activated(double x, Activation activation) {
   switch (activation) {
     case Activation::kGelu:
@@ -224,14 +241,17 @@ void check_signs(int width, int count) {
   const Floats x = noise(count * width), sizes = noise(size), before = noise(count * size);
   std::vector<uint8_t> signs(size * width / 8), entries(count * 4 * width);
   for (uint8_t& byte : signs) byte = rng();
-  Floats out = before;
+  Floats out(before.size());
+  std::vector<Half> halves(out.size());
   std::vector<SignTables> rows;
-  std::vector<float*> targets;
+  std::vector<const float*> bases;
+  std::vector<Half*> targets;
   for (int r = 0; r < count; ++r) {
     rows.push_back(ops.tabulate(&x[r * width], width, &entries[r * 4 * width]));
-    targets.push_back(&out[r * size]);
+    bases.push_back(&before[r * size]), targets.push_back(&halves[r * size]);
   }
-  ops.add_signs({signs.data(), sizes.data(), width}, 0, 2, rows.data(), targets.data(), count);
+  ops.add_signs({signs.data(), sizes.data(), width}, 2, rows.data(), bases.data(), targets.data(), count);
+  ops.from_half(halves.data(), halves.size(), out.data());
   for (int at = 0; at < count * size; ++at) {
     const int r = at / size, t = at % size, byte = t % 16 * 4 + t % kSignBlock / 16;
     double sum = 0;
@@ -241,24 +261,27 @@ void check_signs(int width, int count) {
     }
     const double five_deviations = 5 * rows[r].step * std::sqrt(width / 4 / 12.0);
     expect("a product with signs", out[at], before[at] + sum * sizes[t],
-           five_deviations * std::abs(sizes[t]) + 1e-4);
+           five_deviations * std::abs(sizes[t]) + std::abs(out[at]) / 2048 + 1e-4);
   }
 }
 
-// Only the first `allowed` values are above minus infinity.
-void check_shortlist(int n, int wanted, int allowed) {
+// Only the first `allowed` values are above minus infinity. With no `spread`, they are all tied.
+void check_shortlist(int n, int wanted, int allowed, float spread) {
   Floats x = noise(n), scratch(n);
-  std::fill(x.begin() + allowed, x.end(), -INFINITY);
-  std::vector<int32_t> ids(n);
-  const Shortlist list = ops.shortlist(x.data(), n, wanted, scratch.data(), ids.data());
-  const int least = std::min(wanted, allowed);
-  expect("a shortlist's length", list.count, std::clamp(list.count, least, std::min(2 * least, allowed)));
+  for (int i = 0; i < n; ++i) x[i] = i < allowed ? spread * x[i] : -INFINITY;
+  const std::vector<char> halves = stored(x, Storage::kFloat16);
+  std::vector<int32_t> ids(2 * n);
+  const Shortlist list = ops.shortlist(reinterpret_cast<const Half*>(halves.data()), n, wanted,
+                                       scratch.data(), ids.data());
+  expect("a shortlist's length", list.count, std::min(wanted, allowed));
+  const float negligible = *std::max_element(x.begin(), x.end()) - 128;
   float last = INFINITY;
   for (int at = 0; at < list.count; ++at) last = std::min(last, x[ids[at]]), x[ids[at]] = -INFINITY;
-  expect("only lower values are left", *std::max_element(x.begin(), x.end()) < last, true);
+  const float best_left = *std::max_element(x.begin(), x.end());
+  expect("no higher value is left", best_left <= std::max(last + 0.003f, negligible), true);
   double rest = 0;
-  for (const float value : x) rest += std::exp(value);
-  if (rest > 0) expect("what a shortlist leaves", list.log_rest, std::log(rest), 0.01);
+  for (const float value : x) rest += std::exp(double(value));
+  if (best_left > negligible) expect("what a shortlist leaves", list.log_rest, std::log(rest), 0.04);
 }
 
 void check_causal_attention(bool half, int count, int keys, int head_width) {
@@ -291,23 +314,6 @@ void check_causal_attention(bool half, int count, int keys, int head_width) {
     for (int e = 0; e < head_width; ++e)
       expect("causal attention", out[i * head_width + e], mixed[e] / total);
   }
-}
-
-// Stores the values, and replaces them by what the stored ones stand for.
-std::vector<char> stored(Floats& values, Storage storage) {
-  std::vector<char> bytes(stored_bytes(storage, values.size()));
-  ops.store_row(values.data(), values.size(), storage, bytes.data());
-  if (storage == Storage::kFloat16)
-    ops.from_half(reinterpret_cast<const Half*>(bytes.data()), values.size(), values.data());
-  for (size_t i = 0; storage == Storage::kBlocks && i < values.size(); ++i) {
-    const Block& block = reinterpret_cast<const Block*>(bytes.data())[i / kBlockValues];
-    const auto [low, high] = std::minmax_element(block.levels, block.levels + kBlockValues);
-    expect("a block's largest level", std::max(-*low, +*high), 127);
-    const float value = block.levels[i % kBlockValues] * block.scale;
-    expect("a value in a block", value, values[i], 0.51 * block.scale);
-    values[i] = value;
-  }
-  return bytes;
 }
 
 void check_attention(Storage storage, int rows, int top_k, int keys, int heads, int head_width,
@@ -405,7 +411,8 @@ int main() {
     expect("two planes' loss", check_int4_product(Format::kInt4Twice, 64 + n, 35, n, n == 2), 0, 1e-4);
     check_token_scores(n % 2 ? 64 : 45, 3 * n, n);
     check_signs(32 * n, n % kSignRows + 1);
-    check_shortlist(1000 + 37 * n, n + 3, n % 4 ? 1000 : n);
+    for (const float spread : {0.0f, 1.0f, 5.0f, 300.0f})
+      check_shortlist(n * kEstimatesMultiple, 5 * n, n % 4 ? 1000 * n : n, spread);
   }
   return failures > 0;
 }
