@@ -163,7 +163,7 @@ class SequenceOutput:
 
         One that never ran has a cost at full depth, for an output as long as its source.
         """
-        spec, depth, costs = self._spec, self._largest.decoder.steps, no_costs()
+        spec, costs = self._spec, no_costs()
         inputs, outputs = costs.values()
         source_length, start = len(self.sequence.source_ids), len(self.sequence.prompt_ids)
         emitting = self._explored or list(enumerate(self.output.steps, start))
@@ -179,10 +179,11 @@ class SequenceOutput:
         if start:
             ran = list(enumerate(self._known_steps[source_length:]))[self.reused_tokens :]
             inputs.macs += real.decoder(ran, logits=False)
-            at_full_depth = ((p, depth) for p in range(self.reused_tokens, start))
-            inputs.full_depth_macs += full.decoder(at_full_depth, logits=False)
+            inputs.full_depth_macs += full.at_full_depth(
+                range(self.reused_tokens, start), logits=False
+            )
         outputs.macs += real.decoder(emitting, logits=True)
-        outputs.full_depth_macs += full.decoder(((p, depth) for p in positions), logits=True)
+        outputs.full_depth_macs += full.at_full_depth(positions, logits=True)
         inputs.steps += self.input_steps
         inputs.cached_tokens = self.reused_tokens
         outputs.steps += self.output.steps

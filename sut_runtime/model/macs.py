@@ -1,8 +1,8 @@
 """Counts a token's multiply-accumulates (MACs) from the steps that it ran. See docs/model.md."""
 
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sut_kernels.preview import vocabulary_macs
@@ -21,37 +21,37 @@ class MacCounter:
         self._spec, self._source_length, self._max_steps = spec, source_length, max_steps
         self._shortlists = shortlists
 
-    def source(self, steps: Iterable[int]) -> int:
+    def source(self, steps: list[int]) -> int:
         """Counts source tokens that ran these steps, with their cross-attention keys and values."""
         encoder, decoder = self._spec.encoder, self._spec.decoder
         assert encoder is not None
         cross_keys = decoder.layers * 2 * encoder.width * decoder.block.self_attention.width
-        keys = {n: (count, count * self._source_length) for n, count in Counter(steps).items()}
+        keys = {n: (steps.count(n), steps.count(n) * self._source_length) for n in set(steps)}
         return self._stack(encoder, keys, cross_keys)
 
     def decoder(self, positions: Iterable[tuple[int, int]], *, logits: bool) -> int:
         """Counts decoder tokens, each given as (its position from 0, the steps that it ran)."""
-        decoder = self._spec.decoder
         by_steps = defaultdict(list)
         for position, steps in positions:
-            by_steps[steps].append(position + 1)
-        keys = {steps: (len(counts), sum(counts)) for steps, counts in by_steps.items()}
+            by_steps[steps].append(position)
+        return self._decoder(by_steps, logits)
+
+    def at_full_depth(self, positions: Sequence[int], *, logits: bool) -> int:
+        """Counts the decoder tokens at these positions, as if each had run every step."""
+        return self._decoder({self._spec.decoder.steps: positions}, logits)
+
+    def _decoder(self, by_steps: Mapping[int, Sequence[int]], logits: bool) -> int:
+        keys = {steps: (len(at), len(at) + sum(at)) for steps, at in by_steps.items()}
         vocabulary = vocabulary_macs(self._spec, self._shortlists) if logits else 0
-        return self._stack(decoder, keys, vocabulary)
+        return self._stack(self._spec.decoder, keys, vocabulary)
 
     def _stack(self, stack: Stack, by_steps: dict[int, tuple[int, int]], per_token: int) -> int:
         """`by_steps` maps a depth to (the tokens that ran it, the total of keys that they read)."""
-        limit = stack.loop_limit(self._max_steps)
-        projections, per_source_key, per_key, entry, gate = _unit_costs(stack)
-        per_layer = projections + self._source_length * per_source_key
-        layers = stack.layers * stack.loops // stack.stops  # between two chances to halt
-        steps_per_loop, sweeps, total = stack.steps_per_loop, stack.exits_layers, 0
+        total = 0
         for steps, (tokens, keys) in by_steps.items():
-            loops = steps // steps_per_loop
-            # A token that halts early writes entries that deeper tokens go on reading.
-            entries = limit if sweeps else loops * layers + (loops < limit and not stack.exits)
-            total += loops * layers * (tokens * per_layer + keys * per_key)
-            total += tokens * (entries * entry + min(loops, limit - 1) * gate + per_token)
+            fixed, per_source_key, per_key = _token_costs(stack, steps, self._max_steps)
+            total += tokens * (fixed + per_token + self._source_length * per_source_key)
+            total += keys * per_key
         return total
 
 
@@ -68,24 +68,24 @@ def rough_macs(spec: ModelSpec, inputs: int, outputs: int, sequences: int) -> in
     return inputs * per_input + outputs * counter.decoder([(middle, depth)], logits=True)
 
 
-class _UnitCosts(NamedTuple):
-    projections: int  # of one layer, with its routers
+class _TokenCosts(NamedTuple):
+    fixed: int  # its projections, routers and gates, and the entries that it writes
     per_source_key: int
     per_key: int
-    entry: int  # one layer's keys and values
-    gate: int
 
 
-@functools.cache
-def _unit_costs(stack: Stack) -> _UnitCosts:
-    block = stack.block
-    return _UnitCosts(
-        projections=sum(_projections(stack.width, part) for part in block.sublayers.values()),
-        per_source_key=_per_key(block.cross_attention) if block.cross_attention else 0,
-        per_key=_per_key(block.self_attention),
-        entry=stack.width * block.self_attention.projected_width,
-        gate=_gate(stack),
-    )
+@functools.lru_cache(1024)
+def _token_costs(stack: Stack, steps: int, max_steps: int | None) -> _TokenCosts:
+    """Those of one token that ran so many steps."""
+    block, limit, loops = stack.block, stack.loop_limit(max_steps), steps // stack.steps_per_loop
+    layers = loops * (stack.layers * stack.loops // stack.stops)
+    # A token that halts early writes entries that deeper tokens go on reading.
+    entries = limit if stack.exits_layers else layers + (loops < limit and not stack.exits)
+    fixed = layers * sum(_projections(stack.width, part) for part in block.sublayers.values())
+    fixed += entries * stack.width * block.self_attention.projected_width
+    fixed += min(loops, limit - 1) * _gate(stack)
+    per_source_key = _per_key(block.cross_attention) if block.cross_attention else 0
+    return _TokenCosts(fixed, layers * per_source_key, layers * _per_key(block.self_attention))
 
 
 def _gate(stack: Stack) -> int:
