@@ -4,6 +4,7 @@ A model that was trained with placeholder tokens gets those. Any other gets shor
 such as X1, which models copy. A word of the source that looks like a code is itself protected.
 """
 
+import functools
 import itertools
 import re
 
@@ -23,6 +24,8 @@ _SEPARATOR = r"(?:[.,:]| ?h ?)"
 class Placeholders:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
+        # Most sentences are encoded twice in a row: to see whether they fit, and for the model.
+        self.encode_text = functools.lru_cache(1)(lambda text: tokenizer.encode(text, "source"))
         self._ids = tokenizer.placeholder_ids[:MAX_SPANS]
         self.capacity = len(self._ids) or MAX_SPANS
 
@@ -52,7 +55,7 @@ class Placeholders:
             ids = [i for i, s in zip(self._ids, segment.spans, strict=False) if not s.stand_in]
             encoding = self._with_placeholders(text.text, ids)
         else:
-            encoding = self._tokenizer.encode(text.text, "source")
+            encoding = self.encode_text(text.text)
         return Encoding(encoding.ids, [span and text.origin(*span) for span in encoding.spans])
 
     def detokenizer(self) -> Detokenizer:

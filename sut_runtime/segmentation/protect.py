@@ -4,7 +4,7 @@ A pattern that can fail after a long scan is bounded, so time grows only with th
 """
 
 import re
-from collections.abc import Set
+from collections.abc import Iterator, Set
 
 import regex
 
@@ -38,8 +38,10 @@ _PLAIN = re.compile(r"""(?:"?[A-Za-z][a-z']{0,40}+[,.?!"]*+(?:\s++|$))*+""")
 _DELIMITER = regex.compile(r"[`~\[\]\d:$\\@{%*<>&\u2066-\u2068]|(?i:www\.)|WEBVTT")
 # A page's script or style, which is code in any format.
 CODE_ELEMENT = r"(?i:<(?P<code>script|style)\b[^<>]*+>(?s:(?!<(?P=code)\b).)*?</(?P=code)\s*+>)"
+# Each span starts in one of these ways, which spares most places a try of every alternative.
+_SPAN_START = r"(?=[^\p{L}\s]|\b(?i:[a-z\d+.-]{2,21}+:|www\.|WEBVTT))"
 _DELIMITED = regex.compile(
-    CODE_ELEMENT
+    rf"{_SPAN_START}(?:{CODE_ELEMENT}"
     + r"""
     | ```(?s:.*?)``` | (?<!\S)~~~(?s:.*?)~~~ | (?<!\w)``.{1,200}?`` | (?<!\w)`[^`\r\n]++`
     | (?<=\])(?:\((?:[^()\r\n]++|\([^()\r\n]*+\))*+\)|\[[^\[\]\r\n]*+\])       # a link's target
@@ -69,7 +71,7 @@ _DELIMITED = regex.compile(
     | [\u2066-\u2068][^\u2066-\u2069\r\n]*+\u2069
     | \\[nrt](?!\p{Ll})(?<!:\\\S{0,200})                                       # not in C:\a\n
     | </?\|?\w[^<>\r\n]{0,200}+> | &\#?\w{1,30};                               # <b>, </s>, &amp;
-    """,
+    )""",
     regex.VERBOSE,
 )
 # One ornament, one span that is always protected, one word, or else a single character.
@@ -127,18 +129,13 @@ def protect_delimited(text: Mapped) -> Mapped:
 
 def protect_words(text: Mapped, unknown: Set[str], *, reads_numbers: bool) -> Mapped:
     """Protect identifiers, emoji, `unknown` words and, unless the model reads them, numbers."""
-    if not unknown and _PLAIN.fullmatch(text.text):
-        return text
 
     def is_foreign(token: str) -> bool:
         return bool(unknown) and not unknown.isdisjoint([*token, *LETTERS.findall(token)])
 
     edits = []
-    for match in _TOKEN.finditer(text.text):
+    for match in _TOKEN.finditer(text.text) if unknown else _unusual_tokens(text.text):
         token = match[0]
-        is_ordinary = token.isascii() and token.isalpha() and token.islower() and not unknown
-        if is_ordinary and len(token) <= _MAX_WORD_LENGTH:
-            continue
         is_readable = (
             reads_numbers and len(token) <= _MAX_WORD_LENGTH and _READABLE.fullmatch(token)
         )
@@ -160,6 +157,14 @@ def protect_words(text: Mapped, unknown: Set[str], *, reads_numbers: bool) -> Ma
         if marker:
             edits.append((start, end, marker))
     return text.edited(edits).sub(_NEIGHBOURS, _merged)
+
+
+def _unusual_tokens(text: str) -> Iterator[regex.Match[str]]:
+    """Pass over each run of plain words, which is far quicker than reading them one by one."""
+    at = 0
+    while (plain := _PLAIN.match(text, at)) and (token := _TOKEN.search(text, plain.end())):
+        yield token
+        at = token.end()
 
 
 def _merged(match: re.Match[str]) -> str:

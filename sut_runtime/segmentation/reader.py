@@ -60,8 +60,9 @@ class Reader:
         room = min(stack.max_positions for stack in spec.stacks.values()) // 2
         tokens = min(segment_tokens or _SEGMENT_TOKENS, room)
         self._max_spans = max(1, min(self.placeholders.capacity, tokens // 4))
+        encode = self.placeholders.encode_text
         self._clause_splitter = functools.cache(
-            lambda language: split.ClauseSplitter(tokenizer, language, tokens, self._max_spans)
+            lambda language: split.ClauseSplitter(encode, language, tokens, self._max_spans)
         )
 
     def read(

@@ -4,14 +4,14 @@ import bisect
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sut_runtime.segmentation.coverage import VocabularyCoverage
 from sut_runtime.segmentation.english import FUNCTION_WORDS
 from sut_runtime.segmentation.mapped import Mapped
 from sut_runtime.segmentation.protect import MARKER, MARKERS, ORNAMENT
 from sut_runtime.text.sentences import sentence_spans
-from sut_runtime.text.tokenizer import Span, Tokenizer
+from sut_runtime.text.tokenizer import Encoding, Span
 
 _BREAKS = "\t\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
 _TABLE_ROW = re.compile(r"(?m)^[ \t]*+\|.*\|[ \t\r]*+$")
@@ -105,9 +105,11 @@ def _with_paired_quotes(line: Mapped, start: int, end: int, quotations: list[Spa
 
 
 class ClauseSplitter:
-    def __init__(self, tokenizer: Tokenizer, language: str, tokens: int, spans: int) -> None:
+    def __init__(
+        self, encode: Callable[[str], Encoding], language: str, tokens: int, spans: int
+    ) -> None:
         """Each clause will have at most about `tokens` tokens, and `spans` protected spans."""
-        self._tokenizer, self._tokens, self._spans = tokenizer, tokens, spans
+        self._encode, self._tokens, self._spans = encode, tokens, spans
         conjunction = rf"(?:{_CONJUNCTIONS.get(language, '(?!)')})\b"
         self._boundaries = [  # The best place to cut comes first. No piece includes the match.
             re.compile(pattern)
@@ -144,7 +146,7 @@ class ClauseSplitter:
             start = resume
 
     def _count(self, text: str) -> int:
-        return len(self._tokenizer.encode(text, "source").ids)
+        return len(self._encode(text).ids)
 
     def _tokens_before(self, text: str) -> list[float]:
         """Estimate the tokens before each offset, spreading a word's evenly over its letters."""

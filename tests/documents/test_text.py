@@ -272,10 +272,10 @@ def test_sentences_are_still_found_without_the_splitter(monkeypatch):
 
 @pytest.mark.parametrize("copies", [1, 2, 3])
 def test_a_piece_may_have_exactly_as_many_tokens_as_the_limit(copies):
-    tokenizer = served().tokenizer
+    encode = served().reader.placeholders.encode_text
     words = "my brother approved the wonderful committee budget because yesterday it was raining"
     for length in range(3, 12):
         clause = " ".join(words.split()[:length])
-        limit = len(tokenizer.encode(clause, "source").ids)
-        pieces = ClauseSplitter(tokenizer, "xx", limit, 1)(Mapped.of(" ".join([clause] * copies)))
+        limit = len(encode(clause).ids)
+        pieces = ClauseSplitter(encode, "xx", limit, 1)(Mapped.of(" ".join([clause] * copies)))
         assert [piece.text for piece in pieces] == [clause] * copies
