@@ -310,11 +310,7 @@ def assert_traces_match_reference(reference, sequence, update):
                 halts, experts = traces[token]
                 halts += [] if record.halt_logit is None else [record.halt_logit[at].sigmoid()]
                 routed = zip(itertools.cycle(parts), record.router_log_probs, strict=False)
-                experts += [
-                    scores[at].topk(part.routing.top_k).indices.tolist()
-                    for part, scores in routed
-                    if part.routing
-                ]
+                experts += [(s[at], part.routing.top_k) for part, s in routed if part.routing]
         expected += traces
     found, steps = (
         update.input_traces + update.output.traces,
@@ -323,7 +319,10 @@ def assert_traces_match_reference(reference, sequence, update):
     for trace, count, (halts, experts) in zip(found, steps, expected, strict=True):
         assert trace.halts == pytest.approx(list(map(float, halts)), abs=2e-4)
         assert len(trace.experts) == count
-        assert [choices for step in trace.experts for choices in step] == experts
+        for choices, (scores, top_k) in zip(itertools.chain(*trace.experts), experts, strict=True):
+            best = scores.topk(top_k).values.tolist()  # Two that are tied may come in either order.
+            assert scores[choices].tolist() == pytest.approx(best, abs=1e-5)
+            assert len(set(choices)) == top_k
 
 
 def assert_matches_reference(reference, sequence, update, tolerance=2e-4):

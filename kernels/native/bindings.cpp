@@ -112,6 +112,7 @@ NB_MODULE(_native, m) {
   nb::enum_<Format>(m, "Format")
       .value("FLOAT32", Format::kFloat32)
       .value("INT8", Format::kInt8)
+      .value("SPARSE_INT8", Format::kSparseInt8)
       .value("W8A16", Format::kW8A16)
       .value("INT4", Format::kInt4)
       .value("INT4_TWICE", Format::kInt4Twice);

@@ -18,11 +18,16 @@ constexpr int kGroup = 4;   // int8 inputs that are packed together
 // kMaxLaneSum, and the negative ones likewise (255 * 128 < 2^15). That leaves them about 7 bits.
 constexpr int kSpan = 16;
 constexpr int kMaxLaneSum = 128;
+constexpr int kStripPanels = kLine / kPanel;
 constexpr int kInt4Group = 32;  // int4 inputs that share a scale
 
 enum class Format {
   kFloat32,  // [input][kPanel]
   kInt8,     // [input / kGroup][kPanel][kGroup]
+  // For rows that are mostly zeros, and never negative. Its panels lie in *strips* of four, with a
+  // line for each input, so that a row reads only the lines of its other inputs. A line is
+  // [kPanel / 4][panel][4], which `interleave` turns into the lines of kInt8.
+  kSparseInt8,
   // [input / 2][kPanel][2]. Its weights have all 8 bits and its inputs 16, so it rounds far less
   // than kInt8, and takes about twice the arithmetic.
   kW8A16,
@@ -75,6 +80,11 @@ static constexpr size_t int4_levels_line(size_t group) {
 static constexpr int padded_inputs(Format format, int inputs) {
   const int multiple = format == Format::kFloat32 ? 1 : int4_planes(format) ? kInt4Group : kSpan;
   return (inputs + multiple - 1) / multiple * multiple;
+}
+
+// Panels that a product works on together. AVX-512 takes two at once.
+static constexpr int joined_panels(Format format) {
+  return format == Format::kSparseInt8 ? kStripPanels : 2;
 }
 
 static constexpr size_t panel_lines(Format format, int inputs) {

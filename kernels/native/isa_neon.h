@@ -52,6 +52,15 @@ SUT_INLINE Bytes dot_nibbles(Bytes sums, Bytes weights, Bytes inputs) {
   return Bytes(vdotq_s32(int32x4_t(sums), int8x16_t(weights), int8x16_t(inputs)));
 }
 
+SUT_INLINE void interleave(Bytes* v) {
+  const uint8x16x2_t first = vzipq_u8(uint8x16_t(v[0]), uint8x16_t(v[1]));
+  const uint8x16x2_t second = vzipq_u8(uint8x16_t(v[2]), uint8x16_t(v[3]));
+  for (int half = 0; half < 2; ++half) {
+    const uint16x8x2_t both = vzipq_u16(uint16x8_t(first.val[half]), uint16x8_t(second.val[half]));
+    v[2 * half] = Bytes(both.val[0]), v[2 * half + 1] = Bytes(both.val[1]);
+  }
+}
+
 SUT_INLINE Words look_up(const uint8_t* table, Words indices) {
   return Words(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(indices)));
 }

@@ -82,6 +82,17 @@ SUT_INLINE Bytes dot_nibbles(Bytes sums, Bytes weights, Bytes inputs) {
   return dot(sums, weights, inputs);  // whose second factor is the signed one
 }
 
+SUT_INLINE void interleave(Bytes* v) {
+  uint8_t from[4][kLanes / 4][4][4], to[4][kLanes / 4][4][4];
+  std::memcpy(from, v, sizeof from);
+  for (int input = 0; input < 4; ++input)
+    for (int quad = 0; quad < kLanes / 4; ++quad)
+      for (int panel = 0; panel < 4; ++panel)
+        for (int column = 0; column < 4; ++column)
+          to[panel][quad][column][input] = from[input][quad][panel][column];
+  std::memcpy(v, to, sizeof to);
+}
+
 SUT_INLINE Words look_up(const uint8_t* table, Words indices) {
   Words entries{};
   for (int lane = 0; lane < kLanes; ++lane)

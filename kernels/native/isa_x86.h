@@ -152,6 +152,13 @@ SUT_INLINE void transpose(Vec* v) {
 
 SUT_INLINE Bytes repeat(int32_t four_bytes) { return SUT_WIDE(set1_epi32)(four_bytes); }
 
+SUT_INLINE void interleave(Bytes* v) {
+  const Bytes a = SUT_WIDE(unpacklo_epi8)(v[0], v[1]), b = SUT_WIDE(unpacklo_epi8)(v[2], v[3]);
+  const Bytes c = SUT_WIDE(unpackhi_epi8)(v[0], v[1]), d = SUT_WIDE(unpackhi_epi8)(v[2], v[3]);
+  v[0] = SUT_WIDE(unpacklo_epi16)(a, b), v[1] = SUT_WIDE(unpackhi_epi16)(a, b);
+  v[2] = SUT_WIDE(unpacklo_epi16)(c, d), v[3] = SUT_WIDE(unpackhi_epi16)(c, d);
+}
+
 SUT_INLINE Words look_up(const uint8_t* table, Words indices) {
   const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
 #ifdef SUT_AVX512

@@ -11,7 +11,8 @@ constexpr int kPackingCost = 100;  // the work on one weight, weighed in MACs
 
 Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& packing) {
   const Format format = packing.format;
-  const size_t columns = round_up(w.outputs, kPanel);
+  const int side_by_side = format == Format::kSparseInt8 ? kStripPanels : 1;  // panels
+  const size_t columns = round_up(w.outputs, side_by_side * kPanel);
   const size_t panel_bytes = panel_lines(format, w.inputs) * kLine;
   uint8_t* packed = packing.arena.take(w.experts * columns / kPanel * panel_bytes);
   bias_.resize(w.experts * columns);
@@ -36,8 +37,10 @@ Matrices::Matrices(const StridedWeights& w, const float* bias, const Packing& pa
                              w.strides[2],
                              w.inputs,
                              std::min(kPanel, w.outputs - column)};
-    packing.ops.pack(source, format, scratch[thread], packed + task * panel_bytes,
-                     &scales_[size_t(task) * kPanel], &sums_[size_t(task) * kPanel]);
+    const size_t panel = (expert * columns + column) / kPanel, place = panel % side_by_side;
+    packing.ops.pack(source, format, scratch[thread],
+                     packed + (panel - place) * panel_bytes + 4 * place, &scales_[panel * kPanel],
+                     &sums_[panel * kPanel]);
   });
 }
 

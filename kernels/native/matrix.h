@@ -55,11 +55,12 @@ class Matrices {
     return m;
   }
 
-  // Cuts the columns evenly, in pairs of panels, since AVX-512 takes two at once.
-  int most_spans() const { return divide_up(panels(), 2); }
+  // Cuts the columns evenly, and never between panels that a product works on together.
+  int most_spans() const { return divide_up(panels(), joined_panels(format())); }
   Span span(int64_t number, int spans) const {
-    return {2 * int(number * most_spans() / spans),
-            std::min(panels(), 2 * int((number + 1) * most_spans() / spans))};
+    const int unit = joined_panels(format());
+    return {unit * int(number * most_spans() / spans),
+            std::min(panels(), unit * int((number + 1) * most_spans() / spans))};
   }
 
   // A row as these matrices read it. `bytes` is scratch, unless they are float32.
@@ -70,8 +71,14 @@ class Matrices {
     return ops.quantise_groups(x, inputs(), bytes);
   }
 
+  // The same, for a row that may be mostly zeros. Both need room for sparse_room(inputs()).
+  Operand sparse_operand(const Ops& ops, const float* x, uint8_t* bytes, int32_t* lines) const {
+    if (format() == Format::kFloat32) return ops.list_inputs(x, inputs(), lines);
+    if (format() == Format::kSparseInt8) return ops.quantise_sparse(x, inputs(), bytes, lines);
+    return operand(ops, x, bytes);
+  }
+
   Format format() const { return views_[0].format; }
-  bool skips_zeros() const { return format() == Format::kFloat32 || format() == Format::kInt8; }
 
  private:
   std::vector<float> bias_, scales_, sums_;

@@ -47,11 +47,13 @@ struct Operand {
   float scale = 1;
   float offset = 0;
   int byte_sum = 0;  // only where weights have an offset
-  // A *line* is the weights of a panel for one float input, or for one group of bytes. If the row
-  // may be mostly zeros, this lists the lines whose inputs are not.
+  // If the row may be mostly zeros, this lists the inputs that are not. For kSparseInt8, `data`
+  // then has only the levels of those.
   const int32_t* lines = nullptr;
   int line_count = 0;
 };
+
+constexpr size_t sparse_room(size_t inputs) { return 2 * inputs + kGroup; }
 
 // The queries of several rows that attend to the same keys. Each row has `top_k` of them.
 struct AttentionJob {
@@ -138,8 +140,10 @@ struct Ops {
   Operand (*quantise)(const float* x, int n, uint8_t* bytes);
   // For a W8A16 matrix, which needs twice that room.
   Operand (*quantise_w8a16)(const float* x, int n, uint8_t* bytes);
-  // Lists the lines of a row of n inputs, in `lines`, which needs room for all of them.
-  void (*list_lines)(Operand&, int n, bool int8, int32_t* lines);
+  // For a kSparseInt8 matrix. `bytes` and `lines` need room for sparse_room(n).
+  Operand (*quantise_sparse)(const float* x, int n, uint8_t* bytes, int32_t* lines);
+  // For a float32 matrix, which then skips the zeros. `lines` needs room for n.
+  Operand (*list_inputs)(const float* x, int n, int32_t* lines);
   // A layer norm; with a null bias, an RMS norm.
   void (*normalise)(const float* x, const float* weight, const float* bias, float epsilon, int n,
                     float* out);
@@ -164,6 +168,7 @@ struct Ops {
   double (*sum_from)(const float* x, int n, float least);
 
   // `scratch` has room for the panel's padded inputs by kPanel. `scales` and `sums` are per column.
+  // In a strip, `out` is the panel's first byte.
   void (*pack)(const SourcePanel&, Format, float* scratch, uint8_t* out, float* scales,
                float* sums);
   // For an int4 matrix. `bytes` needs room for the row's `InputGroup`s.

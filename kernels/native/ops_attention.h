@@ -220,9 +220,7 @@ class Attention {
 
   // Turns a group's scores into weights.
   SUT_INLINE void soften(float* scores) const {
-    Ints lanes;
-    for (int i = 0; i < kLanes; ++i) lanes[i] = i % kTileKeys;
-    const Ints padding = lanes >= job_.keys - (tiles_ - 1) * kTileKeys;
+    const Ints padding = lane_numbers() % kTileKeys >= job_.keys - (tiles_ - 1) * kTileKeys;
     for (int part = 0; part < kTileParts; ++part) {
       float *const x = scores + part * kLanes, *const last = x + (tiles_ - 1) * kTile;
       Vec peak = select(padding, splat(-kInfinity), load(last)), total{};

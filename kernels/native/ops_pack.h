@@ -106,6 +106,19 @@ void pack_int8(Columns w, uint8_t* out, float* scales, float* sums) {
   store(scales, ratio(products, squares)), store(sums, total);
 }
 
+void pack_sparse(Columns w, uint8_t* out, float* scales) {
+  using Levels = uint8_t __attribute__((vector_size(kLanes)));
+  const Vec size = w.largest_size(), factor = ratio(splat(127), size);
+  for (int i = 0; i < w.inputs; ++i) {
+    const Levels levels =
+        __builtin_convertvector(byte_level(w[i] * factor) + kWeightOffset, Levels);
+    for (int c = 0; c < kLanes; c += 4)
+      std::memcpy(out + i * kLine + c * kStripPanels, reinterpret_cast<const char*>(&levels) + c,
+                  4);
+  }
+  store(scales, size / 127);
+}
+
 void pack_w8a16(Columns w, uint8_t* out, float* scales) {
   using Pairs = uint16_t __attribute__((vector_size(2 * kLanes)));
   const Vec size = w.largest_size(), factor = ratio(splat(127), size);
@@ -184,6 +197,8 @@ void pack(const SourcePanel& source, Format format, float* scratch, uint8_t* out
     const Columns columns{scratch + c, padded};
     if (format == Format::kInt8) {
       pack_int8(columns, out + 4 * c, scales + c, sums + c);
+    } else if (format == Format::kSparseInt8) {
+      pack_sparse(columns, out + 4 * c, scales + c);
     } else if (format == Format::kW8A16) {
       pack_w8a16(columns, out + 2 * c, scales + c);
     } else {

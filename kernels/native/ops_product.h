@@ -11,12 +11,7 @@ constexpr int kFloatVectors = kPanel / kLanes;
 // A tile is one panel wide, or two where one vector is a whole line.
 constexpr int kTilePanels = sizeof(Bytes) == kLine ? 2 : 1;
 constexpr int kTileVectors = kTilePanels * kLine / sizeof(Bytes);
-// A listed line takes about as long as this many of a dense tile's, for each row.
-#ifdef SUT_DOT_PRODUCTS
-constexpr int kSparseCost = 3;
-#else
-constexpr int kSparseCost = 2;
-#endif
+constexpr int kSparseCost = 3;  // A listed input takes as long as this many of a dense tile's.
 
 // A tile's share of the weights that come next, to be fetched while it works on these.
 struct Prefetch {
@@ -58,7 +53,7 @@ struct Panels {
     }
     if (left < kPanel)
       for (int r = 0; r < R; ++r)
-        std::memcpy(outputs[r] + column, partial[r], left * sizeof(float));
+        for (int c = 0; c < left; ++c) outputs[r][column + c] = partial[r][c];
   }
 
   template <int R>
@@ -209,34 +204,19 @@ void w8a16_tile(const Panels& to, const Operand* rows, float* const* outputs, Pr
   to.write_int8(sums.joined(), rows, outputs);
 }
 
-// One row, over only its listed lines. The sums are those of a dense tile, to the bit.
+// One row of floats, over only its listed inputs. The sums are those of a dense tile, to the bit.
 // `fetch(line)` is called for each.
 template <class Fetch>
 SUT_INLINE void sparse_row(const Panels& to, const Operand& row, float* out, const Fetch& fetch) {
   const char* w = to.weights();
   const size_t stride = to.vector_stride();
-  if (!to.m.scales) {
-    Vec sums[1][kTileVectors] = {};
-    for (int i = 0; i < row.line_count; ++i) {
-      const size_t line = row.lines[i];
-      fetch(line);
-      add_float_line(sums, &row, line, w + line * kLine, stride);
-    }
-    return to.write_floats(sums, &out);
-  }
-  Sums<1> sums;
-  const auto add_line = [&](int step, size_t line) __attribute__((always_inline)) {
-    const Bytes inputs = load_inputs(row, line);
+  Vec sums[1][kTileVectors] = {};
+  for (int i = 0; i < row.line_count; ++i) {
+    const size_t line = row.lines[i];
     fetch(line);
-    SUT_UNROLLED_FOR (int v = 0; v < kTileVectors; ++v) {
-      const Bytes weights = load_weights(w + line * kLine + v * stride);
-      sums.at(step, 0, v) = pinned(dot(sums.at(step, 0, v), inputs, weights));
-    }
-  };
-  const int32_t *at = row.lines, *const end = at + row.line_count;
-  for (; end - at >= 2; at += 2) add_line(0, at[0]), add_line(1, at[1]);
-  if (at < end) add_line(0, *at);
-  to.write_int8(sums.joined(), &row, &out);
+    add_float_line(sums, &row, line, w + line * kLine, stride);
+  }
+  to.write_floats(sums, &out);
 }
 
 // `next` is the weights that follow, and `listed` the rows' lines in all.
@@ -268,7 +248,9 @@ SUT_INLINE void tile(int size, const Panels& to, const Operand* rows, float* con
     for (int panel = 0; panel < kTilePanels; ++panel)
       __builtin_prefetch(outputs[r] + (to.first + to.count + panel) * kPanel, /*write=*/1);
   const auto& m = to.m;
-  (m.format == Format::kW8A16 ? w8a16_tile<R> : m.scales ? int8_tile<R> : float_tile<R>)(to, rows, outputs, ahead);
+  (m.format == Format::kW8A16 ? w8a16_tile<R>
+   : m.scales                 ? int8_tile<R>
+                              : float_tile<R>)(to, rows, outputs, ahead);
 }
 
 // Even tiles: six rows go as 3 + 3, since a lone row leaves the multipliers idle.
@@ -297,6 +279,14 @@ void activate(float* x, int n, Activation activation) {
   if (activation == Activation::kTanh) apply<tanh>(x, n);
 }
 
+// Over panels [first, last).
+SUT_INLINE void activate_rows(const MatrixView& m, int first, int last, float* const* outputs,
+                              int count, Activation activation) {
+  const int columns = (last * kPanel < m.outputs ? last * kPanel : m.outputs) - first * kPanel;
+  for (int row = 0; row < count; ++row)
+    activate(outputs[row] + first * kPanel, columns, activation);
+}
+
 // Asks for the numbers that a tile needs only at its end, where it would otherwise wait for them.
 SUT_INLINE void fetch_columns(const MatrixView& m, int panel) {
   SUT_UNROLLED_FOR (int line = 0; line <= kTilePanels; ++line) {  // They may straddle lines.
@@ -309,7 +299,7 @@ SUT_INLINE void fetch_columns(const MatrixView& m, int panel) {
 void product(const MatrixView& m, int first, int last, const Operand* rows, float* const* outputs,
              int count, Activation activation) {
   if (count == 0) return;
-  const int lines = m.scales ? (m.inputs + kSpan - 1) / kSpan * (kSpan / kGroup) : m.inputs;
+  const int lines = int(panel_lines(m.format, m.inputs));
   int listed = 0;
   for (int r = 0; r < count; ++r) listed += rows[r].line_count;
   // One dense row takes as long as two, since it waits for memory.
@@ -327,9 +317,7 @@ void product(const MatrixView& m, int first, int last, const Operand* rows, floa
     sparse ? sparse_rows(to, rows, outputs, count, next, listed)
            : dense_rows(to, rows, outputs, count, next);
   }
-  const int columns = (last * kPanel < m.outputs ? last * kPanel : m.outputs) - first * kPanel;
-  for (int row = 0; row < count; ++row)
-    activate(outputs[row] + first * kPanel, columns, activation);
+  activate_rows(m, first, last, outputs, count, activation);
 }
 
 }  // namespace

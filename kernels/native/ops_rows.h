@@ -78,6 +78,15 @@ struct SetLanes {
 // Lists `first` plus the number of each lane that is set, and returns how many those are. It may
 // write as many as `lanes`.
 SUT_INLINE int list_lanes(int first, int bits, int32_t* __restrict out, int lanes = kLanes) {
+#ifdef SUT_AVX512
+  if (lanes == kLanes) {
+    // The form that zeroes the other lanes is slower: on Zen, each waits for the one before.
+    const Bytes all = Bytes(lane_numbers() + first),
+                listed = _mm512_mask_compress_epi32(all, bits, all);
+    std::memcpy(out, &listed, sizeof listed);
+    return __builtin_popcount(bits);
+  }
+#endif
   static constexpr SetLanes kSet;
   int found = 0;
   SUT_UNROLLED_FOR (int part = 0; part < kLanes; part += kSet.kBits) {
@@ -99,9 +108,10 @@ SUT_INLINE int list_nonzero(const void* words, int n, int32_t* out) {
   return found;
 }
 
-void list_lines(Operand& row, int n, bool int8, int32_t* lines) {
-  row.lines = lines;
-  row.line_count = list_nonzero(row.data, int8 ? (n + kGroup - 1) / kGroup : n, lines);
+Operand list_inputs(const float* x, int n, int32_t* lines) {
+  Operand row{x};
+  row.lines = lines, row.line_count = list_nonzero(x, n, lines);
+  return row;
 }
 
 void normalise(const float* x, const float* weight, const float* bias, float epsilon, int n,

@@ -32,11 +32,13 @@ using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 SUT_INLINE Vec splat(float x) { return x - Vec{}; }
 SUT_INLINE Vec select(Ints mask, Vec a, Vec b) { return mask ? a : b; }
 
-SUT_INLINE Ints first_lanes(int n) {
-  Ints lanes;
+SUT_INLINE Ints lane_numbers() {
+  Ints lanes{};
   for (int i = 0; i < kLanes; ++i) lanes[i] = i;
-  return lanes < n;
+  return lanes;
 }
+
+SUT_INLINE Ints first_lanes(int n) { return lane_numbers() < n; }
 
 SUT_INLINE Vec load(const float* p) {
   Vec v;
@@ -61,6 +63,7 @@ SUT_INLINE void store(float* p, Vec v) { std::memcpy(p, &v, sizeof v); }
 //   store_bytes writes kSpan integers as bytes
 //   repeat      the same four inputs for every column
 //   dot         adds, for each column, its four inputs times its four weights
+//   interleave  from four inputs' lines of kSparseInt8, makes four panels' lines of kInt8
 //   dot_nibbles the same, for weights from 0 to 15 and signed inputs
 //   look_up     for each byte, which is from 0 to 15, that entry of a table
 //   load_shorts two weights for each column, widened to 16 bits

@@ -47,9 +47,11 @@ Stack::Stack(StackWeights weights, const StackState& state, Compute& compute)
       inner_(experts_.size(), max_inner_),
       up_outputs_(experts_.size(), w_.layers[0].back().up_proj.outputs()),
       outputs_(experts_.size(), std::max(w_.width, w_.rope ? w_.layers[0][0].entries.width : 0)),
-      pair_bytes_(experts_.size(), operand_bytes(max_inner_)),
-      pair_lines_(experts_.size(),
-                  w_.layers[0].back().activation == Activation::kRelu ? max_inner_ : 0),
+      pair_bytes_(experts_.size(),
+                  std::max<size_t>(operand_bytes(max_inner_), sparse_room(max_inner_))),
+      pair_lines_(experts_.size(), w_.layers[0].back().activation == Activation::kRelu
+                                       ? sparse_room(max_inner_)
+                                       : 0),
       pair_operands_(experts_.size()),
       entry_pointers_(compute.pool.threads(), max_keys_),
       query_pointers_(compute.pool.threads(),
@@ -181,11 +183,11 @@ void Stack::feed_forward(const Sublayer& sublayer) {
 void Stack::finish_inner(const Sublayer& sublayer, int pair) {
   if (!sublayer.up_proj.empty())
     ops_.multiply(inner_[pair], up_outputs_[pair], sublayer.in.outputs());
-  pair_operands_[pair] = sublayer.out.operand(ops_, inner_[pair], pair_bytes_[pair]);
-  if (sublayer.activation == Activation::kRelu &&
-      sublayer.out.skips_zeros())  // may be mostly zeros
-    ops_.list_lines(pair_operands_[pair], sublayer.in.outputs(),
-                    sublayer.out.format() == Format::kInt8, pair_lines_[pair]);
+  const Matrices& out = sublayer.out;
+  pair_operands_[pair] =
+      sublayer.activation == Activation::kRelu
+          ? out.sparse_operand(ops_, inner_[pair], pair_bytes_[pair], pair_lines_[pair])
+          : out.operand(ops_, inner_[pair], pair_bytes_[pair]);
 }
 
 // From `inputs_`, and their `operands_`, to `scores_`.

@@ -2,7 +2,8 @@
 
 from sut_kernels.spec import ModelSpec
 
-BITS = {"FLOAT32": 32, "INT8": 8, "W8A16": 8, "INT4": 4.25, "INT4_TWICE": 8.5}  # for each weight
+# for each weight
+BITS = {"FLOAT32": 32, "INT8": 8, "SPARSE_INT8": 8, "W8A16": 8, "INT4": 4.25, "INT4_TWICE": 8.5}
 
 
 def matrix_format(spec: ModelSpec, dtype: str, name: str) -> str:
@@ -12,8 +13,17 @@ def matrix_format(spec: ModelSpec, dtype: str, name: str) -> str:
     if name.startswith("preview."):
         return "W8A16" if name == "preview.basis" else "INT8"
     if dtype == "int8" or not name.startswith("decoder."):
-        return "W8A16" if spec.w8a16 else "INT8"
+        return "W8A16" if spec.w8a16 else "SPARSE_INT8" if _follows_relu(spec, name) else "INT8"
     return "INT4_TWICE" if _suffers_in_four_bits(spec, name) else "INT4"
+
+
+def _follows_relu(spec: ModelSpec, name: str) -> bool:
+    """Then the matrix's inputs are mostly zeros, and none is negative."""
+    for role, stack in spec.stacks.items():
+        if name.startswith(f"{role}.") and name.endswith(".feed_forward.down"):
+            part = stack.block.feed_forward
+            return part.activation == "relu" and not part.gated
+    return False
 
 
 def _suffers_in_four_bits(spec: ModelSpec, name: str) -> bool:

@@ -227,6 +227,11 @@ def test_the_cache_is_sized_in_bytes_and_held_in_16_bits_under_int8(tiny_model):
         cache(cache_bytes=100)
 
 
+def test_a_dense_translators_cache_takes_nine_bits_for_a_number_under_int8():
+    spec, options = SHAPES["t5-base"], EngineOptions(cache_bytes=800 * 12 * 2 * 768 * 9 // 8)
+    assert [8 * options.pages(spec, dtype) for dtype in ("int8", "float16")] == [800, 448]
+
+
 @pytest.mark.parametrize("variant", ["t5_1_1", "marian_many", "nllb"])
 def test_damage_anywhere_either_does_no_harm_or_gets_one_line(tiny_model, variant):
     original, outcomes = tiny_model(variant), []

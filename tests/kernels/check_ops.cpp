@@ -83,7 +83,7 @@ void check_product(bool int8, int inputs, int outputs, int count, float mean,
   for (int r = 0; r < count; ++r) {
     std::fill_n(bytes[r], padded, 0xff);
     dense.push_back(m.operand(ops, &x[r * inputs], bytes[r]));
-    ops.list_lines(listed.emplace_back(dense.back()), inputs, int8, lines[r]);
+    listed.push_back(m.sparse_operand(ops, &x[r * inputs], bytes[r], lines[r]));
   }
   const auto run = [&](const std::vector<Operand>& rows, int split) {
     Floats out(count * stride, 77);
@@ -117,6 +117,53 @@ void check_product(bool int8, int inputs, int outputs, int count, float mean,
   }
 }
 
+// Against the levels that weights and inputs round to. With `largest`, each sum is as large as can
+// be.
+void check_sparse_product(int inputs, int outputs, int count, float mean, bool largest) {
+  const int experts = 2, size = inputs * outputs;
+  Floats weights = noise(experts * size), bias = noise(experts * outputs),
+         x = noise(count * inputs, mean);
+  for (float& value : x) value = largest ? 3 : std::max(value, 0.0f);
+  if (largest) weights.assign(weights.size(), -1);
+  Arena arena;
+  Pool pool(1);
+  const Matrices m({weights.data(), {size, outputs, 1}, experts, inputs, outputs}, bias.data(),
+                   {arena, pool, ops, Format::kSparseInt8});
+  const Table<uint8_t> bytes(count, sparse_room(inputs));
+  const Table<int32_t> lines(count, sparse_room(inputs));
+  Floats out(count * (outputs + 1), 77);
+  std::vector<Operand> rows;
+  std::vector<float*> targets;
+  for (int r = 0; r < count; ++r) {
+    rows.push_back(m.sparse_operand(ops, &x[r * inputs], bytes[r], lines[r]));
+    targets.push_back(&out[r * (outputs + 1)]);
+  }
+  for (int number = m.most_spans(); number--;) {
+    const Span span = m.span(number, m.most_spans());
+    ops.product(m[1], span.first_panel, span.last_panel, rows.data(), targets.data(), count,
+                Activation::kNone);
+  }
+  for (int r = 0; r < count; ++r) {
+    const float* row = &x[r * inputs];
+    const float peak = std::max(*std::max_element(row, row + inputs), 1e-20f);
+    expect("the value past a sparse row", targets[r][outputs], 77);
+    for (int c = 0; c < outputs; ++c) {
+      const float* column = &weights[size + c];
+      float reach = 0;
+      for (int i = 0; i < inputs; ++i) reach = std::max(reach, std::abs(column[i * outputs]));
+      double sum = 0;
+      for (int i = 0; i < inputs; ++i)
+        sum += int(row[i] * (255 / peak) + 0.5f) *
+               (int(column[i * outputs] * (127 / reach) + 128.5f) - 128);
+      expect("a sparse product", targets[r][c], sum * peak / 255 * reach / 127 + bias[outputs + c],
+             1e-3);
+    }
+  }
+  x[inputs / 2] = count % 2 ? NAN : INFINITY;
+  expect("an input that is not finite",
+         std::isnan(m.sparse_operand(ops, x.data(), bytes[0], lines[0]).offset), true);
+}
+
 // Small whole numbers are exact in every type, so each must give the same panel.
 void check_source_types(int inputs) {
   Floats weights = noise(kPanel * inputs), expected(weights.size()), found = expected;
@@ -127,9 +174,10 @@ void check_source_types(int inputs) {
     expected[at % inputs * kPanel + at / inputs] = weights[at];
   }
   ops.store_row(weights.data(), weights.size(), Storage::kFloat16, halves.data());
-  for (const auto& [data, type] : {std::pair<const void*, SourceType>{weights.data(), SourceType::kFloat32},
-                                   {halves.data(), SourceType::kFloat16},
-                                   {bfloats.data(), SourceType::kBfloat16}}) {
+  for (const auto& [data, type] :
+       {std::pair<const void*, SourceType>{weights.data(), SourceType::kFloat32},
+        {halves.data(), SourceType::kFloat16},
+        {bfloats.data(), SourceType::kBfloat16}}) {
     std::fill(found.begin(), found.end(), NAN);
     ops.pack({data, type, 1, inputs, inputs, kPanel}, Format::kFloat32, nullptr,
              reinterpret_cast<uint8_t*>(found.data()), nullptr, nullptr);
@@ -140,7 +188,8 @@ void check_source_types(int inputs) {
 // Against the weights that the levels stand for. With `same_signs`, a sum is as large as can be.
 void check_w8a16_product(int inputs, int outputs, int count, bool same_signs) {
   Floats weights = noise(inputs * outputs), x = noise(count * inputs), out(count * outputs);
-  if (same_signs) std::fill(weights.begin(), weights.end(), -1.0f), std::fill(x.begin(), x.end(), 3.0f);
+  if (same_signs)
+    std::fill(weights.begin(), weights.end(), -1.0f), std::fill(x.begin(), x.end(), 3.0f);
   Arena arena;
   Pool pool(1);
   const Matrices m({weights.data(), {0, outputs, 1}, 1, inputs, outputs}, nullptr,
@@ -154,9 +203,11 @@ void check_w8a16_product(int inputs, int outputs, int count, bool same_signs) {
   for (int at = 0; at < count * outputs; ++at) {
     const int r = at / outputs, c = at % outputs;
     double sum = 0, largest = 0;
-    for (int i = 0; i < inputs; ++i) largest = std::max<double>(largest, std::abs(weights[i * outputs + c]));
     for (int i = 0; i < inputs; ++i)
-      sum += x[r * inputs + i] * std::round(weights[i * outputs + c] * 127 / largest) * largest / 127;
+      largest = std::max<double>(largest, std::abs(weights[i * outputs + c]));
+    for (int i = 0; i < inputs; ++i)
+      sum +=
+          x[r * inputs + i] * std::round(weights[i * outputs + c] * 127 / largest) * largest / 127;
     expect("a W8A16 product", out[at], sum, same_signs ? 2 : 0.1);
   }
 }
@@ -213,7 +264,8 @@ void check_token_scores(int width, int tokens, int count) {
   const int stride = round_up(width, 32), size = 50;
   const Floats x = noise(count * width), scales = noise(size), bias = noise(size);
   std::vector<int8_t> levels(size * stride);
-  for (int at = 0; at < size * stride; ++at) levels[at] = at % stride < width ? rng() % 255 - 127 : 0;
+  for (int at = 0; at < size * stride; ++at)
+    levels[at] = at % stride < width ? rng() % 255 - 127 : 0;
   std::vector<int32_t> ids(tokens);
   for (int32_t& id : ids) id = rng() % size;
   std::vector<uint8_t> bytes(count * 2 * stride, 0xff);
@@ -250,7 +302,8 @@ void check_signs(int width, int count) {
     rows.push_back(ops.tabulate(&x[r * width], width, &entries[r * 4 * width]));
     bases.push_back(&before[r * size]), targets.push_back(&halves[r * size]);
   }
-  ops.add_signs({signs.data(), sizes.data(), width}, 2, rows.data(), bases.data(), targets.data(), count);
+  ops.add_signs({signs.data(), sizes.data(), width}, 2, rows.data(), bases.data(), targets.data(),
+                count);
   ops.from_half(halves.data(), halves.size(), out.data());
   for (int at = 0; at < count * size; ++at) {
     const int r = at / size, t = at % size, byte = t % 16 * 4 + t % kSignBlock / 16;
@@ -281,7 +334,8 @@ void check_shortlist(int n, int wanted, int allowed, float spread) {
   expect("no higher value is left", best_left <= std::max(last + 0.003f, negligible), true);
   double rest = 0;
   for (const float value : x) rest += std::exp(double(value));
-  if (best_left > negligible) expect("what a shortlist leaves", list.log_rest, std::log(rest), 0.04);
+  if (best_left > negligible)
+    expect("what a shortlist leaves", list.log_rest, std::log(rest), 0.04);
 }
 
 void check_causal_attention(bool half, int count, int keys, int head_width) {
@@ -402,13 +456,15 @@ int main() {
   }
   for (int n = 1; n <= 17; ++n) {
     check_w8a16_product(n == 2 ? 3000 : 203, 7 * n + 9, n, n == 2);
+    check_sparse_product(n % 2 ? 256 : 203, 11 * n + 9, n, n % 3 ? -2 : n == 3 ? -99 : 0, n == 2);
     check_causal_attention(n % 2, n, 13 * n - 12, n % 3 ? 64 : 38);
   }
   for (const int n : {1, 3, 4, 8, 9, 31, 32, 100, 1100}) check_rows(n);
   for (int n = 1; n <= 13; ++n) {
     // Rounding with no search for the scales would lose 0.0074 of normal weights.
     expect("int4's loss", check_int4_product(Format::kInt4, 203, 7 * n + 49, n, false), 0, 0.007);
-    expect("two planes' loss", check_int4_product(Format::kInt4Twice, 64 + n, 35, n, n == 2), 0, 1e-4);
+    expect("two planes' loss", check_int4_product(Format::kInt4Twice, 64 + n, 35, n, n == 2), 0,
+           1e-4);
     check_token_scores(n % 2 ? 64 : 45, 3 * n, n);
     check_signs(32 * n, n % kSignRows + 1);
     for (const float spread : {0.0f, 1.0f, 5.0f, 300.0f})

@@ -37,6 +37,8 @@ EMULATION = """
 #undef _mm512_cvtusepi32_epi8
 #define _mm512_cvtusepi32_epi8(v) \\
   (__m128i) LANES(char, 16, ((__v16su)(v))[lane] > 255 ? 255 : ((__v16su)(v))[lane])
+#undef _mm512_cvtepi8_epi32
+#define _mm512_cvtepi8_epi32(v) LANES(int, 16, ((__v16qs)(v))[lane])
 #undef _mm512_maskz_loadu_ps
 #define _mm512_maskz_loadu_ps(mask, p) LANES(float, 16, (mask) >> lane & 1 ? (p)[lane] : 0)
 #undef _mm512_mask_storeu_ps

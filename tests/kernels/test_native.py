@@ -39,11 +39,12 @@ def any_instruction_set(request, monkeypatch):
         small_spec(**WIDE),
         small_spec(translator=False, **WIDE),
         layered_spec(**WIDE),
+        layered_spec(head_width=32),
         rotary_spec(),
         rotary_spec(exits=True),
         rotary_spec(routing=TopK(experts=7, top_k=3, router_width=0)),
     ],
-    ids=["translator", "lm", "layered", "rotary", "exits", "mixture"],
+    ids=["translator", "lm", "layered", "blocks", "rotary", "exits", "mixture"],
 )
 def test_results_are_bit_identical_alone_and_in_any_batch(dtype, spec):
     reference, sequences = random_reference(spec), varied_sequences(spec, 60)
@@ -110,9 +111,10 @@ def test_skipping_zeros_is_right_and_changes_no_bit_whatever_shares_the_batch(bi
         lambda: relu_model(-1.5, **WIDE),
         lambda: random_reference(small_spec(width=90, head_width=64, ff_width=77)),
         lambda: random_reference(layered_spec(width=21, head_width=45)),
+        lambda: random_reference(layered_spec(head_width=64)),
         lambda: random_reference(rotary_spec()),
     ],
-    ids=["sparse", "routed", "awkward", "rotary"],
+    ids=["sparse", "routed", "awkward", "blocks", "rotary"],
 )
 def test_x86_instruction_sets_give_the_same_bits(monkeypatch, make_reference):
     reference, outputs = make_reference(), []
@@ -206,6 +208,26 @@ def test_the_16_bit_cache_and_embeddings_round_as_torch_does():
     engine = make_engine(reference, "native", "int8")
     engine.run([Sequence(id=0, source_ids=[5], max_tokens=1)])
     assert torch.equal(engine.buffers.state.stacks["encoder"].cache.entries[0, 0], values.half())
+
+
+@pytest.mark.usefixtures("any_instruction_set")
+@pytest.mark.parametrize(
+    ("make_reference", "cache"),
+    [
+        (lambda: random_reference(layered_spec(head_width=64)), torch.int8),
+        (lambda: relu_model(0, head_width=32, ff_width=203), torch.int8),
+        (lambda: relu_model(-1.5, ff_width=203), torch.float16),
+        (lambda: random_reference(small_spec(head_width=32)), torch.float16),
+    ],
+    ids=["blocks", "blocks and dense rows", "sparse rows", "routed"],
+)
+def test_int8_stays_close_to_float32_in_each_format_of_cache_and_rows(make_reference, cache):
+    reference, ids = make_reference(), list(range(10, 50))
+    forced = [Sequence(id=0, source_ids=ids[::-1], max_tokens=len(ids), search=Forced(ids))]
+    exact, rounded = (make_engine(reference, "native", dtype) for dtype in ("float32", "int8"))
+    assert rounded.buffers.state.stacks["decoder"].cache.entries.dtype == cache
+    wanted, got = (torch.tensor(e.run(forced)[0].output.logprobs) for e in (exact, rounded))
+    assert 0 < (got - wanted).abs().median() < 0.05 * wanted.std()
 
 
 def test_int8_is_not_thrown_by_a_dimension_that_all_tokens_share():
