@@ -38,21 +38,24 @@ from benchmarks.pages import ROOT, rewrite
 from benchmarks.timing import machine
 from sut_kernels.placement import choose_placement
 
-X86_LAYERS = {
-    "avx2": ["AVX2"],
-    "avx512": ["AVX2", "AVX512"],
-    "avx_vnni": ["AVX2", "VNNI"],
-    "avx512_vnni": ["AVX2", "AVX512", "VNNI"],
+# The compiler's options for each instruction set, as in kernels/native/CMakeLists.txt.
+_AVX2 = ["-DSUT_AVX2", "-mavx2", "-mfma", "-mf16c", "-mprfchw"]
+_AVX512 = [*_AVX2, "-DSUT_AVX512", "-mavx512f", "-mavx512bw", "-mavx512vl"]
+X86_OPTIONS = {
+    "avx2": _AVX2,
+    "avx512": _AVX512,
+    "avx_vnni": [*_AVX2, "-DSUT_VNNI", "-mavxvnni"],
+    "avx512_vnni": [*_AVX512, "-DSUT_VNNI", "-mavx512vnni"],
 }
 
 
 def time_kernels(scratch: Path) -> dict[str, str]:
     native, program = ROOT / "kernels" / "native", scratch / "kernels"
     name = choose_placement("native", "cpu", "int8").instruction_set
-    if name not in X86_LAYERS:
+    if name not in X86_OPTIONS:
         raise SystemExit(f"the kernels part knows the limits of x86 only, and not of {name}")
-    flags = ["-std=c++17", "-O3", "-ffp-contract=off", "-march=native", f"-I{native}"]
-    flags += [f"-DSUT_OPS={name}", *(f"-DSUT_{layer}" for layer in X86_LAYERS[name])]
+    flags = ["-std=c++17", "-O3", "-ffp-contract=off", f"-I{native}"]
+    flags += [f"-DSUT_OPS={name}", *X86_OPTIONS[name]]
     sources = [ROOT / "benchmarks" / "kernels.cpp"]
     sources += [native / source for source in ("ops.cpp", "matrix.cpp", "pool.cpp")]
     subprocess.run(["c++", *flags, *sources, "-o", program], check=True)
