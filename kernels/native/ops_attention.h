@@ -2,9 +2,8 @@
 //
 // A few entries at a time are read from end to end, while those further on are fetched at the same
 // pace. A *stream* is one head of one query, and the work goes in *groups* of four streams. Queries
-// share the loads of a head, so a group takes as many of them as there are, and fills up with
-// heads. Its scores lie in *tiles* of four streams by four keys, so that softmax too does four at
-// once.
+// share the loads of a head, so a group takes up to four of them, and fills up with heads. Its
+// scores lie in *tiles* of four streams by four keys, so softmax too does four streams at once.
 #pragma once
 
 #include "ops.h"

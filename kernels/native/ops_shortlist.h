@@ -10,14 +10,14 @@
 namespace sut {
 namespace {
 
-// At least the wanted number of values reach `low`, and fewer reach `high`.
+// Fewer than the wanted number of values reach `high`. That many reach `low`, or all finite ones.
 struct Cut {
   float low, high;
 };
 
 // The two are as close as these many halvings bring them. `n` is a multiple of 4 * kLanes.
 SUT_INLINE Cut cut_for(const float* x, int n, int wanted, float peak, int halvings) {
-  constexpr float kWidest = 128;  // A logit that is further below the first has no probability.
+  constexpr float kUsualReach = 128, kBelowAnyHalf = -65536;
   const auto is_reached = [&](float least) {
     Ints counts[kUnroll] = {};
     for (int i = 0; i < n; i += kUnroll * kLanes)
@@ -26,8 +26,8 @@ SUT_INLINE Cut cut_for(const float* x, int n, int wanted, float peak, int halvin
     const Ints count = counts[0] + counts[1] + counts[2] + counts[3];
     return sum(__builtin_convertvector(count, Vec)) >= wanted;
   };
-  Cut cut{peak - kWidest, peak + 1};
-  if (!is_reached(cut.low)) return {-__FLT_MAX__, cut.low};
+  Cut cut{peak - kUsualReach, peak + 1};
+  if (!is_reached(cut.low)) cut = {kBelowAnyHalf, cut.low}, halvings += 10;
   while (halvings--) {
     const float middle = (cut.low + cut.high) / 2;
     const bool reached = is_reached(middle);

@@ -327,15 +327,13 @@ void check_shortlist(int n, int wanted, int allowed, float spread) {
   const Shortlist list = ops.shortlist(reinterpret_cast<const Half*>(halves.data()), n, wanted,
                                        scratch.data(), ids.data());
   expect("a shortlist's length", list.count, std::min(wanted, allowed));
-  const float negligible = *std::max_element(x.begin(), x.end()) - 128;
   float last = INFINITY;
   for (int at = 0; at < list.count; ++at) last = std::min(last, x[ids[at]]), x[ids[at]] = -INFINITY;
   const float best_left = *std::max_element(x.begin(), x.end());
-  expect("no higher value is left", best_left <= std::max(last + 0.003f, negligible), true);
+  expect("no higher value is left", best_left <= last + 0.003f, true);
   double rest = 0;
-  for (const float value : x) rest += std::exp(double(value));
-  if (best_left > negligible)
-    expect("what a shortlist leaves", list.log_rest, std::log(rest), 0.04);
+  for (const float value : x) rest += std::exp(value - last);
+  if (rest > 1e-9) expect("what a shortlist leaves", list.log_rest, last + std::log(rest), 0.04);
 }
 
 void check_causal_attention(bool half, int count, int keys, int head_width) {
