@@ -54,6 +54,11 @@ class Outputs:
         while self.seq_slot_bound and self._by_seq_slot[self.seq_slot_bound - 1] is None:
             self.seq_slot_bound -= 1
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether every token of some sequence is due. A slot's last user may still count."""
+        return not self._due[: self.seq_slot_bound].all()
+
     def read(self, results: Views, iteration: int, candidates: int) -> dict[Active, None]:
         """Store an iteration's records, and return the sequences with a token due, in order."""
         if not (count := results["count"].item()):

@@ -24,6 +24,8 @@ class Policy:
     admit_interval: int = 0
     # While one request is alone, an iteration runs on until a row emits, for up to this many ticks.
     silent_ticks: int = 1
+    # If none of that request's tokens is due as it comes, the iteration runs this many regardless.
+    unwatched_ticks: int = 1
     # Each row adds to a tick's time. So low-priority rows rest outside their turn, and prompts are
     # read in small chunks while a stream runs.
     rows_are_costly: bool = False
@@ -57,6 +59,7 @@ def cpu_policy(spec: ModelSpec, options: EngineOptions) -> Policy:
         budget_ticks=loops,
         admit_interval=loops if loops > 1 else 0,
         silent_ticks=loops if spec.decoder.layers == 1 else 1,
+        unwatched_ticks=2 * loops if spec.decoder.layers == 1 else 1,
         rows_are_costly=True,
     )
 

@@ -308,6 +308,8 @@ class Runner:
             ticks = 0
         most = ticks  # The further ones run only while no row has emitted.
         if plan.is_alone and not (self._prefill.bound or self._prefill.queue or proposals):
+            if not (admitted or self._outputs.is_watched):
+                ticks = max(ticks, min(self._policy.unwatched_ticks, self._ticks_owed))
             most = max(ticks, min(self._policy.silent_ticks, self._ticks_owed))
         if resting_slots:
             statuses = buffers.decoder.swap_statuses(resting_slots, RESTING)

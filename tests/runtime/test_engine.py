@@ -49,8 +49,13 @@ def rows_emitting_together(requests, **fields):
     return counts
 
 
-def test_a_lone_requests_sentences_start_together_and_take_one_iteration_for_a_token():
-    assert rows_emitting_together([6]) == [0, 0, 6, 6, 6]
+def test_a_lone_requests_sentences_start_together_and_take_one_iteration_for_two_tokens():
+    assert rows_emitting_together([6]) == [0, 0, 6, 12]
+
+
+@pytest.mark.parametrize("fields", [{"stream": True}, {"top_logprobs": 1}])
+def test_a_lone_request_whose_tokens_the_host_must_see_takes_an_iteration_for_each(fields):
+    assert rows_emitting_together([2], **fields) == [2, 2, 2]
 
 
 def test_the_decoder_waits_for_no_source_beside_a_stream_or_another_request():
@@ -78,9 +83,8 @@ def test_a_streams_token_waits_for_one_budget_of_sources(stream, most_budgets):
 
 def test_a_low_threshold_finishes_in_fewer_ticks_than_its_batch_mate():
     engine = make_engine(LANGUAGE_MODEL, "native")
-    engine.scheduler.add(
-        [Sequence(id=i, threshold=i, max_tokens=10, min_tokens=10) for i in (1, 0)]
-    )
+    for i in (1, 0):
+        engine.scheduler.add([Sequence(id=i, threshold=i, max_tokens=10, min_tokens=10)])
     with mock.patch.object(engine.backend, "tick", wraps=engine.backend.tick) as tick:
         ticks = {u.sequence_id: tick.call_count for _ in range(50) for u in engine.step()}
     assert ticks == {0: 10, 1: 40}

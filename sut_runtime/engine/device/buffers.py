@@ -190,7 +190,8 @@ class Buffers:
             # A source cannot run in pieces. Its entries end with its rows, so row i owns KV slot i.
             rows["encoder"] = max(policy.input_budget, spec.encoder.max_positions)
             kv_slots["encoder"] = rows["encoder"]
-        self._records = policy.max_ticks * self.seq_slots + draft_rows + policy.input_budget
+        ticks = max(policy.max_ticks, policy.unwatched_ticks)
+        self._records = ticks * self.seq_slots + draft_rows + policy.input_budget
 
         layout = _layout(spec, rows, self.seq_slots, self.first_prompt_row, self._records)
         shared = device.type == "cpu" and not policy.runs_ahead
