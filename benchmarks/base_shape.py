@@ -80,14 +80,14 @@ def run(scratch: Path) -> dict[str, str]:
 
 def _speed(client: Client, peer: TransformerBase) -> tuple[list[list[str]], list[list[str]]]:
     speed, savings = [], []
-    for sentences, repeats in ((1, 4), (32, 1)):
+    for sentences, rounds, repeats in ((1, 7, 4), (32, 45, 1)):
         rivals: dict[int, Any] = {
             n: functools.partial(client.send, sentences, n) for n in THRESHOLDS
         }
         theirs = functools.partial(peer.translate, sentences, TOKENS)
         setting = at_its_best(theirs, {sentences, max(sentences // 2, 1)}, rounds=3)
         rivals[0] = functools.partial(theirs, setting)
-        times = in_turns(rivals, rounds=7, repeats=repeats)
+        times = in_turns(rivals, rounds, repeats)
         for steps in THRESHOLDS:
             rates = (f"{sentences * TOKENS / times[n]:.0f}" for n in (steps, 0))
             speed.append(
