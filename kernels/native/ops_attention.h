@@ -20,8 +20,8 @@ constexpr int kScoreLanes = 16;
 constexpr int kScoreLanes = kLanes;
 #endif
 constexpr int kTile = kStreams * kTileKeys, kTileParts = kTile / kLanes;
-constexpr int kScoredKeys = kLanes / kStreams;      // which make one vector of a group's scores
-constexpr int kMixedVectors = kLanes == 8 ? 2 : 4;  // of each stream's result, held in registers
+constexpr int kScoredKeys = kLanes / kStreams;       // which make one vector of a group's scores
+constexpr int kMixedVectors = kLanes == 8 ? 8 : 16;  // of results, held in registers
 
 using Scores = float __attribute__((vector_size(4 * kScoredKeys)));
 
@@ -247,33 +247,36 @@ class Attention {
   template <int Q>
   __attribute__((noinline)) void mix(int first_query) const {
     // One query does so little with a value that it must read memory nearly in order.
-    constexpr int V = kMixedVectors, kKeys = Q == 1 ? 16 : 32;
+    constexpr int kKeys = Q == 1 ? 16 : 32;
+    // The registers take several heads only if one does not fill them.
+    constexpr int H = kHeadWidth >= kMixedVectors * kLanes ? 1 : kStreams / Q;
+    constexpr int V = kMixedVectors / (H * Q);
     const T* values[kKeys + kKeysAhead];
     for (int first = 0; first < job_.keys; first += kKeys) {
       const int count = job_.keys - first < kKeys ? job_.keys - first : kKeys;
       for (int j = 0; j < count + lead_; ++j) values[j] = values_or_next(first + j);
-      for (int head = 0; head < job_.heads; head += kStreams / Q) {
+      for (int head = 0; head < job_.heads; head += H) {
         int i = 0;
         for (; i + V * kLanes <= head_width(); i += V * kLanes)
-          mix_columns<Q, V>(values, first, count, first_query, head, i, kLanes);
+          mix_columns<Q, H, V>(values, first, count, first_query, head, i, kLanes);
         for_vectors(head_width() - i, [&](int at, int lanes) {
-          mix_columns<Q, 1>(values, first, count, first_query, head, i + at, lanes);
+          mix_columns<Q, H, 1>(values, first, count, first_query, head, i + at, lanes);
         });
       }
     }
   }
 
-  // Adds `count` values, those of the keys from `first` on, to V vectors of each of a group's
-  // results. These start at column `i` of their heads, and each has `lanes`.
-  template <int Q, int V>
+  // Adds `count` values, those of the keys from `first` on, to V vectors of each query's result
+  // in H heads. These start at column `i` of their heads, and each has `lanes`.
+  template <int Q, int H, int V>
   SUT_INLINE void mix_columns(const T* const* values, int first, int count, int first_query,
                               int first_head, size_t i, int lanes) const {
-    constexpr int H = kStreams / Q;
-    const float* const weights = group<Q>(first_head);
+    constexpr int S = H * Q;  // streams
+    const float* const weights = group<Q>(first_head) + first_head * Q % kStreams * kTileKeys;
     size_t offsets[H];
-    float* results[kStreams];
-    Vec sums[kStreams][V];
-    SUT_UNROLLED_FOR (int s = 0; s < kStreams; ++s) {
+    float* results[S];
+    Vec sums[S][V];
+    SUT_UNROLLED_FOR (int s = 0; s < S; ++s) {
       const size_t column = clamp_head(first_head + s / Q) * head_width();
       offsets[s / Q] = column / kValuesIn<T>;
       results[s] = job_.results[first_query + s % Q] + column + i;
@@ -294,10 +297,10 @@ class Attention {
     }
     if (first + count == job_.keys) {
       const float* normalisers = weights + tiles_ * kTile;
-      SUT_UNROLLED_FOR (int s = 0; s < kStreams; ++s)
+      SUT_UNROLLED_FOR (int s = 0; s < S; ++s)
         SUT_UNROLLED_FOR (int v = 0; v < V; ++v) sums[s][v] *= normalisers[s * kTileKeys];
     }
-    SUT_UNROLLED_FOR (int s = 0; s < kStreams; ++s)
+    SUT_UNROLLED_FOR (int s = 0; s < S; ++s)
       SUT_UNROLLED_FOR (int v = 0; v < V; ++v) store(results[s] + v * kLanes, sums[s][v], lanes);
   }
 
