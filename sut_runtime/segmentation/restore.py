@@ -222,7 +222,8 @@ def _with_spaced_spans(segment: Segment, draft: Mapped) -> Mapped:
             spaces.add(at + 1)
         elif after == " " and _alike(had_after, text[at + 2 : at + 3]):
             joints.add((at + 1, at + 2, ""))
-        if before == " " and had_before.isdigit() and text[at - 2 : at - 1] == had_before:
+        clings = had_before.isdigit() or had_before in (",", ".", "?", "!")
+        if before == " " and clings and text[at - 2 : at - 1] == had_before:
             joints.add((at - 1, at, ""))
     return draft.edited(sorted([*joints, *((at, at, " ") for at in spaces)]))
 

@@ -28,6 +28,8 @@ def remedies(wording: Wording, segment: Segment, verdict: Verdict) -> Iterator[R
         yield Remedy(replace(wording, frame="brackets"))
     if verdict.missing:
         yield Remedy(hiding)
+    if Fault.PARTLY_COPIED in faults and wording.has_quotation:
+        yield Remedy(replace(wording, frame="none", hides_quotation_marks=True))
     if is_astray or Fault.WRONG_NUMBER in faults or wording.is_label:
         natural = Wording(wording.clause, wording.terms, drops_dots=wording.drops_dots)
         yield Remedy(natural, is_wide=True)

@@ -23,6 +23,7 @@ from sut_runtime.segmentation.segment import Frame, Segment, has_words, make_seg
 from sut_runtime.text.tokenizer import Span
 
 _MAY_BE_REWORDED = re.compile(rf"[\d{ONE}{COUNT}]")
+_QUOTATION_MARK = re.compile('["“”„«»]')
 _LONGEST_LABEL = 3  # words
 
 
@@ -40,6 +41,7 @@ class Wording:
     stand_ins: bool = True  # a hidden number is read as another number, and not as a placeholder
     frame: Frame = "none"
     drops_dots: bool = False
+    hides_quotation_marks: bool = False  # A model may copy whatever stands between them.
 
     @classmethod
     def first(cls, clause: Clause) -> "Wording":
@@ -59,6 +61,10 @@ class Wording:
         return self.clause.coverage.is_broad and not self.clause.coverage.unknown("()")
 
     @property
+    def has_quotation(self) -> bool:
+        return bool(self._quotation_edits([]))
+
+    @property
     def has_numbers_or_terms(self) -> bool:
         return bool(self.clause.terms or _MAY_BE_REWORDED.search(self.clause.text.text))
 
@@ -67,6 +73,7 @@ class Wording:
         edits, terms = self._term_edits()
         figures = self._figures_to_hide(edits) if self.hidden_figures else {}
         edits += [(figure.start, figure.end, PLACEHOLDER) for figure in figures.values()]
+        edits += self._quotation_edits(edits) if self.hides_quotation_marks else []
         segment = make_segment(clause.text.edited(sorted(edits)), clause.marks, terms)
         segment.style, segment.frame, segment.drops_dots = clause.style, self.frame, self.drops_dots
         if self.terms > _Terms.PLAIN:  # the spaces in a term's translation are none of the source's
@@ -133,6 +140,14 @@ class Wording:
                     taken.update(range(hidden.start, hidden.end))
                     found[text.starts[hidden.start]] = hidden
         return found
+
+    def _quotation_edits(self, earlier: list[Edit]) -> list[Edit]:
+        """Protect as many quotation marks as the segment has room for."""
+        text = self.clause.text
+        taken = {at for start, end, _ in earlier for at in range(start, end)}
+        room = self.clause.max_spans - len(MARKER.findall(text.edited(sorted(earlier)).text))
+        marks = (m for m in _QUOTATION_MARK.finditer(text.text) if m.start() not in taken)
+        return [(*mark.span(), PLACEHOLDER) for mark in itertools.islice(marks, max(room, 0))]
 
     def _prepare_numbers(self, segment: Segment, figures: Mapping[int, Hidden]) -> None:
         """Say what the model reads for each span that is a number, and what is put back for it."""

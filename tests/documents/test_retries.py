@@ -147,6 +147,13 @@ def test_a_copy_is_tried_again_with_no_dots_in_its_abbreviations(t5):
     assert (result["text"], read[1:]) == (right, ["Mr Vale will soon go to the US again."])
 
 
+def test_a_copied_quotation_is_tried_again_with_its_marks_protected(t5):
+    text, half = '"Let the old man go," said Kim.', '"Let the old man go", sagte Kim.'
+    result, read, _ = run(t5, text, half, f"({half})", "X1 Lass den Alten gehen, X2 sagte Kim.")
+    assert '"' not in read[2]
+    assert (result["text"], result["warnings"]) == ('"Lass den Alten gehen," sagte Kim.', [])
+
+
 def test_a_quotation_that_stays_in_english_gets_a_warning_and_a_cut_copy_is_never_used(t5):
     text = 'She said: "we will ship it to you tomorrow".'
     half = 'Sie sagte: "we will ship it to you tomorrow".'
